@@ -1,0 +1,66 @@
+# Compiler settings, and the functions that every folder's CMakeLists.txt uses.
+
+# The build tree has the shape of the installed one, so the command finds its library and plugins in both.
+set(SNUG_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
+set(SNUG_LIB_DIR ${PROJECT_BINARY_DIR}/lib)
+set(SNUG_PLUGIN_DIR ${SNUG_LIB_DIR}/snug)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-overlength-strings -Wno-format-nonliteral $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>
+                    -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+if(SNUG_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SNUG_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  add_link_options(LINKER:--no-undefined)
+endif()
+
+add_library(snug_abi INTERFACE)
+target_include_directories(snug_abi INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/abi>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+# Builds every bundled plugin whose dependencies were found.
+add_custom_target(snug_plugins)
+
+function(snug_add_folders)
+  foreach(pattern IN LISTS ARGN)
+    file(GLOB lists CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern}/CMakeLists.txt)
+    foreach(list IN LISTS lists)
+      get_filename_component(folder ${list} DIRECTORY)
+      add_subdirectory(${folder})
+    endforeach()
+  endforeach()
+endfunction()
+
+# snug_bundled_plugin([SOURCES ...] [LIBRARIES ...]) in plugins/KIND/NAME makes the target KIND_NAME from the
+# folder's C files, or from SOURCES if given.
+function(snug_bundled_plugin)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/plugins ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REPLACE "/" "_" target ${folder})
+  if(NOT ARG_SOURCES)
+    file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS *.c)
+  endif()
+  add_library(${target} MODULE ${ARG_SOURCES})
+  target_link_libraries(${target} PRIVATE ${ARG_LIBRARIES} snug_plugin_common)
+  set_target_properties(${target} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${SNUG_PLUGIN_DIR})
+  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/snug)
+  add_dependencies(snug_plugins ${target})
+endfunction()
+
+# Says that the plugin in this folder is not built, and which Debian packages it needs.
+function(snug_leave_out packages)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  message(STATUS "Leaving out ${folder}: it needs ${packages}")
+endfunction()
