@@ -1,0 +1,25 @@
+/* What the tuned CPU kernels share: one instance's state, and the entry points of each family. */
+#ifndef CPU_CPU_H
+#define CPU_CPU_H
+
+#include <snug/kernel.h>
+
+/* The widest vector instructions in use. AVX2 includes FMA and F16C; AVX-512 includes F, BW, DQ and VL. */
+typedef enum cpu_level { CPU_BASELINE, CPU_AVX2, CPU_AVX512 } cpu_level;
+
+/* snug_host.self of the kernel entry. */
+typedef struct cpu_state {
+    cpu_level level;
+    /* Nominal rates a second over all threads, for cost estimates: peak arithmetic, and traffic to memory. */
+    double flops, bytes;
+    struct dnnl_engine *engine;
+    struct dnnl_stream *stream;
+} cpu_state;
+
+/* Convolutions, matrix products and attention. */
+snug_status dnn_create(snug_host *host);
+void dnn_destroy(snug_host *host);
+/* Leaves the choice untouched for an operator of another family. */
+snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+
+#endif

@@ -1,0 +1,83 @@
+/* The tuned kernels of the `cpu` device. */
+#include "cpu.h"
+
+#include <stdlib.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+/* A core of 3 GHz with two multiply-add units, and the share of the memory bus that one core can use. */
+#define CORE_FLOPS_PER_LANE 12e9
+#define CORE_BYTES 12e9
+#define BUS_BYTES 100e9
+
+static cpu_level supported_level(void)
+{
+#ifdef __x86_64__
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+    if (!f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return CPU_BASELINE;
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? CPU_AVX512 : CPU_AVX2;
+#else
+    return CPU_BASELINE;
+#endif
+}
+
+static snug_status choose_level(snug_host *host, cpu_level *out_level)
+{
+    static const char *const names[] = {[CPU_BASELINE] = "baseline", [CPU_AVX2] = "avx2", [CPU_AVX512] = "avx512"};
+    const char *cap = getenv("SNUG_CPU_ISA");
+    *out_level = supported_level();
+    if (!cap || !*cap)
+        return SNUG_OK;
+    for (cpu_level level = CPU_BASELINE; level <= CPU_AVX512; level++) {
+        if (strcmp(cap, names[level]) == 0) {
+            *out_level = level < *out_level ? level : *out_level;
+            return SNUG_OK;
+        }
+    }
+    return host->fail(host, SNUG_BAD_INPUT, "SNUG_CPU_ISA is \"%s\": unset it, or use baseline, avx2 or avx512", cap);
+}
+
+static snug_status create(snug_host *host)
+{
+    static const int lanes[] = {[CPU_BASELINE] = 2, [CPU_AVX2] = 8, [CPU_AVX512] = 16}; /* baseline has no FMA */
+    cpu_state *cpu = host->self = host->allocate(host, sizeof *cpu);
+    if (!cpu)
+        return SNUG_OUT_OF_MEMORY;
+    const snug_status status = choose_level(host, &cpu->level);
+    if (status)
+        return status;
+    cpu->flops = CORE_FLOPS_PER_LANE * lanes[cpu->level] * host->threads;
+    cpu->bytes = CORE_BYTES * host->threads < BUS_BYTES ? CORE_BYTES * host->threads : BUS_BYTES;
+    return dnn_create(host);
+}
+
+static void destroy(snug_host *host)
+{
+    if (host->self)
+        dnn_destroy(host);
+}
+
+static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
+{
+    return dnn_choose(host, offer, out_choice);
+}
+
+static const snug_kernels kernels = {.size = sizeof kernels, .device = "cpu", .choose = choose};
+
+static const snug_entry kernel_entry = {
+    .size = sizeof kernel_entry,
+    .kind = "kernel",
+    .name = "cpu",
+    .summary = "tuned kernels: oneDNN, and vector code for AVX-512, AVX2 and any CPU",
+    .table = &kernels,
+    .create = create,
+    .destroy = destroy,
+};
+
+SNUG_PLUGIN(&kernel_entry)
