@@ -2,6 +2,8 @@
 #ifndef CPU_CPU_H
 #define CPU_CPU_H
 
+#include "vector/rows.h"
+
 #include <snug/kernel.h>
 
 /* The widest vector instructions in use. AVX2 includes FMA and F16C; AVX-512 includes F, BW, DQ and VL. */
@@ -10,6 +12,7 @@ typedef enum cpu_level { CPU_BASELINE, CPU_AVX2, CPU_AVX512 } cpu_level;
 /* snug_host.self of the kernel entry. */
 typedef struct cpu_state {
     cpu_level level;
+    const vector_rows *rows; /* of that level */
     /* Nominal rates a second over all threads, for cost estimates: peak arithmetic, and traffic to memory. */
     double flops, bytes;
     struct dnnl_engine *engine;

@@ -43,6 +43,16 @@ static snug_status choose_level(snug_host *host, cpu_level *out_level)
     return host->fail(host, SNUG_BAD_INPUT, "SNUG_CPU_ISA is \"%s\": unset it, or use baseline, avx2 or avx512", cap);
 }
 
+static const vector_rows *rows_of(cpu_level level)
+{
+#ifdef __x86_64__
+    if (level != CPU_BASELINE)
+        return level == CPU_AVX512 ? &vector_rows_avx512 : &vector_rows_avx2;
+#endif
+    (void)level;
+    return &vector_rows_baseline;
+}
+
 static snug_status create(snug_host *host)
 {
     static const int lanes[] = {[CPU_BASELINE] = 2, [CPU_AVX2] = 8, [CPU_AVX512] = 16}; /* baseline has no FMA */
@@ -52,6 +62,7 @@ static snug_status create(snug_host *host)
     const snug_status status = choose_level(host, &cpu->level);
     if (status)
         return status;
+    cpu->rows = rows_of(cpu->level);
     cpu->flops = CORE_FLOPS_PER_LANE * lanes[cpu->level] * host->threads;
     cpu->bytes = CORE_BYTES * host->threads < BUS_BYTES ? CORE_BYTES * host->threads : BUS_BYTES;
     return dnn_create(host);

@@ -1,0 +1,244 @@
+/* Vectors as wide as the compiler's flags allow. Only this file knows an instruction set. */
+#ifndef CPU_LANES_LANES_H
+#define CPU_LANES_LANES_H
+
+#include "vector/rows.h"
+
+#include <math.h>
+#include <snug/half.h>
+
+#if defined(__AVX512BW__) && defined(__AVX512DQ__)
+#include <immintrin.h>
+#define LANES 16
+#define X86(name) _mm512_##name
+typedef __m512i x86_integers;
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#include <immintrin.h>
+#define LANES 8
+#define X86(name) _mm256_##name
+typedef __m256i x86_integers;
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define LANES 4
+#define X86(name) _mm_##name
+typedef __m128i x86_integers;
+#else
+#define LANES 4
+#endif
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES))); /* a comparison gives -1 or 0 */
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
+typedef double doubles __attribute__((vector_size(4 * LANES)));
+typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Runs the body for each vector of a row, with `i` as its start and `n` as its length. The body is compiled twice,
+ * so that `n` is a constant for all but the last. */
+#define EACH_VECTOR(count, ...)                    \
+    do {                                           \
+        const int64_t row_end = (count);           \
+        int64_t i = 0;                             \
+        for (; i + LANES <= row_end; i += LANES) { \
+            const int n = LANES;                   \
+            __VA_ARGS__;                           \
+        }                                          \
+        if (i < row_end) {                         \
+            const int n = (int)(row_end - i);      \
+            __VA_ARGS__;                           \
+        }                                          \
+    } while (0)
+
+INLINE floats splat(float value)
+{
+    return value - (floats){0};
+}
+
+INLINE ints first_lanes(int n)
+{
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ints lane;
+    memcpy(&lane, numbers, sizeof lane);
+    return lane < n;
+}
+
+/* Lanes from `n` on are zero. */
+INLINE floats load(const void *from, int n)
+{
+    floats value = {0};
+    if (__builtin_constant_p(n) && n == LANES) {
+        memcpy(&value, from, sizeof value);
+        return value;
+    }
+#if LANES == 16
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << n) - 1), from);
+#elif LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(n));
+#else
+    memcpy(&value, from, sizeof(float) * (size_t)n);
+    return value;
+#endif
+}
+
+INLINE void store(void *to, floats value, int n)
+{
+    if (n == LANES) {
+        memcpy(to, &value, sizeof value);
+        return;
+    }
+#if LANES == 16
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << n) - 1), value);
+#elif LANES == 8
+    /* A masked store takes dozens of cycles on AMD's processors. */
+    float *at = to;
+    __m128 part = _mm256_castps256_ps128(value);
+    if (n & 4) {
+        _mm_storeu_ps(at, part);
+        part = _mm256_extractf128_ps(value, 1);
+        at += 4;
+    }
+    if (n & 2) {
+        memcpy(at, &part, 2 * sizeof(float));
+        part = _mm_movehl_ps(part, part);
+        at += 2;
+    }
+    if (n & 1)
+        memcpy(at, &part, sizeof(float));
+#else
+    memcpy(to, &value, sizeof(float) * (size_t)n);
+#endif
+}
+
+INLINE floats keep(ints mask, floats value)
+{
+    return (floats)(mask & (ints)value);
+}
+
+INLINE floats pick(ints mask, floats yes, floats no)
+{
+#if LANES == 8
+    return _mm256_blendv_ps(no, yes, (__m256)mask);
+#else
+    return (floats)((mask & (ints)yes) | (~mask & (ints)no));
+#endif
+}
+
+/* a * b + c, rounded once where the hardware can. */
+INLINE floats mul_add(floats a, floats b, floats c)
+{
+#if LANES > 4
+    return X86(fmadd_ps)(a, b, c);
+#elif defined(__aarch64__)
+    return (floats){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]), fmaf(a[3], b[3], c[3])};
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE floats square_root(floats x)
+{
+#ifdef X86
+    return X86(sqrt_ps)(x);
+#else
+    return (floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
+/* The second, if either is NaN. */
+INLINE floats larger(floats a, floats b)
+{
+#ifdef X86
+    return X86(max_ps)(a, b);
+#else
+    return pick(a > b, a, b);
+#endif
+}
+
+/* The full products of the low halves. */
+INLINE longs multiply_low(longs a, longs b)
+{
+#ifdef X86
+    return (longs)X86(mul_epu32)((x86_integers)a, (x86_integers)b);
+#else
+    return (a & UINT32_MAX) * (b & UINT32_MAX);
+#endif
+}
+
+/* From every 16 bytes, the first (or second) half of a's and then that of b's. */
+INLINE longs interleave(longs a, longs b, bool second)
+{
+#ifdef X86
+    return (longs)(second ? X86(unpackhi_epi64)((x86_integers)a, (x86_integers)b)
+                          : X86(unpacklo_epi64)((x86_integers)a, (x86_integers)b));
+#else
+    return (longs){a[second], b[second]};
+#endif
+}
+
+/* The first or second half of the lanes. */
+INLINE doubles to_doubles(floats x, bool second)
+{
+#if LANES == 16
+    return _mm512_cvtps_pd(second ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
+#elif LANES == 8
+    return _mm256_cvtps_pd(second ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
+#else
+    return (doubles){x[2 * second], x[2 * second + 1]};
+#endif
+}
+
+INLINE words widen_halves(halves x)
+{
+#if LANES == 16
+    return (words)_mm512_cvtepu16_epi32((__m256i)x);
+#elif LANES == 8
+    return (words)_mm256_cvtepu16_epi32((__m128i)x);
+#else
+    return __builtin_convertvector(x, words);
+#endif
+}
+
+/* Each word is below 2^16. */
+INLINE halves narrow_words(words x)
+{
+#if LANES == 8
+    return (halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+#else
+    return __builtin_convertvector(x, halves);
+#endif
+}
+
+INLINE floats from_float16(halves x)
+{
+#if LANES == 16
+    return _mm512_cvtph_ps((__m256i)x);
+#elif LANES == 8
+    return _mm256_cvtph_ps((__m128i)x);
+#else
+    return (floats){snug_f16_to_float(x[0]), snug_f16_to_float(x[1]), snug_f16_to_float(x[2]), snug_f16_to_float(x[3])};
+#endif
+}
+
+INLINE halves to_float16(floats x)
+{
+#if LANES > 4
+    return (halves)X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT);
+#else
+    return (halves){snug_f16_from_float(x[0]), snug_f16_from_float(x[1]), snug_f16_from_float(x[2]),
+                    snug_f16_from_float(x[3])};
+#endif
+}
+
+INLINE float add_lanes(floats x)
+{
+    typedef float quad __attribute__((vector_size(16)));
+    quad quads[LANES / 4];
+    memcpy(quads, &x, sizeof x);
+    for (int k = 1; k < LANES / 4; k++)
+        quads[0] += quads[k];
+    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+}
+
+#endif

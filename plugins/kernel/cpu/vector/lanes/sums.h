@@ -1,0 +1,173 @@
+/* Reductions of a row, and the rows of the norms. */
+#ifndef CPU_LANES_SUMS_H
+#define CPU_LANES_SUMS_H
+
+#include "functions.h"
+
+/* Float32 sums this long go into a float64 total, so that the error does not grow with the row. */
+#define SUM_RUN (128 * LANES)
+
+/* Returns the sum of a term of `i` and `n`. */
+#define RETURN_SUM(count, term)                                                    \
+    double total = 0;                                                              \
+    for (int64_t start = 0; start < (count); start += SUM_RUN) {                   \
+        floats even = {0}, odd = {0};                                              \
+        const int64_t end = start + SUM_RUN < (count) ? start + SUM_RUN : (count); \
+        int64_t i = start;                                                         \
+        while (i + 2 * LANES <= end) {                                             \
+            const int n = LANES;                                                   \
+            even += (term);                                                        \
+            i += LANES;                                                            \
+            odd += (term);                                                         \
+            i += LANES;                                                            \
+        }                                                                          \
+        for (; i < end; i += LANES) {                                              \
+            const int n = end - i < LANES ? (int)(end - i) : LANES;                \
+            even += keep(first_lanes(n), term);                                    \
+        }                                                                          \
+        total += add_lanes(even + odd);                                            \
+    }                                                                              \
+    return total
+
+INLINE floats squared(floats x)
+{
+    return x * x;
+}
+
+INLINE floats stored(float *out, int64_t i, floats value, int n)
+{
+    if (out)
+        store(out + i, value, n);
+    return value;
+}
+
+static double row_sum(const float *x, int64_t count)
+{
+    RETURN_SUM(count, load(x + i, n));
+}
+
+static double row_dot(const float *x, const float *y, int64_t count)
+{
+    RETURN_SUM(count, load(x + i, n) * load(y + i, n));
+}
+
+static double row_deviation(const float *x, float center, int64_t count)
+{
+    RETURN_SUM(count, squared(load(x + i, n) - center));
+}
+
+static double row_exp_sum(float *out, const float *x, float shift, int64_t count)
+{
+    RETURN_SUM(count, stored(out, i, exponential(load(x + i, n) - shift), n));
+}
+
+static double row_squares(const float *x, int64_t count)
+{
+    doubles low = {0}, high = {0};
+    EACH_VECTOR(count, {
+        const doubles first = to_doubles(load(x + i, n), false), second = to_doubles(load(x + i, n), true);
+        low += first * first;
+        high += second * second;
+    });
+    double total = 0;
+    for (int k = 0; k < LANES / 2; k++)
+        total += low[k] + high[k];
+    return total;
+}
+
+INLINE float signed_max(const float *x, float sign, int64_t count)
+{
+    floats best = splat(-INFINITY);
+    ints nan = {0};
+    EACH_VECTOR(count, {
+        const floats value = load(x + i, n) * sign;
+        nan |= is_nan(value);
+        best = larger(n == LANES ? value : pick(first_lanes(n), value, best), best);
+    });
+    float result = best[0];
+    for (int k = 1; k < LANES; k++)
+        result = best[k] > result ? best[k] : result;
+    return add_lanes(truth(nan)) != 0 ? NAN : result * sign;
+}
+
+static float row_max(const float *x, int64_t count)
+{
+    return signed_max(x, 1, count);
+}
+
+static float row_min(const float *x, int64_t count)
+{
+    return signed_max(x, -1, count);
+}
+
+INLINE floats load_or(const float *row, int64_t i, int n, float absent)
+{
+    return row ? load(row + i, n) : splat(absent);
+}
+
+INLINE floats standardized(layer_row row, int64_t i, int n)
+{
+    return (load(row.x + i, n) - row.mean) * row.rstd;
+}
+
+static void row_layer_norm(float *out, const layer_row *given)
+{
+    const layer_row row = *given;
+    EACH_VECTOR(row.count, {
+        store(out + i, mul_add(standardized(row, i, n), load_or(row.scale, i, n, 1), load_or(row.bias, i, n, 0)), n);
+    });
+}
+
+static void row_layer_norm_grad(float *dx, float *dscale, float *dbias, const float *dy, const layer_row *given,
+                                bool center)
+{
+    const layer_row row = *given;
+    floats sum = {0}, dot = {0};
+    EACH_VECTOR(row.count, {
+        const floats gradient = load(dy + i, n), unit = standardized(row, i, n);
+        const floats scaled = gradient * load_or(row.scale, i, n, 1);
+        sum += scaled;
+        dot = mul_add(scaled, unit, dot);
+        store(dscale + i, mul_add(gradient, unit, load(dscale + i, n)), n);
+        store(dbias + i, gradient + load(dbias + i, n), n);
+    });
+    const floats offset = splat(center ? -add_lanes(sum) / (float)row.count : 0);
+    const floats slope = splat(-add_lanes(dot) / (float)row.count);
+    EACH_VECTOR(row.count, {
+        const floats centered = mul_add(load(dy + i, n), load_or(row.scale, i, n, 1), offset);
+        store(dx + i, mul_add(standardized(row, i, n), slope, centered) * row.rstd, n);
+    });
+}
+
+/* The sign is tested on the very expression that map_normalize computes. */
+INLINE floats channel_gradient(const float *dy, floats centered, channel_row row, int64_t i, int n)
+{
+    const floats gradient = load(dy + i, n);
+    if (!row.rectified)
+        return gradient;
+    return keep(mul_add(centered, load(row.gain + i, n), load(row.bias + i, n)) > 0, gradient);
+}
+
+static void row_channel_sums(float *first, float *second, const float *dy, const float *x, const channel_row *given,
+                             int64_t count)
+{
+    const channel_row row = *given;
+    EACH_VECTOR(count, {
+        const floats centered = load(x + i, n) - load(row.center + i, n);
+        const floats term = dy ? channel_gradient(dy, centered, row, i, n) : centered;
+        store(first + i, load(first + i, n) + term, n);
+        store(second + i, mul_add(term, centered, load(second + i, n)), n);
+    });
+}
+
+static void row_channel_grad(float *dx, const float *dy, const float *x, const channel_row *given, int64_t count)
+{
+    const channel_row row = *given;
+    EACH_VECTOR(count, {
+        const floats centered = load(x + i, n) - load(row.center + i, n);
+        const floats correction = mul_add(centered, load(row.slope + i, n), load(row.offset + i, n));
+        store(dx + i, mul_add(channel_gradient(dy, centered, row, i, n), load(row.gain + i, n), correction), n);
+    });
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* Defines the row functions, and their table under the name ROWS_TABLE. */
+#include "dropout.h"
+#include "elementwise.h"
+#include "pools.h"
+#include "sums.h"
+#include "updates.h"
+
+#define MAP_FUNCTION(name, operands) map_##name,
+
+const vector_rows ROWS_TABLE = {
+    .lanes = LANES,
+    .widen = row_widen,
+    .narrow = row_narrow,
+    .fill = row_fill,
+    .map = {MAP_OPERATIONS(MAP_FUNCTION)},
+    .max = row_max,
+    .min = row_min,
+    .sum = row_sum,
+    .dot = row_dot,
+    .deviation = row_deviation,
+    .squares = row_squares,
+    .exp_sum = row_exp_sum,
+    .exp_affine = row_exp_affine,
+    .affine = row_affine,
+    .scale_add = row_scale_add,
+    .softmax_grad = row_softmax_grad,
+    .log_softmax_grad = row_log_softmax_grad,
+    .dropout = row_dropout,
+    .layer_norm = row_layer_norm,
+    .layer_norm_grad = row_layer_norm_grad,
+    .channel_sums = row_channel_sums,
+    .channel_grad = row_channel_grad,
+    .pool_sum = row_pool_sum,
+    .pool_max = row_pool_max,
+    .pool_find = row_pool_find,
+    .pool_route = row_pool_route,
+    .sgd = row_sgd,
+    .adam = row_adam,
+};

@@ -1,0 +1,136 @@
+/* The inner loops of the vector kernels: functions over rows of float32, compiled once for each instruction set.
+ * A row has any length and alignment, and an output may be the same row as an input. */
+#ifndef CPU_VECTOR_ROWS_H
+#define CPU_VECTOR_ROWS_H
+
+#include <snug/random.h>
+
+/* The element-wise operations as X(name, operands). Most are the standard operator of that name. A bool is 0 or 1. */
+// clang-format off
+#define MAP_OPERATIONS(X)                                                                                     \
+    X(neg, 1) X(abs, 1) X(sign, 1) X(exp, 1) X(log, 1) X(sqrt, 1) X(rsqrt, 1) X(reciprocal, 1) X(sin, 1)      \
+    X(cos, 1) X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(tanh, 1) X(sigmoid, 1) X(erf, 1) X(softplus, 1)    \
+    X(floor, 1) X(ceil, 1) X(round, 1) X(relu, 1) X(not, 1) X(is_nan, 1) X(is_finite, 1) X(silu, 1)           \
+    X(gelu, 1) X(gelu_tanh, 1) X(add, 2) X(sub, 2) X(mul, 2) X(div, 2) X(pow, 2) X(mod, 2) X(fmod, 2)         \
+    X(maximum, 2) X(minimum, 2) X(equal, 2) X(less, 2) X(less_equal, 2) X(and, 2) X(or, 2) X(xor, 2)          \
+    X(where, 3) X(relu_grad, 2) X(sigmoid_grad, 2) X(tanh_grad, 2) X(silu_grad, 2) X(gelu_grad, 2)            \
+    X(gelu_tanh_grad, 2) X(to_float32, 1) X(to_bfloat16, 1) X(to_float16, 1) X(to_bool, 1) X(normalize, 4)
+// clang-format on
+#define MAP_MAX_OPERANDS 4
+
+#define MAP_ENUMERATOR(name, operands) MAP_##name,
+typedef enum map_operation { MAP_OPERATIONS(MAP_ENUMERATOR) MAP_ROW_OPERATIONS } map_operation;
+
+typedef void map_row_fn(float *out, const float *const *operands, int64_t count);
+
+/* One dropout node in one step. */
+typedef struct dropout_stream {
+    uint64_t seed;
+    uint32_t step, stream;
+    float rate, scale;
+} dropout_stream;
+
+static inline dropout_stream dropout_stream_of(const snug_random_key *key, int64_t stream, double rate)
+{
+    const float scale = rate < 1 ? (float)(1 / (1 - rate)) : 0;
+    return (dropout_stream){(uint64_t)key->seed, (uint32_t)key->step, (uint32_t)stream, (float)rate, scale};
+}
+
+/* One row of a layer norm. `scale` and `bias` may be NULL. */
+typedef struct layer_row {
+    const float *x, *scale, *bias;
+    float mean, rstd;
+    int64_t count;
+} layer_row;
+
+/* A value for each place in a row of a batch or group norm, whose result is (x - center) * gain + bias and whose
+ * gradient is dy * gain + (x - center) * slope + offset. With `rectified`, dy is 0 unless the result is above 0. */
+typedef struct channel_row {
+    const float *center, *gain, *bias, *slope, *offset;
+    bool rectified;
+} channel_row;
+
+/* Along one axis of a pool, place i reads source[first[i]] to source[first[i + 1] - 1], each with its weight. */
+typedef struct pool_taps {
+    int64_t count;
+    const int64_t *first;
+    const int32_t *source;
+    const float *weight;
+} pool_taps;
+
+/* An update's tensors, as the operator orders them: the weight, then its moments. */
+typedef struct update_row {
+    const float *gradient, *old[3];
+    float *fresh[3];
+    int64_t count;
+} update_row;
+
+/* buffer = keep * buffer + take * g; the step is along ahead * buffer + now * g. */
+typedef struct sgd_factors {
+    float gradient_scale, decay, keep, take, ahead, now, lr;
+} sgd_factors;
+
+/* w = shrink * w - rate * m / (sqrt(v) * correction + eps); take1 and take2 are one less each beta. */
+typedef struct adam_factors {
+    float gradient_scale, decay, shrink, take1, beta2, take2, rate, correction, eps;
+} adam_factors;
+
+typedef struct vector_rows {
+    int32_t lanes;
+    /* From any type of a graph, and to the floating-point ones and bool. These rows must not overlap. */
+    void (*widen)(float *to, const void *from, snug_dtype dtype, int64_t count);
+    void (*narrow)(void *to, snug_dtype dtype, const float *from, int64_t count);
+    void (*fill)(float *out, float value, int64_t count);
+    map_row_fn *map[MAP_ROW_OPERATIONS];
+
+    /* The extremes keep NaN, and are infinite for an empty row. */
+    float (*max)(const float *x, int64_t count);
+    float (*min)(const float *x, int64_t count);
+    double (*sum)(const float *x, int64_t count);
+    double (*dot)(const float *x, const float *y, int64_t count);
+    /* Of (x - center)^2. */
+    double (*deviation)(const float *x, float center, int64_t count);
+    /* Of x^2, in float64 throughout, so that it cannot overflow. */
+    double (*squares)(const float *x, int64_t count);
+
+    /* out = exp(x - shift), and the sum of that. `out` may be NULL. */
+    double (*exp_sum)(float *out, const float *x, float shift, int64_t count);
+    /* out = exp(x - shift) * scale + offset */
+    void (*exp_affine)(float *out, const float *x, float shift, float scale, float offset, int64_t count);
+    /* out = (x - shift) * scale + offset */
+    void (*affine)(float *out, const float *x, float shift, float scale, float offset, int64_t count);
+    /* out = x * scale + y */
+    void (*scale_add)(float *out, const float *x, float scale, const float *y, int64_t count);
+    /* out = (dy - dot) * y */
+    void (*softmax_grad)(float *out, const float *dy, const float *y, float dot, int64_t count);
+    /* out = dy - exp(y) * sum */
+    void (*log_softmax_grad)(float *out, const float *dy, const float *y, float sum, int64_t count);
+    /* Element i has the random word of position first + i * stride. */
+    void (*dropout)(float *out, const float *x, const dropout_stream *stream, uint64_t first, int64_t stride,
+                    int64_t count);
+
+    void (*layer_norm)(float *out, const layer_row *row);
+    /* Writes dx, and adds the row's share to the other two. */
+    void (*layer_norm_grad)(float *dx, float *dscale, float *dbias, const float *dy, const layer_row *row, bool center);
+    /* With d = x - center, adds d and d^2, or dy and dy * d if `dy` is given. */
+    void (*channel_sums)(float *first, float *second, const float *dy, const float *x, const channel_row *row,
+                         int64_t count);
+    void (*channel_grad)(float *dx, const float *dy, const float *x, const channel_row *row, int64_t count);
+
+    /* Along a line of pixels. Here no output may be an input. `base` numbers the input line's first pixel. */
+    void (*pool_sum)(float *out, const float *line, const pool_taps *taps, int64_t channels);
+    void (*pool_max)(float *out, const float *line, const pool_taps *taps, int64_t channels);
+    /* Updates each window's maximum and the number of its first pixel with that value, which starts negative. */
+    void (*pool_find)(float *best, int32_t *winners, const float *line, int32_t base, const pool_taps *taps,
+                      int64_t channels);
+    /* Adds to each pixel the gradients of the windows that it won. */
+    void (*pool_route)(float *dx, const float *dy, const int32_t *winners, int32_t base, const pool_taps *taps,
+                       int64_t channels);
+
+    void (*sgd)(const update_row *row, const sgd_factors *factors);
+    void (*adam)(const update_row *row, const adam_factors *factors);
+} vector_rows;
+
+extern const vector_rows vector_rows_baseline, vector_rows_avx2, vector_rows_avx512;
+
+#endif
