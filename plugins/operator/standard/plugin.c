@@ -1,0 +1,16 @@
+#include "standard.h"
+
+static const snug_operator *const families[] = {
+    view_operators,       movement_operators,      indexing_operators,  unary_operators,       binary_operators,
+    activation_operators, reduction_operators,     matmul_operators,    convolution_operators, pooling_operators,
+    softmax_operators,    normalization_operators, attention_operators, update_operators,      NULL};
+
+static const snug_operators operators = {sizeof(snug_operators), families};
+
+static const snug_entry entry = {.size = sizeof(snug_entry),
+                                 .kind = "operator",
+                                 .name = "standard",
+                                 .summary = "The operators that every model, gradient rule and kernel may rely on",
+                                 .table = &operators};
+
+SNUG_PLUGIN(&entry)
