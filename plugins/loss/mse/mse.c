@@ -1,0 +1,10 @@
+#include "loss/shared/terms.h"
+
+static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_value target, snug_loss_terms *out_terms)
+{
+    (void)host;
+    const snug_value error = difference(graph, output, target);
+    count_every_element(graph, emit_binary(graph, "mul", error, error), out_terms);
+}
+
+LOSS_PLUGIN("mse", "The mean of the squared errors", NULL, target_like_output, emit)

@@ -1,0 +1,33 @@
+/* What the bundled losses share. */
+#ifndef LOSS_SHARED_TERMS_H
+#define LOSS_SHARED_TERMS_H
+
+#include "common/emit.h"
+
+#include <snug/loss.h>
+
+/* Gives `wanted` the data's own shape if the two differ only in axes of length 1, as [N] and [N, 1] do. */
+void accept_unit_axes(const snug_type *offered, snug_type *wanted);
+/* The target type of a loss that compares element by element. */
+void target_like_output(snug_host *host, snug_graph *graph, snug_value output, const snug_type *offered,
+                        snug_type *out_type);
+
+snug_value reshape_like(snug_graph *graph, snug_value x, snug_value model);
+/* The output in float32, less the target. */
+snug_value difference(snug_graph *graph, snug_value output, snug_value target);
+/* The float32 sum of all elements. */
+snug_value total(snug_graph *graph, snug_value x);
+/* Fills in the sum and the count where each element of `losses` is one valid target. */
+void count_every_element(snug_graph *graph, snug_value losses, snug_loss_terms *out_terms);
+
+#define LOSS_PLUGIN(name_, summary_, options_, target_type_, emit_)                                \
+    static const snug_loss loss = {sizeof(snug_loss), SNUG_LOSS_INDEPENDENT, target_type_, emit_}; \
+    static const snug_entry entry = {.size = sizeof(snug_entry),                                   \
+                                     .kind = "loss",                                               \
+                                     .name = (name_),                                              \
+                                     .summary = (summary_),                                        \
+                                     .options = (options_),                                        \
+                                     .table = &loss};                                              \
+    SNUG_PLUGIN(&entry)
+
+#endif
