@@ -1,0 +1,6 @@
+find_package(ZLIB)
+if(ZLIB_FOUND)
+  snug_bundled_plugin(LIBRARIES snug_data_shared ZLIB::ZLIB)
+else()
+  snug_leave_out(zlib1g-dev)
+endif()

@@ -1,0 +1,279 @@
+/* Arrays whose first axis is the sample, from .npz, .npy and IDX files. */
+#include "data/shared/check.h"
+#include "unpack.h"
+#include "zip.h"
+
+#include <inttypes.h>
+#include <snug/data.h>
+#include <stdio.h>
+
+typedef struct array {
+    struct array *next;
+    const char *name, *title;
+    region region;
+    array_header header;
+    double scale;
+    unpacked data;
+} array;
+
+typedef struct arrays {
+    data_file *files;
+    int32_t file_count, array_count, bound_count;
+    array *first, **last, **bound;
+    int64_t held_bytes;
+} arrays;
+
+static void *hold(snug_host *host, int64_t bytes)
+{
+    ((arrays *)host->self)->held_bytes += bytes;
+    return host->allocate(host, bytes);
+}
+
+static array *find_array(const arrays *self, const char *name)
+{
+    array *item = self->first;
+    while (item && strcmp(item->name, name) != 0)
+        item = item->next;
+    return item;
+}
+
+/* `member` is NULL unless the file is an archive. */
+static snug_status add_array(snug_host *host, const char *name, const char *member, region place)
+{
+    arrays *self = host->self;
+    if (find_array(self, name))
+        return REFUSE(host, "%s holds two arrays named \"%s\"", place.file->path, name);
+    const size_t name_bytes = strlen(name) + 1;
+    const size_t title_bytes = strlen(place.file->path) + (member ? strlen(member) : 0) + sizeof " (array \"\")";
+    array *item = hold(host, (int64_t)(sizeof *item + name_bytes + title_bytes));
+    if (!item)
+        return SNUG_OUT_OF_MEMORY;
+    char *title = (char *)(item + 1) + name_bytes;
+    snprintf(title, title_bytes, member ? "%s (array \"%s\")" : "%s", place.file->path, member);
+    *item = (array){.name = memcpy(item + 1, name, name_bytes), .title = title, .region = place, .scale = 1};
+    *self->last = item;
+    self->last = &item->next;
+    self->array_count++;
+
+    stream source;
+    snug_status status = stream_open(host, title, place, &source);
+    if (status == SNUG_OK)
+        status = header_read(&source, &item->header);
+    stream_close(&source);
+    return status;
+}
+
+/* Adds all its arrays or, given a name, its only array or the one of that name. */
+static snug_status add_archive(snug_host *host, const data_file *file, const char *name)
+{
+    const arrays *self = host->self;
+    const int32_t count_before = self->array_count;
+    zip_directory directory;
+    TRY(zip_open(host, file, &directory));
+    for (int64_t i = 0; i < directory.count; i++) {
+        zip_member member;
+        TRY(zip_next(host, &directory, &member));
+        char *suffix = strrchr(member.name, '.');
+        if (!suffix || strcmp(suffix, ".npy") != 0 || strncmp(file_name(member.name), "._", 2) == 0)
+            continue;
+        *suffix = '\0';
+        if (!name || directory.count == 1 || strcmp(name, member.name) == 0)
+            TRY(add_array(host, name ? name : member.name, member.name, member.region));
+    }
+    if (self->array_count > count_before)
+        return SNUG_OK;
+    return name ? REFUSE(host, "%s holds no array named \"%s\"", file->path, name)
+                : REFUSE(host, "%s holds no .npy arrays; save it with numpy.savez", file->path);
+}
+
+static snug_status add_file(snug_host *host, const char *path, const char *name, bool whole_archive)
+{
+    arrays *self = host->self;
+    data_file *file = &self->files[self->file_count++];
+    char magic[2];
+    TRY(file_open(host, path, file));
+    if (file->bytes < (int64_t)sizeof magic)
+        return REFUSE(host, "%s is empty or cut short", path);
+    TRY(file_read(host, file, 0, magic, sizeof magic));
+    if (memcmp(magic, "PK", 2) == 0)
+        return add_archive(host, file, whole_archive ? NULL : name);
+    const packing how = memcmp(magic, "\x1F\x8B", 2) == 0 ? PACKING_GZIP : PACKING_NONE;
+    return add_array(host, name, NULL, (region){.file = file, .bytes = file->bytes, .packing = how});
+}
+
+static snug_status add_files(snug_host *host, const snug_data_context *context)
+{
+    arrays *self = host->self;
+    const char *path = snug_attr_string(host->options, "path");
+    const snug_attr *files = snug_attr_get(host->options, "files"), *named = files->data;
+    /* A file to predict comes as `path`, beside the training data's options. */
+    if (path ? files->count && context->target : !files->count)
+        return REFUSE(host, "give either \"path\", an .npz file, or \"files\", such as {\"x\": \"x.npy\"}");
+    if (!(self->files = hold(host, (files->count + 1) * (int64_t)sizeof *self->files)))
+        return SNUG_OUT_OF_MEMORY;
+    if (path)
+        return add_file(host, path, context->model->input_count ? context->model->inputs[0].name : "x", true);
+    for (int32_t i = 0; i < files->count; i++)
+        TRY(add_file(host, named[i].data, named[i].name, false));
+    return SNUG_OK;
+}
+
+static snug_status apply_scales(snug_host *host, const snug_data_context *context)
+{
+    const snug_attr *scales = snug_attr_get(host->options, "scale"), *named = scales->data;
+    for (int32_t i = 0; i < scales->count; i++) {
+        array *item = find_array(host->self, named[i].name);
+        if (item)
+            item->scale = named[i].real;
+        else if (context->target)
+            return REFUSE(host, "\"scale\" names \"%s\", but the data has no such array", named[i].name);
+    }
+    return SNUG_OK;
+}
+
+static bool is_wanted(const snug_data_context *context, const char *name)
+{
+    for (int32_t i = 0; i < context->model->input_count; i++)
+        if (strcmp(context->model->inputs[i].name, name) == 0)
+            return true;
+    return context->target && strcmp(context->target, name) == 0;
+}
+
+/* Only the arrays that the model uses must agree, so that an archive may hold other things too. */
+static snug_status count_samples(snug_host *host, const snug_data_context *context, int64_t *out_samples)
+{
+    const arrays *self = host->self;
+    const array *leader = NULL;
+    for (const array *item = self->first; item; item = item->next) {
+        const snug_type *type = &item->header.type;
+        if (!is_wanted(context, item->name))
+            continue;
+        if (!item->header.format.kind)
+            return REFUSE(host, "%s has the NumPy type %s; save it as booleans, integers or floats of up to 64 bits",
+                          item->title, item->header.numpy_type);
+        if (type->rank == 0 || type->shape[0] == 0)
+            return REFUSE(host, "%s has no samples: its first axis must count them", item->title);
+        if (leader && type->shape[0] != leader->header.type.shape[0])
+            return REFUSE(host, "%s has %" PRId64 " samples, but %s has %" PRId64, item->title, type->shape[0],
+                          leader->title, leader->header.type.shape[0]);
+        leader = item;
+    }
+    *out_samples = (leader ? leader : self->first)->header.type.shape[0];
+    return SNUG_OK;
+}
+
+static snug_status describe(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
+{
+    arrays *self = host->self = host->allocate(host, sizeof *self);
+    if (!self)
+        return SNUG_OUT_OF_MEMORY;
+    *self = (arrays){.last = &self->first, .held_bytes = sizeof *self};
+    TRY(add_files(host, context));
+    TRY(apply_scales(host, context));
+    TRY(count_samples(host, context, &out_info->samples));
+    snug_field *fields = hold(host, self->array_count * (int64_t)sizeof *fields);
+    if (!fields || !(self->bound = hold(host, self->array_count * (int64_t)sizeof *self->bound)))
+        return SNUG_OUT_OF_MEMORY;
+    int32_t count = 0;
+    int64_t working_bytes = 0;
+    for (const array *item = self->first; item; item = item->next) {
+        if (!item->header.format.kind || item->header.type.rank == 0)
+            continue;
+        fields[count] = (snug_field){.name = item->name, .type = item->header.type};
+        fields[count].type.shape[0] = 1;
+        if (item->scale != 1)
+            fields[count].type.dtype = SNUG_F32;
+        count++;
+        working_bytes = larger(working_bytes, unpack_bytes(item->region, &item->header));
+    }
+    if (count == 0)
+        return REFUSE(host, "%s holds no array of numbers", self->files[0].path);
+    out_info->fields = fields;
+    out_info->field_count = count;
+    out_info->held_bytes = self->held_bytes + working_bytes;
+    return SNUG_OK;
+}
+
+static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_t count)
+{
+    arrays *self = host->self;
+    for (self->bound_count = 0; self->bound_count < count; self->bound_count++) {
+        array *item = find_array(self, fields[self->bound_count].name);
+        if (!item || count > self->array_count)
+            return REFUSE(host, "the data has no array named \"%s\"", fields[self->bound_count].name);
+        self->bound[self->bound_count] = item;
+        if (!item->data.file)
+            TRY(unpack(host, item->title, item->region, &item->header, &item->data));
+    }
+    return SNUG_OK;
+}
+
+/* Reads `count` neighbouring samples into the batch, from its row `row` on. */
+static snug_status read_run(snug_host *host, const array *item, int64_t sample, int64_t count, const snug_array *batch,
+                            int64_t row)
+{
+    const number_format format = item->header.format;
+    const snug_dtype dtype = batch->type.dtype;
+    const int64_t width = snug_type_elements(&item->header.type) / item->header.type.shape[0], total = count * width;
+    const int64_t offset = item->data.offset + sample * width * format.bytes;
+    if (item->scale == 1 && format_is_dtype(format, dtype))
+        return file_read(host, item->data.file, offset, (char *)batch->data + row * width * format.bytes,
+                         total * format.bytes);
+    char block[16384];
+    for (int64_t done = 0, step; done < total; done += step) {
+        step = smaller((int64_t)sizeof block / format.bytes, total - done);
+        TRY(file_read(host, item->data.file, offset + done * format.bytes, block, step * format.bytes));
+        const int64_t good = convert_numbers(format, block, step, item->scale, dtype, batch->data, row * width + done);
+        if (good < step)
+            return REFUSE(host, "sample %" PRId64 " of %s has the value %.17g, which the model's %s cannot hold",
+                          sample + (done + good) / width, item->title,
+                          load_number(format, block + good * format.bytes) * item->scale, snug_dtype_name(dtype));
+    }
+    return SNUG_OK;
+}
+
+static snug_status read_samples(snug_host *host, const snug_read *read, int64_t *out_count)
+{
+    const arrays *self = host->self;
+    for (int64_t row = 0, run; row < read->count; row += run) {
+        for (run = 1; row + run < read->count && read->indexes[row + run] == read->indexes[row] + run;)
+            run++;
+        for (int32_t f = 0; f < self->bound_count; f++)
+            TRY(read_run(host, self->bound[f], read->indexes[row], run, &read->arrays[f], row));
+    }
+    *out_count = read->count;
+    return SNUG_OK;
+}
+
+static void destroy(snug_host *host)
+{
+    arrays *self = host->self;
+    if (!self)
+        return;
+    for (array *item = self->first; item; item = item->next)
+        file_close(&item->data.copy);
+    for (int32_t i = 0; i < self->file_count; i++)
+        file_close(&self->files[i]);
+}
+
+static const snug_option options[] = {
+    SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH, .help = "an .npz file"),
+    SNUG_OPTION("files", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_MAP,
+                .help = "for each name, an .npy or IDX file, which may be gzipped"),
+    SNUG_OPTION("scale", FLOAT, NULL, .flags = SNUG_OPTION_MAP, .help = "for each name, a factor for its values"),
+    {0},
+};
+
+static const snug_data table = {.size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples};
+
+static const snug_entry entry = {
+    .size = sizeof entry,
+    .kind = "data",
+    .name = "arrays",
+    .summary = "arrays from NumPy's .npz and .npy files, or from IDX files",
+    .options = options,
+    .table = &table,
+    .destroy = destroy,
+};
+
+SNUG_PLUGIN(&entry)

@@ -1,0 +1,118 @@
+#include "data/shared/convert.h"
+
+#include <math.h>
+#include <snug/half.h>
+
+snug_dtype format_dtype(number_format format)
+{
+    if (format.kind == 'f')
+        return format.bytes == 2 ? SNUG_F16 : format.bytes == 4 ? SNUG_F32 : SNUG_F64;
+    if (format.kind == 'b')
+        return SNUG_BOOL;
+    if (format.kind == 'u' && format.bytes == 1)
+        return SNUG_U8;
+    return format.bytes < 4 || (format.kind == 'i' && format.bytes == 4) ? SNUG_I32 : SNUG_I64;
+}
+
+bool format_is_dtype(number_format format, snug_dtype dtype)
+{
+    if (format_dtype(format) != dtype || format.bytes != snug_dtype_bytes(dtype))
+        return false;
+    return dtype == SNUG_U8 || ((format.kind == 'i' || format.kind == 'f') && format.big_endian == HOST_IS_BIG_ENDIAN);
+}
+
+uint64_t load_unsigned(const void *bytes, int32_t count, bool big_endian)
+{
+    uint64_t bits = 0;
+    switch (count) { /* a constant size makes each copy one load */
+    case 1: return *(const uint8_t *)bytes;
+    case 2: memcpy(&bits, bytes, 2); break;
+    case 4: memcpy(&bits, bytes, 4); break;
+    default: memcpy(&bits, bytes, 8); break;
+    }
+    if (big_endian != HOST_IS_BIG_ENDIAN)
+        bits = __builtin_bswap64(bits);
+    return big_endian ? bits >> (64 - 8 * count) : bits;
+}
+
+static int64_t extend_sign(uint64_t bits, int32_t bytes)
+{
+    const uint64_t sign = (uint64_t)1 << (8 * bytes - 1);
+    return (int64_t)((bits ^ sign) - sign);
+}
+
+double load_number(number_format format, const void *source)
+{
+    const uint64_t bits = load_unsigned(source, format.bytes, format.big_endian);
+    switch (format.kind) {
+    case 'b': return bits != 0;
+    case 'u': return (double)bits;
+    case 'i': return (double)extend_sign(bits, format.bytes);
+    default: break;
+    }
+    if (format.bytes < 8)
+        return format.bytes == 2 ? snug_f16_to_float((uint16_t)bits) : snug_float_from_bits((uint32_t)bits);
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+bool store_real(snug_dtype dtype, void *data, int64_t index, double value)
+{
+    float stored = (float)value;
+    switch (dtype) {
+    case SNUG_F64: ((double *)data)[index] = value; return true;
+    case SNUG_F32: ((float *)data)[index] = stored; break;
+    case SNUG_BF16: stored = snug_bf16_to_float(((uint16_t *)data)[index] = snug_bf16_from_float(stored)); break;
+    case SNUG_F16: stored = snug_f16_to_float(((uint16_t *)data)[index] = snug_f16_from_float(stored)); break;
+    default:
+        return value >= -0x1p63 && value < 0x1p63 && (double)(int64_t)value == value &&
+               store_integer(dtype, data, index, (int64_t)value);
+    }
+    return !isinf(stored) || isinf(value);
+}
+
+bool store_integer(snug_dtype dtype, void *data, int64_t index, int64_t value)
+{
+    switch (dtype) {
+    case SNUG_I64: ((int64_t *)data)[index] = value; return true;
+    case SNUG_I32: return (((int32_t *)data)[index] = (int32_t)value) == value;
+    case SNUG_U8: return (((uint8_t *)data)[index] = (uint8_t)value) == value;
+    case SNUG_BOOL: return (((uint8_t *)data)[index] = value != 0) == value;
+    default: return snug_dtype_is_float(dtype) && store_real(dtype, data, index, (double)value);
+    }
+}
+
+/* Pixels are the one common case that is both large and in need of converting. */
+static void scale_bytes(const uint8_t *restrict source, int64_t count, double scale, float *restrict data)
+{
+    enum { GROUP = 16 }; /* compilers turn a loop of fixed length into vector code */
+    int64_t i = 0;
+    for (; i + GROUP <= count; i += GROUP)
+        for (int lane = 0; lane < GROUP; lane++)
+            data[i + lane] = (float)(source[i + lane] * scale);
+    for (; i < count; i++)
+        data[i] = (float)(source[i] * scale);
+}
+
+int64_t convert_numbers(number_format format, const void *source, int64_t count, double scale, snug_dtype dtype,
+                        void *data, int64_t first)
+{
+    if (format_dtype(format) == SNUG_U8 && dtype == SNUG_F32 && isfinite((float)(UINT8_MAX * scale))) {
+        scale_bytes(source, count, scale, (float *)data + first);
+        return count;
+    }
+    const bool too_wide_for_double = format.kind != 'f' && format.bytes == 8 && scale == 1 && dtype == SNUG_I64;
+    for (int64_t i = 0; i < count; i++) {
+        const char *number = (const char *)source + i * format.bytes;
+        if (too_wide_for_double) {
+            const int64_t value = (int64_t)load_unsigned(number, 8, format.big_endian);
+            if (format.kind == 'u' && value < 0)
+                return i;
+            ((int64_t *)data)[first + i] = value;
+        } else if (!store_real(dtype, data, first + i, load_number(format, number) * scale)) {
+            return i;
+        }
+    }
+    return count;
+}

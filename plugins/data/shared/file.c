@@ -1,0 +1,131 @@
+#include "data/shared/file.h"
+
+#include "data/shared/check.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+static snug_status open_checked(snug_host *host, const char *path, bool allow_pipe, data_file *out_file)
+{
+    /* Opening a pipe waits for its writer, which is wrong for one that is about to be refused. */
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | (allow_pipe ? 0 : O_NONBLOCK));
+    struct stat status;
+    if (descriptor < 0)
+        return REFUSE(host, "cannot open %s: %s", path, strerror(errno));
+    const bool known = fstat(descriptor, &status) == 0;
+    const bool regular = known && S_ISREG(status.st_mode), folder = known && S_ISDIR(status.st_mode);
+    if (!regular && (folder || !allow_pipe)) {
+        close(descriptor);
+        return REFUSE(host, "%s is %s; name a file", path, folder ? "a folder" : "a pipe or a device");
+    }
+    *out_file = (data_file){path, descriptor, regular ? status.st_size : 0, !regular};
+    return SNUG_OK;
+}
+
+snug_status file_open(snug_host *host, const char *path, data_file *out_file)
+{
+    return open_checked(host, path, false, out_file);
+}
+
+snug_status file_open_or_pipe(snug_host *host, const char *path, data_file *out_file)
+{
+    return open_checked(host, path, true, out_file);
+}
+
+static bool is_in_memory(const char *folder)
+{
+    struct statfs system;
+    return statfs(folder, &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+static int create_unlinked(const char *folder)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/snug-data-XXXXXX", folder);
+    const int descriptor = mkostemp(path, O_CLOEXEC);
+    if (descriptor >= 0)
+        unlink(path);
+    return descriptor;
+}
+
+snug_status file_open_temporary(snug_host *host, const char *purpose, data_file *out_file)
+{
+    const char *const folders[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
+    for (int allow_memory = 0; allow_memory < 2; allow_memory++) {
+        for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+            if (!folders[i] || !*folders[i] || (!allow_memory && is_in_memory(folders[i])))
+                continue;
+            const int descriptor = create_unlinked(folders[i]);
+            if (descriptor < 0)
+                continue;
+            if (allow_memory)
+                host->log(host, SNUG_LOG_WARNING,
+                          "data is unpacked into %s, which is memory outside the budget; set TMPDIR to a folder on "
+                          "a disk",
+                          folders[i]);
+            *out_file = (data_file){purpose, descriptor, 0, false};
+            return SNUG_OK;
+        }
+    }
+    return host->fail(host, SNUG_IO_ERROR, "cannot make a temporary file for %s: %s; set TMPDIR to a writable folder",
+                      purpose, strerror(errno));
+}
+
+void file_close(data_file *file)
+{
+    if (file->path)
+        close(file->descriptor);
+    *file = (data_file){0};
+}
+
+snug_status file_read_some(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t capacity,
+                           int64_t *out_bytes)
+{
+    do
+        *out_bytes = file->is_pipe ? read(file->descriptor, buffer, (size_t)capacity)
+                                   : pread(file->descriptor, buffer, (size_t)capacity, offset);
+    while (*out_bytes < 0 && errno == EINTR);
+    if (*out_bytes < 0)
+        return host->fail(host, SNUG_IO_ERROR, "cannot read %s: %s", file->path, strerror(errno));
+    return SNUG_OK;
+}
+
+snug_status file_read(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t bytes)
+{
+    for (int64_t done = 0, got; done < bytes; done += got) {
+        TRY(file_read_some(host, file, offset + done, (char *)buffer + done, bytes - done, &got));
+        if (got == 0)
+            return REFUSE(host, "%s ends before byte %" PRId64 ": it is cut short, or changed while in use", file->path,
+                          offset + bytes);
+    }
+    return SNUG_OK;
+}
+
+snug_status file_write(snug_host *host, data_file *file, int64_t offset, const void *buffer, int64_t bytes)
+{
+    for (int64_t done = 0; done < bytes;) {
+        const ssize_t put =
+            pwrite(file->descriptor, (const char *)buffer + done, (size_t)(bytes - done), offset + done);
+        if (put < 0 && errno != EINTR)
+            return host->fail(host, SNUG_IO_ERROR,
+                              "cannot write the temporary file for %s: %s; set TMPDIR to a folder with more room",
+                              file->path, strerror(errno));
+        done += larger(put, 0);
+    }
+    file->bytes = larger(file->bytes, offset + bytes);
+    return SNUG_OK;
+}
+
+const char *file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}

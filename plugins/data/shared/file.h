@@ -1,0 +1,32 @@
+/* Files that are read in place and never mapped, so that they take none of the budget. */
+#ifndef DATA_FILE_H
+#define DATA_FILE_H
+
+#include <snug/plugin.h>
+
+/* All zeros is a closed file. */
+typedef struct data_file {
+    const char *path; /* borrowed; NULL when closed */
+    int descriptor;
+    int64_t bytes;
+    bool is_pipe;
+} data_file;
+
+/* Refuses anything but a regular file. */
+snug_status file_open(snug_host *host, const char *path, data_file *out_file);
+snug_status file_open_or_pipe(snug_host *host, const char *path, data_file *out_file);
+/* An empty file with no name, on a disk if there is one, that goes when it is closed. Messages call it `purpose`. */
+snug_status file_open_temporary(snug_host *host, const char *purpose, data_file *out_file);
+void file_close(data_file *file);
+
+/* Reads exactly that many bytes. Any thread may call it. */
+snug_status file_read(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t bytes);
+/* Reads what there is, and nothing only at the end. A pipe ignores `offset`. */
+snug_status file_read_some(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t capacity,
+                           int64_t *out_bytes);
+snug_status file_write(snug_host *host, data_file *file, int64_t offset, const void *buffer, int64_t bytes);
+
+/* What follows the last slash. */
+const char *file_name(const char *path);
+
+#endif
