@@ -4,18 +4,6 @@
 
 #include "functions.h"
 
-INLINE halves load_halves(const uint16_t *from, int n)
-{
-    halves value = {0};
-    memcpy(&value, from, sizeof *from * (size_t)n);
-    return value;
-}
-
-INLINE void store_halves(uint16_t *to, halves value, int n)
-{
-    memcpy(to, &value, sizeof *to * (size_t)n);
-}
-
 static void row_widen(float *restrict to, const void *restrict from, snug_dtype dtype, int64_t count)
 {
     const uint16_t *half = from;

@@ -111,6 +111,28 @@ INLINE void store(void *to, floats value, int n)
 #endif
 }
 
+INLINE halves load_halves(const uint16_t *from, int n)
+{
+#if LANES == 16
+    if (n != LANES)
+        return (halves)_mm256_maskz_loadu_epi16((__mmask16)((1U << n) - 1), from);
+#endif
+    halves value = {0};
+    memcpy(&value, from, sizeof *from * (size_t)n);
+    return value;
+}
+
+INLINE void store_halves(uint16_t *to, halves value, int n)
+{
+#if LANES == 16
+    if (n != LANES) {
+        _mm256_mask_storeu_epi16(to, (__mmask16)((1U << n) - 1), (__m256i)value);
+        return;
+    }
+#endif
+    memcpy(to, &value, sizeof *to * (size_t)n);
+}
+
 INLINE floats keep(ints mask, floats value)
 {
     return (floats)(mask & (ints)value);
