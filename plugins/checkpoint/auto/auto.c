@@ -1,13 +1,146 @@
+/* The least time that meets the budget. Every other strategy and a family of greedy passes offer schedules, annealing
+ * improves the best of them, and schedules that offload then compete with that. */
 #include "checkpoint/shared/strategies.h"
+#include "search.h"
+
+#include <math.h>
+
+/* At an effort of 1. The work of a greedy pass is about the number of tasks that it looks at. */
+enum { MOVES_PER_TASK = 1000, MOST_MOVES = 800000, GREEDY_WORK = 60000000 };
+enum { MOVES_PER_TASK_IN_LONGEST_ROUND = 6000, NEIGHBOUR_WEIGHTS = 12, TRANSFER_WEIGHTS = 10, HALVINGS = 7 };
+
+static const snug_option options[] = {
+    SNUG_OPTION("effort", FLOAT, "1", .help = "multiplies the length of the search", .min = 0, .max = 1000),
+    {0},
+};
+
+typedef struct searcher {
+    planner *plan;
+    double effort;
+    int64_t work_left;
+    int64_t floor; /* no schedule needs less */
+} searcher;
+
+int64_t slight_bytes(const planner *plan)
+{
+    return plan->listed.peak / larger(plan->buffer_count, 1) / 64;
+}
+
+static int64_t find_floor(const planner *plan)
+{
+    int64_t floor = 0;
+    for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++)
+        floor += plan->buffers[buffer].flags & SNUG_BUFFER_RESULT ? plan->buffers[buffer].bytes : 0;
+    for (int32_t task = 0; task < plan->task_count; task++)
+        floor = larger(floor, task_footprint(plan, &plan->tasks[task]));
+    return floor;
+}
+
+static bool can_go_on(searcher *state)
+{
+    return state->work_left > 0 && !planner_is_done(state->plan) && planner_continues(state->plan);
+}
+
+/* Returns whether the limit was met. The pass overlooks some small buffers, so a near miss is tried again. */
+static bool try_rule(searcher *state, eviction_rule rule)
+{
+    const int64_t limit = rule.limit;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        state->work_left -= evict_greedily(state->plan, rule);
+        const score got = rule.transfers > 0 ? submit_with_transfers(state->plan) : planner_submit(state->plan);
+        if (got.peak <= limit || got.peak - limit > limit / 32)
+            return got.peak <= limit;
+        rule.limit -= 2 * (got.peak - limit);
+    }
+    return false;
+}
+
+/* Halves its way to the lowest limit that a greedy pass meets. */
+static void approach_floor(searcher *state, double transfers)
+{
+    const planner *plan = state->plan;
+    int64_t missed = larger(state->floor, plan->goal);
+    for (int halving = 0; halving < HALVINGS && missed < plan->best.score.peak && can_go_on(state); halving++) {
+        const int64_t limit = (int64_t)sqrt((double)missed * (double)plan->best.score.peak);
+        if (!try_rule(state, (eviction_rule){limit, 1, false, transfers}) &&
+            !try_rule(state, (eviction_rule){limit, 1, true, transfers}))
+            missed = limit;
+    }
+}
+
+static void try_greedy_passes(searcher *state)
+{
+    const planner *plan = state->plan;
+    for (int step = 0; step < 2 * NEIGHBOUR_WEIGHTS && plan->goal >= state->floor && can_go_on(state); step++) {
+        const int rung = step / 2;
+        try_rule(state, (eviction_rule){plan->goal, pow(0.65, rung), step % 2, 0});
+        if (rung > 2 && !planner_fits(plan, plan->best.score))
+            break;
+    }
+    approach_floor(state, 0);
+}
+
+/* From transfers that count in full to transfers that are all but free, as they are while tasks hide them. */
+static void try_offloading(searcher *state)
+{
+    const planner *plan = state->plan;
+    const int64_t limit = larger(plan->goal, state->floor);
+    for (int step = 0; step < TRANSFER_WEIGHTS && can_go_on(state); step++) {
+        /* Running below the limit leaves room for loads to start early. */
+        const double weight = step + 1 < TRANSFER_WEIGHTS ? pow(0.45, step) : 1e-9;
+        try_rule(state, (eviction_rule){limit, 0.25, false, weight});
+        try_rule(state, (eviction_rule){larger(limit - limit / 8, state->floor), 0.25, false, weight});
+    }
+}
+
+/* A long round starts hot enough to forget the schedule that it is given; a short one only polishes it. */
+static void anneal_in_rounds(searcher *state, double share)
+{
+    planner *plan = state->plan;
+    const double moves =
+        share * state->effort * (double)smaller((int64_t)plan->task_count * MOVES_PER_TASK, MOST_MOVES);
+    const double per_task = moves / plan->task_count;
+    const int rounds = (int)ceil(per_task / MOVES_PER_TASK_IN_LONGEST_ROUND);
+    for (int round = 0; round < rounds; round++) {
+        const double heat = sqrt(per_task / rounds) / 40;
+        anneal(plan, (int64_t)(0.8 * moves / rounds), heat, 2 * (uint64_t)round);
+        anneal(plan, (int64_t)(0.2 * moves / rounds), heat / 8, 2 * (uint64_t)round + 1);
+    }
+}
+
+static void try_other_strategies(planner *plan)
+{
+    const struct scratch *mark = plan->scratch;
+    search_speed(plan);
+    search_memory(plan);
+    planner_release(plan, mark);
+    search_genetic(plan, (evolution){DEFAULT_TRIES, DEFAULT_ITERATIONS, DEFAULT_POOL, DEFAULT_SEED});
+    planner_release(plan, mark);
+    search_recursive(plan);
+    planner_release(plan, mark);
+}
 
 static void search(planner *plan)
 {
-    if (plan->problem->budget == SNUG_NO_BUDGET)
+    if (plan->problem->budget == SNUG_NO_BUDGET || planner_is_done(plan))
         return;
-    search_speed(plan);
-    search_memory(plan);
-    search_genetic(plan, (evolution){DEFAULT_TRIES, DEFAULT_ITERATIONS, DEFAULT_POOL, DEFAULT_SEED});
-    search_recursive(plan);
+    searcher state = {plan, snug_attr_float(plan->host->options, "effort"), GREEDY_WORK, find_floor(plan)};
+    try_other_strategies(plan);
+    const int64_t peak_of_others = plan->best.score.peak;
+    try_greedy_passes(&state);
+    if (plan->goal == 0 && plan->problem->offload_bytes == 0) {
+        /* The last few bytes can cost any amount of time: give them up, and seek the least time for the rest. */
+        anneal_in_rounds(&state, 0.5);
+        plan->goal = smaller(plan->best.score.peak + plan->best.score.peak / 512, peak_of_others);
+        try_greedy_passes(&state);
+        anneal_in_rounds(&state, 0.5);
+        return;
+    }
+    anneal_in_rounds(&state, 1);
+    state.work_left = GREEDY_WORK;
+    if (plan->problem->offload_bytes > 0)
+        try_offloading(&state);
 }
 
-CHECKPOINT_PLUGIN("auto", "the least time that meets the budget", NULL, search)
+CHECKPOINT_PLUGIN("auto", "the least time that meets the budget, by reordering, recomputing and offloading", options,
+                  search)

@@ -43,6 +43,11 @@ bool planner_fits(const planner *plan, score candidate)
     return candidate.peak <= plan->goal;
 }
 
+bool planner_is_done(const planner *plan)
+{
+    return planner_fits(plan, plan->best.score) && plan->best.score.seconds <= plan->listed.seconds * (1 + 1e-9);
+}
+
 static int64_t rank_by_memory(const planner *plan, score candidate)
 {
     if (!plan->weigh_activations)

@@ -58,6 +58,8 @@ void planner_release(planner *plan, const struct scratch *mark);
 /* Whether to go on: no error so far, and no cancellation. */
 bool planner_continues(planner *plan);
 bool planner_fits(const planner *plan, score candidate);
+/* Whether the best schedule fits and takes no extra time. */
+bool planner_is_done(const planner *plan);
 bool planner_prefers(const planner *plan, score candidate, score other);
 
 /* Scores a schedule and fills `profile`. The seconds are those of the tasks alone. */

@@ -1,0 +1,118 @@
+/* Simulated annealing over whole schedules. The energy is the time plus a price on memory above the target. The price
+ * rises while the target is missed and falls while it is met, so the search keeps to the edge of what fits. */
+#include "moves.h"
+#include "search.h"
+
+#include <math.h>
+
+enum { MOVES_PER_RUN_IN_EPOCH = 24, MOVES_PER_PRICING = 256 };
+
+static const double COOLING = 0.02; /* the last temperature over the first */
+static const double PRICE_RISE = 1.015, PRICE_FALL = 0.96, PRICE_RANGE = 1e4;
+/* In temperatures: keeps repeats of tasks that take no time from piling up. */
+static const double COST_OF_A_RUN = 0.5;
+/* The share of the price that all memory pays, so that nothing is held longer than it need be. */
+static const double RENT = 0.02;
+
+typedef struct annealer {
+    planner *plan;
+    draft work;
+    mover hand;
+    schedule current;
+    int32_t *best_slots; /* of this epoch, if `improved` */
+    score best;
+    bool improved;
+    int64_t target, excess;
+    double temperature, price, usual_price, most_seconds;
+} annealer;
+
+static void collect_runs(const int32_t *slots, int32_t end, schedule *out)
+{
+    out->count = 0;
+    for (int32_t slot = 0; slot < end; slot++)
+        if (slots[slot] != NO_TASK)
+            out->actions[out->count++] = (snug_action){SNUG_ACTION_RUN, slots[slot]};
+}
+
+static void remember_if_best(annealer *state)
+{
+    const score now = {.peak = profile_peak(&state->work.memory), .seconds = state->work.seconds};
+    if (!planner_prefers(state->plan, now, state->best))
+        return;
+    state->best = now;
+    state->improved = true;
+    memcpy(state->best_slots, state->work.slots, (size_t)state->work.end * sizeof(int32_t));
+}
+
+static void try_move(annealer *state)
+{
+    draft *work = &state->work;
+    const double seconds = work->seconds, area = work->area;
+    const int32_t length = work->length;
+    const float chance = (float)((random_next(&state->hand.random) >> 40) + 1) * 0x1p-24F;
+    /* The most that the move may add to the energy, were it to clear all of the excess. */
+    state->hand.allowance = -state->temperature * logf(chance) + state->price * (double)state->excess;
+    if (make_random_move(&state->hand) && work->seconds <= state->most_seconds) {
+        const double spent = work->seconds - seconds + COST_OF_A_RUN * state->temperature * (work->length - length) +
+                             state->price * RENT * (work->area - area) / work->end;
+        if (spent <= state->hand.allowance) {
+            profile_refresh(&work->memory);
+            const int64_t excess = profile_excess(&work->memory, state->target);
+            if (spent + state->price * (double)excess <= state->hand.allowance) {
+                draft_keep(work);
+                state->excess = excess;
+                remember_if_best(state);
+                return;
+            }
+        }
+    }
+    draft_undo(work);
+    work->seconds = seconds;
+    work->area = area;
+}
+
+/* Spreads the runs out afresh and makes a number of moves. Returns that number. */
+static int64_t run_epoch(annealer *state)
+{
+    planner *plan = state->plan;
+    if (!draft_open(&state->work, plan, &state->current))
+        return 0;
+    state->best_slots = PLANNER_ARRAY(plan, int32_t, state->work.end);
+    state->best = plan->best.score;
+    state->improved = false;
+    state->target = larger(plan->goal, state->best.peak - state->best.peak / 16);
+    state->excess = profile_excess(&state->work.memory, state->target);
+    const int64_t moves = (int64_t)state->current.count * MOVES_PER_RUN_IN_EPOCH;
+    for (int64_t done = 0; done < moves && planner_continues(plan); done += MOVES_PER_PRICING) {
+        for (int32_t move = 0; move < MOVES_PER_PRICING; move++)
+            try_move(state);
+        state->price *= state->excess > 0 ? PRICE_RISE : PRICE_FALL;
+        state->price = fmin(fmax(state->price, state->usual_price / PRICE_RANGE), state->usual_price * PRICE_RANGE);
+    }
+    if (state->improved) {
+        collect_runs(state->best_slots, state->work.end, &plan->trial);
+        planner_submit(plan);
+    }
+    collect_runs(state->work.slots, state->work.end, &state->current);
+    return larger(moves, MOVES_PER_PRICING);
+}
+
+void anneal(planner *plan, int64_t moves, double heat, uint64_t seed)
+{
+    const struct scratch *before = plan->scratch;
+    annealer state = {.plan = plan, .current.actions = PLANNER_ARRAY(plan, snug_action, plan->capacity)};
+    if (plan->status)
+        return;
+    schedule_copy(&state.current, &plan->best);
+    state.hand = (mover){.work = &state.work, .random = seed, .slight_bytes = slight_bytes(plan)};
+    const double seconds = plan->listed.seconds > 0 ? plan->listed.seconds : 1;
+    state.price = state.usual_price = seconds / (double)plan->best.score.peak / 2;
+    state.most_seconds = fmax(MOST_SLOWDOWN * seconds, plan->best.score.seconds);
+    const struct scratch *mark = plan->scratch;
+    for (int64_t done = 0; done < moves && !plan->status && !planner_is_done(plan);) {
+        state.temperature = heat * seconds / plan->task_count * pow(COOLING, (double)done / (double)moves);
+        done += run_epoch(&state);
+        planner_release(plan, mark);
+    }
+    planner_release(plan, before);
+}
