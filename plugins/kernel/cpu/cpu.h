@@ -25,4 +25,11 @@ void dnn_destroy(snug_host *host);
 /* Leaves the choice untouched for an operator of another family. */
 snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 
+/* Every other kernel. It leaves the choice untouched in the same way. */
+snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+
+/* Fusion, and the operators that it adds. */
+void fuse_graph(snug_host *host, snug_graph *graph);
+extern const snug_entry fused_operator_entry;
+
 #endif

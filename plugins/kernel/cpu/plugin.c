@@ -76,10 +76,11 @@ static void destroy(snug_host *host)
 
 static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
-    return dnn_choose(host, offer, out_choice);
+    const snug_status status = dnn_choose(host, offer, out_choice);
+    return status || out_choice->run ? status : vector_choose(host, offer, out_choice);
 }
 
-static const snug_kernels kernels = {.size = sizeof kernels, .device = "cpu", .choose = choose};
+static const snug_kernels kernels = {.size = sizeof kernels, .device = "cpu", .choose = choose, .fuse = fuse_graph};
 
 static const snug_entry kernel_entry = {
     .size = sizeof kernel_entry,
@@ -91,4 +92,4 @@ static const snug_entry kernel_entry = {
     .destroy = destroy,
 };
 
-SNUG_PLUGIN(&kernel_entry)
+SNUG_PLUGIN(&kernel_entry, &fused_operator_entry)

@@ -44,7 +44,7 @@ typedef struct layer_row {
 } layer_row;
 
 /* A value for each place in a row of a batch or group norm, whose result is (x - center) * gain + bias and whose
- * gradient is dy * gain + (x - center) * slope + offset. With `rectified`, dy is 0 unless the result is above 0. */
+ * gradient is dy * gain + (x - center) * slope + offset. With `rectified`, dy is 0 where the result is at most 0. */
 typedef struct channel_row {
     const float *center, *gain, *bias, *slope, *offset;
     bool rectified;
@@ -92,6 +92,7 @@ typedef struct vector_rows {
     double (*deviation)(const float *x, float center, int64_t count);
     /* Of x^2, in float64 throughout, so that it cannot overflow. */
     double (*squares)(const float *x, int64_t count);
+    void (*add_to_totals)(double *totals, const float *x, int64_t count);
 
     /* out = exp(x - shift), and the sum of that. `out` may be NULL. */
     double (*exp_sum)(float *out, const float *x, float shift, int64_t count);

@@ -75,6 +75,18 @@ static double row_squares(const float *x, int64_t count)
     return total;
 }
 
+static void row_add_to_totals(double *totals, const float *x, int64_t count)
+{
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (int half = 0; half < 2; half++) {
+            double *at = totals + i + half * LANES / 2;
+            store(at, (floats)((doubles)load(at, LANES) + to_doubles(load(x + i, LANES), half)), LANES);
+        }
+    for (; i < count; i++)
+        totals[i] += x[i];
+}
+
 INLINE float signed_max(const float *x, float sign, int64_t count)
 {
     floats best = splat(-INFINITY);
@@ -145,7 +157,7 @@ INLINE floats channel_gradient(const float *dy, floats centered, channel_row row
     const floats gradient = load(dy + i, n);
     if (!row.rectified)
         return gradient;
-    return keep(mul_add(centered, load(row.gain + i, n), load(row.bias + i, n)) > 0, gradient);
+    return keep(~(mul_add(centered, load(row.gain + i, n), load(row.bias + i, n)) <= 0), gradient);
 }
 
 static void row_channel_sums(float *first, float *second, const float *dy, const float *x, const channel_row *given,

@@ -1,0 +1,99 @@
+/* The operators of the domain "cpu", which only fusion adds. */
+#include "fuse.h"
+
+#include "common/text.h"
+
+static const snug_type *input_type(snug_graph *graph, const snug_node *node, int32_t input)
+{
+    return snug_type_of(graph, node->inputs.items[input]);
+}
+
+static void require_type(snug_graph *graph, const snug_node *node, int32_t input, const snug_type *wanted)
+{
+    const snug_type *type = input_type(graph, node, input);
+    if (type->dtype != wanted->dtype || !snug_type_same_shape(type, wanted))
+        graph->fail(graph, SNUG_BAD_INPUT, "input %d is %s, but must be %s", input, describe_type(type).text,
+                    describe_type(wanted).text);
+}
+
+/* The node is the standard operator on its first inputs, followed by one more that is like that one's output
+ * `extra_like`. */
+static int32_t infer_as(snug_graph *graph, const snug_node *node, const char *name, int32_t extra_like,
+                        snug_type *out_types, int32_t capacity)
+{
+    snug_node plain = *node;
+    plain.op = graph->find_operator(graph, name);
+    plain.inputs.count--;
+    const int32_t count = plain.op->infer(graph, &plain, out_types, capacity);
+    require_type(graph, node, plain.inputs.count, &out_types[extra_like]);
+    return count;
+}
+
+static int32_t infer_batch_norm_relu_grad(snug_graph *graph, const snug_node *node, snug_type *out_types,
+                                          int32_t capacity)
+{
+    return infer_as(graph, node, "batch_norm_grad", 2, out_types, capacity);
+}
+
+static int32_t infer_avg_pool_relu_grad(snug_graph *graph, const snug_node *node, snug_type *out_types,
+                                        int32_t capacity)
+{
+    return infer_as(graph, node, "avg_pool_grad", 0, out_types, capacity);
+}
+
+static int32_t infer_batch_statistics(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    (void)capacity;
+    const snug_type *x = input_type(graph, node, 0);
+    if (x->rank < 2 || !snug_dtype_is_float(x->dtype))
+        graph->fail(graph, SNUG_BAD_INPUT, "x is %s, but must be floating-point [N, C, ...]", describe_type(x).text);
+    out_types[0] = out_types[1] = out_types[2] = (snug_type){SNUG_F32, 1, {x->shape[1]}};
+    require_type(graph, node, 1, out_types);
+    return 3;
+}
+
+#define REQUIRED(name, type) \
+    SNUG_OPTION(name, type, NULL, .help = "as in the standard operator", .flags = SNUG_OPTION_REQUIRED)
+#define OPTIONAL(name, type) SNUG_OPTION(name, type, NULL, .help = "as in the standard operator")
+
+static const snug_option norm_attributes[] = {REQUIRED("epsilon", FLOAT), {0}};
+static const snug_option pool_attributes[] = {
+    REQUIRED("kernel", INTS),    OPTIONAL("strides", INTS),   OPTIONAL("dilations", INTS), OPTIONAL("pads", INTS),
+    OPTIONAL("ceil_mode", BOOL), OPTIONAL("count_pad", BOOL), REQUIRED("shape", INTS),     {0}};
+
+#define OPERATOR(name_, signature_, summary_, least, most, attributes_, ...)                                         \
+    {                                                                                                                \
+        .size = sizeof(snug_operator), .name = (name_), .version = 1, .signature = (signature_),                     \
+        .summary = (summary_), .min_inputs = (least), .max_inputs = (most), .attributes = (attributes_), __VA_ARGS__ \
+    }
+
+static const snug_operator fused_operators[] = {
+    OPERATOR("map", "x, ... -> y", "A run of element-wise operators.", 1, MAP_MAX_INPUTS, map_attributes,
+             .infer = infer_map),
+    OPERATOR("batch_statistics", "x, scale -> mean, variance, gain",
+             "The statistics of `batch_norm`, and `scale / sqrt(variance + epsilon)`.", 2, 2, norm_attributes,
+             .infer = infer_batch_statistics, .traits = SNUG_OP_MIXES_SAMPLES),
+    OPERATOR("batch_norm_relu_grad", "dy, x, scale, mean, variance, bias -> dx, dscale, dbias",
+             "`batch_norm_grad` of the gradient of a `relu` that follows the norm, whose sign it finds again from x.",
+             6, 6, norm_attributes, .infer = infer_batch_norm_relu_grad, .traits = SNUG_OP_MIXES_SAMPLES),
+    OPERATOR("avg_pool_relu_grad", "dy, y -> dx", "`relu_grad(avg_pool_grad(dy), y)`.", 2, 2, pool_attributes,
+             .infer = infer_avg_pool_relu_grad),
+    {0},
+};
+
+static const snug_operator *const tables[] = {fused_operators, NULL};
+static const snug_operators operators = {sizeof operators, tables};
+
+const snug_entry fused_operator_entry = {
+    .size = sizeof fused_operator_entry,
+    .kind = "operator",
+    .name = "cpu",
+    .summary = "what the cpu kernels fuse standard operators into",
+    .table = &operators,
+};
+
+void fuse_graph(snug_host *host, snug_graph *graph)
+{
+    if (!fuse_layers(graph))
+        fuse_maps(host, graph);
+}

@@ -1,0 +1,297 @@
+/* Gathers and scatters. Each pairs a list with the places in a table that indexes name along one axis. */
+#include "tiles.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Threads share the lines of an element-wise gather or scatter in strips of this many. */
+#define STRIP 64
+
+typedef enum scatter_mode { OVERWRITE, ADD, MULTIPLY, MAXIMUM, MINIMUM, GATHER } scatter_mode;
+
+/* The table is [outer, length, inner] and the list [outer, count, inner]. */
+typedef struct index_plan {
+    int64_t outer, length, count, inner;
+    int64_t lowest, frozen;
+    int32_t axis;
+    /* The indexes, each once however they are broadcast. */
+    grid indexes;
+    grid_strides index_strides;
+    /* For the element-wise operators: the lines along the axis, in the list, the indexes and the table. */
+    scatter_mode mode;
+    grid lines;
+    grid_strides line_strides[3];
+} index_plan;
+
+typedef struct index_job {
+    const index_plan *plan;
+    const vector_rows *rows;
+    const snug_tensor *table, *list, *indexes;
+    const int64_t *first, *next; /* for each place, a chain of the list's slices that go to it, ended by -1 */
+} index_job;
+
+static snug_status check_indexes(snug_host *host, const index_plan *plan, const snug_tensor *indexes)
+{
+    tile at = tile_at(&plan->indexes, 0);
+    for (int64_t k = 0; k < plan->indexes.tiles; k++, next_tile(&plan->indexes, &at)) {
+        const patch run = tile_patch(&plan->indexes, &at, &plan->index_strides);
+        for (int64_t i = 0; i < run.columns; i++) {
+            const int64_t index = integer_at(indexes, run.offset + i * run.column_stride);
+            if (index < plan->lowest || index >= plan->length)
+                return host->fail(host, SNUG_BAD_INPUT,
+                                  "index %" PRId64 " is out of range: axis %d takes indexes from %" PRId64
+                                  " to %" PRId64,
+                                  index, plan->axis, plan->lowest, plan->length - 1);
+        }
+    }
+    return SNUG_OK;
+}
+
+static int64_t place_at(const index_job *job, int64_t offset)
+{
+    const int64_t index = integer_at(job->indexes, offset);
+    return index < 0 ? index + job->plan->length : index;
+}
+
+static inline void copy_bytes(char *to, const char *from, int64_t bytes)
+{
+    if (bytes == 4)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, (size_t)bytes);
+}
+
+static void gather_slices(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const index_job *job = argument;
+    const index_plan *plan = job->plan;
+    const int64_t bytes = plan->inner * snug_dtype_bytes(job->list->type.dtype);
+    int64_t outer = begin / plan->count, k = begin % plan->count;
+    for (int64_t slice = begin; slice < end; slice++) {
+        copy_bytes((char *)job->list->data + slice * bytes,
+                   (const char *)job->table->data + (outer * plan->length + place_at(job, k)) * bytes, bytes);
+        if (++k == plan->count) {
+            k = 0;
+            outer++;
+        }
+    }
+}
+
+static snug_status run_gather(snug_host *host, const snug_launch *launch)
+{
+    const index_plan *plan = launch->prepared;
+    const index_job job = {plan, .table = launch->inputs, .list = launch->outputs, .indexes = &launch->inputs[1]};
+    const snug_status status = check_indexes(host, plan, job.indexes);
+    if (!status)
+        for_ranges(host, plan->outer * plan->count, plan->inner + 8, gather_slices, &job);
+    return status;
+}
+
+/* Each slice of the table is summed by one thread, in the order of the list. */
+static void add_slices(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const index_job *job = argument;
+    const index_plan *plan = job->plan;
+    _Alignas(64) float room[BLOCK], sum_room[BLOCK];
+    for (int64_t slice = begin; slice < end; slice++) {
+        const int64_t outer = slice / plan->length, place = slice % plan->length;
+        for (int64_t start = 0; start < plan->inner; start += BLOCK) {
+            const int64_t width = smaller(plan->inner - start, BLOCK), offset = slice * plan->inner + start;
+            float *sum = row_target(job->table, offset, sum_room);
+            job->rows->fill(sum, 0, width);
+            for (int64_t k = job->first[place]; k >= 0; k = job->next[k])
+                map_pair(job->rows, MAP_add, sum, sum,
+                         read_row(job->rows, job->list, (outer * plan->count + k) * plan->inner + start, width, room),
+                         width);
+            write_row(job->rows, job->table, offset, width, sum);
+        }
+    }
+}
+
+static snug_status run_index_add(snug_host *host, const snug_launch *launch)
+{
+    const index_plan *plan = launch->prepared;
+    int64_t *first = launch->workspace, *next = first + plan->length;
+    const index_job job = {plan, rows_in(host), launch->outputs, launch->inputs, &launch->inputs[1], first, next};
+    const snug_status status = check_indexes(host, plan, job.indexes);
+    if (status)
+        return status;
+    memset(first, -1, (size_t)plan->length * sizeof *first);
+    for (int64_t k = plan->count - 1; k >= 0; k--) {
+        const int64_t place = place_at(&job, k);
+        next[k] = first[place];
+        first[place] = place == plan->frozen ? -1 : k;
+    }
+    for_ranges(host, plan->outer * plan->length, (plan->inner + 16) * (1 + plan->count / plan->length), add_slices,
+               &job);
+    return SNUG_OK;
+}
+
+static inline void pair_element(scatter_mode mode, char *listed, char *placed, int64_t bytes)
+{
+    if (mode == GATHER || mode == OVERWRITE) {
+        copy_bytes(mode == GATHER ? listed : placed, mode == GATHER ? placed : listed, bytes);
+        return;
+    }
+    const float update = *(const float *)listed, old = *(const float *)placed;
+    *(float *)placed = mode == ADD                                                     ? old + update
+                       : mode == MULTIPLY                                              ? old * update
+                       : isnan(old) || (mode == MAXIMUM ? old > update : old < update) ? old
+                                                                                       : update;
+}
+
+/* No two lines meet in the table, and each is walked in order. */
+static void pair_lines(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const index_job *job = argument;
+    const index_plan *plan = job->plan;
+    const int64_t bytes = snug_dtype_bytes(job->list->type.dtype), table_step = job->table->strides[plan->axis];
+    tile at = tile_at(&plan->lines, begin);
+    for (int64_t strip = begin; strip < end; strip++, next_tile(&plan->lines, &at)) {
+        const patch list = tile_patch(&plan->lines, &at, &plan->line_strides[0]);
+        const patch indexes = tile_patch(&plan->lines, &at, &plan->line_strides[1]);
+        const patch table = tile_patch(&plan->lines, &at, &plan->line_strides[2]);
+        for (int64_t k = 0; k < plan->count; k++) {
+            char *listed = element_at(job->list, list.offset + k * job->list->strides[plan->axis]);
+            char *placed = element_at(job->table, table.offset);
+            const int64_t first_index = indexes.offset + k * job->indexes->strides[plan->axis];
+            if (plan->mode == ADD && indexes.column_stride == 0 && list.column_stride == 1 &&
+                table.column_stride == 1) {
+                float *sum = (float *)placed + place_at(job, first_index) * table_step;
+                map_pair(job->rows, MAP_add, sum, sum, (const float *)listed, at.columns);
+                continue;
+            }
+            for (int64_t i = 0; i < at.columns; i++) {
+                const int64_t place = place_at(job, first_index + i * indexes.column_stride);
+                pair_element(plan->mode, listed + i * list.column_stride * bytes,
+                             placed + (place * table_step + i * table.column_stride) * bytes, bytes);
+            }
+        }
+    }
+}
+
+static void copy_table(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const snug_launch *launch = argument;
+    memcpy(element_at(launch->outputs, begin), element_at(launch->inputs, begin),
+           (size_t)((end - begin) * snug_dtype_bytes(launch->outputs->type.dtype)));
+}
+
+static snug_status run_elements(snug_host *host, const snug_launch *launch)
+{
+    const index_plan *plan = launch->prepared;
+    const bool gathers = plan->mode == GATHER;
+    const index_job job = {plan, rows_in(host), gathers ? launch->inputs : launch->outputs,
+                           gathers ? launch->outputs : &launch->inputs[2], .indexes = &launch->inputs[1]};
+    const snug_status status = check_indexes(host, plan, job.indexes);
+    if (status)
+        return status;
+    if (!gathers && launch->outputs->data != launch->inputs->data)
+        for_ranges(host, snug_type_elements(&launch->outputs->type), 1, copy_table, launch);
+    for_ranges(host, plan->lines.tiles, 4 * plan->count * tile_elements(&plan->lines), pair_lines, &job);
+    return SNUG_OK;
+}
+
+static index_plan *plan_indexes(const vector_offer *node, const snug_type *table)
+{
+    index_plan *plan = new_plan(node, sizeof *plan);
+    if (!plan)
+        return NULL;
+    const snug_attr *wrap = snug_attr_get(node->attrs, "wrap");
+    plan->axis = (int32_t)snug_attr_int(node->attrs, "axis");
+    plan->length = table->shape[plan->axis];
+    plan->lowest = wrap->type && !wrap->integer ? 0 : -plan->length;
+
+    snug_tensor distinct = node->offer->inputs[1];
+    for (int32_t axis = 0; axis < distinct.type.rank; axis++)
+        if (distinct.strides[axis] == 0)
+            distinct.type.shape[axis] = smaller(distinct.type.shape[axis], 1);
+    plan->index_strides = broadcast_strides(&distinct, distinct.type.rank);
+    plan->indexes = merge_axes(&distinct.type, row_major(), &plan->index_strides, 1);
+    cut_tiles(&plan->indexes, 1, INT64_MAX);
+    return plan;
+}
+
+/* For gather, and with the variant 1 for index_add. */
+static snug_status plan_slices(const vector_offer *node)
+{
+    snug_offer *offer = node->offer;
+    const bool adds = node->variant;
+    const snug_type *table = adds ? &offer->outputs->type : &offer->given->type;
+    if (adds && !snug_dtype_is_float(table->dtype))
+        return decline_node(node, "it adds floating-point tensors only");
+    index_plan *plan = plan_indexes(node, table);
+    if (!plan)
+        return SNUG_OUT_OF_MEMORY;
+    const snug_attr *frozen = snug_attr_get(node->attrs, "frozen_index");
+    plan->frozen = frozen->type ? frozen->integer : -1;
+    plan->count = snug_type_elements(&offer->given[1].type);
+
+    /* With one axis of indexes both sides have the same axes, and so can keep the input's order. */
+    const axis_order order = offer->given[1].type.rank == 1 ? memory_order(offer->given) : row_major();
+    lay_out(offer->inputs, order);
+    lay_out(offer->outputs, order);
+    plan->outer = plan->inner = 1;
+    int64_t *side = &plan->outer;
+    for (int32_t place = 0; place < table->rank; place++) {
+        if (order.axes[place] == plan->axis)
+            side = &plan->inner;
+        else
+            *side *= table->shape[order.axes[place]];
+    }
+    if (!adds)
+        return accept_node(node, "vector gather", run_gather, 0, 2 * (double)snug_type_bytes(&offer->outputs->type));
+    node->choice->workspace_bytes = (plan->length + plan->count) * (int64_t)sizeof(int64_t);
+    return accept_node(node, "vector index_add", run_index_add, (double)snug_type_elements(&offer->given->type),
+                       bytes_touched(offer));
+}
+
+static scatter_mode mode_of(const char *reduction)
+{
+    static const char *const names[] = {[ADD] = "add", [MULTIPLY] = "mul", [MAXIMUM] = "max", [MINIMUM] = "min"};
+    for (scatter_mode mode = ADD; reduction && mode <= MINIMUM; mode++)
+        if (strcmp(reduction, names[mode]) == 0)
+            return mode;
+    return OVERWRITE;
+}
+
+/* For gather_elements, and with the variant 1 for scatter_elements. */
+static snug_status plan_elements(const vector_offer *node)
+{
+    snug_offer *offer = node->offer;
+    const bool scatters = node->variant;
+    const scatter_mode mode = scatters ? mode_of(snug_attr_string(node->attrs, "reduction")) : GATHER;
+    if (mode != GATHER && mode != OVERWRITE && offer->given->type.dtype != SNUG_F32)
+        return decline_node(node, "it combines elements in float32 only");
+    take_as_given(offer, 1);
+    take_as_given(offer, scatters ? 2 : 0);
+    index_plan *plan = plan_indexes(node, &offer->given->type);
+    if (!plan)
+        return SNUG_OUT_OF_MEMORY;
+    const snug_tensor *list = scatters ? &offer->inputs[2] : offer->outputs, *indexes = &offer->inputs[1];
+    const snug_value *values = offer->node->inputs.items;
+    snug_type lines = indexes->type;
+    lines.shape[plan->axis] = 1;
+    plan->mode = mode;
+    plan->count = indexes->type.shape[plan->axis];
+    plan->line_strides[0] = broadcast_strides(list, lines.rank);
+    plan->line_strides[1] = broadcast_strides(indexes, lines.rank);
+    plan->line_strides[2] = broadcast_strides(offer->inputs, lines.rank);
+    plan->lines = merge_axes(&lines, row_major(), plan->line_strides, 3);
+    cut_tiles(&plan->lines, 1, plan->axis == lines.rank - 1 ? 1 : STRIP);
+    offer->in_place[0] = scatters && values[0] != values[1] && values[0] != values[2];
+    return accept_node(node, scatters ? "vector scatter_elements" : "vector gather_elements", run_elements,
+                       20 * (double)snug_type_elements(&indexes->type), bytes_touched(offer));
+}
+
+const vector_kernel index_kernels[] = {
+    {"standard", "gather", plan_slices, 0},
+    {"standard", "index_add", plan_slices, 1},
+    {"standard", "gather_elements", plan_elements, 0},
+    {"standard", "scatter_elements", plan_elements, 1},
+    {0},
+};

@@ -1,0 +1,162 @@
+#include "kernels.h"
+
+#include "map.h"
+
+/* Waking another thread costs about as much as this many elements. */
+#define TASK_ELEMENTS 16384
+/* Several tasks a thread let an early one take over from a late one. */
+#define TASKS_PER_THREAD 8
+/* The share of peak arithmetic that element-wise work reaches, since it loads and stores for every operation. */
+#define ELEMENTWISE_SHARE 0.4
+#define LAUNCH_SECONDS 3e-7
+
+snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
+{
+    static const vector_kernel *const tables[] = {channel_kernels, index_kernels,  line_kernels,  move_kernels,
+                                                  pool_kernels,    reduce_kernels, update_kernels};
+    const snug_node *node = offer->node;
+    vector_offer offered = {host, host->self, offer, node->attrs, out_choice, 0};
+    for (size_t table = 0; table < sizeof tables / sizeof *tables; table++)
+        for (const vector_kernel *kernel = tables[table]; kernel->name; kernel++)
+            if (strcmp(kernel->name, node->op->name) == 0 && strcmp(kernel->domain, node->domain) == 0) {
+                offered.variant = kernel->variant;
+                return kernel->plan(&offered);
+            }
+    return plan_map(&offered);
+}
+
+void *new_plan(const vector_offer *node, int64_t bytes)
+{
+    return node->choice->prepared = node->offer->allocate(node->offer, bytes);
+}
+
+snug_status decline_node(const vector_offer *node, const char *reason)
+{
+    node->choice->name = reason;
+    return SNUG_OK;
+}
+
+snug_status accept_node(const vector_offer *node, const char *name,
+                        snug_status (*run)(snug_host *, const snug_launch *), double flops, double bytes)
+{
+    snug_choice *choice = node->choice;
+    choice->name = name;
+    choice->run = run;
+    choice->flops = flops;
+    choice->seconds = LAUNCH_SECONDS + bytes / node->cpu->bytes + flops / (node->cpu->flops * ELEMENTWISE_SHARE);
+    return SNUG_OK;
+}
+
+double bytes_touched(const snug_offer *offer)
+{
+    double bytes = 0;
+    for (int32_t k = 0; k < offer->node->inputs.count; k++)
+        bytes += (double)(distinct_elements(&offer->inputs[k]) * snug_dtype_bytes(offer->inputs[k].type.dtype));
+    for (int32_t k = 0; k < offer->node->output_count; k++)
+        bytes += (double)snug_type_bytes(&offer->outputs[k].type);
+    return bytes;
+}
+
+axis_order row_major(void)
+{
+    axis_order order;
+    for (int32_t place = 0; place < SNUG_MAX_RANK; place++)
+        order.axes[place] = place;
+    return order;
+}
+
+axis_order with_axis_innermost(int32_t rank, int32_t axis)
+{
+    axis_order order = row_major();
+    for (int32_t place = axis; place < rank; place++)
+        order.axes[place] = place + 1 < rank ? place + 1 : axis;
+    return order;
+}
+
+static bool takes_memory(const snug_tensor *tensor, int32_t axis)
+{
+    return tensor->type.shape[axis] > 1 && tensor->strides[axis] > 0;
+}
+
+axis_order memory_order(const snug_tensor *tensor)
+{
+    axis_order order = row_major();
+    for (int32_t outer = 0; outer < tensor->type.rank; outer++)
+        for (int32_t inner = outer + 1; inner < tensor->type.rank; inner++) {
+            const int32_t first = order.axes[outer], second = order.axes[inner];
+            if (takes_memory(tensor, first) && takes_memory(tensor, second) &&
+                tensor->strides[second] > tensor->strides[first]) {
+                order.axes[outer] = second;
+                order.axes[inner] = first;
+            }
+        }
+    return order;
+}
+
+axis_order leading_order(const snug_offer *offer)
+{
+    axis_order order = row_major();
+    int64_t best = 0;
+    for (int32_t k = 0; k < offer->node->inputs.count; k++) {
+        const snug_tensor *input = &offer->given[k];
+        const int32_t rank = input->type.rank;
+        /* Channels-last wins a tie, as it is what the convolutions around want. */
+        const int64_t score = 2 * distinct_elements(input) + (rank > 2 && input->strides[1] == 1);
+        if (rank == offer->outputs->type.rank && score > best) {
+            best = score;
+            order = memory_order(input);
+        }
+    }
+    return order;
+}
+
+void lay_out(snug_tensor *tensor, axis_order order)
+{
+    int64_t stride = 1;
+    for (int32_t place = tensor->type.rank - 1; place >= 0; place--) {
+        tensor->strides[order.axes[place]] = stride;
+        stride *= greater(tensor->type.shape[order.axes[place]], 1);
+    }
+}
+
+void take_as_given(snug_offer *offer, int32_t input)
+{
+    memcpy(offer->inputs[input].strides, offer->given[input].strides, sizeof offer->inputs->strides);
+}
+
+int64_t distinct_elements(const snug_tensor *tensor)
+{
+    int64_t elements = 1;
+    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
+        elements *= tensor->strides[axis] ? tensor->type.shape[axis] : smaller(tensor->type.shape[axis], 1);
+    return elements;
+}
+
+typedef struct ranges {
+    range_fn *run;
+    const void *job;
+    int64_t count, each;
+} ranges;
+
+static void run_range(void *argument, int64_t task, int32_t thread)
+{
+    const ranges *all = argument;
+    all->run(all->job, task * all->each, smaller((task + 1) * all->each, all->count), thread);
+}
+
+void for_ranges(snug_host *host, int64_t count, int64_t elements, range_fn *run, const void *job)
+{
+    const int64_t tasks = smaller(count * elements / TASK_ELEMENTS, (int64_t)host->threads * TASKS_PER_THREAD);
+    if (tasks > 1 && host->threads > 1) {
+        ranges all = {run, job, count, divide_up(count, tasks)};
+        host->parallel_for(host, divide_up(count, all.each), run_range, &all);
+    } else if (count > 0) {
+        run(job, 0, count, 0);
+    }
+}
+
+int64_t parts_of_sum(const snug_host *host, int64_t sums, int64_t elements)
+{
+    const int64_t wanted = host->threads > 1 ? divide_up(4 * (int64_t)host->threads, greater(sums, 1)) : 1;
+    return greater(smaller(wanted, elements / TASK_ELEMENTS), 1);
+}

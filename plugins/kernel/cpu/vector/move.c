@@ -1,0 +1,140 @@
+/* Kernels that only move elements, of any type: copy, concat and unslice. */
+#include "tiles.h"
+
+#define RUN_ELEMENTS 4096
+/* A transposed tile is this wide, so that it uses whole cache lines on both sides and stays in the cache. */
+#define TRANSPOSED_SIDE 64
+
+/* Copies one input to its place in the output. */
+typedef struct move {
+    grid space;
+    grid_strides strides[2]; /* the output's and the input's */
+    int64_t offset;
+} move;
+
+typedef struct move_job {
+    const move *plan;
+    const snug_tensor *to, *from;
+} move_job;
+
+static void swap_numbers(int64_t *numbers, int32_t first, int32_t second)
+{
+    const int64_t held = numbers[first];
+    numbers[first] = numbers[second];
+    numbers[second] = held;
+}
+
+/* `to` has the input's shape. */
+static move plan_move(const snug_tensor *to, int64_t offset, const snug_tensor *from)
+{
+    const int32_t rank = from->type.rank;
+    move plan = {.strides = {broadcast_strides(to, rank), broadcast_strides(from, rank)}, .offset = offset};
+    plan.space = merge_axes(&from->type, memory_order(to), plan.strides, 2);
+    const int32_t row = plan.space.rank - 2, column = row + 1;
+    const int64_t *source = plan.strides[1].along;
+    int32_t closest = column;
+    for (int32_t axis = 0; axis < column; axis++)
+        if (source[axis] > 0 && source[axis] < source[closest])
+            closest = axis;
+    if (closest == column) {
+        cut_runs(&plan.space, RUN_ELEMENTS);
+        return plan;
+    }
+    swap_numbers(plan.space.shape, closest, row);
+    swap_numbers(plan.strides[0].along, closest, row);
+    swap_numbers(plan.strides[1].along, closest, row);
+    const int64_t columns = RUN_ELEMENTS / greater(smaller(plan.space.shape[row], TRANSPOSED_SIDE), 1);
+    cut_tiles(&plan.space, RUN_ELEMENTS / greater(smaller(plan.space.shape[column], columns), 1), columns);
+    return plan;
+}
+
+static void move_tiles(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const move_job *job = argument;
+    const move *plan = job->plan;
+    tile at = tile_at(&plan->space, begin);
+    for (int64_t index = begin; index < end; index++, next_tile(&plan->space, &at))
+        copy_patch(element_at(job->to, plan->offset), tile_patch(&plan->space, &at, &plan->strides[0]), job->from->data,
+                   tile_patch(&plan->space, &at, &plan->strides[1]), snug_dtype_bytes(job->to->type.dtype));
+}
+
+static snug_status run_moves(snug_host *host, const snug_launch *launch)
+{
+    const move *plans = launch->prepared;
+    for (int32_t k = 0; k < launch->input_count; k++)
+        for_ranges(host, plans[k].space.tiles, tile_elements(&plans[k].space), move_tiles,
+                   &(move_job){&plans[k], launch->outputs, &launch->inputs[k]});
+    return SNUG_OK;
+}
+
+static void zero_elements(const void *tensor, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    memset(element_at(tensor, begin), 0, (size_t)(element_at(tensor, end) - element_at(tensor, begin)));
+}
+
+static snug_status run_unslice(snug_host *host, const snug_launch *launch)
+{
+    for_ranges(host, snug_type_elements(&launch->outputs->type), 1, zero_elements, launch->outputs);
+    return run_moves(host, launch);
+}
+
+static snug_status plan_copy(const vector_offer *node)
+{
+    snug_offer *offer = node->offer;
+    move *plan = new_plan(node, sizeof *plan);
+    if (!plan)
+        return SNUG_OUT_OF_MEMORY;
+    take_as_given(offer, 0);
+    *plan = plan_move(offer->outputs, 0, offer->given);
+    const bool strided = plan->strides[1].along[plan->space.rank - 1] != 1;
+    return accept_node(node, "vector copy", run_moves, 0, bytes_touched(offer) * (strided ? 1.5 : 1));
+}
+
+static snug_status plan_concat(const vector_offer *node)
+{
+    snug_offer *offer = node->offer;
+    const int32_t count = offer->node->inputs.count;
+    const int64_t axis = snug_attr_int(node->attrs, "axis");
+    move *plans = new_plan(node, count * (int64_t)sizeof *plans);
+    if (!plans)
+        return SNUG_OUT_OF_MEMORY;
+    lay_out(offer->outputs, leading_order(offer));
+    snug_tensor part = *offer->outputs;
+    int64_t start = 0;
+    for (int32_t k = 0; k < count; k++) {
+        take_as_given(offer, k);
+        part.type = offer->given[k].type;
+        plans[k] = plan_move(&part, start * part.strides[axis], &offer->given[k]);
+        start += part.type.shape[axis];
+    }
+    return accept_node(node, "vector concat", run_moves, 0, bytes_touched(offer));
+}
+
+static snug_status plan_unslice(const vector_offer *node)
+{
+    snug_offer *offer = node->offer;
+    move *plan = new_plan(node, sizeof *plan);
+    if (!plan)
+        return SNUG_OUT_OF_MEMORY;
+    take_as_given(offer, 0);
+    lay_out(offer->outputs, leading_order(offer));
+    snug_tensor part = *offer->outputs;
+    part.type = offer->given->type;
+    int64_t offset = 0;
+    for (int32_t axis = 0; axis < part.type.rank; axis++) {
+        offset += snug_attr_ints(node->attrs, "starts")[axis] * part.strides[axis];
+        part.strides[axis] *= part.type.shape[axis] > 1 ? snug_attr_ints(node->attrs, "steps")[axis] : 1;
+    }
+    *plan = plan_move(&part, offset, offer->given);
+    return accept_node(node, "vector unslice", run_unslice, 0,
+                       bytes_touched(offer) + (double)snug_type_bytes(&part.type));
+}
+
+const vector_kernel move_kernels[] = {
+    {"standard", "copy", plan_copy, 0},
+    {"standard", "concat", plan_concat, 0},
+    {"standard", "unslice", plan_unslice, 0},
+    {0},
+};
