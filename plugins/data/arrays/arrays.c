@@ -1,11 +1,11 @@
 /* Arrays whose first axis is the sample, from .npz, .npy and IDX files. */
 #include "data/shared/check.h"
+#include "data/shared/fields.h"
 #include "unpack.h"
 #include "zip.h"
 
 #include <inttypes.h>
 #include <snug/data.h>
-#include <stdio.h>
 
 typedef struct array {
     struct array *next;
@@ -17,17 +17,11 @@ typedef struct array {
 } array;
 
 typedef struct arrays {
+    ledger memory;
     data_file *files;
     int32_t file_count, array_count, bound_count;
     array *first, **last, **bound;
-    int64_t held_bytes;
 } arrays;
-
-static void *hold(snug_host *host, int64_t bytes)
-{
-    ((arrays *)host->self)->held_bytes += bytes;
-    return host->allocate(host, bytes);
-}
 
 static array *find_array(const arrays *self, const char *name)
 {
@@ -43,14 +37,11 @@ static snug_status add_array(snug_host *host, const char *name, const char *memb
     arrays *self = host->self;
     if (find_array(self, name))
         return REFUSE(host, "%s holds two arrays named \"%s\"", place.file->path, name);
-    const size_t name_bytes = strlen(name) + 1;
-    const size_t title_bytes = strlen(place.file->path) + (member ? strlen(member) : 0) + sizeof " (array \"\")";
-    array *item = hold(host, (int64_t)(sizeof *item + name_bytes + title_bytes));
-    if (!item)
+    array *item = ledger_allocate(&self->memory, sizeof *item);
+    const char *title = ledger_format(&self->memory, member ? "%s (array \"%s\")" : "%s", place.file->path, member);
+    if (!item || !title || !(name = ledger_format(&self->memory, "%s", name)))
         return SNUG_OUT_OF_MEMORY;
-    char *title = (char *)(item + 1) + name_bytes;
-    snprintf(title, title_bytes, member ? "%s (array \"%s\")" : "%s", place.file->path, member);
-    *item = (array){.name = memcpy(item + 1, name, name_bytes), .title = title, .region = place, .scale = 1};
+    *item = (array){.name = name, .title = title, .region = place, .scale = 1};
     *self->last = item;
     self->last = &item->next;
     self->array_count++;
@@ -109,7 +100,7 @@ static snug_status add_files(snug_host *host, const snug_data_context *context)
     /* A file to predict comes as `path`, beside the training data's options. */
     if (path ? files->count && context->target : !files->count)
         return REFUSE(host, "give either \"path\", an .npz file, or \"files\", such as {\"x\": \"x.npy\"}");
-    if (!(self->files = hold(host, (files->count + 1) * (int64_t)sizeof *self->files)))
+    if (!(self->files = ledger_allocate(&self->memory, (files->count + 1) * (int64_t)sizeof *self->files)))
         return SNUG_OUT_OF_MEMORY;
     if (path)
         return add_file(host, path, context->model->input_count ? context->model->inputs[0].name : "x", true);
@@ -133,10 +124,7 @@ static snug_status apply_scales(snug_host *host, const snug_data_context *contex
 
 static bool is_wanted(const snug_data_context *context, const char *name)
 {
-    for (int32_t i = 0; i < context->model->input_count; i++)
-        if (strcmp(context->model->inputs[i].name, name) == 0)
-            return true;
-    return context->target && strcmp(context->target, name) == 0;
+    return model_input(context, name) || (context->target && strcmp(context->target, name) == 0);
 }
 
 /* Only the arrays that the model uses must agree, so that an archive may hold other things too. */
@@ -164,15 +152,15 @@ static snug_status count_samples(snug_host *host, const snug_data_context *conte
 
 static snug_status describe(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
 {
-    arrays *self = host->self = host->allocate(host, sizeof *self);
+    arrays *self = ledger_create_self(host, sizeof *self);
     if (!self)
         return SNUG_OUT_OF_MEMORY;
-    *self = (arrays){.last = &self->first, .held_bytes = sizeof *self};
+    self->last = &self->first;
     TRY(add_files(host, context));
     TRY(apply_scales(host, context));
     TRY(count_samples(host, context, &out_info->samples));
-    snug_field *fields = hold(host, self->array_count * (int64_t)sizeof *fields);
-    if (!fields || !(self->bound = hold(host, self->array_count * (int64_t)sizeof *self->bound)))
+    snug_field *fields = ledger_allocate(&self->memory, self->array_count * (int64_t)sizeof *fields);
+    if (!fields || !(self->bound = ledger_allocate(&self->memory, self->array_count * (int64_t)sizeof *self->bound)))
         return SNUG_OUT_OF_MEMORY;
     int32_t count = 0;
     int64_t working_bytes = 0;
@@ -190,7 +178,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
         return REFUSE(host, "%s holds no array of numbers", self->files[0].path);
     out_info->fields = fields;
     out_info->field_count = count;
-    out_info->held_bytes = self->held_bytes + working_bytes;
+    out_info->held_bytes = self->memory.peak + working_bytes;
     return SNUG_OK;
 }
 

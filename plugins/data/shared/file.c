@@ -124,6 +124,12 @@ snug_status file_write(snug_host *host, data_file *file, int64_t offset, const v
     return SNUG_OK;
 }
 
+bool is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 const char *file_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

@@ -26,6 +26,7 @@ snug_status file_read_some(snug_host *host, const data_file *file, int64_t offse
                            int64_t *out_bytes);
 snug_status file_write(snug_host *host, data_file *file, int64_t offset, const void *buffer, int64_t bytes);
 
+bool is_folder(const char *path);
 /* What follows the last slash. */
 const char *file_name(const char *path);
 

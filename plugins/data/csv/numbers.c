@@ -1,0 +1,95 @@
+#include "numbers.h"
+
+#include "data/shared/unicode.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MAX_LETTERS = 400 };
+
+static bool is_digit(char letter)
+{
+    return letter >= '0' && letter <= '9';
+}
+
+static bool skip(const char **text, const char *prefix)
+{
+    const bool found = **text == *prefix && strncmp(*text, prefix, strlen(prefix)) == 0;
+    *text += found ? strlen(prefix) : 0;
+    return found;
+}
+
+/* Copies the digits and marks, with every mark that can only stand between thousands as a space. Returns the rest. */
+static const char *copy_mantissa(const char *text, char *out)
+{
+    for (;; out++) {
+        if (is_digit(*text) || *text == '.' || *text == ',') {
+            *out = *text++;
+        } else if (space_bytes(text) || skip(&text, "'") || skip(&text, "\u2019")) {
+            text += space_bytes(text);
+            *out = ' ';
+        } else {
+            *out = '\0';
+            return text;
+        }
+    }
+}
+
+/* Whether `mark` parts the digits as in 1,234,567 or, as in India, 12,34,567. */
+static bool is_grouped(const char *digits, size_t length, char mark)
+{
+    size_t run = 0, groups = 0;
+    for (size_t i = 0; i < length; i++) {
+        if (is_digit(digits[i])) {
+            run++;
+            continue;
+        }
+        if (digits[i] != mark || run > 3 || run < (groups++ ? 2 : 1))
+            return false;
+        run = 0;
+    }
+    return run == 3 && *digits != '0';
+}
+
+static double value_of(const char *mantissa, char decimal, const char *exponent, locale_t c_locale)
+{
+    char plain[MAX_LETTERS + 1], *out = plain;
+    for (; *mantissa; mantissa++)
+        if (is_digit(*mantissa) || *mantissa == decimal)
+            *out++ = *mantissa == decimal ? '.' : *mantissa;
+    memcpy(out, exponent, strlen(exponent) + 1);
+    char *end;
+    const double value = strtod_l(plain, &end, c_locale);
+    return end == plain || *end ? NAN : value;
+}
+
+bool parse_number(const char *cell, locale_t c_locale, written_number *out_number)
+{
+    char mantissa[MAX_LETTERS + 1];
+    *out_number = (written_number){0};
+    if (strlen(cell) > MAX_LETTERS)
+        return false;
+    const double sign = skip(&cell, "-") || skip(&cell, "\u2212") ? -1 : (skip(&cell, "+"), 1);
+    const char *exponent = copy_mantissa(cell, mantissa);
+    if (*exponent && *exponent != 'e' && *exponent != 'E')
+        return false;
+
+    const size_t length = strlen(mantissa), first_mark = strcspn(mantissa, "., ");
+    size_t whole = length; /* where the decimal mark is, if there is one: the last mark, unless it comes twice */
+    while (whole > 0 && is_digit(mantissa[whole - 1]))
+        whole--;
+    const bool has_decimal =
+        whole > 0 && mantissa[whole - 1] != ' ' && !memchr(mantissa, mantissa[whole - 1], whole - 1);
+    whole = has_decimal ? whole - 1 : length;
+    const char decimal = mantissa[whole], between = first_mark < whole ? mantissa[first_mark] : '\0';
+    if (between && !is_grouped(mantissa, whole, between))
+        return false;
+
+    out_number->value = sign * value_of(mantissa, decimal, exponent, c_locale);
+    out_number->grouped = between == '.' || between == ',';
+    out_number->decimal = !out_number->grouped ? decimal : between == '.' ? ',' : '.';
+    out_number->ambiguous = decimal && !between && !*exponent && is_grouped(mantissa, length, decimal);
+    if (out_number->ambiguous)
+        out_number->as_whole = sign * value_of(mantissa, '\0', "", c_locale);
+    return isfinite(out_number->value);
+}

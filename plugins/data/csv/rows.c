@@ -1,0 +1,192 @@
+/* From cells to numbers. A cell that could be read in two ways is refused unless the file or the manifest decides. */
+#include "numbers.h"
+#include "table.h"
+
+#include "data/shared/check.h"
+
+#include <inttypes.h>
+#include <strings.h>
+
+snug_status table_rewind(table *sheet)
+{
+    line_reader *lines = &sheet->records.lines;
+    text_line line = {.text = ""};
+    for (lines_rewind(lines); line.text && lines->number < sheet->first_line;)
+        TRY(lines_next(lines, &line));
+    return SNUG_OK;
+}
+
+static bool repeats_header(const table *sheet)
+{
+    for (int32_t i = 0; i < sheet->header_count; i++)
+        if (strcmp(records_cell(&sheet->records, i), sheet->header[i]) != 0)
+            return false;
+    return true;
+}
+
+static bool is_total(const table *sheet)
+{
+    static const char *const words[] = {"total", "totals", "subtotal", "grand total", "sum", "total:"};
+    const char *first = records_cell(&sheet->records, 0);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if ((*first | ' ') == *words[i] && names_are_alike(first, words[i]))
+            return sheet->label_value < 0 || table_column(sheet, sheet->label_value) != 0;
+    return false;
+}
+
+/* Passes over comments, and over the headers of files that were joined end to end. */
+static snug_status next_record(table *sheet, faults *bad)
+{
+    const record_reader *records = &sheet->records;
+    do
+        TRY(records_next(&sheet->records, bad));
+    while (records->count &&
+           (repeats_header(sheet) || (*records_cell(records, 0) == '#' && records->filled < sheet->header_count)));
+    if (records->count && (records->filled > sheet->header_count || records->count < sheet->header_count))
+        return fault(bad, "the row has %d cells, but the header has %d%s",
+                     (int)larger(records->filled, smaller(records->count, sheet->header_count)), sheet->header_count,
+                     records->filled > sheet->header_count && records->separator == ','
+                         ? "; a cell that holds a comma, such as 1,234 or 0,5, needs quotes"
+                         : "");
+    if (is_total(sheet))
+        return fault(bad, "the row starts with \"%s\", so it looks like a total and not a sample; remove it",
+                     records_cell(records, 0));
+    return SNUG_OK;
+}
+
+static void note_mark(decimal_marks *marks, const written_number *number, int64_t line)
+{
+    marks->doubtful |= number->ambiguous;
+    if (!number->decimal || number->ambiguous)
+        return;
+    const int which = number->decimal == ',';
+    if (marks->votes[which]++ == 0)
+        marks->lines[which] = line;
+    marks->grouped |= number->grouped;
+}
+
+static void choose_mark(decimal_marks *marks)
+{
+    if (!marks->chosen && (marks->votes[0] || marks->votes[1]))
+        marks->chosen = marks->votes[1] > marks->votes[0] ? ',' : '.';
+}
+
+snug_status table_survey(table *sheet)
+{
+    const char *given = snug_attr_string(sheet->bad.host->options, "decimal");
+    faults quiet = {.host = sheet->bad.host, .path = sheet->bad.path, .skip = true};
+    decimal_marks *marks = &sheet->marks;
+    int64_t words_over_numbers = 0;
+    TRY(table_rewind(sheet));
+    for (int64_t row = 0; !table_is_pipe(sheet) || row < (marks->doubtful ? PIPE_SURVEY_ROWS : 1); row++) {
+        const snug_status status = next_record(sheet, &quiet);
+        if (status == SAMPLE_SKIPPED)
+            continue;
+        if (status == UNCLOSED_QUOTE || (status == SNUG_OK && sheet->records.count == 0))
+            break;
+        TRY(status);
+        for (int32_t value = 0; value < sheet->width; value++) {
+            const char *cell = records_cell(&sheet->records, table_column(sheet, value));
+            written_number number;
+            const bool is_number = parse_number(cell, sheet->c_locale, &number);
+            if (is_number)
+                note_mark(marks, &number, quiet.line);
+            if (value == sheet->label_value && *cell)
+                words_over_numbers += is_number ? -1 : 1;
+        }
+    }
+    if (given)
+        *marks = (decimal_marks){.chosen = *given, .grouped = true};
+    choose_mark(marks);
+    sheet->has_words = sheet->classes.origin ? sheet->classes.names.count > 0 : words_over_numbers > 0;
+    return SNUG_OK;
+}
+
+static snug_status refuse_cell(table *sheet, const char *cell, const char *column)
+{
+    if (!*cell)
+        return fault(&sheet->bad, "column \"%.60s\" is empty", column);
+    const char *hint = strchr(cell, '%')             ? "; write a percentage as a plain number"
+                       : strpbrk(cell, "0123456789") ? "; write it with no unit, currency or brackets"
+                                                     : "";
+    return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", which is not a finite number%s", column, cell, hint);
+}
+
+static snug_status read_number(table *sheet, const char *cell, const char *column, double *out_value)
+{
+    decimal_marks *marks = &sheet->marks;
+    written_number number;
+    if (!parse_number(cell, sheet->c_locale, &number)) {
+        *out_value = strcasecmp(cell, "true") == 0;
+        return *out_value || strcasecmp(cell, "false") == 0 ? SNUG_OK : refuse_cell(sheet, cell, column);
+    }
+    *out_value = number.value;
+    if (!marks->chosen) { /* a pipe may show its mark late */
+        note_mark(marks, &number, sheet->bad.line);
+        choose_mark(marks);
+    }
+    if (!number.decimal || number.decimal == marks->chosen ||
+        (!marks->chosen && number.decimal == '.' && sheet->records.separator == ','))
+        return SNUG_OK;
+    if (number.ambiguous && marks->chosen && marks->grouped) {
+        *out_value = number.as_whole;
+        return SNUG_OK;
+    }
+    if (number.ambiguous) /* never skipped: it would drop just the large or the exact numbers */
+        return REFUSE(sheet->bad.host,
+                      "%s line %" PRId64
+                      ": column \"%s\" has \"%s\", which is ambiguous: it could be %.0f or %.3f; set "
+                      "\"decimal\" to \".\" or \",\" to say which is the decimal mark",
+                      sheet->bad.path, sheet->bad.line, column, cell, number.as_whole, number.value);
+    const int64_t line = marks->lines[marks->chosen == ','];
+    return line ? fault(&sheet->bad,
+                        "column \"%.60s\" has \"%.60s\", but the decimal mark on line %" PRId64 " is \"%c\"", column,
+                        cell, line, marks->chosen)
+                : fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", but \"decimal\" is \"%c\"", column, cell,
+                        marks->chosen);
+}
+
+static snug_status read_label(table *sheet, const char *cell, const char *column, double *out_mark)
+{
+    static const char *const gaps[] = {"", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "?"};
+    written_number number;
+    if (!classes_are_listed(&sheet->classes)) {
+        for (size_t i = 0; i < sizeof gaps / sizeof *gaps; i++)
+            if (strcmp(cell, gaps[i]) == 0)
+                return fault(&sheet->bad, "column \"%.60s\" has no label%s%s", column,
+                             i ? ", unless \"classes\" lists " : "", cell);
+        if (parse_number(cell, sheet->c_locale, &number))
+            return fault(&sheet->bad,
+                         "column \"%.60s\" has the number %.60s among words; if it is a name, list all in \"classes\"",
+                         column, cell);
+    }
+    return classes_are_listed(&sheet->classes) ? classes_mark_text(&sheet->classes, cell, &sheet->bad, out_mark)
+                                               : classes_mark_name(&sheet->classes, cell, &sheet->bad, out_mark);
+}
+
+static snug_status read_row(table *sheet, double *values)
+{
+    TRY(next_record(sheet, &sheet->bad));
+    if (sheet->records.count == 0)
+        return SNUG_OK;
+    const int32_t word = sheet->has_words ? sheet->label_value : -1;
+    for (int32_t value = 0; value < sheet->width; value++) {
+        const int32_t cell = table_column(sheet, value);
+        if (value != word)
+            TRY(read_number(sheet, records_cell(&sheet->records, cell), sheet->header[cell], &values[value]));
+    }
+    if (word < 0)
+        return SNUG_OK;
+    const int32_t cell = table_column(sheet, word); /* last, so that a bad row adds no class */
+    return read_label(sheet, records_cell(&sheet->records, cell), sheet->header[cell], &values[word]);
+}
+
+snug_status table_next_row(table *sheet, double *out_values, bool *out_found)
+{
+    snug_status status;
+    do
+        status = read_row(sheet, out_values);
+    while (status == SAMPLE_SKIPPED);
+    *out_found = sheet->records.count > 0;
+    return status == UNCLOSED_QUOTE ? refuse_unclosed_quote(&sheet->bad) : status;
+}

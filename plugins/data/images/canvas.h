@@ -1,0 +1,53 @@
+/* Crops and resizes a picture while it is decoded, a row at a time, so that no picture is ever held whole. The
+ * filter is bilinear with antialiasing, as in Pillow. */
+#ifndef IMAGES_CANVAS_H
+#define IMAGES_CANVAS_H
+
+#include "data/shared/memory.h"
+
+/* Index 0 is x, and 1 is y. */
+typedef struct picture_info {
+    int64_t size[2];       /* as stored */
+    int32_t orientation;   /* EXIF's, from 1 to 8 */
+    int64_t decoder_bytes; /* what the library needs to decode it */
+} picture_info;
+
+/* Which part of the upright picture to take. */
+typedef struct framing {
+    double fill;     /* the share of the largest box of the output's shape that is taken, along each side */
+    double stretch;  /* the box's shape against the output's, as width over height */
+    double place[2]; /* from 0 to 1; a half is the middle */
+    bool flip;
+} framing;
+
+/* The source pixels that one output pixel mixes, along one axis. */
+typedef struct taps {
+    int32_t first, count;
+    const float *weights;
+} taps;
+
+typedef struct canvas {
+    int64_t size[2];  /* of the output, upright */
+    int64_t max_side; /* of a source */
+    framing framing;  /* the caller sets it for each picture */
+    uint8_t *source;  /* the decoder writes each row here, as red, green, blue and a byte that is not used */
+
+    /* From here on, axes are those of the picture as stored. */
+    bool transposed, reversed[2];
+    int64_t output[2];
+    double start[2], extent[2];
+    taps *taps[2];
+    float *weights[2], *wide_row, *narrow_row, *sums;
+} canvas;
+
+snug_status canvas_create(ledger *memory, const int64_t size[2], int64_t max_side, canvas *out_canvas);
+/* Places the box, and returns by how much the picture may be shrunk before it would lose detail. */
+double canvas_frame(canvas *self, const picture_info *info);
+/* Rows of this size follow, which is the picture's divided by `reduction`. */
+void canvas_start(canvas *self, int64_t width, int64_t height, int reduction);
+/* Adds `source`. Rows may come in any order, and one may come in parts whose other pixels are zero. */
+void canvas_add_row(canvas *self, int64_t y);
+/* The levels of an upright pixel's red, green and blue, from 0 to 255. */
+const float *canvas_pixel(const canvas *self, int64_t x, int64_t y);
+
+#endif

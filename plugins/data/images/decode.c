@@ -1,0 +1,72 @@
+#include "decode.h"
+
+#include "data/shared/check.h"
+#include "data/shared/convert.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+int32_t exif_orientation(const uint8_t *data, int64_t bytes)
+{
+    enum { ORIENTATION_TAG = 0x112, TYPE_LONG = 4, ENTRY_BYTES = 12 };
+    if (bytes < 8)
+        return 1;
+    const bool big = data[0] == 'M';
+    const int64_t directory = (int64_t)load_unsigned(data + 4, 4, big);
+    int64_t count = directory + 2 <= bytes ? (int64_t)load_unsigned(data + directory, 2, big) : 0;
+    for (int64_t entry = directory + 2; count-- && entry + ENTRY_BYTES <= bytes; entry += ENTRY_BYTES) {
+        if (load_unsigned(data + entry, 2, big) != ORIENTATION_TAG)
+            continue;
+        const uint64_t value =
+            load_unsigned(data + entry + 8, load_unsigned(data + entry + 2, 2, big) == TYPE_LONG ? 4 : 2, big);
+        return value >= 1 && value <= 8 ? (int32_t)value : 1;
+    }
+    return 1;
+}
+
+bool decoding_accepts_size(decoding *job)
+{
+    const int64_t width = job->info.size[0], height = job->info.size[1], side = larger(width, height);
+    if (side > MAX_SIDE || width * height > job->max_pixels)
+        snprintf(job->problem, sizeof job->problem,
+                 "it has %" PRId64 " by %" PRId64 " pixels, past the limit of %d on a side and %" PRId64
+                 " in all (\"max_pixels\")",
+                 width, height, MAX_SIDE, job->max_pixels);
+    else if (job->target && side > job->target->max_side)
+        snprintf(job->problem, sizeof job->problem, "it has changed since training began");
+    return !*job->problem;
+}
+
+static void decode_file(decoding *job)
+{
+    char magic[12] = {0};
+    const bool is_empty = fread(magic, 1, sizeof magic, job->file) == 0;
+    if (fseek(job->file, 0, SEEK_SET) == 0 && memcmp(magic, "\xFF\xD8", 2) == 0)
+        decode_jpeg(job);
+    else if (memcmp(magic, "\x89PNG", 4) == 0)
+        decode_png(job);
+    else
+        snprintf(job->problem, sizeof job->problem, "%s",
+                 is_empty                            ? "the file is empty"
+                 : memcmp(magic + 4, "ftyp", 4) == 0 ? "it is HEIC or AVIF; convert it to JPEG or PNG"
+                 : memcmp(magic + 8, "WEBP", 4) == 0 ? "it is WebP; convert it to JPEG or PNG"
+                                                     : "it is not a JPEG or PNG picture");
+}
+
+snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info)
+{
+    snug_host *host = bad->host;
+    decoding job = {.max_pixels = snug_attr_int(host->options, "max_pixels"), .target = target, .info.orientation = 1};
+    struct stat status;
+    if (stat(bad->path, &status) == 0 && !S_ISREG(status.st_mode))
+        return fault(bad, "it is not a file");
+    if (!(job.file = fopen(bad->path, "rbe")))
+        return fault(bad, "cannot open it: %s", strerror(errno));
+    decode_file(&job);
+    fclose(job.file);
+    *out_info = job.info;
+    if (job.out_of_memory)
+        return host->fail(host, SNUG_OUT_OF_MEMORY, "out of memory while decoding %s", bad->path);
+    return *job.problem ? fault(bad, "%s", job.problem) : SNUG_OK;
+}

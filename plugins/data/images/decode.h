@@ -1,0 +1,33 @@
+/* Decoding JPEG and PNG files, which are told apart by their contents. */
+#ifndef IMAGES_DECODE_H
+#define IMAGES_DECODE_H
+
+#include "canvas.h"
+#include "data/shared/faults.h"
+
+#include <stdio.h>
+
+#define MAX_SIDE 65535
+
+/* Reads the picture at `bad->path` into `target` or, if that is NULL, only its header. */
+snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info);
+
+/* ---- Between decode.c and the formats ---- */
+
+typedef struct decoding {
+    FILE *file;
+    int64_t max_pixels;
+    canvas *target;
+    picture_info info;
+    bool out_of_memory;
+    char problem[256]; /* empty if there is none */
+} decoding;
+
+void decode_jpeg(decoding *job);
+void decode_png(decoding *job);
+/* Once `info.size` is known. Returns false with a problem if it is past a limit. */
+bool decoding_accepts_size(decoding *job);
+/* From a TIFF structure, as EXIF data is. 1 if it has none. */
+int32_t exif_orientation(const uint8_t *data, int64_t bytes);
+
+#endif

@@ -1,0 +1,244 @@
+/* Photos and other pictures, cropped, resized and normalised for the model. */
+#include "album.h"
+#include "decode.h"
+
+#include "data/shared/check.h"
+#include "data/shared/fields.h"
+#include "data/shared/lines.h"
+#include "data/shared/pixels.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { ROLE_PICTURE, ROLE_LABEL };
+enum { USUAL_SIDE = 224, MAX_OUTPUT_SIDE = 16384 };
+
+typedef struct images {
+    ledger memory;
+    field_list fields;
+    class_set classes;
+    album album;
+    canvas canvas;
+    pixel_scale scale;
+    int32_t channels;
+    int64_t size[2]; /* width and height */
+    double crop;
+    uint8_t *found_bad; /* a bit for each picture, so that each is counted once */
+    int64_t skipped;
+} images;
+
+static snug_status choose_shape(images *self, const snug_model_input *input, const json_t *saved)
+{
+    snug_host *host = self->memory.host;
+    const int64_t asked = snug_attr_int(host->options, "size"), channels = fixed_length(input, 1);
+    if (input && (input->type.rank != 4 || (channels != 0 && channels != 1 && channels != 3)))
+        return REFUSE(host, "the model's input \"%s\" is not [batch, channels, height, width] with 1 or 3 channels",
+                      input->name);
+    self->channels = channels == 1 ? 1 : 3;
+    for (int32_t i = 0; i < 2; i++) {
+        const int64_t fixed = fixed_length(input, 3 - i), typical = input ? input->typical[3 - i] : 0;
+        const int64_t trained = json_integer_value(json_array_get(json_object_get(saved, "size"), (size_t)i));
+        if (fixed && asked && fixed != asked)
+            return REFUSE(host, "\"size\" is %" PRId64 ", but the model takes exactly %" PRId64 "; leave it out", asked,
+                          fixed);
+        self->size[i] = fixed ? fixed : asked ? asked : trained > 0 ? trained : typical ? typical : USUAL_SIDE;
+        if (self->size[i] > MAX_OUTPUT_SIDE)
+            return REFUSE(host, "the model's pictures have more than the limit of %d pixels on a side",
+                          MAX_OUTPUT_SIDE);
+    }
+    return SNUG_OK;
+}
+
+static snug_status prepare(images *self, const snug_model_input *input, const json_t *saved)
+{
+    snug_host *host = self->memory.host;
+    TRY(choose_shape(self, input, saved));
+    self->crop = saved ? json_number_value(json_object_get(saved, "crop")) : snug_attr_float(host->options, "crop");
+    if (!(self->crop > 0 && self->crop <= 1))
+        return refuse_preparation(host);
+    TRY(pixel_scale_choose(host, saved, self->channels, &self->scale));
+    return classes_start(&self->memory, saved, &self->classes);
+}
+
+/* Evaluation takes the middle. Training takes a box of random area, shape and place. */
+static framing choose_framing(const images *self, const snug_read *read, int64_t index)
+{
+    const snug_attrs options = self->memory.host->options;
+    if (!read->training || !snug_attr_int(options, "augment"))
+        return (framing){self->crop, 1, {0.5, 0.5}, false};
+    const double least = snug_attr_float(options, "min_area");
+    return (framing){sqrt(least + (1 - least) * sample_random(read, index, 0)),
+                     pow(4.0 / 3, 2 * sample_random(read, index, 1) - 1),
+                     {sample_random(read, index, 2), sample_random(read, index, 3)},
+                     snug_attr_int(options, "flip") && sample_random(read, index, 4) < 0.5};
+}
+
+static snug_status decode(images *self, const snug_read *read, int64_t index, faults *bad)
+{
+    picture_info info;
+    bad->path = album_path(&self->album, index);
+    self->canvas.framing = choose_framing(self, read, index);
+    return decode_picture(bad, &self->canvas, &info);
+}
+
+/* Predictions are matched to pictures by position, so none may drop out of a batch later. */
+static snug_status drop_undecodable(images *self)
+{
+    snug_host *host = self->memory.host;
+    album *all = &self->album;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < album_count(all); i++) {
+        TRY(host->poll_cancel(host));
+        const snug_status status = decode(self, &(snug_read){0}, i, &all->bad);
+        TRY(unless_skipped(status));
+        if (status == SNUG_OK)
+            *album_picture(all, kept++) = *album_picture(all, i);
+    }
+    all->pictures.bytes = kept * (int64_t)sizeof(picture);
+    return SNUG_OK;
+}
+
+static snug_status load(images *self, const char *path, bool has_labels)
+{
+    self->album = (album){.memory = &self->memory, .classes = has_labels ? &self->classes : NULL};
+    TRY(album_load(&self->album, path));
+    TRY(canvas_create(&self->memory, self->size, larger(self->album.max_side, 1), &self->canvas));
+    if (!has_labels && self->album.bad.skip)
+        TRY(drop_undecodable(self));
+    TRY(faults_report(&self->album.bad, path, album_count(&self->album)));
+    self->skipped = self->album.bad.skipped;
+    self->found_bad = ledger_allocate(&self->memory, album_count(&self->album) / 8 + 1);
+    return self->found_bad ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
+static snug_status describe(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
+{
+    images *self = ledger_create_self(host, sizeof *self);
+    const char *path = snug_attr_string(host->options, "path"), *labels = label_name(context);
+    const snug_model_input *input = main_input(context, "x");
+    json_t *saved;
+    if (!self)
+        return SNUG_OUT_OF_MEMORY;
+    TRY(preparation_load(host, context, "images", &saved));
+    const snug_status status = prepare(self, input, saved);
+    json_decref(saved);
+    TRY(status);
+    TRY(load(self, path, labels != NULL));
+    TRY(classes_finish(&self->classes, path, out_info));
+    TRY(preparation_save(&self->memory, "images",
+                         json_pack("{so so so s[II] sf}", "classes", classes_json(&self->classes), "mean",
+                                   json_reals(self->scale.mean, 3), "std", json_reals(self->scale.std, 3), "size",
+                                   (json_int_t)self->size[0], (json_int_t)self->size[1], "crop", self->crop),
+                         out_info));
+    TRY(fields_offer(&self->memory, &self->fields, input ? input->name : "x", ROLE_PICTURE,
+                     (snug_type){SNUG_F32, 4, {1, self->channels, self->size[1], self->size[0]}}));
+    if (labels)
+        TRY(fields_offer(&self->memory, &self->fields, labels, ROLE_LABEL, (snug_type){SNUG_I64, 1, {1}}));
+    out_info->samples = album_count(&self->album);
+    out_info->held_bytes = self->album.decoder_bytes;
+    fields_describe(&self->fields, &self->memory, out_info);
+    return SNUG_OK;
+}
+
+static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_t count)
+{
+    images *self = host->self;
+    TRY(fields_bind(host, &self->fields, fields, count));
+    TRY(pixels_check_field(host, fields_bound(&self->fields, ROLE_PICTURE)));
+    return classes_check_field(&self->classes, snug_attr_string(host->options, "path"),
+                               fields_bound(&self->fields, ROLE_LABEL));
+}
+
+static void write_picture(const images *self, const snug_array *array, int64_t row)
+{
+    const int64_t plane = self->size[0] * self->size[1];
+    float gain[3], offset[3];
+    for (int32_t channel = 0; channel < 3; channel++) {
+        offset[channel] = (float)pixel_normalize(&self->scale, channel, 0);
+        gain[channel] = (float)(pixel_normalize(&self->scale, channel, 1) - pixel_normalize(&self->scale, channel, 0));
+    }
+    for (int64_t y = 0, place = row * self->channels * plane; y < self->size[1]; y++) {
+        for (int64_t x = 0; x < self->size[0]; x++, place++) {
+            const float *levels = canvas_pixel(&self->canvas, x, y);
+            const float grey = 0.299F * levels[0] + 0.587F * levels[1] + 0.114F * levels[2];
+            for (int32_t channel = 0; channel < self->channels; channel++)
+                store_pixel(array, place + channel * plane,
+                            (self->channels == 1 ? grey : levels[channel]) * gain[channel] + offset[channel]);
+        }
+    }
+}
+
+/* Damage after a picture's header shows only now. */
+static void count_skipped(images *self, int64_t index, const faults *bad)
+{
+    snug_host *host = self->memory.host;
+    if (self->found_bad[index / 8] >> index % 8 & 1)
+        return;
+    self->found_bad[index / 8] |= (uint8_t)(1 << index % 8);
+    host->log(host, SNUG_LOG_WARNING, "skipped %s (%" PRId64 " skipped so far)", bad->first, ++self->skipped);
+}
+
+static snug_status read_samples(snug_host *host, const snug_read *read, int64_t *out_count)
+{
+    images *self = host->self;
+    *out_count = 0;
+    for (int64_t i = 0; i < read->count; i++) {
+        const int64_t index = read->indexes[i];
+        faults bad = faults_start(host, NULL);
+        const snug_status status = decode(self, read, index, &bad);
+        if (status == SAMPLE_SKIPPED) {
+            count_skipped(self, index, &bad);
+            continue;
+        }
+        TRY(status);
+        for (int32_t f = 0; f < self->fields.bound_count; f++) {
+            if (self->fields.bound_roles[f] == ROLE_PICTURE)
+                write_picture(self, &read->arrays[f], *out_count);
+            else
+                TRY(store_or_refuse(host, &read->arrays[f], *out_count,
+                                    classes_label(&self->classes, album_picture(&self->album, index)->mark), bad.path,
+                                    0));
+        }
+        ++*out_count;
+    }
+    return SNUG_OK;
+}
+
+static void locate(snug_host *host, int64_t index, char *out_text, int64_t capacity)
+{
+    snprintf(out_text, (size_t)capacity, "%s", album_path(&((const images *)host->self)->album, index));
+}
+
+static const snug_option options[] = {
+    SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
+                .help = "a folder with a folder for each class, or a list of paths and labels"),
+    SNUG_OPTION("size", INT, NULL, .min = 1, .max = MAX_OUTPUT_SIDE,
+                .help = "pixels on a side; by default the model's, or 224"),
+    SNUG_OPTION("crop", FLOAT, "0.875", .min = 0.01, .max = 1,
+                .help = "the share of the shorter side that evaluation sees"),
+    AUGMENT_OPTION,
+    SNUG_OPTION("min_area", FLOAT, "0.25", .min = 0.0001, .max = 1,
+                .help = "the smallest random crop, as a share of the largest"),
+    SNUG_OPTION("flip", BOOL, "true", .help = "whether augmenting also mirrors"),
+    MEAN_OPTION("[0.485, 0.456, 0.406]"),
+    STD_OPTION("[0.229, 0.224, 0.225]"),
+    SNUG_OPTION("max_pixels", INT, "250000000", .min = 1, .max = 1e12,
+                .help = "a larger picture is refused before it is decoded"),
+    CLASSES_OPTION,
+    ENCODING_OPTION,
+    SKIP_BAD_OPTION,
+    {0},
+};
+
+static const snug_data table = {sizeof table, describe, bind_fields, read_samples, locate};
+
+static const snug_entry entry = {
+    .size = sizeof entry,
+    .kind = "data",
+    .name = "images",
+    .summary = "JPEG and PNG pictures, from a folder for each class or from a list",
+    .options = options,
+    .table = &table,
+};
+
+SNUG_PLUGIN(&entry)

@@ -1,0 +1,101 @@
+/* PNG of any colour type and depth through libpng. What is transparent shows white. */
+#include "decode.h"
+
+#include "data/shared/check.h"
+
+#include <png.h>
+
+static void give_up(png_structp decoder, const char *message)
+{
+    decoding *job = png_get_error_ptr(decoder);
+    snprintf(job->problem, sizeof job->problem, "cannot decode it (%s)",
+             feof(job->file) ? "the file is cut short" : message);
+    job->out_of_memory = strcasestr(message, "of memory") != NULL;
+    png_longjmp(decoder, 1);
+}
+
+static void ignore_warning(png_structp decoder, const char *message)
+{
+    (void)decoder, (void)message;
+}
+
+static void lay_on_white(uint8_t *pixel, int64_t count)
+{
+    for (; count--; pixel += 4)
+        for (int channel = 0; channel < 3 && pixel[3] < 255; channel++)
+            pixel[channel] = (uint8_t)((pixel[channel] * pixel[3] + 255 * (255 - pixel[3]) + 127) / 255);
+}
+
+/* Moves the pixels of an interlacing pass to their places in the row, with zeros between. */
+static void spread(uint8_t *row, int64_t width, int64_t first, int64_t step)
+{
+    for (int64_t x = width - 1; x >= 0; x--) {
+        if (x % step == first)
+            memmove(row + 4 * x, row + 4 * (x / step), 4);
+        else
+            memset(row + 4 * x, 0, 4);
+    }
+}
+
+static void read_rows(decoding *job, png_structp decoder, bool interlaced)
+{
+    canvas *target = job->target;
+    const int64_t width = job->info.size[0], height = job->info.size[1];
+    canvas_frame(target, &job->info);
+    canvas_start(target, width, height, 1);
+    for (int pass = 0; pass < (interlaced ? PNG_INTERLACE_ADAM7_PASSES : 1); pass++) {
+        const int64_t columns = interlaced ? PNG_PASS_COLS(width, pass) : width;
+        for (int64_t y = interlaced ? PNG_PASS_START_ROW(pass) : 0; columns && y < height;
+             y += interlaced ? PNG_PASS_ROW_OFFSET(pass) : 1) {
+            png_read_row(decoder, target->source, NULL);
+            lay_on_white(target->source, columns);
+            if (interlaced)
+                spread(target->source, width, PNG_PASS_START_COL(pass), PNG_PASS_COL_OFFSET(pass));
+            canvas_add_row(target, y);
+        }
+    }
+    png_read_end(decoder, NULL);
+}
+
+static void decode(decoding *job, png_structp decoder, png_infop header)
+{
+    png_uint_32 exif_bytes;
+    png_bytep exif;
+    png_init_io(decoder, job->file);
+    png_set_user_limits(decoder, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* ours come next, with a better message */
+    png_set_chunk_malloc_max(decoder, 1 << 20);
+    png_set_keep_unknown_chunks(decoder, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(decoder, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+    png_read_info(decoder, header);
+    job->info.size[0] = png_get_image_width(decoder, header);
+    job->info.size[1] = png_get_image_height(decoder, header);
+    job->info.decoder_bytes = (256 << 10) + 16 * job->info.size[0];
+    if (png_get_eXIf_1(decoder, header, &exif_bytes, &exif))
+        job->info.orientation = exif_orientation(exif, exif_bytes);
+    if (!decoding_accepts_size(job) || !job->target)
+        return;
+    png_set_expand(decoder);
+    png_set_scale_16(decoder);
+    png_set_gray_to_rgb(decoder);
+    png_set_add_alpha(decoder, 0xFFFF, PNG_FILLER_AFTER);
+    png_read_update_info(decoder, header);
+    read_rows(job, decoder, png_get_interlace_type(decoder, header) != PNG_INTERLACE_NONE);
+}
+
+/* Apart from its caller, whose variables a longjmp would leave undefined. */
+static __attribute__((noinline)) void try_to_decode(decoding *job, png_structp decoder, png_infop header)
+{
+    if (setjmp(png_jmpbuf(decoder)) == 0)
+        decode(job, decoder, header);
+}
+
+void decode_png(decoding *job)
+{
+    png_structp decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, job, give_up, ignore_warning);
+    png_infop header = decoder ? png_create_info_struct(decoder) : NULL;
+    if (header)
+        try_to_decode(job, decoder, header);
+    else
+        job->out_of_memory = true;
+    png_destroy_read_struct(&decoder, &header, NULL);
+}

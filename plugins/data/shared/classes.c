@@ -1,0 +1,161 @@
+#include "data/shared/classes.h"
+
+#include "data/shared/check.h"
+#include "data/shared/unicode.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static snug_status add_listed(class_set *set, const char *name, int32_t place)
+{
+    int32_t number;
+    if (!name)
+        return refuse_preparation(set->memory->host);
+    TRY(names_add(set->memory, &set->names, name, (int64_t)strlen(name), &number));
+    return number == place ? SNUG_OK : REFUSE(set->memory->host, "the class \"%s\" is listed twice", name);
+}
+
+snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_set)
+{
+    const snug_attr *option = snug_attr_get(memory->host->options, "classes");
+    const json_t *names = json_object_get(saved, "classes");
+    *out_set = (class_set){.memory = memory};
+    if (option->count) {
+        out_set->origin = "the option \"classes\"";
+        for (int32_t i = 0; i < option->count; i++)
+            TRY(add_listed(out_set, ((const char *const *)option->data)[i], i));
+    } else if (names) {
+        out_set->origin = "the data that the model is trained on";
+        for (size_t i = 0; i < json_array_size(names); i++)
+            TRY(add_listed(out_set, json_string_value(json_array_get(names, i)), (int32_t)i));
+    }
+    return SNUG_OK;
+}
+
+snug_status classes_mark_name(class_set *set, const char *name, faults *bad, double *out_mark)
+{
+    const int64_t length = (int64_t)strlen(name);
+    int32_t number = names_find(&set->names, name, length);
+    if (number < 0) {
+        if (length == 0)
+            return fault(bad, "the label is empty");
+        if (set->origin)
+            return fault(bad, "the class \"%.60s\" is not among the %d in %s", name, set->names.count, set->origin);
+        if (set->has_numbers)
+            return fault(bad,
+                         "the label \"%.60s\" is a word, and others are numbers; if all are names, list them in "
+                         "\"classes\"",
+                         name);
+        if (valid_utf8_bytes(name, length) < length)
+            return fault(bad, "the class name \"%.60s\" is not UTF-8", name);
+        if (set->names.count == MAX_CLASSES)
+            return REFUSE(bad->host, "%s has more than the limit of %d classes", bad->path, MAX_CLASSES);
+        TRY(names_add(set->memory, &set->names, name, length, &number));
+    }
+    *out_mark = number;
+    return SNUG_OK;
+}
+
+snug_status classes_mark_number(class_set *set, double number, faults *bad, double *out_mark)
+{
+    if (classes_are_listed(set)) { /* a name if there is one like it, and else the number of a class */
+        char name[32];
+        snprintf(name, sizeof name, "%.17g", number);
+        bool names_are_words = true;
+        for (int32_t i = 0; i < set->names.count && names_are_words; i++)
+            names_are_words = !strchr("-0123456789", *names_text(&set->names, i));
+        if (!names_are_words || number < 0 || number >= set->names.count || number != (int32_t)number)
+            return classes_mark_name(set, name, bad, out_mark);
+    } else if (set->names.count) {
+        return fault(bad, "the label %g is a number, and others are words; if all are names, list them in \"classes\"",
+                     number);
+    } else {
+        set->has_numbers = true;
+    }
+    *out_mark = number;
+    return SNUG_OK;
+}
+
+snug_status classes_mark_text(class_set *set, const char *text, faults *bad, double *out_mark)
+{
+    const size_t digits = strspn(text, "0123456789");
+    if (digits == 0 || digits > 9 || text[digits] || names_find(&set->names, text, (int64_t)digits) >= 0)
+        return classes_mark_name(set, text, bad, out_mark);
+    return classes_mark_number(set, (double)strtol(text, NULL, 10), bad, out_mark);
+}
+
+static int compare_without_case(const void *a, const void *b)
+{
+    return strcasecmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static snug_status sort_names(class_set *set, const char *path)
+{
+    const size_t count = (size_t)set->names.count;
+    qsort(set->sorted, count, sizeof *set->sorted, compare_without_case);
+    for (size_t i = 1; i < count; i++)
+        if (strcasecmp(set->sorted[i - 1], set->sorted[i]) == 0)
+            return REFUSE(set->memory->host,
+                          "%s has the labels \"%s\" and \"%s\"; spell them alike or, if they are two classes, list "
+                          "all the classes in \"classes\"",
+                          path, set->sorted[i - 1], set->sorted[i]);
+    qsort(set->sorted, count, sizeof *set->sorted, compare_strings);
+    return SNUG_OK;
+}
+
+snug_status classes_finish(class_set *set, const char *path, snug_data_info *out_info)
+{
+    const int32_t count = set->names.count;
+    if (count == 0)
+        return SNUG_OK;
+    if (!(set->sorted = ledger_allocate(set->memory, count * (int64_t)sizeof *set->sorted)) ||
+        !(set->numbers = ledger_allocate(set->memory, count * (int64_t)sizeof *set->numbers)))
+        return SNUG_OUT_OF_MEMORY;
+    for (int32_t i = 0; i < count; i++)
+        set->sorted[i] = names_text(&set->names, i);
+    if (!set->origin) {
+        TRY(sort_names(set, path));
+        set->origin = "the first rows; list them all in \"classes\"";
+    }
+    for (int32_t i = 0; i < count; i++)
+        set->numbers[names_find(&set->names, set->sorted[i], (int64_t)strlen(set->sorted[i]))] = i;
+    out_info->class_count = count;
+    out_info->class_names = set->sorted;
+    return SNUG_OK;
+}
+
+double classes_label(const class_set *set, double mark)
+{
+    return set->numbers ? set->numbers[(int32_t)mark] : mark;
+}
+
+json_t *classes_json(const class_set *set)
+{
+    json_t *array = json_array();
+    for (int32_t i = 0; i < set->names.count; i++) {
+        if (json_array_append_new(array, json_string(set->sorted[i])) != 0) {
+            json_decref(array);
+            return NULL;
+        }
+    }
+    return array;
+}
+
+snug_status classes_check_field(const class_set *set, const char *path, const snug_field *field)
+{
+    const int32_t count = set->names.count;
+    snug_host *host = set->memory->host;
+    if (!field || count == 0)
+        return SNUG_OK;
+    if (field->range.low < field->range.high && count > field->range.high)
+        return REFUSE(host,
+                      "%s has %d classes (\"%s\" to \"%s\"), but the model has outputs for %" PRId64
+                      "; give it %d, such as with \"num_classes\"",
+                      path, count, set->sorted[0], set->sorted[count - 1], field->range.high, count);
+    if (snug_dtype_is_float(field->type.dtype) && count > 2)
+        return REFUSE(host, "%s has %d classes, but the loss takes \"%s\" as a number; use cross_entropy", path, count,
+                      field->name);
+    return SNUG_OK;
+}

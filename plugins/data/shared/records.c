@@ -1,0 +1,156 @@
+#include "data/shared/records.h"
+
+#include "data/shared/check.h"
+#include "data/shared/unicode.h"
+
+#include <inttypes.h>
+
+typedef enum cell_state { BEFORE_CELL, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE } cell_state;
+
+snug_status records_open(ledger *memory, const char *path, bool allow_pipe, record_reader *out_reader)
+{
+    *out_reader = (record_reader){.separator = ','};
+    const char *encoding = snug_attr_string(memory->host->options, "encoding");
+    TRY(lines_open(memory, path, encoding, allow_pipe, MAX_RECORD_BYTES, &out_reader->lines));
+    if (out_reader->lines.file.is_pipe)
+        out_reader->lines.limit = MAX_PIPE_RECORD_BYTES;
+    if (!encoding && !out_reader->lines.first_offset) {
+        out_reader->legacy = iconv_open("UTF-8", "WINDOWS-1252");
+        out_reader->has_legacy = (intptr_t)out_reader->legacy != -1;
+    }
+    return SNUG_OK;
+}
+
+/* A row's text grows to at most three times its bytes in the file. */
+static int64_t room_for(int64_t bytes)
+{
+    return 3 * bytes + 2;
+}
+
+/* Spreadsheets on Windows save in a legacy code page. Numbers read the same in all of them, so the usual one will do.
+ */
+static snug_status append_line(record_reader *reader, const text_line *line, faults *bad)
+{
+    buffer *text = &reader->text;
+    if (memchr(line->text, 0, (size_t)line->length))
+        return fault(bad, "it holds a zero byte, so it is not text");
+    if (valid_utf8_bytes(line->text, line->length) == line->length)
+        return buffer_append(reader->lines.memory, text, line->text, line->length);
+    char *in = line->text, *out = (char *)text->data + text->bytes;
+    size_t left = (size_t)line->length, room = (size_t)(text->capacity - text->bytes);
+    if (!reader->has_legacy || iconv(reader->legacy, &in, &left, &out, &room) == (size_t)-1)
+        return fault(bad, "it is not valid text; save the file as UTF-8, or set \"encoding\"");
+    bad->host->log(bad->host, SNUG_LOG_WARNING,
+                   "%s is not UTF-8, so it is read as Windows-1252; if names look wrong, set \"encoding\"", bad->path);
+    text->bytes = out - (char *)text->data;
+    return SNUG_OK;
+}
+
+/* Splits and unquotes the text from `first` on, in place. */
+static cell_state split(record_reader *reader, int64_t first, cell_state state)
+{
+    char *text = reader->text.data;
+    int64_t length = first;
+    for (int64_t i = first; i < reader->text.bytes; i++) {
+        const char letter = text[i];
+        const bool blank = letter == ' ' || letter == '\t';
+        if (state == IN_QUOTES) {
+            if (letter == '"')
+                state = AFTER_QUOTE;
+            else
+                text[length++] = letter;
+        } else if (reader->separator == ' ' ? blank && state != BEFORE_CELL : letter == reader->separator) {
+            text[length++] = '\0';
+            state = BEFORE_CELL;
+        } else if (letter == '"' && state != IN_PLAIN_CELL) {
+            if (state == AFTER_QUOTE)
+                text[length++] = '"';
+            state = IN_QUOTES;
+        } else if (!blank || state != BEFORE_CELL) {
+            text[length++] = letter;
+            state = IN_PLAIN_CELL;
+        }
+    }
+    reader->text.bytes = length;
+    return state;
+}
+
+static snug_status index_cells(record_reader *reader)
+{
+    char *text = reader->text.data;
+    text[reader->text.bytes] = '\0';
+    for (int64_t start = 0, next; start <= reader->text.bytes; start = next) {
+        next = start + (int64_t)strlen(text + start) + 1;
+        const int32_t trimmed = (int32_t)(trim_spaces(text + start) - text);
+        TRY(buffer_append(reader->lines.memory, &reader->starts, &trimmed, sizeof trimmed));
+        reader->count++;
+        if (text[trimmed])
+            reader->filled = reader->count;
+    }
+    return SNUG_OK;
+}
+
+static snug_status read_record(record_reader *reader, faults *bad)
+{
+    reader->count = reader->filled = 0;
+    reader->text.bytes = reader->starts.bytes = 0;
+    bad->line = reader->lines.number;
+    cell_state state = BEFORE_CELL;
+    for (int64_t bytes = 0;; bytes++) {
+        text_line line;
+        TRY(lines_next(&reader->lines, &line));
+        if (!line.text && state != IN_QUOTES)
+            return SNUG_OK;
+        bytes += line.length;
+        if (!line.text || line.continues || bytes > reader->lines.limit) {
+            TRY(lines_drop_rest(&reader->lines, &line));
+            if (state == IN_QUOTES)
+                return UNCLOSED_QUOTE;
+            return fault(bad, "the row is longer than the limit of %" PRId64 " bytes", reader->lines.limit);
+        }
+        const int64_t first = reader->text.bytes;
+        TRY(buffer_reserve(reader->lines.memory, &reader->text, room_for(bytes)));
+        TRY(append_line(reader, &line, bad));
+        if ((state = split(reader, first, state)) != IN_QUOTES)
+            return index_cells(reader);
+        TRY(buffer_append(reader->lines.memory, &reader->text, "\n", 1));
+    }
+}
+
+snug_status records_next(record_reader *reader, faults *bad)
+{
+    do
+        TRY(read_record(reader, bad));
+    while (reader->count && !reader->filled);
+    return SNUG_OK;
+}
+
+snug_status refuse_unclosed_quote(const faults *bad)
+{
+    return REFUSE(bad->host, "%s line %" PRId64 ": a quote opens here and is not closed", bad->path, bad->line);
+}
+
+const char *records_cell(const record_reader *reader, int32_t index)
+{
+    return index < reader->count ? (const char *)reader->text.data + ((const int32_t *)reader->starts.data)[index] : "";
+}
+
+snug_status records_settle(record_reader *reader)
+{
+    const int64_t limit = reader->lines.limit;
+    TRY(buffer_reserve(reader->lines.memory, &reader->text, room_for(limit)));
+    TRY(buffer_reserve(reader->lines.memory, &reader->starts, (limit + 1) * (int64_t)sizeof(int32_t)));
+    return lines_settle(&reader->lines);
+}
+
+void records_close(record_reader *reader)
+{
+    if (reader->has_legacy)
+        iconv_close(reader->legacy);
+    reader->has_legacy = false;
+    if (reader->lines.memory) {
+        buffer_free(reader->lines.memory, &reader->text);
+        buffer_free(reader->lines.memory, &reader->starts);
+    }
+    lines_close(&reader->lines);
+}

@@ -1,0 +1,6 @@
+pkg_check_modules(TEXT_LIBRARIES IMPORTED_TARGET libpcre2-8 libutf8proc)
+if(TEXT_LIBRARIES_FOUND)
+  snug_bundled_plugin(LIBRARIES snug_data_shared PkgConfig::TEXT_LIBRARIES)
+else()
+  snug_leave_out("libpcre2-dev libutf8proc-dev")
+endif()
