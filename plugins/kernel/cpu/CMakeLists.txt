@@ -5,9 +5,19 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c dnn/*.c)
+# Only the folders named lanes are compiled for each instruction set. The rest is compiled once, for any CPU.
+file(GLOB sources CONFIGURE_DEPENDS *.c */*.c */lanes/baseline.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  file(GLOB avx2_sources CONFIGURE_DEPENDS */lanes/avx2.c)
+  file(GLOB avx512_sources CONFIGURE_DEPENDS */lanes/avx512.c)
+  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
+                              "-mavx2;-mfma;-mf16c;-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
+  list(APPEND sources ${avx2_sources} ${avx512_sources})
+endif()
+
 snug_bundled_plugin(SOURCES ${sources} LIBRARIES ${DNNL_LIBRARY})
 target_include_directories(kernel_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(kernel_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-
-include(vector/vector.cmake OPTIONAL)
+# Two kernels that compute the same expression must round it alike, so the compiler may fuse nothing on its own.
+target_compile_options(kernel_cpu PRIVATE -ffp-contract=off -fno-math-errno)

@@ -9,12 +9,16 @@
 /* The widest vector instructions in use. AVX2 includes FMA and F16C; AVX-512 includes F, BW, DQ and VL. */
 typedef enum cpu_level { CPU_BASELINE, CPU_AVX2, CPU_AVX512 } cpu_level;
 
+typedef enum onednn_use { ONEDNN_AUTO, ONEDNN_ALWAYS, ONEDNN_NEVER } onednn_use;
+
 /* snug_host.self of the kernel entry. */
 typedef struct cpu_state {
     cpu_level level;
     const vector_rows *rows; /* of that level */
     /* Nominal rates a second over all threads, for cost estimates: peak arithmetic, and traffic to memory. */
     double flops, bytes;
+    const struct block_kernels *blocks; /* of that level */
+    onednn_use onednn;
     struct dnnl_engine *engine;
     struct dnnl_stream *stream;
 } cpu_state;

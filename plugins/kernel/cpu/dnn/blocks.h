@@ -1,0 +1,138 @@
+/* The inner loops of matrix products: serial work on blocks that fit in cache, compiled once for each instruction
+ * set. All arithmetic is float32, and 16-bit tensors are converted on their way into and out of a block. */
+#ifndef CPU_DNN_BLOCKS_H
+#define CPU_DNN_BLOCKS_H
+
+#include <snug/base.h>
+
+#define LINE_FLOATS 16  /* in a cache line, and in the widest vector */
+#define TILE_ROWS 6     /* of the part of a product that stays in registers */
+#define WINOGRAD_SIDE 6 /* of an input tile, which gives 4 x 4 outputs of a 3 x 3 window */
+#define WINOGRAD_PLANES 36
+
+static inline int64_t at_most(int64_t value, int64_t limit)
+{
+    return value < limit ? value : limit;
+}
+
+static inline int64_t at_least(int64_t value, int64_t limit)
+{
+    return value > limit ? value : limit;
+}
+
+/* For a dividend of either sign. */
+static inline int64_t divide_up(int64_t value, int64_t divisor)
+{
+    return value > 0 ? (value + divisor - 1) / divisor : value / divisor;
+}
+
+static inline int64_t round_up(int64_t value, int64_t unit)
+{
+    return divide_up(value, unit) * unit;
+}
+
+/* The length of each of about `parts` equal pieces, as a multiple of `unit`. Never 0. */
+static inline int64_t piece_length(int64_t total, int64_t parts, int64_t unit)
+{
+    return round_up(at_least(divide_up(total, at_least(parts, 1)), 1), unit);
+}
+
+/* A pitch that spreads rows over all the sets of a cache. */
+static inline int64_t odd_lines(int64_t floats)
+{
+    return round_up(floats, LINE_FLOATS) | LINE_FLOATS;
+}
+
+/* Strides count elements. */
+typedef struct matrix {
+    void *data;
+    snug_dtype dtype;
+    int64_t row_stride, column_stride;
+} matrix;
+
+static inline matrix float_matrix(float *data, int64_t pitch)
+{
+    return (matrix){data, SNUG_F32, pitch, 1};
+}
+
+static inline matrix matrix_shifted(matrix whole, int64_t elements)
+{
+    whole.data = (char *)whole.data + elements * (whole.dtype == SNUG_F32 ? 4 : 2);
+    return whole;
+}
+
+static inline matrix matrix_at(matrix whole, int64_t row, int64_t column)
+{
+    return matrix_shifted(whole, row * whole.row_stride + column * whole.column_stride);
+}
+
+static inline matrix matrix_transposed(matrix whole)
+{
+    return (matrix){whole.data, whole.dtype, whole.column_stride, whole.row_stride};
+}
+
+/* An operand in panels: TILE_ROWS rows of the left one, or block_kernels.panel columns of the right one. The rows
+ * of the right one can be read up to a whole number of vectors. */
+typedef struct panels {
+    const float *data;
+    int64_t panel_stride, depth_stride;
+    int64_t row_stride; /* of the left operand only */
+} panels;
+
+/* c = a b + addend */
+typedef struct block_product {
+    int64_t rows, columns, depth;
+    panels a, b;
+    float *c;
+    int64_t c_pitch;
+    const float *addend; /* optional; it may be `c` */
+    int64_t addend_pitch;
+    const void *upcoming; /* optional: memory to bring into the cache meanwhile */
+    int64_t upcoming_bytes;
+} block_product;
+
+/* A square of pixels, of which only rows and columns from `first` to before `end` exist. The rest count as zero. */
+typedef struct pixel_tile {
+    matrix pixels; /* at the first pixel that exists; each pixel is a run of channels */
+    int first[2], end[2];
+    int64_t channels;
+    int64_t upcoming; /* how many elements further on the next tile lies */
+} pixel_tile;
+
+typedef enum winograd_role { WINOGRAD_INPUT, WINOGRAD_WEIGHT, WINOGRAD_OUTPUT } winograd_role;
+
+typedef struct block_kernels {
+    int64_t lanes, panel;
+    int64_t depth, columns; /* the largest right operand that stays in the second-level cache */
+
+    /* `to` has a column stride of 1, and one of the two is float32. */
+    void (*copy)(matrix to, matrix from, int64_t rows, int64_t columns);
+    void (*zero)(float *to, int64_t pitch, int64_t rows, int64_t columns);
+    /* The rows of `to` may overlap. */
+    void (*add)(float *to, int64_t to_pitch, const float *from, int64_t pitch, int64_t rows, int64_t columns);
+    /* Each needs room for whole panels, and a cache line more for each. */
+    panels (*pack_left)(float *room, matrix a, int64_t rows, int64_t depth);
+    panels (*pack_right)(float *room, matrix b, int64_t depth, int64_t columns);
+    void (*multiply)(const block_product *work);
+
+    /* From a tile to its place in each of the planes, which are padded to whole vectors, and back. For the roles
+     * that a forward pass moves the other way, these are the adjoints. An input is never collected. */
+    void (*spread)(winograd_role role, const pixel_tile *tile, float *planes, int64_t plane_stride);
+    void (*collect)(winograd_role role, const pixel_tile *tile, const float *planes, int64_t plane_stride,
+                    const float *bias);
+} block_kernels;
+
+extern const block_kernels block_kernels_baseline, block_kernels_avx2, block_kernels_avx512;
+
+/* Float32 memory as it lies. */
+static inline panels left_in_place(matrix a)
+{
+    return (panels){a.data, TILE_ROWS * a.row_stride, a.column_stride, a.row_stride};
+}
+
+static inline panels right_in_place(const block_kernels *kernels, const float *b, int64_t pitch)
+{
+    return (panels){b, kernels->panel, pitch, 0};
+}
+
+#endif

@@ -1,0 +1,125 @@
+/* conv, conv_grad_input and conv_grad_weight: reads the node, and picks the route with the least estimated time. */
+#include "onednn.h"
+
+typedef struct conv_kernel {
+    conv_pass pass;
+    union {
+        conv_route route;
+        patch_route patches;
+        winograd_route winograd;
+    };
+    product *bias_gradient; /* optional: a row of ones times dy */
+} conv_kernel;
+
+static snug_status run_conv(snug_host *host, const snug_launch *launch)
+{
+    const conv_kernel *kernel = launch->prepared;
+    void *first = launch->inputs[0].data, *second = launch->inputs[1].data, *result = launch->outputs[0].data;
+    conv_data data = {.x = first, .w = result, .y = second, .workspace = launch->workspace};
+    if (kernel->pass == CONV_FORWARD)
+        data = (conv_data){first, second, result, launch->inputs[2].data, launch->workspace};
+    else if (kernel->pass == CONV_GRAD_INPUT)
+        data = (conv_data){result, second, first, NULL, launch->workspace};
+    kernel->route.run(host, &kernel->route, &data);
+    if (kernel->bias_gradient)
+        product_run(host, kernel->bias_gradient,
+                    (void *[PRODUCT_OPERANDS]){&(float){1}, data.y, launch->outputs[1].data}, launch->workspace);
+    return SNUG_OK;
+}
+
+static void put_channels_last(snug_tensor *tensor)
+{
+    int32_t order[SNUG_MAX_RANK] = {0};
+    for (int32_t axis = 1; axis < tensor->type.rank; axis++)
+        order[axis] = axis == tensor->type.rank - 1 ? 1 : axis + 1;
+    lay_out_axes(tensor, order);
+}
+
+/* Also asks for the layouts that every route works on. */
+static conv_problem read_problem(snug_offer *offer, conv_pass pass)
+{
+    const snug_attrs attrs = offer->node->attrs;
+    snug_tensor *x = pass == CONV_GRAD_INPUT ? &offer->outputs[0] : &offer->inputs[0];
+    snug_tensor *y = pass == CONV_FORWARD ? &offer->outputs[0] : &offer->inputs[pass == CONV_GRAD_WEIGHT];
+    const snug_type *w = pass == CONV_GRAD_WEIGHT ? &offer->outputs[0].type : &offer->inputs[1].type;
+    put_channels_last(x);
+    put_channels_last(y);
+    const int64_t groups = snug_attr_int(attrs, "groups");
+    conv_problem problem = {
+        .pass = pass,
+        .shape = {x->type.shape[0], groups, w->shape[1], w->shape[0] / groups},
+        .axes = w->rank - 2,
+        .dtype = x->type.dtype,
+        .weight_dtype = w->dtype,
+        .bias = pass == CONV_FORWARD ? offer->inputs[2].type.dtype != 0 : offer->node->output_count > 1,
+    };
+    conv_shape *shape = &problem.shape;
+    for (int axis = 0, own = problem.axes - CONV_AXES; axis < CONV_AXES; axis++, own++) {
+        shape->input[axis] = own < 0 ? 1 : x->type.shape[2 + own];
+        shape->output[axis] = own < 0 ? 1 : y->type.shape[2 + own];
+        shape->kernel[axis] = own < 0 ? 1 : w->shape[2 + own];
+        shape->strides[axis] = own < 0 ? 1 : snug_attr_ints(attrs, "strides")[own];
+        shape->dilations[axis] = own < 0 ? 1 : snug_attr_ints(attrs, "dilations")[own];
+        shape->pads[axis] = own < 0 ? 0 : snug_attr_ints(attrs, "pads")[own];
+        shape->end_pads[axis] = own < 0 ? 0 : snug_attr_ints(attrs, "pads")[problem.axes + own];
+    }
+    return problem;
+}
+
+static snug_status plan_bias_gradient(snug_host *host, snug_offer *offer, const conv_problem *problem,
+                                      conv_kernel *kernel)
+{
+    const int64_t channels = problem->shape.groups * problem->shape.out_channels;
+    product *work = kernel->bias_gradient = offer->allocate(offer, sizeof *work);
+    if (!work)
+        return SNUG_OUT_OF_MEMORY;
+    work->size = (product_extent){1, channels, problem->shape.batch * volume(problem->shape.output)};
+    work->operands[PRODUCT_A] = (matrix){NULL, SNUG_F32, 0, 0};
+    work->operands[PRODUCT_B] = (matrix){NULL, problem->dtype, channels, 1};
+    work->operands[PRODUCT_C] = float_matrix(NULL, channels);
+    int64_t floats = 0;
+    product_plan(host, work, host->threads, &floats);
+    kernel->route.workspace_floats = at_least(kernel->route.workspace_floats, floats);
+    kernel->route.seconds += work->seconds;
+    return SNUG_OK;
+}
+
+static snug_status plan_own_route(snug_host *host, snug_offer *offer, const conv_problem *problem,
+                                  snug_choice *out_choice)
+{
+    conv_kernel *kernel = offer->allocate(offer, sizeof *kernel);
+    if (!kernel)
+        return SNUG_OUT_OF_MEMORY;
+    kernel->pass = problem->pass;
+    plan_patches(host, problem, &kernel->patches);
+    winograd_route winograd;
+    if (plan_winograd(host, problem, &winograd) && winograd.route.seconds < kernel->route.seconds)
+        kernel->winograd = winograd;
+    const bool sums_bias = problem->pass == CONV_GRAD_WEIGHT && problem->bias;
+    const snug_status status = sums_bias ? plan_bias_gradient(host, offer, problem, kernel) : SNUG_OK;
+    out_choice->name = kernel->route.name;
+    out_choice->prepared = kernel;
+    out_choice->workspace_bytes = kernel->route.workspace_floats * (int64_t)sizeof(float);
+    out_choice->seconds = kernel->route.seconds;
+    out_choice->run = run_conv;
+    return status;
+}
+
+snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice)
+{
+    const conv_pass pass = snug_node_is(offer->node, "conv")              ? CONV_FORWARD
+                           : snug_node_is(offer->node, "conv_grad_input") ? CONV_GRAD_INPUT
+                                                                          : CONV_GRAD_WEIGHT;
+    const conv_problem problem = read_problem(offer, pass);
+    const conv_shape *shape = &problem.shape;
+    out_choice->flops = 2.0 * (double)(shape->batch * volume(shape->output)) * (double)volume(shape->kernel) *
+                        (double)(shape->groups * shape->in_channels * shape->out_channels);
+    snug_status status = SNUG_OK;
+    if (out_choice->flops > 0 && volume(shape->input) > 0 && prefers_onednn(host, problem.dtype, false))
+        status = onednn_offer_conv(host, offer, &problem, out_choice);
+    if (status || out_choice->run) {
+        out_choice->seconds = onednn_seconds(host, offer, out_choice->flops);
+        return status;
+    }
+    return plan_own_route(host, offer, &problem, out_choice);
+}

@@ -1,0 +1,60 @@
+/* What the kernels of convolutions, matrix products and attention share. */
+#ifndef CPU_DNN_DNN_H
+#define CPU_DNN_DNN_H
+
+#include "blocks.h"
+#include "cpu.h"
+
+/* Room in a workspace for each thread that a set of tasks can keep busy. */
+typedef struct thread_rooms {
+    int64_t offset, floats;
+    bool by_task; /* there are no more tasks than threads */
+} thread_rooms;
+
+/* Adds whole cache lines to the end of a workspace that is being laid out, and returns their offset in floats. */
+static inline int64_t reserve_floats(int64_t *workspace_floats, int64_t floats)
+{
+    const int64_t offset = *workspace_floats;
+    *workspace_floats += round_up(floats, LINE_FLOATS);
+    return offset;
+}
+
+static inline thread_rooms reserve_rooms(int64_t *workspace_floats, int64_t floats, int64_t tasks, int32_t threads)
+{
+    const int64_t each = round_up(floats, LINE_FLOATS);
+    return (thread_rooms){reserve_floats(workspace_floats, each * at_most(tasks, threads)), each, tasks <= threads};
+}
+
+static inline float *room_of(thread_rooms rooms, float *workspace, int64_t task, int32_t thread)
+{
+    return workspace + rooms.offset + (rooms.by_task ? task : thread) * rooms.floats;
+}
+
+/* One thread's nominal rates. */
+typedef struct thread_rates {
+    double flops, bytes;
+} thread_rates;
+
+static inline thread_rates rates_of(const snug_host *host)
+{
+    const cpu_state *cpu = host->self;
+    return (thread_rates){cpu->flops / host->threads, cpu->bytes / host->threads};
+}
+
+static inline const block_kernels *blocks_of(const snug_host *host)
+{
+    return ((const cpu_state *)host->self)->blocks;
+}
+
+/* Whether to offer a node of this type to oneDNN first. */
+bool prefers_onednn(const snug_host *host, snug_dtype dtype, bool is_faster_in_float32);
+double onednn_seconds(const snug_host *host, const snug_offer *offer, double flops);
+
+/* Makes a tensor dense, with its axes in memory in the given order, outermost first. */
+void lay_out_axes(snug_tensor *tensor, const int32_t *order);
+
+snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+
+#endif

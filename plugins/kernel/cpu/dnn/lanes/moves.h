@@ -1,0 +1,190 @@
+/* Copying, converting and packing blocks. */
+#ifndef CPU_DNN_LANES_MOVES_H
+#define CPU_DNN_LANES_MOVES_H
+
+#include "multiply.h"
+
+#define SQUARE 8     /* the side of what is transposed in registers */
+#define ROWS_AHEAD 8 /* how far a strided read is fetched before its use */
+
+/* Runs the body with `known` as a constant copy of the type. */
+#define WITH_DTYPE(dtype, ...)                  \
+    do {                                        \
+        if ((dtype) == SNUG_F32) {              \
+            const snug_dtype known = SNUG_F32;  \
+            __VA_ARGS__;                        \
+        } else if ((dtype) == SNUG_BF16) {      \
+            const snug_dtype known = SNUG_BF16; \
+            __VA_ARGS__;                        \
+        } else {                                \
+            const snug_dtype known = SNUG_F16;  \
+            __VA_ARGS__;                        \
+        }                                       \
+    } while (0)
+
+INLINE floats load_as(snug_dtype dtype, const void *from, int64_t index, int n)
+{
+    if (dtype == SNUG_F32)
+        return load((const float *)from + index, n);
+    const halves narrow = load_halves((const uint16_t *)from + index, n);
+    return dtype == SNUG_BF16 ? (floats)(widen_halves(narrow) << 16) : from_float16(narrow);
+}
+
+INLINE void store_as(snug_dtype dtype, void *to, int64_t index, floats value, int n)
+{
+    if (dtype == SNUG_F32)
+        store((float *)to + index, value, n);
+    else
+        store_halves((uint16_t *)to + index,
+                     dtype == SNUG_BF16 ? narrow_words(round_to_bfloat16(value) >> 16) : to_float16(value), n);
+}
+
+INLINE void fetch_element(snug_dtype dtype, const void *data, int64_t index)
+{
+    fetch_ahead((uintptr_t)data + (uintptr_t)index * (dtype == SNUG_F32 ? 4 : 2));
+}
+
+INLINE void copy_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
+{
+    for (int64_t row = 0; row < rows; row++)
+        EACH_VECTOR(columns, store_as(to_dtype, to.data, row * to.row_stride + i,
+                                      load_as(dtype, from.data, row * from.row_stride + i, n), n));
+}
+
+static void copy_elements(matrix to, matrix from, int64_t rows, int64_t columns)
+{
+    const bool plain = to.dtype == SNUG_F32 && from.dtype == SNUG_F32;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t target = row * to.row_stride, source = row * from.row_stride;
+        for (int64_t i = 0; plain && i < columns; i++)
+            ((float *)to.data)[target + i] = ((const float *)from.data)[source + i * from.column_stride];
+        for (int64_t i = 0; !plain && i < columns; i++)
+            store_as(to.dtype, to.data, target + i, load_as(from.dtype, from.data, source + i * from.column_stride, 1),
+                     1);
+    }
+}
+
+#if LANES > 4
+INLINE __m256 load_eight(snug_dtype dtype, const void *from, int64_t index)
+{
+    if (dtype == SNUG_F32)
+        return _mm256_loadu_ps((const float *)from + index);
+    const __m128i narrow = _mm_loadu_si128((const void *)((const uint16_t *)from + index));
+    return dtype == SNUG_BF16 ? (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(narrow), 16) : _mm256_cvtph_ps(narrow);
+}
+
+INLINE void transpose_square(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t row, int64_t column)
+{
+    __m256 lines[SQUARE], pairs[SQUARE];
+    UNROLLED (k, SQUARE)
+        lines[k] = load_eight(dtype, from.data, (column + k) * from.column_stride + row);
+    UNROLLED (k, SQUARE / 2) {
+        pairs[2 * k] = _mm256_unpacklo_ps(lines[2 * k], lines[2 * k + 1]);
+        pairs[2 * k + 1] = _mm256_unpackhi_ps(lines[2 * k], lines[2 * k + 1]);
+    }
+    UNROLLED (k, SQUARE / 2) {
+        const int first = k / 2 * 4 + k % 2;
+        lines[2 * k] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+        lines[2 * k + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xEE);
+    }
+    UNROLLED (k, SQUARE) {
+        const __m256 line = k < 4 ? _mm256_permute2f128_ps(lines[k % 4], lines[k % 4 + 4], 0x20)
+                                  : _mm256_permute2f128_ps(lines[k % 4], lines[k % 4 + 4], 0x31);
+#if LANES == 16
+        store_as(to_dtype, to.data, (row + k) * to.row_stride + column, _mm512_zextps256_ps512(line), SQUARE);
+#else
+        store_as(to_dtype, to.data, (row + k) * to.row_stride + column, line, SQUARE);
+#endif
+    }
+}
+
+/* Both sides are at least SQUARE. The last square of each overlaps the one before it. */
+INLINE void transpose(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
+{
+    for (int64_t column = 0; column < columns; column += SQUARE) {
+        for (int64_t row = 0; row < rows; row += SQUARE) {
+            UNROLLED (k, SQUARE / 2)
+                fetch_element(dtype, from.data,
+                              (column + SQUARE + k + row % LINE_FLOATS / 2) * from.column_stride + row);
+            transpose_square(to, to_dtype, from, dtype, at_most(row, rows - SQUARE), at_most(column, columns - SQUARE));
+        }
+    }
+}
+#endif
+
+static void block_copy(matrix to, matrix from, int64_t rows, int64_t columns)
+{
+    if (from.column_stride == 1 && to.dtype == SNUG_F32)
+        WITH_DTYPE(from.dtype, copy_rows(to, SNUG_F32, from, known, rows, columns));
+    else if (from.column_stride == 1)
+        WITH_DTYPE(to.dtype, copy_rows(to, known, from, SNUG_F32, rows, columns));
+#if LANES > 4
+    else if (from.row_stride == 1 && rows >= SQUARE && columns >= SQUARE && to.dtype == SNUG_F32)
+        WITH_DTYPE(from.dtype, transpose(to, SNUG_F32, from, known, rows, columns));
+    else if (from.row_stride == 1 && rows >= SQUARE && columns >= SQUARE)
+        transpose(to, to.dtype, from, SNUG_F32, rows, columns);
+#endif
+    else
+        copy_elements(to, from, rows, columns);
+}
+
+static void block_zero(float *to, int64_t pitch, int64_t rows, int64_t columns)
+{
+    for (int64_t row = 0; row < rows; row++)
+        EACH_VECTOR(columns, store(to + row * pitch + i, splat(0), n));
+}
+
+static void block_add(float *to, int64_t to_pitch, const float *from, int64_t pitch, int64_t rows, int64_t columns)
+{
+    for (int64_t row = 0; row < rows; row++) {
+        float *sum = to + row * to_pitch;
+        EACH_VECTOR(columns, store(sum + i, load(sum + i, n) + load(from + row * pitch + i, n), n));
+    }
+}
+
+/* Reads along the rows, and deals each out to panels of a constant `width`. A vector that is wider than a panel
+ * spills into the next row's place, which is written later, or into the padding after the panel. */
+INLINE void deal_rows(float *room, int64_t panel_stride, matrix from, snug_dtype dtype, int64_t rows, int64_t columns,
+                      int width)
+{
+    const int span = (width + LANES - 1) / LANES * LANES;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t source = row * from.row_stride;
+        float *to = room + row * width;
+        int64_t column = 0;
+        for (int64_t i = 0; i < columns; i += LINE_FLOATS)
+            fetch_element(dtype, from.data, source + ROWS_AHEAD * from.row_stride + i);
+        for (; column + span <= columns; column += width, to += panel_stride)
+            UNROLLED (v, span / LANES)
+                store(to + v * LANES, load_as(dtype, from.data, source + column + v * LANES, LANES), LANES);
+        for (; column < columns; column += width, to += panel_stride)
+            EACH_VECTOR(at_most(columns - column, width),
+                        store(to + i, load_as(dtype, from.data, source + column + i, n), LANES));
+    }
+}
+
+static panels block_pack_left(float *room, matrix a, int64_t rows, int64_t depth)
+{
+    if (a.row_stride != 1 || a.column_stride == 1) {
+        block_copy(float_matrix(room, depth), a, rows, depth);
+        return left_in_place(float_matrix(room, depth));
+    }
+    const int64_t panel_stride = TILE_ROWS * depth + LINE_FLOATS;
+    WITH_DTYPE(a.dtype, deal_rows(room, panel_stride, matrix_transposed(a), known, depth, rows, TILE_ROWS));
+    return (panels){room, panel_stride, TILE_ROWS, 1};
+}
+
+static panels block_pack_right(float *room, matrix b, int64_t depth, int64_t columns)
+{
+    const int64_t panel_stride = PANEL * depth + LINE_FLOATS, width = (at_most(columns, PANEL) + LANES - 1) & -LANES;
+    if (b.column_stride == 1 && width == PANEL) {
+        WITH_DTYPE(b.dtype, deal_rows(room, panel_stride, b, known, depth, columns, PANEL));
+    } else {
+        for (int64_t column = 0; column < columns; column += PANEL)
+            block_copy(float_matrix(room + column / PANEL * panel_stride, width), matrix_at(b, 0, column), depth,
+                       at_most(columns - column, PANEL));
+    }
+    return (panels){room, panel_stride, width, 0};
+}
+
+#endif

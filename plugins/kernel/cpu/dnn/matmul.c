@@ -1,0 +1,89 @@
+/* matmul, on operands with any strides. */
+#include "onednn.h"
+
+static snug_status run_matmul(snug_host *host, const snug_launch *launch)
+{
+    const snug_tensor *inputs = launch->inputs;
+    product_run(host, launch->prepared,
+                (void *[]){inputs[0].data, inputs[1].data, launch->outputs[0].data, inputs[2].data}, launch->workspace);
+    return SNUG_OK;
+}
+
+static matrix last_axes(const snug_tensor *tensor, bool transposed)
+{
+    const int32_t rank = tensor->type.rank;
+    const matrix whole = {NULL, tensor->type.dtype, tensor->strides[rank - 2], tensor->strides[rank - 1]};
+    return transposed ? matrix_transposed(whole) : whole;
+}
+
+/* Along an axis of a result of rank `rank`, to which the tensor broadcasts. */
+static int64_t stride_along(const snug_tensor *tensor, int32_t axis, int32_t rank)
+{
+    const int32_t own = axis - (rank - tensor->type.rank);
+    return own >= 0 && tensor->type.shape[own] != 1 ? tensor->strides[own] : 0;
+}
+
+/* Where one right operand serves a whole batch, the batch is more rows of a single product. */
+static void fold_batch_into_rows(product *work)
+{
+    matrix *a = &work->operands[PRODUCT_A], *c = &work->operands[PRODUCT_C];
+    for (; work->batch_rank > 0; work->batch_rank--) {
+        const batch_axis *axis = &work->batch[work->batch_rank - 1];
+        if (axis->strides[PRODUCT_B] != 0)
+            return;
+        if (work->size.rows == 1) {
+            a->row_stride = axis->strides[PRODUCT_A];
+            c->row_stride = axis->strides[PRODUCT_C];
+        }
+        if (axis->strides[PRODUCT_A] != work->size.rows * a->row_stride ||
+            axis->strides[PRODUCT_C] != work->size.rows * c->row_stride)
+            return;
+        work->size.rows *= axis->length;
+    }
+}
+
+static product read_product(const snug_offer *offer)
+{
+    const snug_tensor *a = &offer->inputs[0], *b = &offer->inputs[1], *c = &offer->outputs[0];
+    const bool transpose_a = snug_attr_int(offer->node->attrs, "transpose_a");
+    const int32_t rank = c->type.rank;
+    product work = {
+        .size = {c->type.shape[rank - 2], c->type.shape[rank - 1], a->type.shape[a->type.rank - 1 - transpose_a]},
+        .operands = {last_axes(a, transpose_a),
+                     last_axes(b, snug_attr_int(offer->node->attrs, "transpose_b")),
+                     last_axes(c, false),
+                     {NULL, offer->inputs[2].type.dtype, 0, 1}},
+    };
+    for (int32_t axis = 0; axis < rank - 2; axis++)
+        if (c->type.shape[axis] != 1)
+            work.batch[work.batch_rank++] = (batch_axis){
+                c->type.shape[axis], {stride_along(a, axis, rank), stride_along(b, axis, rank), c->strides[axis], 0}};
+    fold_batch_into_rows(&work);
+    return work;
+}
+
+snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice)
+{
+    for (int i = 0; i < 2; i++)
+        memcpy(offer->inputs[i].strides, offer->given[i].strides, sizeof offer->given[i].strides);
+    const product work = read_product(offer);
+    out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
+    snug_status status = SNUG_OK;
+    if (out_choice->flops > 0 && prefers_onednn(host, work.operands[PRODUCT_A].dtype, false))
+        status = onednn_offer_product(host, offer, &work, out_choice);
+    if (status || out_choice->run) {
+        out_choice->seconds = onednn_seconds(host, offer, out_choice->flops);
+        return status;
+    }
+    product *plan = out_choice->prepared = offer->allocate(offer, sizeof *plan);
+    if (!plan)
+        return SNUG_OUT_OF_MEMORY;
+    int64_t floats = 0;
+    *plan = work;
+    product_plan(host, plan, host->threads, &floats);
+    out_choice->name = "product";
+    out_choice->workspace_bytes = floats * (int64_t)sizeof(float);
+    out_choice->seconds = plan->seconds;
+    out_choice->run = run_matmul;
+    return SNUG_OK;
+}

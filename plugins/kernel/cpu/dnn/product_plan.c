@@ -1,0 +1,144 @@
+/* Chooses how a product is cut, by an estimate of the time that each way takes. */
+#include "product.h"
+
+#include <math.h>
+
+#define TASK_ROWS 1536       /* enough to make packing the right operand cheap */
+#define STAGED_TASK_ROWS 516 /* fewer where each thread holds that many rows of sums */
+#define STRIP_ROWS 48
+#define PATCH_STRIP_ROWS 192 /* of a transposed patch matrix, whose rows are gathered in long runs */
+#define PATCH_STRIP_DEPTH 128
+#define MAX_PART_FLOATS (2 << 20)
+
+#define PEAK_SHARE 0.9   /* that the inner loop reaches */
+#define TILE_OVERHEAD 10 /* of starting and storing a tile, in steps of depth */
+#define BARRIER_SECONDS 2e-6
+
+static int64_t depth_limit(const product *work, int64_t columns)
+{
+    const block_kernels *kernels = work->kernels;
+    if (work->form == PRODUCT_GATHER_TRANSPOSED)
+        return PATCH_STRIP_DEPTH;
+    return columns <= kernels->columns / 2 ? 2 * kernels->depth : kernels->depth;
+}
+
+static double task_seconds(const product *work, thread_rates rates)
+{
+    const double rows = (double)at_most(work->task.rows, round_up(work->size.rows, 2));
+    const double columns = (double)at_most(work->task.columns, round_up(work->size.columns, work->kernels->lanes));
+    const double depth = (double)at_most(work->task.depth, work->size.depth);
+    const double passes = ceil(depth / (double)depth_limit(work, (int64_t)columns));
+    const double flops = 2 * rows * columns * (depth + TILE_OVERHEAD * passes);
+    /* What the inner loop reads and writes itself is mostly fetched while it computes. */
+    const double left = rows * depth * (product_reads_in_place(work) ? 0.2 : work->form ? 0.4 : 0.8);
+    const double result = rows * columns * (product_stages(work) ? 0.6 : 0.3);
+    return flops / (PEAK_SHARE * rates.flops) + sizeof(float) * (depth * columns + left + result) / rates.bytes;
+}
+
+static int64_t part_floats(const product *work)
+{
+    const int64_t parts = depth_parts(work);
+    return parts > 1 ? parts * product_batches(work) * work->size.rows * work->size.columns : 0;
+}
+
+static double total_seconds(const product *work, thread_rates rates, int32_t threads)
+{
+    const int64_t tasks = product_tasks(work), parts = part_floats(work);
+    return (double)divide_up(tasks, threads) * task_seconds(work, rates) +
+           sizeof(float) * (double)parts / (rates.bytes * threads) + BARRIER_SECONDS * ((tasks > 1) + (parts > 0));
+}
+
+/* Tries the fewest tasks along the rows that keep all threads busy, for one cut of the other axes. */
+static void try_rows(product *work, product_extent *best, thread_rates rates, int32_t threads)
+{
+    const bool holds_sums = product_stages(work) && work->size.depth > depth_limit(work, work->task.columns);
+    const int64_t most = work->form == PRODUCT_SCATTER ? INT32_MAX : holds_sums ? STAGED_TASK_ROWS : TASK_ROWS;
+    const int64_t fewest = at_least(divide_up(work->size.rows, most), 1);
+    work->task.rows = at_least(work->size.rows, 1);
+    const int64_t others = at_least(product_tasks(work), 1), rounds = divide_up(others * fewest, threads);
+    const int64_t counts[] = {fewest, rounds * threads / others, (rounds + 1) * threads / others};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        work->task.rows = piece_length(work->size.rows, counts[i], TILE_ROWS);
+        const double seconds = total_seconds(work, rates, threads);
+        if (seconds < work->seconds) {
+            work->seconds = seconds;
+            *best = work->task;
+        }
+    }
+}
+
+static void cut(product *work, thread_rates rates, int32_t threads)
+{
+    const block_kernels *kernels = work->kernels;
+    const int64_t fewest = at_least(divide_up(work->size.columns, kernels->columns), 1);
+    const int64_t most = at_least(at_most(fewest + threads - 1, divide_up(work->size.columns, kernels->panel)), 1);
+    product_extent best = {1, 1, 1};
+    work->seconds = INFINITY;
+    for (int64_t parts = threads; parts > 0; parts /= 2) {
+        work->task.depth = piece_length(work->size.depth, parts, LINE_FLOATS);
+        if (parts > 1 && (work->task.depth < kernels->depth || part_floats(work) > MAX_PART_FLOATS))
+            continue;
+        for (int64_t count = fewest; count <= most; count++) {
+            work->task.columns = piece_length(work->size.columns, count, kernels->panel);
+            try_rows(work, &best, rates, threads);
+        }
+    }
+    work->task = best;
+}
+
+/* The stride of an axis of length 1 is free, so it takes the value that has the fastest path. */
+static void simplify_strides(product *work)
+{
+    if (work->size.depth == 1)
+        work->operands[PRODUCT_A].column_stride = 1;
+    for (int operand = PRODUCT_B; operand < PRODUCT_OPERANDS && work->size.columns == 1; operand++)
+        work->operands[operand].column_stride = 1;
+}
+
+/* With few rows, packing the right operand would cost more than multiplying by it. As the left, it needs none. */
+static product swapped(const product *work)
+{
+    product other = *work;
+    other.swapped = true;
+    other.size = (product_extent){work->size.columns, work->size.rows, work->size.depth};
+    for (int operand = 0; operand < PRODUCT_OPERANDS; operand++) {
+        const int source = operand <= PRODUCT_B ? 1 - operand : operand;
+        other.operands[operand] = matrix_transposed(work->operands[source]);
+        for (int32_t axis = 0; axis < work->batch_rank; axis++)
+            other.batch[axis].strides[operand] = work->batch[axis].strides[source];
+    }
+    simplify_strides(&other);
+    return other;
+}
+
+static void reserve_workspace(product *work, int32_t threads, int64_t *workspace_floats)
+{
+    const bool patches = work->form == PRODUCT_GATHER_TRANSPOSED;
+    const int64_t depth = at_most(work->task.depth, work->size.depth), columns = work->task.columns;
+    work->depth_block = piece_length(depth, divide_up(depth, depth_limit(work, columns)), LINE_FLOATS);
+    work->strip = piece_length(work->task.rows, divide_up(work->task.rows, patches ? PATCH_STRIP_ROWS : STRIP_ROWS),
+                               patches ? STRIP_ROWS : TILE_ROWS);
+    const bool holds_sums = work->form != PRODUCT_SCATTER && depth > work->depth_block;
+    int64_t room = 0;
+    reserve_floats(&room, (work->depth_block + LINE_FLOATS) * columns);
+    work->left = reserve_floats(
+        &room, product_reads_in_place(work) ? 0 : (work->strip + LINE_FLOATS) * (work->depth_block + LINE_FLOATS));
+    work->staging =
+        reserve_floats(&room, product_stages(work) ? (holds_sums ? work->task.rows : work->strip) * columns : 0);
+    work->rooms = reserve_rooms(workspace_floats, room, product_tasks(work), threads);
+    work->parts = reserve_floats(workspace_floats, part_floats(work));
+}
+
+void product_plan(const snug_host *host, product *work, int32_t threads, int64_t *workspace_floats)
+{
+    work->kernels = blocks_of(host);
+    simplify_strides(work);
+    cut(work, rates_of(host), threads);
+    if (work->form == PRODUCT_PLAIN) {
+        product other = swapped(work);
+        cut(&other, rates_of(host), threads);
+        if (other.seconds < 0.9 * work->seconds)
+            *work = other;
+    }
+    reserve_workspace(work, threads, workspace_floats);
+}
