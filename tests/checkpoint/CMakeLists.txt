@@ -1,0 +1,1 @@
+snug_test(strategies SOURCES test_strategies.c problems.c)
