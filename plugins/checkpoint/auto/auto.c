@@ -6,8 +6,8 @@
 #include <math.h>
 
 /* At an effort of 1. The work of a greedy pass is about the number of tasks that it looks at. */
-enum { MOVES_PER_TASK = 1000, MOST_MOVES = 800000, GREEDY_WORK = 60000000 };
-enum { MOVES_PER_TASK_IN_LONGEST_ROUND = 6000, NEIGHBOUR_WEIGHTS = 12, TRANSFER_WEIGHTS = 10, HALVINGS = 7 };
+enum { MOVES_PER_TASK = 1000, MOST_MOVES = 800000, GREEDY_PASSES = 48, GREEDY_WORK = 40000000 };
+enum { MOVES_PER_TASK_IN_LONGEST_ROUND = 6000, PASSES_BEFORE_GIVING_UP = 9, TRANSFER_WEIGHTS = 10, HALVINGS = 7 };
 
 static const snug_option options[] = {
     SNUG_OPTION("effort", FLOAT, "1", .help = "multiplies the length of the search", .min = 0, .max = 1000),
@@ -56,28 +56,38 @@ static bool try_rule(searcher *state, eviction_rule rule)
 }
 
 /* Halves its way to the lowest limit that a greedy pass meets. */
-static void approach_floor(searcher *state, double transfers)
+static void approach_floor(searcher *state)
 {
     const planner *plan = state->plan;
     int64_t missed = larger(state->floor, plan->goal);
     for (int halving = 0; halving < HALVINGS && missed < plan->best.score.peak && can_go_on(state); halving++) {
         const int64_t limit = (int64_t)sqrt((double)missed * (double)plan->best.score.peak);
-        if (!try_rule(state, (eviction_rule){limit, 1, false, transfers}) &&
-            !try_rule(state, (eviction_rule){limit, 1, true, transfers}))
+        if (!try_rule(state, (eviction_rule){.limit = limit, .neighbours = 1}) &&
+            !try_rule(state, (eviction_rule){.limit = limit, .neighbours = 1, .root_of_distance = true}))
             missed = limit;
     }
+}
+
+/* A pass's result is a rough function of its rule, so the rules are spread evenly rather than refined. */
+static eviction_rule nth_rule(int64_t limit, int n)
+{
+    const double first = fmod(n * 0.7548776662, 1), second = fmod(n * 0.5698402910, 1);
+    if (n % 3 == 0)
+        return (eviction_rule){.limit = limit, .neighbours = pow(0.05, first), .root_of_distance = n % 2};
+    return (eviction_rule){
+        .limit = limit, .neighbours = pow(1e-4, first), .root_of_distance = n % 4 == 1, .fill = 0.85 + 0.4 * second};
 }
 
 static void try_greedy_passes(searcher *state)
 {
     const planner *plan = state->plan;
-    for (int step = 0; step < 2 * NEIGHBOUR_WEIGHTS && plan->goal >= state->floor && can_go_on(state); step++) {
-        const int rung = step / 2;
-        try_rule(state, (eviction_rule){plan->goal, pow(0.65, rung), step % 2, 0});
-        if (rung > 2 && !planner_fits(plan, plan->best.score))
+    for (int n = 0; n < 2 + GREEDY_PASSES * state->effort && plan->goal >= state->floor && can_go_on(state); n++) {
+        try_rule(state, nth_rule(plan->goal, n));
+        if (n >= PASSES_BEFORE_GIVING_UP && !planner_fits(plan, plan->best.score))
             break;
     }
-    approach_floor(state, 0);
+    state->work_left += GREEDY_WORK / 2;
+    approach_floor(state);
 }
 
 /* From transfers that count in full to transfers that are all but free, as they are while tasks hide them. */
@@ -85,11 +95,11 @@ static void try_offloading(searcher *state)
 {
     const planner *plan = state->plan;
     const int64_t limit = larger(plan->goal, state->floor);
+    const int64_t roomy = larger(limit - limit / 8, state->floor); /* leaves room for loads to start early */
     for (int step = 0; step < TRANSFER_WEIGHTS && can_go_on(state); step++) {
-        /* Running below the limit leaves room for loads to start early. */
         const double weight = step + 1 < TRANSFER_WEIGHTS ? pow(0.45, step) : 1e-9;
-        try_rule(state, (eviction_rule){limit, 0.25, false, weight});
-        try_rule(state, (eviction_rule){larger(limit - limit / 8, state->floor), 0.25, false, weight});
+        try_rule(state, (eviction_rule){.limit = limit, .neighbours = 0.25, .transfers = weight});
+        try_rule(state, (eviction_rule){.limit = roomy, .neighbours = 0.25, .transfers = weight});
     }
 }
 

@@ -5,14 +5,14 @@
 
 #include <math.h>
 
-enum { LONGEST_OWN_CHAIN = 32, LARGEST_NEIGHBOURHOOD = 512, NOT_LISTED = -1 };
+enum { LONGEST_OWN_CHAIN = 32, LARGEST_NEIGHBOURHOOD = 512, NOT_LISTED = -1, DROPS_BETWEEN_REVIEWS = 16 };
 
 typedef struct tracked {
     const int32_t *readers; /* in the listed order */
     int32_t reader_count, next_reader;
     int32_t pending; /* reads by the tasks that are about to run */
     int32_t listed_at;
-    bool resident, stored, by_transfer;
+    bool resident, stored, by_transfer, crowded;
 } tracked;
 
 typedef struct candidate {
@@ -32,7 +32,16 @@ typedef struct evictor {
     double seconds;
     int32_t *queue, *seen; /* for walks over tasks; `seen` holds the number of the last walk */
     int32_t queued, walk;
+    int64_t *later_bytes; /* at each task of the listed order: what is held of that which is made after the turn */
+    int64_t drops;
 } evictor;
+
+/* Tasks that would run again together. */
+typedef struct burst {
+    double seconds;
+    int64_t bytes; /* of the outputs that would then wait for a reader */
+    int32_t when;
+} burst;
 
 static bool is_result(const evictor *state, int32_t buffer)
 {
@@ -59,20 +68,30 @@ static void start_walk(evictor *state)
     state->queued = 0;
 }
 
-/* The time of the buffer's producer and of its ancestors that will be gone by its next read. With `dropped`, that
+static void add_to_burst(const evictor *state, burst *tasks, const snug_task *task)
+{
+    tasks->seconds += task->seconds;
+    for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
+        if (state->plan->last_read[output] > state->now && !state->maker.held[output]) {
+            tasks->bytes += state->plan->buffers[output].bytes;
+            tasks->when = (int32_t)smaller(tasks->when, next_read(state, output));
+        }
+}
+
+/* The buffer's producer and those of its ancestors that will be gone by its next read. With `dropped`, that
  * includes those that are dropped now but will come back anyway. */
-static double time_upstream(evictor *state, int32_t buffer, bool dropped)
+static burst look_upstream(evictor *state, int32_t buffer, bool dropped)
 {
     const planner *plan = state->plan;
     const int32_t when = next_read(state, buffer);
-    double seconds = 0;
+    burst tasks = {0, plan->buffers[buffer].bytes, when};
     start_walk(state);
     visit(state, plan->buffers[buffer].producer);
     for (int32_t next = 0; next < state->queued && next < LARGEST_NEIGHBOURHOOD; next++) {
         const snug_task *task = &plan->tasks[state->queue[next]];
         if (!dropped && (next == LONGEST_OWN_CHAIN || (task->flags & SNUG_TASK_ONCE)))
-            return INFINITY;
-        seconds += task->seconds;
+            return (burst){.seconds = INFINITY};
+        add_to_burst(state, &tasks, task);
         for (int32_t i = 0; i < task->input_count; i++) {
             const int32_t input = task->inputs[i];
             if (plan->buffers[input].bytes <= state->slight || is_result(state, input) || state->buffers[input].stored)
@@ -82,7 +101,7 @@ static double time_upstream(evictor *state, int32_t buffer, bool dropped)
         }
     }
     state->work += state->queued;
-    return seconds;
+    return tasks;
 }
 
 static void visit_readers(evictor *state, int32_t buffer)
@@ -92,11 +111,10 @@ static void visit_readers(evictor *state, int32_t buffer)
         visit(state, item->readers[i]);
 }
 
-/* The time of the dropped tasks that will need this buffer. */
-static double time_downstream(evictor *state, int32_t buffer)
+/* Adds the dropped tasks that will need this buffer. */
+static void look_downstream(evictor *state, int32_t buffer, burst *tasks)
 {
     const planner *plan = state->plan;
-    double seconds = 0;
     start_walk(state);
     visit_readers(state, buffer);
     for (int32_t next = 0; next < state->queued && next < LARGEST_NEIGHBOURHOOD; next++) {
@@ -109,19 +127,42 @@ static double time_downstream(evictor *state, int32_t buffer)
                 visit_readers(state, output);
             }
         }
-        seconds += dropped ? task->seconds : 0;
+        if (dropped)
+            add_to_burst(state, tasks, task);
     }
     state->work += state->queued;
-    return seconds;
+}
+
+static bool would_overflow(evictor *state, burst tasks)
+{
+    const planner *plan = state->plan;
+    int64_t room = state->rule.limit - state->later_bytes[tasks.when];
+    for (int32_t i = 0; i < state->candidate_count; i++) {
+        const int32_t buffer = state->candidates[i].buffer;
+        if (plan->last_read[buffer] >= tasks.when && plan->buffers[buffer].producer < plan->turn)
+            room -= plan->buffers[buffer].bytes;
+    }
+    state->work += state->candidate_count / 8;
+    return (double)tasks.bytes > state->rule.fill * (double)room;
+}
+
+static double time_to_remake(evictor *state, int32_t buffer)
+{
+    const double own = look_upstream(state, buffer, false).seconds;
+    if (isinf(own))
+        return own;
+    burst around = look_upstream(state, buffer, true);
+    look_downstream(state, buffer, &around);
+    const bool crowded = state->rule.fill > 0 && around.seconds > own && would_overflow(state, around);
+    state->buffers[buffer].crowded = crowded;
+    return own + (crowded ? 1 : state->rule.neighbours) * (around.seconds - own);
 }
 
 static double cost_per_byte(evictor *state, int32_t buffer)
 {
     tracked *item = &state->buffers[buffer];
-    double cost = item->stored ? INFINITY : time_upstream(state, buffer, false);
-    if (isfinite(cost))
-        cost += state->rule.neighbours * (time_upstream(state, buffer, true) - cost + time_downstream(state, buffer));
-    cost /= (double)state->plan->buffers[buffer].bytes;
+    const double cost =
+        item->stored ? INFINITY : time_to_remake(state, buffer) / (double)state->plan->buffers[buffer].bytes;
     double transfer = INFINITY;
     if (state->rule.transfers > 0)
         transfer = state->rule.transfers * (item->stored ? 1 : 2) / state->plan->problem->offload_bytes;
@@ -177,6 +218,14 @@ static candidate *find_front_runner(evictor *state)
     return best;
 }
 
+/* What was dropped since may have made room for a burst that was too large. */
+static void review_crowded(evictor *state)
+{
+    for (int32_t i = 0; i < state->candidate_count; i++)
+        if (state->buffers[state->candidates[i].buffer].crowded)
+            state->candidates[i].cost = 0;
+}
+
 /* Falls short if nothing more can go. */
 static void make_room(evictor *state, int64_t bytes)
 {
@@ -194,6 +243,8 @@ static void make_room(evictor *state, int64_t bytes)
                 trial_add(state->plan, SNUG_ACTION_STORE, buffer);
             }
             set_resident(state, buffer, false);
+            if (state->rule.fill > 0 && ++state->drops % DROPS_BETWEEN_REVIEWS == 0)
+                review_crowded(state);
         }
     }
 }
@@ -260,6 +311,20 @@ static void run(evictor *state, int32_t index)
     state->work += 4;
 }
 
+static void count_later_bytes(evictor *state)
+{
+    const planner *plan = state->plan;
+    int64_t *bytes = state->later_bytes;
+    for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++)
+        if (plan->buffers[buffer].producer >= plan->turn) {
+            bytes[plan->buffers[buffer].producer] += plan->buffers[buffer].bytes;
+            bytes[is_result(state, buffer) ? plan->task_count : plan->last_read[buffer] + 1] -=
+                plan->buffers[buffer].bytes;
+        }
+    for (int32_t task = 1; task <= plan->task_count; task++)
+        bytes[task] += bytes[task - 1];
+}
+
 static bool open_evictor(evictor *state)
 {
     planner *plan = state->plan;
@@ -271,8 +336,10 @@ static bool open_evictor(evictor *state)
     state->candidates = PLANNER_ARRAY(plan, candidate, plan->buffer_count);
     state->queue = PLANNER_ARRAY(plan, int32_t, plan->task_count);
     state->seen = PLANNER_ARRAY(plan, int32_t, plan->task_count);
+    state->later_bytes = PLANNER_ARRAY(plan, int64_t, plan->task_count + 1);
     if (!remaker_open(&state->maker, plan))
         return false;
+    count_later_bytes(state);
     for (int32_t task = 0; task < plan->task_count; task++)
         for (int32_t i = 0; i < plan->tasks[task].input_count; i++)
             state->buffers[plan->tasks[task].inputs[i]].reader_count++;

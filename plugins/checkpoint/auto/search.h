@@ -20,6 +20,9 @@ typedef struct eviction_rule {
     double neighbours;     /* the weight of the dropped tasks around a buffer, beside its own time */
     bool root_of_distance; /* the wait until the next read counts by its square root, not in full */
     double transfers;      /* the weight of a transfer's time; 0 forbids transfers */
+    /* If not 0, the dropped tasks around a buffer count in full once their outputs would overflow this share of the
+     * memory that will be free when they run again. */
+    double fill;
 } eviction_rule;
 
 /* Runs through the listed order and drops buffers whenever memory runs out. Leaves its schedule in `trial`, which is
