@@ -11,6 +11,8 @@
 #include <snug/snug.h>
 #include <stdatomic.h>
 
+#undef fail /* cmocka's macro would hide the slots of that name in the ABI */
+
 /* A runtime, with a record of what it did. It must not move while it is open. */
 typedef struct harness {
     snug_runtime *runtime;
