@@ -12,6 +12,8 @@
 #include <stdatomic.h>
 
 #undef fail /* cmocka's macro would hide the slots of that name in the ABI */
+#undef fail_msg
+#define fail_msg(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__))
 
 /* A runtime, with a record of what it did. It must not move while it is open. */
 typedef struct harness {
