@@ -1,0 +1,150 @@
+/* Where the model's groups meet the batch's samples: inputs, outputs, dropout and work that spans the batch. */
+#include "trace.h"
+
+#include <inttypes.h>
+
+static bool is_padded(const tracer *t)
+{
+    return t->groups * t->group != t->samples;
+}
+
+/* Cuts or pads the `have` samples on an axis of the host's value, each of which takes `inner` of its indexes. Padding
+ * repeats the last sample, since zeros might not be valid and a NaN would reach the weights' gradients. */
+static snug_value with_samples(snug_graph *graph, snug_value x, int32_t axis, int64_t inner, int64_t have, int64_t want)
+{
+    if (have == want || graph->status)
+        return x;
+    snug_type type = *snug_type_of(graph, x);
+    const int64_t outer = span_of(&type, 0, axis + 1) / (have * inner);
+    const int64_t rest = inner * span_of(&type, axis + 1, type.rank);
+    x = reshaped(graph, x, SHAPE(outer, have, rest));
+    if (want > have) {
+        const snug_value last = emit_narrow(graph, x, 1, have - 1, 1);
+        const snug_value padding = expanded(graph, last, SHAPE(outer, want - have, rest));
+        x = joined(graph, SNUG_VALUES(x, padding), 1);
+    }
+    type.shape[axis] = type.shape[axis] / have * want;
+    return reshaped(graph, emit_narrow(graph, x, 1, 0, want), &type);
+}
+
+snug_value trace_input(tracer *t, snug_value real)
+{
+    if (!real)
+        return SNUG_NO_VALUE;
+    if (!t->model->batch.whole_examples)
+        return trace_record(t, with_samples(t->real, real, 0, 1, t->samples, t->groups * t->group),
+                            (place){0, t->group, true});
+    return squeezed(&t->graph, trace_record(t, real, (place){0, 1, true}), 0);
+}
+
+static void warn_of_padding(const tracer *t, const char *what)
+{
+    snug_host *host = t->model->host;
+    host->log(host, SNUG_LOG_WARNING,
+              "%s: the copies that pad a short batch count in %s. Use batches that are multiples of %" PRId64
+              ", or export with a symbolic batch axis",
+              t->model->path, what, t->group);
+}
+
+static snug_value unpadded(const tracer *t, const traced *x)
+{
+    return with_samples(t->real, x->real, x->batch.axis, x->batch.inner / t->group, t->groups * t->group, t->samples);
+}
+
+static snug_value real_output(tracer *t, const char *name, snug_value x)
+{
+    snug_graph *graph = &t->graph;
+    const traced *value = traced_value(t, x);
+    const snug_type *type = &value->info.type;
+    if (!t->grouped || !value->batch.inner)
+        return value->real;
+    if (type->rank == 0 && (t->group > 1 || strcmp(name, "loss") == 0)) {
+        if (is_padded(t))
+            warn_of_padding(t, name);
+        return mean_over(t->real, value->real, 1, false);
+    }
+    /* An export at a batch of one may have squeezed or flattened the batch axis away. */
+    if (t->model->batch.whole_examples || (t->group == 1 && (type->rank == 0 || type->shape[0] != 1)))
+        return traced_value(t, groups_to_front(t, unsqueezed(graph, x, 0)))->real;
+    if (type->shape[0] == t->group || !value->batch.ordered)
+        value = traced_value(t, groups_to_front(t, x));
+    if (value->batch.inner % t->group)
+        graph->fail(graph, SNUG_BAD_INPUT, "output %s has no axis of samples. Export with a symbolic batch axis", name);
+    return graph->status ? SNUG_NO_VALUE : unpadded(t, value);
+}
+
+void trace_output(tracer *t, const char *name, snug_value x)
+{
+    t->real->output(t->real, name, real_output(t, name, x));
+    t->graph.status = t->real->status;
+}
+
+whole_batch trace_whole_batch(tracer *t, snug_value x, int32_t busy_axis)
+{
+    const traced *value = traced_value(t, x);
+    if (!t->grouped || !value->batch.inner)
+        return (whole_batch){x, SNUG_NO_VALUE};
+    if (value->batch.axis == busy_axis)
+        value = traced_value(t, x = groups_to_front(t, x));
+    if (is_padded(t) && !value->batch.ordered && t->node)
+        warn_of_padding(t, t->node->op_type);
+    return (whole_batch){trace_record(t, value->batch.ordered ? unpadded(t, value) : value->real, (place){0}), x};
+}
+
+snug_value trace_regroup(tracer *t, snug_value result, whole_batch from)
+{
+    if (!from.group)
+        return result;
+    const place batch = traced_value(t, from.group)->batch;
+    snug_value real = traced_value(t, result)->real;
+    if (rank_of(&t->graph, from.group) == 0)
+        return trace_record_scalar(t, real);
+    if (batch.ordered)
+        real = with_samples(t->real, real, batch.axis, batch.inner / t->group, t->samples, t->groups * t->group);
+    return trace_record(t, real, batch);
+}
+
+/* Noise that is made from a shape alone, as in stochastic depth, shows its batch axis only by its length. */
+static snug_value with_guessed_batch(tracer *t, snug_value x)
+{
+    const traced *value = traced_value(t, x);
+    const snug_type *type = &value->info.type;
+    if (value->batch.inner || !type->rank || !snug_type_elements(type))
+        return x;
+    if (!t->grouped)
+        return type->shape[0] == t->samples ? trace_record(t, value->real, (place){0, 1, true}) : x;
+    if (type->shape[0] != t->group && !t->model->batch.whole_examples)
+        return x;
+    return trace_record(t, traced_value(t, groups_to_front(t, x))->real, (place){0, type->shape[0], true});
+}
+
+static snug_value dropout_along(snug_graph *graph, snug_value x, double rate, int64_t stream, int32_t batch_axis)
+{
+    const snug_value key = graph->random_key(graph);
+    return graph->add(
+        graph, "dropout", SNUG_VALUES(x, key),
+        SNUG_ATTRS(SNUG_FLOAT("rate", rate), SNUG_INT("stream", stream), SNUG_INT("batch_axis", batch_axis)));
+}
+
+snug_value trace_dropout(tracer *t, snug_value x, double rate, int64_t stream)
+{
+    snug_graph *graph = &t->graph;
+    x = with_guessed_batch(t, x);
+    const traced *value = traced_value(t, x);
+    const place batch = value->batch;
+    if (!batch.inner)
+        return dropout_along(graph, x, rate, stream, -1);
+    if (!batch.ordered) {
+        const int32_t axis = is_padded(t) ? -1 : batch.axis;
+        return trace_record(t, dropout_along(t->real, value->real, rate, stream, axis), batch);
+    }
+    const whole_batch whole = trace_whole_batch(t, x, -1);
+    const snug_type *type = snug_type_of(graph, whole.value);
+    if (graph->status || type->shape[batch.axis] == batch.inner / t->group * t->samples)
+        return trace_regroup(t, dropout_along(graph, whole.value, rate, stream, batch.axis), whole);
+
+    /* The axis holds something else outside the samples, such as time steps. */
+    const int64_t span = group_stride(value) / t->group * t->samples;
+    const snug_value rows = reshaped(graph, whole.value, SHAPE(snug_type_elements(type) / span, span));
+    return trace_regroup(t, reshaped(graph, dropout_along(graph, rows, rate, stream, 1), type), whole);
+}

@@ -1,0 +1,101 @@
+/* The part of ONNX's schema that Snug reads: the numbers of fields, by message. Other fields are skipped. */
+#ifndef ONNX_SCHEMA_H
+#define ONNX_SCHEMA_H
+
+enum { MODEL_PRODUCER = 2, MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
+enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
+enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
+
+enum {
+    GRAPH_NODE = 1,
+    GRAPH_INITIALIZER = 5,
+    GRAPH_INPUT = 11,
+    GRAPH_OUTPUT = 12,
+    GRAPH_VALUE_INFO = 13,
+    GRAPH_SPARSE_INITIALIZER = 15
+};
+
+enum {
+    FUNCTION_NAME = 1,
+    FUNCTION_INPUT = 4,
+    FUNCTION_OUTPUT = 5,
+    FUNCTION_NODE = 7,
+    FUNCTION_OPSET = 9,
+    FUNCTION_DOMAIN = 10,
+    FUNCTION_DEFAULT = 11,
+    FUNCTION_OVERLOAD = 13
+};
+
+enum {
+    NODE_INPUT = 1,
+    NODE_OUTPUT = 2,
+    NODE_NAME = 3,
+    NODE_OP_TYPE = 4,
+    NODE_ATTRIBUTE = 5,
+    NODE_DOMAIN = 7,
+    NODE_OVERLOAD = 8,
+    NODE_METADATA = 9
+};
+
+enum {
+    FIELD_NAME = 1, /* these are AttributeProto's */
+    FIELD_FLOAT = 2,
+    FIELD_INT = 3,
+    FIELD_STRING = 4,
+    FIELD_TENSOR = 5,
+    FIELD_GRAPH = 6,
+    FIELD_FLOATS = 7,
+    FIELD_INTS = 8,
+    FIELD_STRINGS = 9,
+    FIELD_TYPE = 20,
+    FIELD_REFERENCE = 21
+};
+
+enum {
+    TENSOR_DIMS = 1,
+    TENSOR_ELEMENT = 2,
+    TENSOR_FLOATS = 4,
+    TENSOR_INT32S = 5,
+    TENSOR_INT64S = 7,
+    TENSOR_NAME = 8,
+    TENSOR_RAW = 9,
+    TENSOR_DOUBLES = 10,
+    TENSOR_UINT64S = 11,
+    TENSOR_EXTERNAL = 13,
+    TENSOR_LOCATION = 14
+};
+
+enum { VALUE_NAME = 1, VALUE_TYPE = 2, VALUE_METADATA = 4 };
+enum { TYPE_TENSOR = 1 };
+enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE = 2 };
+enum { SHAPE_DIM = 1 };
+enum { DIM_VALUE = 1 };
+
+/* The values of FIELD_TYPE. */
+enum {
+    ATTRIBUTE_FLOAT = 1,
+    ATTRIBUTE_INT = 2,
+    ATTRIBUTE_STRING = 3,
+    ATTRIBUTE_FLOATS = 6,
+    ATTRIBUTE_INTS = 7,
+    ATTRIBUTE_STRINGS = 8
+};
+
+/* The values of TENSOR_ELEMENT. */
+enum {
+    ELEMENT_FLOAT = 1,
+    ELEMENT_UINT8 = 2,
+    ELEMENT_INT8 = 3,
+    ELEMENT_UINT16 = 4,
+    ELEMENT_INT16 = 5,
+    ELEMENT_INT32 = 6,
+    ELEMENT_INT64 = 7,
+    ELEMENT_BOOL = 9,
+    ELEMENT_FLOAT16 = 10,
+    ELEMENT_DOUBLE = 11,
+    ELEMENT_UINT32 = 12,
+    ELEMENT_UINT64 = 13,
+    ELEMENT_BFLOAT16 = 16
+};
+
+#endif

@@ -1,0 +1,110 @@
+#include "../step.h"
+
+static double epsilon_of(const step *s)
+{
+    return float_attribute(s, "epsilon", 1e-5);
+}
+
+/* A statistic that the export merged with another tensor must not be assigned. */
+static snug_value running_statistic(const step *s, int32_t index)
+{
+    const symbol *name = s->node->inputs.at[index];
+    const bool shared =
+        name->tensor && (name->tensor->role == SNUG_STATE_WEIGHT || (!name->mark && (name->uses & USE_DATA)));
+    return shared ? emit_unary(s->graph, "detach", input(s, index)) : input(s, index);
+}
+
+/* The graph's mode decides, not training_mode, since the dynamo exporter can write batch norm only for evaluation. */
+static snug_value batch_norm(const step *s)
+{
+    snug_graph *g = s->graph;
+    if (!require(s, input_type(s, 0)->rank >= 2, "its input has no channels"))
+        return SNUG_NO_VALUE;
+    const batch_norm_state state = {input(s, 1), input(s, 2), running_statistic(s, 3), running_statistic(s, 4)};
+    const whole_batch whole = trace_whole_batch(s->trace, input(s, 0), 1);
+    const snug_value y = emit_batch_norm(g, whole.value, state, epsilon_of(s), 1 - float_attribute(s, "momentum", 0.9));
+    set_output(s, 1, state.mean);
+    set_output(s, 2, state.variance);
+    return trace_regroup(s->trace, y, whole);
+}
+
+static snug_value per_channel(snug_graph *g, snug_value per_group, int64_t channels)
+{
+    const int64_t groups = length_of(g, per_group, 0);
+    if (groups == channels || groups == 0)
+        return per_group;
+    return reshaped(g, expanded(g, along_axis(g, per_group, 0, 2), SHAPE(groups, channels / groups)), SHAPE(channels));
+}
+
+static snug_value group_norm(const step *s)
+{
+    snug_graph *g = s->graph;
+    const int64_t channels = length_of(g, input(s, 0), 1);
+    require(s, input_type(s, 0)->rank >= 2, "its input has no channels");
+    /* Before opset 21 the scale and the bias were given for each group. */
+    const snug_value scale = per_channel(g, input(s, 1), channels), bias = per_channel(g, input(s, 2), channels);
+    return g->add(
+        g, "group_norm", SNUG_VALUES(input(s, 0), scale, bias),
+        SNUG_ATTRS(SNUG_INT("groups", int_attribute(s, "num_groups", channels)), SNUG_FLOAT("epsilon", epsilon_of(s))));
+}
+
+static snug_value layer_norm(const step *s)
+{
+    snug_graph *g = s->graph;
+    const snug_type *type = input_type(s, 0);
+    const int32_t axis = axis_attribute(s, -1);
+    snug_type rows = *type, row = {0}, statistics = *type;
+    rows.shape[axis] = span_of(type, axis, type->rank);
+    rows.rank = axis + 1;
+    push_axes(g, &row, type, axis, type->rank);
+
+    /* A scale or bias that also varies from row to row is applied afterwards. */
+    const bool fused = input_type(s, 1)->rank <= row.rank && input_type(s, 2)->rank <= row.rank;
+    snug_value affine[2] = {SNUG_NO_VALUE, SNUG_NO_VALUE};
+    for (int32_t i = 0; i < 2 && fused; i++)
+        if (input(s, 1 + i))
+            affine[i] = along_axis(g, expanded(g, input(s, 1 + i), &row), 0, 1);
+    const snug_value first = g->add(g, "layer_norm", SNUG_VALUES(reshaped(g, input(s, 0), &rows), affine[0], affine[1]),
+                                    SNUG_ATTRS(SNUG_FLOAT("epsilon", epsilon_of(s)), SNUG_FLAG("center", !s->variant)));
+    for (int32_t i = axis; i < type->rank; i++)
+        statistics.shape[i] = 1;
+    for (int32_t k = 1; k < 3; k++)
+        if (output_is_used(s, k))
+            set_output(s, k, reshaped(g, first + k, &statistics));
+
+    snug_value y = reshaped(g, first, type);
+    for (int32_t i = 0; i < 2 && !fused; i++)
+        if (input(s, 1 + i))
+            y = emit_binary(g, i ? "add" : "mul", y, input(s, 1 + i));
+    return y;
+}
+
+static snug_value lp_norm(const step *s)
+{
+    snug_graph *g = s->graph;
+    const snug_value norm = norm_over(g, input(s, 0), 1U << axis_attribute(s, -1), true, int_attribute(s, "p", 2));
+    const snug_value is_zero = emit_with_scalar(g, "equal", norm, 0);
+    return emit_binary(g, "div", input(s, 0), emit_where(g, is_zero, scalar_like(g, norm, 1), norm));
+}
+
+static snug_value mean_variance_norm(const step *s)
+{
+    snug_graph *g = s->graph;
+    const ints given = ints_argument(s, "axes", -1), usual = {(const int64_t[]){0, 2, 3}, 3};
+    const uint32_t axes = axis_mask(s, given.count ? given : usual, input_type(s, 0)->rank);
+    const snug_value centred = emit_binary(g, "sub", input(s, 0), mean_over(g, input(s, 0), axes, true));
+    const snug_value deviation =
+        emit_unary(g, "sqrt", mean_over(g, emit_binary(g, "mul", centred, centred), axes, true));
+    return emit_binary(g, "div", centred, emit_with_scalar(g, "add", deviation, 1e-9));
+}
+
+const translator norm_translators[] = {
+    TRANSLATOR("BatchNormalization", batch_norm, 5),
+    TRANSLATOR("GroupNormalization", group_norm, 3),
+    TRANSLATOR("InstanceNormalization", group_norm, 3),
+    TRANSLATOR("LayerNormalization", layer_norm, 1),
+    TRANSLATOR("RMSNormalization", layer_norm, 1, .variant = "rms"),
+    TRANSLATOR("LpNormalization", lp_norm, 1),
+    TRANSLATOR("MeanVarianceNormalization", mean_variance_norm, 1),
+    {0},
+};
