@@ -120,7 +120,8 @@ static snug_status try_separator(table *sheet, char separator, int64_t rows, sea
     faults quiet = {.host = sheet->bad.host, .path = sheet->bad.path, .skip = true};
     lines_rewind(&records->lines);
     records->separator = separator;
-    for (int64_t row = 0; row < rows && !state->found; row++) {
+    bool pending = false; /* a title has spaces too, so a header parted by them needs a row like it */
+    for (int64_t row = 0; row < rows + pending && !state->found; row++) {
         const snug_status status = records_next(records, &quiet);
         if (status == SAMPLE_SKIPPED)
             continue;
@@ -131,16 +132,14 @@ static snug_status try_separator(table *sheet, char separator, int64_t rows, sea
             state->found = records->filled == state->names->count;
             continue;
         }
+        if ((state->found = pending && records->filled == sheet->header_count))
+            break;
         sheet->first_line = records->lines.number;
         if (records->filled > MAX_COLUMNS)
             continue;
         TRY(keep_as_header(sheet, &state->text, &state->cells));
-        state->found = is_header(sheet, quiet.line, &state->nearest);
-        if (state->found && separator == ' ') { /* a title has spaces too */
-            const snug_status next = records_next(records, &quiet);
-            TRY(next > 0 ? next : SNUG_OK);
-            state->found = next == SNUG_OK && records->filled == sheet->header_count;
-        }
+        pending = is_header(sheet, quiet.line, &state->nearest);
+        state->found = pending && separator != ' ';
     }
     return SNUG_OK;
 }

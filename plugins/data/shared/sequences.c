@@ -23,6 +23,8 @@ snug_status sequences_choose_length(snug_host *host, const snug_data_context *co
                       asked, fixed);
     batches->is_fixed = fixed != 0;
     batches->max_length = smaller(fixed ? fixed : asked ? asked : usual, MAX_SEQUENCE_LENGTH);
+    batches->max_example =
+        fixed || asked || saved_length > 0 ? batches->max_length : larger(batches->max_length, DEFAULT_LENGTH);
     return SNUG_OK;
 }
 
@@ -31,13 +33,14 @@ static int64_t bucket(const sequences *batches, int64_t longest)
     int64_t length = SMALLEST_BUCKET;
     while (length < longest)
         length *= 2;
-    return batches->is_fixed ? batches->max_length : smaller(length, batches->max_length);
+    return batches->is_fixed ? batches->last_bucket : smaller(length, batches->last_bucket);
 }
 
 snug_status sequences_offer(ledger *memory, const snug_data_context *context, sequences *batches, int64_t longest,
                             snug_dtype label_dtype)
 {
-    const snug_type row = {SNUG_I64, 2, {1, bucket(batches, longest)}};
+    batches->last_bucket = batches->is_fixed ? batches->max_length : longest;
+    const snug_type row = {SNUG_I64, 2, {1, batches->last_bucket}};
     const snug_model_input *input = main_input(context, role_names[ROLE_TOKENS]);
     const char *labels = label_name(context);
     TRY(fields_offer(memory, &batches->fields, input ? input->name : role_names[ROLE_TOKENS], ROLE_TOKENS, row));

@@ -26,12 +26,14 @@ typedef struct sequences {
     const data_file *tokens;
     number_format format;
     int64_t max_length;
+    int64_t max_example; /* the same, except that examples are not cut to a length that is merely typical */
+    int64_t last_bucket;
     bool is_fixed; /* the model takes no other length */
     bool shifts;   /* each token's label is the next token */
     int64_t padding;
 } sequences;
 
-/* Sets `max_length` and `is_fixed`. `saved_length` is 0 unless a preparation has one. */
+/* Sets `max_length`, `max_example` and `is_fixed`. `saved_length` is 0 unless a preparation has one. */
 snug_status sequences_choose_length(snug_host *host, const snug_data_context *context, int64_t saved_length,
                                     sequences *batches);
 /* `longest` counts a sample's inputs. The labels have `label_dtype` unless they are the next tokens. */

@@ -190,9 +190,10 @@ static snug_status read_vocabulary_file(loader *state)
 /* These files do not say which tokens are special, so the usual names do. */
 static snug_status add_usual_specials(tokenizer *self)
 {
-    static const char *const names[][7] = {{"[CLS]", "[SEP]", "[PAD]", "[UNK]", "[MASK]"},
-                                           {"<s>", "</s>", "<pad>", "<unk>", "<mask>", "<|endoftext|>"}};
-    const char *const *usual = names[self->is_bpe];
+    static const char *const bert[] = {"[CLS]", "[SEP]", "[PAD]", "[UNK]", "[MASK]", NULL};
+    static const char *const roberta[] = {"<s>", "</s>", "<pad>", "<unk>", "<mask>", NULL};
+    static const char *const gpt2[] = {"", "", "<|endoftext|>", NULL};
+    const char *const *usual = !self->is_bpe ? bert : find_named(self, *roberta) != NO_TOKEN ? roberta : gpt2;
     self->first = find_named(self, usual[0]);
     self->last = find_named(self, usual[1]);
     for (; *usual; usual++)
@@ -308,7 +309,7 @@ static snug_status apply_config(const loader *state)
 {
     tokenizer *self = state->self;
     wordpiece *rules = &self->wordpiece;
-    self->end_of_text = configured_token(state, "eos_token", "<|endoftext|>");
+    self->end_of_text = configured_token(state, "eos_token", self->last == NO_TOKEN ? "<|endoftext|>" : "");
     if (self->end_of_text == NO_TOKEN)
         self->end_of_text = self->last;
     self->padding = configured_token(state, "pad_token", self->is_bpe ? "<pad>" : "[PAD]");

@@ -35,7 +35,7 @@ static snug_status prepare(text *self, const snug_data_context *context, const j
     source->tokenizer = &self->tokenizer;
     source->classes = &self->classes;
     source->has_labels = label_name(context) != NULL;
-    source->max_length = self->batches.max_length;
+    source->max_length = self->batches.max_example;
     /* A language model may move between running text and completions, so there the file decides. */
     source->task = saved_task(saved) == TASK_LABEL || !source->has_labels ? saved_task(saved) : TASK_UNKNOWN;
     return SNUG_OK;
@@ -48,6 +48,8 @@ static snug_status offer_fields(text *self, const snug_data_context *context, sn
     sequences *batches = &self->batches;
     const bool is_running = source->task == TASK_RUNNING_TEXT;
     batches->path = source->bad.path;
+    if (!is_running)
+        batches->max_length = batches->max_example;
     batches->tokens = &source->tokens.file;
     batches->format = NATIVE_FORMAT('i', int32_t);
     batches->shifts = source->has_labels && source->task != TASK_LABEL;

@@ -46,9 +46,23 @@ static const added_token *match_added(const tokenizer *self, const char *text, i
     return best;
 }
 
-static bool is_blank(char letter)
+/* The bytes of the white space character that starts the text, or 0. */
+static int64_t blank_bytes(const char *text, int64_t length)
 {
-    return letter == ' ' || (letter >= '\t' && letter <= '\r');
+    int32_t code;
+    const int64_t bytes = utf8proc_iterate((const uint8_t *)text, length, &code);
+    const utf8proc_category_t category = bytes > 0 ? utf8proc_category(code) : UTF8PROC_CATEGORY_CN;
+    const bool is_blank = (code >= '\t' && code <= '\r') || code == 0x85 ||
+                          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+    return is_blank ? bytes : 0;
+}
+
+static int64_t without_final_blanks(const char *text, int64_t start, int64_t end)
+{
+    for (int64_t place = end - 1; place >= start && end - place <= 3; place--)
+        if (blank_bytes(text + place, end - place) == end - place)
+            end = place;
+    return end;
 }
 
 static snug_status encode_pending(tokenizer *self, int64_t stop)
@@ -61,9 +75,7 @@ static snug_status encode_pending(tokenizer *self, int64_t stop)
         for (added = NULL; place < length; place++)
             if (self->starts_added[(uint8_t)text[place]] && (added = match_added(self, text + place, length - place)))
                 break;
-        int64_t end = place;
-        while (added && added->strips_left && end > done && is_blank(text[end - 1]))
-            end--;
+        const int64_t end = added && added->strips_left ? without_final_blanks(text, done, place) : place;
         if (end > done)
             TRY((self->is_bpe ? bpe_encode : wordpiece_encode)(self, text + done, end - done, smaller(stop, end) - done,
                                                                &used));
@@ -72,8 +84,8 @@ static snug_status encode_pending(tokenizer *self, int64_t stop)
             break;
         TRY(tokenizer_emit(self, tokenizer_piece_id(self, added->piece)));
         done = place + names_length(&self->pieces, added->piece);
-        while (added->strips_right && done < length && is_blank(text[done]))
-            done++;
+        while (added->strips_right && blank_bytes(text + done, length - done))
+            done += blank_bytes(text + done, length - done);
     }
     self->pending.bytes -= done;
     if (done)
