@@ -112,7 +112,7 @@ static void plan(const snug_offer *offer, snug_choice *choice, const snug_type *
     conv->samples = x->shape[0];
     conv->groups = snug_attr_int(offer->node->attrs, "groups");
     conv->inputs = w->shape[1];
-    conv->outputs = w->shape[0] / conv->groups;
+    conv->outputs = conv->groups > 1 ? w->shape[0] / conv->groups : w->shape[0];
     const double taps = (double)snug_type_elements(y) * (double)point_count(conv->window.kernel);
     choice->flops = 2 * taps * (double)conv->inputs;
     choice->seconds = taps * ((double)conv->inputs * SECONDS_PER_PRODUCT + SECONDS_PER_ELEMENT);

@@ -87,9 +87,8 @@ static bool needs_wide_table(const indexing *how, const snug_tensor *y)
     return how->combine && holds_reals(y) && y->type.dtype != SNUG_F32;
 }
 
-/* The table starts as `start`, or as zeros if that is NULL. */
-static snug_status run_scatter(snug_host *host, const snug_launch *launch, const snug_tensor *start,
-                               const snug_tensor *list)
+/* The table starts as input 0, or as zeros if that is the list. */
+static snug_status run_scatter(snug_host *host, const snug_launch *launch, int32_t list)
 {
     const indexing *how = launch->prepared;
     const snug_tensor *indexes = &launch->inputs[1], *y = launch->outputs;
@@ -101,11 +100,11 @@ static snug_status run_scatter(snug_host *host, const snug_launch *launch, const
         table.type.dtype = SNUG_F32;
         table.data = launch->workspace;
     }
-    if (start)
-        copy_tensor(&table, 0, start);
+    if (list != 0)
+        copy_tensor(&table, 0, &launch->inputs[0]);
     else
         zero_tensor(&table);
-    scatter(how, list, indexes, &table);
+    scatter(how, &launch->inputs[list], indexes, &table);
     if (needs_wide_table(how, y))
         copy_tensor(y, 0, &table);
     return SNUG_OK;
@@ -113,12 +112,12 @@ static snug_status run_scatter(snug_host *host, const snug_launch *launch, const
 
 static snug_status run_index_add(snug_host *host, const snug_launch *launch)
 {
-    return run_scatter(host, launch, NULL, &launch->inputs[0]);
+    return run_scatter(host, launch, 0);
 }
 
 static snug_status run_scatter_elements(snug_host *host, const snug_launch *launch)
 {
-    return run_scatter(host, launch, &launch->inputs[0], &launch->inputs[2]);
+    return run_scatter(host, launch, 2);
 }
 
 static void plan_indexing(const snug_offer *offer, snug_choice *choice, const snug_tensor *list, indexing how)
