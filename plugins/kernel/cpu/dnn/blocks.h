@@ -72,7 +72,8 @@ static inline matrix matrix_transposed(matrix whole)
 }
 
 /* An operand in panels: TILE_ROWS rows of the left one, or block_kernels.panel columns of the right one. The rows
- * of the right one can be read up to a whole number of vectors. */
+ * of the right one can be read up to a whole number of vectors. In the left one, either the depth stride is 1, or
+ * the row stride is and an even number of rows can be read. */
 typedef struct panels {
     const float *data;
     int64_t panel_stride, depth_stride;

@@ -78,7 +78,7 @@ static inline bool product_reads_in_place(const product *work)
 {
     const matrix *a = &work->operands[PRODUCT_A];
     return work->form != PRODUCT_GATHER && work->form != PRODUCT_GATHER_TRANSPOSED && a->dtype == SNUG_F32 &&
-           a->column_stride <= LINE_FLOATS;
+           a->column_stride == 1;
 }
 
 static inline bool is_float_rows(matrix operand)

@@ -8,12 +8,15 @@
 enum {
     TILE_VECTORS = LANES == 16 ? 4 : 2, /* 24 of 32 registers hold sums, or 12 of 16 */
     PANEL = TILE_VECTORS * LANES,
-    UNROLL = 4,
-    FETCHES = LANES == 16 ? 4 : 1 /* prefetches in UNROLL steps */
+    UNROLL = 8,
+    FETCHES = LANES == 16 ? 8 : 2 /* prefetches in UNROLL steps */
 };
 
 /* A loop of constant length whose arrays must end up in registers. */
 #define UNROLLED(index, count) _Pragma("GCC unroll 8") for (int index = 0; index < (count); index++)
+
+/* Keeps the compiler from rewriting how a pointer advances. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
 /* Addresses are numbers here, since what is fetched ahead may lie past the end of a tensor. */
 INLINE void fetch_ahead(uintptr_t address)
@@ -28,16 +31,56 @@ typedef struct register_tile {
     uintptr_t ahead, ahead_step;
 } register_tile;
 
-INLINE void multiply_step(floats sums[TILE_ROWS][TILE_VECTORS], const float *const *a, int64_t offset, const float *b,
-                          int rows, int vectors, int first_sum)
+/* Left to choose among the instruction's forms, compilers move the sums between registers, and spill some. */
+INLINE floats accumulate(floats sum, floats a, floats b)
 {
+#if LANES > 4 && defined(__x86_64__)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return mul_add(a, b, sum);
+#endif
+}
+
+/* The compile-time constants of one version of the inner loop. */
+typedef struct tile_form {
+    int rows, vectors;
+    bool by_columns; /* the left operand's rows lie side by side; else each lies along the depth */
+} tile_form;
+
+/* Every address is a register plus a constant: with an index too, the loop runs a tenth slower on AMD's Zen 2. */
+typedef struct tile_cursor {
+    const float *a[TILE_ROWS], *b;
+    int64_t a_step, b_step;
+} tile_cursor;
+
+INLINE void multiply_step(floats sums[TILE_ROWS][TILE_VECTORS], tile_cursor *at, tile_form form, int step)
+{
+    /* One vector a row gives too few sums to hide a multiply-add's latency, so even and odd steps have their own. */
+    const int first = form.vectors == 1 ? step % 2 : 0;
     floats right[TILE_VECTORS];
-    UNROLLED (v, vectors)
-        right[v] = load(b + v * LANES, LANES);
-    UNROLLED (row, rows) {
-        const floats left = splat(a[row][offset]);
-        UNROLLED (v, vectors)
-            sums[row][first_sum + v] = mul_add(left, right[v], sums[row][first_sum + v]);
+    UNROLLED (v, form.vectors)
+        right[v] = load(at->b + v * LANES, LANES);
+    UNROLLED (row, form.rows) {
+        const floats left = splat(form.by_columns ? at->a[0][row] : at->a[row][step]);
+        UNROLLED (v, form.vectors)
+            sums[row][first + v] = accumulate(sums[row][first + v], left, right[v]);
+    }
+    at->b += at->b_step;
+    OPAQUE(at->b);
+    if (form.by_columns) {
+        at->a[0] += at->a_step;
+        OPAQUE(at->a[0]);
+    }
+}
+
+INLINE void advance_rows(tile_cursor *at, tile_form form, int steps)
+{
+    if (form.by_columns)
+        return;
+    UNROLLED (row, form.rows) {
+        at->a[row] += steps;
+        OPAQUE(at->a[row]);
     }
 }
 
@@ -61,52 +104,56 @@ INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_produc
     }
 }
 
-/* `rows` and `vectors` are constants. An odd count of rows computes its last one twice. */
-INLINE void multiply_tile(const block_product *work, const register_tile *part, int rows, int vectors)
+/* An odd count of rows computes one more. */
+INLINE void multiply_tile(const block_product *work, const register_tile *part, tile_form form)
 {
+    const int rows = form.rows, vectors = form.vectors;
     floats sums[TILE_ROWS][TILE_VECTORS];
-    const float *a[TILE_ROWS], *b = part->b;
+    tile_cursor at = {.b = part->b, .a_step = work->a.depth_stride, .b_step = work->b.depth_stride};
     UNROLLED (row, rows) {
-        a[row] = part->a + (row == rows - 1 ? part->rows - 1 : row) * work->a.row_stride;
+        at.a[row] = part->a + (row == rows - 1 ? part->rows - 1 : row) * work->a.row_stride;
         UNROLLED (v, TILE_VECTORS)
             sums[row][v] = splat(0);
-        UNROLLED (line, vectors * LANES / LINE_FLOATS + 1)
-            fetch_ahead((uintptr_t)part->c +
-                        sizeof(float) * (uintptr_t)(row * work->c_pitch + line * LINE_FLOATS - !!line));
+        const uintptr_t c = (uintptr_t)part->c + sizeof(float) * (uintptr_t)(row * work->c_pitch);
+        UNROLLED (line, vectors * LANES / LINE_FLOATS)
+            fetch_ahead(c + sizeof(float) * LINE_FLOATS * line);
+        fetch_ahead(c + sizeof(float) * (vectors * LANES - 1));
     }
-    const int64_t a_step = work->a.depth_stride, b_step = work->b.depth_stride;
     const uintptr_t ahead_step = part->ahead_step;
     uintptr_t ahead = part->ahead;
-    int64_t offset = 0;
     for (int64_t left = work->depth / UNROLL; left > 0; left--) {
         UNROLLED (step, UNROLL) {
-            /* One vector a row gives too few sums to hide a multiply-add's latency, so even and odd steps part. */
-            multiply_step(sums, a, offset, b, rows, vectors, vectors == 1 ? step % 2 : 0);
-            offset += a_step;
-            b += b_step;
-            __asm__("" : "+r"(offset), "+r"(b)); /* or the compiler keeps a pointer for each row and step */
-            if (step < FETCHES) {
+            multiply_step(sums, &at, form, step);
+            if (step % (UNROLL / FETCHES) == 0) {
                 fetch_ahead(ahead);
                 ahead += ahead_step;
             }
         }
+        advance_rows(&at, form, UNROLL);
     }
-    for (int64_t left = work->depth % UNROLL; left > 0; left--, offset += a_step, b += b_step)
-        multiply_step(sums, a, offset, b, rows, vectors, 0);
+    for (int64_t left = work->depth % UNROLL; left > 0; left--) {
+        multiply_step(sums, &at, form, 0);
+        advance_rows(&at, form, 1);
+    }
     if (part->columns == vectors * LANES)
         finish_tile(sums, work, part, rows, vectors, LANES);
     else
         finish_tile(sums, work, part, rows, vectors, part->columns - (vectors - 1) * LANES);
 }
 
-#define TILE_FUNCTION(rows, vectors)                                                                \
-    static __attribute__((noinline)) void multiply_##rows##_by_##vectors(const block_product *work, \
-                                                                         const register_tile *part) \
-    {                                                                                               \
-        multiply_tile(work, part, rows, vectors);                                                   \
+#define TILE_FUNCTION(name, rows, vectors, by_columns)                                             \
+    static void name##_##rows##_by_##vectors(const block_product *work, const register_tile *part) \
+    {                                                                                              \
+        multiply_tile(work, part, (tile_form){rows, vectors, by_columns});                         \
     }
-#define TILE_FUNCTIONS(vectors) TILE_FUNCTION(2, vectors) TILE_FUNCTION(4, vectors) TILE_FUNCTION(6, vectors)
-#define TILE_NAMES(vectors) {multiply_2_by_##vectors, multiply_4_by_##vectors, multiply_6_by_##vectors},
+#define TILE_PAIR(rows, vectors) \
+    TILE_FUNCTION(rows_tile, rows, vectors, false) TILE_FUNCTION(columns_tile, rows, vectors, true)
+#define TILE_FUNCTIONS(vectors) TILE_PAIR(2, vectors) TILE_PAIR(4, vectors) TILE_PAIR(6, vectors)
+#define TILE_NAMES(rows, vectors)                                           \
+    {                                                                       \
+        rows_tile_##rows##_by_##vectors, columns_tile_##rows##_by_##vectors \
+    }
+#define TILE_TABLE(vectors) {TILE_NAMES(2, vectors), TILE_NAMES(4, vectors), TILE_NAMES(6, vectors)},
 
 #if LANES == 16
 #define EACH_WIDTH(X) X(1) X(2) X(3) X(4)
@@ -118,8 +165,8 @@ EACH_WIDTH(TILE_FUNCTIONS)
 
 static void block_multiply(const block_product *work)
 {
-    static void (*const functions[][TILE_ROWS / 2])(const block_product *,
-                                                    const register_tile *) = {EACH_WIDTH(TILE_NAMES)};
+    static void (*const functions[][TILE_ROWS / 2][2])(const block_product *,
+                                                       const register_tile *) = {EACH_WIDTH(TILE_TABLE)};
     /* Each tile fetches its share of what comes next: the given memory, or else a row of the next left panel. */
     const int64_t fetches = work->depth / UNROLL * FETCHES;
     uintptr_t upcoming = (uintptr_t)work->upcoming;
@@ -142,7 +189,7 @@ static void block_multiply(const block_product *work)
                 part.ahead = (uintptr_t)part.a + sizeof(float) * (uintptr_t)next;
                 part.ahead_step = sizeof(float) * UNROLL / FETCHES;
             }
-            functions[(part.columns - 1) / LANES][(part.rows - 1) / 2](work, &part);
+            functions[(part.columns - 1) / LANES][(part.rows - 1) / 2][work->a.depth_stride != 1](work, &part);
         }
     }
 }

@@ -5,7 +5,7 @@ const block_kernels BLOCKS_TABLE = {
     .lanes = LANES,
     .panel = PANEL,
     .depth = LANES == 16 ? 384 : 256,
-    .columns = LANES == 16 ? 384 : 256,
+    .columns = LANES == 16 ? 256 : 192,
     .copy = block_copy,
     .zero = block_zero,
     .add = block_add,
