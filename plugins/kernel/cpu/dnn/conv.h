@@ -48,8 +48,9 @@ typedef struct winograd_route {
     int64_t from_channels, to_channels, from_size[2], to_size[2], pads[2];
     int64_t tiles;
     int64_t task_tiles, task_rows, task_columns; /* rows and columns are channels on either side */
-    int64_t chunk;  /* columns whose weights, or tiles whose transforms, are held at once */
-    int64_t shared; /* the place in the workspace of those weights, or of partial sums */
+    int64_t chunk;     /* columns whose weights, or tiles whose transforms, are held at once */
+    int64_t shared;    /* the place in the workspace of those weights, or of partial sums */
+    bool keeps_inputs; /* spread, from one chunk to the next */
     thread_rooms rooms;
 } winograd_route;
 

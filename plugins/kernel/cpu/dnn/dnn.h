@@ -19,7 +19,7 @@ static inline int64_t reserve_floats(int64_t *workspace_floats, int64_t floats)
     return offset;
 }
 
-static inline thread_rooms reserve_rooms(int64_t *workspace_floats, int64_t floats, int64_t tasks, int32_t threads)
+static inline thread_rooms reserve_rooms(int64_t *workspace_floats, int64_t floats, int64_t tasks, int64_t threads)
 {
     const int64_t each = round_up(floats, LINE_FLOATS);
     return (thread_rooms){reserve_floats(workspace_floats, each * at_most(tasks, threads)), each, tasks <= threads};

@@ -1,6 +1,7 @@
 #include "product.h"
 
 #define SUM_TASK_FLOATS 8192
+#define SHORT_ROW 128
 
 typedef struct product_job {
     const product *plan;
@@ -41,6 +42,17 @@ static panels left_strip(const share *task, int64_t row, int64_t rows, int64_t s
     }
     const matrix a = matrix_at(task->a, row, step);
     return product_reads_in_place(plan) ? left_in_place(a) : plan->kernels->pack_left(room, a, rows, depth);
+}
+
+static panels right_block(const share *task, int64_t step, int64_t depth)
+{
+    const product *plan = task->plan;
+    const matrix b = matrix_at(task->b, step, task->first.columns);
+    /* Short rows that are used once or twice are not worth packing, if a whole vector can be read at their end. */
+    if (is_float_rows(b) && b.row_stride <= SHORT_ROW && task->size.rows <= 2 * TILE_ROWS &&
+        (plan->size.depth - step - depth) * b.row_stride >= LINE_FLOATS)
+        return right_in_place(plan->kernels, b.data, b.row_stride);
+    return plan->kernels->pack_right(task->room, b, depth, task->size.columns);
 }
 
 void set_addend(const block_kernels *kernels, block_product *block, matrix addend)
@@ -85,8 +97,7 @@ static void multiply_share(const share *task)
     do {
         block_product block = {.columns = task->size.columns,
                                .depth = at_most(plan->depth_block, task->size.depth - done)};
-        const matrix b = matrix_at(task->b, task->first.depth + done, task->first.columns);
-        block.b = plan->kernels->pack_right(task->room, b, block.depth, block.columns);
+        block.b = right_block(task, task->first.depth + done, block.depth);
         for (int64_t row = 0; row < task->size.rows; row += plan->strip) {
             block.rows = at_most(plan->strip, task->size.rows - row);
             multiply_strip(task, &block, row, done);

@@ -6,7 +6,7 @@
 #define TASK_ROWS 1536       /* enough to make packing the right operand cheap */
 #define STAGED_TASK_ROWS 516 /* fewer where each thread holds that many rows of sums */
 #define STRIP_ROWS 48
-#define PATCH_STRIP_ROWS 192 /* of a transposed patch matrix, whose rows are gathered in long runs */
+#define PATCH_STRIP_FLOATS (24 << 10)
 #define PATCH_STRIP_DEPTH 128
 #define MAX_PART_FLOATS (2 << 20)
 
@@ -111,13 +111,22 @@ static product swapped(const product *work)
     return other;
 }
 
+/* Patches move faster in long runs, so short rows of them come in more at once. */
+static int64_t strip_limit(const product *work)
+{
+    if (work->form == PRODUCT_PLAIN)
+        return STRIP_ROWS;
+    const int64_t length = work->form == PRODUCT_SCATTER ? work->task.columns : work->depth_block;
+    return at_least(at_most(PATCH_STRIP_FLOATS / length, 8 * STRIP_ROWS), STRIP_ROWS);
+}
+
 static void reserve_workspace(product *work, int32_t threads, int64_t *workspace_floats)
 {
     const bool patches = work->form == PRODUCT_GATHER_TRANSPOSED;
     const int64_t depth = at_most(work->task.depth, work->size.depth), columns = work->task.columns;
     work->depth_block = piece_length(depth, divide_up(depth, depth_limit(work, columns)), LINE_FLOATS);
-    work->strip = piece_length(work->task.rows, divide_up(work->task.rows, patches ? PATCH_STRIP_ROWS : STRIP_ROWS),
-                               patches ? STRIP_ROWS : TILE_ROWS);
+    work->strip =
+        piece_length(work->task.rows, divide_up(work->task.rows, strip_limit(work)), patches ? STRIP_ROWS : TILE_ROWS);
     const bool holds_sums = work->form != PRODUCT_SCATTER && depth > work->depth_block;
     int64_t room = 0;
     reserve_floats(&room, (work->depth_block + LINE_FLOATS) * columns);

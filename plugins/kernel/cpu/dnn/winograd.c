@@ -161,7 +161,8 @@ static void correlate_tiles(void *argument, int64_t task, int32_t thread)
     const int64_t first = task / pieces * plan->task_tiles, tiles = at_most(plan->task_tiles, plan->tiles - first);
     const int64_t end = at_most(start + plan->task_columns, job->columns);
     const float *bias = plan->problem.pass == CONV_FORWARD && plan->problem.bias ? job->data->bias : NULL;
-    spread_tiles(job, WINOGRAD_INPUT, first, tiles, 0, plan->from_channels, room.inputs);
+    if (job->first_column == 0 || !plan->keeps_inputs)
+        spread_tiles(job, WINOGRAD_INPUT, first, tiles, 0, plan->from_channels, room.inputs);
     for (int64_t column = start; column < end; column += SUM_COLUMNS) {
         const int64_t columns = at_most(SUM_COLUMNS, end - column), channel = job->first_column + column;
         multiply_planes(job, &room, tiles, column, columns);
@@ -217,7 +218,9 @@ static double task_seconds(const snug_host *host, product_extent size, double tr
 static void plan_correlation(const snug_host *host, winograd_route *plan)
 {
     const int64_t depth = plan->from_channels, threads = host->threads;
-    const int64_t chunks = divide_up(WINOGRAD_PLANES * depth * plan->to_channels, WEIGHT_FLOATS);
+    /* With few tiles, each task keeps its spread inputs, and the weights pass by in chunks that stay in the cache. */
+    const bool few_tiles = WINOGRAD_PLANES * depth * plan->tiles <= WEIGHT_FLOATS / 2 && threads <= 4;
+    const int64_t chunks = divide_up(WINOGRAD_PLANES * depth * plan->to_channels, WEIGHT_FLOATS / (few_tiles ? 4 : 1));
     plan->chunk = at_most(piece_length(plan->to_channels, chunks, SUM_COLUMNS), plan->to_channels);
     /* Few channels let a task stay in the second-level cache. With many, more tiles must share each weight. */
     const int64_t tile_tasks = divide_up(plan->tiles, depth <= SUM_COLUMNS ? 24 : 48);
@@ -229,7 +232,9 @@ static void plan_correlation(const snug_host *host, winograd_route *plan)
     const int64_t tasks = correlation_tasks(plan, plan->chunk), columns = at_most(plan->task_columns, plan->chunk);
     plan->shared = *floats;
     weight_planes(plan, blocks_of(host), NULL, floats);
-    plan->rooms = reserve_rooms(floats, lay_out_correlation(plan, NULL).floats, tasks, host->threads);
+    plan->keeps_inputs = few_tiles && column_tasks == 1 && chunks > 1;
+    plan->rooms =
+        reserve_rooms(floats, lay_out_correlation(plan, NULL).floats, tasks, plan->keeps_inputs ? tasks : threads);
 
     const int64_t lanes = blocks_of(host)->lanes;
     const double transforms = (double)(plan->task_tiles * (round_up(depth, lanes) + round_up(columns, lanes)));

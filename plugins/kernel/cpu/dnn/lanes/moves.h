@@ -44,11 +44,26 @@ INLINE void fetch_element(snug_dtype dtype, const void *data, int64_t index)
     fetch_ahead((uintptr_t)data + (uintptr_t)index * (dtype == SNUG_F32 ? 4 : 2));
 }
 
-INLINE void copy_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
+INLINE void copy_short_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int columns)
 {
     for (int64_t row = 0; row < rows; row++)
-        EACH_VECTOR(columns, store_as(to_dtype, to.data, row * to.row_stride + i,
-                                      load_as(dtype, from.data, row * from.row_stride + i, n), n));
+        store_as(to_dtype, to.data, row * to.row_stride, load_as(dtype, from.data, row * from.row_stride, columns),
+                 columns);
+}
+
+/* The last vector of a row overlaps the one before it. */
+INLINE void copy_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
+{
+    if (columns == 3) /* a line of the commonest window, or a pixel of a colour image */
+        copy_short_rows(to, to_dtype, from, dtype, rows, 3);
+    else if (columns < LANES)
+        copy_short_rows(to, to_dtype, from, dtype, columns ? rows : 0, (int)columns);
+    for (int64_t row = 0, last = columns - LANES; row < rows && last >= 0; row++) {
+        const int64_t target = row * to.row_stride, source = row * from.row_stride;
+        for (int64_t i = 0; i < last; i += LANES)
+            store_as(to_dtype, to.data, target + i, load_as(dtype, from.data, source + i, LANES), LANES);
+        store_as(to_dtype, to.data, target + last, load_as(dtype, from.data, source + last, LANES), LANES);
+    }
 }
 
 static void copy_elements(matrix to, matrix from, int64_t rows, int64_t columns)

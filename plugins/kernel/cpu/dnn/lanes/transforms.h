@@ -5,6 +5,8 @@
 
 #include "moves.h"
 
+#define PLANE_AHEAD (2 * LINE_FLOATS) /* the planes are more streams than the hardware fetches ahead by itself */
+
 #define NEAR 0.625F
 #define FAR 1.5F
 #define NEAR2 (NEAR * NEAR)
@@ -96,8 +98,11 @@ INLINE void spread_vector(winograd_role role, snug_dtype dtype, const pixel_tile
         UNROLLED (row, side)
             line[row] = half_done[row][column];
         spread_line(role, done, line);
-        UNROLLED (row, WINOGRAD_SIDE)
-            store(planes + (column * WINOGRAD_SIDE + row) * plane_stride + channel, done[row], LANES);
+        UNROLLED (row, WINOGRAD_SIDE) {
+            const int64_t offset = (column * WINOGRAD_SIDE + row) * plane_stride + channel;
+            store(planes + offset, done[row], LANES);
+            fetch_element(SNUG_F32, planes, offset + PLANE_AHEAD);
+        }
     }
 }
 
@@ -107,8 +112,11 @@ INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_til
     const int side = side_of(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE];
     for (int column = 0; column < WINOGRAD_SIDE; column++) {
-        UNROLLED (row, WINOGRAD_SIDE)
-            line[row] = load(planes + (column * WINOGRAD_SIDE + row) * plane_stride + channel, LANES);
+        UNROLLED (row, WINOGRAD_SIDE) {
+            const int64_t offset = (column * WINOGRAD_SIDE + row) * plane_stride + channel;
+            line[row] = load(planes + offset, LANES);
+            fetch_element(SNUG_F32, planes, offset + PLANE_AHEAD);
+        }
         collect_line(role, half_done[column], line);
     }
     for (int row = 0; row < tile->end[0]; row++) {
