@@ -9,7 +9,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c */lanes/baseline.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   file(GLOB avx2_sources CONFIGURE_DEPENDS */lanes/avx2.c)
-  file(GLOB avx512_sources CONFIGURE_DEPENDS */lanes/avx512.c)
+  file(GLOB avx512_sources CONFIGURE_DEPENDS */lanes/avx512*.c)
   set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS
                               "-mavx2;-mfma;-mf16c;-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")

@@ -17,7 +17,8 @@ typedef struct cpu_state {
     const vector_rows *rows; /* of that level */
     /* Nominal rates a second over all threads, for cost estimates: peak arithmetic, and traffic to memory. */
     double flops, bytes;
-    const struct block_kernels *blocks; /* of that level */
+    const struct block_kernels *blocks;          /* of that level */
+    const struct block_kernels *bfloat16_blocks; /* the same, unless the CPU multiplies that type itself */
     onednn_use onednn;
     struct dnnl_engine *engine;
     struct dnnl_stream *stream;

@@ -106,6 +106,8 @@ typedef struct block_kernels {
     int64_t lanes, panel;
     int64_t depth, columns; /* the largest right operand that stays in the second-level cache */
 
+    int64_t depth_step; /* how much of the depth one instruction covers; above 1, operands must be packed */
+
     /* `to` has a column stride of 1, and one of the two is float32. */
     void (*copy)(matrix to, matrix from, int64_t rows, int64_t columns);
     void (*zero)(float *to, int64_t pitch, int64_t rows, int64_t columns);
@@ -124,6 +126,8 @@ typedef struct block_kernels {
 } block_kernels;
 
 extern const block_kernels block_kernels_baseline, block_kernels_avx2, block_kernels_avx512;
+/* For operands whose values are bfloat16. It has no transforms. */
+extern const block_kernels block_kernels_avx512_bf16;
 
 /* Float32 memory as it lies. */
 static inline panels left_in_place(matrix a)

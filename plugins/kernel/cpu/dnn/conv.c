@@ -105,6 +105,16 @@ static snug_status plan_own_route(snug_host *host, snug_offer *offer, const conv
     return status;
 }
 
+/* Where each element of a patch takes part in very little arithmetic, a direct kernel beats a product. */
+static bool suits_onednn(const conv_problem *problem)
+{
+    const conv_shape *shape = &problem->shape;
+    if (shape->groups > 1)
+        return shape->in_channels == 1 && shape->out_channels == 1;
+    return problem->pass == CONV_FORWARD && problem->dtype == SNUG_F32 && shape->in_channels <= 3 &&
+           volume(shape->kernel) <= 9;
+}
+
 snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     const conv_pass pass = snug_node_is(offer->node, "conv")              ? CONV_FORWARD
@@ -115,7 +125,8 @@ snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_cho
     out_choice->flops = 2.0 * (double)(shape->batch * volume(shape->output)) * (double)volume(shape->kernel) *
                         (double)(shape->groups * shape->in_channels * shape->out_channels);
     snug_status status = SNUG_OK;
-    if (out_choice->flops > 0 && volume(shape->input) > 0 && prefers_onednn(host, problem.dtype, false))
+    if (out_choice->flops > 0 && volume(shape->input) > 0 &&
+        prefers_onednn(host, problem.dtype, suits_onednn(&problem)))
         status = onednn_offer_conv(host, offer, &problem, out_choice);
     if (status || out_choice->run) {
         out_choice->seconds = onednn_seconds(host, offer, out_choice->flops);

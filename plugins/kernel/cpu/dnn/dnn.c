@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 
-#define ONEDNN_PEAK_SHARE 0.75
+#define ONEDNN_PEAK_SHARE 0.7
+#define MATRIX_UNIT_GAIN 6 /* nominal, over float32 */
 
 static snug_status read_onednn_use(snug_host *host, onednn_use *out_use)
 {
@@ -15,14 +16,21 @@ static snug_status read_onednn_use(snug_host *host, onednn_use *out_use)
     return host->fail(host, SNUG_BAD_INPUT, "SNUG_CPU_ONEDNN is \"%s\": unset it, or use auto, always or never", text);
 }
 
+static void choose_blocks(cpu_state *cpu)
+{
+    cpu->blocks = cpu->bfloat16_blocks = &block_kernels_baseline;
+#ifdef __x86_64__
+    if (cpu->level != CPU_BASELINE)
+        cpu->blocks = cpu->bfloat16_blocks = cpu->level == CPU_AVX512 ? &block_kernels_avx512 : &block_kernels_avx2;
+    if (cpu->level == CPU_AVX512 && __builtin_cpu_supports("avx512bf16"))
+        cpu->bfloat16_blocks = &block_kernels_avx512_bf16;
+#endif
+}
+
 snug_status dnn_create(snug_host *host)
 {
     cpu_state *cpu = host->self;
-    cpu->blocks = &block_kernels_baseline;
-#ifdef __x86_64__
-    if (cpu->level != CPU_BASELINE)
-        cpu->blocks = cpu->level == CPU_AVX512 ? &block_kernels_avx512 : &block_kernels_avx2;
-#endif
+    choose_blocks(cpu);
     const snug_status status = read_onednn_use(host, &cpu->onednn);
     return status || cpu->onednn == ONEDNN_NEVER ? status : onednn_create(host);
 }
@@ -32,11 +40,17 @@ void dnn_destroy(snug_host *host)
     onednn_destroy(host);
 }
 
-bool prefers_onednn(const snug_host *host, snug_dtype dtype, bool is_faster_in_float32)
+static bool uses_matrix_unit(const cpu_state *cpu, snug_dtype dtype)
+{
+    return dtype == SNUG_BF16 && cpu->level == CPU_AVX512 && onednn_has_matrix_unit();
+}
+
+bool prefers_onednn(const snug_host *host, snug_dtype dtype, bool suits_shape)
 {
     const cpu_state *cpu = host->self;
-    return cpu->onednn != ONEDNN_NEVER && onednn_is_native(host, dtype) &&
-           (cpu->onednn == ONEDNN_ALWAYS || dtype != SNUG_F32 || is_faster_in_float32);
+    const bool native = dtype == SNUG_F32 || (dtype == SNUG_BF16 && cpu->bfloat16_blocks != cpu->blocks);
+    return cpu->onednn != ONEDNN_NEVER && native &&
+           (cpu->onednn == ONEDNN_ALWAYS || suits_shape || uses_matrix_unit(cpu, dtype));
 }
 
 double onednn_seconds(const snug_host *host, const snug_offer *offer, double flops)
@@ -44,8 +58,8 @@ double onednn_seconds(const snug_host *host, const snug_offer *offer, double flo
     const cpu_state *cpu = host->self;
     const int64_t bytes = snug_type_bytes(&offer->inputs[0].type) + snug_type_bytes(&offer->inputs[1].type) +
                           snug_type_bytes(&offer->outputs[0].type);
-    const double rate = cpu->flops * ONEDNN_PEAK_SHARE * (offer->inputs[0].type.dtype == SNUG_BF16 ? 2 : 1);
-    return flops / rate + 0.5 * (double)bytes / cpu->bytes;
+    const bool fast = uses_matrix_unit(cpu, offer->inputs[0].type.dtype);
+    return flops / (cpu->flops * ONEDNN_PEAK_SHARE * (fast ? MATRIX_UNIT_GAIN : 1)) + (double)bytes / cpu->bytes;
 }
 
 void lay_out_axes(snug_tensor *tensor, const int32_t *order)

@@ -80,11 +80,10 @@ void onednn_destroy(snug_host *host)
         dnnl_engine_destroy(cpu->engine);
 }
 
-bool onednn_is_native(const snug_host *host, snug_dtype dtype)
+bool onednn_has_matrix_unit(void)
 {
-    const unsigned wanted = dnnl_cpu_isa_avx512_core_bf16; /* later instruction sets include its bits */
-    return dtype == SNUG_F32 || (dtype == SNUG_BF16 && ((const cpu_state *)host->self)->level == CPU_AVX512 &&
-                                 ((unsigned)dnnl_get_effective_cpu_isa() & wanted) == wanted);
+    const unsigned wanted = dnnl_cpu_isa_avx512_core_amx; /* later instruction sets include its bits */
+    return ((unsigned)dnnl_get_effective_cpu_isa() & wanted) == wanted;
 }
 
 static void release_kernel(snug_host *host, void *prepared)

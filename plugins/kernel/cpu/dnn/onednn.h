@@ -7,8 +7,8 @@
 
 snug_status onednn_create(snug_host *host);
 void onednn_destroy(snug_host *host);
-/* Whether oneDNN has the CPU's own instructions for products of this type. */
-bool onednn_is_native(const snug_host *host, snug_dtype dtype);
+/* Whether it may use AMX. */
+bool onednn_has_matrix_unit(void);
 
 snug_status onednn_offer_conv(snug_host *host, snug_offer *offer, const conv_problem *problem, snug_choice *out_choice);
 /* For a product that is not planned yet. Its operands are the node's inputs and output, and its addend a bias. */

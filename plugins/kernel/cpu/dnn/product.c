@@ -26,22 +26,24 @@ static void store_block(const block_kernels *kernels, matrix to, matrix from, in
         kernels->copy(matrix_transposed(to), matrix_transposed(from), columns, rows);
 }
 
+static matrix gather_strip(const share *task, int64_t row, int64_t rows, int64_t step, int64_t depth)
+{
+    const product *plan = task->plan;
+    float *room = task->room + plan->patches;
+    const bool transposed = plan->form == PRODUCT_GATHER_TRANSPOSED;
+    const matrix held = float_matrix(room, transposed ? odd_lines(plan->strip) : plan->depth_block);
+    patches_gather(plan->kernels, plan->window, task->a,
+                   transposed ? (patch_block){step, depth, row, rows, room, held.row_stride}
+                              : (patch_block){row, rows, step, depth, room, held.row_stride});
+    return transposed ? matrix_transposed(held) : held;
+}
+
 static panels left_strip(const share *task, int64_t row, int64_t rows, int64_t step, int64_t depth)
 {
     const product *plan = task->plan;
-    float *room = task->room + plan->left;
-    if (plan->form == PRODUCT_GATHER) {
-        patches_gather(plan->kernels, plan->window, task->a,
-                       (patch_block){row, rows, step, depth, room, plan->depth_block});
-        return left_in_place(float_matrix(room, plan->depth_block));
-    }
-    if (plan->form == PRODUCT_GATHER_TRANSPOSED) {
-        const int64_t pitch = odd_lines(plan->strip);
-        patches_gather(plan->kernels, plan->window, task->a, (patch_block){step, depth, row, rows, room, pitch});
-        return left_in_place(matrix_transposed(float_matrix(room, pitch)));
-    }
-    const matrix a = matrix_at(task->a, row, step);
-    return product_reads_in_place(plan) ? left_in_place(a) : plan->kernels->pack_left(room, a, rows, depth);
+    const matrix a = product_gathers(plan) ? gather_strip(task, row, rows, step, depth) : matrix_at(task->a, row, step);
+    return product_packs_left(plan) ? plan->kernels->pack_left(task->room + plan->left, a, rows, depth)
+                                    : left_in_place(a);
 }
 
 static panels right_block(const share *task, int64_t step, int64_t depth)
@@ -49,8 +51,8 @@ static panels right_block(const share *task, int64_t step, int64_t depth)
     const product *plan = task->plan;
     const matrix b = matrix_at(task->b, step, task->first.columns);
     /* Short rows that are used once or twice are not worth packing, if a whole vector can be read at their end. */
-    if (is_float_rows(b) && b.row_stride <= SHORT_ROW && task->size.rows <= 2 * TILE_ROWS &&
-        (plan->size.depth - step - depth) * b.row_stride >= LINE_FLOATS)
+    if (plan->kernels->depth_step == 1 && is_float_rows(b) && b.row_stride <= SHORT_ROW &&
+        task->size.rows <= 2 * TILE_ROWS && (plan->size.depth - step - depth) * b.row_stride >= LINE_FLOATS)
         return right_in_place(plan->kernels, b.data, b.row_stride);
     return plan->kernels->pack_right(task->room, b, depth, task->size.columns);
 }

@@ -33,11 +33,11 @@ typedef struct product {
 
     /* The rest is the plan. */
     const block_kernels *kernels;
-    bool swapped;          /* it computes the transpose, as b' a' */
-    product_extent task;   /* one task's share */
-    int64_t depth_block;   /* of the right operand, as packed at once */
-    int64_t strip;         /* rows of the left operand, as packed at once */
-    int64_t left, staging; /* where they start in a thread's room */
+    bool swapped;                   /* it computes the transpose, as b' a' */
+    product_extent task;            /* one task's share */
+    int64_t depth_block;            /* of the right operand, as packed at once */
+    int64_t strip;                  /* rows of the left operand, as packed at once */
+    int64_t left, patches, staging; /* where they start in a thread's room */
     thread_rooms rooms;
     int64_t parts; /* where the sums over each task's share of the depth start in the workspace */
     double seconds;
@@ -73,17 +73,19 @@ static inline int64_t product_tasks(const product *work)
            divide_up(work->size.columns, work->task.columns) * depth_parts(work);
 }
 
-/* Whether the left operand is multiplied where it lies. */
-static inline bool product_reads_in_place(const product *work)
-{
-    const matrix *a = &work->operands[PRODUCT_A];
-    return work->form != PRODUCT_GATHER && work->form != PRODUCT_GATHER_TRANSPOSED && a->dtype == SNUG_F32 &&
-           a->column_stride == 1;
-}
-
 static inline bool is_float_rows(matrix operand)
 {
     return operand.dtype == SNUG_F32 && operand.column_stride == 1;
+}
+
+static inline bool product_gathers(const product *work)
+{
+    return work->form == PRODUCT_GATHER || work->form == PRODUCT_GATHER_TRANSPOSED;
+}
+
+static inline bool product_packs_left(const product *work)
+{
+    return work->kernels->depth_step > 1 || !(product_gathers(work) || is_float_rows(work->operands[PRODUCT_A]));
 }
 
 /* Whether a task sums in its own room, and then moves the result. */

@@ -19,7 +19,8 @@ static int64_t depth_limit(const product *work, int64_t columns)
     const block_kernels *kernels = work->kernels;
     if (work->form == PRODUCT_GATHER_TRANSPOSED)
         return PATCH_STRIP_DEPTH;
-    return columns <= kernels->columns / 2 ? 2 * kernels->depth : kernels->depth;
+    const int64_t depth = kernels->depth * (work->form == PRODUCT_GATHER ? 1 : kernels->depth_step);
+    return columns <= kernels->columns / 2 ? 2 * depth : depth;
 }
 
 static double task_seconds(const product *work, thread_rates rates)
@@ -28,11 +29,13 @@ static double task_seconds(const product *work, thread_rates rates)
     const double columns = (double)at_most(work->task.columns, round_up(work->size.columns, work->kernels->lanes));
     const double depth = (double)at_most(work->task.depth, work->size.depth);
     const double passes = ceil(depth / (double)depth_limit(work, (int64_t)columns));
-    const double flops = 2 * rows * columns * (depth + TILE_OVERHEAD * passes);
+    const double flops = 2 * rows * columns * (depth / (double)work->kernels->depth_step + TILE_OVERHEAD * passes);
     /* What the inner loop reads and writes itself is mostly fetched while it computes. */
-    const double left = rows * depth * (product_reads_in_place(work) ? 0.2 : work->form ? 0.4 : 0.8);
+    const matrix *a = &work->operands[PRODUCT_A];
+    const double left = rows * depth * (product_gathers(work) ? 0.4 : a->column_stride == 1 ? 0.2 : 0.8);
     const double result = rows * columns * (product_stages(work) ? 0.6 : 0.3);
-    return flops / (PEAK_SHARE * rates.flops) + sizeof(float) * (depth * columns + left + result) / rates.bytes;
+    const double bytes = (double)snug_dtype_bytes(a->dtype) * (depth * columns + left) + sizeof(float) * result;
+    return flops / (PEAK_SHARE * rates.flops) + bytes / rates.bytes;
 }
 
 static int64_t part_floats(const product *work)
@@ -129,9 +132,10 @@ static void reserve_workspace(product *work, int32_t threads, int64_t *workspace
         piece_length(work->task.rows, divide_up(work->task.rows, strip_limit(work)), patches ? STRIP_ROWS : TILE_ROWS);
     const bool holds_sums = work->form != PRODUCT_SCATTER && depth > work->depth_block;
     int64_t room = 0;
-    reserve_floats(&room, (work->depth_block + LINE_FLOATS) * columns);
-    work->left = reserve_floats(
-        &room, product_reads_in_place(work) ? 0 : (work->strip + LINE_FLOATS) * (work->depth_block + LINE_FLOATS));
+    const int64_t packed_depth = work->depth_block / work->kernels->depth_step + LINE_FLOATS;
+    reserve_floats(&room, packed_depth * columns);
+    work->left = reserve_floats(&room, product_packs_left(work) ? work->strip * packed_depth : 0);
+    work->patches = reserve_floats(&room, product_gathers(work) ? odd_lines(work->strip) * work->depth_block : 0);
     work->staging =
         reserve_floats(&room, product_stages(work) ? (holds_sums ? work->task.rows : work->strip) * columns : 0);
     work->rooms = reserve_rooms(workspace_floats, room, product_tasks(work), threads);
@@ -140,7 +144,8 @@ static void reserve_workspace(product *work, int32_t threads, int64_t *workspace
 
 void product_plan(const snug_host *host, product *work, int32_t threads, int64_t *workspace_floats)
 {
-    work->kernels = blocks_of(host);
+    const cpu_state *cpu = host->self;
+    work->kernels = work->operands[PRODUCT_A].dtype == SNUG_BF16 ? cpu->bfloat16_blocks : cpu->blocks;
     simplify_strides(work);
     cut(work, rates_of(host), threads);
     if (work->form == PRODUCT_PLAIN) {

@@ -34,7 +34,10 @@ typedef struct register_tile {
 /* Left to choose among the instruction's forms, compilers move the sums between registers, and spill some. */
 INLINE floats accumulate(floats sum, floats a, floats b)
 {
-#if LANES > 4 && defined(__x86_64__)
+#ifdef MULTIPLIES_PAIRS
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif LANES > 4
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else
