@@ -97,14 +97,13 @@ static snug_status add_files(snug_host *host, const snug_data_context *context)
     arrays *self = host->self;
     const char *path = snug_attr_string(host->options, "path");
     const snug_attr *files = snug_attr_get(host->options, "files"), *named = files->data;
-    /* A file to predict comes as `path`, beside the training data's options. */
-    if (path ? files->count && context->target : !files->count)
+    if (!path == !files->count)
         return REFUSE(host, "give either \"path\", an .npz file, or \"files\", such as {\"x\": \"x.npy\"}");
     if (!(self->files = ledger_allocate(&self->memory, (files->count + 1) * (int64_t)sizeof *self->files)))
         return SNUG_OUT_OF_MEMORY;
     if (path)
         return add_file(host, path, context->model->input_count ? context->model->inputs[0].name : "x", true);
-    for (int32_t i = 0; i < files->count; i++)
+    for (int32_t i = 0; named && i < files->count; i++)
         TRY(add_file(host, named[i].data, named[i].name, false));
     return SNUG_OK;
 }
@@ -146,7 +145,9 @@ static snug_status count_samples(snug_host *host, const snug_data_context *conte
                           leader->title, leader->header.type.shape[0]);
         leader = item;
     }
-    *out_samples = (leader ? leader : self->first)->header.type.shape[0];
+    if (!leader) /* the host goes on to say which names it missed */
+        leader = self->first;
+    *out_samples = leader ? leader->header.type.shape[0] : 0;
     return SNUG_OK;
 }
 

@@ -107,9 +107,11 @@ static snug_status next_row(csv *self, double *row, bool *out_found)
 {
     table *sheet = &self->sheet;
     const int64_t skipped = sheet->bad.skipped;
+    const int64_t run = self->run;
+    self->run = 0; /* a failure breaks it too */
     TRY(table_next_row(sheet, row + 1, out_found));
     row[0] = (double)sheet->bad.line;
-    self->run = (sheet->bad.skipped == skipped ? self->run : 0) + *out_found;
+    self->run = (sheet->bad.skipped == skipped ? run : 0) + *out_found;
     return SNUG_OK;
 }
 

@@ -151,7 +151,7 @@ static snug_status search_for_header(table *sheet)
     search state = {.names = snug_attr_get(host->options, "names")};
     if (given && (strlen(given) != 1 || *given == '"'))
         return REFUSE(host, "\"separator\" must be one character, such as \";\" or \"\\t\"");
-    if (state.names->count) {
+    if (state.names->count && state.names->data) {
         sheet->header = (const char **)state.names->data;
         sheet->header_count = state.names->count;
         if (!is_header(sheet, 0, &state.nearest))

@@ -65,7 +65,7 @@ static double value_of(const char *mantissa, char decimal, const char *exponent,
 
 bool parse_number(const char *cell, locale_t c_locale, written_number *out_number)
 {
-    char mantissa[MAX_LETTERS + 1];
+    char mantissa[MAX_LETTERS + 1] = "";
     *out_number = (written_number){0};
     if (strlen(cell) > MAX_LETTERS)
         return false;

@@ -161,7 +161,7 @@ static void write_picture(const images *self, const snug_array *array, int64_t r
         for (int64_t x = 0; x < self->size[0]; x++, place++) {
             const float *levels = canvas_pixel(&self->canvas, x, y);
             const float grey = 0.299F * levels[0] + 0.587F * levels[1] + 0.114F * levels[2];
-            for (int32_t channel = 0; channel < self->channels; channel++)
+            for (int32_t channel = 0; channel < (self->channels == 1 ? 1 : 3); channel++)
                 store_pixel(array, place + channel * plane,
                             (self->channels == 1 ? grey : levels[channel]) * gain[channel] + offset[channel]);
         }
@@ -185,6 +185,7 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
     for (int64_t i = 0; i < read->count; i++) {
         const int64_t index = read->indexes[i];
         faults bad = faults_start(host, NULL);
+        TRY(host->poll_cancel(host));
         const snug_status status = decode(self, read, index, &bad);
         if (status == SAMPLE_SKIPPED) {
             count_skipped(self, index, &bad);

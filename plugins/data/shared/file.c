@@ -7,11 +7,14 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+enum { PIPE_WAIT_MS = 50 }; /* between looks at whether to give up */
 
 static snug_status open_checked(snug_host *host, const char *path, bool allow_pipe, data_file *out_file)
 {
@@ -37,7 +40,7 @@ snug_status file_open(snug_host *host, const char *path, data_file *out_file)
 
 snug_status file_open_or_pipe(snug_host *host, const char *path, data_file *out_file)
 {
-    return open_checked(host, path, true, out_file);
+    return open_checked(host, strcmp(file_name(path), "-") == 0 ? "/dev/stdin" : path, true, out_file);
 }
 
 static bool is_in_memory(const char *folder)
@@ -89,6 +92,8 @@ void file_close(data_file *file)
 snug_status file_read_some(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t capacity,
                            int64_t *out_bytes)
 {
+    while (file->is_pipe && poll(&(struct pollfd){file->descriptor, POLLIN, 0}, 1, PIPE_WAIT_MS) < 1)
+        TRY(host->poll_cancel(host));
     do
         *out_bytes = file->is_pipe ? read(file->descriptor, buffer, (size_t)capacity)
                                    : pread(file->descriptor, buffer, (size_t)capacity, offset);

@@ -14,6 +14,7 @@ typedef struct data_file {
 
 /* Refuses anything but a regular file. */
 snug_status file_open(snug_host *host, const char *path, data_file *out_file);
+/* The name "-" stands for standard input. */
 snug_status file_open_or_pipe(snug_host *host, const char *path, data_file *out_file);
 /* An empty file with no name, on a disk if there is one, that goes when it is closed. Messages call it `purpose`. */
 snug_status file_open_temporary(snug_host *host, const char *purpose, data_file *out_file);

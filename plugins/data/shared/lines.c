@@ -12,7 +12,8 @@ static snug_status read_raw(line_reader *reader)
     const bool replaying = reader->offset < reader->replay.bytes;
     char *room = reader->raw + reader->raw_bytes;
     int64_t got;
-    TRY(host->poll_cancel(host));
+    if (!reader->file.is_pipe) /* a pipe is left only while it is silent, since what it gave would be lost */
+        TRY(host->poll_cancel(host));
     TRY(file_read_some(host, replaying ? &reader->replay : &reader->file, reader->offset, room,
                        (int64_t)sizeof reader->raw - reader->raw_bytes, &got));
     if (reader->recording && !replaying)

@@ -89,9 +89,11 @@ snug_status sequences_read_windows(snug_host *host, const sequences *batches, co
 int64_t sequences_shape(const sequences *batches, const snug_read *read, int64_t longest)
 {
     const int64_t length = bucket(batches, longest);
-    for (int32_t f = 0; f < batches->fields.bound_count; f++)
-        if (batches->fields.bound_roles[f] != ROLE_LABEL)
-            read->arrays[f].type.shape[1] = length;
+    for (int32_t f = 0; f < batches->fields.bound_count; f++) {
+        snug_type *type = &read->arrays[f].type; /* which may have more axes, of length 1 */
+        for (int32_t axis = 1; axis < type->rank; axis++)
+            type->shape[axis] = smaller(type->shape[axis], length);
+    }
     return length;
 }
 

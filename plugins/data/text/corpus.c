@@ -228,7 +228,7 @@ static snug_status detect_json(corpus *text, bool *out_is_json)
         TRY(lines_next(&text->lines, &line));
     while (line.text && is_blank(&line));
     json_t *first = line.text ? parse_line(&line, &(json_error_t){0}) : NULL;
-    *out_is_json = json_is_object(first) || (line.continues && *line.text == '{') ||
+    *out_is_json = json_is_object(first) || (line.text && line.continues && *line.text == '{') ||
                    (suffix && strcasestr(suffix, "json") && !strchr(suffix, '/'));
     json_decref(first);
     lines_rewind(&text->lines);
