@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { MOVES_PER_RUN_IN_EPOCH = 24, MOVES_PER_PRICING = 256 };
+enum { LEAST_EPOCHS = 4, MOVES_PER_RUN_IN_EPOCH = 24, MOVES_PER_PRICING = 256 };
 
 static const double COOLING = 0.02; /* the last temperature over the first */
 static const double PRICE_RISE = 1.015, PRICE_FALL = 0.96, PRICE_RANGE = 1e4;
@@ -72,7 +72,7 @@ static void try_move(annealer *state)
 }
 
 /* Spreads the runs out afresh and makes a number of moves. Returns that number. */
-static int64_t run_epoch(annealer *state)
+static int64_t run_epoch(annealer *state, int64_t most_moves)
 {
     planner *plan = state->plan;
     if (!draft_open(&state->work, plan, &state->current))
@@ -82,7 +82,7 @@ static int64_t run_epoch(annealer *state)
     state->improved = false;
     state->target = larger(plan->goal, state->best.peak - state->best.peak / 16);
     state->excess = profile_excess(&state->work.memory, state->target);
-    const int64_t moves = (int64_t)state->current.count * MOVES_PER_RUN_IN_EPOCH;
+    const int64_t moves = smaller((int64_t)state->current.count * MOVES_PER_RUN_IN_EPOCH, most_moves);
     for (int64_t done = 0; done < moves && planner_continues(plan); done += MOVES_PER_PRICING) {
         for (int32_t move = 0; move < MOVES_PER_PRICING; move++)
             try_move(state);
@@ -111,7 +111,7 @@ void anneal(planner *plan, int64_t moves, double heat, uint64_t seed)
     const struct scratch *mark = plan->scratch;
     for (int64_t done = 0; done < moves && !plan->status && !planner_is_done(plan);) {
         state.temperature = heat * seconds / plan->task_count * pow(COOLING, (double)done / (double)moves);
-        done += run_epoch(&state);
+        done += run_epoch(&state, moves / LEAST_EPOCHS);
         planner_release(plan, mark);
     }
     planner_release(plan, before);
