@@ -15,7 +15,7 @@ typedef struct snug_field {
 typedef struct snug_data_context {
     uint32_t size;
     const snug_model_info *model;
-    const char *target; /* the name of the loss's target; NULL when only predicting, or with the model's own loss */
+    const char *target; /* the name of the loss's target; NULL when only predicting */
     /* The `preparation` that goes with the weights or the training data, or NULL. A plugin that finds its own
      * there uses it and derives none, so that all data is treated alike. */
     const char *preparation;

@@ -129,6 +129,7 @@ SNUG_API snug_status snug_read_weight(snug_runtime *runtime, const snug_array *w
 SNUG_API snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight);
 /* As safetensors. A save is atomic, and a file that is refused changes nothing. */
 SNUG_API snug_status snug_save_weights(snug_runtime *runtime, const char *path);
+/* With a NULL path: the weights that training left in output.dir, if there are any. */
 SNUG_API snug_status snug_load_weights(snug_runtime *runtime, const char *path);
 
 /* All that training needs to go on with the same bits. The same promises hold. */

@@ -1,0 +1,428 @@
+/* The embedding API: checks arguments, brackets each call, and hands on. */
+#include "runtime.h"
+
+#include "file.h"
+#include "tensor.h"
+#include "text.h"
+
+#include <libgen.h>
+#include <math.h>
+#include <unistd.h>
+
+enum { MAX_MANIFEST_BYTES = 16 << 20 };
+
+/* Refuses a call from a callback or a second thread, without touching what the running call is using. */
+static bool enter(snug_runtime *runtime)
+{
+    if (!runtime || atomic_exchange(&runtime->busy, true))
+        return false;
+    runtime->callers_locale = uselocale(runtime->c_locale);
+    runtime->context.fault.message[0] = 0;
+    pthread_mutex_lock(&runtime->context.lock);
+    runtime->context.caller = pthread_self();
+    pthread_mutex_unlock(&runtime->context.lock);
+    if (runtime->session && runtime->session->device.table->enter)
+        runtime->session->device.table->enter(&runtime->session->device.instance->host);
+    return true;
+}
+
+static snug_status leave(snug_runtime *runtime, snug_status status)
+{
+    context *context = &runtime->context;
+    log_flush(context);
+    if (status == SNUG_CANCELLED) {
+        atomic_store(&context->cancel, false);
+        context_record(context, "the call was cancelled");
+    }
+    if (status) {
+        const snug_attr fields[] = {SNUG_STRING("message", context->fault.message),
+                                    SNUG_INT("minimum_bytes", context->fault.minimum_bytes)};
+        send_event(context, "error", (snug_attrs){fields, status == SNUG_OVER_BUDGET ? 2 : 1});
+    } else {
+        context->fault.message[0] = 0;
+    }
+    if (runtime->session && runtime->session->device.table->leave)
+        runtime->session->device.table->leave(&runtime->session->device.instance->host);
+    uselocale(runtime->callers_locale);
+    atomic_store(&runtime->busy, false);
+    return status;
+}
+
+static snug_status admit(snug_runtime *runtime, bool arguments_valid, const char *call, bool needs_session)
+{
+    if (!arguments_valid)
+        return FAIL(&runtime->context, SNUG_BAD_INPUT,
+                    "%s: an argument is NULL or out of range, or a struct lacks its size", call);
+    return needs_session ? session_open(runtime) : SNUG_OK;
+}
+
+#define CALL(valid, needs_session, work)                                         \
+    if (!enter(runtime))                                                         \
+        return SNUG_BAD_INPUT;                                                   \
+    const snug_status admitted = admit(runtime, valid, __func__, needs_session); \
+    return leave(runtime, admitted ? admitted : (work))
+
+#define PLAIN_CALL(valid, work) CALL(valid, false, work)
+#define SESSION_CALL(valid, work) CALL(valid, true, work)
+
+const char *snug_version(void)
+{
+    return SNUG_VERSION;
+}
+
+snug_status snug_create(const snug_config *config, snug_runtime **out_runtime)
+{
+    context boot = {0};
+    if (config)
+        copy_sized(&boot.config, sizeof boot.config, config);
+    if (out_runtime)
+        *out_runtime = NULL;
+    if (!out_runtime || !boot.config.allocate != !boot.config.release)
+        return SNUG_BAD_INPUT;
+    snug_runtime *runtime = heap_allocate(&boot, sizeof *runtime);
+    NEED(runtime);
+    runtime->context.config = boot.config;
+    pthread_mutex_init(&runtime->context.lock, NULL);
+    runtime->pool.context = &runtime->context;
+    runtime->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    const char *directory = runtime->c_locale ? path_join(&runtime->pool, NULL, ".") : NULL;
+    if (!directory || loader_init(&runtime->loader, &runtime->pool) ||
+        manifest_parse(&runtime->context, "the manifest", "{}", directory, &runtime->manifest)) {
+        snug_destroy(runtime);
+        return SNUG_OUT_OF_MEMORY;
+    }
+    *out_runtime = runtime;
+    return SNUG_OK;
+}
+
+void snug_destroy(snug_runtime *runtime)
+{
+    if (!enter(runtime))
+        return;
+    session_close(runtime);
+    manifest_release(&runtime->manifest);
+    pool_release(&runtime->pool);
+    uselocale(runtime->callers_locale);
+    if (runtime->c_locale)
+        freelocale(runtime->c_locale);
+    pthread_mutex_destroy(&runtime->context.lock);
+    context boot = {.config = runtime->context.config};
+    heap_release(&boot, runtime, sizeof *runtime);
+}
+
+const char *snug_error_message(const snug_runtime *runtime)
+{
+    return runtime ? runtime->context.fault.message : "there is no runtime";
+}
+
+/* Set-up that has made no weights yet holds nothing of the program's, so it can be undone. */
+static snug_status reopen_manifest(snug_runtime *runtime)
+{
+    if (runtime->session && runtime->session->weights_loaded)
+        return FAIL(&runtime->context, SNUG_BAD_INPUT,
+                    "the runtime has weights already, so its manifest can change only through snug_swap");
+    session_close(runtime);
+    return SNUG_OK;
+}
+
+/* The strings are in the runtime's pool. */
+static snug_status adopt_manifest(snug_runtime *runtime, const char *name, const char *text, const char *directory)
+{
+    NEED(name && text && directory);
+    manifest parsed;
+    TRY(reopen_manifest(runtime));
+    TRY(manifest_parse(&runtime->context, name, text, directory, &parsed));
+    manifest_release(&runtime->manifest);
+    runtime->manifest = parsed;
+    return SNUG_OK;
+}
+
+static snug_status read_manifest(snug_runtime *runtime, const char *path)
+{
+    char *text = NULL, *absolute = path_join(&runtime->pool, NULL, path);
+    NEED(absolute);
+    TRY(file_read_text(&runtime->pool, path, MAX_MANIFEST_BYTES, &text));
+    return adopt_manifest(runtime, pool_string(&runtime->pool, path), text, dirname(absolute));
+}
+
+snug_status snug_read_manifest(snug_runtime *runtime, const char *path)
+{
+    PLAIN_CALL(path, read_manifest(runtime, path));
+}
+
+snug_status snug_parse_manifest(snug_runtime *runtime, const char *text, const char *directory)
+{
+    PLAIN_CALL(text, adopt_manifest(runtime, "the manifest",
+                                    pool_string(&runtime->pool, text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0)),
+                                    path_join(&runtime->pool, NULL, directory ? directory : ".")));
+}
+
+static snug_status set_json(snug_runtime *runtime, const char *key, json_t *value)
+{
+    const char *directory = path_join(&runtime->pool, NULL, ".");
+    snug_status status = json_succeeded(&runtime->context, value && directory);
+    if (!status)
+        status = reopen_manifest(runtime);
+    if (!status)
+        status = manifest_set(&runtime->manifest, key, value, (origin){ORIGIN_OVERRIDE, directory});
+    json_decref(value);
+    return status;
+}
+
+static json_t *json_or_string(const char *text)
+{
+    json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    return value ? value : json_string_nocheck(text);
+}
+
+snug_status snug_set(snug_runtime *runtime, const char *key, const char *value)
+{
+    PLAIN_CALL(key && value, set_json(runtime, key, json_or_string(value)));
+}
+
+snug_status snug_add_plugin(snug_runtime *runtime, const struct snug_plugin *plugin)
+{
+    PLAIN_CALL(plugin, loader_embed(&runtime->loader, plugin));
+}
+
+static snug_status add_file(snug_runtime *runtime, const char *path, const void *data, int64_t bytes)
+{
+    /* The path may be looked for as the manifest resolves it, or as a call is given it. */
+    const char *names[] = {path_join(&runtime->pool, runtime->manifest.directory, path),
+                           path_join(&runtime->pool, NULL, path), pool_string(&runtime->pool, path)};
+    for (int32_t i = 0; i < COUNT_OF(names); i++) {
+        memory_file *added =
+            pool_copy(&runtime->pool, &(memory_file){runtime->context.files, names[i], data, bytes}, sizeof *added);
+        NEED(added && names[i]);
+        runtime->context.files = added;
+    }
+    return SNUG_OK;
+}
+
+snug_status snug_add_file(snug_runtime *runtime, const char *path, const void *data, int64_t bytes)
+{
+    PLAIN_CALL(path && data && bytes >= 0, add_file(runtime, path, data, bytes));
+}
+
+snug_status snug_plan(snug_runtime *runtime)
+{
+    SESSION_CALL(true, session_plan_training(runtime->session, NULL));
+}
+
+snug_status snug_train(snug_runtime *runtime)
+{
+    SESSION_CALL(true, session_train(runtime->session, &runtime->stop));
+}
+
+static bool arrays_are_valid(const snug_array *arrays, int32_t count, bool filled)
+{
+    for (int32_t i = 0; arrays && filled && i < count; i++)
+        if (!arrays[i].name || !type_is_valid(&arrays[i].type) ||
+            (!arrays[i].data && snug_type_elements(&arrays[i].type)))
+            return false;
+    return count >= 0 && (arrays || count == 0);
+}
+
+static bool can_run(const snug_batch *batch, const snug_result *result)
+{
+    return (!batch || arrays_are_valid(batch->arrays, batch->count, false)) &&
+           (!result || result->size > sizeof result->size);
+}
+
+static snug_status give_result(snug_status status, const snug_result *result, snug_result *out_result)
+{
+    if (!status && out_result)
+        memcpy(&out_result->size + 1, &result->size + 1,
+               SMALLER(out_result->size, sizeof *result) - sizeof result->size);
+    return status;
+}
+
+static snug_status step(session *session, const snug_batch *batch, snug_result *result)
+{
+    TRY(session_step(session, batch, result));
+    return result->samples ? SNUG_OK : FAIL(context_of(session), SNUG_BAD_INPUT, "the training data has ended");
+}
+
+snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
+{
+    snug_result result;
+    SESSION_CALL(can_run(batch, out_result), give_result(step(runtime->session, batch, &result), &result, out_result));
+}
+
+snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
+{
+    snug_result result;
+    SESSION_CALL(can_run(batch, out_result),
+                 give_result(session_evaluate(runtime->session, batch, &result), &result, out_result));
+}
+
+snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients, int32_t count,
+                           snug_result *out_result)
+{
+    snug_result result;
+    SESSION_CALL(
+        batch && can_run(batch, out_result) && arrays_are_valid(gradients, count, true),
+        give_result(session_gradients(runtime->session, batch, gradients, count, &result), &result, out_result));
+}
+
+static snug_status swap(session *session, const char *text)
+{
+    json_t *changes = NULL;
+    TRY(parse_json(context_of(session), "the swap", text, &changes));
+    const snug_status status = session_swap(session, changes);
+    json_decref(changes);
+    return status;
+}
+
+snug_status snug_swap(snug_runtime *runtime, const char *changes)
+{
+    SESSION_CALL(changes, swap(runtime->session, changes));
+}
+
+static snug_status get_rate(const config *config, double *out_rate)
+{
+    *out_rate = config->groups.items[config->groups.count - 1].rate;
+    return SNUG_OK;
+}
+
+snug_status snug_get_learning_rate(snug_runtime *runtime, double *out_rate)
+{
+    SESSION_CALL(out_rate, get_rate(runtime->session->config, out_rate));
+}
+
+/* The rate is no part of a plan. It goes into the manifest so that swaps and snapshots keep it. */
+static snug_status set_rate(session *session, double rate)
+{
+    config *config = session->config;
+    json_t *value = json_real(rate);
+    const snug_status status =
+        manifest_set(&config->manifest, "optimizer.lr", value, (origin){"set by the program", ""});
+    json_decref(value);
+    TRY(status);
+    session->progress.swapped |= SWAPPED_OPTIMIZER;
+    for (int32_t i = 0; i < config->groups.count; i++)
+        if (!config->groups.items[i].has_own_rate)
+            config->groups.items[i].rate = rate;
+    return SNUG_OK;
+}
+
+snug_status snug_set_learning_rate(snug_runtime *runtime, double rate)
+{
+    SESSION_CALL(rate >= 0 && isfinite(rate), set_rate(runtime->session, rate));
+}
+
+void snug_cancel(snug_runtime *runtime)
+{
+    if (runtime)
+        atomic_store(&runtime->context.cancel, true);
+}
+
+void snug_stop(snug_runtime *runtime)
+{
+    if (runtime)
+        atomic_store(&runtime->stop, true);
+}
+
+snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_array *outputs, int32_t count)
+{
+    SESSION_CALL(batch && can_run(batch, NULL) && arrays_are_valid(outputs, count, false),
+                 session_predict(runtime->session, batch, outputs, count));
+}
+
+snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
+{
+    SESSION_CALL(receive, session_predict_data(runtime->session, receive, user));
+}
+
+snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *out_weight)
+{
+    SESSION_CALL(out_weight && index >= 0, weights_list(runtime->session, index, out_weight));
+}
+
+snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight)
+{
+    SESSION_CALL(arrays_are_valid(weight, 1, true), weights_exchange(runtime->session, weight, false));
+}
+
+snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight)
+{
+    SESSION_CALL(arrays_are_valid(weight, 1, true), weights_exchange(runtime->session, weight, true));
+}
+
+snug_status snug_save_weights(snug_runtime *runtime, const char *path)
+{
+    SESSION_CALL(path, weights_save(runtime->session, path));
+}
+
+static snug_status find_trained_weights(snug_runtime *runtime, const char **out_path)
+{
+    const manifest *manifest = &runtime->manifest;
+    const char *given = json_string_value(manifest_get(manifest, "output.dir"));
+    const char *folder = given ? manifest_resolve_path(manifest, &runtime->pool, "output.dir", given) : NULL;
+    *out_path = folder ? path_join(&runtime->pool, folder, WEIGHTS_FILE) : NULL;
+    NEED(*out_path || !given);
+    if (!*out_path || access(*out_path, F_OK) || manifest_is_overridden(manifest, "weights"))
+        *out_path = NULL;
+    if (*out_path)
+        log_message(&runtime->context, SNUG_LOG_NOTE, "using the weights in %s", *out_path);
+    else if (given && !manifest_is_overridden(manifest, "weights"))
+        log_message(&runtime->context, SNUG_LOG_WARNING,
+                    "%s holds no trained weights yet, so the starting ones are used", folder);
+    return SNUG_OK;
+}
+
+/* Before there are weights, the file takes the place of the manifest's, so that none are made in vain. */
+static snug_status load_weights(snug_runtime *runtime, const char *path)
+{
+    const bool at_once = path;
+    TRY(path ? SNUG_OK : find_trained_weights(runtime, &path));
+    if (!path)
+        return SNUG_OK;
+    if (!at_once && !(runtime->session && runtime->session->weights_loaded))
+        return set_json(runtime, "weights", json_string_nocheck(path));
+    TRY(session_open(runtime));
+    TRY(session_load_weights(runtime->session));
+    TRY(weights_load(runtime->session, path));
+    return weights_read_preparation(runtime->session, path);
+}
+
+snug_status snug_load_weights(snug_runtime *runtime, const char *path)
+{
+    PLAIN_CALL(true, load_weights(runtime, path));
+}
+
+snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)
+{
+    SESSION_CALL(path, snapshot_save(runtime->session, path));
+}
+
+snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
+{
+    SESSION_CALL(path, snapshot_load(runtime->session, &runtime->manifest, path, &(bool){false}));
+}
+
+snug_status snug_resume(snug_runtime *runtime)
+{
+    SESSION_CALL(true, output_resume(runtime->session, &runtime->manifest));
+}
+
+static snug_status describe_plugins(snug_runtime *runtime)
+{
+    config *config = NULL;
+    snug_status status = config_open(&runtime->loader, &runtime->manifest, &config);
+    if (!status)
+        status = loader_describe(&runtime->loader, &config->listed);
+    config_destroy(config);
+    return status;
+}
+
+snug_status snug_describe(snug_runtime *runtime, const char *topic)
+{
+    const bool plugins = topic && strcmp(topic, "plugins") == 0;
+    CALL(topic, !plugins, plugins ? describe_plugins(runtime) : describe(runtime->session, topic));
+}
+
+snug_status snug_schedule_graph(snug_runtime *runtime, const char *path)
+{
+    PLAIN_CALL(path, schedule_bare_graph(runtime, path));
+}

@@ -1,0 +1,75 @@
+#include "transform.h"
+
+#include <snug/precision.h>
+
+/* What stands for an original value: as its new producer gives it, and cast to each floating-point type. */
+typedef struct stand_in {
+    snug_value plain;
+    snug_value cast[SNUG_F16 + 1];
+} stand_in;
+
+static snug_value plain_of(const stand_in *stand_ins, snug_value id)
+{
+    return stand_ins[id].plain ? stand_ins[id].plain : id;
+}
+
+static snug_value as_dtype(graph *graph, stand_in *stand_ins, snug_value id, snug_dtype dtype)
+{
+    const snug_value plain = plain_of(stand_ins, id);
+    const snug_dtype own = graph_type(graph, plain)->dtype;
+    if (dtype == own || !snug_dtype_is_float(own) || dtype < SNUG_F32 || dtype > SNUG_F16)
+        return plain;
+    if (!stand_ins[id].cast[dtype])
+        stand_ins[id].cast[dtype] = emit_cast(graph, plain, dtype);
+    return stand_ins[id].cast[dtype];
+}
+
+static snug_status retype_node(graph *graph, pool *scratch, instance *precision, stand_in *stand_ins,
+                               const snug_node *node)
+{
+    const int32_t count = node->inputs.count;
+    snug_value *inputs = POOL_ARRAY(scratch, snug_value, count);
+    snug_dtype *dtypes = POOL_ARRAY(scratch, snug_dtype, count);
+    NEED(inputs && dtypes);
+    for (int32_t i = 0; i < count; i++)
+        dtypes[i] = graph_type(graph, plain_of(stand_ins, node->inputs.items[i]))->dtype;
+    TABLE(snug_precision, precision)->choose(&precision->host, &graph->public, node, dtypes);
+
+    graph->public.move_to(&graph->public, node);
+    bool changed = false;
+    for (int32_t i = 0; i < count; i++) {
+        inputs[i] = as_dtype(graph, stand_ins, node->inputs.items[i], dtypes[i]);
+        changed |= inputs[i] != node->inputs.items[i];
+    }
+    const snug_value first =
+        changed ? graph_add(graph, DEFINITION_OF(node), (snug_values){inputs, count}, node->attrs) : 0;
+    for (int32_t i = 0; first && i < node->output_count; i++)
+        stand_ins[node->output + i].plain = first + i;
+    return graph->public.status;
+}
+
+static snug_status retype(graph *graph, pool *scratch, instance *precision)
+{
+    stand_in *stand_ins = POOL_ARRAY(scratch, stand_in, graph->values.count);
+    NEED(stand_ins);
+    for (int32_t i = 0, count = graph->nodes.count; i < count; i++)
+        TRY(retype_node(graph, scratch, precision, stand_ins, &graph->nodes.items[i]->public));
+    for (int32_t i = 0; i < graph->roots.count; i++) {
+        root *root = graph->roots.items[i];
+        graph->public.move_to(&graph->public, graph_value(graph, root->value)->info.producer);
+        root->value = as_dtype(graph, stand_ins, root->value, graph_type(graph, root->value)->dtype);
+    }
+    return graph_tidy(graph);
+}
+
+snug_status autocast(graph *graph, instance *precision)
+{
+    const snug_precision *table = TABLE(snug_precision, precision);
+    if (table->inspect)
+        table->inspect(&precision->host, &graph->public);
+    pool scratch = {.context = graph->pool.context};
+    if (table->choose && !graph->public.status)
+        graph_check(graph, retype(graph, &scratch, precision));
+    pool_release(&scratch);
+    return instance_blame(precision, graph->public.status);
+}

@@ -1,0 +1,63 @@
+/* What every part of the core reports through: errors, events, log messages and cancellation. */
+#ifndef CORE_CONTEXT_H
+#define CORE_CONTEXT_H
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <snug/plugin.h>
+#include <snug/snug.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+
+#define TRY(call)                         \
+    do {                                  \
+        const snug_status tried = (call); \
+        if (tried != SNUG_OK)             \
+            return tried;                 \
+    } while (0)
+
+/* For an allocation, which has recorded its own failure. */
+#define NEED(pointer) TRY((pointer) ? SNUG_OK : SNUG_OUT_OF_MEMORY)
+
+#define COUNT_OF(array) ((int32_t)(sizeof(array) / sizeof((array)[0])))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+
+enum { MESSAGE_BYTES = 8192, REMEMBERED_MESSAGES = 256 };
+
+typedef struct fault {
+    int64_t minimum_bytes; /* with SNUG_OVER_BUDGET */
+    char message[MESSAGE_BYTES];
+} fault;
+
+typedef struct context {
+    snug_config config;
+    fault fault;
+    atomic_bool cancel;
+    pthread_t caller;
+    struct memory_file *files;
+
+    pthread_mutex_t lock; /* for what the data thread shares: the log, and instances' allocations */
+    uint64_t logged[REMEMBERED_MESSAGES];
+    uint32_t logged_count;
+    size_t pending_bytes;
+    char pending[2 * MESSAGE_BYTES]; /* messages that wait for the caller's thread: a level, a text and a zero each */
+} context;
+
+void fault_record(fault *fault, const char *format, va_list arguments);
+void context_record(context *context, const char *format, ...) SNUG_PRINTF(2);
+/* Records a message and gives `status`. A macro, so that compilers and analysers see which value comes back. */
+#define FAIL(context, status, ...) (context_record(context, __VA_ARGS__), (snug_status)(status))
+/* Puts a place before the recorded message, unless `status` is SNUG_OK, and returns `status`. */
+snug_status annotate(context *context, snug_status status, const char *format, ...) SNUG_PRINTF(3);
+
+snug_status poll_cancel(context *context);
+void send_event(context *context, const char *event, snug_attrs fields);
+/* From any thread. */
+void log_formatted(context *context, int32_t level, const char *format, va_list arguments);
+void log_message(context *context, int32_t level, const char *format, ...) SNUG_PRINTF(3);
+void log_flush(context *context);
+
+double now_ms(void);
+
+#endif

@@ -1,0 +1,51 @@
+/* The runtime's one device. */
+#ifndef CORE_DEVICE_H
+#define CORE_DEVICE_H
+
+#include "instance.h"
+
+enum { STORE_ALIGNMENT = 4096 };
+
+typedef struct device {
+    instance *instance;
+    const snug_device *table;
+    snug_device_info info;
+} device;
+
+#define DEVICE_CALL(device, slot, ...) ((device)->table->slot(&(device)->instance->host, __VA_ARGS__))
+
+static inline snug_status device_synchronize(device *device)
+{
+    return device->table->synchronize(&device->instance->host);
+}
+
+static inline snug_status device_allocate(device *device, int64_t bytes, char **out_memory)
+{
+    void *memory = NULL;
+    TRY(DEVICE_CALL(device, allocate, LARGER(bytes, 1), &memory));
+    *out_memory = memory;
+    return SNUG_OK;
+}
+
+static inline void device_release(device *device, char **memory)
+{
+    if (*memory)
+        DEVICE_CALL(device, release, *memory);
+    *memory = NULL;
+}
+
+static inline void device_close_store(device *device, snug_store **store)
+{
+    if (*store)
+        DEVICE_CALL(device, close_store, *store);
+    *store = NULL;
+}
+
+static inline bool device_can_offload(const device *device)
+{
+    const snug_device *table = device->table;
+    return table->reserve_events && table->record && table->wait && table->open_store && table->close_store &&
+           table->write_store && table->read_store && device->info.offload_bytes > 0;
+}
+
+#endif

@@ -1,0 +1,117 @@
+#include "fit.h"
+
+#include <math.h>
+
+static snug_status compile_batch(const fit_request *request, plan_set *set, int64_t samples)
+{
+    const bool split = set->micro_batch < set->batch;
+    const int64_t sizes[] = {SMALLER(samples, set->micro_batch), samples % set->micro_batch};
+    for (int32_t i = 0; i < COUNT_OF(sizes) && sizes[i] > 0; i++) {
+        plan *ignored;
+        signature wanted = signature_for(request->train, split ? MODE_ACCUMULATE : MODE_STEP, sizes[i]);
+        TRY(plan_find(set, &wanted, NULL, 0, &ignored));
+        wanted.mode = MODE_COUNT;
+        TRY(split ? plan_find(set, &wanted, NULL, 0, &ignored) : SNUG_OK);
+    }
+    return SNUG_OK;
+}
+
+/* Compiles every plan that a run is known to need: the full batch, the short last one, and evaluation. */
+static snug_status compile_set(const fit_request *request, int64_t micro_batch, bool offload_state, plan_set **out_set)
+{
+    TRY(plan_set_create(&request->like, out_set));
+    plan_set *set = *out_set;
+    set->trains = true;
+    set->micro_batch = set->eval_samples = micro_batch;
+    set->offload_state = offload_state;
+    set->budget = SNUG_NO_BUDGET;
+    TRY(compile_batch(request, set, set->batch));
+    TRY(compile_batch(request, set, request->train_samples % set->batch));
+    set->staging.slot_bytes = LARGER(set->staging.slot_bytes, slot_bytes_for(set->plans.items[0]->needs, set->batch));
+    plan *ignored;
+    const signature update = update_signature(set),
+                    eval = signature_for(request->eval ? request->eval : request->train, MODE_EVALUATE, micro_batch);
+    TRY(micro_batch < set->batch ? plan_find(set, &update, NULL, 0, &ignored) : SNUG_OK);
+    return request->eval ? plan_find(set, &eval, NULL, 0, &ignored) : SNUG_OK;
+}
+
+typedef struct search {
+    const fit_request *request;
+    plan_set *plain; /* as the manifest asks, until it is tried */
+    int64_t whole, budget, unconstrained, minimum;
+    plan_set *found;
+} search;
+
+static snug_status try_set(search *search, int64_t micro_batch, bool offload_state)
+{
+    plan_set *set = micro_batch == search->whole && !offload_state ? search->plain : NULL;
+    snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, offload_state, &set);
+    search->plain = set == search->plain ? NULL : search->plain;
+    if (!status) {
+        set->budget = search->budget;
+        set->unconstrained_bytes = search->unconstrained;
+    }
+    for (int32_t i = 0; !status && i < set->plans.count; i++)
+        status = plan_schedule(set, set->plans.items[i]);
+    const int64_t peak = status ? INT64_MAX : plan_set_held_bytes(set) + plan_set_arena_bytes(set);
+    search->minimum = SMALLER(search->minimum, peak);
+    if (!status && peak <= search->budget)
+        search->found = set;
+    else
+        plan_set_destroy(set);
+    return status;
+}
+
+static snug_status try_size(search *search, int64_t micro_batch)
+{
+    const plan_set *like = &search->request->like;
+    TRY(try_set(search, micro_batch, false));
+    const bool may_offload = like->config->settings.offload_dir && device_can_offload(like->device);
+    return !search->found && may_offload ? try_set(search, micro_batch, true) : SNUG_OK;
+}
+
+static snug_status run_search(search *search)
+{
+    const fit_request *request = search->request;
+    const settings *settings = &request->like.config->settings;
+    context *context = request->like.config->pool.context;
+    TRY(compile_set(request, search->whole, false, &search->plain));
+    for (int32_t i = 0; i < search->plain->plans.count; i++)
+        search->unconstrained = LARGER(search->unconstrained, search->plain->plans.items[i]->plain_arena_bytes);
+    search->unconstrained += plan_set_held_bytes(search->plain);
+    search->budget = request->budget          ? request->budget
+                     : settings->budget_bytes ? settings->budget_bytes
+                     : settings->budget_share > 0
+                         ? (int64_t)fmin(ceil(settings->budget_share * (double)search->unconstrained), 0x1p62)
+                         : SNUG_NO_BUDGET;
+
+    const char *unsplittable = search->plain->plans.items[0]->unsplittable;
+    const bool may_split = request->may_split && !settings->micro_batch && !unsplittable;
+    const int64_t kept = may_split && request->micro_batch < search->whole ? request->micro_batch : 0;
+    if (kept > 0)
+        TRY(try_size(search, kept));
+    for (int64_t size = search->whole; !search->found; size = (size + 1) / 2) {
+        TRY(size == kept ? SNUG_OK : try_size(search, size));
+        if (size == 1 || !may_split)
+            break;
+    }
+    if (search->found)
+        return SNUG_OK;
+    refuse_budget(context, search->budget, search->minimum);
+    if (unsplittable && !settings->micro_batch && search->whole > 1)
+        context_record(context, "%s. The batch was not split, because %s; train.micro_batch splits it all the same",
+                       context->fault.message, unsplittable);
+    return SNUG_OVER_BUDGET;
+}
+
+snug_status fit(const fit_request *request, plan_set **out_set)
+{
+    const int64_t asked = request->like.config->settings.micro_batch, most = request->like.model->info.max_samples;
+    search search = {.request = request, .whole = request->like.batch, .minimum = INT64_MAX};
+    search.whole = asked ? SMALLER(search.whole, asked) : search.whole;
+    search.whole = most > 0 ? SMALLER(search.whole, most) : search.whole;
+    const snug_status status = run_search(&search);
+    plan_set_destroy(search.plain);
+    *out_set = search.found;
+    return status;
+}

@@ -1,0 +1,38 @@
+/* The manifest's keys that belong to the core rather than to a plugin. */
+#ifndef CORE_SETTINGS_H
+#define CORE_SETTINGS_H
+
+#include "options.h"
+
+#define SWAPPABLE_KEYS "checkpoint|memory|scaler|precision|optimizer|plugins"
+
+typedef struct settings {
+    const snug_attr *plugins, *kernels, *rewrites, *freeze;
+    const char *weights;
+
+    double holdout;
+    int64_t eval_samples;
+
+    /* For the numbers, 0 means that the manifest gives none. */
+    int64_t batch, micro_batch, steps, epochs, eval_every, patience, seed;
+    bool shuffle, freeze_batch_norm, keep_best;
+    double clip_norm;
+
+    int64_t budget_bytes;
+    double budget_share;
+    const char *offload_dir;
+    bool early_update;
+
+    const char *output_dir;
+    int64_t snapshot_every, keep_snapshots;
+    bool overwrite;
+} settings;
+
+snug_status settings_read(const manifest *manifest, pool *pool, settings *out);
+/* Checks that an object holds only keys that may change between steps, and `others`. */
+snug_status settings_check_swap(const manifest *manifest, pool *pool, const char *place, const json_t *swap,
+                                bool timed);
+/* Of an entry of `swaps` that settings_read has passed. */
+int64_t swap_step(const json_t *swap);
+
+#endif

@@ -1,0 +1,287 @@
+/* Set-up, in stages that each happen when a call first needs them: plugins, plans, weights, memory. */
+#include "runtime.h"
+
+#include "tensor.h"
+
+#include <math.h>
+
+/* How many samples are evaluated at once if the manifest gives no batch. */
+enum { USUAL_INFERENCE_BATCH = 64 };
+
+static snug_status open_device(session *session)
+{
+    device *device = &session->device;
+    instance *created = NULL;
+    TRY(config_create_slot(session->config, &session->instances, "device", "device", "cpu", "use", &created));
+    device->table = TABLE(snug_device, created);
+    device->info.size = sizeof device->info;
+    device->table->describe(&created->host, &device->info);
+    const snug_device_info *info = &device->info;
+    if (info->threads < 1 || info->alignment < 1 || (info->alignment & (info->alignment - 1)) ||
+        !(info->flops > 0 && info->bytes > 0))
+        return instance_blame(created,
+                              FAIL(context_of(session), SNUG_FAILED, "it gives no thread count, alignment or rates"));
+    session->instances.device = device->instance = created;
+    session->instances.threads = created->host.threads = info->threads;
+    if (device->table->enter)
+        device->table->enter(&created->host);
+    return SNUG_OK;
+}
+
+static snug_status open_model(session *session)
+{
+    model *model = &session->model;
+    TRY(config_create_slot(session->config, &session->instances, "model", "model", NULL, "use", &model->instance));
+    model->info.size = sizeof model->info;
+    TABLE(snug_model, model->instance)->describe(&model->instance->host, &model->info);
+    if (model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS)
+        return MANIFEST_FAIL(&session->config->manifest, "model", "it has %d inputs, and may have 1 to %d",
+                             model->info.input_count, MAX_FIELDS - 1);
+    return SNUG_OK;
+}
+
+static snug_status open_parts(snug_runtime *runtime, session *session)
+{
+    TRY(config_open(&runtime->loader, &runtime->manifest, &session->config));
+    TRY(open_device(session));
+    TRY(config_create_policies(session->config, session->device.instance, session->device.info.threads));
+    TRY(open_model(session));
+    return settings_of(session)->weights ? weights_read_preparation(session, settings_of(session)->weights) : SNUG_OK;
+}
+
+snug_status session_open(snug_runtime *runtime)
+{
+    if (runtime->session)
+        return SNUG_OK;
+    pool pool = {.context = &runtime->context};
+    session *session = runtime->session = POOL_NEW(&pool, struct session);
+    NEED(session);
+    session->pool = pool;
+    session->instances.pool = session->model.states.pool = &session->pool;
+    session->workspace.device = session->staging.device = &session->device;
+    session->staging.context = &runtime->context;
+    session->progress.best_loss = INFINITY;
+    session->output = (output){-1, -1, false};
+    const snug_status status = open_parts(runtime, session);
+    if (status)
+        session_close(runtime);
+    return status;
+}
+
+void session_close(snug_runtime *runtime)
+{
+    session *session = runtime->session;
+    if (!session)
+        return;
+    output_close(&session->output);
+    staging_release(&session->staging);
+    workspace_release(&session->workspace);
+    plan_set_destroy(session->plans);
+    states_release(&session->model.states, &session->device);
+    config_destroy(session->config);
+    if (session->device.instance && session->device.table->leave)
+        session->device.table->leave(&session->device.instance->host);
+    instances_destroy(&session->instances);
+    pool_release(&session->pool);
+    runtime->session = NULL;
+}
+
+const char *session_preparation(const session *session)
+{
+    const feed *train = &session->feeds[FEED_TRAIN];
+    if (!train->data || session->saved_preparation)
+        return session->saved_preparation;
+    return train->info.preparation ? train->info.preparation : "";
+}
+
+int64_t session_total_steps(const session *session)
+{
+    const settings *settings = settings_of(session);
+    const int64_t samples = session->feeds[FEED_TRAIN].samples;
+    if (!settings->epochs || samples <= 0 || !settings->batch)
+        return settings->steps;
+    const int64_t steps =
+        (int64_t)fmin((double)settings->epochs * ceil((double)samples / (double)settings->batch), 0x1p62);
+    return settings->steps ? SMALLER(steps, settings->steps) : steps;
+}
+
+static plan_set empty_set(session *session, config *config, int64_t batch)
+{
+    return (plan_set){.model = &session->model,
+                      .device = &session->device,
+                      .config = config,
+                      .data_bytes = &session->data_bytes,
+                      .batch = batch,
+                      .staging = {0, 1}};
+}
+
+static snug_status find_fields(session *session, const snug_batch *first)
+{
+    feed *opened = NULL;
+    int64_t samples;
+    if (feed_is_named(session, FEED_TRAIN)) {
+        TRY(feed_open(session, FEED_TRAIN, &opened));
+        session->train_fields = opened->fields;
+        return SNUG_OK;
+    }
+    if (first)
+        return batch_describe(session, first, true, &session->train_fields, &samples);
+    field_need needs[MAX_FIELDS];
+    if (!typical_fields(session, &session->train_fields))
+        return MANIFEST_FAIL(&session->config->manifest, "data.train",
+                             "is missing, and the model leaves the length of an axis to the data");
+    session->train_fields.mode = MODE_EVALUATE;
+    TRY(probe_fields(session, &session->train_fields, true, needs));
+    for (int32_t i = 0; i < MAX_FIELDS; i++)
+        session->train_fields.fields[i] = needs[i].type;
+    return SNUG_OK;
+}
+
+snug_status session_fit_request(session *session, config *config, int64_t batch, fit_request *out)
+{
+    const feed *train = &session->feeds[FEED_TRAIN], *eval = &session->feeds[FEED_EVAL];
+    const int64_t samples = train->data ? LARGER(train->samples, 0) : 0;
+    *out = (fit_request){empty_set(session, config, samples ? SMALLER(batch, samples) : batch), &session->train_fields,
+                         eval->data ? &eval->fields : NULL, samples, .may_split = true};
+    /* Reading ahead needs a second slot. Data that is made up on the spot is not worth one. */
+    if (train->data)
+        out->like.staging =
+            (staging_need){slot_bytes_for(train->needs, out->like.batch), train->samples == SNUG_ENDLESS ? 1 : 2};
+    if (eval->data)
+        out->like.staging.slot_bytes =
+            LARGER(out->like.staging.slot_bytes, slot_bytes_for(eval->needs, out->like.batch));
+    if (config->schedule.needs_length && !session_total_steps(session))
+        return MANIFEST_FAIL(&config->manifest, "optimizer.schedule",
+                             "the length of the run is not known; give total_steps or train.steps");
+    return SNUG_OK;
+}
+
+snug_status session_fit(session *session, config *config, int64_t batch, int64_t micro_batch, plan_set **out_set)
+{
+    fit_request request;
+    TRY(session_fit_request(session, config, batch, &request));
+    request.micro_batch = micro_batch;
+    TRY(fit(&request, out_set));
+    const plan_set *set = *out_set;
+    if (set->micro_batch < set->batch && !config->settings.micro_batch &&
+        set->micro_batch != set->model->info.max_samples)
+        log_message(context_of(session), SNUG_LOG_NOTE,
+                    "to meet the budget, each batch of %" PRId64 " runs as micro-batches of %" PRId64
+                    ", which changes only rounding",
+                    set->batch, set->micro_batch);
+    return SNUG_OK;
+}
+
+snug_status session_open_training_data(session *session, const snug_batch *first)
+{
+    feed *ignored = NULL;
+    TRY(find_fields(session, first));
+    /* The evaluation data is to be prepared as the training data is, not as the weights say. */
+    session->saved_preparation = session->feeds[FEED_TRAIN].data ? NULL : session->saved_preparation;
+    return feed_is_named(session, FEED_EVAL) ? feed_open(session, FEED_EVAL, &ignored) : SNUG_OK;
+}
+
+snug_status session_plan_training(session *session, const snug_batch *first)
+{
+    if (session->plans && session->plans->trains)
+        return SNUG_OK;
+    const double start = now_ms();
+    int64_t batch = settings_of(session)->batch;
+    if (!batch && !first)
+        return MANIFEST_FAIL(&session->config->manifest, "train.batch", "is missing (the number of samples in a step)");
+    if (!batch)
+        TRY(batch_describe(session, first, true, &(signature){0}, &batch));
+    TRY(session_open_training_data(session, first));
+    plan_set *set = NULL;
+    TRY(session_fit(session, session->config, batch, 0, &set));
+    plan_set_destroy(session->plans);
+    session->plans = set;
+    describe_plan(session, now_ms() - start);
+    return SNUG_OK;
+}
+
+snug_status session_plan_inference(session *session)
+{
+    if (session->plans)
+        return SNUG_OK;
+    const settings *settings = settings_of(session);
+    const int64_t most = session->model.info.max_samples;
+    plan_set like = empty_set(session, session->config, settings->batch ? settings->batch : USUAL_INFERENCE_BATCH);
+    like.eval_samples = SMALLER(
+        like.batch, SMALLER(settings->micro_batch ? settings->micro_batch : INT64_MAX, most > 0 ? most : INT64_MAX));
+    like.budget = settings->budget_bytes ? settings->budget_bytes : SNUG_NO_BUDGET;
+    return plan_set_create(&like, &session->plans);
+}
+
+snug_status session_declare_weights(session *session)
+{
+    if (session->model.declared)
+        return SNUG_OK;
+    signature fields;
+    field_need needs[MAX_FIELDS];
+    feed *ignored = NULL;
+    const bool known = typical_fields(session, &fields);
+    for (feed_kind kind = FEED_TRAIN; kind < FEED_COUNT && !known; kind++)
+        if (feed_is_named(session, kind))
+            return feed_open(session, kind, &ignored);
+    fields.mode = MODE_PREDICT;
+    return probe_fields(session, &fields, false, needs);
+}
+
+static snug_status initialize(session *session, state *state)
+{
+    instance *model = session->model.instance;
+    int64_t buffer[CHUNK_BYTES / sizeof(int64_t)];
+    const bool direct = session->device.info.host_memory;
+    const int64_t elements = snug_type_elements(&state->spec.type), size = snug_dtype_bytes(state->spec.type.dtype);
+    const int64_t most = (direct ? 16 << 20 : CHUNK_BYTES) / size;
+    for (int64_t first = 0; first < elements; first += most) {
+        const snug_state_chunk chunk = {sizeof chunk,
+                                        state->spec.name,
+                                        state->spec.type,
+                                        (uint64_t)settings_of(session)->seed,
+                                        first,
+                                        SMALLER(most, elements - first),
+                                        direct ? state->memory + first * size : (void *)buffer};
+        TRY(poll_cancel(context_of(session)));
+        TRY(instance_blame(model, TABLE(snug_model, model)->initialize(&model->host, &chunk)));
+        TRY(direct ? SNUG_OK : state_write(&session->device, state, first, chunk.count, buffer, chunk.type.dtype));
+    }
+    state->ready = true;
+    return SNUG_OK;
+}
+
+snug_status session_load_weights(session *session)
+{
+    state_table *states = &session->model.states;
+    TRY(session_declare_weights(session));
+    TRY(states_allocate(states, &session->device, NULL));
+    if (!session->weights_loaded && settings_of(session)->weights)
+        TRY(manifest_annotate(&session->config->manifest, weights_load(session, settings_of(session)->weights),
+                              "weights"));
+    session->weights_loaded = true;
+    for (int32_t i = 0; i < states->all.count; i++)
+        if (!states->all.items[i]->ready)
+            TRY(initialize(session, states->all.items[i]));
+    return SNUG_OK;
+}
+
+snug_status session_prepare(session *session, plan *plan)
+{
+    plan_set *set = session->plans;
+    /* What shrinks goes first, so that the budget holds throughout. */
+    if (plan_set_arena_bytes(set) != session->workspace.arena_bytes)
+        workspace_release(&session->workspace);
+    TRY(session_load_weights(session));
+    TRY(states_allocate(&set->states, &session->device, settings_of(session)->offload_dir));
+    for (int32_t i = 0; i < set->states.all.count; i++) {
+        state *state = set->states.all.items[i];
+        if (!state->ready && state->spec.fill != 0)
+            TRY(state_fill(&session->device, state, state->spec.fill));
+        state->ready = true;
+    }
+    if (!plan)
+        return SNUG_OK;
+    TRY(workspace_fit(&session->workspace, set));
+    return plan_prepare(plan);
+}

@@ -1,0 +1,162 @@
+#include "feed.h"
+
+#include <signal.h>
+
+static void *read_ahead(void *argument)
+{
+    staging *staging = argument;
+    pthread_mutex_lock(&staging->lock);
+    while (!staging->quitting) {
+        if (!staging->working) {
+            pthread_cond_wait(&staging->changed, &staging->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&staging->lock);
+        instance *data = staging->job.feed->data;
+        data->fault = &staging->job_fault;
+        staging->job_status = feed_read(&staging->job);
+        data->fault = &staging->context->fault;
+        pthread_mutex_lock(&staging->lock);
+        staging->working = false;
+        pthread_cond_broadcast(&staging->changed);
+    }
+    pthread_mutex_unlock(&staging->lock);
+    return NULL;
+}
+
+static void wait_until_idle(staging *staging)
+{
+    if (!staging->has_thread)
+        return;
+    pthread_mutex_lock(&staging->lock);
+    while (staging->working)
+        pthread_cond_wait(&staging->changed, &staging->lock);
+    pthread_mutex_unlock(&staging->lock);
+    log_flush(staging->context);
+}
+
+/* If no thread can be had, batches are simply read when they are needed. */
+static void start_reading(staging *staging, const read_job *job)
+{
+    if (!staging->has_thread) {
+        staging->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        staging->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+        sigset_t all, callers; /* the program's signals are for its own threads */
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &callers);
+        staging->has_thread = pthread_create(&staging->thread, NULL, read_ahead, staging) == 0;
+        pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    }
+    if (!staging->has_thread)
+        return;
+    pthread_mutex_lock(&staging->lock);
+    staging->job = *job;
+    staging->working = job->slot->holds_training_batch = true;
+    pthread_cond_broadcast(&staging->changed);
+    pthread_mutex_unlock(&staging->lock);
+}
+
+static void release_slots(staging *staging)
+{
+    wait_until_idle(staging);
+    for (slot *slot = staging->slots; slot < staging->slots + COUNT_OF(staging->slots); slot++) {
+        if (slot->host != slot->device)
+            heap_release(staging->context, slot->host, staging->size.slot_bytes);
+        device_release(staging->device, &slot->device);
+        *slot = (struct slot){0};
+    }
+    staging->size = (staging_need){0};
+}
+
+void staging_release(staging *staging)
+{
+    release_slots(staging);
+    if (!staging->has_thread)
+        return;
+    pthread_mutex_lock(&staging->lock);
+    staging->quitting = true;
+    pthread_cond_broadcast(&staging->changed);
+    pthread_mutex_unlock(&staging->lock);
+    pthread_join(staging->thread, NULL);
+    staging->has_thread = staging->quitting = false;
+}
+
+snug_status staging_fit(staging *staging, staging_need size)
+{
+    if (size.slot_bytes == staging->size.slot_bytes && size.slots == staging->size.slots)
+        return SNUG_OK;
+    release_slots(staging);
+    staging->size = size;
+    snug_status status = SNUG_OK;
+    for (slot *slot = staging->slots; slot < staging->slots + size.slots && !status; slot++) {
+        status = device_allocate(staging->device, size.slot_bytes, &slot->device);
+        slot->host = status || staging->device->info.host_memory ? slot->device
+                                                                 : heap_allocate(staging->context, size.slot_bytes);
+        status = status || slot->host ? status : SNUG_OUT_OF_MEMORY;
+    }
+    if (status)
+        release_slots(staging);
+    return status;
+}
+
+static bool holds(const slot *slot, position at)
+{
+    return slot->holds_training_batch && slot->batch.from.epoch == at.epoch && slot->batch.from.offset == at.offset;
+}
+
+slot *staging_take(staging *staging, position next)
+{
+    wait_until_idle(staging);
+    slot *taken = &staging->slots[staging->size.slots == 2 && holds(&staging->slots[0], next)];
+    taken->holds_training_batch = false;
+    return taken;
+}
+
+snug_status staging_next_training(staging *staging, read_job job, batch **out_batch)
+{
+    wait_until_idle(staging);
+    job.slot = &staging->slots[holds(&staging->slots[1], job.from)];
+    snug_status status = SNUG_OK;
+    if (!holds(job.slot, job.from)) {
+        status = feed_read(&job);
+    } else if (job.slot == staging->job.slot && staging->job_status) {
+        status = FAIL(staging->context, staging->job_status, "%s", staging->job_fault.message);
+    }
+    if (job.slot == staging->job.slot)
+        staging->job_status = SNUG_OK;
+    job.slot->holds_training_batch = !status;
+    *out_batch = &job.slot->batch;
+    TRY(annotate(staging->context, status, "%s", job.feed->place));
+    TRY(slot_upload(staging->device, job.slot));
+
+    job.from = job.slot->batch.next;
+    job.slot = &staging->slots[job.slot == staging->slots];
+    if (staging->size.slots == 2 && (*out_batch)->samples > 0 && !holds(job.slot, job.from))
+        start_reading(staging, &job);
+    return SNUG_OK;
+}
+
+void slot_lay_out(slot *slot, const field_need *needs, int64_t samples)
+{
+    batch *batch = &slot->batch;
+    *batch = (struct batch){.samples = samples, .indexes = (int64_t *)slot->host};
+    int64_t offset = align_up(samples * (int64_t)sizeof(int64_t), HOST_ALIGNMENT);
+    for (int32_t i = 0; i < MAX_FIELDS; i++) {
+        if (!needs[i].type.dtype)
+            continue;
+        batch->host[i] = slot->host + offset;
+        batch->device[i] = slot->device + offset;
+        batch->sample_bytes[i] = snug_type_bytes(&needs[i].type) / needs[i].type.shape[0];
+        offset += align_up(batch->sample_bytes[i] * samples, HOST_ALIGNMENT);
+    }
+}
+
+snug_status slot_upload(device *device, const slot *slot)
+{
+    const batch *batch = &slot->batch;
+    for (int32_t i = 0; i < MAX_FIELDS && slot->host != slot->device; i++)
+        if (batch->host[i])
+            TRY(DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, batch->device[i], batch->host[i],
+                            batch->sample_bytes[i] * batch->samples));
+    return SNUG_OK;
+}

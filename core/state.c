@@ -1,0 +1,149 @@
+#include "state.h"
+
+#include "tensor.h"
+#include "text.h"
+
+static snug_status copy_aliases(pool *pool, snug_state_spec *spec)
+{
+    int32_t count = 0;
+    while (spec->aliases && spec->aliases[count])
+        count++;
+    const char **aliases = POOL_ARRAY(pool, const char *, count + 1);
+    NEED(aliases);
+    for (int32_t i = 0; i < count; i++)
+        NEED(aliases[i] = pool_string(pool, spec->aliases[i]));
+    spec->aliases = aliases;
+    return SNUG_OK;
+}
+
+snug_status state_declare(state_table *table, const snug_state_spec *spec, state **out_state)
+{
+    state *found = *out_state = map_get(&table->by_name, spec->name);
+    if (found && (!types_equal(&found->spec.type, &spec->type) || found->spec.role != spec->role))
+        return FAIL(table->pool->context, SNUG_BAD_INPUT,
+                    "the state \"%s\" is declared as %s and also as %s, or in two roles", spec->name,
+                    describe_type(&found->spec.type).text, describe_type(&spec->type).text);
+    if (found)
+        return SNUG_OK;
+    state *added = POOL_NEW(table->pool, state);
+    NEED(added);
+    added->spec = *spec;
+    NEED(added->spec.name = pool_string(table->pool, spec->name));
+    TRY(copy_aliases(table->pool, &added->spec));
+    TRY(LIST_PUSH(table->pool, table->all, added));
+    const snug_status status = map_put(table->pool, &table->by_name, added->spec.name, added);
+    table->all.count -= status != SNUG_OK;
+    *out_state = added;
+    return status;
+}
+
+int64_t states_resident_bytes(const state_table *table, const device *device)
+{
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < table->all.count; i++)
+        if (!table->all.items[i]->offloaded)
+            bytes += align_up(state_bytes(table->all.items[i]), device->info.alignment);
+    return bytes;
+}
+
+snug_status states_allocate(state_table *table, device *device, const char *offload_dir)
+{
+    int64_t store_bytes = 0;
+    for (int32_t i = 0; i < table->all.count; i++) {
+        state *state = table->all.items[i];
+        if (state->offloaded) {
+            state->store_offset = store_bytes;
+            store_bytes += align_up(state_bytes(state), STORE_ALIGNMENT);
+        } else if (!state->memory) {
+            TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->memory), "%s",
+                         state->spec.name));
+        }
+    }
+    if (store_bytes && !table->store)
+        TRY(DEVICE_CALL(device, open_store, offload_dir, store_bytes, &table->store));
+    for (int32_t i = 0; i < table->all.count; i++)
+        table->all.items[i]->store = table->store;
+    return SNUG_OK;
+}
+
+void states_release(state_table *table, device *device)
+{
+    for (int32_t i = 0; i < table->all.count; i++) {
+        device_release(device, &table->all.items[i]->memory);
+        table->all.items[i]->ready = false;
+    }
+    device_close_store(device, &table->store);
+}
+
+static snug_status transfer(device *device, const state *state, int64_t first, int64_t count, void *host, bool writing)
+{
+    const int64_t size = snug_dtype_bytes(state->spec.type.dtype), offset = first * size, bytes = count * size;
+    if (bytes == 0)
+        return SNUG_OK;
+    if (state->offloaded)
+        TRY(writing ? DEVICE_CALL(device, write_store, state->store, state->store_offset + offset, host, bytes)
+                    : DEVICE_CALL(device, read_store, state->store, state->store_offset + offset, host, bytes));
+    else
+        TRY(DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, writing ? state->memory + offset : host,
+                        writing ? host : state->memory + offset, bytes));
+    return device_synchronize(device);
+}
+
+static snug_status transfer_as(device *device, const state *state, int64_t first, int64_t count, char *host,
+                               snug_dtype dtype, bool writing)
+{
+    const snug_dtype own = state->spec.type.dtype;
+    if (dtype == own)
+        return transfer(device, state, first, count, host, writing);
+    int64_t chunk[CHUNK_BYTES / sizeof(int64_t)];
+    for (int64_t done = 0; done < count; done += COUNT_OF(chunk)) {
+        const int64_t length = SMALLER(count - done, COUNT_OF(chunk));
+        char *part = host + done * snug_dtype_bytes(dtype);
+        if (!writing)
+            TRY(transfer(device, state, first + done, length, chunk, false));
+        const int64_t bad = writing ? convert_elements(chunk, own, part, dtype, length)
+                                    : convert_elements(part, dtype, chunk, own, length);
+        if (bad >= 0)
+            return FAIL(device->instance->context, SNUG_BAD_INPUT, "element %" PRId64 " of \"%s\" does not fit in %s",
+                        first + done + bad, state->spec.name, snug_dtype_name(writing ? own : dtype));
+        if (writing)
+            TRY(transfer(device, state, first + done, length, chunk, true));
+    }
+    return SNUG_OK;
+}
+
+snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype)
+{
+    return transfer_as(device, state, first, count, to, dtype, false);
+}
+
+snug_status state_write(device *device, const state *state, int64_t first, int64_t count, const void *from,
+                        snug_dtype dtype)
+{
+    return transfer_as(device, state, first, count, (char *)from, dtype, true);
+}
+
+snug_status state_fill(device *device, const state *state, double value)
+{
+    double chunk[256];
+    for (int32_t i = 0; i < COUNT_OF(chunk); i++)
+        chunk[i] = value;
+    const int64_t elements = snug_type_elements(&state->spec.type);
+    for (int64_t done = 0; done < elements; done += COUNT_OF(chunk))
+        TRY(state_write(device, state, done, SMALLER(elements - done, COUNT_OF(chunk)), chunk, SNUG_F64));
+    return SNUG_OK;
+}
+
+snug_status state_copy(device *device, const state *to, const state *from)
+{
+    if (!to->offloaded && !from->offloaded)
+        return DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, to->memory, from->memory, state_bytes(to));
+    int64_t chunk[CHUNK_BYTES / sizeof(int64_t)];
+    const int64_t elements = snug_type_elements(&to->spec.type),
+                  most = CHUNK_BYTES / snug_dtype_bytes(to->spec.type.dtype);
+    for (int64_t done = 0; done < elements; done += most) {
+        TRY(transfer(device, from, done, SMALLER(elements - done, most), chunk, false));
+        TRY(transfer(device, to, done, SMALLER(elements - done, most), chunk, true));
+    }
+    return SNUG_OK;
+}

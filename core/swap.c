@@ -1,0 +1,212 @@
+/* A swap is a transaction: load, plan, allocate, and only then commit. */
+#include "runtime.h"
+
+#include "file.h"
+#include "tensor.h"
+#include "text.h"
+
+#include <unistd.h>
+
+const char *const swapped_keys[SWAPPED_KEY_COUNT] = {"optimizer", "precision", "scaler", "checkpoint", "memory"};
+
+snug_status candidate_prepare(session *session, const manifest *manifest, int64_t batch, int64_t micro_batch,
+                              candidate *out)
+{
+    *out = (candidate){0};
+    TRY(config_open(session->config->loader, manifest, &out->config));
+    TRY(config_create_policies(out->config, session->device.instance, session->device.info.threads));
+    return batch ? session_fit(session, out->config, batch, micro_batch, &out->plans) : SNUG_OK;
+}
+
+void candidate_release(candidate *candidate)
+{
+    plan_set_destroy(candidate->plans);
+    config_destroy(candidate->config);
+}
+
+/* The old state that carries over into this one: by name, type and shape. */
+static state *forerunner(const plan_set *old, const state *state)
+{
+    struct state *found = map_get(&old->states.by_name, state->spec.name);
+    return found && found->ready && types_equal(&found->spec.type, &state->spec.type) ? found : NULL;
+}
+
+static snug_status allocate_and_copy(session *session, const plan_set *old, plan_set *fresh)
+{
+    TRY(states_allocate(&fresh->states, &session->device, fresh->config->settings.offload_dir));
+    for (int32_t i = 0; i < fresh->states.all.count; i++) {
+        state *state = fresh->states.all.items[i];
+        const struct state *from = forerunner(old, state);
+        if (from && (state->offloaded || from->offloaded))
+            TRY(state_copy(&session->device, state, from));
+        state->ready = from;
+    }
+    TRY(workspace_fit(&session->workspace, fresh));
+    return plan_prepare(fresh->plans.items[0]);
+}
+
+/* Memory that both sets need is shared until it is known which of them goes on. */
+static snug_status carry_over(session *session, const plan_set *old, plan_set *fresh)
+{
+    for (int32_t i = 0; i < fresh->states.all.count; i++) {
+        state *state = fresh->states.all.items[i];
+        state->memory = forerunner(old, state) && !state->offloaded ? forerunner(old, state)->memory : NULL;
+    }
+    const snug_status status = allocate_and_copy(session, old, fresh);
+    for (int32_t i = 0; i < fresh->states.all.count; i++) {
+        state *state = fresh->states.all.items[i], *from = forerunner(old, state);
+        if (from && from->memory == state->memory)
+            (status ? state : from)->memory = NULL;
+    }
+    return status;
+}
+
+snug_status candidate_commit(session *session, candidate *candidate)
+{
+    /* The arena holds nothing. If the rest fails, the next step allocates the old size again. */
+    workspace_release(&session->workspace);
+    if (session->plans && candidate->plans && session->weights_loaded) {
+        const snug_status status = carry_over(session, session->plans, candidate->plans);
+        if (status)
+            workspace_release(&session->workspace);
+        TRY(status);
+    }
+    const struct candidate old = {session->config, session->plans};
+    session->config = candidate->config;
+    session->plans = candidate->plans;
+    *candidate = old;
+    return SNUG_OK;
+}
+
+snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin)
+{
+    json_t *changes = json_deep_copy(swap), *listed = manifest_get(manifest, "plugins"), *paths = json_array();
+    const json_t *added = json_object_get(swap, "plugins");
+    snug_status status = json_succeeded(manifest->context, changes && paths);
+    /* Plugins are added to those that are there. The two lists may be relative to different folders. */
+    pool scratch = {.context = manifest->context};
+    for (int turn = 0; turn < 2 && added && !status; turn++) {
+        const json_t *list = turn ? added : listed;
+        for (size_t i = 0; list && i < (json_is_array(list) ? json_array_size(list) : 1) && !status; i++) {
+            const char *given = json_string_value(json_is_array(list) ? json_array_get(list, i) : list);
+            if (!given) {
+                status =
+                    FAIL(manifest->context, SNUG_BAD_INPUT, "plugins (%s): expected a list of paths", origin.label);
+                break;
+            }
+            const char *path =
+                turn ? path_join(&scratch, origin.directory[0] ? origin.directory : manifest->directory, given)
+                     : manifest_resolve_path(manifest, &scratch, "plugins", given);
+            status =
+                json_succeeded(manifest->context, path && !json_array_append_new(paths, json_string_nocheck(path)));
+        }
+    }
+    pool_release(&scratch);
+    if (!status && added)
+        status = json_succeeded(manifest->context, !json_object_set(changes, "plugins", paths));
+    json_object_del(changes, "after_step");
+    if (!status)
+        status = manifest_merge(manifest, changes, origin);
+    json_decref(changes);
+    json_decref(paths);
+    return status;
+}
+
+static snug_status swap(session *session, const json_t *changes, origin origin)
+{
+    const plan_set *old = session->plans;
+    const bool trains = old && old->trains;
+    candidate candidate = {0};
+    manifest merged;
+    snug_status status = manifest_copy(&session->config->manifest, &merged);
+    if (!status)
+        status = merge_swap(&merged, changes, origin);
+    if (!status)
+        status =
+            candidate_prepare(session, &merged, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate);
+    if (!status)
+        status = candidate_commit(session, &candidate);
+    candidate_release(&candidate);
+    manifest_release(&merged);
+    TRY(status);
+
+    for (int32_t i = 0; i < SWAPPED_KEY_COUNT; i++)
+        session->progress.swapped |= json_object_get(changes, swapped_keys[i]) ? 1U << i : 0;
+    const plan_set *set = session->plans;
+    send_event(context_of(session), "swap",
+               SNUG_ATTRS(SNUG_INT("after_step", session->progress.step),
+                          SNUG_INT("peak_bytes", set ? plan_set_held_bytes(set) + plan_set_arena_bytes(set) : 0),
+                          SNUG_INT("micro_batch", set ? set->micro_batch : 0)));
+    return SNUG_OK;
+}
+
+snug_status session_swap(session *session, const json_t *changes)
+{
+    const manifest given = {context_of(session), "the swap", "{}", "", (json_t *)changes, NULL};
+    pool scratch = {.context = context_of(session)};
+    const char *directory = path_join(&scratch, NULL, ".");
+    snug_status status = directory ? settings_check_swap(&given, &scratch, "", changes, false) : SNUG_OUT_OF_MEMORY;
+    if (!status && settings_of(session)->batch && feed_is_named(session, FEED_TRAIN))
+        status = session_plan_training(session, NULL);
+    if (!status)
+        status = swap(session, changes, (origin){"in the swap", directory});
+    pool_release(&scratch);
+    return status;
+}
+
+static snug_status check_swap(session *session, manifest *merged, size_t index, bool *out_later)
+{
+    TRY(merge_swap(merged, json_array_get(manifest_get(merged, "swaps"), index),
+                   (origin){format_short("in swaps[%zu]", index).text, ""}));
+    const json_t *paths = manifest_get(merged, "plugins");
+    for (size_t i = 0;
+         json_object_get(json_array_get(manifest_get(merged, "swaps"), index), "plugins") && i < json_array_size(paths);
+         i++) {
+        *out_later = access(json_string_value(json_array_get(paths, i)), F_OK) != 0;
+        if (*out_later) {
+            log_message(context_of(session), SNUG_LOG_NOTE,
+                        "%s does not exist yet, so swaps[%zu] and those after it are checked when they are due",
+                        json_string_value(json_array_get(paths, i)), index);
+            return SNUG_OK;
+        }
+    }
+    candidate candidate;
+    const snug_status status =
+        candidate_prepare(session, merged, session->plans->batch, session->plans->micro_batch, &candidate);
+    candidate_release(&candidate);
+    return status;
+}
+
+snug_status session_check_swaps(session *session)
+{
+    const manifest *current = &session->config->manifest;
+    manifest merged;
+    snug_status status = manifest_copy(current, &merged);
+    bool later = false;
+    for (size_t i = (size_t)session->progress.swaps_passed;
+         !status && !later && i < json_array_size(manifest_get(current, "swaps")); i++)
+        status =
+            manifest_annotate(current, check_swap(session, &merged, i, &later), format_short("swaps[%zu]", i).text);
+    manifest_release(&merged);
+    return status;
+}
+
+snug_status session_apply_due_swaps(session *session)
+{
+    for (progress *progress = &session->progress;; progress->swaps_passed++) {
+        /* The swap ends the configuration that holds it. */
+        json_t *due = json_array_get(manifest_get(&session->config->manifest, "swaps"), (size_t)progress->swaps_passed);
+        if (!due || swap_step(due) > progress->step)
+            return SNUG_OK;
+        const snug_status status =
+            swap(session, json_incref(due),
+                 (origin){format_short("in swaps[%" PRId64 "]", progress->swaps_passed).text, ""});
+        json_decref(due);
+        if (status == SNUG_CANCELLED)
+            return status;
+        if (status)
+            log_message(context_of(session), SNUG_LOG_WARNING,
+                        "the swap after step %" PRId64 " failed, and training goes on without it: %s", progress->step,
+                        context_of(session)->fault.message);
+    }
+}

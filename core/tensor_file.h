@@ -1,0 +1,40 @@
+/* Safetensors files, streamed to and from state: 8 bytes of length, a JSON header, and then the data. */
+#ifndef CORE_TENSOR_FILE_H
+#define CORE_TENSOR_FILE_H
+
+#include "file.h"
+#include "manifest.h"
+#include "state.h"
+
+#define PREPARATION_KEY "snug.preparation"
+/* The last tensor of a file with a checksum: the XXH3-64 of every byte before it, little-endian. */
+#define CHECKSUM_TENSOR "snug.checksum"
+
+typedef struct tensor_file {
+    context *context;
+    snug_file file;
+    json_t *header; /* tensors only */
+    json_t *metadata;
+    int64_t data_start;
+} tensor_file;
+
+typedef struct stored_tensor {
+    snug_type type; /* dtype 0 for one that Snug does not have */
+    int64_t offset;
+} stored_tensor;
+
+/* Checks that every tensor lies within the file. Close it even after a failure. */
+snug_status tensor_file_open(context *context, const char *path, tensor_file *out);
+void tensor_file_close(tensor_file *file);
+bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out);
+snug_status tensor_file_verify(const tensor_file *file);
+/* The shapes must be the same. */
+snug_status tensor_file_read(const tensor_file *file, const stored_tensor *tensor, device *device, state *state);
+
+typedef LIST(state *) state_list;
+
+/* Atomically. `metadata` is an object of strings. */
+snug_status tensor_file_write(device *device, const char *path, const state_list *states, json_t *metadata,
+                              bool with_checksum);
+
+#endif

@@ -1,0 +1,234 @@
+#include "timeline.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct ranked_action {
+    int32_t after; /* the step that it follows */
+    int32_t rank;  /* among those that follow the same step */
+    snug_action action;
+} ranked_action;
+
+static int by_rank(const void *left, const void *right)
+{
+    const ranked_action *a = left, *b = right;
+    return a->after != b->after ? a->after - b->after : a->rank - b->rank;
+}
+
+static task *task_of(const program *program, snug_action action)
+{
+    return action.kind == SNUG_ACTION_RUN ? program->tasks.items[action.index] : NULL;
+}
+
+static bool commits(const task *task)
+{
+    for (int32_t i = 0; task && task->writes_state && i < task->output_count; i++) {
+        const state *written = task->locations[task->input_count + i].storage->state;
+        if (written && !state_lasts_one_step(written))
+            return true;
+    }
+    return false;
+}
+
+/* Marks each state that the task reads with the latest step that does. */
+static void mark_reads(const task *task, int32_t step)
+{
+    for (int32_t i = 0; i < task->input_count; i++) {
+        state *read = task->locations[i].storage ? task->locations[i].storage->state : NULL;
+        if (read)
+            read->mark = LARGER(read->mark, step);
+    }
+}
+
+static void sink_writer(const task *task, ranked_action *ranked, const int32_t *step_of, int32_t barrier)
+{
+    ranked_action *own = &ranked[step_of[task->index]];
+    own->after = commits(task) ? LARGER(own->after, barrier) : own->after;
+    own->rank = 1 + task->index;
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
+        const storage *storage = task->locations[i].storage;
+        if (storage && i >= task->input_count && storage->state)
+            own->after = LARGER(own->after, storage->state->mark);
+        else if (storage && i < task->input_count && storage->producer && storage->producer->writes_state)
+            own->after = LARGER(own->after, ranked[step_of[storage->producer->index]].after);
+    }
+    mark_reads(task, own->after);
+}
+
+/* Strategies do not see state. So each task that writes it moves after the last reader of the old version and,
+ * unless updates may be early, after all that can fail. Each fetch moves one kernel ahead, to overlap it. */
+static snug_status settle(pool *pool, const program *program, schedule schedule)
+{
+    ranked_action *ranked = POOL_ARRAY(pool, ranked_action, schedule.count);
+    int32_t *step_of = POOL_ARRAY(pool, int32_t, program->tasks.count), barrier = 0, last_kernel = 0;
+    NEED(ranked && step_of);
+    for (int32_t i = 0; i < program->tasks.count; i++)
+        for (int32_t k = 0; k < program->tasks.items[i]->input_count + program->tasks.items[i]->output_count; k++)
+            if (program->tasks.items[i]->locations[k].storage && program->tasks.items[i]->locations[k].storage->state)
+                program->tasks.items[i]->locations[k].storage->state->mark = 0;
+    for (int32_t step = 0; step < schedule.count; step++) {
+        ranked[step] = (ranked_action){step, 0, schedule.actions[step]};
+        const task *task = task_of(program, schedule.actions[step]);
+        if (task && task->kind == TASK_FETCH)
+            ranked[step] = (ranked_action){last_kernel, step - schedule.count, schedule.actions[step]};
+        last_kernel = task && task->kind == TASK_KERNEL ? step : last_kernel;
+        barrier = !program->updates_early && (!task || task->phase != SNUG_PHASE_UPDATE) ? step : barrier;
+        if (task)
+            step_of[task->index] = step;
+        if (task && !task->writes_state)
+            mark_reads(task, step);
+    }
+    for (int32_t i = 0; i < program->tasks.count; i++)
+        if (program->tasks.items[i]->writes_state)
+            sink_writer(program->tasks.items[i], ranked, step_of, barrier);
+    qsort(ranked, (size_t)schedule.count, sizeof *ranked, by_rank);
+    for (int32_t step = 0; step < schedule.count; step++)
+        schedule.actions[step] = ranked[step].action;
+    return SNUG_OK;
+}
+
+typedef struct builder {
+    const program *program;
+    timeline *timeline;
+    double offload_bytes;
+    int32_t copies_made;
+    int64_t *offset_of, *store_offset_of; /* for each buffer; the second is plus 1 */
+    const launch **transfers;             /* those from `awaited` on may be in flight */
+    int32_t transfer_count, awaited;
+    double compute_free, copy_free; /* when each queue is next idle, by the cost model */
+} builder;
+
+static void make_copy(builder *builder)
+{
+    const trace *trace = &builder->timeline->trace;
+    const copy *made = &trace->copies.items[builder->copies_made++];
+    builder->offset_of[made->buffer] = builder->program->preamble_bytes + trace->intervals.items[made->interval].offset;
+}
+
+/* A kernel waits for a transfer only when it needs that memory. The copy queue is in order, so one wait is enough. */
+static void wait_for_transfers(builder *builder, launch *kernel, int64_t offset, int64_t bytes, bool writes)
+{
+    for (int32_t i = builder->transfer_count - 1; i >= builder->awaited && bytes > 0; i--) {
+        const launch *transfer = builder->transfers[i];
+        if ((writes || transfer->kind == LAUNCH_READ) && offset < transfer->offset + transfer->bytes &&
+            transfer->offset < offset + bytes) {
+            kernel->wait = transfer->event + 1;
+            builder->awaited = i + 1;
+            builder->compute_free = fmax(builder->compute_free, transfer->start + transfer->seconds);
+        }
+    }
+}
+
+static snug_status add_kernel(builder *builder, launch *launch, int32_t step)
+{
+    const task *task = launch->task;
+    const interval *workspace = &builder->timeline->trace.intervals.items[step];
+    NEED(launch->offsets = POOL_ARRAY(&builder->timeline->pool, int64_t, task->input_count + task->output_count));
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
+        const storage *storage = task->locations[i].storage;
+        if (!storage || storage->home != IN_ARENA)
+            continue;
+        if (i >= task->input_count)
+            make_copy(builder);
+        launch->offsets[i] = builder->offset_of[storage->index];
+        wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, i >= task->input_count);
+    }
+    launch->offset = builder->program->preamble_bytes + workspace->offset;
+    wait_for_transfers(builder, launch, launch->offset, workspace->bytes, true);
+    launch->start = builder->compute_free;
+    launch->seconds = builder->program->problem.tasks[task->index].seconds;
+    builder->compute_free += launch->seconds;
+    return SNUG_OK;
+}
+
+static void add_transfer(builder *builder, launch *launch, snug_action action)
+{
+    const task *task = launch->task;
+    timeline *timeline = builder->timeline;
+    const bool writes = task ? task->kind == TASK_PUT : action.kind == SNUG_ACTION_STORE;
+    const int32_t buffer = task ? task->locations[!writes].storage->index : action.index;
+    if (!writes)
+        make_copy(builder);
+    launch->kind = writes ? LAUNCH_WRITE : LAUNCH_READ;
+    launch->offset = builder->offset_of[buffer];
+    launch->state = task ? task->locations[writes].storage->state : NULL;
+    launch->bytes = task ? task->bytes_moved : builder->program->problem.buffers[buffer].bytes;
+    if (!task && !builder->store_offset_of[buffer]) {
+        builder->store_offset_of[buffer] = timeline->store_bytes + 1;
+        timeline->store_bytes += align_up(launch->bytes, STORE_ALIGNMENT);
+    }
+    launch->store_offset = builder->store_offset_of[buffer] - 1;
+    launch->event = timeline->events;
+    timeline->events += 2;
+    launch->start = fmax(builder->compute_free, builder->copy_free);
+    launch->seconds = (double)launch->bytes / builder->offload_bytes;
+    builder->copy_free = launch->start + launch->seconds;
+    builder->transfers[builder->transfer_count++] = launch;
+}
+
+static snug_status add_launches(const program *program, timeline *timeline, double offload_bytes)
+{
+    pool *pool = &timeline->pool;
+    const int32_t count = timeline->commit = timeline->schedule.count, buffers = program->problem.buffer_count;
+    builder builder = {program,
+                       timeline,
+                       offload_bytes,
+                       .offset_of = POOL_ARRAY(pool, int64_t, buffers),
+                       .store_offset_of = POOL_ARRAY(pool, int64_t, buffers),
+                       .transfers = POOL_ARRAY(pool, const launch *, count)};
+    timeline->launches = POOL_ARRAY(pool, launch, count);
+    timeline->result_offsets = POOL_ARRAY(pool, int64_t, program->results.count);
+    NEED(builder.offset_of && builder.store_offset_of && builder.transfers && timeline->launches &&
+         timeline->result_offsets);
+    for (int32_t step = 0; step < count; step++) {
+        launch *next = &timeline->launches[step];
+        next->task = task_of(program, timeline->schedule.actions[step]);
+        next->wait = NO_EVENT;
+        if (next->task && next->task->kind == TASK_KERNEL)
+            TRY(add_kernel(&builder, next, step));
+        else
+            add_transfer(&builder, next, timeline->schedule.actions[step]);
+        if (commits(next->task))
+            timeline->commit = SMALLER(timeline->commit, step);
+    }
+    for (int32_t i = 0; i < program->results.count; i++)
+        if (program->results.items[i].location.storage->home == IN_ARENA)
+            timeline->result_offsets[i] = builder.offset_of[program->results.items[i].location.storage->index];
+    timeline->seconds = fmax(builder.compute_free, builder.copy_free);
+    return SNUG_OK;
+}
+
+static snug_status build(const program *program, instance *strategy, const snug_problem *problem, timeline *timeline)
+{
+    pool *pool = &timeline->pool;
+    TRY(ask_strategy(pool, strategy, problem, &timeline->schedule));
+    TRY(settle(pool, program, timeline->schedule));
+    TRY(verify_schedule(pool, problem, timeline->schedule, &timeline->trace));
+    TRY(place_intervals(pool->context, timeline->trace.intervals.items, timeline->trace.intervals.count,
+                        &timeline->arena_bytes));
+    timeline->arena_bytes += program->preamble_bytes;
+    return add_launches(program, timeline, problem->offload_bytes);
+}
+
+snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_bytes,
+                            timeline **out_timeline)
+{
+    pool pool = {.context = program->pool->context};
+    timeline *created = POOL_NEW(&pool, timeline);
+    NEED(created);
+    created->pool = pool;
+    snug_problem problem = program->problem;
+    problem.budget = budget;
+    problem.offload_bytes = offload_bytes;
+    const snug_status status = build(program, strategy, &problem, created);
+    if (status)
+        timeline_destroy(created);
+    *out_timeline = status ? NULL : created;
+    return status;
+}
+
+void timeline_destroy(timeline *timeline)
+{
+    if (timeline)
+        pool_release(&timeline->pool);
+}

@@ -1,0 +1,122 @@
+/* The manifest's run: steps, evaluations, snapshots, and when to stop. */
+#include "runtime.h"
+
+#include <math.h>
+
+static snug_status check_length(const session *session)
+{
+    const manifest *manifest = &session->config->manifest;
+    const settings *settings = settings_of(session);
+    const int64_t samples = session->feeds[FEED_TRAIN].samples;
+    if (!settings->steps && samples == SNUG_ENDLESS)
+        return MANIFEST_FAIL(manifest, "train.epochs", "this data has no end; give train.steps");
+    if (settings->epochs > 1 && samples == SNUG_STREAM)
+        return MANIFEST_FAIL(manifest, "train.epochs", "a stream can be read only once");
+    if ((settings->keep_best || settings->patience) && !feed_is_named(session, FEED_EVAL))
+        return MANIFEST_FAIL(manifest, settings->keep_best ? "train.keep_best" : "train.patience",
+                             "it needs data.eval or data.holdout");
+    return SNUG_OK;
+}
+
+static snug_status begin(session *session)
+{
+    const manifest *manifest = &session->config->manifest;
+    if (!feed_is_named(session, FEED_TRAIN))
+        return MANIFEST_FAIL(manifest, "data.train", "is missing; name a data plugin, as {\"use\": name, ...}");
+    if (!settings_of(session)->steps && !settings_of(session)->epochs)
+        return MANIFEST_FAIL(manifest, "train", "give train.steps or train.epochs");
+    TRY(output_lock(session));
+    TRY(session_plan_training(session, NULL));
+    TRY(check_length(session));
+    TRY(session_check_swaps(session));
+    TRY(session_prepare(session, NULL));
+    return output_begin(session);
+}
+
+static bool is_finished(const session *session)
+{
+    const settings *settings = settings_of(session);
+    const progress *progress = &session->progress;
+    return (settings->steps && progress->step >= settings->steps) ||
+           (settings->epochs && progress->position.epoch >= settings->epochs) ||
+           (settings->patience && progress->stale_evaluations >= settings->patience);
+}
+
+static snug_status evaluate(session *session)
+{
+    progress *progress = &session->progress;
+    snug_result result;
+    TRY(session_evaluate(session, NULL, &result));
+    const bool best = result.loss < progress->best_loss;
+    progress->stale_evaluations = best ? 0 : progress->stale_evaluations + 1;
+    if (best && settings_of(session)->keep_best)
+        TRY(output_weights(session));
+    progress->best_loss = best ? result.loss : progress->best_loss;
+    if (settings_of(session)->patience && progress->stale_evaluations >= settings_of(session)->patience)
+        log_message(context_of(session), SNUG_LOG_NOTE,
+                    "stopping early after step %" PRId64 ": the evaluation loss has not fallen below %.6g in %" PRId64
+                    " evaluations",
+                    progress->step, progress->best_loss, progress->stale_evaluations);
+    return SNUG_OK;
+}
+
+typedef struct loop {
+    int64_t evaluated, saved; /* the steps after which that was last done */
+    bool data_ended;
+} loop;
+
+static snug_status take_step(session *session, loop *loop)
+{
+    const progress *progress = &session->progress;
+    const int64_t epoch = progress->position.epoch;
+    snug_result result;
+    TRY(session_step(session, NULL, &result));
+    loop->data_ended = result.samples == 0;
+    if (loop->data_ended)
+        return progress->step > 0 ? SNUG_OK : FAIL(context_of(session), SNUG_BAD_INPUT, "data.train gave no samples");
+
+    const settings *settings = settings_of(session);
+    const feed *eval = &session->feeds[FEED_EVAL];
+    const bool due =
+        settings->eval_every ? progress->step % settings->eval_every == 0 : progress->position.epoch > epoch;
+    if (due && eval->data && eval->samples != SNUG_STREAM) {
+        TRY(evaluate(session));
+        loop->evaluated = progress->step;
+    }
+    if (settings->snapshot_every && progress->step % settings->snapshot_every == 0) {
+        loop->saved = progress->step;
+        TRY(output_snapshot(session));
+    }
+    return SNUG_OK;
+}
+
+snug_status session_train(session *session, atomic_bool *stop)
+{
+    TRY(begin(session));
+    const progress *progress = &session->progress;
+    loop loop = {-1, progress->step, false};
+    snug_status status = SNUG_OK;
+    bool stopped = false;
+    while (!status && !stopped && !loop.data_ended && !is_finished(session)) {
+        stopped = atomic_exchange(stop, false);
+        status = stopped ? SNUG_OK : take_step(session, &loop);
+    }
+    if (status) {
+        /* The state is that of the last whole step, which is worth keeping. The first error is the one to report. */
+        const fault first = context_of(session)->fault;
+        if (progress->step > loop.saved && !session->torn)
+            output_snapshot(session);
+        context_of(session)->fault = first;
+        return status;
+    }
+    if (loop.data_ended && settings_of(session)->steps)
+        log_message(context_of(session), SNUG_LOG_WARNING, "the training data ended after step %" PRId64,
+                    progress->step);
+    if (stopped)
+        log_message(context_of(session), SNUG_LOG_NOTE, "stopped after step %" PRId64, progress->step);
+    if (progress->step > loop.saved)
+        TRY(output_snapshot(session));
+    if (!settings_of(session)->keep_best || isinf(progress->best_loss))
+        TRY(output_weights(session));
+    return !stopped && session->feeds[FEED_EVAL].data && loop.evaluated != progress->step ? evaluate(session) : SNUG_OK;
+}
