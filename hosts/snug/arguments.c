@@ -1,0 +1,119 @@
+#include "arguments.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char usage[] =
+    "Snug trains a model inside the memory that you give it.\n"
+    "\n"
+    "Usage:\n"
+    "  snug train MANIFEST [--resume]    train, and write the weights to output.dir\n"
+    "  snug eval MANIFEST                loss and accuracy on data.eval\n"
+    "  snug predict MANIFEST             write the model's answers to a file\n"
+    "      --input PATH                  what to predict (default: data.predict, else data.eval)\n"
+    "      --output FILE                 .csv, .npy or .safetensors, or - for CSV on standard output\n"
+    "                                    (default: predictions.csv)\n"
+    "  snug plan MANIFEST                show memory and time, without training\n"
+    "      --tasks                       also list the weights, and every task with its kernel\n"
+    "      --report FILE.html            write a page about the plan\n"
+    "      --largest-batch               find the largest batch that fits the budget\n"
+    "  snug plan --graph GRAPH.json      run a checkpoint strategy on a bare graph\n"
+    "  snug plugins [MANIFEST]           list the plugins and their options\n"
+    "\n"
+    "Options:\n"
+    "  --set KEY=VALUE                   override a key of the manifest, such as optimizer.lr=0.01\n"
+    "  --budget SIZE                     the same as --set memory.budget=SIZE\n"
+    "  --weights FILE                    the same as --set weights=FILE; without it, eval and predict\n"
+    "                                    use the weights that training left in output.dir\n"
+    "  --json                            one JSON object a line on standard output\n"
+    "  --help, --version\n"
+    "\n"
+    "Exit status: 0 done, 1 a failure while running, 2 bad input.\n";
+
+enum { ANY_VERB = 31 };
+
+typedef struct flag {
+    const char *name;
+    int verbs;
+    size_t offset;
+    bool takes_value;
+} flag;
+
+static const flag flags[] = {
+    {"--set", ANY_VERB, 0, true},
+    {"--budget", ANY_VERB, offsetof(arguments, budget), true},
+    {"--weights", ANY_VERB, offsetof(arguments, weights), true},
+    {"--input", VERB_PREDICT, offsetof(arguments, input), true},
+    {"--output", VERB_PREDICT, offsetof(arguments, output), true},
+    {"--report", VERB_PLAN, offsetof(arguments, report), true},
+    {"--graph", VERB_PLAN, offsetof(arguments, graph), true},
+    {"--json", ANY_VERB, offsetof(arguments, json), false},
+    {"--resume", VERB_TRAIN, offsetof(arguments, resume), false},
+    {"--tasks", VERB_PLAN, offsetof(arguments, tasks), false},
+    {"--largest-batch", VERB_PLAN, offsetof(arguments, largest_batch), false},
+    {"--help", ANY_VERB, offsetof(arguments, help), false},
+    {"-h", ANY_VERB, offsetof(arguments, help), false},
+    {"--version", ANY_VERB, offsetof(arguments, version), false},
+};
+
+static const flag *find_flag(const char *word)
+{
+    const size_t length = strcspn(word, "=");
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
+        if (strlen(flags[i].name) == length && strncmp(word, flags[i].name, length) == 0)
+            return word[length] && !flags[i].takes_value ? NULL : &flags[i];
+    return NULL;
+}
+
+static verb find_verb(const char *word)
+{
+    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (strcmp(word, names[i]) == 0)
+            return (verb)(1 << i);
+    return VERB_NONE;
+}
+
+#define REFUSE(...) (snprintf(error, capacity, __VA_ARGS__), false)
+
+bool arguments_parse(int count, char **words, arguments *out, char *error, size_t capacity)
+{
+    *out = (arguments){.sets = words};
+    for (int i = 1; i < count; i++)
+        out->json |= strcmp(words[i], "--json") == 0;
+    for (int i = 1; i < count; i++) {
+        char *word = words[i];
+        if (word[0] != '-' && out->verb == VERB_NONE) {
+            out->verb = find_verb(word);
+            out->help |= strcmp(word, "help") == 0;
+            if (out->verb == VERB_NONE && !out->help)
+                return REFUSE("unknown command \"%s\"; the commands are train, eval, predict, plan and plugins", word);
+            continue;
+        }
+        if (word[0] != '-') {
+            if (out->manifest)
+                return REFUSE("expected one manifest, but \"%s\" follows \"%s\"", word, out->manifest);
+            out->manifest = word;
+            continue;
+        }
+        const flag *known = find_flag(word);
+        if (!known || (known->verbs != ANY_VERB && !(known->verbs & out->verb)))
+            return REFUSE("%s is no option of this command; see snug --help", word);
+        if (!known->takes_value) {
+            *(bool *)((char *)out + known->offset) = true;
+            continue;
+        }
+        char *value = strchr(word, '=') ? strchr(word, '=') + 1 : i + 1 < count ? words[++i] : NULL;
+        if (!value || (known == flags && !strchr(value, '=')))
+            return REFUSE("%s needs %s", known->name, known == flags ? "KEY=VALUE" : "a value");
+        if (known == flags)
+            out->sets[out->set_count++] = value;
+        else
+            *(const char **)((char *)out + known->offset) = value;
+    }
+    if (out->help || out->version)
+        return true;
+    if (out->verb == VERB_NONE)
+        return REFUSE("give a command; see snug --help");
+    return out->manifest || out->graph || out->verb == VERB_PLUGINS || REFUSE("give a manifest; see snug --help");
+}

@@ -1,0 +1,30 @@
+#ifndef SNUG_COMMAND_ARGUMENTS_H
+#define SNUG_COMMAND_ARGUMENTS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef enum verb {
+    VERB_NONE = 0,
+    VERB_TRAIN = 1,
+    VERB_EVAL = 2,
+    VERB_PREDICT = 4,
+    VERB_PLAN = 8,
+    VERB_PLUGINS = 16
+} verb;
+
+typedef struct arguments {
+    verb verb;
+    const char *manifest;
+    const char *budget, *weights, *input, *output, *report, *graph;
+    bool json, resume, tasks, largest_batch, help, version;
+    int set_count;
+    char **sets; /* each KEY=VALUE */
+} arguments;
+
+extern const char usage[];
+
+/* Reorders `words`. Returns false after writing why to `error`. */
+bool arguments_parse(int count, char **words, arguments *out, char *error, size_t capacity);
+
+#endif

@@ -1,0 +1,230 @@
+#include "display.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <sys/ioctl.h>
+#include <time.h>
+
+#define INTEGER(name) snug_attr_int(fields, name)
+#define REAL(name) snug_attr_float(fields, name)
+#define TEXT(name) snug_attr_string(fields, name)
+
+enum { SECONDS_BETWEEN_LINES = 2, LONGEST_BAR = 30 };
+
+typedef struct label {
+    char text[48];
+} label;
+
+static label size_label(int64_t bytes)
+{
+    label out;
+    const bool large = bytes >= 1 << 20;
+    snprintf(out.text, sizeof out.text, "%.1f %s", (double)bytes / (large ? 1 << 20 : 1 << 10), large ? "MiB" : "KiB");
+    return out;
+}
+
+static label time_label(double seconds)
+{
+    label out;
+    const long whole = lround(fmin(seconds, 1e9));
+    if (whole >= 3600)
+        snprintf(out.text, sizeof out.text, "%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60, whole % 60);
+    else
+        snprintf(out.text, sizeof out.text, "%ld:%02ld", whole / 60, whole % 60);
+    return out;
+}
+
+static double now_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void draw_bar(display *screen, const char *line, double share)
+{
+    struct winsize window = {0};
+    const int columns = ioctl(fileno(screen->out), TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    const int room = columns - (int)strlen(line) - 4, width = share < 0 || room < 5 ? 0
+                                                              : room < LONGEST_BAR  ? room
+                                                                                    : LONGEST_BAR;
+    fputs(width ? "\r[" : "\r", screen->out);
+    for (int i = 0; i < width; i++)
+        fputc(i < lround(share * width) ? '=' : ' ', screen->out);
+    fprintf(screen->out, "%s%.*s\033[K", width ? "] " : "", columns - 1, line);
+    screen->bar_is_open = true;
+}
+
+static void show_step(display *screen, snug_attrs fields)
+{
+    const int64_t step = INTEGER("step"), steps = INTEGER("steps");
+    screen->steps++;
+    screen->loss_sum += REAL("loss");
+    screen->milliseconds += REAL("step_ms");
+    screen->samples += (double)INTEGER("samples");
+    const double now = now_seconds();
+    if (step != steps && now - screen->shown_at < (screen->terminal ? 0.2 : SECONDS_BETWEEN_LINES))
+        return;
+    char line[200], total[32] = "", left[64] = "";
+    if (steps >= step) {
+        snprintf(total, sizeof total, "/%" PRId64, steps);
+        snprintf(left, sizeof left, "  %s left",
+                 time_label((double)(steps - step) * screen->milliseconds / screen->steps / 1e3).text);
+    }
+    const double rate = screen->samples / screen->milliseconds * 1e3;
+    snprintf(line, sizeof line, "step %" PRId64 "%s  loss %.4f  %.*f samples/s%s%s", step, total,
+             screen->loss_sum / screen->steps, rate < 100, rate, left, INTEGER("skipped") ? "  (skipped)" : "");
+    if (screen->terminal)
+        draw_bar(screen, line, steps >= step ? (double)step / (double)steps : -1);
+    else
+        fprintf(screen->out, "%s\n", line);
+    screen->shown_at = now;
+    screen->steps = screen->loss_sum = screen->milliseconds = screen->samples = 0;
+}
+
+static void show_plan(display *screen, snug_attrs fields)
+{
+    FILE *out = screen->out;
+    fprintf(out, "%" PRId64 " of %" PRId64 " parameters train, in %s on %s (%" PRId64 " threads); batch %" PRId64,
+            INTEGER("trained_parameters"), INTEGER("parameters"), TEXT("precision"), TEXT("device"), INTEGER("threads"),
+            INTEGER("batch"));
+    if (INTEGER("micro_batch") < INTEGER("batch"))
+        fprintf(out, " in micro-batches of %" PRId64, INTEGER("micro_batch"));
+    fprintf(out, "; peak memory %s\n", size_label(INTEGER("peak_bytes")).text);
+    if (!screen->whole_plan)
+        return;
+    static const char *const rows[][2] = {
+        {"weight_bytes", "weights and buffers"},
+        {"optimizer_bytes", "optimizer and scaler"},
+        {"gradient_sum_bytes", "sums over micro-batches"},
+        {"data_bytes", "data and staged batches"},
+        {"arena_bytes", "activations, gradients and workspace"},
+        {"peak_bytes", "peak, in all"},
+        {"budget_bytes", "budget"},
+        {"unconstrained_bytes", "with nothing recomputed or offloaded"},
+        {"offloaded_bytes", "offloaded, outside the budget"},
+    };
+    fputc('\n', out);
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
+        if (INTEGER(rows[i][0]))
+            fprintf(out, "%14s  %s\n", size_label(INTEGER(rows[i][0])).text, rows[i][1]);
+    fprintf(out,
+            "\nStrategy %s runs %" PRId64 " tasks and recomputes %" PRId64
+            ", for a predicted %.1f%% more time. Planning took %.0f ms.\n",
+            TEXT("checkpoint"), INTEGER("tasks"), INTEGER("recomputed_tasks"), REAL("extra_time") * 100,
+            REAL("plan_ms"));
+    if (INTEGER("reference_tasks") && !screen->every_task)
+        fprintf(out, "\nLeft on the plain reference kernels:\n");
+}
+
+static void show_task(display *screen, snug_attrs fields)
+{
+    if (screen->every_task || strcmp(TEXT("plugin"), "reference") == 0)
+        fprintf(screen->out, "%6" PRId64 "  %-8s %-20s %-9s %-22s %9.3f ms  %-28s %s\n", INTEGER("task"), TEXT("phase"),
+                TEXT("op"), TEXT("plugin"), TEXT("kernel"), REAL("predicted_ms"), TEXT("output"), TEXT("name"));
+}
+
+static void show_weight(display *screen, snug_attrs fields)
+{
+    const snug_attr *shape = snug_attr_get(fields, "shape");
+    fprintf(screen->out, "  %-7s %s [", TEXT("role"), TEXT("name"));
+    for (int32_t i = 0; i < shape->count; i++)
+        fprintf(screen->out, "%s%" PRId64, i ? ", " : "", ((const int64_t *)shape->data)[i]);
+    fputs("]\n", screen->out);
+}
+
+static void show_eval(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out, "eval: loss %.4f", REAL("loss"));
+    if (!isnan(REAL("accuracy")))
+        fprintf(screen->out, "  accuracy %.2f%%", REAL("accuracy") * 100);
+    fprintf(screen->out, "  (%" PRId64 " samples)\n", INTEGER("samples"));
+}
+
+static void show_swap(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out, "swapped after step %" PRId64 "; peak memory %s\n", INTEGER("after_step"),
+            size_label(INTEGER("peak_bytes")).text);
+}
+
+static void show_file(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out, "wrote %s\n", TEXT("path"));
+}
+
+static void show_plugin(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out, "%s %s: %s\n", TEXT("kind"), TEXT("name"), TEXT("summary"));
+}
+
+static void show_option(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out, "    %-18s %s (%s", TEXT("name"), TEXT("help"),
+            TEXT("choices")[0] ? TEXT("choices") : TEXT("type"));
+    if (TEXT("default")[0])
+        fprintf(screen->out, "; default %s", TEXT("default"));
+    fputs(INTEGER("required") ? "; required)\n" : ")\n", screen->out);
+}
+
+static void show_broken_plugin(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out, "cannot load %s: %s\n", TEXT("path"), TEXT("message"));
+}
+
+static void show_largest_batch(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out,
+            "The largest batch that fits unsplit is %" PRId64 ": peak memory %s, for a predicted %.1f%% more time.\n",
+            INTEGER("batch"), size_label(INTEGER("peak_bytes")).text, REAL("extra_time") * 100);
+}
+
+static void show_schedule(display *screen, snug_attrs fields)
+{
+    const snug_attr *order = snug_attr_get(fields, "order");
+    fprintf(screen->out, "peak %" PRId64 " of %" PRId64 " bytes, for %.2f%% more cost\norder:", INTEGER("peak_bytes"),
+            INTEGER("unconstrained_bytes"), REAL("extra_time") * 100);
+    for (int32_t i = 0; i < order->count; i++)
+        fprintf(screen->out, " %" PRId64, ((const int64_t *)order->data)[i]);
+    fputc('\n', screen->out);
+}
+
+void display_finish(display *screen)
+{
+    if (screen->bar_is_open)
+        fputc('\n', screen->out);
+    screen->bar_is_open = false;
+    fflush(screen->out);
+}
+
+void display_event(display *screen, const char *event, snug_attrs fields)
+{
+    static const struct {
+        const char *event;
+        void (*show)(display *, snug_attrs);
+    } views[] = {
+        {"step", show_step},
+        {"plan", show_plan},
+        {"task", show_task},
+        {"weight", show_weight},
+        {"eval", show_eval},
+        {"swap", show_swap},
+        {"snapshot", show_file},
+        {"weights", show_file},
+        {"file", show_file},
+        {"plugin", show_plugin},
+        {"option", show_option},
+        {"broken_plugin", show_broken_plugin},
+        {"largest_batch", show_largest_batch},
+        {"schedule", show_schedule},
+    };
+    if (strcmp(event, "step") != 0)
+        display_finish(screen);
+    if (strcmp(event, "error") == 0 || strcmp(event, "log") == 0)
+        fprintf(stderr, "snug: %s: %s\n", TEXT("level") ? TEXT("level") : "error", TEXT("message"));
+    if (screen->json)
+        print_json_event(screen->out, event, fields);
+    for (size_t i = 0; i < sizeof views / sizeof *views && !screen->json; i++)
+        if (strcmp(event, views[i].event) == 0)
+            views[i].show(screen, fields);
+    fflush(screen->out);
+}

@@ -1,0 +1,24 @@
+/* Shows the runtime's events: as JSON lines, as plain lines, or with a progress bar on a terminal. */
+#ifndef SNUG_COMMAND_DISPLAY_H
+#define SNUG_COMMAND_DISPLAY_H
+
+#include <snug/snug.h>
+#include <stdio.h>
+
+typedef struct display {
+    FILE *out;
+    bool json, terminal;
+    bool whole_plan;  /* the plan in full, rather than in a line */
+    bool every_task;  /* else only those left on the reference kernels */
+    bool bar_is_open; /* the cursor is at the end of the bar */
+    /* Averages over the steps since the last line. */
+    double shown_at, loss_sum, milliseconds, samples, steps;
+} display;
+
+void display_event(display *screen, const char *event, snug_attrs fields);
+void display_finish(display *screen);
+
+void print_json_event(FILE *out, const char *event, snug_attrs fields);
+void print_json_string(FILE *out, const char *text);
+
+#endif

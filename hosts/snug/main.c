@@ -1,0 +1,163 @@
+/* The snug command. It uses the embedding API and nothing else. */
+#include "arguments.h"
+#include "display.h"
+#include "predictions.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { EXIT_BAD_INPUT = 2 };
+
+typedef struct command {
+    arguments given;
+    display screen;
+    predictions writer;
+    snug_runtime *runtime;
+} command;
+
+static snug_runtime *volatile signalled_runtime;
+
+static void on_event(void *user, const char *event, snug_attrs fields)
+{
+    command *self = user;
+    /* The library does not know why the writer gave up. */
+    if (strcmp(event, "error") != 0 || !self->writer.status)
+        display_event(&self->screen, event, fields);
+}
+
+static void show_error(command *self, const char *message)
+{
+    display_event(&self->screen, "error", SNUG_ATTRS(SNUG_STRING("message", message)));
+}
+
+static void on_signal(int number)
+{
+    (void)number;
+    snug_stop(signalled_runtime);
+}
+
+/* The first signal finishes the step and saves. A second one of its kind ends the process at once. */
+static void catch_signals(snug_runtime *runtime)
+{
+    struct sigaction action = {.sa_flags = SA_RESTART | SA_RESETHAND};
+    action.sa_handler = runtime ? on_signal : SIG_DFL;
+    signalled_runtime = runtime;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+/* A path stays a string even if it reads as JSON. */
+static snug_status set_path(snug_runtime *runtime, const char *key, const char *path)
+{
+    char prefixed[4200];
+    snprintf(prefixed, sizeof prefixed, "%s%s", path[0] == '/' ? "" : "./", path);
+    return snug_set(runtime, key, prefixed);
+}
+
+static snug_status configure(const command *self)
+{
+    const arguments *given = &self->given;
+    snug_status status = given->manifest ? snug_read_manifest(self->runtime, given->manifest) : SNUG_OK;
+    for (int i = 0; i < given->set_count && !status; i++) {
+        char *value = strchr(given->sets[i], '=');
+        *value++ = 0;
+        status = snug_set(self->runtime, given->sets[i], value);
+    }
+    if (!status && given->budget)
+        status = snug_set(self->runtime, "memory.budget", given->budget);
+    if (!status && given->weights)
+        status = set_path(self->runtime, "weights", given->weights);
+    if (!status && given->input)
+        status = set_path(self->runtime, "data.predict.path", given->input);
+    if (!status && (given->verb == VERB_EVAL || given->verb == VERB_PREDICT))
+        status = snug_load_weights(self->runtime, NULL);
+    return status;
+}
+
+static snug_status train(const command *self)
+{
+    catch_signals(self->runtime);
+    snug_status status = self->given.resume ? snug_resume(self->runtime) : SNUG_OK;
+    if (!status)
+        status = snug_train(self->runtime);
+    catch_signals(NULL);
+    return status;
+}
+
+static snug_status predict(command *self)
+{
+    const char *path = self->given.output ? self->given.output : "predictions.csv";
+    snug_status status = predictions_open(&self->writer, path);
+    if (!status)
+        status = snug_predict_data(self->runtime, predictions_receive, &self->writer);
+    if (predictions_close(&self->writer, !status)) {
+        show_error(self, self->writer.error);
+        return self->writer.status;
+    }
+    if (!status && strcmp(path, "-") != 0)
+        display_event(&self->screen, "file", SNUG_ATTRS(SNUG_STRING("path", path)));
+    return status;
+}
+
+static snug_status plan(command *self)
+{
+    const arguments *given = &self->given;
+    if (given->graph)
+        return snug_schedule_graph(self->runtime, given->graph);
+    if (given->largest_batch)
+        return snug_describe(self->runtime, "largest_batch");
+    snug_status status = snug_plan(self->runtime);
+    if (!status && (given->tasks || !given->json))
+        status = snug_describe(self->runtime, "tasks");
+    if (!status && !given->json)
+        fputs("\nWeights:\n", self->screen.out);
+    if (!status && (given->tasks || !given->json))
+        status = snug_describe(self->runtime, "weights");
+    return status;
+}
+
+static snug_status run(command *self)
+{
+    const snug_status status = configure(self);
+    if (status)
+        return status;
+    switch (self->given.verb) {
+    case VERB_TRAIN: return train(self);
+    case VERB_EVAL: return snug_evaluate(self->runtime, NULL, NULL);
+    case VERB_PREDICT: return predict(self);
+    case VERB_PLAN: return plan(self);
+    default: return snug_describe(self->runtime, "plugins");
+    }
+}
+
+int main(int count, char **words)
+{
+    static command self;
+    char error[512];
+    const bool understood = arguments_parse(count, words, &self.given, error, sizeof error);
+    FILE *out = self.given.output && strcmp(self.given.output, "-") == 0 ? stderr : stdout;
+    self.screen = (display){out, self.given.json, isatty(fileno(out)), .whole_plan = self.given.verb == VERB_PLAN,
+                            .every_task = self.given.tasks};
+    if (!understood) {
+        show_error(&self, error);
+        return EXIT_BAD_INPUT;
+    }
+    if (self.given.help || self.given.version) {
+        printf(self.given.help ? "%s" : "snug %s\n", self.given.help ? usage : snug_version());
+        return EXIT_SUCCESS;
+    }
+    /* A write past a size limit is then an error like a full disk, rather than the end of the process. */
+    signal(SIGXFSZ, SIG_IGN);
+    const snug_config config = {.size = sizeof config, .user = &self, .on_event = on_event};
+    if (snug_create(&config, &self.runtime)) {
+        show_error(&self, "out of memory");
+        return EXIT_FAILURE;
+    }
+    const snug_status status = run(&self);
+    display_finish(&self.screen);
+    snug_destroy(self.runtime);
+    return status == SNUG_OK                                        ? EXIT_SUCCESS
+           : status == SNUG_BAD_INPUT || status == SNUG_OVER_BUDGET ? EXIT_BAD_INPUT
+                                                                    : EXIT_FAILURE;
+}
