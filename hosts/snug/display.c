@@ -7,9 +7,15 @@
 
 #define INTEGER(name) snug_attr_int(fields, name)
 #define REAL(name) snug_attr_float(fields, name)
-#define TEXT(name) snug_attr_string(fields, name)
+#define TEXT(name) text_of(fields, name)
 
 enum { SECONDS_BETWEEN_LINES = 2, LONGEST_BAR = 30 };
+
+static const char *text_of(snug_attrs fields, const char *name)
+{
+    const char *text = snug_attr_string(fields, name);
+    return text ? text : "";
+}
 
 typedef struct label {
     char text[48];
@@ -220,7 +226,7 @@ void display_event(display *screen, const char *event, snug_attrs fields)
     if (strcmp(event, "step") != 0)
         display_finish(screen);
     if (strcmp(event, "error") == 0 || strcmp(event, "log") == 0)
-        fprintf(stderr, "snug: %s: %s\n", TEXT("level") ? TEXT("level") : "error", TEXT("message"));
+        fprintf(stderr, "snug: %s: %s\n", TEXT("level")[0] ? TEXT("level") : "error", TEXT("message"));
     if (screen->json)
         print_json_event(screen->out, event, fields);
     for (size_t i = 0; i < sizeof views / sizeof *views && !screen->json; i++)
