@@ -4,7 +4,7 @@
 static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_value target, snug_loss_terms *out_terms)
 {
     (void)host;
-    const snug_value x = emit_cast(graph, output, SNUG_F32), yes = reshape_like(graph, target, output);
+    const snug_value x = emit_cast(graph, output, SNUG_F32), yes = target;
     const snug_value no = emit_binary(graph, "sub", emit_scalar(graph, SNUG_F32, 1), yes);
     const snug_value if_yes =
         emit_binary(graph, "mul", yes, emit_unary(graph, "softplus", emit_unary(graph, "neg", x)));

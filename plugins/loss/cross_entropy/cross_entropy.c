@@ -36,12 +36,10 @@ static void target_type(snug_host *host, snug_graph *graph, snug_value output, c
     const int32_t axis = class_axis(host, graph, logits);
     if (axis < 0)
         return;
-    if (offered && snug_dtype_is_float(offered->dtype) && offered->rank == logits->rank && offered->shape[axis] > 1) {
-        target_like_output(host, graph, output, NULL, out_type);
-        return;
-    }
-    *out_type = label_type(logits, axis);
-    accept_unit_axes(offered, out_type);
+    if (offered && snug_dtype_is_float(offered->dtype) && offered->rank == logits->rank && offered->shape[axis] > 1)
+        target_like_output(host, graph, output, offered, out_type);
+    else
+        *out_type = label_type(logits, axis);
 }
 
 static snug_value likeliest(snug_graph *graph, snug_value scores, int32_t axis)
@@ -49,11 +47,9 @@ static snug_value likeliest(snug_graph *graph, snug_value scores, int32_t axis)
     return graph->add(graph, "argmax", SNUG_VALUES(scores), SNUG_ATTRS(SNUG_INT("axis", axis)));
 }
 
-static void emit_for_labels(snug_host *host, snug_graph *graph, snug_value logits, snug_value target, int32_t axis,
+static void emit_for_labels(snug_host *host, snug_graph *graph, snug_value logits, snug_value labels, int32_t axis,
                             snug_loss_terms *out_terms)
 {
-    const snug_type type = label_type(snug_type_of(graph, logits), axis);
-    const snug_value labels = emit_reshape(graph, target, type.shape, type.rank);
     const snug_attr *ignored = snug_attr_get(host->options, "ignore_index");
     const snug_attrs attrs =
         SNUG_ATTRS(SNUG_INT("axis", axis), *ignored, *snug_attr_get(host->options, "label_smoothing"));
@@ -81,6 +77,17 @@ static void emit_for_probabilities(snug_host *host, snug_graph *graph, snug_valu
     out_terms->correct = total(graph, emit_binary(graph, "equal", guess, likeliest(graph, target, axis)));
 }
 
+/* Under mixed precision an output is a float32 copy of 16-bit logits, which can be a step's largest tensor. The
+ * operator computes in float32 anyway, so it reads the original and the copy is never made. */
+static snug_value before_widening(snug_graph *graph, snug_value output)
+{
+    const snug_node *producer = graph->value(graph, output)->producer;
+    if (!snug_node_is(producer, "cast") || snug_type_of(graph, output)->dtype != SNUG_F32)
+        return output;
+    const snug_value source = producer->inputs.items[0];
+    return snug_dtype_is_float(snug_type_of(graph, source)->dtype) ? source : output;
+}
+
 static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_value target, snug_loss_terms *out_terms)
 {
     const int32_t axis = class_axis(host, graph, snug_type_of(graph, output));
@@ -89,7 +96,7 @@ static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_val
     if (snug_dtype_is_float(snug_type_of(graph, target)->dtype))
         emit_for_probabilities(host, graph, output, target, axis, out_terms);
     else
-        emit_for_labels(host, graph, output, target, axis, out_terms);
+        emit_for_labels(host, graph, before_widening(graph, output), target, axis, out_terms);
 }
 
 static const snug_option options[] = {

@@ -6,13 +6,10 @@
 
 #include <snug/loss.h>
 
-/* Gives `wanted` the data's own shape if the two differ only in axes of length 1, as [N] and [N, 1] do. */
-void accept_unit_axes(const snug_type *offered, snug_type *wanted);
 /* The target type of a loss that compares element by element. */
 void target_like_output(snug_host *host, snug_graph *graph, snug_value output, const snug_type *offered,
                         snug_type *out_type);
 
-snug_value reshape_like(snug_graph *graph, snug_value x, snug_value model);
 /* The output in float32, less the target. */
 snug_value difference(snug_graph *graph, snug_value output, snug_value target);
 /* The float32 sum of all elements. */
