@@ -161,6 +161,6 @@ const snug_operator attention_operators[] = {
     OPERATOR("attention_grad", "dy, q, k, v, mask?, key?, y, stats -> dq, dk, dv",
              "With p the softmax, worked out from stats, and `ds = p * (dropout(dy v') - sum(dy * y))` summed along "
              "E: `dq = scale * ds k`, `dk = scale * ds' q` and `dv = dropout(p)' dy`.",
-             8, 8, infer_attention_grad, HEAVY, .float32_inputs = BIT(1 + MASK) | BIT(1 + STATS),
+             4, 8, infer_attention_grad, HEAVY, .float32_inputs = BIT(1 + MASK) | BIT(1 + STATS),
              .attributes = attention_attributes, .decompose = decompose_attention_grad),
     {0}};

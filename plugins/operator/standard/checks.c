@@ -23,8 +23,7 @@ void report_refusal(snug_graph *graph, const snug_node *node, const char *format
         used += (size_t)snprintf(inputs + used, sizeof inputs - used, "%s%s", i ? ", " : "",
                                  input(node, i) ? type.text : "none");
     }
-    graph->fail(graph, SNUG_BAD_INPUT, "%s(%s%s): %s", node->op->name, inputs, count > MOST_INPUTS_SHOWN ? ", ..." : "",
-                reason);
+    graph->fail(graph, SNUG_BAD_INPUT, "given %s%s: %s", inputs, count > MOST_INPUTS_SHOWN ? ", ..." : "", reason);
 }
 
 snug_type reduced_type(const snug_type *type, uint32_t axes, bool keep)

@@ -210,7 +210,7 @@ static const snug_option batch_attributes[] = {EPSILON_ATTRIBUTE, {0}};
     OPERATOR(name, signature, summary, least_inputs, 3, infer_norm, FOLLOWS, .float32_inputs = BIT(1) | BIT(2), \
              .gradient = norm_gradient, .decompose = decompose_norm, .attributes = __VA_ARGS__)
 #define NORM_GRAD(name, inputs, summary, ...)                                               \
-    OPERATOR(name, inputs " -> dx, dscale, dbias", summary, 5, 5, infer_norm_grad, FOLLOWS, \
+    OPERATOR(name, inputs " -> dx, dscale, dbias", summary, 2, 5, infer_norm_grad, FOLLOWS, \
              .float32_inputs = BIT(2) | BIT(3) | BIT(4), .decompose = decompose_norm_grad, .attributes = __VA_ARGS__)
 
 const snug_operator normalization_operators[] = {

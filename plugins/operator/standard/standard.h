@@ -39,7 +39,7 @@ enum {
     ANY_DTYPE = NUMBERS | BOOLS
 };
 
-/* Names the operator and its inputs' types before the reason. */
+/* Names the inputs' types before the reason. The host names the node. */
 void report_refusal(snug_graph *graph, const snug_node *node, const char *format, ...) SNUG_PRINTF(3);
 /* For use where `graph` and `node` are in scope. The message is worked out only on failure. */
 #define REQUIRE(condition, ...) ((condition) || (report_refusal(graph, node, __VA_ARGS__), false))
