@@ -1,0 +1,8 @@
+add_library(kernel_trials STATIC checks.c program.c model.c guard.c trial.c)
+target_link_libraries(kernel_trials PUBLIC snug_test_support)
+
+file(GLOB cases CONFIGURE_DEPENDS cases/*.c)
+snug_test(kernels SOURCES test_kernels.c ${cases} LIBRARIES kernel_trials)
+snug_test(reference LIBRARIES kernel_trials)
+snug_test(checks LIBRARIES kernel_trials)
+snug_test(numbers)

@@ -1,0 +1,32 @@
+#include "kernels/table.h"
+
+void add_attention_cases(void)
+{
+    FOR_EACH (rest, "([1,1,1,1], [1,1,1,1], [1,1,1,1])", "([2,3,5,7], [2,3,9,7], [2,3,9,4])",
+              "([2,2,9,8], [2,2,9,8], [2,2,9,8]) causal=1", "([1,2,5,8], [1,2,19,8], [1,2,19,8]) causal=1",
+              "([1,2,19,8], [1,2,5,8], [1,2,5,8]) causal=1", "([1,2,1,16], [1,2,37,16], [1,2,37,16])",
+              "([2,3,5,7] last, [2,3,9,7] swapped, [2,3,9,4] stepped)",
+              "([2,3,5,7] inset, [2,3,9,7] spread, [2,3,9,4] frozen)",
+              "([2,2,5,7], [2,2,19,7], [2,2,19,7], [2,1,1,19] f32 holes frozen)",
+              "([2,2,5,7], [2,2,19,7], [2,2,19,7], [1,1,5,19] f32 holes frozen) causal=1",
+              "([2,2,5,7], [2,2,9,7], [2,2,9,7], [2,2,5,1] f32 frozen)",
+              "([2,2,5,7], [2,2,9,7], [2,2,9,7], [2,2,5,9] f32 swapped frozen)",
+              "([2,2,7,8], [2,2,9,8], [2,2,9,8], -, key) dropout=0.3 stream=5",
+              "([2,2,7,8], [2,2,9,8], [2,2,9,8], -, [5]{9,2,3,2,7} i64) dropout=0.5 causal=1",
+              "([1,3,70,33], [1,3,67,33], [1,3,67,17])", "([1,1,270,8], [1,1,270,8], [1,1,270,8]) causal=1",
+              "([1,2,35,8] in=-4:4, [1,2,530,8] in=-4:4, [1,2,530,8], [1,1,35,530] f32 holes frozen, key) dropout=0.1")
+        add_case(WHOLE, "attention%s scale=0.4", rest);
+    add_case(0, "attention([2,2,5,7], [2,2,9,7], [2,2,9,7], [1,2,5,9] f32) scale=-0.5");
+    add_case(TUNED, "x = [2,9,3,2,8]; transpose(x) axes=2,0,3,1,4; reshape(_) shape=6,2,9,8; "
+                    "s = split(_) axis=0 sizes=2,2,2; attention(s, s.1, s.2) scale=0.4 causal=1");
+    add_case(TUNED, "x = [2,9,3,8]; h = transpose(x) axes=0,2,1,3; attention(h, h, h) scale=0.4");
+    /* Exported masks often hide a score with the lowest float32, which swallows it. */
+    add_case(NO_DIFFERENCES,
+             "attention([1,1,2,4], [1,1,2,4], [1,1,2,4], [1,1,2,2]{-3.4e38,-3.4e38,0,-3.4e38} f32 frozen) scale=1");
+    add_case(FORWARD, "attention([1,1,3,4] in=20:30, [1,1,9,4] in=20:30, [1,1,9,4]) scale=1");
+    add_case(0,
+             "attention([0,2,3,4], [0,2,3,4], [0,2,3,4]) scale=1; attention([1,2,3,4], [1,2,0,4], [1,2,0,4]) scale=1");
+    add_case(
+        FORWARD | WHOLE,
+        "attention_grad([1,2,5,4], [1,2,5,7], [1,2,9,7], [1,2,9,4], -, -, [1,2,5,4], [1,2,5,2] f32 in=1:2) scale=0.4");
+}

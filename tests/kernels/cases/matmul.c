@@ -1,0 +1,22 @@
+#include "kernels/table.h"
+
+void add_matmul_cases(void)
+{
+    FOR_EACH (rest, "([1,1], [1,1])", "([5,7], [7,3])", "([1,67], [67,35])", "([35,67], [67,1])", "([9,1], [1,19])",
+              "([7,5], [7,19]) transpose_a=1", "([5,7], [19,7], [19] f32) transpose_b=1",
+              "([7,5], [19,7], [19] f32 stepped) transpose_a=1 transpose_b=1",
+              "([67,131], [53,131], [53] f32) transpose_b=1", "([13,1100], [1100,25])", "([523,9], [9,70], [70] f32)",
+              "([9,17] swapped, [17,11] swapped)", "([9,17] inset, [17,11] inset)", "([9,17] stepped, [17,11] stepped)",
+              "([9,17] spread, [17,11] spread)", "([9,17] frozen, [17,11])", "([9,17], [17,11] frozen, [11] f32)",
+              "([3,5,7], [7,9], [9] f32)", "([2,3,5,7], [9,7]) transpose_b=1", "([3,5,7] last, [7,9])",
+              "([5,7], [3,7,9])", "([3,7,5], [7,9]) transpose_a=1", "([3,5,7], [3,7,9], [9] f32)",
+              "([2,1,5,7], [3,7,9])", "([4,5,7] spread, [4,7,9])", "([2,3,5,7] last, [2,3,9,7] last) transpose_b=1",
+              "([2,5,33,17], [2,5,17,35])", "([2,1,2,1,2,1,3,4], [1,2,1,2,1,2,4,3])")
+        add_case(WHOLE, "matmul%s", rest);
+    add_case(TUNED, "x = [9,9]; matmul(x, x) transpose_b=1");
+    add_case(TUNED, "x = [2,9,3,8]; q = transpose(x) axes=0,2,1,3; matmul(q, q) transpose_b=1");
+    FOR_EACH (rest, "([3,0], [0,4], [4] f32)", "([0,3], [3,4], [4] f32)", "([2,3], [3,0])", "([0,2,3], [3,4])")
+        add_case(EXACT, "matmul%s", rest);
+    add_case(FORWARD, "matmul([3,2]{1,nan,inf,1,2,3}, [2,3]{1,0,-1,2,2,2})");
+    add_case(FIXED, "matmul([3,5] i64, [5,4] i64)");
+}
