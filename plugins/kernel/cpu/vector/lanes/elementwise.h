@@ -45,14 +45,14 @@ static void row_fill(float *out, float value, int64_t count)
     static void map_##name(float *out, const float *const *operands, int64_t count)         \
     {                                                                                       \
         const float *x = operands[0];                                                       \
-        EACH_VECTOR(count, const floats a = load(x + i, n); store(out + i, expression, n)); \
+        EACH_VECTOR(count, const floats a = fetch(x + i, n); store(out + i, expression, n)); \
     }
 
 #define MAP_2(name, expression)                                                                                 \
     static void map_##name(float *out, const float *const *operands, int64_t count)                             \
     {                                                                                                           \
         const float *x = operands[0], *y = operands[1];                                                         \
-        EACH_VECTOR(count, const floats a = load(x + i, n), b = load(y + i, n); store(out + i, expression, n)); \
+        EACH_VECTOR(count, const floats a = fetch(x + i, n), b = fetch(y + i, n); store(out + i, expression, n)); \
     }
 
 /* For what is rare in training: the C library, an element at a time. */
@@ -141,14 +141,14 @@ static void map_normalize(float *out, const float *const *operands, int64_t coun
 {
     const float *x = operands[0], *center = operands[1], *gain = operands[2], *bias = operands[3];
     EACH_VECTOR(count, {
-        const floats centered = load(x + i, n) - load(center + i, n);
+        const floats centered = fetch(x + i, n) - load(center + i, n);
         store(out + i, mul_add(centered, load(gain + i, n), load(bias + i, n)), n);
     });
 }
 
 static void row_exp_affine(float *out, const float *x, float shift, float scale, float offset, int64_t count)
 {
-    EACH_VECTOR(count, store(out + i, mul_add(exponential(load(x + i, n) - shift), splat(scale), splat(offset)), n));
+    EACH_VECTOR(count, store(out + i, mul_add(exponential(fetch(x + i, n) - shift), splat(scale), splat(offset)), n));
 }
 
 static void row_affine(float *out, const float *x, float shift, float scale, float offset, int64_t count)
@@ -158,7 +158,7 @@ static void row_affine(float *out, const float *x, float shift, float scale, flo
 
 static void row_scale_add(float *out, const float *x, float scale, const float *y, int64_t count)
 {
-    EACH_VECTOR(count, store(out + i, mul_add(load(x + i, n), splat(scale), load(y + i, n)), n));
+    EACH_VECTOR(count, store(out + i, mul_add(fetch(x + i, n), splat(scale), load(y + i, n)), n));
 }
 
 static void row_softmax_grad(float *out, const float *dy, const float *y, float dot, int64_t count)

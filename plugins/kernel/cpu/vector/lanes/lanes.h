@@ -82,6 +82,19 @@ INLINE floats load(const void *from, int n)
 #endif
 }
 
+/* For a row that probably comes from memory and goes on there. Asking early for what follows lets the memory work
+ * while the arithmetic does, which the processor's own prefetching does not reach far enough for. */
+INLINE void look_ahead(const void *at)
+{
+    __builtin_prefetch((const void *)((uintptr_t)at + 2048)); // NOLINT(performance-no-int-to-ptr)
+}
+
+INLINE floats fetch(const void *from, int n)
+{
+    look_ahead(from);
+    return load(from, n);
+}
+
 INLINE void store(void *to, floats value, int n)
 {
     if (n == LANES) {

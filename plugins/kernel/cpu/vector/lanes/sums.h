@@ -43,7 +43,7 @@ INLINE floats stored(float *out, int64_t i, floats value, int n)
 
 static double row_sum(const float *x, int64_t count)
 {
-    RETURN_SUM(count, load(x + i, n));
+    RETURN_SUM(count, fetch(x + i, n));
 }
 
 static double row_dot(const float *x, const float *y, int64_t count)
@@ -65,7 +65,7 @@ static double row_squares(const float *x, int64_t count)
 {
     doubles low = {0}, high = {0};
     EACH_VECTOR(count, {
-        const doubles first = to_doubles(load(x + i, n), false), second = to_doubles(load(x + i, n), true);
+        const doubles first = to_doubles(fetch(x + i, n), false), second = to_doubles(load(x + i, n), true);
         low += first * first;
         high += second * second;
     });
@@ -92,7 +92,7 @@ INLINE float signed_max(const float *x, float sign, int64_t count)
     floats best = splat(-INFINITY);
     ints nan = {0};
     EACH_VECTOR(count, {
-        const floats value = load(x + i, n) * sign;
+        const floats value = fetch(x + i, n) * sign;
         nan |= is_nan(value);
         best = larger(n == LANES ? value : pick(first_lanes(n), value, best), best);
     });
@@ -154,7 +154,7 @@ static void row_layer_norm_grad(float *dx, float *dscale, float *dbias, const fl
 /* The sign is tested on the very expression that map_normalize computes. */
 INLINE floats channel_gradient(const float *dy, floats centered, channel_row row, int64_t i, int n)
 {
-    const floats gradient = load(dy + i, n);
+    const floats gradient = fetch(dy + i, n);
     if (!row.rectified)
         return gradient;
     return keep(~(mul_add(centered, load(row.gain + i, n), load(row.bias + i, n)) <= 0), gradient);
@@ -165,7 +165,7 @@ static void row_channel_sums(float *first, float *second, const float *dy, const
 {
     const channel_row row = *given;
     EACH_VECTOR(count, {
-        const floats centered = load(x + i, n) - load(row.center + i, n);
+        const floats centered = fetch(x + i, n) - load(row.center + i, n);
         const floats term = dy ? channel_gradient(dy, centered, row, i, n) : centered;
         store(first + i, load(first + i, n) + term, n);
         store(second + i, mul_add(term, centered, load(second + i, n)), n);
@@ -176,7 +176,7 @@ static void row_channel_grad(float *dx, const float *dy, const float *x, const c
 {
     const channel_row row = *given;
     EACH_VECTOR(count, {
-        const floats centered = load(x + i, n) - load(row.center + i, n);
+        const floats centered = fetch(x + i, n) - load(row.center + i, n);
         const floats correction = mul_add(centered, load(row.slope + i, n), load(row.offset + i, n));
         store(dx + i, mul_add(channel_gradient(dy, centered, row, i, n), load(row.gain + i, n), correction), n);
     });
