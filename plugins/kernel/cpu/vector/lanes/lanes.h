@@ -131,6 +131,7 @@ INLINE halves load_halves(const uint16_t *from, int n)
         return (halves)_mm256_maskz_loadu_epi16((__mmask16)((1U << n) - 1), from);
 #endif
     halves value = {0};
+    look_ahead(from);
     memcpy(&value, from, sizeof *from * (size_t)n);
     return value;
 }
