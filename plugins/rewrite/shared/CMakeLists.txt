@@ -1,0 +1,2 @@
+add_library(snug_rewrite_shared STATIC match.c)
+target_link_libraries(snug_rewrite_shared PUBLIC snug_plugin_common)

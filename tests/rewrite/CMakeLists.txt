@@ -1,0 +1,6 @@
+add_library(snug_rewrite_trial STATIC trial.c)
+target_link_libraries(snug_rewrite_trial PUBLIC snug_test_support snug_plugin_common)
+
+snug_test(simplify LIBRARIES snug_rewrite_trial)
+snug_test(composites LIBRARIES snug_rewrite_trial)
+snug_test(random_rewrites LIBRARIES snug_rewrite_trial)
