@@ -34,7 +34,7 @@ static snug_status grow(snug_host *host, initializer_table *table)
     grown.slots = host->allocate(host, grown.capacity * (int64_t)sizeof *grown.slots);
     if (!grown.slots)
         return SNUG_OUT_OF_MEMORY;
-    for (int64_t i = 0; i < table->capacity; i++)
+    for (int64_t i = 0; table->slots && i < table->capacity; i++)
         if (table->slots[i].key)
             *slot_of(&grown, table->slots[i].key) = table->slots[i];
     if (table->slots)
