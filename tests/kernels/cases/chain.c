@@ -38,7 +38,8 @@ static void add_norm_chains(void)
 static void add_elementwise_chains(void)
 {
     FOR_EACH (x, "[3,45]", "[1700,45]", "[2,3,5,45] last", "[7,45] stepped")
-        add_case(WHOLE, "x = %s; mul(x, [45]); add(_, 0.5); tanh(_); mul(_, x)", x);
+        add_case(TUNED, "x = %s; mul(x, [45]); add(_, 0.5); tanh(_); mul(_, x)", x);
+    add_case(FORWARD | WHOLE, "x = [7,45]; mul(x, [45]); add(_, 0.5); tanh(_); mul(_, x)");
     add_case(TUNED, "x = [3,45]; e = exp(x) output; add(e, 1); log(_) output; mul(_, e)");
     add_case(TUNED, "s = sigmoid([45]); mul([7,45], s); add(_, [7,1])");
     add_case(TUNED, "x = [7,45]; less(x, 0); m = where(_, 0.125, 1); mul(m, x)");

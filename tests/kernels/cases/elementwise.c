@@ -32,8 +32,8 @@ static void add_unary(void)
         add_case(FIXED, "x = [37] %s; neg(x); abs(x); sign(x); relu(x)", dtype);
 
     FOR_EACH (op, "relu_grad", "sigmoid_grad", "tanh_grad", "silu_grad", "gelu_grad")
-        add_case(WHOLE, "%s([3,45], [3,45] swapped)", op);
-    add_case(WHOLE, "gelu_grad([3,45], [3,45] in=-5:5) tanh=1");
+        add_case(FORWARD | WHOLE, "%s([3,45], [3,45] swapped)", op);
+    add_case(FORWARD | WHOLE, "gelu_grad([3,45], [3,45] in=-5:5) tanh=1");
     add_case(FORWARD | EXACT, "relu_grad([403] wild, [403] wild)");
 }
 

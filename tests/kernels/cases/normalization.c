@@ -13,8 +13,8 @@ void add_normalization_cases(void)
         add_case(WHOLE, "group_norm%s", rest);
     FOR_EACH (x, "[19,35]", "[3,35,7]", "[2,35,3,5] last", "[2,35,3,5]", "[2,35,2,3,2] last", "[3,35,5] stepped",
               "[4,35,17,15] last", "[4,35,17,15]") {
-        add_case(WHOLE, "batch_norm(%s, [35] f32, [35] f32)", x);
-        add_case(WHOLE, "batch_norm_fixed(%s, [35] f32, [35] f32, [35] f32 frozen, [35] f32 frozen in=0.5:2)", x);
+        add_case(TUNED, "batch_norm(%s, [35] f32, [35] f32)", x);
+        add_case(TUNED, "batch_norm_fixed(%s, [35] f32, [35] f32, [35] f32 frozen, [35] f32 frozen in=0.5:2)", x);
     }
     add_case(0, "batch_norm_fixed([2,3,5], [3] f32, [3] f32, [3] f32, [3] f32 in=0.5:2) epsilon=0.1");
 

@@ -43,7 +43,7 @@ static void add_softmax(void)
         add_case(FORWARD, "%s([5,37] in=900:1000) axis=1; %s([9,37] holes) axis=1", op, op);
         add_case(FORWARD | FLOAT32, "%s([40,9] wild) axis=1", op);
         add_case(0, "%s([0,5]) axis=1; %s([5,0]) axis=1", op, op);
-        add_case(WHOLE, "%s_grad([5,67], [5,67] swapped) axis=1", op);
+        add_case(FORWARD | WHOLE, "%s_grad([5,67], [5,67] swapped) axis=1", op);
     }
     FOR_EACH (rest, "([7,10] in=-4:4, [7] i64 in=0:10) axis=1", "([3,9,67], [3,9] i32 in=-1:67) axis=2 ignore_index=-1",
               "([19,5], [19] i64 in=0:5) axis=1 ignore_index=2 label_smoothing=0.1",
