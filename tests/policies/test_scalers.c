@@ -65,8 +65,6 @@ static void the_dynamic_sequence_is_gradscalers(void **unused)
     expect_scales(
         "'use': 'dynamic', 'init_scale': 1000, 'growth_factor': 3, 'backoff_factor': 0.25, 'growth_interval': 2",
         "..x.....x..", (double[]){1000, 1000, 3000, 750, 750, 2250, 2250, 6750, 6750, 1687.5, 1687.5});
-    expect_scales("'use': 'dynamic', 'init_scale': 8.507059173023462e37, 'growth_interval': 1", "....",
-                  (double[]){0x1p126, 0x1p127, 0x1p127, 0x1p127});
 }
 
 static void the_scale_doubles_after_2000_good_steps(void **unused)
@@ -117,6 +115,15 @@ static void a_skipped_step_leaves_no_trace(void **unused)
     assert_memory_not_equal(&plain, &shorter, sizeof plain);
     expect_same(state_after("'use': 'dynamic'", "x..xx...x.x"), plain);
     expect_same(state_after("'use': 'static', 'scale': 128", "x..xx...x.x"), plain);
+}
+
+/* In float32 nothing overflows to stop the growth, and the reciprocal of 2^127 is flushed to zero. */
+static void the_scale_stops_growing_while_it_can_still_be_undone(void **unused)
+{
+    (void)unused;
+    const char *scaler = "'use': 'dynamic', 'growth_factor': 1099511627776, 'growth_interval': 1, 'init_scale': 128";
+    expect_scales(scaler, ".....", (double[]){0x1p7, 0x1p47, 0x1p87, 0x1p100, 0x1p100});
+    expect_same(state_after(scaler, "......"), state_after("'use': 'none'", "......"));
 }
 
 static void hopeless_overflow_fails_the_step_and_the_next_one_works(void **unused)
@@ -187,6 +194,7 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_dynamic_sequence_is_gradscalers),
                                        cmocka_unit_test(the_scale_doubles_after_2000_good_steps),
                                        cmocka_unit_test(a_skipped_step_leaves_no_trace),
+                                       cmocka_unit_test(the_scale_stops_growing_while_it_can_still_be_undone),
                                        cmocka_unit_test(hopeless_overflow_fails_the_step_and_the_next_one_works),
                                        cmocka_unit_test(a_swap_carries_the_scale),
                                        cmocka_unit_test(impossible_options_are_refused)};

@@ -1,4 +1,4 @@
-/* The sequence of PyTorch's GradScaler, with a floor. */
+/* The sequence of PyTorch's GradScaler, between a floor and a ceiling. */
 #include "scaler/shared/scale.h"
 
 static double option(const snug_host *host, const char *name)
@@ -39,8 +39,8 @@ static snug_value adjust(snug_host *host, snug_graph *graph, snug_value finite)
     graph->assign(graph, good_steps, emit_where(graph, counting, streak, emit_scalar(graph, SNUG_I64, 0)));
 
     const snug_value larger = emit_with_scalar(graph, "mul", scale, option(host, "growth_factor"));
-    const snug_value grown = emit_where(graph, emit_unary(graph, "is_finite", larger), larger, scale);
-    const snug_value if_finite = emit_where(graph, waiting, scale, grown);
+    const snug_value if_finite =
+        emit_with_scalar(graph, "minimum", emit_where(graph, waiting, scale, larger), SCALE_CEILING);
     const snug_value smaller = emit_with_scalar(graph, "mul", scale, option(host, "backoff_factor"));
     const snug_value next = emit_where(graph, finite, if_finite, at_least_floor(host, graph, smaller));
     graph->assign(graph, scale_state(graph, option(host, "init_scale")), next);
@@ -56,7 +56,8 @@ static const snug_option options[] = {
     SNUG_OPTION("backoff_factor", FLOAT, "0.5", .help = "multiplies the scale after an overflow"),
     SNUG_OPTION("growth_interval", INT, "2000", .help = "good steps in a row before the scale grows", .min = 1,
                 .max = INT32_MAX),
-    SNUG_OPTION("min_scale", FLOAT, "1", .help = "the floor, below which the scale never falls", SCALE_BOUNDS),
+    SNUG_OPTION("min_scale", FLOAT, "1", .help = "the floor, below which the scale never falls", .min = FLT_MIN,
+                .max = SCALE_CEILING),
     PATIENCE_OPTION("overflows in a row at the floor that are skipped; the next one fails the step"),
     {0}};
 

@@ -7,6 +7,8 @@
 #include <float.h>
 #include <snug/scaler.h>
 
+/* Gradients are multiplied by the clipping factor over the scale, which devices flush to zero below 2^-126. */
+#define SCALE_CEILING 0x1p100
 #define SCALE_BOUNDS .min = FLT_MIN, .max = FLT_MAX
 #define PATIENCE_OPTION(help_) SNUG_OPTION("patience", INT, "3", .help = (help_), .max = INT32_MAX)
 

@@ -2,6 +2,13 @@
 
 #define DEFAULT_SCALE 65536
 
+static snug_status check_options(snug_host *host)
+{
+    if (snug_attr_float(host->options, "scale") > SCALE_CEILING)
+        host->log(host, SNUG_LOG_WARNING, "scaler.scale is above 2^100, so unscaling may turn gradients into zeros");
+    return SNUG_OK;
+}
+
 static snug_value stored_scale(snug_host *host, snug_graph *graph)
 {
     const snug_attr *given = snug_attr_get(host->options, "scale");
@@ -35,6 +42,7 @@ static const snug_entry entry = {.size = sizeof(snug_entry),
                                  .name = "static",
                                  .summary = "Multiplies the loss by a fixed scale, and skips a step that overflows",
                                  .options = options,
-                                 .table = &scaler};
+                                 .table = &scaler,
+                                 .create = check_options};
 
 SNUG_PLUGIN(&entry)
