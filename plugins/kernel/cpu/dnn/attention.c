@@ -59,7 +59,9 @@ static void lay_out_room(head *task, float *room)
 {
     const attention_plan *plan = task->plan;
     const int64_t panel = task->kernels->panel, widest = at_least(plan->depth, plan->width);
-    const int64_t packed = (round_up(plan->block, panel) + 1) * (round_up(widest, panel) + 1);
+    /* A block is packed either way round, with a spare line after each panel. */
+    const int64_t packed = round_up(plan->block, panel) * round_up(widest, panel) +
+                           divide_up(at_least(plan->block, widest), panel) * LINE_FLOATS;
     task->packed_keys = take(task, room, packed);
     task->packed_values = take(task, room, packed);
     task->strip_q = take(task, room, plan->strip * plan->depth_pitch);
