@@ -301,6 +301,26 @@ static void every_precision_learns_with_every_scaler(void **unused)
                                   json_text("'precision': '%s', 'scaler': %s", precisions[i], scalers[j])) < 0.05);
 }
 
+static double activation_bytes(const char *model, const char *precision)
+{
+    harness test;
+    harness_open(&test,
+                 "{'model': {'use': 'zoo', 'name': '%s'}, 'data': {'train': 'synthetic'}, 'train': {'batch': 8}, "
+                 "'checkpoint': 'none', 'precision': '%s', 'device': {'use': 'cpu', 'threads': 1}}",
+                 model, precision);
+    assert_ok(&test, snug_plan(test.runtime));
+    const double bytes = harness_number(&test, "plan", -1, "activation_bytes");
+    harness_close(&test);
+    return bytes;
+}
+
+static void activations_take_little_more_than_half_the_memory(void **unused)
+{
+    (void)unused;
+    assert_true(activation_bytes("resnet50", "bf16") <= 0.55 * activation_bytes("resnet50", "fp32"));
+    assert_true(activation_bytes("bert", "bf16") <= 0.55 * activation_bytes("bert", "fp32"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(operators_follow_their_precision_class),
@@ -311,6 +331,7 @@ int main(void)
                                        cmocka_unit_test(no_stale_copy_of_a_weight_survives),
                                        cmocka_unit_test(master_weights_take_steps_too_small_for_16_bits),
                                        cmocka_unit_test(gradients_that_underflow_need_a_scaler),
-                                       cmocka_unit_test(every_precision_learns_with_every_scaler)};
+                                       cmocka_unit_test(every_precision_learns_with_every_scaler),
+                                       cmocka_unit_test(activations_take_little_more_than_half_the_memory)};
     return cmocka_run_group_tests(tests, fill, NULL);
 }

@@ -70,7 +70,7 @@ static void conv_gradient(snug_graph *graph, const snug_node *node, const snug_v
         out_input_gradients[2] =
             wanted[1] ? out_input_gradients[1] + 1 : widen(graph, emit_reduce(graph, "sum", dy, ~BIT(1), false));
     if (wanted[0])
-        out_input_gradients[0] = adjoint(graph, node, "conv_grad_input", SNUG_VALUES(dy, w), 0, false);
+        out_input_gradients[0] = adjoint(graph, node, "conv_grad_input", SNUG_VALUES(dy, reread(graph, w)), 0, false);
 }
 
 static void conv_grad_input_gradient(snug_graph *graph, const snug_node *node, const snug_value *output_gradients,
@@ -81,7 +81,8 @@ static void conv_grad_input_gradient(snug_graph *graph, const snug_node *node, c
         out_input_gradients[1] =
             adjoint(graph, node, "conv_grad_weight", SNUG_VALUES(like_x, input(node, 0)), 1, false);
     if (wanted[0])
-        out_input_gradients[0] = adjoint(graph, node, "conv", SNUG_VALUES(like_x, input(node, 1)), 0, false);
+        out_input_gradients[0] =
+            adjoint(graph, node, "conv", SNUG_VALUES(like_x, reread(graph, input(node, 1))), 0, false);
 }
 
 static void conv_grad_weight_gradient(snug_graph *graph, const snug_node *node, const snug_value *output_gradients,

@@ -33,6 +33,18 @@ snug_value add_related(snug_graph *graph, const snug_node *node, const char *op,
     return graph->add(graph, op, inputs, (snug_attrs){items, count});
 }
 
+snug_value reread(snug_graph *graph, snug_value value)
+{
+    const snug_value_info *copy = graph->value(graph, value);
+    if (!snug_node_is(copy->producer, "cast") || copy->uses != 1)
+        return value;
+    const snug_value source = input(copy->producer, 0);
+    const snug_value_info *origin = graph->value(graph, source);
+    while (origin->producer && origin->producer->op->view)
+        origin = graph->value(graph, input(origin->producer, 0));
+    return origin->kind == SNUG_VALUE_STATE ? cast_like(graph, source, value) : value;
+}
+
 static snug_value scalar_like(snug_graph *graph, snug_value model, double value)
 {
     return emit_scalar(graph, snug_type_of(graph, model)->dtype, value);

@@ -87,9 +87,9 @@ static void matmul_gradient(snug_graph *graph, const snug_node *node, const snug
     if (wanted[2])
         out_input_gradients[2] = widen(graph, emit_sum_to(graph, dy.value, input_type(graph, node, 2)));
     if (wanted[1])
-        out_input_gradients[1] = gradient_of(graph, b, flipped(a), dy);
+        out_input_gradients[1] = gradient_of(graph, b, (operand){reread(graph, a.value), !a.transposed}, dy);
     if (wanted[0])
-        out_input_gradients[0] = gradient_of(graph, a, dy, flipped(b));
+        out_input_gradients[0] = gradient_of(graph, a, dy, (operand){reread(graph, b.value), !b.transposed});
 }
 
 static const snug_option matmul_attributes[] = {SNUG_OPTION("transpose_a", BOOL, "false", .help = "a is [..., K, M]"),

@@ -139,6 +139,10 @@ void hand_out_three(snug_value first_output, const uint8_t *wanted, snug_value *
 /* Adds a node with the attributes that `op` shares with `node`, where those in `extra` go first. */
 snug_value add_related(snug_graph *graph, const snug_node *node, const char *op, snug_values inputs, snug_attrs extra);
 
+/* The same contents, for a gradient to read. A weight's 16-bit copy is made again rather than kept from the forward
+ * pass, unless several nodes share it. */
+snug_value reread(snug_graph *graph, snug_value value);
+
 static inline snug_attr shape_attribute(const snug_type *type)
 {
     return SNUG_INTS("shape", type->shape, type->rank);
