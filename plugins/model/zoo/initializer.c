@@ -1,9 +1,12 @@
 #include "initializer.h"
 
 #include <math.h>
-#include <snug/random.h>
+#include <snug/half.h>
 
-#define ELEMENTS_PER_TASK 16384
+#define BLOCK 128 /* elements that are drawn together */
+#define ELEMENTS_PER_TASK 65536
+#define ONE_BITS 0x3F800000U
+#define ROOT_HALF_BITS 0x3F3504F3U
 
 typedef struct initializer_slot {
     uint64_t key; /* 0 in a free slot */
@@ -61,40 +64,81 @@ typedef struct fill_job {
     const initializer_slot *slot;
 } fill_job;
 
-/* The values of elements 4 * block to 4 * block + 3. */
-static void draw_block(const fill_job *job, int64_t block, float out[4])
+/* Output `index` of SplitMix64 (Steele et al. 2014), which is several times as fast as scalar Philox. */
+static uint64_t random_bits(uint64_t state, uint64_t index)
 {
-    const uint64_t key = job->slot->key;
-    const float scale = (float)job->slot->rule.scale;
-    uint32_t words[4];
-    snug_random_block(job->chunk->seed, (uint32_t)(key >> 32), (uint32_t)key, (uint64_t)block, words);
-    if (job->slot->rule.kind == DISTRIBUTION_UNIFORM) {
-        for (int i = 0; i < 4; i++)
-            out[i] = scale * (2 * snug_random_uniform(words[i]) - 1);
-        return;
+    uint64_t bits = state + (index + 1) * 0x9E3779B97F4A7C15U;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return bits ^ bits >> 31;
+}
+
+/* In [-1, 1), from the top 24 bits. */
+static float centered(uint32_t word)
+{
+    return (float)(int32_t)(word >> 8) / 8388608.0F - 1;
+}
+
+/* For x in (0, 1]. Series stand in for libm here and below: they vectorise, and give the same bits everywhere. */
+static float logarithm(float x)
+{
+    const uint32_t bits = snug_float_bits(x) - ROOT_HALF_BITS + ONE_BITS;
+    const float mantissa = snug_float_from_bits((bits & 0x7FFFFFU) + ROOT_HALF_BITS);
+    const float t = (mantissa - 1) / (mantissa + 1), s = t * t;
+    return (float)((int32_t)(bits >> 23) - 127) * (float)M_LN2 +
+           t * (2 + s * (2.0F / 3 + s * (2.0F / 5 + s * (2.0F / 7))));
+}
+
+/* Box and Muller's transform, on half a circle that one more bit mirrors. */
+static void draw_normal(const uint32_t *restrict words, float scale, float *restrict out)
+{
+    for (int i = 0; i < BLOCK / 2; i++) {
+        const float radius = scale * sqrtf(-2 * logarithm(0.5F - 0.5F * centered(words[i])));
+        const float angle = (float)M_PI_2 * centered(words[BLOCK / 2 + i]), s = angle * angle;
+        const float sine = angle * (1 + s * (-1.0F / 6 + s * (1.0F / 120 + s * (-1.0F / 5040 + s * (1.0F / 362880)))));
+        const float cosine =
+            1 + s * (-0.5F + s * (1.0F / 24 + s * (-1.0F / 720 + s * (1.0F / 40320 + s * (-1.0F / 3628800)))));
+        out[i] = radius * sine;
+        out[BLOCK / 2 + i] = snug_float_from_bits(snug_float_bits(radius * cosine) ^ words[i] << 31);
     }
-    for (int i = 0; i < 4; i += 2) { /* Box and Muller's transform */
-        const float radius = scale * sqrtf(-2 * logf(1 - snug_random_uniform(words[i])));
-        const float angle = 2 * (float)M_PI * snug_random_uniform(words[i + 1]);
-        out[i] = radius * cosf(angle);
-        out[i + 1] = radius * sinf(angle);
+}
+
+static void draw_block(const fill_job *job, int64_t block, float out[BLOCK])
+{
+    const initializer *rule = &job->slot->rule;
+    const float scale = (float)rule->scale;
+    const uint64_t stream = random_bits(job->slot->key, job->chunk->seed);
+    uint32_t words[BLOCK];
+    for (int i = 0; i < BLOCK / 2; i++) {
+        const uint64_t bits = random_bits(stream, (uint64_t)(block * (BLOCK / 2) + i));
+        words[i] = (uint32_t)bits;
+        words[BLOCK / 2 + i] = (uint32_t)(bits >> 32);
     }
+    if (rule->kind == DISTRIBUTION_NORMAL)
+        draw_normal(words, scale, out);
+    else
+        for (int i = 0; i < BLOCK; i++)
+            out[i] = rule->kind == DISTRIBUTION_UNIFORM ? scale * centered(words[i]) : scale;
+    for (int64_t i = 0; i < BLOCK && block * BLOCK + i < rule->leading_zeros; i++)
+        out[i] = 0;
+}
+
+static int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
 }
 
 static void fill_part(void *argument, int64_t task, int32_t thread)
 {
     (void)thread;
     const fill_job *job = argument;
-    const initializer *rule = &job->slot->rule;
-    const int64_t first = job->chunk->first, begin = task * ELEMENTS_PER_TASK;
-    const int64_t end = begin + ELEMENTS_PER_TASK < job->chunk->count ? begin + ELEMENTS_PER_TASK : job->chunk->count;
-    float *data = job->chunk->data;
-    float block[4] = {(float)rule->scale, (float)rule->scale, (float)rule->scale, (float)rule->scale};
-    for (int64_t i = begin; i < end; i++) {
-        const int64_t element = first + i;
-        if (rule->kind != DISTRIBUTION_CONSTANT && (i == begin || (element & 3) == 0))
-            draw_block(job, element / 4, block);
-        data[i] = element < rule->leading_zeros ? 0 : block[element & 3];
+    const int64_t end = smaller((task + 1) * ELEMENTS_PER_TASK, job->chunk->count);
+    for (int64_t done = task * ELEMENTS_PER_TASK; done < end;) {
+        const int64_t element = job->chunk->first + done, count = smaller(BLOCK - element % BLOCK, end - done);
+        float block[BLOCK];
+        draw_block(job, element / BLOCK, block);
+        memcpy((float *)job->chunk->data + done, block + element % BLOCK, (size_t)count * sizeof *block);
+        done += count;
     }
 }
 
