@@ -131,7 +131,7 @@ static int64_t visible_keys(const head *task, meeting at, int64_t query)
 static void multiply(const head *task, matrix to, bool adding, matrix a, panels b, product_extent size)
 {
     task->kernels->multiply(&(block_product){size.rows, size.columns, size.depth, left_in_place(a), b, to.data,
-                                             to.row_stride, adding ? to.data : NULL, to.row_stride, NULL, 0});
+                                             to.row_stride, adding ? to.data : NULL, .addend_pitch = to.row_stride});
 }
 
 /* Leaves the scaled queries in `strip_q` too. */

@@ -5,6 +5,7 @@
 
 #include <snug/base.h>
 
+#define LINE_BYTES 64
 #define LINE_FLOATS 16  /* in a cache line, and in the widest vector */
 #define TILE_ROWS 6     /* of the part of a product that stays in registers */
 #define WINOGRAD_SIDE 6 /* of an input tile, which gives 4 x 4 outputs of a 3 x 3 window */
@@ -80,6 +81,17 @@ typedef struct panels {
     int64_t row_stride; /* of the left operand only */
 } panels;
 
+/* Memory to bring into the cache, as runs of addresses. The distances are in bytes. */
+typedef struct fetch_runs {
+    const void *data;
+    int64_t runs, run_distance, length, distance;
+} fetch_runs;
+
+static inline fetch_runs fetch_bytes(const void *data, int64_t bytes)
+{
+    return (fetch_runs){data, 1, 0, divide_up(bytes, LINE_BYTES), LINE_BYTES};
+}
+
 /* c = a b + addend */
 typedef struct block_product {
     int64_t rows, columns, depth;
@@ -88,8 +100,7 @@ typedef struct block_product {
     int64_t c_pitch;
     const float *addend; /* optional; it may be `c` */
     int64_t addend_pitch;
-    const void *upcoming; /* optional: memory to bring into the cache meanwhile */
-    int64_t upcoming_bytes;
+    fetch_runs upcoming[2]; /* optional: what is needed next, to be fetched meanwhile */
 } block_product;
 
 /* A square of pixels, of which only rows and columns from `first` to before `end` exist. The rest count as zero. */

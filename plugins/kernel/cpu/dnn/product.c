@@ -92,6 +92,37 @@ static void multiply_strip(const share *task, block_product *block, int64_t stri
         store_block(plan->kernels, matrix_at(task->c, row, task->first.columns), sums, block->rows, block->columns);
 }
 
+/* The cache lines of a block that lies by rows or by columns. */
+static fetch_runs lines_of(matrix block, int64_t rows, int64_t columns)
+{
+    const bool by_rows = block.column_stride == 1;
+    const int64_t size = snug_dtype_bytes(block.dtype), count = by_rows ? rows : columns;
+    const int64_t bytes = size * (by_rows ? columns : rows),
+                  pitch = size * (by_rows ? block.row_stride : block.column_stride);
+    if (!by_rows && block.row_stride != 1)
+        return (fetch_runs){0};
+    if (pitch <= bytes)
+        return fetch_bytes(block.data, count * pitch);
+    const int64_t lines = divide_up(bytes, LINE_BYTES);
+    return count >= lines ? (fetch_runs){block.data, lines, LINE_BYTES, count, pitch}
+                          : (fetch_runs){block.data, count, pitch, lines, LINE_BYTES};
+}
+
+/* Packing would otherwise wait for memory while nothing is computed. */
+static void fetch_next(const share *task, block_product *block, int64_t row, int64_t done)
+{
+    const product *plan = task->plan;
+    const bool last_strip = row + block->rows == task->size.rows;
+    const int64_t next_row = last_strip ? 0 : row + block->rows, next = last_strip ? done + block->depth : done;
+    const int64_t step = task->first.depth + next, depth = at_most(plan->depth_block, task->size.depth - next);
+    block->upcoming[0] = block->upcoming[1] = (fetch_runs){0};
+    if (depth > 0 && product_packs_left(plan) && !product_gathers(plan))
+        block->upcoming[0] = lines_of(matrix_at(task->a, task->first.rows + next_row, step),
+                                      at_most(plan->strip, task->size.rows - next_row), depth);
+    if (depth > 0 && last_strip)
+        block->upcoming[1] = lines_of(matrix_at(task->b, step, task->first.columns), depth, block->columns);
+}
+
 static void multiply_share(const share *task)
 {
     const product *plan = task->plan;
@@ -102,6 +133,7 @@ static void multiply_share(const share *task)
         block.b = right_block(task, task->first.depth + done, block.depth);
         for (int64_t row = 0; row < task->size.rows; row += plan->strip) {
             block.rows = at_most(plan->strip, task->size.rows - row);
+            fetch_next(task, &block, row, done);
             multiply_strip(task, &block, row, done);
         }
         done += block.depth;

@@ -132,6 +132,7 @@ static void multiply_planes(const winograd_job *job, const correlation_room *roo
     const block_kernels *kernels = job->kernels;
     const plane_stack weights = weight_planes(plan, kernels, job->data->workspace, &(int64_t){plan->shared});
     const int64_t panel_floats = plan->from_channels * weights.pitch;
+    const int64_t bytes = divide_up(columns, kernels->panel) * panel_floats * (int64_t)sizeof(float);
     block_product block = {
         .rows = tiles,
         .columns = columns,
@@ -143,11 +144,10 @@ static void multiply_planes(const winograd_job *job, const correlation_room *roo
     };
     for (int plane = 0; plane < WINOGRAD_PLANES; plane++) {
         const bool last = plane == WINOGRAD_PLANES - 1;
-        block.upcoming = last ? NULL : block.b.data + weights.stride;
-        block.upcoming_bytes = last ? 0 : divide_up(columns, kernels->panel) * panel_floats * (int64_t)sizeof(float);
+        block.upcoming[0] = fetch_bytes(block.b.data + weights.stride, last ? 0 : bytes);
         kernels->multiply(&block);
         block.a.data += room->inputs.stride;
-        block.b.data = block.upcoming;
+        block.b.data += weights.stride;
         block.c += room->sums.stride;
     }
 }
@@ -313,8 +313,10 @@ static void sum_gradient_block(void *argument, int64_t task, int32_t thread)
             block.b = right_in_place(job->kernels, room.outputs.data + plane * room.outputs.stride, room.outputs.pitch);
             block.c = room.sums.data + plane * room.sums.stride;
             block.addend = first == start ? NULL : block.c;
-            block.upcoming = block.b.data + room.outputs.stride;
-            block.upcoming_bytes = block.depth * room.outputs.pitch * (int64_t)sizeof(float);
+            block.upcoming[0] =
+                fetch_bytes(block.b.data + room.outputs.stride, room.outputs.stride * (int64_t)sizeof(float));
+            block.upcoming[1] =
+                fetch_bytes(block.a.data + room.inputs.stride, room.inputs.stride * (int64_t)sizeof(float));
             job->kernels->multiply(&block);
         }
     }

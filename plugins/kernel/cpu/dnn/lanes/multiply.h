@@ -166,14 +166,34 @@ INLINE void multiply_tile(const block_product *work, const register_tile *part, 
 
 EACH_WIDTH(TILE_FUNCTIONS)
 
+typedef struct fetch_cursor {
+    const fetch_runs *memory, *end;
+    int64_t run, done;
+} fetch_cursor;
+
+/* Gives a tile the next `count` addresses of a run. Past the run's end it fetches in vain, so short ones are skipped.
+ */
+INLINE bool take_fetches(fetch_cursor *at, int64_t count, register_tile *part)
+{
+    for (; at->memory < at->end; at->memory++, at->run = 0) {
+        const fetch_runs *memory = at->memory;
+        if (at->run == memory->runs || 2 * memory->length < count)
+            continue;
+        part->ahead =
+            (uintptr_t)memory->data + (uintptr_t)(at->run * memory->run_distance + at->done * memory->distance);
+        part->ahead_step = (uintptr_t)memory->distance;
+        at->done = at->done + count < memory->length ? at->done + count : 0;
+        at->run += at->done == 0;
+        return true;
+    }
+    return false;
+}
+
 static void block_multiply(const block_product *work)
 {
     static void (*const functions[][TILE_ROWS / 2][2])(const block_product *,
                                                        const register_tile *) = {EACH_WIDTH(TILE_TABLE)};
-    /* Each tile fetches its share of what comes next: the given memory, or else a row of the next left panel. */
-    const int64_t fetches = work->depth / UNROLL * FETCHES;
-    uintptr_t upcoming = (uintptr_t)work->upcoming;
-    const uintptr_t upcoming_end = upcoming + (uintptr_t)work->upcoming_bytes;
+    fetch_cursor fetched = {work->upcoming, work->upcoming + 2, 0, 0};
     for (int64_t row = 0; row < work->rows; row += TILE_ROWS) {
         register_tile part = {.a = work->a.data + row / TILE_ROWS * work->a.panel_stride,
                               .b = work->b.data,
@@ -183,11 +203,7 @@ static void block_multiply(const block_product *work)
             part.b = work->b.data + column / PANEL * work->b.panel_stride;
             part.c = work->c + row * work->c_pitch + column;
             part.addend = work->addend ? work->addend + row * work->addend_pitch + column : NULL;
-            if (upcoming < upcoming_end) {
-                part.ahead = upcoming;
-                part.ahead_step = sizeof(float) * LINE_FLOATS;
-                upcoming += part.ahead_step * (uintptr_t)fetches;
-            } else {
+            if (!take_fetches(&fetched, work->depth / UNROLL * FETCHES, &part)) { /* a row of the next left panel */
                 const int64_t next = work->a.panel_stride + at_most(column / PANEL, TILE_ROWS - 1) * work->a.row_stride;
                 part.ahead = (uintptr_t)part.a + sizeof(float) * (uintptr_t)next;
                 part.ahead_step = sizeof(float) * UNROLL / FETCHES;
