@@ -8,6 +8,7 @@
 #define LINE_BYTES 64
 #define LINE_FLOATS 16  /* in a cache line, and in the widest vector */
 #define TILE_ROWS 6     /* of the part of a product that stays in registers */
+#define CHANNEL_SUMS 9  /* that a product channel by channel computes at once */
 #define WINOGRAD_SIDE 6 /* of an input tile, which gives 4 x 4 outputs of a 3 x 3 window */
 #define WINOGRAD_PLANES 36
 
@@ -103,6 +104,15 @@ typedef struct block_product {
     fetch_runs upcoming[2]; /* optional: what is needed next, to be fetched meanwhile */
 } block_product;
 
+/* Channel by channel, c[i] = addend[i] + the sum over a box of terms t of a[i][t] b[t]. All rows are padded to whole
+ * vectors, and those of b and c lie `pitch` apart. */
+typedef struct channel_product {
+    const float *a[CHANNEL_SUMS], *b, *addend;
+    float *c;
+    int64_t terms[3], a_steps[3];
+    int64_t channels, pitch, addend_pitch;
+} channel_product;
+
 /* A square of pixels, of which only rows and columns from `first` to before `end` exist. The rest count as zero. */
 typedef struct pixel_tile {
     matrix pixels; /* at the first pixel that exists; each pixel is a run of channels */
@@ -128,6 +138,7 @@ typedef struct block_kernels {
     panels (*pack_left)(float *room, matrix a, int64_t rows, int64_t depth);
     panels (*pack_right)(float *room, matrix b, int64_t depth, int64_t columns);
     void (*multiply)(const block_product *work);
+    void (*multiply_channels)(const channel_product *work);
 
     /* From a tile to its place in each of the planes, which are padded to whole vectors, and back. For the roles
      * that a forward pass moves the other way, these are the adjoints. An input is never collected. */
@@ -137,7 +148,7 @@ typedef struct block_kernels {
 } block_kernels;
 
 extern const block_kernels block_kernels_baseline, block_kernels_avx2, block_kernels_avx512;
-/* For operands whose values are bfloat16. It has no transforms. */
+/* For operands whose values are bfloat16. It has no slots after `multiply`. */
 extern const block_kernels block_kernels_avx512_bf16;
 
 /* Float32 memory as it lies. */

@@ -7,6 +7,7 @@ typedef struct conv_kernel {
         conv_route route;
         patch_route patches;
         winograd_route winograd;
+        depthwise_route depthwise;
     };
     product *bias_gradient; /* optional: a row of ones times dy */
 } conv_kernel;
@@ -95,6 +96,9 @@ static snug_status plan_own_route(snug_host *host, snug_offer *offer, const conv
     winograd_route winograd;
     if (plan_winograd(host, problem, &winograd) && winograd.route.seconds < kernel->route.seconds)
         kernel->winograd = winograd;
+    depthwise_route depthwise;
+    if (plan_depthwise(host, problem, &depthwise) && depthwise.route.seconds < kernel->route.seconds)
+        kernel->depthwise = depthwise;
     const bool sums_bias = problem->pass == CONV_GRAD_WEIGHT && problem->bias;
     const snug_status status = sums_bias ? plan_bias_gradient(host, offer, problem, kernel) : SNUG_OK;
     out_choice->name = kernel->route.name;
@@ -110,7 +114,7 @@ static bool suits_onednn(const conv_problem *problem)
 {
     const conv_shape *shape = &problem->shape;
     if (shape->groups > 1)
-        return shape->in_channels == 1 && shape->out_channels == 1;
+        return is_depthwise_shape(shape);
     return problem->pass == CONV_FORWARD && problem->dtype == SNUG_F32 && shape->in_channels <= 3 &&
            volume(shape->kernel) <= 9;
 }

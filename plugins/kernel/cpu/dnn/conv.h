@@ -54,9 +54,23 @@ typedef struct winograd_route {
     thread_rooms rooms;
 } winograd_route;
 
+typedef struct depthwise_route {
+    conv_route route;
+    conv_problem problem;
+    conv_shape slide;           /* the convolution that is computed, from x or from dy */
+    int64_t spacing[CONV_AXES]; /* of its input's pixels, with zeros between them */
+    int32_t band_axis;
+    int64_t band, pitch; /* the results along that axis, and the channels, that are in the cache at once */
+    int64_t parts;       /* of the sum that gives the weights' gradient; 0 in the other passes */
+    int64_t factors;     /* where the weights, or dy, follow the padded band in a thread's room */
+    thread_rooms rooms;
+} depthwise_route;
+
 /* Matrix products over patches: takes every problem. The route must not move afterwards. */
 void plan_patches(const snug_host *host, const conv_problem *problem, patch_route *out_route);
 /* For 3 x 3 windows with no stride. Returns whether it takes the problem. */
 bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_route *out_route);
+/* For one channel in each group. The same holds. */
+bool plan_depthwise(const snug_host *host, const conv_problem *problem, depthwise_route *out_route);
 
 #endif

@@ -102,7 +102,7 @@ static void move_weights(snug_host *host, const patch_route *plan, const conv_da
 /* The part of a convolution that makes one band of an image's gradient, and where that starts in x and in y. */
 static conv_shape band_of(conv_shape shape, int axis, int64_t first, int64_t length, int64_t *out_first_output)
 {
-    const int64_t reach = (shape.kernel[axis] - 1) * shape.dilations[axis], stride = shape.strides[axis];
+    const int64_t reach = window_reach(&shape, axis), stride = shape.strides[axis];
     const int64_t start = first + shape.pads[axis], outputs = shape.output[axis];
     *out_first_output = at_most(at_least(divide_up(start - reach, stride), 0), outputs);
     shape.input[axis] = length;
@@ -179,15 +179,13 @@ static void run_patches(snug_host *host, const conv_route *route, const conv_dat
 static void cut_images(patch_route *plan, int32_t threads)
 {
     const conv_shape *shape = &plan->merged;
-    while (plan->band_axis < CONV_AXES - 1 && shape->input[plan->band_axis] == 1 && shape->output[plan->band_axis] == 1)
-        plan->band_axis++;
-    const int axis = plan->band_axis;
+    const int axis = plan->band_axis = outermost_axis(shape);
     const int64_t pixels = shape->batch * volume(shape->output);
     const int64_t floats = shape->batch * volume(shape->input) * shape->groups * shape->in_channels;
     const int64_t wanted = at_most(divide_up(floats, TASK_FLOATS / 4), pixels / (TASK_PIXELS / 2));
     const int64_t tasks = round_up(at_least(wanted, 1), threads);
     /* The outputs at a band's edges are computed for its neighbour too, so it must be well above the window. */
-    const int64_t reach = (shape->kernel[axis] - 1) * shape->dilations[axis];
+    const int64_t reach = window_reach(shape, axis);
     const int64_t bands = at_most(shape->batch < threads ? divide_up(tasks, at_least(shape->batch, 1))
                                                          : divide_up(floats / shape->batch, TASK_FLOATS),
                                   shape->input[axis] / at_least(4 * reach, 1));

@@ -202,8 +202,26 @@ static void bind_weights(builder *build, int argument, place tensor)
     bind_to_workspace(build, reorder, DNNL_ARG_SCRATCHPAD);
 }
 
-/* `avoided` is a word in the name of implementations that the caller has a better route than. */
-static snug_status finish_building(snug_host *host, builder *build, const char *avoided, snug_offer *offer,
+/* Implementations are known by their names alone. */
+typedef bool name_test(const char *name);
+
+static bool is_compiled(const char *name)
+{
+    return !strstr(name, "ref");
+}
+
+/* Those that go through sgemm hold whole patch matrices. */
+static bool is_direct(const char *name)
+{
+    return is_compiled(name) && !strstr(name, "gemm:");
+}
+
+static bool is_depthwise(const char *name)
+{
+    return strstr(name, "_dw") != NULL;
+}
+
+static snug_status finish_building(snug_host *host, builder *build, name_test *is_fast, snug_offer *offer,
                                    snug_choice *out_choice)
 {
     const char *name = "";
@@ -221,8 +239,8 @@ static snug_status finish_building(snug_host *host, builder *build, const char *
             dnnl_memory_desc_destroy(build->layouts[role]);
 #endif
     const int64_t bytes = build->workspace_floats * (int64_t)sizeof(float);
-    const bool suits = !build->status && !strstr(name, "ref") && !strstr(name, avoided) &&
-                       bytes <= WORKSPACE_BYTES + (int64_t)THREAD_WORKSPACE_BYTES * host->threads;
+    const bool suits =
+        !build->status && is_fast(name) && bytes <= WORKSPACE_BYTES + (int64_t)THREAD_WORKSPACE_BYTES * host->threads;
     onednn_kernel *kernel = suits ? offer->allocate(offer, sizeof *kernel) : NULL;
     if (!kernel) {
         release_kernel(host, &build->kernel);
@@ -338,7 +356,8 @@ snug_status onednn_offer_conv(snug_host *host, snug_offer *offer, const conv_pro
         dnnl_primitive_desc_destroy(forward);
     if (!build.status)
         bind_conv(&build, problem);
-    return finish_building(host, &build, "gemm:", offer, out_choice);
+    return finish_building(host, &build, is_depthwise_shape(&problem->shape) ? is_depthwise : is_direct, offer,
+                           out_choice);
 }
 
 /* An axis along which the operand repeats gets length 1, and the stride that it would have in a dense tensor. */
@@ -396,5 +415,5 @@ snug_status onednn_offer_product(snug_host *host, snug_offer *offer, const produ
     bind(main_call, DNNL_ARG_DST, (place){IN_OUTPUT, 0});
     if (bias)
         bind(main_call, DNNL_ARG_BIAS, (place){IN_INPUT, 2});
-    return finish_building(host, &build, "ref", offer, out_choice);
+    return finish_building(host, &build, is_compiled, offer, out_choice);
 }

@@ -88,16 +88,6 @@ static void move_window_line(const patch_walk *walk, column_run run)
     }
 }
 
-/* Returns what is left of the index beyond the lengths. */
-static int64_t unravel(int64_t index, const int64_t *lengths, int64_t *out_place)
-{
-    for (int axis = CONV_AXES - 1; axis >= 0; axis--) {
-        out_place[axis] = index % lengths[axis];
-        index /= lengths[axis];
-    }
-    return index;
-}
-
 static void move_block(patch_walk walk)
 {
     const conv_shape *shape = walk.shape;

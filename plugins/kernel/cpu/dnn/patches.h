@@ -21,6 +21,36 @@ static inline int64_t volume(const int64_t lengths[CONV_AXES])
     return lengths[0] * lengths[1] * lengths[2];
 }
 
+/* Returns what is left of the index beyond the lengths. */
+static inline int64_t unravel(int64_t index, const int64_t *lengths, int64_t *out_place)
+{
+    for (int axis = CONV_AXES - 1; axis >= 0; axis--) {
+        out_place[axis] = index % lengths[axis];
+        index /= lengths[axis];
+    }
+    return index;
+}
+
+static inline bool is_depthwise_shape(const conv_shape *shape)
+{
+    return shape->groups > 1 && shape->in_channels == 1 && shape->out_channels == 1;
+}
+
+/* From a window's first tap to its last. */
+static inline int64_t window_reach(const conv_shape *shape, int axis)
+{
+    return (shape->kernel[axis] - 1) * shape->dilations[axis];
+}
+
+/* A run of places along this axis is a run of memory, in both images. */
+static inline int32_t outermost_axis(const conv_shape *shape)
+{
+    int32_t axis = 0;
+    while (axis < CONV_AXES - 1 && shape->input[axis] == 1 && shape->output[axis] == 1)
+        axis++;
+    return axis;
+}
+
 /* A part of the patch matrix, and the memory that holds it. */
 typedef struct patch_block {
     int64_t first_row, rows, first_column, columns;

@@ -91,18 +91,21 @@ INLINE __m256 load_eight(snug_dtype dtype, const void *from, int64_t index)
 INLINE void transpose_square(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t row, int64_t column)
 {
     __m256 lines[SQUARE], pairs[SQUARE];
-    UNROLLED (k, SQUARE)
-        lines[k] = load_eight(dtype, from.data, (column + k) * from.column_stride + row);
-    UNROLLED (k, SQUARE / 2) {
+    UNROLLED(k, SQUARE)
+    lines[k] = load_eight(dtype, from.data, (column + k) * from.column_stride + row);
+    UNROLLED(k, SQUARE / 2)
+    {
         pairs[2 * k] = _mm256_unpacklo_ps(lines[2 * k], lines[2 * k + 1]);
         pairs[2 * k + 1] = _mm256_unpackhi_ps(lines[2 * k], lines[2 * k + 1]);
     }
-    UNROLLED (k, SQUARE / 2) {
+    UNROLLED(k, SQUARE / 2)
+    {
         const int first = k / 2 * 4 + k % 2;
         lines[2 * k] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
         lines[2 * k + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xEE);
     }
-    UNROLLED (k, SQUARE) {
+    UNROLLED(k, SQUARE)
+    {
         const __m256 line = k < 4 ? _mm256_permute2f128_ps(lines[k % 4], lines[k % 4 + 4], 0x20)
                                   : _mm256_permute2f128_ps(lines[k % 4], lines[k % 4 + 4], 0x31);
 #if LANES == 16
@@ -118,9 +121,8 @@ INLINE void transpose(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dt
 {
     for (int64_t column = 0; column < columns; column += SQUARE) {
         for (int64_t row = 0; row < rows; row += SQUARE) {
-            UNROLLED (k, SQUARE / 2)
-                fetch_element(dtype, from.data,
-                              (column + SQUARE + k + row % LINE_FLOATS / 2) * from.column_stride + row);
+            UNROLLED(k, SQUARE / 2)
+            fetch_element(dtype, from.data, (column + SQUARE + k + row % LINE_FLOATS / 2) * from.column_stride + row);
             transpose_square(to, to_dtype, from, dtype, at_most(row, rows - SQUARE), at_most(column, columns - SQUARE));
         }
     }

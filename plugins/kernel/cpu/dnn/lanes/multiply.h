@@ -13,7 +13,7 @@ enum {
 };
 
 /* A loop of constant length whose arrays must end up in registers. */
-#define UNROLLED(index, count) _Pragma("GCC unroll 8") for (int index = 0; index < (count); index++)
+#define UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
 
 /* Keeps the compiler from rewriting how a pointer advances. */
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
@@ -62,12 +62,13 @@ INLINE void multiply_step(floats sums[TILE_ROWS][TILE_VECTORS], tile_cursor *at,
     /* One vector a row gives too few sums to hide a multiply-add's latency, so even and odd steps have their own. */
     const int first = form.vectors == 1 ? step % 2 : 0;
     floats right[TILE_VECTORS];
-    UNROLLED (v, form.vectors)
-        right[v] = load(at->b + v * LANES, LANES);
-    UNROLLED (row, form.rows) {
+    UNROLLED(v, form.vectors)
+    right[v] = load(at->b + v * LANES, LANES);
+    UNROLLED(row, form.rows)
+    {
         const floats left = splat(form.by_columns ? at->a[0][row] : at->a[row][step]);
-        UNROLLED (v, form.vectors)
-            sums[row][first + v] = accumulate(sums[row][first + v], left, right[v]);
+        UNROLLED(v, form.vectors)
+        sums[row][first + v] = accumulate(sums[row][first + v], left, right[v]);
     }
     at->b += at->b_step;
     OPAQUE(at->b);
@@ -81,7 +82,8 @@ INLINE void advance_rows(tile_cursor *at, tile_form form, int steps)
 {
     if (form.by_columns)
         return;
-    UNROLLED (row, form.rows) {
+    UNROLLED(row, form.rows)
+    {
         at->a[row] += steps;
         OPAQUE(at->a[row]);
     }
@@ -94,10 +96,12 @@ INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_produc
     const float *const addend = part->addend;
     const int64_t c_pitch = work->c_pitch, addend_pitch = work->addend_pitch;
     const bool last_row = part->rows == rows;
-    UNROLLED (row, rows) {
+    UNROLLED(row, rows)
+    {
         if (row == rows - 1 && !last_row)
             break;
-        UNROLLED (v, vectors) {
+        UNROLLED(v, vectors)
+        {
             const int n = v == vectors - 1 ? last_lanes : LANES;
             floats sum = vectors == 1 ? sums[row][0] + sums[row][1] : sums[row][v];
             if (addend)
@@ -113,19 +117,21 @@ INLINE void multiply_tile(const block_product *work, const register_tile *part, 
     const int rows = form.rows, vectors = form.vectors;
     floats sums[TILE_ROWS][TILE_VECTORS];
     tile_cursor at = {.b = part->b, .a_step = work->a.depth_stride, .b_step = work->b.depth_stride};
-    UNROLLED (row, rows) {
+    UNROLLED(row, rows)
+    {
         at.a[row] = part->a + (row == rows - 1 ? part->rows - 1 : row) * work->a.row_stride;
-        UNROLLED (v, TILE_VECTORS)
-            sums[row][v] = splat(0);
+        UNROLLED(v, TILE_VECTORS)
+        sums[row][v] = splat(0);
         const uintptr_t c = (uintptr_t)part->c + sizeof(float) * (uintptr_t)(row * work->c_pitch);
-        UNROLLED (line, vectors * LANES / LINE_FLOATS)
-            fetch_ahead(c + sizeof(float) * LINE_FLOATS * line);
+        UNROLLED(line, vectors * LANES / LINE_FLOATS)
+        fetch_ahead(c + sizeof(float) * LINE_FLOATS * line);
         fetch_ahead(c + sizeof(float) * (vectors * LANES - 1));
     }
     const uintptr_t ahead_step = part->ahead_step;
     uintptr_t ahead = part->ahead;
     for (int64_t left = work->depth / UNROLL; left > 0; left--) {
-        UNROLLED (step, UNROLL) {
+        UNROLLED(step, UNROLL)
+        {
             multiply_step(sums, &at, form, step);
             if (step % (UNROLL / FETCHES) == 0) {
                 fetch_ahead(ahead);

@@ -1,4 +1,4 @@
-/* Packs operands as float32, and defines the table of block kernels under the name BLOCKS_TABLE. */
+/* The block kernels that are for float32 alone, and the table of all under the name BLOCKS_TABLE. */
 #include "transforms.h"
 
 /* Reads along the rows, and deals each out to panels of a constant `width`. A vector that is wider than a panel
@@ -14,8 +14,8 @@ INLINE void deal_rows(float *room, int64_t panel_stride, matrix from, snug_dtype
         for (int64_t i = 0; i < columns; i += LINE_FLOATS)
             fetch_element(dtype, from.data, source + ROWS_AHEAD * from.row_stride + i);
         for (; column + span <= columns; column += width, to += panel_stride)
-            UNROLLED (v, span / LANES)
-                store(to + v * LANES, load_as(dtype, from.data, source + column + v * LANES, LANES), LANES);
+            UNROLLED(v, span / LANES)
+        store(to + v * LANES, load_as(dtype, from.data, source + column + v * LANES, LANES), LANES);
         for (; column < columns; column += width, to += panel_stride)
             EACH_VECTOR(at_most(columns - column, width),
                         store(to + i, load_as(dtype, from.data, source + column + i, n), LANES));
@@ -46,7 +46,37 @@ static panels block_pack_right(float *room, matrix b, int64_t depth, int64_t col
     return (panels){room, panel_stride, width, 0};
 }
 
+INLINE void add_channel_terms(floats *sums, const channel_product *work, int64_t offset, const float *b)
+{
+    const float *a[CHANNEL_SUMS];
+    UNROLLED(i, CHANNEL_SUMS)
+    a[i] = work->a[i];
+    for (int64_t left = work->terms[2]; left > 0; left--, offset += work->a_steps[2], b += work->pitch) {
+        const floats factor = load(b, LANES);
+        UNROLLED(i, CHANNEL_SUMS)
+        sums[i] = mul_add(load(a[i] + offset, LANES), factor, sums[i]);
+    }
+}
+
+static void block_multiply_channels(const channel_product *work)
+{
+    for (int64_t channel = 0; channel < work->channels; channel += LANES) {
+        floats sums[CHANNEL_SUMS];
+        const float *b = work->b + channel;
+        UNROLLED(i, CHANNEL_SUMS)
+        sums[i] = splat(0);
+        for (int64_t z = 0; z < work->terms[0]; z++)
+            for (int64_t y = 0; y < work->terms[1]; y++, b += work->terms[2] * work->pitch)
+                add_channel_terms(sums, work, channel + z * work->a_steps[0] + y * work->a_steps[1], b);
+        UNROLLED(i, CHANNEL_SUMS)
+        store(work->c + i * work->pitch + channel,
+              sums[i] + load(work->addend + i * work->addend_pitch + channel, LANES), LANES);
+    }
+}
+
 const block_kernels BLOCKS_TABLE = {
-    COMMON_BLOCK_KERNELS,       .depth_step = 1,       .pack_left = block_pack_left, .pack_right = block_pack_right,
-    .multiply = block_multiply, .spread = tile_spread, .collect = tile_collect,
+    COMMON_BLOCK_KERNELS,         .depth_step = 1,
+    .pack_left = block_pack_left, .pack_right = block_pack_right,
+    .multiply = block_multiply,   .multiply_channels = block_multiply_channels,
+    .spread = tile_spread,        .collect = tile_collect,
 };

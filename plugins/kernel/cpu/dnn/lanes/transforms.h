@@ -84,7 +84,8 @@ INLINE void spread_vector(winograd_role role, snug_dtype dtype, const pixel_tile
     const int side = side_of(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE];
     for (int row = 0; row < side; row++) {
-        UNROLLED (column, side) {
+        UNROLLED(column, side)
+        {
             const int64_t offset = tile_offset(tile, row, column) + channel;
             const bool exists = tile_has(tile, 0, row) && tile_has(tile, 1, column);
             line[column] = exists ? load_as(dtype, tile->pixels.data, offset, n) : splat(0);
@@ -95,10 +96,11 @@ INLINE void spread_vector(winograd_role role, snug_dtype dtype, const pixel_tile
     }
     for (int column = 0; column < WINOGRAD_SIDE; column++) {
         floats done[WINOGRAD_SIDE];
-        UNROLLED (row, side)
-            line[row] = half_done[row][column];
+        UNROLLED(row, side)
+        line[row] = half_done[row][column];
         spread_line(role, done, line);
-        UNROLLED (row, WINOGRAD_SIDE) {
+        UNROLLED(row, WINOGRAD_SIDE)
+        {
             const int64_t offset = (column * WINOGRAD_SIDE + row) * plane_stride + channel;
             store(planes + offset, done[row], LANES);
             fetch_element(SNUG_F32, planes, offset + PLANE_AHEAD);
@@ -112,7 +114,8 @@ INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_til
     const int side = side_of(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE];
     for (int column = 0; column < WINOGRAD_SIDE; column++) {
-        UNROLLED (row, WINOGRAD_SIDE) {
+        UNROLLED(row, WINOGRAD_SIDE)
+        {
             const int64_t offset = (column * WINOGRAD_SIDE + row) * plane_stride + channel;
             line[row] = load(planes + offset, LANES);
             fetch_element(SNUG_F32, planes, offset + PLANE_AHEAD);
@@ -121,10 +124,11 @@ INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_til
     }
     for (int row = 0; row < tile->end[0]; row++) {
         floats done[WINOGRAD_SIDE];
-        UNROLLED (column, WINOGRAD_SIDE)
-            line[column] = half_done[column][row];
+        UNROLLED(column, WINOGRAD_SIDE)
+        line[column] = half_done[column][row];
         collect_line(role, done, line);
-        UNROLLED (column, side) {
+        UNROLLED(column, side)
+        {
             const int64_t offset = tile_offset(tile, row, column) + channel;
             if (column < tile->end[1])
                 store_as(dtype, tile->pixels.data, offset, done[column] + bias, n);
