@@ -102,6 +102,9 @@ static snug_status add_model(step_graph *step)
     }
     TRY(graph->public.status);
     TABLE(snug_model, model->instance)->build(&model->instance->host, &graph->public, inputs);
+    const snug_attr *path = snug_attr_get(model->instance->host.options, "path");
+    if (graph->public.status && path->type == SNUG_ATTR_STRING)
+        annotate(graph->pool.context, graph->public.status, "%s", (const char *)path->data);
     TRY(instance_blame(model->instance, graph_tidy(graph)));
     model->declared = true;
 
