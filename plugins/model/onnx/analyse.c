@@ -54,8 +54,11 @@ static void check_node(onnx_model *model, onnx_node *node, int32_t depth)
         if (attribute->tensor && node->outputs.count && is_operator(node, "Constant"))
             attribute->tensor->name = node->outputs.at[0];
     }
-    for (int32_t i = 0; i < node->outputs.count; i++)
+    for (int32_t i = 0; i < node->outputs.count; i++) {
         define(model, node->outputs.at[i], depth);
+        if (node->outputs.at[i])
+            node->outputs.at[i]->producer = node;
+    }
 }
 
 static void check_graph(onnx_model *model, onnx_graph *graph, int32_t depth)
@@ -141,12 +144,14 @@ static void mark_graph(onnx_model *model, onnx_graph *graph)
         mark_node(model, &graph->nodes[i]);
 }
 
-void analyse_model(onnx_model *model)
+void mark_uses(onnx_model *model)
+{
+    mark_graph(model, &model->graph);
+}
+
+void check_model(onnx_model *model)
 {
     check_graph(model, &model->graph, 0);
-    if (model->status)
-        return;
-    mark_graph(model, &model->graph);
     for (onnx_tensor *tensor = model->tensors; tensor && !model->status; tensor = tensor->next)
         check_tensor(model, tensor);
     const int64_t opset = opset_version(&model->opsets, "");

@@ -51,6 +51,7 @@ typedef struct symbol {
     bool transient, computed;
     onnx_tensor *tensor;     /* the top-level initializer or the state of this name */
     onnx_function *function; /* under its function_key */
+    const onnx_node *producer;
     binding bound;
 } symbol;
 
@@ -71,6 +72,9 @@ struct onnx_tensor {
     int64_t resume_element, resume_offset; /* where the last read of varints ended */
     int32_t role;                          /* SNUG_STATE_*, or 0 for a constant */
     const char *state_name;
+    int32_t updates; /* of a running statistic, in one pass */
+    bool refilled;   /* every element is `fill`, whatever the file holds */
+    float fill;
     const void *data; /* of a constant, once it has been read */
 };
 
@@ -193,9 +197,12 @@ short_text function_key(const char *domain, const char *name, const char *overlo
 
 /* The stages of loading, in order. */
 void decode_model(onnx_model *model);
-void analyse_model(onnx_model *model);
+void check_model(onnx_model *model);
+void separate_merged(onnx_model *model);
+void mark_uses(onnx_model *model);
 void choose_inputs(onnx_model *model);
 void choose_state(onnx_model *model);
+void restore_fresh_statistics(onnx_model *model);
 
 /* file/tensor.c */
 snug_dtype dtype_of_element(int64_t element);

@@ -153,6 +153,11 @@ snug_value gathered(snug_graph *graph, snug_value x, snug_value indexes, int32_t
     return graph->add(graph, "gather", SNUG_VALUES(x, indexes), SNUG_ATTRS(SNUG_INT("axis", axis)));
 }
 
+snug_value gathered_along(snug_graph *graph, snug_value x, snug_value indexes, int32_t axis)
+{
+    return graph->add(graph, "gather_elements", SNUG_VALUES(x, indexes), SNUG_ATTRS(SNUG_INT("axis", axis)));
+}
+
 snug_value joined(snug_graph *graph, snug_values parts, int32_t axis)
 {
     return parts.count == 1 ? parts.items[0] : graph->add(graph, "concat", parts, SNUG_ATTRS(SNUG_INT("axis", axis)));

@@ -38,6 +38,7 @@ snug_value counting(snug_graph *graph, int64_t start, int64_t step, int64_t coun
 snug_value scalar_like(snug_graph *graph, snug_value x, double value);
 
 snug_value gathered(snug_graph *graph, snug_value x, snug_value indexes, int32_t axis);
+snug_value gathered_along(snug_graph *graph, snug_value x, snug_value indexes, int32_t axis);
 snug_value joined(snug_graph *graph, snug_values parts, int32_t axis);
 snug_value stacked(snug_graph *graph, snug_values parts, int32_t axis);
 /* Part k is the result plus k. */

@@ -15,7 +15,7 @@ typedef struct finding {
 } finding;
 
 typedef struct findings {
-    finding folded_norms, renamed, merged, shared_statistics, constants;
+    finding folded_norms, renamed, constants;
 } findings;
 
 static void record(finding *kind, const symbol *name)
@@ -61,31 +61,6 @@ static int32_t role_of_initializer(const onnx_model *model, const onnx_tensor *t
     return !model->has_marks || (name->uses & USE_PROJECTION) ? SNUG_STATE_WEIGHT : 0;
 }
 
-/* In evaluation mode the TorchScript exporter keeps one of several equal tensors, and gives it the others' names
- * with Identity nodes. Each becomes an initializer again. */
-static void separate_merged(onnx_model *model, findings *found)
-{
-    onnx_graph *graph = &model->graph;
-    for (int32_t i = 0; i < graph->node_count && model->from_pytorch && !model->has_marks; i++) {
-        onnx_node *node = &graph->nodes[i];
-        if (!node->live || !is_operator(node, "Identity") || node->inputs.count != 1 || !node->inputs.at[0])
-            continue;
-        symbol *name = node->outputs.at[0];
-        onnx_tensor *original = node->inputs.at[0]->tensor;
-        if (!name || !original || original->type.dtype != SNUG_F32 || name->text[0] == '/')
-            continue;
-        onnx_tensor *copy = model_allocate(model, sizeof *copy);
-        if (!copy)
-            return;
-        *copy = *original;
-        copy->name = name;
-        name->tensor = original->next = copy;
-        node->live = false;
-        MODEL_APPEND(model, graph->initializers, graph->initializer_count, copy);
-        record(&found->merged, name);
-    }
-}
-
 static void classify(onnx_model *model, onnx_tensor *tensor, int32_t number, findings *found)
 {
     symbol *name = tensor->name;
@@ -93,11 +68,10 @@ static void classify(onnx_model *model, onnx_tensor *tensor, int32_t number, fin
         return;
     if (tensor->is_initializer && (tensor->role = role_of_initializer(model, tensor))) {
         tensor->state_name = name->text;
-        if ((name->uses & USE_STATISTIC) && (name->uses & USE_DATA) && !name->mark)
-            record(&found->shared_statistics, name);
         if (tensor->role != SNUG_STATE_WEIGHT || !model->from_pytorch || name->mark)
             return;
-        if (starts_with(name->text, "onnx::Conv_") && tensor->type.rank == 1)
+        if (starts_with(name->text, "onnx::Conv_") ||
+            (model->has_marks && !is_generated(name->text) && tensor->type.rank > 2))
             record(&found->folded_norms, name);
         else if (model->has_marks || is_generated(name->text))
             record(&found->renamed, name);
@@ -105,7 +79,9 @@ static void classify(onnx_model *model, onnx_tensor *tensor, int32_t number, fin
     }
     if (name && !name->uses)
         return;
-    if (name && (name->uses & USE_PROJECTION) && !name->mark && tensor->type.rank >= 2)
+    const snug_type *type = &tensor->type;
+    if (name && (name->uses & USE_PROJECTION) && !name->mark && type->dtype == SNUG_F32 && type->rank >= 2 &&
+        type->shape[0] > 1)
         record(&found->constants, name);
     if (name && !is_shape_argument(tensor) && snug_type_bytes(&tensor->type) > LARGE_CONSTANT_BYTES) {
         /* Names in subgraphs and functions need not be unique. */
@@ -132,18 +108,67 @@ static void warn(const onnx_model *model, finding kind, const char *what)
 void choose_state(onnx_model *model)
 {
     findings found = {0};
-    separate_merged(model, &found);
     int32_t number = 0;
     for (onnx_tensor *tensor = model->tensors; tensor && !model->status; tensor = tensor->next)
         classify(model, tensor, number++, &found);
 
     warn(model, found.folded_norms, "batch norm was folded into convolutions, so the model trains without it");
     warn(model, found.renamed,
-         "the export transposed or folded weights and renamed them, so they train untied and load_state_dict cannot "
-         "take them back");
-    warn(model, found.merged,
-         "the export merged tensors whose values were equal, as it does in evaluation mode, which also drops "
-         "dropout. They train apart again");
-    warn(model, found.shared_statistics, "running statistics were merged with other tensors, so they are not updated");
+         "the export transposed or folded weights and renamed them, so load_state_dict cannot take them back, and it "
+         "may also have untied, merged or frozen others");
     warn(model, found.constants, "weights are stored as constants, so they do not train");
+}
+
+static void copy_initializer(onnx_model *model, onnx_tensor *original, symbol *name, finding *merged)
+{
+    onnx_tensor *copy = model_allocate(model, sizeof *copy);
+    if (!copy)
+        return;
+    *copy = *original;
+    copy->name = name;
+    name->tensor = original->next = copy;
+    MODEL_APPEND(model, model->graph.initializers, model->graph.initializer_count, copy);
+    record(merged, name);
+}
+
+/* The TorchScript exporter keeps one of the equal tensors, and gives it the others' names with Identity nodes. */
+static void separate_alias(onnx_model *model, onnx_node *node, finding *merged)
+{
+    if (node->inputs.count != 1 || node->outputs.count != 1 || !node->inputs.at[0] || !node->outputs.at[0])
+        return;
+    onnx_tensor *original = node->inputs.at[0]->tensor;
+    if (!original || original->type.dtype != SNUG_F32 || node->outputs.at[0]->text[0] == '/')
+        return;
+    copy_initializer(model, original, node->outputs.at[0], merged);
+    node->outputs.count = 0;
+}
+
+/* The dynamo exporter lets a fresh batch norm's weight and bias stand for its variance and mean. */
+static void separate_statistics(onnx_model *model, onnx_node *node, finding *merged)
+{
+    for (int32_t i = 3; i < 5 && i < node->inputs.count; i++) {
+        symbol **name = &node->inputs.at[i];
+        if (!*name || (*name)->mark != MARK_PARAMETER || !(*name)->tensor)
+            continue;
+        const short_text text =
+            format_text("%s.running_%s", node->module ? node->module : node->name, i == 3 ? "mean" : "var");
+        symbol *own = model_intern(model, 0, text.text);
+        if (own && !own->tensor)
+            copy_initializer(model, (*name)->tensor, own, merged);
+        *name = own;
+    }
+}
+
+void separate_merged(onnx_model *model)
+{
+    finding merged = {0};
+    for (int32_t i = 0; i < model->graph.node_count && model->from_pytorch; i++) {
+        onnx_node *node = &model->graph.nodes[i];
+        if (model->has_marks && is_operator(node, "BatchNormalization"))
+            separate_statistics(model, node, &merged);
+        else if (!model->has_marks && is_operator(node, "Identity"))
+            separate_alias(model, node, &merged);
+    }
+    warn(model, merged,
+         "the export merged tensors whose values were equal, and Snug has parted those that it can tell");
 }

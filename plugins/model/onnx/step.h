@@ -56,8 +56,8 @@ typedef struct translator {
 
 extern const translator attention_translators[], control_translators[], convolution_translators[], einsum_translators[],
     elementwise_translators[], index_translators[], loss_translators[], matrix_translators[], norm_translators[],
-    random_translators[], recurrent_translators[], reduction_translators[], resampling_translators[],
-    sequence_translators[], shape_translators[], source_translators[];
+    random_translators[], recurrent_translators[], reduction_translators[], resizing_translators[],
+    sampling_translators[], sequence_translators[], shape_translators[], source_translators[];
 /* All of those, ending with NULL. */
 extern const translator *const translator_tables[];
 
@@ -116,6 +116,9 @@ uint64_t path_of(const step *s, int64_t turn);
 snug_value tensor_value(const step *s, const onnx_tensor *tensor);
 /* Runs a subgraph on `count` inputs, and returns its outputs; NULL on failure. */
 binding *run_subgraph(const step *s, const onnx_graph *body, const binding *inputs, int32_t count, int64_t turn);
+
+/* operators/random.c. Outside training, if input 0 holds coin tosses with a fixed chance, that chance in its shape. */
+snug_value mean_of_coins(const step *s);
 
 /* operators/foreign.c. The name under which a plugin would supply the node's operator. */
 short_text foreign_name(const onnx_node *node, int64_t version);

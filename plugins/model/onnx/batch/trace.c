@@ -19,7 +19,7 @@ static snug_status trace_fail(snug_graph *graph, snug_status status, const char 
     va_end(arguments);
     const short_text where =
         t->node ? format_text("node %s (%s): ", t->node->name, t->node->op_type) : (short_text){""};
-    return graph->status = t->real->fail(t->real, status, "%s: %s%s", t->model->path, where.text, text);
+    return graph->status = t->real->fail(t->real, status, "%s%s", where.text, text);
 }
 
 static void *checked(tracer *t, void *memory)

@@ -81,12 +81,12 @@ static snug_value attention(const step *s)
         return like_first_input(s, g->add(g, "attention", SNUG_VALUES(q, k, v, mask),
                                           SNUG_ATTRS(SNUG_FLOAT("scale", scale), SNUG_FLAG("causal", causal_flag))));
 
-    /* The cap comes before the mask, or it would turn hidden scores into finite ones. */
     const snug_value scores = times(g, product(g, q, emit_swap_axes(g, k, 2, 3)), scale);
-    const snug_value capped = cap > 0 ? times(g, emit_unary(g, "tanh", times(g, scores, 1 / cap)), cap) : scores;
-    const snug_value masked = mask ? emit_binary(g, "add", capped, mask) : capped;
-    const snug_value stages[] = {scores, mask ? emit_binary(g, "add", scores, mask) : scores, masked,
-                                 along(g, "softmax", masked, 3)};
+    const snug_value masked = mask ? emit_binary(g, "add", scores, mask) : scores;
+    snug_value capped = cap > 0 ? times(g, emit_unary(g, "tanh", times(g, masked, 1 / cap)), cap) : masked;
+    if (cap > 0 && mask) /* the cap must not bring hidden scores back */
+        capped = hide_unless(g, emit_unary(g, "is_finite", mask), capped);
+    const snug_value stages[] = {scores, masked, capped, along(g, "softmax", capped, 3)};
     set_output(s, 3, stages[checked_axis(s, int_attribute(s, "qk_matmul_output_mode", 0), 4)]);
     return like_first_input(s, product(g, stages[3], v));
 }

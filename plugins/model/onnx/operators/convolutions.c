@@ -123,7 +123,8 @@ static snug_value pooled(const step *s, snug_value x, const window *w, const cha
     return s->graph->add(s->graph, op, SNUG_VALUES(x), attrs);
 }
 
-/* Where tap `tap` of the window at `spot` reads. One that is in the padding repeats its nearest neighbour that is not. */
+/* Where tap `tap` of the window at `spot` reads. One that is in the padding repeats its nearest neighbour that is not.
+ */
 static int64_t tap_position(const window *w, int32_t axis, int64_t length, int64_t spot, int64_t tap)
 {
     const int64_t gap = w->dilations[axis];

@@ -60,12 +60,9 @@ static snug_value where(const step *s)
 
 static snug_value cast(const step *s)
 {
-    return emit_cast(s->graph, input(s, 0), dtype_attribute(s, "to", 0));
-}
-
-static snug_value cast_like(const step *s)
-{
-    return emit_cast(s->graph, input(s, 0), input_type(s, 1)->dtype);
+    const snug_dtype dtype = s->variant ? input_type(s, 1)->dtype : dtype_attribute(s, "to", 0);
+    const snug_value mean = dtype == SNUG_F32 ? mean_of_coins(s) : SNUG_NO_VALUE;
+    return mean ? mean : emit_cast(s->graph, input(s, 0), dtype);
 }
 
 static snug_value bound_of_clip(const step *s, const char *name, int32_t index)
@@ -186,7 +183,7 @@ const translator elementwise_translators[] = {
     TRANSLATOR("Min", variadic, 1, .variant = "minimum"),
     TRANSLATOR("Clip", clip, 1),
     TRANSLATOR("Cast", cast, 1),
-    TRANSLATOR("CastLike", cast_like, 2, .type_inputs = INPUT(1)),
+    TRANSLATOR("CastLike", cast, 2, .variant = "like", .type_inputs = INPUT(1)),
 
     TRANSLATOR("Equal", binary, 2, .variant = "equal"),
     TRANSLATOR("Less", binary, 2, .variant = "less"),

@@ -15,14 +15,9 @@ static snug_value gather(const step *s)
     return gathered(g, x, indexes, axis);
 }
 
-static snug_value gather_along(snug_graph *g, snug_value x, snug_value indexes, int32_t axis)
-{
-    return g->add(g, "gather_elements", SNUG_VALUES(x, indexes), SNUG_ATTRS(SNUG_INT("axis", axis)));
-}
-
 static snug_value gather_elements(const step *s)
 {
-    return gather_along(s->graph, input(s, 0), input(s, 1), axis_attribute(s, 0));
+    return gathered_along(s->graph, input(s, 0), input(s, 1), axis_attribute(s, 0));
 }
 
 static snug_value scatter_along(const step *s, snug_value x, snug_value indexes, snug_value updates, int32_t axis)
@@ -118,7 +113,7 @@ static snug_value reverse_sequence(const step *s)
     const snug_value lengths = along_axis(g, emit_cast(g, input(s, 1), SNUG_I64), batch, type->rank);
     const snug_value mirrored = emit_binary(g, "sub", emit_with_scalar(g, "sub", lengths, 1), steps);
     const snug_value source = emit_where(g, emit_binary(g, "less", steps, lengths), mirrored, steps);
-    return gather_along(g, input(s, 0), expanded(g, source, type), time);
+    return gathered_along(g, input(s, 0), expanded(g, source, type), time);
 }
 
 /* Picks the best that is left, k times, so it suits the small k of routers and neighbour searches. */
@@ -145,7 +140,7 @@ static snug_value top_k(const step *s)
     }
     const snug_value indexes = joined(g, (snug_values){picks, (int32_t)k}, axis);
     set_output(s, 1, indexes);
-    return gather_along(g, x, indexes, axis);
+    return gathered_along(g, x, indexes, axis);
 }
 
 const translator index_translators[] = {

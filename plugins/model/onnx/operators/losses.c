@@ -63,8 +63,7 @@ static snug_value negative_log_likelihood(const step *s)
 {
     snug_graph *g = s->graph;
     const targets t = read_targets(s);
-    const snug_value picked = g->add(g, "gather_elements", SNUG_VALUES(input(s, 0), unsqueezed(g, t.classes, 1)),
-                                     SNUG_ATTRS(SNUG_INT("axis", 1)));
+    const snug_value picked = gathered_along(g, input(s, 0), unsqueezed(g, t.classes, 1), 1);
     return weigh_and_reduce(s, &t, unless_ignored(g, &t, emit_unary(g, "neg", squeezed(g, picked, 1))));
 }
 

@@ -5,22 +5,20 @@ static double epsilon_of(const step *s)
     return float_attribute(s, "epsilon", 1e-5);
 }
 
-/* A statistic that the export merged with another tensor must not be assigned. */
-static snug_value running_statistic(const step *s, int32_t index)
-{
-    const symbol *name = s->node->inputs.at[index];
-    const bool shared =
-        name->tensor && (name->tensor->role == SNUG_STATE_WEIGHT || (!name->mark && (name->uses & USE_DATA)));
-    return shared ? emit_unary(s->graph, "detach", input(s, index)) : input(s, index);
-}
-
 /* The graph's mode decides, not training_mode, since the dynamo exporter can write batch norm only for evaluation. */
 static snug_value batch_norm(const step *s)
 {
     snug_graph *g = s->graph;
     if (!require(s, input_type(s, 0)->rank >= 2, "its input has no channels"))
         return SNUG_NO_VALUE;
-    const batch_norm_state state = {input(s, 1), input(s, 2), running_statistic(s, 3), running_statistic(s, 4)};
+    const batch_norm_state state = {input(s, 1), input(s, 2), input(s, 3), input(s, 4)};
+    const onnx_model *model = s->trace->model;
+    if (model->from_pytorch && s->opset >= 14 && !int_attribute(s, "training_mode", 0) &&
+        (g->mode & SNUG_MODE_TRAINING))
+        model->host->log(model->host, SNUG_LOG_NOTE,
+                         "%s was exported in evaluation mode. Batch norm trains all the same, unless it is frozen, but "
+                         "any dropout is lost. The TorchScript exporter (dynamo=False) keeps both",
+                         model->path);
     const whole_batch whole = trace_whole_batch(s->trace, input(s, 0), 1);
     const snug_value y = emit_batch_norm(g, whole.value, state, epsilon_of(s), 1 - float_attribute(s, "momentum", 0.9));
     set_output(s, 1, state.mean);

@@ -79,9 +79,26 @@ static snug_value random_normal(const step *s)
     return emit_with_scalar(g, "add", times(g, normal, float_attribute(s, "scale", 1)), float_attribute(s, "mean", 0));
 }
 
+/* Stochastic depth and channel dropout arrive as Less(uniform, chance), and are then divided by the chance. */
+snug_value mean_of_coins(const step *s)
+{
+    const onnx_node *less = s->node->inputs.at[0]->producer;
+    if (is_training(s) || !less || !is_operator(less, "Less") || less->inputs.count != 2 || !less->inputs.at[0] ||
+        !less->inputs.at[1])
+        return SNUG_NO_VALUE;
+    const onnx_node *draw = less->inputs.at[0]->producer;
+    const snug_value chance = less->inputs.at[1]->bound.value;
+    if (!s->trace->model->from_pytorch || !draw || !is_operator(draw, "RandomUniformLike") ||
+        !s->graph->constant_data(s->graph, chance))
+        return SNUG_NO_VALUE;
+    return expanded(s->graph, chance, input_type(s, 0));
+}
+
 static snug_value bernoulli(const step *s)
 {
     snug_graph *g = s->graph;
+    if (!is_training(s) && s->trace->model->from_pytorch && g->constant_data(g, input(s, 0)))
+        return input(s, 0);
     const snug_value kept = emit_binary(g, "less", uniform(s, input_type(s, 0), 0), input(s, 0));
     return emit_cast(g, kept, dtype_attribute(s, "dtype", SNUG_F32));
 }

@@ -245,7 +245,7 @@ static snug_value resize(const step *s)
     return emit_cast(g, x, input_type(s, 0)->dtype);
 }
 
-const translator resampling_translators[] = {
+const translator resizing_translators[] = {
     TRANSLATOR("Pad", pad, 1, .constant_inputs = INPUT(1) | INPUT(3)),
     TRANSLATOR("Resize", resize, 1, .constant_inputs = INPUT(1) | INPUT(2) | INPUT(3)),
     TRANSLATOR("Upsample", resize, 1, .variant = "legacy", .constant_inputs = INPUT(1)),
