@@ -5,7 +5,10 @@
 
 #include <math.h>
 
-enum { MAX_GRAPH_FILE_BYTES = 256 << 20 };
+enum {
+    MAX_GRAPH_FILE_BYTES = 256 << 20,
+    EFFORT = 20 /* here the schedule is the whole job, where a run waits for several before its first step */
+};
 
 static snug_status read_node(pool *pool, const json_t *node, int32_t index, snug_task *task, snug_buffer *buffer,
                              int32_t *listed_by)
@@ -47,7 +50,7 @@ static snug_status read_problem(pool *pool, const char *path, const json_t *node
         TRY(annotate(pool->context,
                      read_node(pool, json_array_get(nodes, (size_t)i), i, &tasks[i], &buffers[i], listed_by),
                      "%s: node %d", path, i));
-    *out = (snug_problem){sizeof *out, count, count, tasks, buffers, SNUG_NO_BUDGET, 0};
+    *out = (snug_problem){sizeof *out, count, count, tasks, buffers, SNUG_NO_BUDGET, 0, EFFORT};
     return SNUG_OK;
 }
 

@@ -134,7 +134,7 @@ static void describe_tasks(const plan *plan)
 
 static void describe_timeline(const plan *plan)
 {
-    static const char *const kinds[] = {"run", "store", "load"};
+    static const char *const kinds[] = {"run", "store", "load", "hold"};
     const timeline *timeline = plan->timeline;
     const snug_problem *problem = &plan->program.problem;
     for (int32_t step = 0; step < timeline->schedule.count; step++) {

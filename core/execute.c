@@ -121,7 +121,8 @@ static snug_status enqueue(run *run)
             TRY(device_synchronize(device));
         run->committed |= step == timeline->commit;
         const launch *launch = &timeline->launches[step];
-        TRY(launch->kind == LAUNCH_KERNEL ? run_kernel(run, launch, queue) : run_transfer(run, launch));
+        if (launch->kind != LAUNCH_HOLD)
+            TRY(launch->kind == LAUNCH_KERNEL ? run_kernel(run, launch, queue) : run_transfer(run, launch));
     }
     return SNUG_OK;
 }

@@ -150,7 +150,8 @@ snug_status program_state_problem(program *program, const device *device)
     snug_buffer *buffers = POOL_ARRAY(program->pool, snug_buffer, outputs);
     int32_t *listed_by = POOL_ARRAY(program->pool, int32_t, outputs);
     NEED(tasks && buffers && listed_by);
-    program->problem = (snug_problem){sizeof(snug_problem), program->tasks.count, 0, tasks, buffers, SNUG_NO_BUDGET, 0};
+    program->problem =
+        (snug_problem){sizeof(snug_problem), program->tasks.count, 0, tasks, buffers, SNUG_NO_BUDGET, 0, 1};
     count_readers(program);
     for (int32_t i = 0; i < program->tasks.count; i++)
         TRY(state_task(program, device, program->tasks.items[i], &tasks[i], buffers, listed_by));

@@ -147,6 +147,11 @@ static void add_transfer(builder *builder, launch *launch, snug_action action)
     timeline *timeline = builder->timeline;
     const bool writes = task ? task->kind == TASK_PUT : action.kind == SNUG_ACTION_STORE;
     const int32_t buffer = task ? task->locations[!writes].storage->index : action.index;
+    if (writes && !task && builder->store_offset_of[buffer]) {
+        launch->kind = LAUNCH_HOLD;
+        launch->start = builder->compute_free;
+        return;
+    }
     if (!writes)
         make_copy(builder);
     launch->kind = writes ? LAUNCH_WRITE : LAUNCH_READ;

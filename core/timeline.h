@@ -8,7 +8,8 @@
 typedef enum launch_kind {
     LAUNCH_KERNEL,
     LAUNCH_WRITE, /* from the arena to a store, on the copy queue */
-    LAUNCH_READ
+    LAUNCH_READ,
+    LAUNCH_HOLD /* nothing to do: a repeated store, which only makes its buffer last until here */
 } launch_kind;
 
 enum { NO_EVENT = -1 };

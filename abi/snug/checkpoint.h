@@ -38,7 +38,7 @@ typedef struct snug_buffer {
 
 enum {
     SNUG_ACTION_RUN = 0,   /* `index` is a task */
-    SNUG_ACTION_STORE = 1, /* starts to write a buffer out; its copy's last reader waits for that */
+    SNUG_ACTION_STORE = 1, /* starts to write a buffer out; to store it again only holds its copy, while that ends */
     SNUG_ACTION_LOAD = 2   /* starts to read a stored buffer back; the first reader waits for that */
 };
 
@@ -56,6 +56,7 @@ typedef struct snug_problem {
     const snug_buffer *buffers;
     int64_t budget;       /* for buffers and workspaces; 0 asks for the least memory that the strategy can reach */
     double offload_bytes; /* a second, each way; 0 forbids stores and loads */
+    double effort;        /* multiplies the length of any search; 0 means 1 */
 } snug_problem;
 
 typedef struct snug_checkpoint {

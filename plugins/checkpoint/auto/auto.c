@@ -134,7 +134,10 @@ static void search(planner *plan)
 {
     if (plan->problem->budget == SNUG_NO_BUDGET || planner_is_done(plan))
         return;
-    searcher state = {plan, snug_attr_float(plan->host->options, "effort"), GREEDY_WORK, find_floor(plan)};
+    const bool host_gives_effort = plan->problem->size > offsetof(snug_problem, effort) && plan->problem->effort > 0;
+    const double effort =
+        snug_attr_float(plan->host->options, "effort") * (host_gives_effort ? plan->problem->effort : 1);
+    searcher state = {plan, effort, GREEDY_WORK, find_floor(plan)};
     try_other_strategies(plan);
     const int64_t peak_of_others = plan->best.score.peak;
     try_greedy_passes(&state);
