@@ -17,11 +17,7 @@ static const char *text_of(snug_attrs fields, const char *name)
     return text ? text : "";
 }
 
-typedef struct label {
-    char text[48];
-} label;
-
-static label size_label(int64_t bytes)
+label size_label(int64_t bytes)
 {
     label out;
     const bool large = bytes >= 1 << 20;

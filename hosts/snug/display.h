@@ -15,6 +15,13 @@ typedef struct display {
     double shown_at, loss_sum, milliseconds, samples, steps;
 } display;
 
+typedef struct label {
+    char text[48];
+} label;
+
+/* Such as "1.5 MiB". Use `.text` within the expression that made it. */
+label size_label(int64_t bytes);
+
 void display_event(display *screen, const char *event, snug_attrs fields);
 void display_finish(display *screen);
 

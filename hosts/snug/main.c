@@ -2,6 +2,7 @@
 #include "arguments.h"
 #include "display.h"
 #include "predictions.h"
+#include "report.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@ typedef struct command {
     arguments given;
     display screen;
     predictions writer;
+    report page;
     snug_runtime *runtime;
 } command;
 
@@ -21,6 +23,8 @@ static snug_runtime *volatile signalled_runtime;
 static void on_event(void *user, const char *event, snug_attrs fields)
 {
     command *self = user;
+    if (self->given.report && report_hear(&self->page, event, fields))
+        return;
     /* The library does not know why the writer gave up. */
     if (strcmp(event, "error") != 0 || !self->writer.status)
         display_event(&self->screen, event, fields);
@@ -100,6 +104,17 @@ static snug_status predict(command *self)
     return status;
 }
 
+static snug_status write_report(command *self)
+{
+    const char *path = self->given.report;
+    const snug_status status = report_write(&self->page, self->runtime, self->given.manifest, path);
+    if (self->page.error[0])
+        show_error(self, self->page.error);
+    if (!status)
+        display_event(&self->screen, "file", SNUG_ATTRS(SNUG_STRING("path", path)));
+    return status;
+}
+
 static snug_status plan(command *self)
 {
     const arguments *given = &self->given;
@@ -108,6 +123,8 @@ static snug_status plan(command *self)
     if (given->largest_batch)
         return snug_describe(self->runtime, "largest_batch");
     snug_status status = snug_plan(self->runtime);
+    if (!status && given->report)
+        return write_report(self);
     if (!status && (given->tasks || !given->json))
         status = snug_describe(self->runtime, "tasks");
     if (!status && !given->json)
@@ -157,6 +174,7 @@ int main(int count, char **words)
     const snug_status status = run(&self);
     display_finish(&self.screen);
     snug_destroy(self.runtime);
+    report_release(&self.page);
     return status == SNUG_OK                                        ? EXIT_SUCCESS
            : status == SNUG_BAD_INPUT || status == SNUG_OVER_BUDGET ? EXIT_BAD_INPUT
                                                                     : EXIT_FAILURE;

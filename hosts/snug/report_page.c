@@ -1,0 +1,204 @@
+/* The report's text and tables. Every name passes through print_text. */
+#include "display.h"
+#include "report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { LARGEST_TENSORS = 20, MOST_ROWS = 500 };
+
+static const char *const category_names[CATEGORIES] = {
+    "weights and buffers", "optimizer state",       "data and staged batches",  "gradients of weights",
+    "activations, kept",   "activations, restored", "gradients of activations", "workspace",
+};
+
+static const char style[] =
+    ":root{color-scheme:light dark;--ink:#1c2127;--soft:#5b6570;--line:#dde1e6;--paper:#fff}"
+    "@media(prefers-color-scheme:dark){:root{--ink:#e6e9ec;--soft:#9aa4ae;--line:#343b43;--paper:#15181c}}"
+    "body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);max-width:960px;"
+    "margin:32px auto;padding:0 16px}"
+    "h1{font-size:24px;margin:0;overflow-wrap:anywhere}h2{font-size:18px;margin:36px 0 8px}"
+    "p,dt,th,summary{color:var(--soft)}p{margin:4px 0 12px}summary{cursor:pointer;margin:10px 0}"
+    "dl{display:flex;flex-wrap:wrap;gap:12px 44px;margin:20px 0}dd{margin:0;font-size:22px;font-weight:600}"
+    "table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums}"
+    "th,td{text-align:left;padding:4px 12px 4px 0;border-bottom:1px solid var(--line)}th{font-weight:500}"
+    ".n{text-align:right;white-space:nowrap}code{font:13px ui-monospace,monospace;overflow-wrap:anywhere}"
+    "i{display:inline-block;width:11px;height:11px;border-radius:2px;margin-right:8px;background:var(--c)}"
+    "svg{width:100%;display:block}text{font-size:12px;fill:var(--soft)}path{fill:var(--c)}"
+    ".grid{stroke:var(--line)}.rule{stroke:var(--soft);stroke-dasharray:2 3}"
+    ".limit{stroke:var(--ink);stroke-dasharray:6 4}.curve{fill:none;stroke:#3b7dd8;stroke-width:2}"
+    ".point{fill:#3b7dd8}.here{fill:#ee8a2b;stroke:var(--paper);stroke-width:2}"
+    ".c0{--c:#6b7684}.c1{--c:#9a7fd1}.c2{--c:#b9c0c9}.c3{--c:#2f9e77}"
+    ".c4{--c:#3b7dd8}.c5{--c:#ee8a2b}.c6{--c:#8fd3b6}.c7{--c:#d9566b}";
+
+static void print_text(FILE *out, const char *text)
+{
+    for (; *text; text++)
+        if (strchr("&<>\"'", *text) || (unsigned char)*text < ' ')
+            fprintf(out, "&#%d;", *text);
+        else
+            fputc(*text, out);
+}
+
+static void print_code_cell(FILE *out, const char *text)
+{
+    fputs("<td><code>", out);
+    print_text(out, text);
+    fputs("</code>", out);
+}
+
+static void start_task_row(FILE *out, const report_task *task)
+{
+    fputs("\n<tr>", out);
+    print_code_cell(out, task->name);
+    print_code_cell(out, task->op);
+}
+
+static void print_summary(FILE *out, const report *page)
+{
+    fprintf(out, "<p>Batch %" PRId64, page->batch);
+    if (page->micro_batch < page->batch)
+        fprintf(out, " in micro-batches of %" PRId64 ", of which this page shows one,", page->micro_batch);
+    const char *const facts[][2] = {
+        {" in ", page->precision}, {" on ", page->device}, {", with the checkpoint strategy ", page->checkpoint}};
+    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) {
+        fputs(facts[i][0], out);
+        print_text(out, facts[i][1]);
+    }
+    fprintf(out, ". Times come from the cost model, not from a run.</p>\n<dl><div><dt>Peak memory<dd>%s</div>",
+            size_label(page->planned.bytes).text);
+    fprintf(out, "<div><dt>Budget<dd>%s</div>", page->budget ? size_label(page->budget).text : "none");
+    fprintf(out, "<div><dt>Unconstrained<dd>%s</div>", size_label(page->unconstrained).text);
+    fprintf(out, "<div><dt>Extra time<dd>%+.1f%%</div><div><dt>Step<dd>%.*f ms</div></dl>\n",
+            100 * page->planned.extra_time, page->milliseconds < 100, page->milliseconds);
+}
+
+static void print_categories(FILE *out, const report *page)
+{
+    const report_step *peak = &page->steps.items[page->peak_step];
+    fputs("<table><tr><th>Category<th class=n>At the peak<th class=n>Share<th class=n>Most at any time", out);
+    for (int kind = CATEGORIES - 1; kind >= 0; kind--) {
+        int64_t most = 0;
+        for (int32_t step = 0; step < page->steps.count; step++)
+            most = page->steps.items[step].bytes[kind] > most ? page->steps.items[step].bytes[kind] : most;
+        if (most > 0)
+            fprintf(out, "\n<tr><td><i class=c%d></i>%s<td class=n>%s<td class=n>%.1f%%<td class=n>%s", kind,
+                    category_names[kind], size_label(peak->bytes[kind]).text,
+                    100 * (double)peak->bytes[kind] / (double)page->planned.bytes, size_label(most).text);
+    }
+    const int64_t rest = page->planned.bytes - peak->total;
+    fprintf(out, "\n<tr><td><i></i>constants, gaps and other plans<td class=n>%s<td class=n>%.1f%%<td></table>\n",
+            size_label(rest).text, 100 * (double)rest / (double)page->planned.bytes);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const report_tensor *a = left, *b = right;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->first - b->first;
+}
+
+static void print_largest_tensors(FILE *out, report *page)
+{
+    fputs("<h2>Largest tensors at the peak</h2>\n<p>The peak comes while <code>", out);
+    const report_task *running = &page->tasks.items[page->steps.items[page->peak_step].task];
+    print_text(out, running->op);
+    fputs("</code> runs for <code>", out);
+    print_text(out, running->name);
+    fputs("</code>.</p>\n<table><tr><th>Made by<th>Operator<th>First output<th>Category<th class=n>Size", out);
+    if (page->tensors.count > 0)
+        qsort(page->tensors.items, (size_t)page->tensors.count, sizeof(report_tensor), largest_first);
+    for (int32_t i = 0, shown = 0; i < page->tensors.count && shown < LARGEST_TENSORS; i++) {
+        const report_tensor *held = &page->tensors.items[i];
+        if (held->first > page->peak_step || held->last < page->peak_step)
+            continue;
+        start_task_row(out, &page->tasks.items[held->task]);
+        print_code_cell(out, page->tasks.items[held->task].output);
+        fprintf(out, "<td><i class=c%d></i>%s<td class=n>%s", held->category, category_names[held->category],
+                size_label(held->bytes).text);
+        shown++;
+    }
+    fputs("</table>\n", out);
+}
+
+static int32_t reruns_of(const report_task *task)
+{
+    return task->runs > 1 ? task->runs - 1 : 0;
+}
+
+/* One row for each operator, in the order of their names. */
+static void print_reruns_by_operator(FILE *out, const report *page)
+{
+    const report_task *const first = page->tasks.items, *const end = first + page->tasks.count;
+    fputs("<table><tr><th>Operator<th class=n>Extra runs<th class=n>Time", out);
+    for (const char *done = "", *op;; done = op) {
+        op = NULL;
+        for (const report_task *task = first; task < end; task++)
+            if (reruns_of(task) && strcmp(task->op, done) > 0 && (!op || strcmp(task->op, op) < 0))
+                op = task->op;
+        if (!op)
+            break;
+        int32_t reruns = 0;
+        double milliseconds = 0;
+        for (const report_task *task = first; task < end; task++)
+            if (strcmp(task->op, op) == 0) {
+                reruns += reruns_of(task);
+                milliseconds += reruns_of(task) * task->milliseconds;
+            }
+        fputs("\n<tr>", out);
+        print_code_cell(out, op);
+        fprintf(out, "<td class=n>%d<td class=n>%.2f ms", reruns, milliseconds);
+    }
+    fputs("</table>\n", out);
+}
+
+static void print_recomputed_and_offloaded(FILE *out, const report *page)
+{
+    const report_task *const first = page->tasks.items, *const end = first + page->tasks.count;
+    int32_t recomputed = 0, affected = 0;
+    for (const report_task *task = first; task < end; task++) {
+        recomputed += reruns_of(task) > 0;
+        affected += reruns_of(task) || task->stored_bytes;
+    }
+    fprintf(out, "<h2>Recomputed and offloaded</h2>\n<p>%d of %d tasks run more than once, and %s is offloaded.</p>\n",
+            recomputed, page->tasks.count, page->offloaded ? size_label(page->offloaded).text : "nothing");
+    if (recomputed > 0)
+        print_reruns_by_operator(out, page);
+    if (affected == 0)
+        return;
+    fprintf(out, "<details><summary>%s %d tasks</summary>", affected > MOST_ROWS ? "The first" : "The",
+            affected > MOST_ROWS ? MOST_ROWS : affected);
+    fputs("<table><tr><th>Name<th>Operator<th class=n>Extra runs<th class=n>Time<th class=n>Offloaded", out);
+    int32_t shown = 0;
+    for (const report_task *task = first; task < end && shown < MOST_ROWS; task++) {
+        if (!reruns_of(task) && !task->stored_bytes)
+            continue;
+        start_task_row(out, task);
+        fprintf(out, "<td class=n>%d<td class=n>%.2f ms<td class=n>%s", reruns_of(task),
+                reruns_of(task) * task->milliseconds, task->stored_bytes ? size_label(task->stored_bytes).text : "");
+        shown++;
+    }
+    fputs("</table></details>\n", out);
+}
+
+void report_print_page(FILE *out, report *page, const char *title)
+{
+    fputs("<!DOCTYPE html>\n<html lang=en><meta charset=utf-8>\n"
+          "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+          "<meta name=viewport content='width=device-width,initial-scale=1'>\n<title>Snug plan: ",
+          out);
+    print_text(out, title);
+    fprintf(out, "</title>\n<style>%s</style>\n<h1>Snug plan: ", style);
+    print_text(out, title);
+    fputs("</h1>\n", out);
+    print_summary(out, page);
+    fputs("<h2>Memory over the step</h2>\n", out);
+    report_print_memory_chart(out, page);
+    print_categories(out, page);
+    fputs("<h2>Time against budget</h2>\n<p>The same strategy under other budgets, with no further split of the batch. "
+          "The point on the left is the least memory that it reaches.</p>\n",
+          out);
+    report_print_curve(out, page);
+    print_recomputed_and_offloaded(out, page);
+    print_largest_tensors(out, page);
+    fputs("</html>\n", out);
+}
