@@ -334,6 +334,16 @@ snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive
     SESSION_CALL(receive, session_predict_data(runtime->session, receive, user));
 }
 
+snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens)
+{
+    SESSION_CALL(text && out_tokens, feed_encode(runtime->session, text, out_tokens));
+}
+
+snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
+{
+    SESSION_CALL(out_text, feed_decode(runtime->session, id, out_text));
+}
+
 snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *out_weight)
 {
     SESSION_CALL(out_weight && index >= 0, weights_list(runtime->session, index, out_weight));

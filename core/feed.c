@@ -230,3 +230,30 @@ snug_status feed_open(session *session, feed_kind kind, feed **out_feed)
     session->feeds[kind] = opened;
     return SNUG_OK;
 }
+
+static snug_status open_tokenizer(session *session, instance **out_data)
+{
+    const manifest *manifest = &session->config->manifest;
+    const feed_kind kind = manifest_get(manifest, places[FEED_PREDICT]) ? FEED_PREDICT : FEED_TRAIN;
+    feed *feed = NULL;
+    staging_wait(&session->staging);
+    TRY(feed_open(session, kind, &feed));
+    *out_data = feed->data;
+    if (!TABLE(snug_data, feed->data)->encode || !TABLE(snug_data, feed->data)->decode)
+        return MANIFEST_FAIL(manifest, places[kind], "has no tokenizer; the plugin \"text\" has one");
+    return SNUG_OK;
+}
+
+snug_status feed_encode(session *session, const char *text, snug_tokens *out_tokens)
+{
+    instance *data = NULL;
+    TRY(open_tokenizer(session, &data));
+    return TABLE(snug_data, data)->encode(&data->host, text, out_tokens);
+}
+
+snug_status feed_decode(session *session, int64_t id, const char **out_text)
+{
+    instance *data = NULL;
+    TRY(open_tokenizer(session, &data));
+    return TABLE(snug_data, data)->decode(&data->host, id, out_text);
+}

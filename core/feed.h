@@ -73,6 +73,8 @@ typedef struct staging {
 /* staging.c */
 snug_status staging_fit(staging *staging, staging_need size);
 void staging_release(staging *staging);
+/* Until nothing is being read ahead. */
+void staging_wait(staging *staging);
 /* A slot that nothing else is using, preferably not the one with the training batch at `next`. */
 slot *staging_take(staging *staging, position next);
 /* The job's batch, which may have been read ahead; then starts to read the one after it. */
@@ -86,6 +88,8 @@ bool feed_is_named(const session *session, feed_kind kind);
 snug_status feed_open(session *session, feed_kind kind, feed **out_feed);
 /* Runs on either thread, and writes its errors to the instance's fault. */
 snug_status feed_read(const read_job *job);
+snug_status feed_encode(session *session, const char *text, snug_tokens *out_tokens);
+snug_status feed_decode(session *session, int64_t id, const char **out_text);
 
 /* batch.c */
 const char *field_name(const session *session, int32_t field);

@@ -24,7 +24,7 @@ static void *read_ahead(void *argument)
     return NULL;
 }
 
-static void wait_until_idle(staging *staging)
+void staging_wait(staging *staging)
 {
     if (!staging->has_thread)
         return;
@@ -58,7 +58,7 @@ static void start_reading(staging *staging, const read_job *job)
 
 static void release_slots(staging *staging)
 {
-    wait_until_idle(staging);
+    staging_wait(staging);
     for (slot *slot = staging->slots; slot < staging->slots + COUNT_OF(staging->slots); slot++) {
         if (slot->host != slot->device)
             heap_release(staging->context, slot->host, staging->size.slot_bytes);
@@ -70,7 +70,10 @@ static void release_slots(staging *staging)
 
 void staging_release(staging *staging)
 {
+    /* Nobody will use the batch that is being read, and a silent pipe might never give it. */
+    const bool was_cancelled = atomic_exchange(&staging->context->cancel, true);
     release_slots(staging);
+    atomic_store(&staging->context->cancel, was_cancelled);
     if (!staging->has_thread)
         return;
     pthread_mutex_lock(&staging->lock);
@@ -106,7 +109,7 @@ static bool holds(const slot *slot, position at)
 
 slot *staging_take(staging *staging, position next)
 {
-    wait_until_idle(staging);
+    staging_wait(staging);
     slot *taken = &staging->slots[staging->size.slots == 2 && holds(&staging->slots[0], next)];
     taken->holds_training_batch = false;
     return taken;
@@ -114,10 +117,10 @@ slot *staging_take(staging *staging, position next)
 
 snug_status staging_next_training(staging *staging, read_job job, batch **out_batch)
 {
-    wait_until_idle(staging);
+    staging_wait(staging);
     job.slot = &staging->slots[holds(&staging->slots[1], job.from)];
     snug_status status = SNUG_OK;
-    if (!holds(job.slot, job.from)) {
+    if (!holds(job.slot, job.from) || (job.slot == staging->job.slot && staging->job_status == SNUG_CANCELLED)) {
         status = feed_read(&job);
     } else if (job.slot == staging->job.slot && staging->job_status) {
         status = FAIL(staging->context, staging->job_status, "%s", staging->job_fault.message);

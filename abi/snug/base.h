@@ -65,6 +65,14 @@ typedef struct snug_array {
     void *data;
 } snug_array;
 
+/* A text as the input of a language model. */
+typedef struct snug_tokens {
+    const int64_t *ids;
+    int64_t count;
+    int64_t min_length, max_length; /* of the model's input, which may be padded on the right */
+    int64_t end_of_text;            /* the id with which the model ends a text, or -1 */
+} snug_tokens;
+
 /* Returns 0 for an unknown type. */
 static inline int64_t snug_dtype_bytes(snug_dtype dtype)
 {

@@ -62,6 +62,10 @@ typedef struct snug_data {
     /* [step] Optional. Writes where a sample comes from, such as "train.csv line 12", for messages and
      * predictions. */
     void (*locate)(snug_host *host, int64_t index, char *out_text, int64_t capacity);
+    /* [load] Optional, as a pair, for data that has a tokenizer. The ids last until the next `encode`. A token's
+     * text may be only a part of a character. */
+    snug_status (*encode)(snug_host *host, const char *text, snug_tokens *out_tokens);
+    snug_status (*decode)(snug_host *host, int64_t id, const char **out_text);
 } snug_data;
 
 #endif

@@ -119,6 +119,11 @@ typedef snug_status snug_prediction_fn(void *user, const snug_prediction *predic
 /* Predicts all of data.predict, or else of data.eval, a batch at a time. */
 SNUG_API snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user);
 
+/* With the tokenizer of data.predict, or else of data.train. The ids last until the next snug_encode_text. A token's
+ * text lasts as long as the runtime, and may be only a part of a UTF-8 character. */
+SNUG_API snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens);
+SNUG_API snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text);
+
 /* ---- Weights and snapshots ---- */
 
 /* The model's weights and buffers in order, with `data` NULL; `name` is NULL past the last. The name lasts as long

@@ -13,6 +13,10 @@ const char usage[] =
     "      --input PATH                  what to predict (default: data.predict, else data.eval)\n"
     "      --output FILE                 .csv, .npy or .safetensors, or - for CSV on standard output\n"
     "                                    (default: predictions.csv)\n"
+    "  snug generate MANIFEST            continue a text with a language model\n"
+    "      --prompt TEXT                 how the text starts\n"
+    "      --tokens COUNT                the most to add (default: 50)\n"
+    "      --temperature T, --seed N     sample the tokens (default: 0, which takes the likeliest)\n"
     "  snug plan MANIFEST                show memory and time, without training\n"
     "      --tasks                       also list the weights, and every task with its kernel\n"
     "      --report FILE.html            write a page about the plan\n"
@@ -23,14 +27,14 @@ const char usage[] =
     "Options:\n"
     "  --set KEY=VALUE                   override a key of the manifest, such as optimizer.lr=0.01\n"
     "  --budget SIZE                     the same as --set memory.budget=SIZE\n"
-    "  --weights FILE                    the same as --set weights=FILE; without it, eval and predict\n"
+    "  --weights FILE                    the same as --set weights=FILE; without it, all but train and plan\n"
     "                                    use the weights that training left in output.dir\n"
     "  --json                            one JSON object a line on standard output\n"
     "  --help, --version\n"
     "\n"
     "Exit status: 0 done, 1 a failure while running, 2 bad input.\n";
 
-enum { ANY_VERB = 31 };
+enum { ANY_VERB = 63 };
 
 typedef struct flag {
     const char *name;
@@ -45,6 +49,10 @@ static const flag flags[] = {
     {"--weights", ANY_VERB, offsetof(arguments, weights), true},
     {"--input", VERB_PREDICT, offsetof(arguments, input), true},
     {"--output", VERB_PREDICT, offsetof(arguments, output), true},
+    {"--prompt", VERB_GENERATE, offsetof(arguments, prompt), true},
+    {"--tokens", VERB_GENERATE, offsetof(arguments, tokens), true},
+    {"--temperature", VERB_GENERATE, offsetof(arguments, temperature), true},
+    {"--seed", VERB_GENERATE, offsetof(arguments, seed), true},
     {"--report", VERB_PLAN, offsetof(arguments, report), true},
     {"--graph", VERB_PLAN, offsetof(arguments, graph), true},
     {"--json", ANY_VERB, offsetof(arguments, json), false},
@@ -67,7 +75,7 @@ static const flag *find_flag(const char *word)
 
 static verb find_verb(const char *word)
 {
-    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins"};
+    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins", "generate"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(word, names[i]) == 0)
             return (verb)(1 << i);
@@ -87,7 +95,8 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
             out->verb = find_verb(word);
             out->help |= strcmp(word, "help") == 0;
             if (out->verb == VERB_NONE && !out->help)
-                return REFUSE("unknown command \"%s\"; the commands are train, eval, predict, plan and plugins", word);
+                return REFUSE(
+                    "unknown command \"%s\"; the commands are train, eval, predict, generate, plan and plugins", word);
             continue;
         }
         if (word[0] != '-') {

@@ -10,13 +10,15 @@ typedef enum verb {
     VERB_EVAL = 2,
     VERB_PREDICT = 4,
     VERB_PLAN = 8,
-    VERB_PLUGINS = 16
+    VERB_PLUGINS = 16,
+    VERB_GENERATE = 32
 } verb;
 
 typedef struct arguments {
     verb verb;
     const char *manifest;
     const char *budget, *weights, *input, *output, *report, *graph;
+    const char *prompt, *tokens, *temperature, *seed;
     bool json, resume, tasks, largest_batch, help, version;
     int set_count;
     char **sets; /* each KEY=VALUE */

@@ -1,6 +1,7 @@
 /* The snug command. It uses the embedding API and nothing else. */
 #include "arguments.h"
 #include "display.h"
+#include "generate.h"
 #include "predictions.h"
 #include "report.h"
 
@@ -74,7 +75,7 @@ static snug_status configure(const command *self)
         status = set_path(self->runtime, "weights", given->weights);
     if (!status && given->input)
         status = set_path(self->runtime, "data.predict.path", given->input);
-    if (!status && (given->verb == VERB_EVAL || given->verb == VERB_PREDICT))
+    if (!status && (given->verb & (VERB_EVAL | VERB_PREDICT | VERB_GENERATE)))
         status = snug_load_weights(self->runtime, NULL);
     return status;
 }
@@ -143,6 +144,7 @@ static snug_status run(command *self)
     case VERB_TRAIN: return train(self);
     case VERB_EVAL: return snug_evaluate(self->runtime, NULL, NULL);
     case VERB_PREDICT: return predict(self);
+    case VERB_GENERATE: return generate(self->runtime, &self->given, &self->screen);
     case VERB_PLAN: return plan(self);
     default: return snug_describe(self->runtime, "plugins");
     }

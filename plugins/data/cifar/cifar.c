@@ -209,7 +209,8 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data table = {sizeof table, describe, bind_fields, read_samples, locate};
+static const snug_data table = {
+    .size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples, .locate = locate};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -374,7 +374,8 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data slots = {sizeof slots, describe, bind_fields, read_samples, locate};
+static const snug_data slots = {
+    .size = sizeof slots, .describe = describe, .bind = bind_fields, .read = read_samples, .locate = locate};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -2,6 +2,7 @@
 #include "corpus.h"
 
 #include "data/shared/check.h"
+#include "data/shared/unicode.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,6 +15,7 @@ typedef struct text {
     class_set classes;
     corpus corpus;
     sequences batches;
+    buffer prompt; /* int64_t */
 } text;
 
 static text_task saved_task(const json_t *saved)
@@ -139,6 +141,38 @@ static void locate(snug_host *host, int64_t index, char *out_text, int64_t capac
         sequences_locate_window(&self->batches, index, out_text, capacity);
 }
 
+static snug_status encode(snug_host *host, const char *prompt, snug_tokens *out_tokens)
+{
+    text *self = host->self;
+    tokenizer *coder = &self->tokenizer;
+    const int64_t length = (int64_t)strlen(prompt), most = self->batches.max_length;
+    if (valid_utf8_bytes(prompt, length) < length)
+        return REFUSE(host, "the text is not valid UTF-8");
+    coder->ids.bytes = coder->pending.bytes = self->prompt.bytes = 0;
+    TRY(tokenizer_emit(coder, coder->first));
+    TRY(tokenizer_write(coder, prompt, length));
+    TRY(tokenizer_finish(coder));
+    const int64_t count = BUFFER_COUNT(coder->ids, int32_t);
+    for (int64_t i = 0; i < count; i++)
+        TRY(buffer_append(&self->memory, &self->prompt, &(int64_t){((const int32_t *)coder->ids.data)[i]},
+                          sizeof(int64_t)));
+    *out_tokens = (snug_tokens){self->prompt.data, count, self->batches.is_fixed ? most : 1, most, coder->end_of_text};
+    return SNUG_OK;
+}
+
+/* A model may have more outputs than the vocabulary has tokens. Those stand for nothing. */
+static snug_status decode(snug_host *host, int64_t id, const char **out_text)
+{
+    const tokenizer *coder = &((const text *)host->self)->tokenizer;
+    if (!coder->is_bpe)
+        return REFUSE(host, "WordPiece loses spaces and case, so its tokens cannot be turned back into text");
+    *out_text = "";
+    for (int32_t piece = 0; piece < coder->pieces.count; piece++)
+        if (tokenizer_piece_id(coder, piece) == id)
+            *out_text = names_text(&coder->pieces, piece);
+    return SNUG_OK;
+}
+
 static void destroy(snug_host *host)
 {
     text *self = host->self;
@@ -162,7 +196,7 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data table = {sizeof table, describe, bind_fields, read_samples, locate};
+static const snug_data table = {sizeof table, describe, bind_fields, read_samples, locate, encode, decode};
 
 static const snug_entry entry = {
     .size = sizeof entry,
