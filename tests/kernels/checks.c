@@ -162,9 +162,11 @@ static bool check_variant(const kernel_case *test, const subject *tested, varian
                           const results *oracle)
 {
     char where[100];
-    snprintf(where, sizeof where, "%s %s, %d threads, %s", tested->kernels, tested->levels[how.level], how.threads,
-             snug_dtype_name(how.dtype));
-    setenv("SNUG_CPU_ISA", tested->levels[how.level], 1);
+    const level *set = &tested->levels[how.level];
+    snprintf(where, sizeof where, "%s %s%s%s, %d threads, %s", tested->kernels, set->isa,
+             *set->onednn ? " with oneDNN " : "", set->onednn, how.threads, snug_dtype_name(how.dtype));
+    setenv("SNUG_CPU_ISA", set->isa, 1);
+    setenv("SNUG_CPU_ONEDNN", set->onednn, 1);
     trial run;
     results got;
     trial_open(&run, source, (setting){tested->device, tested->kernels, how.threads, how.dtype, tested->plugin},
@@ -177,6 +179,16 @@ static bool check_variant(const kernel_case *test, const subject *tested, varian
     return good;
 }
 
+/* oneDNN matters to convolutions and matrix products only. */
+static int levels_for(const kernel_case *test, const subject *tested)
+{
+    const bool heavy = strstr(test->text, "conv") || strstr(test->text, "matmul");
+    int count = 1;
+    while (count < tested->level_count && (heavy || !*tested->levels[count].onednn))
+        count++;
+    return count;
+}
+
 /* Float32 runs at both thread counts on the widest level, and once on each other. The 16-bit formats run once each, on
  * levels and thread counts that differ from case to case. */
 static bool is_sampled(const kernel_case *test, const subject *tested, variant how)
@@ -185,7 +197,7 @@ static bool is_sampled(const kernel_case *test, const subject *tested, variant h
     const bool threads_turn = how.threads == (turn / MAX_LEVELS % 2 ? 1 : 3);
     if (how.dtype == SNUG_F32)
         return how.level == 0 || threads_turn;
-    return how.level == turn % tested->level_count && threads_turn;
+    return how.level == turn % levels_for(test, tested) && threads_turn;
 }
 
 /* The oracle always works in float32, so that it also judges how decompositions round. */
@@ -197,7 +209,7 @@ static bool check_dtypes(const kernel_case *test, const subject *tested, snug_dt
     trial_open(&run, source, ORACLE, !(test->flags & FORWARD));
     bool good = succeeded(test, "the oracle", &run, trial_run(&run, &oracle));
     for (variant how = {.dtype = first}; how.dtype <= last; how.dtype++)
-        for (how.level = 0; how.level < tested->level_count; how.level++)
+        for (how.level = 0; how.level < levels_for(test, tested); how.level++)
             for (how.threads = 1; good && how.threads <= 3; how.threads += 2)
                 if (tested->thorough || is_sampled(test, tested, how))
                     good = check_variant(test, tested, how, source, &oracle);

@@ -16,8 +16,13 @@ enum { MAX_CASES = 4096 };
 static kernel_case cases[MAX_CASES];
 static int case_count;
 static const char *current_family;
-static subject tested = {.device = "cpu", .kernels = "cpu", .levels = {""}, .level_count = 1};
+static subject tested = {.device = "cpu", .kernels = "cpu", .levels = {{"", ""}}, .level_count = 1};
 static char **filters;
+
+static void add_some_large_cases(void)
+{
+    add_large_cases(tested.thorough);
+}
 
 static void add_some_random_cases(void)
 {
@@ -38,6 +43,7 @@ static const struct family {
     {"attention", add_attention_cases},
     {"update", add_update_cases},
     {"chain", add_chain_cases},
+    {"large", add_some_large_cases},
     {"random", add_some_random_cases},
 };
 
@@ -96,7 +102,7 @@ static void every_standard_operator_has_a_case(void **state)
 static void add_level(const char *name, bool supported)
 {
     if (supported)
-        tested.levels[tested.level_count++] = name;
+        tested.levels[tested.level_count++] = (level){name, ""};
     else
         printf("Skipping the level %s: this CPU lacks its instructions.\n", name);
 }
@@ -110,6 +116,8 @@ static void find_cpu_levels(void)
     add_level("avx2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
 #endif
     add_level("baseline", true);
+    tested.levels[tested.level_count++] = (level){tested.levels[0].isa, "always"};
+    tested.levels[tested.level_count++] = (level){tested.levels[0].isa, "never"};
 }
 
 /* Returns false for an option that is not known. */

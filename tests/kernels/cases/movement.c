@@ -64,6 +64,7 @@ static void add_gathers(void)
         add_case(FIXED, "scatter_elements([5] i32, [9] i32 in=0:5, [9] i32) reduction=%s", reduction);
     }
     add_case(FLOAT32, "scatter_elements([9] ties in=-1:3, [14] i64 in=0:9, [14] ties in=-1:3) reduction=mul");
+    add_case(0, "expand([70,1] i64 in=0:9) shape=70,37; scatter_elements([9,37], _, [70,37]) axis=0 reduction=add");
     add_case(0, "scatter_elements([90,40], [900,40] i64 in=0:90, [900,40]) axis=0 reduction=add");
     add_case(FLOAT32,
              "x = [4,4]; y = neg(x); transpose(y) axes=1,0; scatter_elements(y, [4,4] i64 in=0:4, _) reduction=add");
