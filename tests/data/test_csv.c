@@ -1,0 +1,241 @@
+#include "driver.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define COLUMNS "'columns': {'x': ['a', 'b c'], 'labels': ['kind']}"
+#define FILE_OPTIONS "'path': 'table.csv', " COLUMNS
+#define HEADER "a,b c,kind\n"
+
+static const consumer model = {.inputs = {INPUT("x", F32, ANY)}, .target = CLASS_TARGET(2)};
+static const consumer regressor = {.inputs = {INPUT("x", F32, ANY, ANY)}, .target = REAL_TARGET};
+
+static const char *const saved_forms[] = {
+    HEADER "1.5,-2000,dog\n0.25,1234.5,café\n",
+    "\uFEFFa,b c,kind\r\n1.5,-2000,dog\r\n0.25,1234.5,café",
+    "a,b c,kind\r1.5,-2e3,dog\r.25,+1234.50,café\r\x1A",
+    "a;b c;kind\n1,5;-2.000;dog\n0,25;1.234,5;café\n",
+    "sep=;\na;b c;kind\n1,5;\u22122\u00A0000;dog\n0,25;1\u202F234,5;café\n",
+    "a\tb c\tkind\n1.5\t-2'000\tdog\n0.25\t1'234.5\tcafé\n",
+    "a|b c|kind\n1.5|-2,000|dog\n0.25|1,234.5|caf\xE9\n",
+    "\"a\",\"b\nc\",\"kind\"\n\"1,5\",\"-2000\",\"dog\"\n\"0,25\",\"1234,5\",\"café\"\n",
+    "\"Readings; \"\"a\"\", b\",,\nsaved today,,\n,,\n" HEADER "\n1.5,-2000,dog\n,,\n0.25,1234.5,café\n\n",
+    "id, Kind ,note,B_C,A,,\n1, dog , \"x,\ny\",-2000,1.5,,\n2,café,5\" disk,1234.5, 0.25\n",
+    "a kind \"b c\" title\n  a    \"b c\"  kind\n 1.5  -2000  dog\n0.25 1234.5  café\n",
+    "# " HEADER "1.5,-2000,dog\n# later\n# " HEADER "0.25,1234.5,café\n",
+};
+
+static void assert_clean_values(driver *test)
+{
+    assert_values(test, "x", "1.5 -2000 0.25 1234.5");
+    assert_values(test, "labels", "1 0");
+    assert_int_equal(test->info.class_count, 2);
+    assert_string_equal(test->info.class_names[0], "café");
+    driver_close(test);
+}
+
+/* The text must fit in the pipe's buffer. */
+static void load_pipe(driver *test, const consumer *user, const char *text, const char *options)
+{
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    assert_int_equal(write(ends[1], text, strlen(text)), strlen(text));
+    close(ends[1]);
+    assert_loads(test, "csv", user, json_text("'path': '/dev/fd/%d', %s", ends[0], options));
+    assert_int_equal(test->info.samples, SNUG_STREAM);
+    close(ends[0]);
+}
+
+static void test_every_saved_form_reads_alike(void **state)
+{
+    driver test;
+    (void)state;
+    for (size_t i = 0; i < sizeof saved_forms / sizeof *saved_forms; i++) {
+        scratch_text("table.csv", saved_forms[i]);
+        assert_loads(&test, "csv", &model, FILE_OPTIONS);
+        assert_clean_values(&test);
+        load_pipe(&test, &model, saved_forms[i], COLUMNS);
+        assert_clean_values(&test);
+    }
+    static const uint16_t wide[] = u"\uFEFFa\tb c\tkind\r\n1.5\t-2000\tdog\r\n0.25\t1234.5\tcafé\r\n";
+    for (size_t mark = 0; mark < 2; mark++) {
+        scratch_write("table.csv", wide + mark, sizeof wide - 2 - 2 * mark);
+        assert_loads(&test, "csv", &model, FILE_OPTIONS);
+        assert_clean_values(&test);
+    }
+    scratch_text("table.csv", "1.5;-2000;dog\n0.25;1234.5;caf\x82\n");
+    assert_loads(&test, "csv", &model, FILE_OPTIONS ", 'names': ['a', 'b c', 'kind'], 'encoding': 'CP850'");
+    assert_clean_values(&test);
+}
+
+static void test_bad_tables_are_refused_with_their_cause(void **state)
+{
+    static const char *const cases[][2] = {
+        {HEADER "1,\"1,234\",dog\n", "line 2: column \"b c\" has \"1,234\", which is ambiguous"},
+        {HEADER "0.5,\"1,234\",dog\n", "ambiguous"},
+        {"a;b c;kind\n1;1.234;dog\n", "ambiguous"},
+        {HEADER "1,1,234,dog\n", "line 2: the row has 4 cells, but the header has 3"},
+        {HEADER "1,2,dog\n1,dog\n", "line 3: the row has 2 cells"},
+        {HEADER "0.5,0.5,dog\n\"0,5\",1,dog\n", "line 3: column \"a\" has \"0,5\", but the decimal mark on line 2"},
+        {HEADER "1,,dog\n", "line 2: column \"b c\" is empty"},
+        {HEADER "1,12%,dog\n", "percentage"},
+        {HEADER "1,NaN,dog\n", "not a finite number"},
+        {HEADER "1,1e999,dog\n", "not a finite number"},
+        {HEADER "1,1.2.3,dog\n", "not a finite number"},
+        {HEADER "1,1 2,dog\n", "not a finite number"},
+        {HEADER "1,1e60,dog\n", "line 2: the model takes \"x\" as float32"},
+        {HEADER "1,2,1\n1,2,1.5\n", "line 3: the model takes \"labels\" as int64"},
+        {HEADER "1,2,dog\n1,2,dog\n1,2,7\n", "line 4: column \"kind\" has the number 7 among words"},
+        {HEADER "1,2,dog\n1,2,1\n1,2,0\n", "line 2: column \"kind\" has \"dog\""},
+        {HEADER "1,2,dog\n1,2,N/A\n", "has no label"},
+        {HEADER "1,2,dog\n1,2,Dog\n", "spell them alike"},
+        {HEADER "1,2,ant\n1,2,bee\n1,2,cat\n", "has 3 classes (\"ant\" to \"cat\"), but the model has outputs for 2"},
+        {HEADER "1,2,dog\n1,2,\"dog\n1,2,dog\n", "line 3: a quote opens here"},
+        {"id," HEADER "1,1,2,0\nTotal,1,2,0\n", "line 3: the row starts with \"Total\""},
+        {"title\na,b,kind\n1,2,dog\n", "has no column \"b c\"; line 2 has \"a\", \"b\", \"kind\""},
+        {"a,a,b c,kind\n1,1,2,dog\n", "as both column 1 and column 2"},
+        {HEADER, "has no samples"},
+        {"", "it is empty"},
+        {"PK\3\4....", "is a workbook"},
+    };
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        scratch_text("table.csv", cases[i][0]);
+        assert_refused("csv", &model, FILE_OPTIONS, cases[i][1]);
+    }
+    assert_refused("csv", &model, "'path': 'table.csv', 'columns': {'y': ['a']}", "neither an input");
+}
+
+static void test_the_manifest_settles_what_is_ambiguous(void **state)
+{
+    driver test;
+    (void)state;
+    scratch_text("table.csv", "a;b c;kind\n1,234;1.234;7\n2;TRUE;A\n");
+    assert_loads(&test, "csv", &model, FILE_OPTIONS ", 'decimal': ',', 'classes': ['A', '7']");
+    assert_values(&test, "x", "1.234 1234 2 1");
+    assert_values(&test, "labels", "1 0");
+    driver_close(&test);
+    scratch_text("table.csv", "title\nlevel\n1,5\n2,5\n");
+    assert_loads(&test, "csv", &regressor, "'path': 'table.csv', 'columns': {'x': ['level']}");
+    assert_values(&test, "x", "1.5 2.5");
+    driver_close(&test);
+}
+
+static void test_bad_rows_can_be_skipped_and_counted(void **state)
+{
+    driver test;
+    (void)state;
+    scratch_text("table.csv", HEADER "x,2,ant\n1.5,-2000,dog\n1,2\n0.25,1234.5,café\n1,2,\n");
+    assert_loads(&test, "csv", &model, FILE_OPTIONS ", 'skip_bad': true");
+    assert_contains(test.log, "skipped 3 bad samples");
+    assert_contains(test.log, "table.csv line 2");
+    assert_contains(driver_locate(&test, 1), "table.csv line 5");
+    assert_clean_values(&test);
+}
+
+static void test_windows(void **state)
+{
+    const char *table = "t,v\n1,10\n2,20\n3,30\n4,?\n5,50\n6,60\n7,70\n8,80\n";
+    const char *forecast = "'columns': {'x': ['t', 'v'], 'labels': ['v']}, 'window': 2, 'skip_bad': true";
+    driver test;
+    (void)state;
+    scratch_text("series.csv", table);
+    for (int piped = 0; piped < 2; piped++) {
+        if (piped)
+            load_pipe(&test, &regressor, table, forecast);
+        else
+            assert_loads(&test, "csv", &regressor, json_text("'path': 'series.csv', %s", forecast));
+        assert_values(&test, "x", "1 10 2 20 5 50 6 60 6 60 7 70");
+        assert_values(&test, "labels", "30 70 80");
+        assert_contains(test.log, "skipped 1 bad sample ");
+        driver_close(&test);
+    }
+    const consumer convolution = {.inputs = {INPUT("x", F32, 2, 4)}};
+    assert_loads(&test, "csv", &convolution,
+                 "'path': 'series.csv', 'columns': {'x': ['t', 'v']}, 'window': 4, 'skip_bad': true");
+    assert_values(&test, "x", "5 6 7 8 50 60 70 80");
+    driver_close(&test);
+    const char *labelled = "'path': 'series.csv', 'columns': {'x': ['v'], 'labels': ['t']}, 'skip_bad': true";
+    assert_loads(&test, "csv", &regressor, json_text("%s, 'window': 3", labelled));
+    assert_values(&test, "labels", "3 7 8");
+    driver_close(&test);
+    assert_refused("csv", &regressor, json_text("%s, 'window': 3, 'horizon': 2", labelled), "no 5 good rows");
+}
+
+static void test_new_files_are_prepared_like_the_training_data(void **state)
+{
+    const char *options =
+        "'path': 'table.csv', 'columns': {'x': ['*', '!id'], 'labels': ['kind']}, 'standardize': true";
+    driver test;
+    consumer later = model;
+    (void)state;
+    scratch_text("table.csv", "id,p,kind,q\n1,1,yes,5\n2,5,no,5\n");
+    assert_loads(&test, "csv", &model, options);
+    assert_values(&test, "x", "-1 0 1 0");
+    later.preparation = driver_preparation(&test);
+    driver_close(&test);
+
+    scratch_text("table.csv", "q,extra,p,kind\n6,0,7,yes\n");
+    assert_loads(&test, "csv", &later, options);
+    assert_values(&test, "x", "2 1");
+    assert_values(&test, "labels", "1");
+    driver_close(&test);
+    check_allocation_failures("csv", &later, options);
+    scratch_text("table.csv", "q,p,kind\n6,7,maybe\n");
+    assert_refused("csv", &later, options, "the class \"maybe\" is not among the 2");
+
+    later.target.name = NULL;
+    scratch_text("table.csv", "q,p\n6,7\n");
+    assert_loads(&test, "csv", &later, options);
+    assert_values(&test, "x", "2 1");
+    assert_string_equal(test.info.class_names[1], "yes");
+    driver_close(&test);
+    later.preparation = "{\"plugin\": \"csv\", \"fields\": 3}";
+    assert_refused("csv", &later, options, "preparation");
+}
+
+static void test_memory_does_not_grow_with_the_file(void **state)
+{
+    FILE *file = fopen(scratch_path("table.csv"), "w");
+    driver test;
+    (void)state;
+    fputs(HEADER, file);
+    for (int row = 0; row < 50000; row++)
+        fprintf(file, "%d,%d.5,%s\r\n", row, -row, row % 2 ? "odd" : "even");
+    assert_int_equal(fclose(file), 0);
+    assert_loads(&test, "csv", &model, FILE_OPTIONS);
+    assert_int_equal(test.info.samples, 50000);
+    assert_int_equal(driver_read(&test, (int64_t[]){49999, 12344}, 2), SNUG_OK);
+    assert_values(&test, "x", "49999 -49999.5 12344 -12344.5");
+    assert_values(&test, "labels", "1 0");
+    assert_contains(driver_locate(&test, 49999), "line 50001");
+    assert_in_range(test.info.held_bytes, 1, 100000);
+    driver_close(&test);
+}
+
+static void test_corrupted_tables(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < sizeof saved_forms / sizeof *saved_forms; i++) {
+        scratch_text("table.csv", saved_forms[i]);
+        assert_true(check_corruptions("csv", &model, i % 2 ? FILE_OPTIONS : FILE_OPTIONS ", 'skip_bad': true",
+                                      "table.csv", 80) > 0);
+    }
+    check_allocation_failures("csv", &model, FILE_OPTIONS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_every_saved_form_reads_alike),
+        cmocka_unit_test(test_bad_tables_are_refused_with_their_cause),
+        cmocka_unit_test(test_the_manifest_settles_what_is_ambiguous),
+        cmocka_unit_test(test_bad_rows_can_be_skipped_and_counted),
+        cmocka_unit_test(test_windows),
+        cmocka_unit_test(test_new_files_are_prepared_like_the_training_data),
+        cmocka_unit_test(test_memory_does_not_grow_with_the_file),
+        cmocka_unit_test(test_corrupted_tables),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
