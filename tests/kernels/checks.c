@@ -68,7 +68,7 @@ static tolerance tolerance_for(unsigned flags, snug_dtype dtype, const snug_arra
     if (flags & RELATIVE && !gradient)
         return (tolerance){16 * single + 2 * storage, underflow};
     const double term = fmax(typical_size(wanted), LEAST_TERM);
-    const double sums = (flags & ILL_CONDITIONED ? 1000 * 4 : 128) * single;
+    const double sums = (flags & ILL_CONDITIONED ? 1000 * 4 : flags & WINOGRAD ? 128 * 4 : 128) * single;
     if (gradient || chain)
         return (tolerance){sums + 4 * storage, (sums + 6 * storage) * term};
     return (tolerance){sums + 2 * storage, sums * term + underflow};

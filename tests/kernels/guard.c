@@ -151,15 +151,14 @@ static snug_status match_output(snug_host *host, const guarded_kernel *kernel, c
     int64_t place = 0;
     while ((*expected)[place] == got[place])
         place++;
-    return host->fail(host, SNUG_FAILED, "%s gives other bits at element %lld of %lld %s", kernel->name,
-                      (long long)(place / snug_dtype_bytes(output->type.dtype)),
-                      (long long)snug_type_elements(&output->type), how);
+    return host->fail(host, SNUG_FAILED, "%s gives other bits in byte %lld of %zu %s", kernel->name, (long long)place,
+                      bytes, how);
 }
 
 static snug_status rehearse(snug_host *host, const guarded_kernel *kernel, const snug_launch *launch, rehearsal plan,
                             char **expected)
 {
-    scene set;
+    scene set = {0};
     lay_out(&set, launch, kernel->choice.workspace_bytes, plan.take);
     if (plan.output != OUT_OF_PLACE)
         set.offset[set.first_output + plan.output] = set.offset[plan.input];

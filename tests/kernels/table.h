@@ -14,6 +14,7 @@ enum {
     ONE_TASK = 1 << 6,        /* copies and casts aside, its forward nodes must be a single task */
     ILL_CONDITIONED = 1 << 7, /* its inputs lie a thousand times further from zero than from each other */
     BAD_INDEX = 1 << 8,       /* it must fail, and say that an index or a label is out of range */
+    WINOGRAD = 1 << 9,        /* a deep 3 x 3 convolution, whose fast transforms may cost two more bits of float32 */
     WHOLE = TUNED | ONE_TASK,
     FIXED = FORWARD | FLOAT32 | EXACT /* integers, and other cases that name all their dtypes */
 };

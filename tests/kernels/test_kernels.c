@@ -2,7 +2,8 @@
  *
  *     test_kernels [--device NAME] [--kernels NAME] [--thorough] [--list] [WORDS...]
  *
- * With WORDS, only the cases run whose family or text holds one of them. */
+ * With WORDS, only the cases run whose family is one of them or whose text holds one. --thorough takes minutes: it
+ * runs every combination of level, thread count and dtype, the largest sizes, and more random shapes. */
 #include "checks.h"
 #include "guard.h"
 #include "table.h"

@@ -33,7 +33,7 @@ static int random_shape(uint64_t *seed, int least_rank, int *out_shape)
 
 static const char *broadcast_text(uint64_t *seed, const int *shape, int rank)
 {
-    int smaller[SNUG_MAX_RANK];
+    int smaller[SNUG_MAX_RANK] = {0};
     for (int axis = 0; axis < rank; axis++)
         smaller[axis] = between(seed, 0, 2) ? shape[axis] : 1;
     const int dropped = between(seed, 0, rank - 1);
@@ -44,7 +44,7 @@ static void add_chain(uint64_t *seed)
 {
     static const char *const unary[] = {"neg", "tanh", "sigmoid", "gelu", "silu"}, *const binary[] = {"add", "sub",
                                                                                                       "mul"};
-    int shape[SNUG_MAX_RANK];
+    int shape[SNUG_MAX_RANK] = {0};
     const int rank = random_shape(seed, 1, shape);
     const char *text = json_text("x = %s", tensor_text(seed, shape, rank));
     for (int links = between(seed, 1, 4); links > 0; links--) {
@@ -57,7 +57,7 @@ static void add_chain(uint64_t *seed)
 
 static void add_reduction(uint64_t *seed)
 {
-    int shape[SNUG_MAX_RANK], axes[SNUG_MAX_RANK], count = 0;
+    int shape[SNUG_MAX_RANK] = {0}, axes[SNUG_MAX_RANK] = {0}, count = 0;
     const int rank = random_shape(seed, 1, shape), axis = between(seed, 0, rank - 1);
     for (int k = 0; k < rank; k++)
         if (k == axis || between(seed, 0, 1))
@@ -82,7 +82,8 @@ static void add_windows(uint64_t *seed)
 {
     const int spatial = between(seed, 1, 3), groups = between(seed, 1, 3), inputs = between(seed, 1, 9);
     const int samples = between(seed, 1, 3), outputs = groups * between(seed, 1, 9);
-    int x[5] = {samples, groups * inputs}, w[5] = {outputs, inputs}, strides[3], dilations[3], pads[6];
+    int x[5] = {samples, groups * inputs}, w[5] = {outputs, inputs}, strides[3] = {0}, dilations[3] = {0},
+        pads[6] = {0};
     for (int axis = 0; axis < spatial; axis++) {
         const int kernel = w[2 + axis] = between(seed, 1, 5 - spatial);
         strides[axis] = between(seed, 1, 3);
