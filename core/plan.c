@@ -2,7 +2,7 @@
 
 #include "text.h"
 
-enum { MAX_PLANS = 64, MAX_TIGHTENINGS = 6 };
+enum { MAX_PLANS = 64, MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
 
 snug_status plan_set_create(const plan_set *like, plan_set **out_set)
 {
@@ -154,6 +154,8 @@ static snug_status schedule_within(const plan_set *set, plan *plan, int64_t allo
 {
     instance *strategy = set->config->checkpoint;
     int64_t target = allowance - plan->program.preamble_bytes, previous = INT64_MAX;
+    /* Placement nearly always wastes a little, and to allow for that saves asking twice. */
+    target -= plan->plain_arena_bytes > allowance ? target / EXPECTED_WASTE_SHARE : 0;
     for (int32_t round = 0; round < MAX_TIGHTENINGS && target > 0; round++) {
         TRY(try_strategy(set, plan, strategy, target));
         const int64_t excess = plan->timeline->arena_bytes - allowance, live = plan->timeline->trace.live_bytes;

@@ -104,7 +104,7 @@ void anneal(planner *plan, int64_t moves, double heat, uint64_t seed)
     if (plan->status)
         return;
     schedule_copy(&state.current, &plan->best);
-    state.hand = (mover){.work = &state.work, .random = seed, .slight_bytes = slight_bytes(plan)};
+    state.hand = (mover){.work = &state.work, .random = seed, .slight_bytes = plan->slight_bytes};
     const double seconds = plan->listed.seconds > 0 ? plan->listed.seconds : 1;
     state.price = state.usual_price = seconds / (double)plan->best.score.peak / 2;
     state.most_seconds = fmax(MOST_SLOWDOWN * seconds, plan->best.score.seconds);

@@ -19,12 +19,8 @@ typedef struct searcher {
     double effort;
     int64_t work_left;
     int64_t floor; /* no schedule needs less */
+    uint64_t seed;
 } searcher;
-
-int64_t slight_bytes(const planner *plan)
-{
-    return plan->listed.peak / larger(plan->buffer_count, 1) / 64;
-}
 
 static int64_t find_floor(const planner *plan)
 {
@@ -111,11 +107,26 @@ static void anneal_in_rounds(searcher *state, double share)
         share * state->effort * (double)smaller((int64_t)plan->task_count * MOVES_PER_TASK, MOST_MOVES);
     const double per_task = moves / plan->task_count;
     const int rounds = (int)ceil(per_task / MOVES_PER_TASK_IN_LONGEST_ROUND);
-    for (int round = 0; round < rounds; round++) {
+    for (int round = 0; round < rounds && !planner_is_done(plan); round++) {
         const double heat = sqrt(per_task / rounds) / 40;
-        anneal(plan, (int64_t)(0.8 * moves / rounds), heat, 2 * (uint64_t)round);
-        anneal(plan, (int64_t)(0.2 * moves / rounds), heat / 8, 2 * (uint64_t)round + 1);
+        anneal(plan, (int64_t)(0.8 * moves / rounds), heat, state->seed++);
+        anneal(plan, (int64_t)(0.2 * moves / rounds), heat / 8, state->seed++);
     }
+}
+
+/* Short rounds, for as long as they lower a peak that is too high, so that a hopeless budget is given up soon.
+ * Returns the share of the effort that they took. */
+static double anneal_towards_goal(searcher *state)
+{
+    const planner *plan = state->plan;
+    double spent = 0;
+    for (int64_t before = INT64_MAX;
+         spent < 0.5 && !planner_fits(plan, plan->best.score) && plan->best.score.peak < before - before / 256;) {
+        before = plan->best.score.peak;
+        anneal_in_rounds(state, 0.125);
+        spent += 0.125;
+    }
+    return spent;
 }
 
 static void try_other_strategies(planner *plan)
@@ -137,19 +148,19 @@ static void search(planner *plan)
     const bool host_gives_effort = plan->problem->size > offsetof(snug_problem, effort) && plan->problem->effort > 0;
     const double effort =
         snug_attr_float(plan->host->options, "effort") * (host_gives_effort ? plan->problem->effort : 1);
-    searcher state = {plan, effort, GREEDY_WORK, find_floor(plan)};
+    searcher state = {plan, effort, GREEDY_WORK, find_floor(plan), 0};
     try_other_strategies(plan);
     const int64_t peak_of_others = plan->best.score.peak;
     try_greedy_passes(&state);
+    const double share_left = 1 - anneal_towards_goal(&state);
     if (plan->goal == 0 && plan->problem->offload_bytes == 0) {
         /* The last few bytes can cost any amount of time: give them up, and seek the least time for the rest. */
-        anneal_in_rounds(&state, 0.5);
         plan->goal = smaller(plan->best.score.peak + plan->best.score.peak / 512, peak_of_others);
         try_greedy_passes(&state);
-        anneal_in_rounds(&state, 0.5);
-        return;
+        anneal_in_rounds(&state, share_left / 2);
+    } else if (plan->best.score.peak - plan->goal <= plan->goal / 16) {
+        anneal_in_rounds(&state, share_left);
     }
-    anneal_in_rounds(&state, 1);
     state.work_left = GREEDY_WORK;
     if (plan->problem->offload_bytes > 0)
         try_offloading(&state);

@@ -371,7 +371,7 @@ static void run_next_task(evictor *state)
 int64_t evict_greedily(planner *plan, eviction_rule rule)
 {
     const struct scratch *mark = plan->scratch;
-    evictor state = {.plan = plan, .rule = rule, .slight = slight_bytes(plan)};
+    evictor state = {.plan = plan, .rule = rule, .slight = plan->slight_bytes};
     plan->trial.count = 0;
     if (open_evictor(&state)) {
         for (; state.now < plan->task_count && !trial_is_full(plan); state.now++) {

@@ -7,9 +7,6 @@
 /* No search goes past this multiple of the listed order's time. */
 #define MOST_SLOWDOWN 4.0
 
-/* The size up to which a buffer is not worth dropping. */
-int64_t slight_bytes(const planner *plan);
-
 /* Improves the best schedule, which has no transfers, by simulated annealing. `heat` is the starting temperature as a
  * share of a task's mean time. */
 void anneal(planner *plan, int64_t moves, double heat, uint64_t seed);

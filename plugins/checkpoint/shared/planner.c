@@ -195,6 +195,7 @@ static void start_from_listed_order(planner *plan)
     }
     find_turn(plan);
     plan->listed = plan->best.score = planner_measure(plan, &plan->best);
+    plan->slight_bytes = plan->listed.peak / larger(plan->buffer_count, 1) / 64;
 }
 
 snug_status planner_run(snug_host *host, const snug_problem *problem, search_fn *search, snug_action **out_actions,

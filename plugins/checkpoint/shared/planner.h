@@ -35,6 +35,7 @@ typedef struct planner {
     int32_t turn;       /* the tasks before this make what the rest read: the forward pass, or the climb to the peak */
     int32_t capacity;   /* longer schedules are given up */
     int32_t *last_read; /* of each buffer in the listed order; its producer if it has no reader */
+    int64_t slight_bytes; /* buffers up to this size are not worth dropping */
     score listed;
     schedule trial, best;
 

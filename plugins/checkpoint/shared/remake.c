@@ -15,7 +15,8 @@ bool remaker_open(remaker *maker, planner *plan)
         return false;
     for (int32_t index = 0; index < plan->task_count; index++) {
         const snug_task *task = &plan->tasks[index];
-        const int64_t slight = (task_footprint(plan, task) - task->workspace_bytes) / SLIGHT_RATIO;
+        const int64_t slight =
+            larger((task_footprint(plan, task) - task->workspace_bytes) / SLIGHT_RATIO, plan->slight_bytes);
         for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
             maker->always_held[output] = index >= plan->turn || (task->flags & SNUG_TASK_ONCE) ||
                                          (plan->buffers[output].flags & SNUG_BUFFER_RESULT) ||
