@@ -45,6 +45,7 @@ static const struct family {
     {"update", add_update_cases},
     {"chain", add_chain_cases},
     {"large", add_some_large_cases},
+    {"block", add_block_cases},
     {"random", add_some_random_cases},
 };
 

@@ -4,8 +4,11 @@
 
 #include "vector/map.h"
 
-/* Splits each batch norm into its statistics and an element-wise part, and moves ReLU's gradient into a neighbour
- * that walks the same tensors anyway. Returns whether it changed anything. */
+/* The working memory that is held for as long as the value is. */
+double bytes_held(snug_graph *graph, snug_value value);
+
+/* Splits each batch norm into its statistics and an element-wise part, and moves a ReLU, its gradient or an addition
+ * into a neighbour that walks the same tensors anyway. Returns whether it changed anything. */
 bool fuse_layers(snug_graph *graph);
 /* Joins element-wise nodes into programs. */
 void fuse_maps(snug_host *host, snug_graph *graph);

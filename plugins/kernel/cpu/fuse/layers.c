@@ -9,12 +9,27 @@ static const snug_node *producer_of(snug_graph *graph, snug_value value)
     return graph->value(graph, value)->producer;
 }
 
-/* The producer of `user`'s first input, if it is that operator, in the same phase, and feeds nothing else. */
-static const snug_node *private_source(snug_graph *graph, const snug_node *user, const char *name)
+/* The producer of one of `user`'s inputs, if it is that operator, in the same phase, and feeds nothing else. */
+static const snug_node *private_source(snug_graph *graph, const snug_node *user, int32_t input, const char *name)
 {
-    const snug_value_info *input = graph->value(graph, user->inputs.items[0]);
-    const bool found = snug_node_is(input->producer, name) && input->uses == 1 && input->producer->phase == user->phase;
-    return found ? input->producer : NULL;
+    const snug_value_info *read = graph->value(graph, user->inputs.items[input]);
+    const bool found = snug_node_is(read->producer, name) && read->uses == 1 && read->producer->phase == user->phase;
+    return found ? read->producer : NULL;
+}
+
+static bool same_shapes(snug_graph *graph, snug_value a, snug_value b)
+{
+    return snug_type_same_shape(snug_type_of(graph, a), snug_type_of(graph, b));
+}
+
+/* Puts a fused node in `old`'s place. */
+static bool substitute(snug_graph *graph, const snug_node *old, const char *op, snug_values inputs, snug_attrs attrs)
+{
+    graph->move_to(graph, old);
+    const snug_value fused = graph->add(graph, op, inputs, attrs);
+    for (int32_t k = 0; !graph->status && k < old->output_count; k++)
+        graph->replace(graph, old->output + k, fused + k);
+    return true;
 }
 
 static snug_value emit_normalize(snug_graph *graph, const snug_node *norm, snug_value mean, snug_value gain)
@@ -31,20 +46,21 @@ static snug_value emit_normalize(snug_graph *graph, const snug_node *norm, snug_
 }
 
 /* The statistics are small enough to keep, and from them the result can be made again in one pass. */
-static void split_batch_norm(snug_graph *graph, const snug_node *norm)
+static bool split_batch_norm(snug_graph *graph, const snug_node *norm)
 {
     const snug_value *inputs = norm->inputs.items;
     graph->move_to(graph, norm);
     const snug_value mean =
         graph->add(graph, "cpu::batch_statistics", SNUG_VALUES(inputs[NORM_X], inputs[NORM_SCALE]), norm->attrs);
     if (graph->status)
-        return;
+        return false;
     graph->replace(graph, norm->output, emit_normalize(graph, norm, mean, mean + 2));
     graph->replace(graph, norm->output + 1, mean);
     graph->replace(graph, norm->output + 2, mean + 1);
+    return true;
 }
 
-static void split_batch_norm_fixed(snug_graph *graph, const snug_node *norm)
+static bool split_batch_norm_fixed(snug_graph *graph, const snug_node *norm)
 {
     const snug_value *inputs = norm->inputs.items;
     graph->move_to(graph, norm);
@@ -52,58 +68,106 @@ static void split_batch_norm_fixed(snug_graph *graph, const snug_node *norm)
         emit_with_scalar(graph, "add", inputs[NORM_VARIANCE], snug_attr_float(norm->attrs, "epsilon"));
     const snug_value gain = emit_binary(graph, "mul", inputs[NORM_SCALE], emit_unary(graph, "rsqrt", spread));
     graph->replace(graph, norm->output, emit_normalize(graph, norm, inputs[NORM_MEAN], gain));
+    return true;
 }
 
 /* The gradient of relu(batch_norm(x)) then needs x alone, and not the result as well. */
 static bool rectify_batch_norm_grad(snug_graph *graph, const snug_node *gradient)
 {
     const snug_value *inputs = gradient->inputs.items;
-    const snug_node *mask = private_source(graph, gradient, "relu_grad");
+    const snug_node *mask = private_source(graph, gradient, 0, "relu_grad");
     const snug_node *relu = mask ? producer_of(graph, mask->inputs.items[1]) : NULL;
     const snug_node *norm = snug_node_is(relu, "relu") ? producer_of(graph, relu->inputs.items[0]) : NULL;
     if (!snug_node_is(norm, "batch_norm") || relu->inputs.items[0] != norm->output ||
         inputs[1] != norm->inputs.items[NORM_X] || inputs[2] != norm->inputs.items[NORM_SCALE] ||
         inputs[3] != norm->output + 1 || inputs[4] != norm->output + 2 ||
-        !snug_type_same_shape(snug_type_of(graph, mask->inputs.items[0]), snug_type_of(graph, norm->output)))
+        !same_shapes(graph, mask->inputs.items[0], norm->output))
         return false;
-    graph->move_to(graph, gradient);
-    const snug_value dx = graph->add(
-        graph, "cpu::batch_norm_relu_grad",
+    return substitute(
+        graph, gradient, "cpu::batch_norm_relu_grad",
         SNUG_VALUES(mask->inputs.items[0], inputs[1], inputs[2], inputs[3], inputs[4], norm->inputs.items[NORM_BIAS]),
         gradient->attrs);
-    for (int32_t k = 0; !graph->status && k < gradient->output_count; k++)
-        graph->replace(graph, gradient->output + k, dx + k);
+}
+
+static bool rectify_pool_grad(snug_graph *graph, const snug_node *mask)
+{
+    const snug_node *average = private_source(graph, mask, 0, "avg_pool_grad");
+    const snug_node *pool = average ? average : private_source(graph, mask, 0, "max_pool_grad");
+    const snug_value y = mask->inputs.items[1];
+    if (!pool || !(average ? same_shapes(graph, y, pool->output) : y == pool->inputs.items[1]) ||
+        !pool_fits(snug_type_of(graph, y), snug_type_of(graph, pool->inputs.items[0])))
+        return false;
+    return substitute(graph, mask, average ? "cpu::avg_pool_relu_grad" : "cpu::max_pool_relu_grad",
+                      SNUG_VALUES(pool->inputs.items[0], y), pool->attrs);
+}
+
+/* Whether the node gives the same result if it reads x in place of `y`, which is relu(x). */
+static bool rectifies_anyway(const snug_node *node, snug_value y)
+{
+    return node && strcmp(node->domain, "cpu") == 0 && node->inputs.items[0] != y &&
+           (strcmp(node->op->name, "avg_pool_relu_grad") == 0 || strcmp(node->op->name, "max_pool_relu_grad") == 0);
+}
+
+/* The ReLU's input is then kept in place of its result. After anything but a heavy node, the ReLU is better off in
+ * that node's program. */
+static bool rectify_pool(snug_graph *graph, const snug_node *pool)
+{
+    const snug_value y = pool->inputs.items[0];
+    const snug_value_info *rectified = graph->value(graph, y);
+    const snug_node *relu = rectified->producer;
+    if (!snug_node_is(relu, "relu") || relu->phase != pool->phase || rectified->uses > 2 ||
+        !pool_fits(&rectified->type, snug_type_of(graph, pool->output)))
+        return false;
+    const snug_value x = relu->inputs.items[0];
+    const snug_node *source = producer_of(graph, x);
+    if (!source || !(source->op->traits & SNUG_OP_HEAVY))
+        return false;
+    for (int32_t use = 0; use < rectified->uses; use++)
+        if (graph->user(graph, y, use) != pool && !rectifies_anyway(graph->user(graph, y, use), y))
+            return false;
+    substitute(graph, pool, snug_node_is(pool, "max_pool") ? "cpu::relu_max_pool" : "cpu::relu_avg_pool",
+               SNUG_VALUES(x), pool->attrs);
+    graph->replace(graph, y, x);
     return true;
 }
 
-static bool rectify_avg_pool_grad(snug_graph *graph, const snug_node *mask)
+/* The gradient of a slice or a gather is mostly zeros. Adding its few other elements in place is far cheaper, above
+ * all where a tensor is read a step at a time. */
+static bool add_sparsely(snug_graph *graph, const snug_node *sum)
 {
-    const snug_node *pool = private_source(graph, mask, "avg_pool_grad");
-    const snug_value y = mask->inputs.items[1];
-    if (!pool || !snug_type_same_shape(snug_type_of(graph, y), snug_type_of(graph, pool->output)) ||
-        !pool_fits(snug_type_of(graph, y), snug_type_of(graph, pool->inputs.items[0])))
+    const snug_value *terms = sum->inputs.items;
+    const snug_type *type = snug_type_of(graph, sum->output);
+    if (!snug_dtype_is_float(type->dtype) || !same_shapes(graph, terms[0], terms[1]))
         return false;
-    graph->move_to(graph, mask);
-    graph->replace(graph, mask->output,
-                   graph->add(graph, "cpu::avg_pool_relu_grad", SNUG_VALUES(pool->inputs.items[0], y), pool->attrs));
-    return true;
+    for (int32_t k = 1; k >= 0; k--) {
+        const snug_node *slice = private_source(graph, sum, k, "unslice");
+        const snug_node *sparse = slice ? slice : private_source(graph, sum, k, "index_add");
+        const snug_value *inputs = sparse ? sparse->inputs.items : NULL;
+        if (!sparse || bytes_held(graph, inputs[0]) > (double)snug_type_bytes(type))
+            continue;
+        return slice ? substitute(graph, sum, "cpu::add_to_slice", SNUG_VALUES(inputs[0], terms[1 - k]), sparse->attrs)
+                     : substitute(graph, sum, "cpu::index_add_to", SNUG_VALUES(inputs[0], inputs[1], terms[1 - k]),
+                                  sparse->attrs);
+    }
+    return false;
 }
 
 static bool fuse_layer(snug_graph *graph, const snug_node *node)
 {
-    if (snug_type_elements(snug_type_of(graph, node->output)) == 0)
-        return false;
-    if (snug_node_is(node, "batch_norm_grad"))
-        return rectify_batch_norm_grad(graph, node);
-    if (snug_node_is(node, "relu_grad"))
-        return rectify_avg_pool_grad(graph, node);
-    if (snug_node_is(node, "batch_norm"))
-        split_batch_norm(graph, node);
-    else if (snug_node_is(node, "batch_norm_fixed"))
-        split_batch_norm_fixed(graph, node);
-    else
-        return false;
-    return true;
+    static const struct {
+        const char *name;
+        bool (*apply)(snug_graph *graph, const snug_node *node);
+    } rules[] = {{"batch_norm", split_batch_norm},
+                 {"batch_norm_fixed", split_batch_norm_fixed},
+                 {"batch_norm_grad", rectify_batch_norm_grad},
+                 {"relu_grad", rectify_pool_grad},
+                 {"avg_pool", rectify_pool},
+                 {"max_pool", rectify_pool},
+                 {"add", add_sparsely}};
+    for (size_t k = 0; k < sizeof rules / sizeof *rules; k++)
+        if (snug_node_is(node, rules[k].name))
+            return snug_type_elements(snug_type_of(graph, node->output)) > 0 && rules[k].apply(graph, node);
+    return false;
 }
 
 bool fuse_layers(snug_graph *graph)

@@ -11,8 +11,9 @@
 typedef struct fusion {
     snug_graph *graph;
     int32_t count;
-    double *written; /* the bytes that all the nodes before each one make */
-    int32_t *places; /* of each value's producer */
+    double *written;     /* the bytes that all the nodes before each one make */
+    int32_t *places;     /* of each value's producer */
+    int32_t *last_reads; /* the place of each value's last reader */
     bool *taken;
 } fusion;
 
@@ -37,8 +38,7 @@ static double bytes_of(snug_graph *graph, snug_value value)
     return (double)snug_type_bytes(snug_type_of(graph, value));
 }
 
-/* The working memory that is held for as long as the value is. */
-static double bytes_held(snug_graph *graph, snug_value value)
+double bytes_held(snug_graph *graph, snug_value value)
 {
     const snug_node *producer = graph->value(graph, value)->producer;
     for (int32_t depth = 0; producer && producer->op->view && depth < VIEW_DEPTH; depth++) {
@@ -84,6 +84,15 @@ static bool add_member(snug_graph *graph, group *fused, const snug_node *node)
     return true;
 }
 
+/* A reader in a later phase does not count, since the value might be dropped until then. */
+static bool held_anyway(const fusion *pass, const group *fused, snug_value value)
+{
+    if (!pass->graph->value(pass->graph, value)->producer || input_number(fused, value) < fused->input_count)
+        return true;
+    const int32_t last = pass->last_reads[value];
+    return last > fused->place && pass->graph->node(pass->graph, last)->phase == fused->members[0]->phase;
+}
+
 /* Taking a node in delays it. That costs no memory if what it reads is no larger than what it makes, or if
  * next to nothing else happens in between. */
 static bool can_wait(const fusion *pass, const group *fused, const snug_node *node)
@@ -91,7 +100,7 @@ static bool can_wait(const fusion *pass, const group *fused, const snug_node *no
     const double made = bytes_of(pass->graph, node->output);
     double held = 0;
     for (int32_t i = 0; i < node->inputs.count; i++)
-        if (input_number(fused, node->inputs.items[i]) == fused->input_count)
+        if (!held_anyway(pass, fused, node->inputs.items[i]))
             held += bytes_held(pass->graph, node->inputs.items[i]);
     const double between = pass->written[fused->place] - pass->written[pass->places[node->output] + 1] - fused->written;
     return held <= made + made / NEGLIGIBLE || between <= made / NEGLIGIBLE;
@@ -165,6 +174,9 @@ static void survey(fusion *pass)
     for (int32_t place = 0; place < pass->count; place++) {
         const snug_node *node = pass->graph->node(pass->graph, place);
         pass->written[place + 1] = pass->written[place];
+        for (int32_t k = 0; k < node->inputs.count; k++)
+            if (pass->graph->value(pass->graph, node->inputs.items[k])->producer)
+                pass->last_reads[node->inputs.items[k]] = place;
         for (int32_t k = 0; k < node->output_count; k++) {
             pass->places[node->output + k] = place;
             pass->written[place + 1] += node->op->view ? 0 : bytes_of(pass->graph, node->output + k);
@@ -180,13 +192,14 @@ void fuse_maps(snug_host *host, snug_graph *graph)
         values = greater(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
     const int64_t nodes = pass.count + 1;
     pass.written =
-        host->allocate(host, nodes * (int64_t)(sizeof(double) + sizeof(bool)) + values * (int64_t)sizeof(int32_t));
+        host->allocate(host, nodes * (int64_t)(sizeof(double) + sizeof(bool)) + 2 * values * (int64_t)sizeof(int32_t));
     if (!pass.written) {
         graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory while fusing %d nodes", pass.count);
         return;
     }
     pass.places = (int32_t *)(pass.written + nodes);
-    pass.taken = (bool *)(pass.places + values);
+    pass.last_reads = pass.places + values;
+    pass.taken = (bool *)(pass.last_reads + values);
     survey(&pass);
     /* Backwards, so that the nodes still to come read only values that the survey has seen. */
     for (int32_t place = pass.count - 1; place >= 0 && !graph->status; place--) {

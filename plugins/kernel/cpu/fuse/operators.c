@@ -16,29 +16,35 @@ static void require_type(snug_graph *graph, const snug_node *node, int32_t input
                     describe_type(wanted).text);
 }
 
-/* The node is the standard operator on its first inputs, followed by one more that is like that one's output
- * `extra_like`. */
-static int32_t infer_as(snug_graph *graph, const snug_node *node, const char *name, int32_t extra_like,
-                        snug_type *out_types, int32_t capacity)
+/* Each of these is a standard operator on its first inputs. `extra_like`, unless it is -1, names the output of that
+ * operator whose type one more input has. */
+static const struct {
+    const char *fused, *plain;
+    int32_t extra_like;
+} relatives[] = {
+    {"batch_norm_relu_grad", "batch_norm_grad", 2},
+    {"relu_avg_pool", "avg_pool", -1},
+    {"relu_max_pool", "max_pool", -1},
+    {"avg_pool_relu_grad", "avg_pool_grad", 0},
+    {"max_pool_relu_grad", "max_pool_grad", -1},
+    {"index_add_to", "index_add", 0},
+    {"add_to_slice", "unslice", 0},
+};
+
+static int32_t infer_as_relative(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
+    int32_t k = 0;
+    while (strcmp(relatives[k].fused, node->op->name) != 0)
+        k++;
     snug_node plain = *node;
-    plain.op = graph->find_operator(graph, name);
-    plain.inputs.count--;
+    plain.op = graph->find_operator(graph, relatives[k].plain);
+    plain.inputs.count = plain.op->max_inputs;
     const int32_t count = plain.op->infer(graph, &plain, out_types, capacity);
-    require_type(graph, node, plain.inputs.count, &out_types[extra_like]);
+    if (relatives[k].extra_like >= 0)
+        require_type(graph, node, plain.inputs.count, &out_types[relatives[k].extra_like]);
+    if (!snug_dtype_is_float(out_types->dtype))
+        graph->fail(graph, SNUG_BAD_INPUT, "it takes floating-point tensors only");
     return count;
-}
-
-static int32_t infer_batch_norm_relu_grad(snug_graph *graph, const snug_node *node, snug_type *out_types,
-                                          int32_t capacity)
-{
-    return infer_as(graph, node, "batch_norm_grad", 2, out_types, capacity);
-}
-
-static int32_t infer_avg_pool_relu_grad(snug_graph *graph, const snug_node *node, snug_type *out_types,
-                                        int32_t capacity)
-{
-    return infer_as(graph, node, "avg_pool_grad", 0, out_types, capacity);
 }
 
 static int32_t infer_batch_statistics(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
@@ -59,7 +65,11 @@ static int32_t infer_batch_statistics(snug_graph *graph, const snug_node *node, 
 static const snug_option norm_attributes[] = {REQUIRED("epsilon", FLOAT), {0}};
 static const snug_option pool_attributes[] = {
     REQUIRED("kernel", INTS),    OPTIONAL("strides", INTS),   OPTIONAL("dilations", INTS), OPTIONAL("pads", INTS),
-    OPTIONAL("ceil_mode", BOOL), OPTIONAL("count_pad", BOOL), REQUIRED("shape", INTS),     {0}};
+    OPTIONAL("ceil_mode", BOOL), OPTIONAL("count_pad", BOOL), OPTIONAL("shape", INTS),     {0}};
+static const snug_option index_attributes[] = {
+    REQUIRED("axis", INT), REQUIRED("size", INT), REQUIRED("frozen_index", INT), {0}};
+static const snug_option slice_attributes[] = {
+    REQUIRED("starts", INTS), REQUIRED("steps", INTS), REQUIRED("shape", INTS), {0}};
 
 #define OPERATOR(name_, signature_, summary_, least, most, attributes_, ...)                                         \
     {                                                                                                                \
@@ -75,9 +85,17 @@ static const snug_operator fused_operators[] = {
              .infer = infer_batch_statistics, .traits = SNUG_OP_MIXES_SAMPLES),
     OPERATOR("batch_norm_relu_grad", "dy, x, scale, mean, variance, bias -> dx, dscale, dbias",
              "`batch_norm_grad` of the gradient of a `relu` that follows the norm, whose sign it finds again from x.",
-             6, 6, norm_attributes, .infer = infer_batch_norm_relu_grad, .traits = SNUG_OP_MIXES_SAMPLES),
-    OPERATOR("avg_pool_relu_grad", "dy, y -> dx", "`relu_grad(avg_pool_grad(dy), y)`.", 2, 2, pool_attributes,
-             .infer = infer_avg_pool_relu_grad),
+             6, 6, norm_attributes, .infer = infer_as_relative, .traits = SNUG_OP_MIXES_SAMPLES),
+    OPERATOR("relu_avg_pool", "x -> y", "`avg_pool(relu(x))`.", 1, 1, pool_attributes, .infer = infer_as_relative),
+    OPERATOR("relu_max_pool", "x -> y", "`max_pool(relu(x))`.", 1, 1, pool_attributes, .infer = infer_as_relative),
+    OPERATOR("avg_pool_relu_grad", "dy, x -> dx", "The gradient of `relu_avg_pool`.", 2, 2, pool_attributes,
+             .infer = infer_as_relative),
+    OPERATOR("max_pool_relu_grad", "dy, x -> dx", "The gradient of `relu_max_pool`.", 2, 2, pool_attributes,
+             .infer = infer_as_relative),
+    OPERATOR("index_add_to", "updates, indexes, x -> y", "`x + index_add(updates, indexes)`.", 3, 3, index_attributes,
+             .infer = infer_as_relative),
+    OPERATOR("add_to_slice", "part, x -> y", "`x + unslice(part)`.", 2, 2, slice_attributes,
+             .infer = infer_as_relative),
     {0},
 };
 

@@ -349,9 +349,9 @@ static snug_status plan_channels(const vector_offer *node)
     }
     node->choice->workspace_bytes =
         plan->slabs * channels * (2 * plan->parts * (int64_t)sizeof(double) + COEFFICIENTS * (int64_t)sizeof(float));
-    const double passes = gradient ? 5 : grouped ? 3 : 1;
-    return accept_node(node, names[node->variant], gradient ? run_backward : run_forward,
-                       2.5 * passes * (double)elements, passes * (double)snug_type_bytes(type));
+    const double passes = gradient ? 3.5 : grouped ? 3 : 1;
+    return accept_node(node, names[node->variant], gradient ? run_backward : run_forward, 2 * passes * (double)elements,
+                       passes * (double)snug_type_bytes(type));
 }
 
 const vector_kernel channel_kernels[] = {

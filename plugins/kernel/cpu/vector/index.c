@@ -28,6 +28,7 @@ typedef struct index_job {
     const vector_rows *rows;
     const snug_tensor *table, *list, *indexes;
     const int64_t *first, *next; /* for each place, a chain of the list's slices that go to it, ended by -1 */
+    bool adds_on;                /* the table holds its start already, which is otherwise zero */
 } index_job;
 
 static snug_status check_indexes(snug_host *host, const index_plan *plan, const snug_tensor *indexes)
@@ -97,10 +98,15 @@ static void add_slices(const void *argument, int64_t begin, int64_t end, int32_t
     _Alignas(64) float room[BLOCK], sum_room[BLOCK];
     for (int64_t slice = begin; slice < end; slice++) {
         const int64_t outer = slice / plan->length, place = slice % plan->length;
+        if (job->adds_on && job->first[place] < 0)
+            continue;
         for (int64_t start = 0; start < plan->inner; start += BLOCK) {
             const int64_t width = smaller(plan->inner - start, BLOCK), offset = slice * plan->inner + start;
             float *sum = row_target(job->table, offset, sum_room);
-            job->rows->fill(sum, 0, width);
+            if (job->adds_on)
+                read_row(job->rows, job->table, offset, width, sum);
+            else
+                job->rows->fill(sum, 0, width);
             for (int64_t k = job->first[place]; k >= 0; k = job->next[k])
                 map_pair(job->rows, MAP_add, sum, sum,
                          read_row(job->rows, job->list, (outer * plan->count + k) * plan->inner + start, width, room),
@@ -114,10 +120,13 @@ static snug_status run_index_add(snug_host *host, const snug_launch *launch)
 {
     const index_plan *plan = launch->prepared;
     int64_t *first = launch->workspace, *next = first + plan->length;
-    const index_job job = {plan, rows_in(host), launch->outputs, launch->inputs, &launch->inputs[1], first, next};
+    const index_job job = {plan,  rows_in(host), launch->outputs,        launch->inputs, &launch->inputs[1],
+                           first, next,          launch->input_count > 2};
     const snug_status status = check_indexes(host, plan, job.indexes);
     if (status)
         return status;
+    if (job.adds_on)
+        start_from(host, launch->outputs, &launch->inputs[2]);
     memset(first, -1, (size_t)plan->length * sizeof *first);
     for (int64_t k = plan->count - 1; k >= 0; k--) {
         const int64_t place = place_at(&job, k);
@@ -173,14 +182,6 @@ static void pair_lines(const void *argument, int64_t begin, int64_t end, int32_t
     }
 }
 
-static void copy_table(const void *argument, int64_t begin, int64_t end, int32_t thread)
-{
-    (void)thread;
-    const snug_launch *launch = argument;
-    memcpy(element_at(launch->outputs, begin), element_at(launch->inputs, begin),
-           (size_t)((end - begin) * snug_dtype_bytes(launch->outputs->type.dtype)));
-}
-
 static snug_status run_elements(snug_host *host, const snug_launch *launch)
 {
     const index_plan *plan = launch->prepared;
@@ -190,8 +191,8 @@ static snug_status run_elements(snug_host *host, const snug_launch *launch)
     const snug_status status = check_indexes(host, plan, job.indexes);
     if (status)
         return status;
-    if (!gathers && launch->outputs->data != launch->inputs->data)
-        for_ranges(host, snug_type_elements(&launch->outputs->type), 1, copy_table, launch);
+    if (!gathers)
+        start_from(host, launch->outputs, launch->inputs);
     for_ranges(host, plan->lines.tiles, 4 * plan->count * tile_elements(&plan->lines), pair_lines, &job);
     return SNUG_OK;
 }
@@ -216,7 +217,7 @@ static index_plan *plan_indexes(const vector_offer *node, const snug_type *table
     return plan;
 }
 
-/* For gather, and with the variant 1 for index_add. */
+/* For gather, and with the variant 1 for index_add, which may have a third input to add to. */
 static snug_status plan_slices(const vector_offer *node)
 {
     snug_offer *offer = node->offer;
@@ -245,9 +246,15 @@ static snug_status plan_slices(const vector_offer *node)
     }
     if (!adds)
         return accept_node(node, "vector gather", run_gather, 0, 2 * (double)snug_type_bytes(&offer->outputs->type));
+    double bytes = bytes_touched(offer);
+    if (offer->node->inputs.count > 2) {
+        lay_out(&offer->inputs[2], order);
+        offer->in_place[0] = 1U << 2;
+        bytes = 3 * (double)snug_type_bytes(&offer->given->type);
+    }
     node->choice->workspace_bytes = (plan->length + plan->count) * (int64_t)sizeof(int64_t);
-    return accept_node(node, "vector index_add", run_index_add, (double)snug_type_elements(&offer->given->type),
-                       bytes_touched(offer));
+    return accept_node(node, offer->node->inputs.count > 2 ? "vector index_add add" : "vector index_add", run_index_add,
+                       (double)snug_type_elements(&offer->given->type), bytes);
 }
 
 static scatter_mode mode_of(const char *reduction)
@@ -273,7 +280,7 @@ static snug_status plan_elements(const vector_offer *node)
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     const snug_tensor *list = scatters ? &offer->inputs[2] : offer->outputs, *indexes = &offer->inputs[1];
-    const snug_value *values = offer->node->inputs.items;
+
     snug_type lines = indexes->type;
     lines.shape[plan->axis] = 1;
     plan->mode = mode;
@@ -283,7 +290,7 @@ static snug_status plan_elements(const vector_offer *node)
     plan->line_strides[2] = broadcast_strides(offer->inputs, lines.rank);
     plan->lines = merge_axes(&lines, row_major(), plan->line_strides, 3);
     cut_tiles(&plan->lines, 1, plan->axis == lines.rank - 1 ? 1 : STRIP);
-    offer->in_place[0] = scatters && values[0] != values[1] && values[0] != values[2];
+    offer->in_place[0] = scatters;
     return accept_node(node, scatters ? "vector scatter_elements" : "vector gather_elements", run_elements,
                        20 * (double)snug_type_elements(&indexes->type), bytes_touched(offer));
 }
@@ -291,6 +298,7 @@ static snug_status plan_elements(const vector_offer *node)
 const vector_kernel index_kernels[] = {
     {"standard", "gather", plan_slices, 0},
     {"standard", "index_add", plan_slices, 1},
+    {"cpu", "index_add_to", plan_slices, 1},
     {"standard", "gather_elements", plan_elements, 0},
     {"standard", "scatter_elements", plan_elements, 1},
     {0},

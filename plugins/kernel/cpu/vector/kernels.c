@@ -8,6 +8,9 @@
 #define TASKS_PER_THREAD 8
 /* The share of peak arithmetic that element-wise work reaches, since it loads and stores for every operation. */
 #define ELEMENTWISE_SHARE 0.4
+/* About this much of what a kernel moves is in a cache, which is that much faster. */
+#define CACHED_BYTES 8e6
+#define CACHE_SPEEDUP 1.8
 #define LAUNCH_SECONDS 3e-7
 
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
@@ -43,7 +46,9 @@ snug_status accept_node(const vector_offer *node, const char *name,
     choice->name = name;
     choice->run = run;
     choice->flops = flops;
-    choice->seconds = LAUNCH_SECONDS + bytes / node->cpu->bytes + flops / (node->cpu->flops * ELEMENTWISE_SHARE);
+    const double cached = bytes < CACHED_BYTES ? bytes : CACHED_BYTES;
+    choice->seconds = LAUNCH_SECONDS + (bytes - cached + cached / CACHE_SPEEDUP) / node->cpu->bytes +
+                      flops / (node->cpu->flops * ELEMENTWISE_SHARE);
     return SNUG_OK;
 }
 
@@ -153,6 +158,23 @@ void for_ranges(snug_host *host, int64_t count, int64_t elements, range_fn *run,
     } else if (count > 0) {
         run(job, 0, count, 0);
     }
+}
+
+static void start_elements(const void *job, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const snug_tensor *output = ((const snug_tensor *const *)job)[0], *input = ((const snug_tensor *const *)job)[1];
+    const size_t bytes = (size_t)((end - begin) * snug_dtype_bytes(output->type.dtype));
+    if (input)
+        memcpy(element_at(output, begin), element_at(input, begin), bytes);
+    else
+        memset(element_at(output, begin), 0, bytes);
+}
+
+void start_from(snug_host *host, const snug_tensor *output, const snug_tensor *input)
+{
+    if (!input || input->data != output->data)
+        for_ranges(host, snug_type_elements(&output->type), 1, start_elements, (const snug_tensor *[]){output, input});
 }
 
 int64_t parts_of_sum(const snug_host *host, int64_t sums, int64_t elements)

@@ -59,6 +59,9 @@ int64_t distinct_elements(const snug_tensor *tensor);
 typedef void range_fn(const void *job, int64_t begin, int64_t end, int32_t thread);
 /* Runs items 0 to count - 1, of about `elements` each, in ranges that are long enough to be worth a thread. */
 void for_ranges(snug_host *host, int64_t count, int64_t elements, range_fn *run, const void *job);
+/* For a kernel that changes part of an input: makes the output that input, which is laid out alike, or zeros for NULL.
+ */
+void start_from(snug_host *host, const snug_tensor *output, const snug_tensor *input);
 /* Into how many parts to cut each of `sums` sums of `elements` terms, so that all threads have work. */
 int64_t parts_of_sum(const snug_host *host, int64_t sums, int64_t elements);
 

@@ -1,4 +1,4 @@
-/* Kernels that only move elements, of any type: copy, concat and unslice. */
+/* Kernels that move elements of any type (copy, concat and unslice), and the addition to a slice. */
 #include "tiles.h"
 
 #define RUN_ELEMENTS 4096
@@ -14,6 +14,7 @@ typedef struct move {
 
 typedef struct move_job {
     const move *plan;
+    const vector_rows *rows;
     const snug_tensor *to, *from;
 } move_job;
 
@@ -64,20 +65,42 @@ static snug_status run_moves(snug_host *host, const snug_launch *launch)
     const move *plans = launch->prepared;
     for (int32_t k = 0; k < launch->input_count; k++)
         for_ranges(host, plans[k].space.tiles, tile_elements(&plans[k].space), move_tiles,
-                   &(move_job){&plans[k], launch->outputs, &launch->inputs[k]});
+                   &(move_job){&plans[k], rows_in(host), launch->outputs, &launch->inputs[k]});
     return SNUG_OK;
-}
-
-static void zero_elements(const void *tensor, int64_t begin, int64_t end, int32_t thread)
-{
-    (void)thread;
-    memset(element_at(tensor, begin), 0, (size_t)(element_at(tensor, end) - element_at(tensor, begin)));
 }
 
 static snug_status run_unslice(snug_host *host, const snug_launch *launch)
 {
-    for_ranges(host, snug_type_elements(&launch->outputs->type), 1, zero_elements, launch->outputs);
+    start_from(host, launch->outputs, NULL);
     return run_moves(host, launch);
+}
+
+static void add_tiles(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const move_job *job = argument;
+    const move *plan = job->plan;
+    const snug_dtype dtype = job->to->type.dtype;
+    _Alignas(64) float sum[BLOCK], room[BLOCK];
+    tile at = tile_at(&plan->space, begin);
+    for (int64_t index = begin; index < end; index++, next_tile(&plan->space, &at)) {
+        patch target = tile_patch(&plan->space, &at, &plan->strides[0]);
+        target.offset += plan->offset;
+        const float *terms = read_patch(job->rows, job->from, tile_patch(&plan->space, &at, &plan->strides[1]), room);
+        map_pair(job->rows, MAP_add, sum, read_patch(job->rows, job->to, target, sum), terms, at.rows * at.columns);
+        job->rows->narrow(room, dtype, sum, at.rows * at.columns);
+        copy_patch(job->to->data, target, (const char *)room, (patch){0, at.rows, at.columns, at.columns, 1},
+                   snug_dtype_bytes(dtype));
+    }
+}
+
+static snug_status run_add_to_slice(snug_host *host, const snug_launch *launch)
+{
+    const move *plan = launch->prepared;
+    start_from(host, launch->outputs, &launch->inputs[1]);
+    for_ranges(host, plan->space.tiles, tile_elements(&plan->space), add_tiles,
+               &(move_job){plan, rows_in(host), launch->outputs, launch->inputs});
+    return SNUG_OK;
 }
 
 static snug_status plan_copy(const vector_offer *node)
@@ -112,6 +135,7 @@ static snug_status plan_concat(const vector_offer *node)
     return accept_node(node, "vector concat", run_moves, 0, bytes_touched(offer));
 }
 
+/* A second input, if there is one, takes the place of the zeros. */
 static snug_status plan_unslice(const vector_offer *node)
 {
     snug_offer *offer = node->offer;
@@ -128,6 +152,13 @@ static snug_status plan_unslice(const vector_offer *node)
         part.strides[axis] *= part.type.shape[axis] > 1 ? snug_attr_ints(node->attrs, "steps")[axis] : 1;
     }
     *plan = plan_move(&part, offset, offer->given);
+    if (offer->node->inputs.count > 1) {
+        offer->inputs[1] = *offer->outputs;
+        offer->in_place[0] = 1U << 1;
+        cut_runs(&plan->space, BLOCK);
+        return accept_node(node, "vector unslice add", run_add_to_slice, 4 * (double)snug_type_elements(&part.type),
+                           3 * (double)snug_type_bytes(&part.type));
+    }
     return accept_node(node, "vector unslice", run_unslice, 0,
                        bytes_touched(offer) + (double)snug_type_bytes(&part.type));
 }
@@ -136,5 +167,6 @@ const vector_kernel move_kernels[] = {
     {"standard", "copy", plan_copy, 0},
     {"standard", "concat", plan_concat, 0},
     {"standard", "unslice", plan_unslice, 0},
+    {"cpu", "add_to_slice", plan_unslice, 0},
     {0},
 };

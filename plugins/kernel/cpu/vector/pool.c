@@ -6,6 +6,7 @@
 #include <math.h>
 
 enum { DEPTH, HEIGHT, WIDTH, AXES };
+/* A rectified pool is of relu(x), and its gradient goes on through the ReLU. */
 enum { MAXIMUM = 1, GRADIENT = 2, RECTIFIED = 4 };
 enum { ROOMS = 2 }; /* lines of float32 that each thread has */
 
@@ -91,22 +92,25 @@ static void pool_lines(const void *argument, int64_t begin, int64_t end, int32_t
     const vector_rows *rows = job->rows;
     const tap_route *route = plan->variant & GRADIENT ? &plan->backward : &plan->forward;
     const snug_tensor *inputs = job->launch->inputs, *output = job->launch->outputs;
-    const bool maximum = plan->variant & MAXIMUM;
+    const bool maximum = plan->variant & MAXIMUM, masks = plan->variant == (GRADIENT | RECTIFIED);
     const int64_t read = route->from[WIDTH] * plan->channels, written = route->taps[WIDTH].count * plan->channels;
     float *combined = room_of(job, thread, 0), *room = room_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
         rows->fill(combined, maximum ? -INFINITY : 0, read);
         for (line_sources at = sources_of(route, line); next_source(&at);) {
             const float *source = read_row(rows, inputs, at.line * read, read, room);
+            if (plan->variant & RECTIFIED && !masks) {
+                rows->map[MAP_relu](room, &source, read);
+                source = room;
+            }
             if (maximum)
                 map_pair(rows, MAP_maximum, combined, combined, source, read);
             else
                 rows->scale_add(combined, source, at.weight, combined, read);
         }
         float *out = row_target(output, line * written, room);
-        (maximum ? rows->pool_max : rows->pool_sum)(plan->variant & RECTIFIED ? room : out, combined,
-                                                    &route->taps[WIDTH], plan->channels);
-        if (plan->variant & RECTIFIED)
+        (maximum ? rows->pool_max : rows->pool_sum)(masks ? room : out, combined, &route->taps[WIDTH], plan->channels);
+        if (masks)
             map_pair(rows, MAP_relu_grad, out, room, read_row(rows, &inputs[1], line * written, written, combined),
                      written);
         write_row(rows, output, line * written, written, out);
@@ -136,6 +140,8 @@ static void find_winners(const void *argument, int64_t begin, int64_t end, int32
             job->rows->pool_find(best, winners,
                                  read_row(job->rows, &job->launch->inputs[1], at.line * read, read, room),
                                  (int32_t)(at.place * width), &route->taps[WIDTH], channels);
+        if (job->plan->variant & RECTIFIED)
+            job->rows->pool_forfeit(winners, best, windows);
     }
 }
 
@@ -258,9 +264,12 @@ static snug_status plan_pool(const vector_offer *node)
                                         [MAXIMUM] = "vector max_pool",
                                         [GRADIENT] = "vector avg_pool_grad",
                                         [GRADIENT | MAXIMUM] = "vector max_pool_grad",
-                                        [GRADIENT | RECTIFIED] = "vector avg_pool_grad relu_grad"};
+                                        [RECTIFIED] = "vector relu avg_pool",
+                                        [RECTIFIED | MAXIMUM] = "vector relu max_pool",
+                                        [RECTIFIED | GRADIENT] = "vector avg_pool_grad relu_grad",
+                                        [RECTIFIED | GRADIENT | MAXIMUM] = "vector max_pool_grad relu_grad"};
     snug_offer *offer = node->offer;
-    const bool gradient = node->variant & GRADIENT, routes = node->variant == (GRADIENT | MAXIMUM);
+    const bool gradient = node->variant & GRADIENT, routes = gradient && node->variant & MAXIMUM;
     const snug_type *x = gradient ? &offer->outputs->type : &offer->given->type;
     const snug_type *y = gradient ? &offer->given->type : &offer->outputs->type;
     if (!pool_fits(x, y))
@@ -298,6 +307,9 @@ const vector_kernel pool_kernels[] = {
     {"standard", "max_pool", plan_pool, MAXIMUM},
     {"standard", "avg_pool_grad", plan_pool, GRADIENT},
     {"standard", "max_pool_grad", plan_pool, GRADIENT | MAXIMUM},
-    {"cpu", "avg_pool_relu_grad", plan_pool, GRADIENT | RECTIFIED},
+    {"cpu", "relu_avg_pool", plan_pool, RECTIFIED},
+    {"cpu", "relu_max_pool", plan_pool, RECTIFIED | MAXIMUM},
+    {"cpu", "avg_pool_relu_grad", plan_pool, RECTIFIED | GRADIENT},
+    {"cpu", "max_pool_relu_grad", plan_pool, RECTIFIED | GRADIENT | MAXIMUM},
     {0},
 };

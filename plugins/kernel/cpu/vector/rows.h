@@ -124,6 +124,8 @@ typedef struct vector_rows {
     /* Updates each window's maximum and the number of its first pixel with that value, which starts negative. */
     void (*pool_find)(float *best, int32_t *winners, const float *line, int32_t base, const pool_taps *taps,
                       int64_t channels);
+    /* A window whose maximum is at most 0 loses its winner. */
+    void (*pool_forfeit)(int32_t *winners, const float *best, int64_t count);
     /* Adds to each pixel the gradients of the windows that it won. */
     void (*pool_route)(float *dx, const float *dy, const int32_t *winners, int32_t base, const pool_taps *taps,
                        int64_t channels);

@@ -103,8 +103,10 @@ static snug_status plan_update(const vector_offer *node)
                           .weight_decay = snug_attr_float(node->attrs, "weight_decay")};
     for (int32_t k = 0; k < outputs; k++)
         offer->in_place[k] = 1U << state_input(k);
-    const double flops = (plan->adam ? 16 : 6) * (double)snug_type_elements(&offer->outputs->type);
-    return accept_node(node, plan->adam ? "vector adam" : "vector sgd", run_update, flops, bytes_touched(offer));
+    /* Writing back a line that was just read costs next to nothing. */
+    const double flops = (plan->adam ? 6 : 2) * (double)snug_type_elements(&offer->outputs->type);
+    return accept_node(node, plan->adam ? "vector adam" : "vector sgd", run_update, flops,
+                       (2 + plan->moments) * (double)snug_type_bytes(&offer->outputs->type));
 }
 
 const vector_kernel update_kernels[] = {

@@ -41,17 +41,17 @@ static void row_fill(float *out, float value, int64_t count)
 }
 
 /* Each defines map_NAME from an expression of the vectors a, b, c and d. */
-#define MAP_1(name, expression)                                                             \
-    static void map_##name(float *out, const float *const *operands, int64_t count)         \
-    {                                                                                       \
-        const float *x = operands[0];                                                       \
+#define MAP_1(name, expression)                                                              \
+    static void map_##name(float *out, const float *const *operands, int64_t count)          \
+    {                                                                                        \
+        const float *x = operands[0];                                                        \
         EACH_VECTOR(count, const floats a = fetch(x + i, n); store(out + i, expression, n)); \
     }
 
-#define MAP_2(name, expression)                                                                                 \
-    static void map_##name(float *out, const float *const *operands, int64_t count)                             \
-    {                                                                                                           \
-        const float *x = operands[0], *y = operands[1];                                                         \
+#define MAP_2(name, expression)                                                                                   \
+    static void map_##name(float *out, const float *const *operands, int64_t count)                               \
+    {                                                                                                             \
+        const float *x = operands[0], *y = operands[1];                                                           \
         EACH_VECTOR(count, const floats a = fetch(x + i, n), b = fetch(y + i, n); store(out + i, expression, n)); \
     }
 

@@ -41,7 +41,7 @@ static void row_pool_find(float *best, int32_t *winners, const float *line, int3
     EACH_PIXEL_VECTOR(taps, channels, {
         floats top = load(best + at, n), winner = load(winners + at, n);
         for (int64_t tap = begin; tap < end; tap++) {
-            const floats value = load(line + taps.source[tap] * channels + i, n);
+            const floats value = fetch(line + taps.source[tap] * channels + i, n);
             const ints wins = ~((value <= top) | is_nan(top)) | ((ints)winner >> 31);
             top = pick(wins, value, top);
             winner = pick(wins, (floats)((ints){0} + (base + taps.source[tap])), winner);
@@ -49,6 +49,11 @@ static void row_pool_find(float *best, int32_t *winners, const float *line, int3
         store(best + at, top, n);
         store(winners + at, winner, n);
     })
+}
+
+static void row_pool_forfeit(int32_t *winners, const float *best, int64_t count)
+{
+    EACH_VECTOR(count, store(winners + i, (floats)((ints)load(winners + i, n) | (load(best + i, n) <= 0)), n));
 }
 
 static void row_pool_route(float *dx, const float *dy, const int32_t *winners, int32_t base, const pool_taps *given,

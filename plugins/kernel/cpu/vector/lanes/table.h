@@ -34,6 +34,7 @@ const vector_rows ROWS_TABLE = {
     .pool_sum = row_pool_sum,
     .pool_max = row_pool_max,
     .pool_find = row_pool_find,
+    .pool_forfeit = row_pool_forfeit,
     .pool_route = row_pool_route,
     .sgd = row_sgd,
     .adam = row_adam,

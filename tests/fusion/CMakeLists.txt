@@ -1,0 +1,1 @@
+snug_test(fusion LIBRARIES kernel_trials)
