@@ -90,7 +90,8 @@ static void test_bad_tables_are_refused_with_their_cause(void **state)
         {HEADER "1,2,dog\n1,2,1\n1,2,0\n", "line 2: column \"kind\" has \"dog\""},
         {HEADER "1,2,dog\n1,2,N/A\n", "has no label"},
         {HEADER "1,2,dog\n1,2,Dog\n", "spell them alike"},
-        {HEADER "1,2,ant\n1,2,bee\n1,2,cat\n", "has 3 classes (\"ant\" to \"cat\"), but the model has outputs for 2"},
+        {HEADER "1,2,ant\n1,2,bee\n1,2,cat\n",
+         "has 3 classes (\"ant\", \"bee\", \"cat\"), but the model has outputs for 2"},
         {HEADER "1,2,dog\n1,2,\"dog\n1,2,dog\n", "line 3: a quote opens here"},
         {"id," HEADER "1,1,2,0\nTotal,1,2,0\n", "line 3: the row starts with \"Total\""},
         {"title\na,b,kind\n1,2,dog\n", "has no column \"b c\"; line 2 has \"a\", \"b\", \"kind\""},
@@ -119,6 +120,17 @@ static void test_the_manifest_settles_what_is_ambiguous(void **state)
     scratch_text("table.csv", "title\nlevel\n1,5\n2,5\n");
     assert_loads(&test, "csv", &regressor, "'path': 'table.csv', 'columns': {'x': ['level']}");
     assert_values(&test, "x", "1.5 2.5");
+    driver_close(&test);
+}
+
+static void test_names_that_look_the_same_are_the_same(void **state)
+{
+    driver test;
+    (void)state;
+    scratch_text("table.csv", "E\u0301TE\u0301,kind\n1,très usé\n2,tre\u0300s\u00A0 use\u0301\n");
+    assert_loads(&test, "csv", &model, "'path': 'table.csv', 'columns': {'x': ['été'], 'labels': ['kind']}");
+    assert_values(&test, "labels", "0 0");
+    assert_string_equal(test.info.class_names[0], "très usé");
     driver_close(&test);
 }
 
@@ -232,6 +244,7 @@ int main(void)
         cmocka_unit_test(test_bad_tables_are_refused_with_their_cause),
         cmocka_unit_test(test_the_manifest_settles_what_is_ambiguous),
         cmocka_unit_test(test_bad_rows_can_be_skipped_and_counted),
+        cmocka_unit_test(test_names_that_look_the_same_are_the_same),
         cmocka_unit_test(test_windows),
         cmocka_unit_test(test_new_files_are_prepared_like_the_training_data),
         cmocka_unit_test(test_memory_does_not_grow_with_the_file),

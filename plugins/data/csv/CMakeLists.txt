@@ -1,1 +1,6 @@
-snug_bundled_plugin(LIBRARIES snug_data_shared)
+pkg_check_modules(UTF8PROC libutf8proc)
+if(UTF8PROC_FOUND)
+  snug_bundled_plugin(LIBRARIES snug_data_shared)
+else()
+  snug_leave_out(libutf8proc-dev)
+endif()

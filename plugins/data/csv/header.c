@@ -3,6 +3,7 @@
 #include "table.h"
 
 #include "data/shared/check.h"
+#include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
 
 #include <fnmatch.h>
@@ -27,8 +28,19 @@ static char next_letter(const char **name)
     return letter >= 'A' && letter <= 'Z' ? (char)(letter - 'A' + 'a') : letter;
 }
 
+static const char *without_case(const char *name, char room[MAX_NAME_BYTES])
+{
+    const char *place = name;
+    while (*place && (uint8_t)*place < 0x80)
+        place++;
+    return *place && respell(name, true, room) ? room : name;
+}
+
 bool names_are_alike(const char *a, const char *b)
 {
+    char rooms[2][MAX_NAME_BYTES];
+    a = without_case(a, rooms[0]);
+    b = without_case(b, rooms[1]);
     a += *a == '#'; /* as numpy.savetxt starts a header */
     b += *b == '#';
     for (;;) {

@@ -1,6 +1,6 @@
-pkg_check_modules(IMAGE_LIBRARIES IMPORTED_TARGET libjpeg libpng)
+pkg_check_modules(IMAGE_LIBRARIES IMPORTED_TARGET libjpeg libpng libutf8proc)
 if(IMAGE_LIBRARIES_FOUND)
   snug_bundled_plugin(LIBRARIES snug_data_shared PkgConfig::IMAGE_LIBRARIES)
 else()
-  snug_leave_out("libjpeg-dev libpng-dev")
+  snug_leave_out("libjpeg-dev libpng-dev libutf8proc-dev")
 endif()

@@ -1,6 +1,7 @@
 #include "data/shared/classes.h"
 
 #include "data/shared/check.h"
+#include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
 
 #include <inttypes.h>
@@ -11,9 +12,12 @@
 static snug_status add_listed(class_set *set, const char *name, int32_t place)
 {
     int32_t number;
+    char spelled[MAX_NAME_BYTES];
     if (!name)
         return refuse_preparation(set->memory->host);
-    TRY(names_add(set->memory, &set->names, name, (int64_t)strlen(name), &number));
+    if (!respell(name, false, spelled))
+        return REFUSE(set->memory->host, "a class name is longer than the limit of %d bytes", MAX_NAME_BYTES - 1);
+    TRY(names_add(set->memory, &set->names, spelled, (int64_t)strlen(spelled), &number));
     return number == place ? SNUG_OK : REFUSE(set->memory->host, "the class \"%s\" is listed twice", name);
 }
 
@@ -34,8 +38,11 @@ snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_se
     return SNUG_OK;
 }
 
-snug_status classes_mark_name(class_set *set, const char *name, faults *bad, double *out_mark)
+snug_status classes_mark_name(class_set *set, const char *written, faults *bad, double *out_mark)
 {
+    char name[MAX_NAME_BYTES];
+    if (!respell(written, false, name))
+        return fault(bad, "the class name \"%.60s\" is not UTF-8, or is over %d bytes", written, MAX_NAME_BYTES - 1);
     const int64_t length = (int64_t)strlen(name);
     int32_t number = names_find(&set->names, name, length);
     if (number < 0) {
@@ -48,8 +55,7 @@ snug_status classes_mark_name(class_set *set, const char *name, faults *bad, dou
                          "the label \"%.60s\" is a word, and others are numbers; if all are names, list them in "
                          "\"classes\"",
                          name);
-        if (valid_utf8_bytes(name, length) < length)
-            return fault(bad, "the class name \"%.60s\" is not UTF-8", name);
+
         if (set->names.count == MAX_CLASSES)
             return REFUSE(bad->host, "%s has more than the limit of %d classes", bad->path, MAX_CLASSES);
         TRY(names_add(set->memory, &set->names, name, length, &number));
@@ -105,6 +111,22 @@ static snug_status sort_names(class_set *set, const char *path)
     return SNUG_OK;
 }
 
+typedef struct name_list {
+    char text[240];
+} name_list;
+
+static name_list list_names(const class_set *set)
+{
+    name_list list = {""};
+    size_t used = 0;
+    for (int32_t i = 0; i < set->names.count && used < sizeof list.text; i++)
+        used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s\"%s\"", i ? ", " : "", set->sorted[i]);
+    if (used >= sizeof list.text)
+        memcpy(list.text + sizeof list.text - sizeof "...", "...", sizeof "...");
+    make_printable(list.text);
+    return list;
+}
+
 snug_status classes_finish(class_set *set, const char *path, snug_data_info *out_info)
 {
     const int32_t count = set->names.count;
@@ -117,6 +139,9 @@ snug_status classes_finish(class_set *set, const char *path, snug_data_info *out
         set->sorted[i] = names_text(&set->names, i);
     if (!set->origin) {
         TRY(sort_names(set, path));
+        /* A slip in one label makes a class of its own, which only the user can see. */
+        set->memory->host->log(set->memory->host, SNUG_LOG_NOTE, "%s has %d classes: %s", path, count,
+                               list_names(set).text);
         set->origin = "the first rows; list them all in \"classes\"";
     }
     for (int32_t i = 0; i < count; i++)
@@ -151,9 +176,9 @@ snug_status classes_check_field(const class_set *set, const char *path, const sn
         return SNUG_OK;
     if (field->range.low < field->range.high && count > field->range.high)
         return REFUSE(host,
-                      "%s has %d classes (\"%s\" to \"%s\"), but the model has outputs for %" PRId64
+                      "%s has %d classes (%s), but the model has outputs for %" PRId64
                       "; give it %d, such as with \"num_classes\"",
-                      path, count, set->sorted[0], set->sorted[count - 1], field->range.high, count);
+                      path, count, list_names(set).text, field->range.high, count);
     if (snug_dtype_is_float(field->type.dtype) && count > 2)
         return REFUSE(host, "%s has %d classes, but the loss takes \"%s\" as a number; use cross_entropy", path, count,
                       field->name);

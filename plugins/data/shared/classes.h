@@ -21,7 +21,7 @@ typedef struct class_set {
 /* Takes the classes from the option, or else from `saved`, which may be NULL. */
 snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_set);
 /* These give a mark, which classes_label turns into the label when the set is finished. */
-snug_status classes_mark_name(class_set *set, const char *name, faults *bad, double *out_mark);
+snug_status classes_mark_name(class_set *set, const char *written, faults *bad, double *out_mark);
 /* Digits alone are a class number, unless the set lists names. */
 snug_status classes_mark_text(class_set *set, const char *text, faults *bad, double *out_mark);
 snug_status classes_mark_number(class_set *set, double number, faults *bad, double *out_mark);

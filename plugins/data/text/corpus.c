@@ -1,12 +1,13 @@
 #include "corpus.h"
 
 #include "data/shared/check.h"
+#include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { MAX_EXAMPLE_BYTES = 16 << 20, RUNNING_PART_BYTES = 1 << 16, MAX_LABEL_BYTES = 1024 };
+enum { MAX_EXAMPLE_BYTES = 16 << 20, RUNNING_PART_BYTES = 1 << 16 };
 
 static int64_t count_ids(const corpus *text)
 {
@@ -105,7 +106,7 @@ static snug_status find_string(corpus *text, json_t *object, const char *role, c
 static snug_status read_label(corpus *text, json_t *object, double *out_mark)
 {
     const json_t *label;
-    char name[MAX_LABEL_BYTES];
+    char name[MAX_NAME_BYTES];
     TRY(find_member(text, object, "label", &label));
     if (json_is_number(label)) {
         text->has_fractions |= !store_real(SNUG_I64, &(int64_t){0}, 0, json_number_value(label));

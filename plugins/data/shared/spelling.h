@@ -1,0 +1,13 @@
+/* One spelling for names that look the same. It needs utf8proc. */
+#ifndef DATA_SPELLING_H
+#define DATA_SPELLING_H
+
+#include <snug/base.h>
+
+#define MAX_NAME_BYTES 1024
+
+/* Composes accents (macOS takes them apart in file names), and turns each run of spaces of any kind into one. Returns
+ * false if the name is not UTF-8 or does not fit. */
+bool respell(const char *name, bool fold_case, char out[MAX_NAME_BYTES]);
+
+#endif
