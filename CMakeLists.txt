@@ -17,8 +17,9 @@ find_package(Threads REQUIRED)
 
 # Every folder with a CMakeLists.txt is a part, so that a new plugin or test suite touches no other file.
 snug_add_folders(core plugins/common plugins/*/* hosts/*)
+include(cmake/Install.cmake)
 if(SNUG_BUILD_SAMPLES)
-  snug_add_folders(samples)
+  snug_add_folders(samples samples/*)
 endif()
 if(SNUG_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Fails if a folder includes what docs/architecture.md forbids it, or a plugin reaches into the core.
+set -euo pipefail
+shopt -s extglob
+cd "${1:?usage: check_layers.sh ROOT}"
+
+C_LIBRARY='@(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|signal|std*|string|time).h'
+POSIX='@(dirent|fcntl|fnmatch|glob|libgen|poll|strings|unistd|sys/*).h'
+
+# Whether FILE may include a header that is not the project's.
+allows_outside() {
+  # shellcheck disable=SC2053
+  case $1 in
+    abi/*) [[ $2 == $C_LIBRARY ]] ;;
+    core/*) [[ $2 == @($C_LIBRARY|$POSIX|jansson.h|xxhash.h|dlfcn.h|link.h|pthread.h) ]] ;;
+    hosts/* | samples/* | plugins/common/*) [[ $2 == @($C_LIBRARY|$POSIX) ]] ;;
+    plugins/*) [[ $2 != dlfcn.h ]] ;;
+  esac
+}
+
+# Whether FILE may include the project's file TARGET.
+allows_inside() {
+  local top kind name
+  IFS=/ read -r top kind name _ <<<"$1"
+  case $top in
+    abi) [[ $2 == abi/* ]] ;;
+    core) [[ $2 == @(abi|core)/* ]] ;;
+    hosts) [[ $2 == @(abi|hosts/"$kind")/* ]] ;;
+    samples) [[ $2 == @(abi|samples)/* ]] ;;
+    plugins) [[ $2 == @(abi|plugins/common|plugins/"$kind"/shared|plugins/"$kind"/"$name")/* ]] ;;
+  esac
+}
+
+faults=0
+while IFS=: read -r file line text; do
+  if [[ ! $text =~ include[[:space:]]*([\"\<])([^\"\>]+) ]]; then
+    echo "$file:$line: an include must name its file"
+    faults=$((faults + 1))
+    continue
+  fi
+  header=${BASH_REMATCH[2]} target=
+  IFS=/ read -r top kind name _ <<<"$file"
+  folders=(abi plugins "$top/$kind/$name" . core)
+  [ "${BASH_REMATCH[1]}" = '<' ] || folders=("${file%/*}" "${folders[@]}")
+  for folder in "${folders[@]}"; do
+    if [ -f "$folder/$header" ]; then
+      target=${folder#./}/$header
+      [[ $target != *./* ]] || target=$(realpath --relative-to=. "$target")
+      break
+    fi
+  done
+  if [ -n "$target" ]; then allows_inside "$file" "$target"; else allows_outside "$file" "$header"; fi || {
+    echo "$file:$line: may not include $header"
+    faults=$((faults + 1))
+  }
+done < <(grep -rnE --include='*.[ch]' --include='*.cu' --include='*.cuh' --include='*.[ch]pp' \
+  '^[[:space:]]*#[[:space:]]*include' abi core hosts plugins samples)
+
+[ "$faults" -eq 0 ]
