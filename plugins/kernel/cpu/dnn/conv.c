@@ -119,6 +119,13 @@ static bool suits_onednn(const conv_problem *problem)
            volume(shape->kernel) <= 9;
 }
 
+/* On several threads, oneDNN 2.6 gives other bits from run to run for these. */
+static bool onednn_is_unsteady(const conv_problem *problem)
+{
+    return problem->pass == CONV_GRAD_WEIGHT && volume(problem->shape.kernel) == 1 &&
+           volume(problem->shape.strides) > 1;
+}
+
 snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     const conv_pass pass = snug_node_is(offer->node, "conv")              ? CONV_FORWARD
@@ -129,7 +136,7 @@ snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_cho
     out_choice->flops = 2.0 * (double)(shape->batch * volume(shape->output)) * (double)volume(shape->kernel) *
                         (double)(shape->groups * shape->in_channels * shape->out_channels);
     snug_status status = SNUG_OK;
-    if (out_choice->flops > 0 && volume(shape->input) > 0 &&
+    if (out_choice->flops > 0 && volume(shape->input) > 0 && !onednn_is_unsteady(&problem) &&
         prefers_onednn(host, problem.dtype, suits_onednn(&problem)))
         status = onednn_offer_conv(host, offer, &problem, out_choice);
     if (status || out_choice->run) {
