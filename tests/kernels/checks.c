@@ -52,22 +52,29 @@ typedef struct tolerance {
     double relative, absolute;
 } tolerance;
 
-/* A sum's error goes with the size of its terms, however much they cancel; the tensor's typical element stands for
- * that size, but for no less than this, since inputs are near 1. */
+/* A sum's error goes with the size that it would have if its terms did not happen to cancel. The tensor's typical
+ * element stands for that size, but for no less than the root of the count of terms times this, since inputs are
+ * near 1. */
 #define LEAST_TERM 0.125
 
 /* Arithmetic is float32 in every dtype: an elementary function may be off by a few roundings, and a sum of some
  * thousand terms by the root of that count. A 16-bit node adds one rounding of its result, and in a chain or a
  * backward pass the roundings of the results before it. */
-static tolerance tolerance_for(unsigned flags, snug_dtype dtype, const snug_array *wanted, bool gradient, bool chain)
+static tolerance tolerance_for(unsigned flags, snug_dtype dtype, const results *oracle, int k, bool chain)
 {
+    const snug_array *wanted = &oracle->arrays[k];
+    const bool gradient = k >= oracle->output_count;
     const double single = unit_roundoff(SNUG_F32), storage = dtype == SNUG_F32 ? 0 : unit_roundoff(dtype);
     const double underflow = dtype == SNUG_F16 ? 0x1p-24 : FLT_MIN;
     if (!snug_dtype_is_float(wanted->type.dtype) || (flags & EXACT && !gradient))
         return (tolerance){0, 0};
     if (flags & RELATIVE && !gradient)
         return (tolerance){16 * single + 2 * storage, underflow};
-    const double term = fmax(typical_size(wanted), LEAST_TERM);
+    /* The gradient of a tensor that is broadcast is a sum over the output. */
+    const double terms = gradient ? (double)snug_type_elements(&oracle->arrays[0].type) /
+                                        fmax((double)snug_type_elements(&wanted->type), 1)
+                                  : 1;
+    const double term = fmax(typical_size(wanted), LEAST_TERM * sqrt(fmax(terms, 1)));
     const double sums = (flags & ILL_CONDITIONED ? 1000 * 4 : flags & WINOGRAD ? 128 * 4 : 128) * single;
     if (gradient || chain)
         return (tolerance){sums + 4 * storage, (sums + 6 * storage) * term};
@@ -99,7 +106,7 @@ static bool matches_oracle(const kernel_case *test, const char *where, const tri
         const snug_array *array = &got->arrays[k], *wanted = &oracle->arrays[k];
         const bool gradient = k >= got->output_count;
         const tolerance allowed =
-            tolerance_for(test->flags, run->model.dtype, wanted, gradient, has_chain(run->model.program));
+            tolerance_for(test->flags, run->model.dtype, oracle, k, has_chain(run->model.program));
         const long long count = snug_type_elements(&array->type);
         long long first = 0, wrong = 0;
         for (int64_t i = count - 1; i >= 0; i--)
