@@ -96,18 +96,13 @@ static void pool_lines(const void *argument, int64_t begin, int64_t end, int32_t
     const int64_t read = route->from[WIDTH] * plan->channels, written = route->taps[WIDTH].count * plan->channels;
     float *combined = room_of(job, thread, 0), *room = room_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
-        rows->fill(combined, maximum ? -INFINITY : 0, read);
-        for (line_sources at = sources_of(route, line); next_source(&at);) {
-            const float *source = read_row(rows, inputs, at.line * read, read, room);
-            if (plan->variant & RECTIFIED && !masks) {
-                rows->map[MAP_relu](room, &source, read);
-                source = room;
-            }
-            if (maximum)
-                map_pair(rows, MAP_maximum, combined, combined, source, read);
-            else
-                rows->scale_add(combined, source, at.weight, combined, read);
+        pool_term term = {.maximum = maximum, .rectified = plan->variant & RECTIFIED && !masks, .first = true};
+        for (line_sources at = sources_of(route, line); next_source(&at); term.first = false) {
+            term.weight = at.weight;
+            rows->pool_gather(combined, read_row(rows, inputs, at.line * read, read, room), &term, read);
         }
+        if (term.first)
+            rows->fill(combined, maximum ? -INFINITY : 0, read);
         float *out = row_target(output, line * written, room);
         (maximum ? rows->pool_max : rows->pool_sum)(masks ? room : out, combined, &route->taps[WIDTH], plan->channels);
         if (masks)

@@ -58,6 +58,13 @@ typedef struct pool_taps {
     const float *weight;
 } pool_taps;
 
+typedef struct pool_term {
+    float weight;
+    bool maximum;
+    bool rectified; /* the line goes through a ReLU */
+    bool first;     /* the result so far is not read */
+} pool_term;
+
 /* An update's tensors, as the operator orders them: the weight, then its moments. */
 typedef struct update_row {
     const float *gradient, *old[3];
@@ -118,6 +125,8 @@ typedef struct vector_rows {
                          int64_t count);
     void (*channel_grad)(float *dx, const float *dy, const float *x, const channel_row *row, int64_t count);
 
+    /* Takes one more line into a weighted sum of lines, or into their maximum. */
+    void (*pool_gather)(float *out, const float *x, const pool_term *term, int64_t count);
     /* Along a line of pixels. Here no output may be an input. `base` numbers the input line's first pixel. */
     void (*pool_sum)(float *out, const float *line, const pool_taps *taps, int64_t channels);
     void (*pool_max)(float *out, const float *line, const pool_taps *taps, int64_t channels);

@@ -31,6 +31,7 @@ const vector_rows ROWS_TABLE = {
     .layer_norm_grad = row_layer_norm_grad,
     .channel_sums = row_channel_sums,
     .channel_grad = row_channel_grad,
+    .pool_gather = row_pool_gather,
     .pool_sum = row_pool_sum,
     .pool_max = row_pool_max,
     .pool_find = row_pool_find,
