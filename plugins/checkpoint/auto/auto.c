@@ -22,11 +22,16 @@ typedef struct searcher {
     uint64_t seed;
 } searcher;
 
+/* What stays is all there together when the updates start. */
 static int64_t find_floor(const planner *plan)
 {
     int64_t floor = 0;
-    for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++)
-        floor += plan->buffers[buffer].flags & SNUG_BUFFER_RESULT ? plan->buffers[buffer].bytes : 0;
+    for (int32_t index = 0; index < plan->buffer_count; index++) {
+        const snug_buffer *buffer = &plan->buffers[index];
+        if ((buffer->flags & SNUG_BUFFER_RESULT) ||
+            (buffer->producer < plan->updates && plan->last_read[index] >= plan->updates))
+            floor += buffer->bytes;
+    }
     for (int32_t task = 0; task < plan->task_count; task++)
         floor = larger(floor, task_footprint(plan, &plan->tasks[task]));
     return floor;
@@ -120,8 +125,9 @@ static double anneal_towards_goal(searcher *state)
 {
     const planner *plan = state->plan;
     double spent = 0;
+    const int64_t enough = larger(plan->goal, state->floor + state->floor / 512);
     for (int64_t before = INT64_MAX;
-         spent < 0.5 && !planner_fits(plan, plan->best.score) && plan->best.score.peak < before - before / 256;) {
+         spent < 0.5 && plan->best.score.peak > enough && plan->best.score.peak < before - before / 256;) {
         before = plan->best.score.peak;
         anneal_in_rounds(state, 0.125);
         spent += 0.125;
@@ -158,7 +164,7 @@ static void search(planner *plan)
         plan->goal = smaller(plan->best.score.peak + plan->best.score.peak / 512, peak_of_others);
         try_greedy_passes(&state);
         anneal_in_rounds(&state, share_left / 2);
-    } else if (plan->best.score.peak - plan->goal <= plan->goal / 16) {
+    } else if (plan->goal >= state.floor && plan->best.score.peak - plan->goal <= plan->goal / 16) {
         anneal_in_rounds(&state, share_left);
     }
     state.work_left = GREEDY_WORK;

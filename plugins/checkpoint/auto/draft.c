@@ -133,7 +133,7 @@ bool draft_open(draft *work, planner *plan, const schedule *steps)
     int32_t slot_count = 64;
     while (slot_count < steps->count * LEAST_SLOTS_PER_RUN)
         slot_count *= 2;
-    *work = (draft){.plan = plan, .end = slot_count - 2};
+    *work = (draft){.plan = plan, .end = slot_count - 2, .fixed = slot_count - 2};
     work->slots = PLANNER_ARRAY(plan, int32_t, slot_count);
     work->runs = PLANNER_ARRAY(plan, int32_t, plan->task_count);
     work->histories = PLANNER_ARRAY(plan, history, plan->buffer_count);
@@ -141,8 +141,11 @@ bool draft_open(draft *work, planner *plan, const schedule *steps)
         return false;
     for (int32_t slot = 0; slot < slot_count; slot++)
         work->slots[slot] = NO_TASK;
-    for (int32_t step = 0; step < steps->count; step++)
-        add_run(work, (int32_t)((step + 1LL) * work->end / (steps->count + 1)), steps->actions[step].index);
+    for (int32_t step = 0; step < steps->count; step++) {
+        const int32_t slot = (int32_t)((step + 1LL) * work->end / (steps->count + 1));
+        add_run(work, slot, steps->actions[step].index);
+        work->fixed = steps->actions[step].index == plan->updates ? (int32_t)smaller(slot, work->fixed) : work->fixed;
+    }
     for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++)
         if (plan->buffers[buffer].flags & SNUG_BUFFER_RESULT)
             add_event(work, &work->histories[buffer], work->end, EVENT_READ);

@@ -23,6 +23,7 @@ typedef struct draft {
     planner *plan;
     int32_t *slots; /* a task, or NO_TASK */
     int32_t end;    /* runs lie before this slot */
+    int32_t fixed;  /* and those from this one on are not to be edited */
     int32_t *runs;  /* of each task */
     history *histories;
     profile memory;

@@ -184,7 +184,7 @@ static void strike_candidate(evictor *state, int32_t buffer)
 static void list_candidate(evictor *state, int32_t buffer)
 {
     strike_candidate(state, buffer);
-    if (state->plan->buffers[buffer].bytes > state->slight && !is_result(state, buffer)) {
+    if (state->plan->buffers[buffer].bytes > state->slight && !state->plan->stays[buffer]) {
         state->buffers[buffer].listed_at = state->candidate_count;
         state->candidates[state->candidate_count++] = (candidate){buffer, 0};
     }

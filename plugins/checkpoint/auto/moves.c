@@ -75,7 +75,7 @@ static bool tidy(mover *hand, worklist *list, bool sink)
         const int32_t reader = first_reader(work, slot);
         if (reader == NO_SLOT) {
             remove_and_note(work, list, slot);
-        } else if (sink && reader - slot > LONGEST_SEARCH) {
+        } else if (sink && reader - slot > LONGEST_SEARCH && reader <= work->fixed) {
             if (!relocate(work, list, slot, find_empty(hand, reader - 1, -1, slot)))
                 return false;
         }
@@ -89,8 +89,8 @@ static bool shift(mover *hand, int32_t slot)
     draft *work = hand->work;
     const snug_task *task = task_at(work, slot);
     int32_t low = -1, high = first_reader(work, slot);
-    if (high == NO_SLOT)
-        high = work->end;
+    if (high == NO_SLOT || high > work->fixed)
+        high = work->fixed;
     for (int32_t i = 0; i < task->input_count; i++)
         low = (int32_t)larger(low, draft_made_at(work, task->inputs[i], slot));
     int32_t to;
@@ -118,7 +118,7 @@ static bool unmake(mover *hand, int32_t slot)
 static bool is_worth_remaking(const mover *hand, int32_t buffer)
 {
     const planner *plan = hand->work->plan;
-    return plan->buffers[buffer].bytes > hand->slight_bytes &&
+    return plan->buffers[buffer].bytes > hand->slight_bytes && !plan->stays[buffer] &&
            !(plan->tasks[plan->buffers[buffer].producer].flags & SNUG_TASK_ONCE);
 }
 
@@ -187,10 +187,10 @@ static bool remake(mover *hand, int32_t slot)
 static int32_t pick_run(mover *hand)
 {
     const draft *work = hand->work;
-    int32_t slot = random_below(&hand->random, work->end);
-    while (slot < work->end && work->slots[slot] == NO_TASK)
+    int32_t slot = random_below(&hand->random, work->fixed);
+    while (slot < work->fixed && work->slots[slot] == NO_TASK)
         slot++;
-    if (slot == work->end)
+    if (slot == work->fixed)
         return NO_SLOT;
     const snug_task *task = task_at(work, slot);
     if (task->output_count > 0 && work->histories[task->first_output].bytes > hand->slight_bytes)

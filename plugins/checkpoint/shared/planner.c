@@ -183,16 +183,24 @@ static void start_from_listed_order(planner *plan)
     plan->profile = PLANNER_ARRAY(plan, int64_t, plan->capacity);
     plan->live = PLANNER_ARRAY(plan, bool, plan->buffer_count);
     plan->last_read = PLANNER_ARRAY(plan, int32_t, plan->buffer_count);
+    plan->stays = PLANNER_ARRAY(plan, bool, plan->buffer_count);
     if (plan->status)
         return;
     for (int32_t index = 0; index < plan->task_count; index++) {
         const snug_task *task = &plan->tasks[index];
         plan->best.actions[plan->best.count++] = (snug_action){SNUG_ACTION_RUN, index};
-        for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
+        for (int32_t output = task->first_output; output < end_of_outputs(task); output++) {
             plan->last_read[output] = index;
-        for (int32_t i = 0; i < task->input_count; i++)
+            plan->stays[output] = plan->buffers[output].flags & SNUG_BUFFER_RESULT;
+        }
+        for (int32_t i = 0; i < task->input_count; i++) {
             plan->last_read[task->inputs[i]] = index;
+            plan->stays[task->inputs[i]] |= task->phase == SNUG_PHASE_UPDATE;
+        }
     }
+    plan->updates = plan->task_count;
+    while (plan->updates > 0 && plan->tasks[plan->updates - 1].phase == SNUG_PHASE_UPDATE)
+        plan->updates--;
     find_turn(plan);
     plan->listed = plan->best.score = planner_measure(plan, &plan->best);
     plan->slight_bytes = plan->listed.peak / larger(plan->buffer_count, 1) / 64;

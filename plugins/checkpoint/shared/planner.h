@@ -33,8 +33,12 @@ typedef struct planner {
     bool weigh_activations; /* also count activations that do not set the peak */
     bool has_phases;
     int32_t turn;       /* the tasks before this make what the rest read: the forward pass, or the climb to the peak */
+    int32_t updates;    /* the tasks from here on are updates, and stay as they are */
     int32_t capacity;   /* longer schedules are given up */
     int32_t *last_read; /* of each buffer in the listed order; its producer if it has no reader */
+    /* Of each buffer: it is a result, or an update reads it. The host runs updates only when all else is done, so to
+     * bring such a buffer back for one would hold up the rest. */
+    bool *stays;
     int64_t slight_bytes; /* buffers up to this size are not worth dropping */
     score listed;
     schedule trial, best;

@@ -18,8 +18,7 @@ bool remaker_open(remaker *maker, planner *plan)
         const int64_t slight =
             larger((task_footprint(plan, task) - task->workspace_bytes) / SLIGHT_RATIO, plan->slight_bytes);
         for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
-            maker->always_held[output] = index >= plan->turn || (task->flags & SNUG_TASK_ONCE) ||
-                                         (plan->buffers[output].flags & SNUG_BUFFER_RESULT) ||
+            maker->always_held[output] = index >= plan->turn || (task->flags & SNUG_TASK_ONCE) || plan->stays[output] ||
                                          plan->buffers[output].bytes <= slight;
     }
     remaker_reset(maker);
