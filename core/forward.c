@@ -1,6 +1,7 @@
 /* The first half of a step's graph: inputs, model, rewrites, precision and loss. */
 #include "step_graph.h"
 
+#include "offer.h"
 #include "tensor.h"
 #include "text.h"
 #include "transform.h"
@@ -118,6 +119,50 @@ static snug_status add_model(step_graph *step)
     return SNUG_OK;
 }
 
+static snug_tensor as_offered(const graph *graph, snug_value id, bool widen)
+{
+    snug_tensor tensor = row_major(graph_type(graph, id));
+    tensor.data =
+        graph_value(graph, id)->info.kind == SNUG_VALUE_CONSTANT ? (void *)graph_value(graph, id)->data : NULL;
+    if (widen && snug_dtype_is_float(tensor.type.dtype) && tensor.type.dtype != SNUG_F32) {
+        tensor.type.dtype = SNUG_F32;
+        tensor.data = NULL;
+    }
+    return tensor;
+}
+
+/* Asks as lowering would: with the node's own types, and then with float32 in place of 16 bits. */
+static snug_status try_claim(const graph *graph, instance *kernels, snug_node *node, pool *scratch)
+{
+    offer offer;
+    TRY(offer_init(&offer, scratch, scratch, node));
+    for (int32_t widen = 0; widen < 2 && !node->claimed; widen++) {
+        for (int32_t i = 0; i < node->inputs.count; i++)
+            offer.given[i] = as_offered(graph, node->inputs.items[i], widen);
+        for (int32_t i = 0; i < node->output_count; i++)
+            offer.public.outputs[i] = as_offered(graph, node->output + i, widen);
+        TRY(offer_make(&offer, kernels));
+        node->claimed = offer.choice.run != NULL;
+        choice_release(kernels, &offer.choice);
+    }
+    return SNUG_OK;
+}
+
+/* Marks the nodes that the first `count` kernel plugins take, so that a later one does not fuse them away. */
+static snug_status claim_nodes(const graph *graph, const instance_list *kernels, int32_t count)
+{
+    snug_status status = SNUG_OK;
+    for (int32_t i = 0; i < graph->nodes.count && !status; i++) {
+        snug_node *node = &graph->nodes.items[i]->public;
+        pool scratch = {.context = graph->pool.context};
+        node->claimed = 0;
+        for (int32_t k = 0; k < count && !node->op->view && !status; k++)
+            status = try_claim(graph, kernels->items[k], node, &scratch);
+        pool_release(&scratch);
+    }
+    return status;
+}
+
 /* Runs the plugins' passes in turn until none of them replaces anything. */
 static snug_status rewrite(graph *graph, const instance_list *plugins, bool kernels)
 {
@@ -128,6 +173,7 @@ static snug_status rewrite(graph *graph, const instance_list *plugins, bool kern
             kernels ? TABLE(snug_kernels, plugin)->fuse : TABLE(snug_rewrite, plugin)->run;
         const int32_t before = graph->replacements;
         if (pass) {
+            TRY(kernels ? claim_nodes(graph, plugins, turn % plugins->count) : SNUG_OK);
             pass(&plugin->host, &graph->public);
             TRY(instance_blame(plugin, graph_tidy(graph)));
         }

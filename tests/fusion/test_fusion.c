@@ -1,6 +1,7 @@
 /* What the cpu kernels fuse, and what they must leave apart. tests/kernels checks the numbers. */
 #include "kernels/trial.h"
 
+#include <snug/kernel.h>
 #include <stdio.h>
 
 typedef struct expected {
@@ -104,6 +105,43 @@ static void sparse_gradients_add_in_place(void **state)
     CHECK("x = [9,40]; gather(x, [3] i64 in=0:9) axis=0; exp(x)", {"backward", "index_add add", 1});
 }
 
+static snug_status run_marked_relu(snug_host *host, const snug_launch *launch)
+{
+    (void)host;
+    for (int64_t i = 0; i < snug_type_elements(&launch->outputs->type); i++)
+        ((float *)launch->outputs->data)[i] = 7;
+    return SNUG_OK;
+}
+
+static snug_status choose_relu(snug_host *host, snug_offer *offer, snug_choice *out_choice)
+{
+    (void)host;
+    out_choice->run = snug_node_is(offer->node, "relu") ? run_marked_relu : NULL;
+    return SNUG_OK;
+}
+
+static void a_kernel_that_comes_first_keeps_its_nodes(void **state)
+{
+    (void)state;
+    static const snug_kernels table = {sizeof table, "cpu", choose_relu, NULL};
+    static const snug_entry entry = {sizeof entry, "kernel", "marked", "a relu that gives 7", .table = &table};
+    static const snug_entry *const entries[] = {&entry, NULL};
+    static const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, entries};
+    program *source = program_parse(
+        "a = conv([2,3,4,4], [8,3,3,3]); relu(a); avg_pool(_) kernel=2,2; " NORM "; relu(_); neg(_); abs(_)", false);
+    trial run;
+    results found;
+    trial_open(&run, source, (setting){"cpu", "marked', 'cpu", 1, SNUG_F32, NULL}, false);
+    assert_ok(&run.harness, snug_add_plugin(run.harness.runtime, &plugin));
+    assert_ok(&run.harness, trial_predict(&run, &found));
+    assert_int_equal(found.count, 2);
+    for (int k = 0; k < found.count; k++)
+        assert_near(((const float *)found.arrays[k].data)[0], 7, 1e-6);
+    results_free(&found);
+    trial_close(&run);
+    program_free(source);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -115,6 +153,7 @@ int main(void)
         cmocka_unit_test(batch_norm_takes_its_relu_both_ways),
         cmocka_unit_test(a_pool_takes_the_relu_after_a_convolution),
         cmocka_unit_test(sparse_gradients_add_in_place),
+        cmocka_unit_test(a_kernel_that_comes_first_keeps_its_nodes),
     };
     return cmocka_run_group_tests_name("fusion", tests, NULL, NULL);
 }

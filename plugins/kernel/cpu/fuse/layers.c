@@ -4,6 +4,12 @@
 
 enum { NORM_X, NORM_SCALE, NORM_BIAS, NORM_MEAN, NORM_VARIANCE };
 
+/* A node that another plugin runs is none of ours to match. */
+static bool is_free(const snug_node *node, const char *name)
+{
+    return snug_node_is(node, name) && !node->claimed;
+}
+
 static const snug_node *producer_of(snug_graph *graph, snug_value value)
 {
     return graph->value(graph, value)->producer;
@@ -13,7 +19,7 @@ static const snug_node *producer_of(snug_graph *graph, snug_value value)
 static const snug_node *private_source(snug_graph *graph, const snug_node *user, int32_t input, const char *name)
 {
     const snug_value_info *read = graph->value(graph, user->inputs.items[input]);
-    const bool found = snug_node_is(read->producer, name) && read->uses == 1 && read->producer->phase == user->phase;
+    const bool found = is_free(read->producer, name) && read->uses == 1 && read->producer->phase == user->phase;
     return found ? read->producer : NULL;
 }
 
@@ -77,8 +83,8 @@ static bool rectify_batch_norm_grad(snug_graph *graph, const snug_node *gradient
     const snug_value *inputs = gradient->inputs.items;
     const snug_node *mask = private_source(graph, gradient, 0, "relu_grad");
     const snug_node *relu = mask ? producer_of(graph, mask->inputs.items[1]) : NULL;
-    const snug_node *norm = snug_node_is(relu, "relu") ? producer_of(graph, relu->inputs.items[0]) : NULL;
-    if (!snug_node_is(norm, "batch_norm") || relu->inputs.items[0] != norm->output ||
+    const snug_node *norm = is_free(relu, "relu") ? producer_of(graph, relu->inputs.items[0]) : NULL;
+    if (!is_free(norm, "batch_norm") || relu->inputs.items[0] != norm->output ||
         inputs[1] != norm->inputs.items[NORM_X] || inputs[2] != norm->inputs.items[NORM_SCALE] ||
         inputs[3] != norm->output + 1 || inputs[4] != norm->output + 2 ||
         !same_shapes(graph, mask->inputs.items[0], norm->output))
@@ -115,7 +121,7 @@ static bool rectify_pool(snug_graph *graph, const snug_node *pool)
     const snug_value y = pool->inputs.items[0];
     const snug_value_info *rectified = graph->value(graph, y);
     const snug_node *relu = rectified->producer;
-    if (!snug_node_is(relu, "relu") || relu->phase != pool->phase || rectified->uses > 2 ||
+    if (!is_free(relu, "relu") || relu->phase != pool->phase || rectified->uses > 2 ||
         !pool_fits(&rectified->type, snug_type_of(graph, pool->output)))
         return false;
     const snug_value x = relu->inputs.items[0];
@@ -125,8 +131,8 @@ static bool rectify_pool(snug_graph *graph, const snug_node *pool)
     for (int32_t use = 0; use < rectified->uses; use++)
         if (graph->user(graph, y, use) != pool && !rectifies_anyway(graph->user(graph, y, use), y))
             return false;
-    substitute(graph, pool, snug_node_is(pool, "max_pool") ? "cpu::relu_max_pool" : "cpu::relu_avg_pool",
-               SNUG_VALUES(x), pool->attrs);
+    substitute(graph, pool, is_free(pool, "max_pool") ? "cpu::relu_max_pool" : "cpu::relu_avg_pool", SNUG_VALUES(x),
+               pool->attrs);
     graph->replace(graph, y, x);
     return true;
 }
@@ -165,7 +171,7 @@ static bool fuse_layer(snug_graph *graph, const snug_node *node)
                  {"max_pool", rectify_pool},
                  {"add", add_sparsely}};
     for (size_t k = 0; k < sizeof rules / sizeof *rules; k++)
-        if (snug_node_is(node, rules[k].name))
+        if (is_free(node, rules[k].name))
             return snug_type_elements(snug_type_of(graph, node->output)) > 0 && rules[k].apply(graph, node);
     return false;
 }

@@ -29,8 +29,9 @@ typedef struct group {
 
 static bool program_of(snug_graph *graph, const snug_node *node, map_program *out_program)
 {
-    return node->inputs.count > 0 && map_program_of(node, snug_type_of(graph, node->inputs.items[0])->dtype,
-                                                    snug_type_of(graph, node->output)->dtype, out_program);
+    return !node->claimed && node->inputs.count > 0 &&
+           map_program_of(node, snug_type_of(graph, node->inputs.items[0])->dtype,
+                          snug_type_of(graph, node->output)->dtype, out_program);
 }
 
 static double bytes_of(snug_graph *graph, snug_value value)
