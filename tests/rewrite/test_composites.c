@@ -301,6 +301,15 @@ REWRITE_CASE(attention_with_channels_first, "attention=1 matmul=0")
     return matmul(weight(DIMS(2, 6, 4)), transpose(weights, DIMS(0, 2, 1)));
 }
 
+REWRITE_CASE(whole_attention_loses_its_triangle, "attention+causal+dropout=1 and=0")
+{
+    const snug_value causal = reshape(triangle(4, 0), DIMS(1, 1, 4, 4));
+    const snug_value mask = pick(2) ? keep_where(causal, number(0), -FLT_MAX)
+                                    : keep_where(emit_binary(graph, "and", causal, padding()), number(0), -INFINITY);
+    return graph->add(graph, "attention", SNUG_VALUES(heads(), heads(), heads(), mask, graph->random_key(graph)),
+                      SNUG_ATTRS(SNUG_FLOAT("scale", 0.6), SNUG_FLOAT("dropout", 0.2), SNUG_INT("stream", 3)));
+}
+
 REWRITE_CASE(near_attention_stays, "attention=0")
 {
     const snug_value shared = softmax(scores());
@@ -352,6 +361,7 @@ int main(void)
         cmocka_unit_test(attention_at_rank_three_with_a_mask_at_rank_four),
         cmocka_unit_test(heads_may_share_keys_and_values),
         cmocka_unit_test(attention_with_channels_first),
+        cmocka_unit_test(whole_attention_loses_its_triangle),
         cmocka_unit_test(near_attention_stays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -134,7 +134,7 @@ static snug_value random_graph(void)
 static void random_graphs_keep_their_results(void **state)
 {
     (void)state;
-    check_rewrite(random_graph, "", 300);
+    check_rewrite(random_graph, "", 500);
 }
 
 int main(void)

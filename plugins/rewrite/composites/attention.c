@@ -85,3 +85,18 @@ snug_value find_attention(snug_graph *graph, const snug_node *node)
     y = y ? y : find_with_weights_at(graph, node, 1);
     return y && operand(node, 2) ? emit_binary(graph, "add", y, operand(node, 2)) : y;
 }
+
+/* Attention that arrives whole may have its causal triangle as a mask, which costs it twice the work. */
+snug_value find_causal_mask(snug_graph *graph, const snug_node *node)
+{
+    snug_type heads = *snug_type_of(graph, operand(node, 0));
+    heads.shape[3] = snug_type_of(graph, operand(node, 1))->shape[2];
+    snug_value rest;
+    if (!operand(node, 3) || snug_attr_int(node->attrs, "causal") || graph->value(graph, node->output + 1)->uses ||
+        heads.shape[3] == 0 || !take_out_triangle(graph, &heads, operand(node, 3), &rest))
+        return SNUG_NO_VALUE;
+    const snug_value inputs[] = {operand(node, 0), operand(node, 1), operand(node, 2), rest, operand(node, 4)};
+    return graph->add(graph, "attention", (snug_values){inputs, 5},
+                      SNUG_ATTRS(*snug_attr_get(node->attrs, "scale"), *snug_attr_get(node->attrs, "dropout"),
+                                 *snug_attr_get(node->attrs, "stream"), SNUG_FLAG("causal", true)));
+}

@@ -11,5 +11,6 @@ snug_value find_layer_norm(snug_graph *graph, const snug_node *node);
 snug_value find_group_norm(snug_graph *graph, const snug_node *node);
 snug_value find_scale_or_bias(snug_graph *graph, const snug_node *node);
 snug_value find_attention(snug_graph *graph, const snug_node *node);
+snug_value find_causal_mask(snug_graph *graph, const snug_node *node);
 
 #endif

@@ -189,6 +189,17 @@ static void add_term(builder *build, const score_step *step)
     build->inputs->mask = build->inputs->mask ? emit_binary(graph, "add", build->inputs->mask, term) : term;
 }
 
+bool take_out_triangle(snug_graph *graph, const snug_type *heads, snug_value mask, snug_value *out_rest)
+{
+    const score_path path = {.heads = *heads};
+    score_inputs inputs = {.causal = is_triangle(graph, &path, mask, 0, HIDDEN)};
+    if (!inputs.causal)
+        add_term(&(builder){.graph = graph, .path = &path, .inputs = &inputs},
+                 &(score_step){.kind = STEP_ADD, .operand = without_expand(graph, mask), .type = heads});
+    *out_rest = inputs.mask;
+    return inputs.causal;
+}
+
 static bool apply_step(builder *build, const score_step *step)
 {
     snug_graph *graph = build->graph;

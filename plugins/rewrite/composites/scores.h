@@ -41,6 +41,8 @@ typedef struct score_inputs {
 
 /* Returns false if attention cannot do the same. */
 bool emit_score_inputs(snug_graph *graph, const score_path *path, score_inputs *out_inputs);
+/* If the mask of an attention whose scores have type `heads` holds the causal triangle, gives what is left of it. */
+bool take_out_triangle(snug_graph *graph, const snug_type *heads, snug_value mask, snug_value *out_rest);
 /* An operand of a matmul whose result has type `product`, as [samples, heads, rows, columns]. */
 snug_value emit_matrices(snug_graph *graph, const score_path *path, snug_value x, const snug_type *product,
                          bool transposed);
