@@ -28,7 +28,7 @@ from torch import Tensor, nn
 TOLERANCE = 1e-4
 STEPS = 5
 BATCH = 2
-SGD = {"lr": 1e-4, "momentum": 0.9}
+MOMENTUM = 0.9
 TEXTS = [
     "The ferry leaves at dawn, and the harbour is still dark when the first passengers come aboard.",
     "Bread needs time.",
@@ -44,6 +44,7 @@ class Case:
     model: nn.Module
     inputs: dict[str, Tensor]
     labels: Tensor
+    rate: float = 1e-4
 
 
 def weights_of(repository: str) -> str:
@@ -53,8 +54,11 @@ def weights_of(repository: str) -> str:
 def resnet50() -> Case:
     repository, model = "timm/resnet50.a1_in1k", torchvision.models.resnet50()
     model.load_state_dict(load_file(weights_of(repository)))
-    images = nn.functional.interpolate(torch.randn(len(TEXTS), 3, 28, 28), size=224, mode="bicubic")
-    return Case(repository, {}, model, {"x": images}, torch.randint(1000, (len(TEXTS),)))
+    # Batch norm over two images amplifies rounding: on smooth noise at a rate of 1e-4, PyTorch's float32 parts from
+    # its own float64 by a tenth within five steps. Detail at every scale, as photos have, and a low rate tame that.
+    layers = [torch.randn(len(TEXTS), 3, side, side) for side in (4, 16, 64, 224)]
+    images = torch.stack([nn.functional.interpolate(layer, size=224, mode="bilinear") for layer in layers]).sum(0) / 2
+    return Case(repository, {}, model, {"x": images}, torch.randint(1000, (len(TEXTS),)), rate=1e-6)
 
 
 def bert() -> Case:
@@ -86,7 +90,7 @@ def logits_of(case: Case, rows: slice) -> Tensor:
 
 
 def fine_tune(case: Case) -> Tensor:
-    optimizer = torch.optim.SGD(case.model.train().parameters(), lr=SGD["lr"], momentum=SGD["momentum"])
+    optimizer = torch.optim.SGD(case.model.train().parameters(), lr=case.rate, momentum=MOMENTUM)
     losses = []
     for step in range(STEPS):
         first = step * BATCH % len(case.labels)
@@ -108,7 +112,7 @@ def write_manifest(name: str, case: Case, folder: Path) -> Path:
         "weights": weights_of(case.repository),
         "data": {"train": data, "predict": data},
         "train": {"batch": BATCH, "steps": STEPS, "shuffle": False},
-        "optimizer": {"use": "sgd", **SGD},
+        "optimizer": {"use": "sgd", "lr": case.rate, "momentum": MOMENTUM},
     }
     path = folder / "manifest.json"
     path.write_text(json.dumps(manifest))
@@ -148,7 +152,7 @@ def check(snug: Path, name: str, folder: Path) -> bool:
     logits_match = is_close(f"{name} logits", load_file(folder / "outputs.safetensors")["logits"], wanted)
 
     losses = [event["loss"] for event in run(snug, "train", manifest) if event["event"] == "step"]
-    print(f"{name} losses: {losses}")
+    print(f"{name} losses: {losses}; on the first batch they moved by {abs(losses[-1] / losses[0] - 1):.1e}")
     return is_close(f"{name} losses", torch.tensor(losses, dtype=torch.float64), fine_tune(case)) and logits_match
 
 

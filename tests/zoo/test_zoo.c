@@ -78,7 +78,7 @@ static void bad_options_are_refused_by_name(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {"'name': 'lenet', 'depth': 3", "lenet has no option \"depth\""},
-        {"'name': 'gcn', 'seq': 3", "layers, width, inputs, dropout"},
+        {"'name': 'gcn', 'seq': 2", "layers, width, inputs, dropout"},
         {"'name': 'cifar_resnet', 'depth': 100", "98 or 104"},
         {"'name': 'bert', 'width': 64", "12 heads"},
         {"'name': 'lstm', 'inputs': 3, 'vocabulary': 9", "not both"},
@@ -353,6 +353,28 @@ static void published_names_load_and_a_new_head_starts_fresh(void **state)
     }
 }
 
+static void any_allocation_may_fail_while_building(void **state)
+{
+    (void)state;
+    static const char *const models[] = {"'name': 'gpt2', 'layers': 1, 'width': 12", "'name': 'lstm', 'seq': 2",
+                                         "'name': 'gcn'"};
+    for (size_t i = 0; i < sizeof models / sizeof *models; i++) {
+        const char *manifest =
+            json_text("{'model': {'use': 'zoo', %s}, 'kernels': ['reference'], 'train': {'batch': 2},"
+                      " 'data': {'train': 'synthetic'}, 'optimizer': 'sgd'}",
+                      models[i]);
+        for (long long failing = 1, made = 1; made >= failing - 1; failing++) {
+            harness test;
+            snug_status status = harness_create(&test, failing);
+            status = status ? status : snug_parse_manifest(test.runtime, manifest, NULL);
+            status = status ? status : snug_plan(test.runtime);
+            made = test.allocations;
+            assert_true(status == SNUG_OK || (status == SNUG_OUT_OF_MEMORY && made >= failing));
+            harness_close(&test);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -367,6 +389,7 @@ int main(void)
         cmocka_unit_test(the_padding_token_stays_zero),
         cmocka_unit_test(gcn_follows_its_formula),
         cmocka_unit_test(published_names_load_and_a_new_head_starts_fresh),
+        cmocka_unit_test(any_allocation_may_fail_while_building),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
