@@ -1,0 +1,4 @@
+add_library(command_test_support STATIC process.c)
+target_link_libraries(command_test_support PUBLIC snug_test_support)
+snug_test(command LIBRARIES command_test_support)
+snug_test(long_runs LIBRARIES command_test_support SLOW)

@@ -1,0 +1,156 @@
+#include "process.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int write_small_manifest(void **state)
+{
+    (void)state;
+    write_manifest("m.json", "{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 4, 'width': 8, 'num_classes': 2}, "
+                             "'data': {'train': 'synthetic', 'eval': 'synthetic'}, 'train': {'batch': 3, 'steps': 2}}");
+    return 0;
+}
+
+static void check(outcome got, int exit_status, const char *out, const char *errors)
+{
+    if (got.exit_status != exit_status)
+        fail_msg("exit status %d: %s", got.exit_status, got.errors);
+    assert_contains(got.out, json_text("%s", out));
+    assert_contains(got.errors, errors);
+}
+
+static void bad_input_exits_with_2_and_a_failure_while_running_with_1(void **state)
+{
+    (void)state;
+    check(run_snug("--version"), 0, "snug 0.", "");
+    check(run_snug("train --help"), 0, "--resume", "");
+    check(run_snug("%s", ""), 2, "", "give a command");
+    check(run_snug("trian m.json"), 2, "", "unknown command");
+    check(run_snug("train"), 2, "", "give a manifest");
+    check(run_snug("train m.json --report x"), 2, "", "--report is no option");
+    check(run_snug("train m.json --set batch --json"), 2, "{'event': 'error', 'message': '--set needs KEY=VALUE'}", "");
+    check(run_snug("train absent.json"), 2, "", "cannot open absent.json");
+    check(run_snug("train m.json --set train.steps=null"), 2, "", "give train.steps or train.epochs");
+    check(run_snug("train m.json --budget=100 --json"), 2, "'minimum_bytes': ", "cannot be met");
+    check(run_snug("train m.json --set \xFF\\=1 --json"), 2, "'message': '\\ufffd\\\\ (override): unknown key", "");
+    check(run_snug("train m.json --set optimizer={'use':'sgd','lr':1e30} --set train.steps=9"), 1, "", "is not finite");
+}
+
+static void json_gives_one_event_a_line(void **state)
+{
+    (void)state;
+    const outcome got = run_snug("train m.json --json --set swaps=[{'after_step':1,'checkpoint':'sqrt'}]");
+    const char *line = got.out;
+    static const char *const starts[] = {"'plan', 'peak_bytes': ", "'step', 'step': 1, 'loss': 0.",
+                                         "'swap', 'after_step': 1, 'peak_bytes': ", "'step', 'step': 2, ",
+                                         "'eval', 'loss': "};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++, line = strchr(line, '\n') + 1)
+        assert_ptr_equal(strstr(line, json_text("{'event': %s", starts[i])), line);
+    assert_string_equal(line, "");
+    check(got, 0, "'skipped': false, 'loss_scale': 1,", "");
+}
+
+static void a_terminal_gets_a_progress_bar_and_anything_else_plain_lines(void **state)
+{
+    (void)state;
+    const outcome plain = run_snug("train m.json");
+    check(plain, 0, "\nstep 2/2  loss ", "");
+    assert_null(strpbrk(plain.out, "\r\033"));
+
+    const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    if (terminal < 0 || grantpt(terminal) || unlockpt(terminal)) {
+        print_message("skipped: this machine gives no pseudo-terminal\n");
+        skip();
+    }
+    assert_int_equal(finish_snug(start_snug("train m.json", ptsname(terminal))).exit_status, 0);
+    char screen[4096] = "";
+    for (ssize_t length = 0, got; (got = read(terminal, screen + length, sizeof screen - 1 - (size_t)length)) > 0;)
+        length += got;
+    close(terminal);
+    assert_contains(screen, "\r[=====");
+    assert_contains(screen, "samples/s  0:00 left\033[K");
+}
+
+static void eval_and_predict_use_the_weights_that_training_left(void **state)
+{
+    (void)state;
+    const char *trained =
+        json_text("%s", strstr(run_snug("train m.json --set output.dir=run --set optimizer.lr=0.1").out, "eval: "));
+    check(run_snug("eval m.json --set output.dir=run"), 0, trained, "using the weights in");
+    check(run_snug("eval m.json --weights run/weights.safetensors"), 0, trained, "");
+    assert_null(strstr(run_snug("eval m.json").out, trained));
+    check(run_snug("train m.json --set output.dir=run"), 2, "", "holds another run");
+
+    const outcome csv = run_snug("predict m.json --set output.dir=run --output -");
+    check(csv, 0, "sample,logits_0,logits_1\n0,", "");
+    const float last = strtof(strrchr(csv.out, ',') + 1, NULL);
+    static const char *const headers[][2] = {
+        {"p.npy", "{'descr': '<f4', 'fortran_order': False, 'shape': (3,2,)}"},
+        {"p.safetensors", "{\"logits\":{\"dtype\":\"F32\",\"shape\":[3,2],\"data_offsets\":[0,24]}}"}};
+    for (int i = 0; i < 2; i++) {
+        check(run_snug("predict m.json --set output.dir=run --output %s", headers[i][0]), 0, "wrote p.", "");
+        size_t bytes;
+        char *file = read_whole_file(scratch_path("%s", headers[i][0]), &bytes);
+        assert_int_equal(bytes, 128 + 24);
+        assert_int_equal(file[i ? 0 : 8], i ? 120 : 118);
+        assert_contains(file + (i ? 8 : 10), headers[i][1]);
+        assert_memory_equal(file + bytes - 4, &last, 4);
+        free(file);
+    }
+    check(run_snug("predict m.json --output p.xlsx"), 2, "", "must end in .csv");
+}
+
+static void predictions_name_classes_and_text_stays_text_in_a_spreadsheet(void **state)
+{
+    (void)state;
+    write_manifest("rows.csv", "a,kind\n-1,=cmd()\n1,'plain, really'\n-2,=cmd()\n2,'plain, really'\n");
+    write_manifest("new.csv", "a\n3\n-3\n");
+    write_manifest("csv.json",
+                   "{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 1, 'width': 8, 'num_classes': 2}, 'optimizer': "
+                   "{'lr': 0.05}, "
+                   "'data': {'train': {'use': 'csv', 'path': 'rows.csv', 'columns': {'x': 'a', 'labels': 'kind'}}}, "
+                   "'train': {'batch': 4, 'epochs': 30}, 'output': {'dir': 'words'}}");
+    check(run_snug("train csv.json"), 0, "", "");
+    assert_int_equal(unlink(scratch_path("rows.csv")), 0);
+    const outcome got = run_snug("predict csv.json --input new.csv --output -");
+    check(got, 0, "line 2,'plain, really',", "");
+    assert_contains(got.out, "line 3,'=cmd(),");
+}
+
+static void plan_shows_memory_weights_the_largest_batch_and_bare_graphs(void **state)
+{
+    (void)state;
+    check(run_snug("plan m.json"), 0, "trains  head.bias [2]", "");
+    check(run_snug("plan m.json --tasks --json"), 0, "'op': 'matmul', 'plugin': 'cpu'", "");
+    check(run_snug("plugins"), 0, "optimizer adamw: ", "");
+
+    const outcome largest = run_snug("plan m.json --largest-batch --budget 1MiB --set checkpoint=none --json");
+    const long batch = strtol(strstr(largest.out, "\"batch\": ") + 9, NULL, 10);
+    for (long extra = 0; extra < 2; extra++)
+        check(run_snug("plan m.json --budget 1MiB --set checkpoint=none --set train={'batch':%ld,'micro_batch':%ld}",
+                       batch + extra, batch + extra),
+              2 * (int)extra, "", "");
+
+    write_manifest("g.json", "{'nodes': [{'cost': 1, 'bytes': 10}, {'cost': 9, 'bytes': 1, 'inputs': [0]}, {'cost': 9, "
+                             "'bytes': 10, 'inputs': [1]},"
+                             "{'cost': 9, 'bytes': 1, 'inputs': [2]}, {'cost': 9, 'bytes': 1, 'inputs': [0, 3, 3]}]}");
+    check(run_snug("plan --graph g.json --budget 12 --json"), 0, "{'event': 'schedule', 'order': [0, 1, 2, 3, 0, 4]",
+          "");
+    check(run_snug("plan --graph g.json --budget 11 --json"), 2, "'minimum_bytes': 12}", "");
+    write_manifest("g.json", "{'nodes': [{'cost': 1, 'bytes': 10, 'inputs': [0]}]}");
+    check(run_snug("plan --graph g.json"), 2, "", "g.json: node 0: each input must be the index of an earlier node");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bad_input_exits_with_2_and_a_failure_while_running_with_1),
+        cmocka_unit_test(json_gives_one_event_a_line),
+        cmocka_unit_test(a_terminal_gets_a_progress_bar_and_anything_else_plain_lines),
+        cmocka_unit_test(eval_and_predict_use_the_weights_that_training_left),
+        cmocka_unit_test(predictions_name_classes_and_text_stays_text_in_a_spreadsheet),
+        cmocka_unit_test(plan_shows_memory_weights_the_largest_batch_and_bare_graphs),
+    };
+    return cmocka_run_group_tests(tests, write_small_manifest, NULL);
+}

@@ -1,0 +1,133 @@
+/* What a run of days relies on: signals, kills, and a budget that the kernel agrees with. */
+#include "process.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RUN "train long.json --json --resume --set output.dir="
+
+static int write_long_manifest(void **state)
+{
+    (void)state;
+    write_manifest("long.json", "{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 32, 'width': 64, 'depth': 2}, "
+                                "'data': {'train': 'synthetic'}, "
+                                "'train': {'batch': 4, 'steps': 1000000}, 'device': {'threads': 1}, 'output': "
+                                "{'snapshot_every': 1, 'keep_snapshots': 1}}");
+    return 0;
+}
+
+static long last_step(const char *events, const char *event)
+{
+    const char *start = json_text("{'event': '%s', 'step': ", event);
+    long step = 0;
+    for (const char *at = events; (at = strstr(at, start)); at++)
+        step = strtol(at + strlen(start), NULL, 10);
+    return step;
+}
+
+/* Resumes the run in `folder` up to a step, and compares its weights with those of a run that nothing disturbed. */
+static void check_against_an_unbroken_run(const char *folder, long steps)
+{
+    char *files[2];
+    size_t bytes[2];
+    for (int i = 0; i < 2; i++) {
+        const char *name = json_text("%s%s", folder, i ? "" : "-unbroken");
+        assert_int_equal(
+            run_snug(RUN "%s --set train.steps=%ld --set output.snapshot_every=0", name, steps).exit_status, 0);
+        files[i] = read_whole_file(scratch_path("%s/weights.safetensors", name), &bytes[i]);
+    }
+    assert_true(bytes[0] == bytes[1] && memcmp(files[0], files[1], bytes[0]) == 0);
+    free(files[0]);
+    free(files[1]);
+}
+
+static int count_files(const char *name)
+{
+    int count = -2;
+    DIR *folder = opendir(scratch_path("%s", name));
+    while (folder && readdir(folder))
+        count++;
+    assert_true(folder && closedir(folder) == 0);
+    return count;
+}
+
+static void sigint_and_sigterm_finish_the_step_save_and_exit(void **state)
+{
+    (void)state;
+    long step = 0;
+    for (int round = 0; round < 2; round++) {
+        const pid_t process = start_snug(RUN "signalled --set output.snapshot_every=0", NULL);
+        await_output(json_text("'step': %ld,", step + 3));
+        kill(process, round ? SIGTERM : SIGINT);
+        const outcome got = finish_snug(process);
+        assert_int_equal(got.exit_status, 0);
+        step = last_step(got.out, "step");
+        assert_int_equal(last_step(got.out, "snapshot"), step);
+    }
+    check_against_an_unbroken_run("signalled", step + 2);
+}
+
+static void after_a_hundred_kills_at_random_moments_no_work_is_lost(void **state)
+{
+    (void)state;
+    uint64_t seed = 5;
+    long saved = 0;
+    for (int round = 0; round < 100; round++) {
+        const pid_t process = start_snug(RUN "killed", NULL);
+        await_output(round % 10 ? "\"event\": \"step\"" : "");
+        usleep((useconds_t)test_random_below(&seed, 8000));
+        kill(process, SIGKILL);
+        const outcome got = finish_snug(process);
+        assert_int_equal(got.exit_status, -SIGKILL);
+        assert_null(strstr(got.errors, "warning"));
+        const char *first = strstr(got.out, "{\"event\": \"step\", \"step\": ");
+        assert_true(!first || strtol(first + 26, NULL, 10) > saved);
+        saved = last_step(got.out, "snapshot") ? last_step(got.out, "snapshot") : saved;
+    }
+    assert_true(saved > 0);
+    check_against_an_unbroken_run("killed", saved + 20);
+    assert_int_equal(count_files("killed"), 3);
+}
+
+static void offloaded_files_do_not_outlive_a_kill(void **state)
+{
+    (void)state;
+    assert_int_equal(mkdir(scratch_path("spill"), 0777), 0);
+    const pid_t process = start_snug("train long.json --json --set model.width=256 --set model.depth=8 --set "
+                                     "memory={'budget':'75%','offload_dir':'spill'}",
+                                     NULL);
+    await_output("\"step\": 2,");
+    kill(process, SIGKILL);
+    assert_null(strstr(finish_snug(process).out, "\"offloaded_bytes\": 0"));
+    assert_int_equal(count_files("spill"), 0);
+}
+
+static void peak_resident_memory_stays_within_the_budget_plus_96_mib(void **state)
+{
+    (void)state;
+#ifdef __SANITIZE_ADDRESS__
+    print_message("skipped: the sanitizer's own memory is resident too\n");
+    skip();
+#endif
+    write_manifest("big.json", "{'model': {'use': 'zoo', 'name': 'cifar_resnet', 'depth': 32}, 'data': {'train': "
+                               "'synthetic', 'eval': 'synthetic'}, "
+                               "'train': {'batch': 192, 'steps': 1}, 'output': {'dir': 'big', 'overwrite': true}}");
+    const outcome held = run_snug("train big.json --budget 120MiB");
+    assert_int_equal(held.exit_status, 0);
+    assert_in_range(held.resident_bytes, 100 << 20, (120 + 96) << 20);
+    assert_true(run_snug("train big.json").resident_bytes > (120 + 96) << 20);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sigint_and_sigterm_finish_the_step_save_and_exit),
+        cmocka_unit_test(after_a_hundred_kills_at_random_moments_no_work_is_lost),
+        cmocka_unit_test(offloaded_files_do_not_outlive_a_kill),
+        cmocka_unit_test(peak_resident_memory_stays_within_the_budget_plus_96_mib),
+    };
+    return cmocka_run_group_tests(tests, write_long_manifest, NULL);
+}

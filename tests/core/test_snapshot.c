@@ -1,0 +1,205 @@
+#include "runs.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static void open_run(harness *test, const char *keys, const char *folder, int steps)
+{
+    harness_open(test, "{%s, 'output': {'dir': '%s', 'snapshot_every': 2}}", keys, folder);
+    assert_ok(test, snug_set(test->runtime, "train.steps", json_text("%d", steps)));
+}
+
+/* A run of 9 steps, against one that ends after `pause` steps and is resumed by a new runtime. */
+static void check_resume(const char *keys, int pause, const char *key, const char *value)
+{
+    static int runs;
+    const char *folder = json_text("resumed%d", ++runs);
+    harness whole, part;
+    open_run(&whole, keys, json_text("whole%d", runs), 9);
+    assert_ok(&whole, snug_train(whole.runtime));
+    open_run(&part, keys, folder, pause);
+    assert_ok(&part, snug_resume(part.runtime));
+    assert_ok(&part, snug_train(part.runtime));
+    harness_close(&part);
+
+    open_run(&part, keys, folder, 9);
+    if (key)
+        assert_ok(&part, snug_set(part.runtime, key, value));
+    assert_ok(&part, snug_resume(part.runtime));
+    assert_ok(&part, snug_train(part.runtime));
+    assert_int_equal(harness_count(&part, "step"), 9 - pause);
+    for (int step = pause; step < 9; step++)
+        for (const char *const *field = (const char *const[]){"step", "loss", "lr", "loss_scale", "skipped", NULL};
+             *field; field++)
+            assert_near(harness_number(&part, "step", step - pause, *field),
+                        harness_number(&whole, "step", step, *field), 0);
+    assert_same_bits(read_weights(&whole), read_weights(&part));
+    harness_close(&whole);
+    harness_close(&part);
+}
+
+static void resuming_gives_the_same_bits_in_every_precision_with_dropout_and_shuffling(void **state)
+{
+    (void)state;
+    static const char *const precisions[] = {"'fp32'", "'bf16'",
+                                             "'fp16', 'scaler': {'init_scale': 4e6, 'growth_interval': 2}"};
+    for (int i = 0; i < 3; i++) {
+        const char *keys =
+            json_text(GPT ", 'data': {'train': %s}, 'train': {'batch': 4, 'clip_norm': 1}, 'precision': %s, "
+                          "'optimizer': {'schedule': {'use': 'cosine', 'warmup_steps': 2, 'total_steps': 9}}",
+                      gpt_data(14), precisions[i]);
+        check_resume(keys, 3 + i, NULL, NULL);
+        check_resume(keys, 7, "checkpoint", "recursive");
+    }
+    check_resume(RESNET ", " SYNTHETIC
+                        ", 'train': {'batch': 4, 'micro_batch': 2}, 'optimizer': {'use': 'sgd', 'momentum': 0.9}",
+                 4, "memory.budget", "95%");
+}
+
+static void a_resumed_run_has_the_swaps_that_were_passed(void **state)
+{
+    (void)state;
+    const char *keys =
+        MLP ", " SYNTHETIC
+            ", 'train': {'batch': 4}, 'swaps': [{'after_step': 2, 'optimizer': {'use': 'sgd', 'momentum': 0.5}, "
+            "'plugins': '" FIXTURE_DIR
+            "/late_a.so', 'checkpoint': 'late_a'}, {'after_step': 5, 'optimizer': {'lr': 0.2}, 'precision': 'fp16'}]";
+    for (int pause = 1; pause < 8; pause++)
+        check_resume(keys, pause, NULL, NULL);
+}
+
+static void a_snapshot_keeps_what_the_program_changed(void **state)
+{
+    (void)state;
+    harness first, second;
+    const snug_array arrays[] = {{"x", {SNUG_F32, 2, {2, 6}}, (float[12]){1, 2, 3}},
+                                 {"labels", {SNUG_U8, 1, {2}}, (uint8_t[]){0, 2}}};
+    const snug_batch batch = {arrays, 2};
+    harness_open(&first, "{" MLP "}");
+    harness_open(&second, "{" MLP "}");
+    assert_ok(&first, snug_swap(first.runtime, json_text("{'optimizer': {'use': 'sgd', 'momentum': 0.9}}")));
+    assert_ok(&first, snug_set_learning_rate(first.runtime, 0.3));
+    assert_ok(&first, snug_step(first.runtime, &batch, NULL));
+    assert_ok(&first, snug_save_snapshot(first.runtime, scratch_path("own.snug")));
+    assert_ok(&second, snug_load_snapshot(second.runtime, scratch_path("own.snug")));
+    assert_ok(&first, snug_step(first.runtime, &batch, NULL));
+    assert_ok(&second, snug_step(second.runtime, &batch, NULL));
+    assert_same_bits(read_weights(&first), read_weights(&second));
+    harness_close(&first);
+    harness_close(&second);
+}
+
+static void a_truncated_or_corrupted_snapshot_is_refused_and_changes_nothing(void **state)
+{
+    (void)state;
+    harness test, clean;
+    harness_open(&test, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4}}");
+    harness_open(&clean, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4}}");
+    take_steps(&test, 1);
+    assert_ok(&test, snug_save_snapshot(test.runtime, scratch_path("good.snug")));
+    take_steps(&test, 1);
+    size_t bytes;
+    char *file = read_whole_file(scratch_path("good.snug"), &bytes);
+    uint64_t seed = 11;
+    for (int round = 0; round < 300; round++) {
+        const size_t place = round < 16   ? (size_t)round
+                             : round < 32 ? bytes - (size_t)round + 15
+                                          : (size_t)test_random_below(&seed, (int64_t)bytes);
+        const char flip = (char)(1 << test_random_below(&seed, 8));
+        file[place] ^= flip;
+        assert_fails(&test, snug_load_snapshot(test.runtime, scratch_write("bad.snug", file, bytes)), SNUG_BAD_INPUT,
+                     "bad.snug");
+        file[place] ^= flip;
+        assert_fails(&test, snug_load_snapshot(test.runtime, scratch_write("bad.snug", file, place)), SNUG_BAD_INPUT,
+                     "bad.snug");
+    }
+    free(file);
+    take_steps(&test, 1);
+    take_steps(&clean, 3);
+    assert_same_bits(read_weights(&clean), read_weights(&test));
+    harness_close(&test);
+    harness_close(&clean);
+}
+
+static void resuming_another_run_says_what_differs(void **state)
+{
+    (void)state;
+    const char *keys = json_text(MLP ", 'data': {'train': %s}, 'train': {'batch': 4}", mlp_data(10));
+    const char *const cases[][3] = {
+        {"model.width", "8", "layers.0.weight is float32[16, 6] there and float32[8, 6] here"},
+        {"model.depth", "3", "it lacks layers.2.weight"},
+        {"optimizer", "sgd", "it also has optimizer/exp_avg/"},
+        {"train.seed", "1", "its train.seed is 0, not 1"},
+        {"data.train", mlp_data(11), "had 10 samples, not 11"}};
+    harness test;
+    open_run(&test, keys, "other", 2);
+    assert_ok(&test, snug_train(test.runtime));
+    harness_close(&test);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        open_run(&test, keys, "other", 4);
+        assert_ok(&test, snug_set(test.runtime, cases[i][0], cases[i][1]));
+        assert_fails(&test, snug_resume(test.runtime), SNUG_BAD_INPUT, cases[i][2]);
+        assert_fails(&test, snug_train(test.runtime), SNUG_BAD_INPUT, "holds another run");
+        harness_close(&test);
+    }
+}
+
+static void the_last_few_are_kept_and_the_newest_whole_one_is_resumed(void **state)
+{
+    (void)state;
+    const char *keys = MLP ", " SYNTHETIC ", 'train': {'batch': 4}";
+    harness test, second;
+    open_run(&test, keys, "a/few", 10);
+    assert_ok(&test, snug_train(test.runtime));
+    for (int step = 2; step <= 10; step += 2)
+        assert_int_equal(access(scratch_path("a/few/snapshot-%08d.snug", step), F_OK), step >= 6 ? 0 : -1);
+    open_run(&second, keys, "a/few", 12);
+    assert_fails(&second, snug_resume(second.runtime), SNUG_BAD_INPUT, "another run is using");
+    harness_close(&test);
+
+    assert_int_equal(truncate(scratch_path("a/few/snapshot-00000010.snug"), 500), 0);
+    assert_ok(&second, snug_resume(second.runtime));
+    assert_contains(second.events, "trying an older snapshot");
+    assert_ok(&second, snug_train(second.runtime));
+    assert_int_equal(harness_number(&second, "step", 0, "step"), 9);
+    harness_close(&second);
+
+    /* The metrics hold each step once, although two were taken twice. */
+    char *metrics = read_whole_file(scratch_path("a/few/metrics.jsonl"), NULL), *line = metrics;
+    for (int step = 1; step <= 12; step++, line = strchr(line, '\n') + 1)
+        assert_ptr_equal(strstr(line, json_text("{'event': 'step', 'step': %d, 'loss': ", step)), line);
+    assert_string_equal(line, "");
+    free(metrics);
+}
+
+/* Every later release must open this file. It is the last snapshot of `snug train fixtures/snapshot.json`. */
+static void a_snapshot_of_format_1_resumes(void **state)
+{
+    (void)state;
+    harness test, fresh;
+    for (harness *each = &test; each; each = each == &test ? &fresh : NULL) {
+        assert_int_equal(harness_create(each, 0), SNUG_OK);
+        assert_ok(each, snug_read_manifest(each->runtime, SNUG_SOURCE_DIR "/tests/core/fixtures/snapshot.json"));
+    }
+    assert_ok(&test, snug_load_snapshot(test.runtime, SNUG_SOURCE_DIR "/tests/core/fixtures/format-1.snug"));
+    take_steps(&test, 2);
+    take_steps(&fresh, 6);
+    assert_int_equal(harness_number(&test, "step", -1, "step"), 6);
+    assert_near(largest_difference(read_weights(&test), read_weights(&fresh)), 0, 1e-5);
+    harness_close(&test);
+    harness_close(&fresh);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(resuming_gives_the_same_bits_in_every_precision_with_dropout_and_shuffling),
+        cmocka_unit_test(a_resumed_run_has_the_swaps_that_were_passed),
+        cmocka_unit_test(a_snapshot_keeps_what_the_program_changed),
+        cmocka_unit_test(a_truncated_or_corrupted_snapshot_is_refused_and_changes_nothing),
+        cmocka_unit_test(resuming_another_run_says_what_differs),
+        cmocka_unit_test(the_last_few_are_kept_and_the_newest_whole_one_is_resumed),
+        cmocka_unit_test(a_snapshot_of_format_1_resumes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
