@@ -7,14 +7,9 @@
 
 enum { TRADEOFF_POINTS = 8 };
 
-static int64_t peak_bytes(const plan_set *set)
+static double extra_time(const plan_set *set)
 {
-    return plan_set_held_bytes(set) + plan_set_arena_bytes(set);
-}
-
-static double extra_time(const plan *plan)
-{
-    return plan->plain_seconds > 0 ? plan->timeline->seconds / plan->plain_seconds - 1 : 0;
+    return plan_set_step_seconds(set, false) / set->unconstrained_seconds - 1;
 }
 
 /* The plan of a full micro-batch, compiled again if it was dropped. */
@@ -24,33 +19,6 @@ static snug_status main_plan(const session *session, plan **out_plan)
     const signature wanted = signature_for(
         &session->train_fields, set->micro_batch < set->batch ? MODE_ACCUMULATE : MODE_STEP, set->micro_batch);
     return plan_require(set, &wanted, NULL, 0, 0, out_plan);
-}
-
-static bool is_activation(const plan *plan, const copy *made)
-{
-    const snug_problem *problem = &plan->program.problem;
-    return problem->tasks[problem->buffers[made->buffer].producer].phase == SNUG_PHASE_FORWARD;
-}
-
-/* The most that forward results hold at once. */
-static int64_t activation_bytes(const plan *plan)
-{
-    const timeline *timeline = plan->timeline;
-    const int64_t change_bytes = (timeline->schedule.count + 1) * (int64_t)sizeof(int64_t);
-    int64_t *change = heap_try(plan->pool.context, change_bytes), live = 0, peak = 0;
-    for (int32_t i = 0; change && i < timeline->trace.copies.count; i++) {
-        const copy *made = &timeline->trace.copies.items[i];
-        const int64_t bytes = is_activation(plan, made) ? plan->program.problem.buffers[made->buffer].bytes : 0;
-        /* One that is written over its input takes no room of its own at its first step. */
-        change[made->first + (timeline->trace.intervals.items[made->interval].first < made->first)] += bytes;
-        change[made->last + 1] -= bytes;
-    }
-    for (int32_t step = 0; change && step < timeline->schedule.count; step++) {
-        live += change[step];
-        peak = LARGER(peak, live);
-    }
-    heap_release(plan->pool.context, change, change_bytes);
-    return change ? peak : -1;
 }
 
 void describe_plan(const session *session, double milliseconds)
@@ -73,11 +41,10 @@ void describe_plan(const session *session, double milliseconds)
         const instance *kernels = plan->program.tasks.items[i]->kernels;
         slow += kernels && kernels->entry == set->config->folder->entry;
     }
-    const double runs = (double)set->batch / (double)set->micro_batch;
     send_event(
         context_of(session), "plan",
         SNUG_ATTRS(
-            SNUG_INT("peak_bytes", peak_bytes(set)), SNUG_INT("unconstrained_bytes", set->unconstrained_bytes),
+            SNUG_INT("peak_bytes", plan_set_peak_bytes(set)), SNUG_INT("unconstrained_bytes", set->unconstrained_bytes),
             SNUG_INT("micro_batch", set->micro_batch), SNUG_FLOAT("plan_ms", milliseconds),
             SNUG_INT("batch", set->batch), SNUG_INT("budget_bytes", set->budget == SNUG_NO_BUDGET ? 0 : set->budget),
             SNUG_INT("weight_bytes", states_resident_bytes(&set->model->states, set->device)),
@@ -86,11 +53,12 @@ void describe_plan(const session *session, double milliseconds)
             SNUG_INT("data_bytes", set->staging.slot_bytes * set->staging.slots + session->data_bytes),
             SNUG_INT("arena_bytes", plan_set_arena_bytes(set)),
             SNUG_INT("live_bytes", timeline->trace.live_bytes + plan->program.preamble_bytes),
-            SNUG_INT("activation_bytes", activation_bytes(plan)), SNUG_INT("offloaded_bytes", offloaded),
-            SNUG_FLOAT("predicted_ms", timeline->seconds * 1e3 * runs), SNUG_FLOAT("extra_time", extra_time(plan)),
-            SNUG_INT("tasks", plan->program.tasks.count), SNUG_INT("recomputed_tasks", timeline->trace.recomputed),
-            SNUG_INT("reference_tasks", slow), SNUG_INT("parameters", parameters),
-            SNUG_INT("trained_parameters", trained), SNUG_STRING("checkpoint", NAME_OF(set->config->checkpoint)),
+            SNUG_INT("activation_bytes", timeline->trace.activation_bytes), SNUG_INT("offloaded_bytes", offloaded),
+            SNUG_FLOAT("predicted_ms", plan_set_step_seconds(set, false) * 1e3),
+            SNUG_FLOAT("extra_time", extra_time(set)), SNUG_INT("tasks", plan->program.tasks.count),
+            SNUG_INT("recomputed_tasks", timeline->trace.recomputed), SNUG_INT("reference_tasks", slow),
+            SNUG_INT("parameters", parameters), SNUG_INT("trained_parameters", trained),
+            SNUG_STRING("checkpoint", NAME_OF(set->config->checkpoint)),
             SNUG_STRING("precision", NAME_OF(set->config->precision)),
             SNUG_STRING("device", NAME_OF(set->device->instance)), SNUG_INT("threads", set->device->info.threads)));
 }
@@ -167,8 +135,8 @@ static snug_status try_fit(fit_request *request, int64_t budget, int64_t *out_pe
     request->budget = budget;
     request->may_split = false;
     const snug_status status = fit(request, &set);
-    *out_peak = set ? peak_bytes(set) : request->like.config->pool.context->fault.minimum_bytes;
-    *out_extra = set ? extra_time(set->plans.items[0]) : 0;
+    *out_peak = set ? plan_set_peak_bytes(set) : request->like.config->pool.context->fault.minimum_bytes;
+    *out_extra = set ? extra_time(set) : 0;
     plan_set_destroy(set);
     return status == SNUG_OVER_BUDGET ? SNUG_OK : status;
 }

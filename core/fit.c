@@ -39,6 +39,7 @@ typedef struct search {
     const fit_request *request;
     plan_set *plain; /* as the manifest asks, until it is tried */
     int64_t whole, budget, unconstrained, minimum;
+    double unconstrained_seconds;
     plan_set *found;
 } search;
 
@@ -50,10 +51,11 @@ static snug_status try_set(search *search, int64_t micro_batch, bool offload_sta
     if (!status) {
         set->budget = search->budget;
         set->unconstrained_bytes = search->unconstrained;
+        set->unconstrained_seconds = search->unconstrained_seconds;
     }
     for (int32_t i = 0; !status && i < set->plans.count; i++)
         status = plan_schedule(set, set->plans.items[i]);
-    const int64_t peak = status ? INT64_MAX : plan_set_held_bytes(set) + plan_set_arena_bytes(set);
+    const int64_t peak = status ? INT64_MAX : plan_set_peak_bytes(set);
     search->minimum = SMALLER(search->minimum, peak);
     if (!status && peak <= search->budget)
         search->found = set;
@@ -79,6 +81,7 @@ static snug_status run_search(search *search)
     for (int32_t i = 0; i < search->plain->plans.count; i++)
         search->unconstrained = LARGER(search->unconstrained, search->plain->plans.items[i]->plain_arena_bytes);
     search->unconstrained += plan_set_held_bytes(search->plain);
+    search->unconstrained_seconds = plan_set_step_seconds(search->plain, true);
     search->budget = request->budget          ? request->budget
                      : settings->budget_bytes ? settings->budget_bytes
                      : settings->budget_share > 0

@@ -55,6 +55,23 @@ int64_t plan_set_arena_bytes(const plan_set *set)
     return bytes;
 }
 
+int64_t plan_set_peak_bytes(const plan_set *set)
+{
+    return plan_set_held_bytes(set) + plan_set_arena_bytes(set);
+}
+
+double plan_set_step_seconds(const plan_set *set, bool plain)
+{
+    double seconds = 0;
+    for (int32_t i = 0; i < set->plans.count; i++) {
+        const plan *plan = set->plans.items[i];
+        const double runs =
+            i == 0 ? (double)set->batch / (double)set->micro_batch : plan->signature.mode == MODE_UPDATE;
+        seconds += runs * (plain ? plan->plain_seconds : plan->timeline->seconds);
+    }
+    return seconds;
+}
+
 signature signature_for(const signature *fields, plan_mode mode, int64_t samples)
 {
     signature out = *fields;

@@ -35,6 +35,7 @@ typedef struct plan_set {
 
     int64_t batch, micro_batch, eval_samples;
     int64_t budget, unconstrained_bytes;
+    double unconstrained_seconds;
     bool trains, offload_state;
     staging_need staging;
 
@@ -50,6 +51,9 @@ void plan_set_destroy(plan_set *set);
 /* All that the budget counts but the arena, and the arena that the set's plans need. */
 int64_t plan_set_held_bytes(const plan_set *set);
 int64_t plan_set_arena_bytes(const plan_set *set);
+int64_t plan_set_peak_bytes(const plan_set *set);
+/* A full step by the cost model, for a set as `fit` leaves it; if `plain`, with every plan in its listed order. */
+double plan_set_step_seconds(const plan_set *set, bool plain);
 
 /* Finds or compiles a plan, which may have no timeline yet. `wanted` is for MODE_GRADIENTS. */
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,

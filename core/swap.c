@@ -78,35 +78,45 @@ snug_status candidate_commit(session *session, candidate *candidate)
     return SNUG_OK;
 }
 
+/* Appends a list of paths, or a lone one, to `paths`, unless they are there already. */
+static snug_status add_paths(const manifest *manifest, pool *scratch, const json_t *list, const char *directory,
+                             json_t *paths)
+{
+    for (size_t i = 0; list && i < (json_is_array(list) ? json_array_size(list) : 1); i++) {
+        const char *given = json_string_value(json_is_array(list) ? json_array_get(list, i) : list);
+        if (!given)
+            return FAIL(manifest->context, SNUG_BAD_INPUT, "a swap's plugins: expected a list of paths");
+        const char *path = directory ? path_join(scratch, directory, given)
+                                     : manifest_resolve_path(manifest, scratch, "plugins", given);
+        NEED(path);
+        bool known = false;
+        for (size_t k = 0; k < json_array_size(paths); k++)
+            known |= strcmp(json_string_value(json_array_get(paths, k)), path) == 0;
+        TRY(json_succeeded(manifest->context, known || !json_array_append_new(paths, json_string_nocheck(path))));
+    }
+    return SNUG_OK;
+}
+
+static snug_status merge_copy(manifest *manifest, pool *scratch, json_t *changes, json_t *paths, origin origin)
+{
+    TRY(json_succeeded(manifest->context, changes && paths));
+    json_object_del(changes, "after_step");
+    /* Plugins are added to those that are there. The two lists may be relative to different folders. */
+    if (json_object_get(changes, "plugins")) {
+        TRY(add_paths(manifest, scratch, manifest_get(manifest, "plugins"), NULL, paths));
+        TRY(add_paths(manifest, scratch, json_object_get(changes, "plugins"),
+                      origin.directory[0] ? origin.directory : manifest->directory, paths));
+        TRY(json_succeeded(manifest->context, !json_object_set(changes, "plugins", paths)));
+    }
+    return manifest_merge(manifest, changes, origin);
+}
+
 snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin)
 {
-    json_t *changes = json_deep_copy(swap), *listed = manifest_get(manifest, "plugins"), *paths = json_array();
-    const json_t *added = json_object_get(swap, "plugins");
-    snug_status status = json_succeeded(manifest->context, changes && paths);
-    /* Plugins are added to those that are there. The two lists may be relative to different folders. */
+    json_t *changes = json_deep_copy(swap), *paths = json_array();
     pool scratch = {.context = manifest->context};
-    for (int turn = 0; turn < 2 && added && !status; turn++) {
-        const json_t *list = turn ? added : listed;
-        for (size_t i = 0; list && i < (json_is_array(list) ? json_array_size(list) : 1) && !status; i++) {
-            const char *given = json_string_value(json_is_array(list) ? json_array_get(list, i) : list);
-            if (!given) {
-                status =
-                    FAIL(manifest->context, SNUG_BAD_INPUT, "plugins (%s): expected a list of paths", origin.label);
-                break;
-            }
-            const char *path =
-                turn ? path_join(&scratch, origin.directory[0] ? origin.directory : manifest->directory, given)
-                     : manifest_resolve_path(manifest, &scratch, "plugins", given);
-            status =
-                json_succeeded(manifest->context, path && !json_array_append_new(paths, json_string_nocheck(path)));
-        }
-    }
+    const snug_status status = merge_copy(manifest, &scratch, changes, paths, origin);
     pool_release(&scratch);
-    if (!status && added)
-        status = json_succeeded(manifest->context, !json_object_set(changes, "plugins", paths));
-    json_object_del(changes, "after_step");
-    if (!status)
-        status = manifest_merge(manifest, changes, origin);
     json_decref(changes);
     json_decref(paths);
     return status;
@@ -135,7 +145,7 @@ static snug_status swap(session *session, const json_t *changes, origin origin)
     const plan_set *set = session->plans;
     send_event(context_of(session), "swap",
                SNUG_ATTRS(SNUG_INT("after_step", session->progress.step),
-                          SNUG_INT("peak_bytes", set ? plan_set_held_bytes(set) + plan_set_arena_bytes(set) : 0),
+                          SNUG_INT("peak_bytes", set ? plan_set_peak_bytes(set) : 0),
                           SNUG_INT("micro_batch", set ? set->micro_batch : 0)));
     return SNUG_OK;
 }

@@ -59,32 +59,46 @@ static snug_status take_action(walk *walk, int32_t step, snug_action action)
     return SNUG_OK;
 }
 
+/* `change[step]` is by how much the total differs from that at the step before. */
+static int64_t peak_of(const int64_t *change, int32_t steps)
+{
+    int64_t total = 0, peak = 0;
+    for (int32_t step = 0; step < steps; step++) {
+        total += change[step];
+        peak = LARGER(peak, total);
+    }
+    return peak;
+}
+
 static snug_status find_intervals(walk *walk, int32_t steps)
 {
     trace *trace = walk->trace;
+    int64_t *all = POOL_ARRAY(walk->pool, int64_t, steps + 1), *forward = POOL_ARRAY(walk->pool, int64_t, steps + 1);
+    NEED(all && forward);
     for (int32_t i = 0; i < trace->copies.count; i++) {
         copy *made = &trace->copies.items[i];
         const snug_buffer *buffer = &walk->problem->buffers[made->buffer];
         if ((buffer->flags & SNUG_BUFFER_RESULT) && walk->newest[made->buffer] == i + 1)
             made->last = steps - 1;
-        if (made->interval >= 0 && trace->copies.items[made->interval].last == made->first) {
+        const bool in_place = made->interval >= 0 && trace->copies.items[made->interval].last == made->first;
+        if (in_place) {
             made->interval = trace->copies.items[made->interval].interval;
             trace->intervals.items[made->interval].last = made->last;
         } else {
             made->interval = trace->intervals.count;
             TRY(LIST_PUSH(walk->pool, trace->intervals, (interval){made->first, made->last, buffer->bytes, 0}));
         }
+        if (walk->problem->tasks[buffer->producer].phase == SNUG_PHASE_FORWARD) {
+            forward[made->first + in_place] += buffer->bytes;
+            forward[made->last + 1] -= buffer->bytes;
+        }
     }
-    int64_t *change = POOL_ARRAY(walk->pool, int64_t, steps + 1), live = 0;
-    NEED(change);
     for (int32_t i = 0; i < trace->intervals.count; i++) {
-        change[trace->intervals.items[i].first] += trace->intervals.items[i].bytes;
-        change[trace->intervals.items[i].last + 1] -= trace->intervals.items[i].bytes;
+        all[trace->intervals.items[i].first] += trace->intervals.items[i].bytes;
+        all[trace->intervals.items[i].last + 1] -= trace->intervals.items[i].bytes;
     }
-    for (int32_t step = 0; step < steps; step++) {
-        live += change[step];
-        trace->live_bytes = LARGER(trace->live_bytes, live);
-    }
+    trace->live_bytes = peak_of(all, steps);
+    trace->activation_bytes = peak_of(forward, steps);
     return SNUG_OK;
 }
 

@@ -23,6 +23,7 @@ typedef struct trace {
     LIST(copy) copies;        /* in the order in which they are made */
     LIST(interval) intervals; /* first the workspace of each step, then those of the copies */
     int64_t live_bytes;       /* at the peak */
+    int64_t activation_bytes; /* the most that results of the forward phase hold at once */
     int32_t recomputed;       /* runs beyond each task's first */
 } trace;
 

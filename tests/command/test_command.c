@@ -121,7 +121,7 @@ static void predictions_name_classes_and_text_stays_text_in_a_spreadsheet(void *
 static void plan_shows_memory_weights_the_largest_batch_and_bare_graphs(void **state)
 {
     (void)state;
-    check(run_snug("plan m.json"), 0, "trains  head.bias [2]", "");
+    check(run_snug("plan m.json"), 0, "trains  fc.bias [2]", "");
     check(run_snug("plan m.json --tasks --json"), 0, "'op': 'matmul', 'plugin': 'cpu'", "");
     check(run_snug("plugins"), 0, "optimizer adamw: ", "");
 

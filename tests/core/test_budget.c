@@ -110,8 +110,7 @@ static weights train_wide(harness *test, const char *memory)
 static void early_updates_and_offloaded_optimizer_state_save_memory_and_change_no_bit(void **state)
 {
     (void)state;
-    static const char *const levers[] = {"{'early_update': true, 'budget': '85%'}",
-                                         "{'offload_dir': '.', 'budget': '75%'}",
+    static const char *const levers[] = {"{'early_update': true}", "{'offload_dir': '.', 'budget': '75%'}",
                                          "{'early_update': true, 'offload_dir': '.', 'budget': '55%'}"};
     for (size_t i = 0; i < sizeof levers / sizeof *levers; i++) {
         harness plain, test;

@@ -107,18 +107,18 @@ static void weights_are_read_and_written_by_name_and_gradients_match_the_update(
     float bias[3] = {1, 2, 3}, gradient[3], after[3];
     make_data(&data, 9);
     harness_open(&test, "{" MLP ", 'optimizer': {'use': 'sgd', 'lr': 1}}");
-    assert_ok(&test, snug_write_weight(test.runtime, &(snug_array){"head.bias", {SNUG_F32, 1, {3}}, bias}));
-    assert_ok(&test, snug_gradients(test.runtime, &data.batch, &(snug_array){"head.bias", {SNUG_F32, 1, {3}}, gradient},
+    assert_ok(&test, snug_write_weight(test.runtime, &(snug_array){"fc.bias", {SNUG_F32, 1, {3}}, bias}));
+    assert_ok(&test, snug_gradients(test.runtime, &data.batch, &(snug_array){"fc.bias", {SNUG_F32, 1, {3}}, gradient},
                                     1, NULL));
     assert_ok(&test, snug_set_learning_rate(test.runtime, 0.5));
     assert_ok(&test, snug_step(test.runtime, &data.batch, NULL));
-    assert_ok(&test, snug_read_weight(test.runtime, &(snug_array){"head.bias", {SNUG_F32, 1, {3}}, after}));
+    assert_ok(&test, snug_read_weight(test.runtime, &(snug_array){"fc.bias", {SNUG_F32, 1, {3}}, after}));
     for (int i = 0; i < 3; i++)
         assert_near(after[i], bias[i] - 0.5 * gradient[i], 1e-6);
     assert_true(fabsf(gradient[2]) > 0.1);
-    assert_fails(&test, snug_read_weight(test.runtime, &(snug_array){"head.bais", {SNUG_F32, 1, {3}}, after}),
-                 SNUG_BAD_INPUT, "did you mean \"head.bias\"");
-    assert_fails(&test, snug_write_weight(test.runtime, &(snug_array){"head.bias", {SNUG_F32, 1, {2}}, after}),
+    assert_fails(&test, snug_read_weight(test.runtime, &(snug_array){"fc.bais", {SNUG_F32, 1, {3}}, after}),
+                 SNUG_BAD_INPUT, "did you mean \"fc.bias\"");
+    assert_fails(&test, snug_write_weight(test.runtime, &(snug_array){"fc.bias", {SNUG_F32, 1, {2}}, after}),
                  SNUG_BAD_INPUT, "is float32[3]");
     assert_fails(&test, snug_set(test.runtime, "train.seed", "1"), SNUG_BAD_INPUT, "only through snug_swap");
     harness_close(&test);

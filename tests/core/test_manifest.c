@@ -185,7 +185,7 @@ static void no_damaged_manifest_crashes_or_leaks(void **state)
     (void)state;
     const char *whole =
         json_text("{" MLP ", " SYNTHETIC
-                  ", 'train': {'batch': 4, 'steps': 2}, 'freeze': ['head.b*'], 'memory': {'budget': '9MiB'}, "
+                  ", 'train': {'batch': 4, 'steps': 2}, 'freeze': ['fc.b*'], 'memory': {'budget': '9MiB'}, "
                   "'optimizer': {'use': 'sgd', 'groups': [{'params': ['*'], 'lr': 1}], 'schedule': {'use': 'step', "
                   "'step_size': 1}}, "
                   "'swaps': [{'after_step': 1, 'scaler': {'use': 'static'}}, {}]}");

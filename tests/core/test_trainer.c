@@ -109,10 +109,10 @@ static void groups_have_their_own_rate_and_decay(void **state)
     harness_open(&start, "%s", manifest);
     free(train(manifest, NULL, NULL, &plain).values);
     free(train(manifest, "optimizer.groups",
-               "[{'params': 'head.bias', 'lr': 0.3}, {'params': 'head.*', 'weight_decay': 0}]", &test)
+               "[{'params': 'fc.bias', 'lr': 0.3}, {'params': 'fc.*', 'weight_decay': 0}]", &test)
              .values);
-    assert_near(moved(&test, &start, "head.bias"), 3 * moved(&plain, &start, "head.bias"), 1e-6);
-    assert_true(moved(&test, &plain, "head.weight") > 1e-3);
+    assert_near(moved(&test, &start, "fc.bias"), 3 * moved(&plain, &start, "fc.bias"), 1e-6);
+    assert_true(moved(&test, &plain, "fc.weight") > 1e-3);
     assert_near(moved(&test, &plain, "layers.0.weight"), 0, 0);
     harness_close(&test);
     harness_close(&plain);
@@ -154,7 +154,7 @@ static void schedules_follow_their_formulas(void **state)
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         harness test;
         free(train(json_text("{" MLP ", 'data': {'train': %s}, 'train': {'batch': 4, 'epochs': 2}, 'optimizer': "
-                                     "{'use': 'sgd', 'lr': 1, %s}}",
+                             "{'use': 'sgd', 'lr': 1, %s}}",
                              mlp_data(10), cases[i].options),
                    NULL, NULL, &test)
                  .values);
@@ -198,7 +198,7 @@ static snug_status read_counted(snug_host *host, const snug_read *read, int64_t 
 static void an_epoch_reads_each_sample_once_and_none_that_is_held_out(void **state)
 {
     (void)state;
-    static const snug_data table = {sizeof table, describe_counted, bind_counted, read_counted, NULL};
+    static const snug_data table = {sizeof table, describe_counted, bind_counted, .read = read_counted};
     static const snug_entry entry = {sizeof entry, "data", "counted", .table = &table}, *const entries[] = {&entry,
                                                                                                             NULL};
     harness test;

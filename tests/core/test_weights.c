@@ -61,7 +61,7 @@ static void data_may_be_unaligned_and_in_16_or_64_bits_and_a_missing_head_starts
         const weights loaded = read_weights(&test);
         assert_memory_equal(loaded.values, ((float[]){1.5F, -2, 0.25F, 3}), 16);
         assert_true(loaded.values[4] != 0);
-        assert_contains(test.events, "start fresh: head.weight, head.bias");
+        assert_contains(test.events, "start fresh: fc.weight, fc.bias");
         free(loaded.values);
         harness_close(&test);
     }
