@@ -51,7 +51,11 @@ def load_back(model: nn.Module, path: Path) -> None:
     outcome = model.load_state_dict(weights, strict=False)
     state = model.state_dict()
     loaded = {state[name].data_ptr() for name in weights if name in state}
-    lost = [name for name in outcome.missing_keys if state[name].is_floating_point() and state[name].data_ptr() not in loaded]
+    lost = [
+        name
+        for name in outcome.missing_keys
+        if state[name].is_floating_point() and state[name].data_ptr() not in loaded
+    ]
     if lost or outcome.unexpected_keys:
         raise ValueError(f"{path} lacks {lost} and has the unknown {outcome.unexpected_keys}")
 

@@ -80,7 +80,9 @@ def lenet() -> Task:
 def mobilenet() -> Task:
     v3 = models.mobilenetv3
     block = v3.InvertedResidual(v3.InvertedResidualConfig(8, 5, 16, 8, True, "HS", 1, 1, 1.0), nn.BatchNorm2d)
-    return Task(pooled(8, nn.Conv2d(3, 4, 3), models.mobilenetv2.InvertedResidual(4, 8, 2, 2), block), signal(3, 11, 11))
+    return Task(
+        pooled(8, nn.Conv2d(3, 4, 3), models.mobilenetv2.InvertedResidual(4, 8, 2, 2), block), signal(3, 11, 11)
+    )
 
 
 @architecture
@@ -281,7 +283,9 @@ def siamese() -> Task:
 def warper() -> Task:
     def connect(m: Net, x: Tensor) -> Tensor:
         flow = m.flow(x).permute(0, 2, 3, 1) * 2
-        warped = [F.grid_sample(m.conv(x), flow, padding_mode=mode, align_corners=False) for mode in ("zeros", "border")]
+        warped = [
+            F.grid_sample(m.conv(x), flow, padding_mode=mode, align_corners=False) for mode in ("zeros", "border")
+        ]
         return m.head(F.adaptive_avg_pool2d(torch.cat(warped, 1), 2).flatten(1))
 
     parts = {"flow": nn.Conv2d(2, 2, 3), "conv": nn.Conv2d(2, 3, 1), "head": nn.Linear(24, CLASSES)}
@@ -363,3 +367,71 @@ def mixture() -> Task:
 
     experts = nn.ModuleList(nn.Sequential(nn.Linear(6, CLASSES), nn.GELU("tanh")) for _ in range(4))
     return Task(Net(connect, router=nn.Linear(6, 4), experts=experts), signal(2, 6))
+
+
+@architecture
+def stacked_lstm() -> Task:
+    def connect(m: Net, x: Tensor) -> Tensor:
+        return m.head(m.norm(m.lstm(x)[0][:, -1]))
+
+    body = nn.LSTM(2, 4, 2, batch_first=True, bidirectional=True)
+    return Task(Net(connect, lstm=body, norm=nn.GroupNorm(2, 8), head=nn.Linear(8, CLASSES)), signal(3, 2))
+
+
+@architecture
+def gemma() -> Task:
+    config = tf.Gemma2Config(
+        vocab_size=WORDS, hidden_size=16, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2,
+        num_key_value_heads=1, head_dim=8, sliding_window=4, initializer_range=0.2, use_cache=False,
+        pad_token_id=None, attn_implementation="eager",
+    )  # fmt: skip
+    return text_task(tf.Gemma2ForCausalLM(config))
+
+
+@architecture
+def wav2vec2() -> Task:
+    config = tf.Wav2Vec2Config(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=12, conv_dim=(4, 4),
+        conv_stride=(3, 2), conv_kernel=(4, 3), num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2,
+        hidden_dropout=0.0, activation_dropout=0.0, attention_dropout=0.0, layerdrop=0.0, mask_time_prob=0.0,
+        classifier_proj_size=6, num_labels=CLASSES, initializer_range=0.2,
+    )  # fmt: skip
+    model = tf.Wav2Vec2ForSequenceClassification(config)
+    return Task(Net(lambda m, x: m.body(x).logits, body=model), signal(40))
+
+
+@architecture
+def segformer() -> Task:
+    config = tf.SegformerConfig(
+        num_encoder_blocks=2, depths=[1, 1], sr_ratios=[2, 1], hidden_sizes=[4, 8], patch_sizes=[3, 3], strides=[2, 2],
+        num_attention_heads=[1, 2], mlp_ratios=[2, 2], decoder_hidden_size=6, classifier_dropout_prob=0.0,
+        drop_path_rate=0.0, num_labels=CLASSES, initializer_range=0.2,
+    )  # fmt: skip
+    model = tf.SegformerForSemanticSegmentation(config)
+    return Task(Net(lambda m, x: m.body(x).logits, body=model), signal(3, 8, 8), class_axis=1)
+
+
+@architecture
+def dense_gcn() -> Task:
+    def connect(m: Net, x: Tensor, links: Tensor) -> Tensor:
+        adjacency = (links > 0).to(x.dtype) + torch.eye(5, dtype=x.dtype)
+        scale = adjacency.sum(-1).rsqrt()
+        h = torch.bmm(scale[:, :, None] * adjacency * scale[:, None], m.project(x))
+        y, weights = m.attend(h, h, h, key_padding_mask=links[:, 0] > 9)
+        h = m.norm(y.transpose(1, 2)).transpose(1, 2) + weights @ h
+        return m.head(
+            F.adaptive_max_pool1d(h.transpose(1, 2), 1).squeeze(-1) + h[torch.arange(x.shape[0]), scale.argmin(1) * 0]
+        )
+
+    parts = {"project": nn.Linear(3, 6), "attend": nn.MultiheadAttention(6, 2, batch_first=True)}
+    net = Net(connect, **parts, norm=nn.InstanceNorm1d(6, affine=True), head=nn.Linear(6, CLASSES))
+    return Task(net, signal(5, 3) | {"links": torch.randn(SAMPLES, 5, 5)})
+
+
+@architecture
+def fasttext() -> Task:
+    def connect(m: Net, ids: Tensor) -> Tensor:
+        return m.head(m.bag(ids) + F.avg_pool1d(m.embed(ids).transpose(1, 2).flip(2), 4, ceil_mode=True)[..., -1])
+
+    parts = {"bag": nn.EmbeddingBag(WORDS, 6), "embed": nn.Embedding(WORDS, 6), "head": nn.Linear(6, CLASSES)}
+    return Task(Net(connect, **parts), tokens())

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Export the models of architectures.py in every way, and compare Snug's training with PyTorch's.
 
-    compare.py export FOLDER [--only NAME ...] [--ways WAY ...]    needs PyTorch, and takes minutes
-    compare.py check FOLDER --snug PATH [--only NAME ...]          needs NumPy and safetensors
+compare.py export FOLDER [--only NAME ...] [--ways WAY ...]    needs PyTorch, and takes minutes
+compare.py check FOLDER --snug PATH [--only NAME ...]          needs NumPy and safetensors
 """
 
 import argparse

@@ -53,7 +53,7 @@ static void broken_graphs_are_refused_with_the_place(void **state)
         {"tensor s l[3] 2000000000; y = ConstantOfShape(s)", "past the limits"},
         {"tensor w f[1,1,1,1,1,1,1,1,1]; y = Add(x,w)", "limit of 8 axes"},
         {"function my::F(a) b { b = my::G(a) }; function my::G(a) b { b = my::F(a) }; y = my::F(x)", "calls itself"},
-        {"y = Loop(,,x) body={ input i; input c; input a; output c; output a }", "passes 2000000 nodes"},
+        {"y = Loop(,,x) body={ input i; input c; input a; output c; output a }", "limit of 65536 turns"},
         {"tensor i l[] 0; s = SequenceEmpty(); y = SequenceAt(s,i)", "outside a sequence of 0"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

@@ -2,6 +2,7 @@
  *
  * Each runs twice. First its inputs are initializers, so that those which decide a shape are constants. Then the rest
  * are fed as the second of three samples, which takes every operator through the rules for a fixed batch size.
+ * A corrupted copy, or as many as ONNX_CORRUPTIONS says, must compile or be refused.
  * ONNX_ONLY chooses tests by a glob, and ONNX_VERBOSE says why each skipped one is skipped. */
 #include "writer.h"
 
@@ -211,16 +212,21 @@ static message with_bound_inputs(const node_test *test, bool among_samples)
     return model;
 }
 
+static void open_from_memory(harness *run, const message *model, bool whole_examples)
+{
+    harness_open(run,
+                 "{'model': {'use': 'onnx', 'path': '/model.onnx', 'whole_examples': %s}, 'device': {'use': 'cpu', "
+                 "'threads': 1}}",
+                 whole_examples ? "true" : "false");
+    assert_ok(run, snug_add_file(run->runtime, "/model.onnx", model->data, (int64_t)model->bytes));
+}
+
 /* Returns whether a run among samples should follow. */
 static bool run_once(node_test *test, bool among_samples)
 {
     const message model = with_bound_inputs(test, among_samples);
     harness run;
-    harness_open(&run,
-                 "{'model': {'use': 'onnx', 'path': '/model.onnx', 'whole_examples': %s}, 'device': {'use': 'cpu', "
-                 "'threads': 1}}",
-                 among_samples ? "true" : "false");
-    assert_ok(&run, snug_add_file(run.runtime, "/model.onnx", model.data, (int64_t)model.bytes));
+    open_from_memory(&run, &model, among_samples);
 
     snug_array arrays[MOST_PORTS], outputs[MOST_PORTS] = {{0}};
     snug_batch batch = {arrays, 0};
@@ -252,6 +258,24 @@ static bool run_once(node_test *test, bool among_samples)
     return again;
 }
 
+/* Changes one byte of the nodes or of the end of the file, where the last constants lie. */
+static void compile_corrupted(const node_test *test, uint64_t *seed)
+{
+    const message model = with_bound_inputs(test, false);
+    const int64_t reach = test->model_bytes < 300 ? (int64_t)test->model_bytes : 300;
+    const int64_t offset = test_random_below(seed, reach), kind = test_random_below(seed, 6);
+    uint8_t *byte = kind < 4 ? model.data + offset : model.data + model.bytes - 1 - offset;
+    *byte = kind % 2 ? (uint8_t)test_random(seed) : (uint8_t)test_random_below(seed, 5);
+
+    harness run;
+    open_from_memory(&run, &model, false);
+    const snug_batch batch = {&(snug_array){"sample", {SNUG_F32, 1, {1}}, &(float){0}}, 1};
+    const snug_status status = snug_predict(run.runtime, &batch, &(snug_array){0}, 1);
+    assert_fails(&run, status, status ? SNUG_BAD_INPUT : SNUG_OK, "");
+    harness_close(&run);
+    free(model.data);
+}
+
 /* Returns why the test was skipped, or NULL. */
 static const char *run_case(node_test *test, const char *folder)
 {
@@ -264,6 +288,10 @@ static const char *run_case(node_test *test, const char *folder)
     test->output_count = load_ports(folder, graph, 12, test->outputs);
     if (test->input_count < 0 || test->output_count < 0)
         return "an input or output is no tensor of a type that Snug has";
+    const char *rounds = getenv("ONNX_CORRUPTIONS");
+    uint64_t seed = test->model_bytes;
+    for (int round = rounds ? atoi(rounds) : 1; round > 0; round--)
+        compile_corrupted(test, &seed);
     if (run_once(test, false))
         run_once(test, true);
     return strstr(test->fault, "Snug lacks these operators") ? "Snug does not list its operator" : NULL;

@@ -71,6 +71,8 @@ static snug_value loop(const step *s)
     turn_record *last = NULL;
     int64_t turn = 0;
     for (; turn < most && (!input(s, 1) || holds(s, state[1].value)); turn++) {
+        if (!require(s, turn < ONNX_MAX_STEPS, "it has more than the limit of %d turns", ONNX_MAX_STEPS))
+            return SNUG_NO_VALUE;
         state[0].value = emit_scalar(g, SNUG_I64, (double)turn);
         const binding *outputs = run_subgraph(s, body, state, 2 + carried, turn);
         if (!outputs)
@@ -110,6 +112,7 @@ static snug_value scan(const step *s)
         const int32_t axis = checked_axis(s, setting(s, "scan_input_axes", i - carried), input_type(s, i)->rank);
         const int64_t length = length_of(g, input(s, i), axis);
         require(s, i == carried || length == turns, "its scanned inputs differ in length");
+        require(s, length <= ONNX_MAX_STEPS, "it has more than the limit of %d turns", ONNX_MAX_STEPS);
         turns = length;
         slices[i] = turns ? split_evenly(g, moved_axis(g, input(s, i), axis, 0), 0, turns) : SNUG_NO_VALUE;
     }
