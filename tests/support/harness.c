@@ -262,3 +262,13 @@ float test_random_float(uint64_t *state)
 {
     return (float)(test_random(state) >> 40) / 8388608.0F - 1;
 }
+
+#ifdef __SANITIZE_ADDRESS__
+/* With glibc 2.36, GCC 12's leak check can misjudge where a loaded library's thread-local storage lies, and then
+ * crashes at exit. It finds that storage without the interception too. */
+SNUG_API const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "intercept_tls_get_addr=0";
+}
+#endif
