@@ -1,4 +1,4 @@
-/* Events that show what a plan does. docs/events.md lists their fields. */
+/* Events that show what a plan does. docs/command.md lists their fields. */
 #include "runtime.h"
 
 #include "text.h"

@@ -1,4 +1,4 @@
-/* Snapshots: a safetensors file of all lasting state, with the progress as metadata. See docs/snapshots.md. */
+/* Snapshots: a safetensors file of all lasting state, with the progress as metadata. See docs/long-runs.md. */
 #include "runtime.h"
 
 #include "tensor.h"

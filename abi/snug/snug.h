@@ -17,7 +17,7 @@
 typedef struct snug_runtime snug_runtime;
 struct snug_plugin;
 
-/* Progress, log messages and descriptions. docs/events.md lists the events; more events and fields may be added. */
+/* Progress, log messages and descriptions. docs/command.md lists the events; more events and fields may be added. */
 typedef void snug_event_fn(void *user, const char *event, snug_attrs fields);
 
 typedef struct snug_config {
