@@ -30,6 +30,9 @@ void dnn_destroy(snug_host *host);
 /* Leaves the choice untouched for an operator of another family. */
 snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 
+/* Moves the readers of products into them. Returns whether it changed anything. */
+bool fuse_epilogues(snug_host *host, snug_graph *graph);
+
 /* Every other kernel. It leaves the choice untouched in the same way. */
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 

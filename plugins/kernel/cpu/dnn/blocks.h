@@ -9,6 +9,7 @@
 #define LINE_FLOATS 16  /* in a cache line, and in the widest vector */
 #define TILE_ROWS 6     /* of the part of a product that stays in registers */
 #define CHANNEL_SUMS 9  /* that a product channel by channel computes at once */
+#define UPCOMING 3      /* parts of memory that a product fetches ahead */
 #define WINOGRAD_SIDE 6 /* of an input tile, which gives 4 x 4 outputs of a 3 x 3 window */
 #define WINOGRAD_PLANES 36
 
@@ -101,7 +102,7 @@ typedef struct block_product {
     int64_t c_pitch;
     const float *addend; /* optional; it may be `c` */
     int64_t addend_pitch;
-    fetch_runs upcoming[2]; /* optional: what is needed next, to be fetched meanwhile */
+    fetch_runs upcoming[UPCOMING]; /* optional: what is needed next, to be fetched meanwhile */
 } block_product;
 
 /* Channel by channel, c[i] = addend[i] + the sum over a box of terms t of a[i][t] b[t]. All rows are padded to whole
@@ -134,6 +135,8 @@ typedef struct block_kernels {
     void (*zero)(float *to, int64_t pitch, int64_t rows, int64_t columns);
     /* The rows of `to` may overlap. */
     void (*add)(float *to, int64_t to_pitch, const float *from, int64_t pitch, int64_t rows, int64_t columns);
+    /* Zeroes the elements whose counterpart in `y`, which has a column stride of 1, is not above zero. */
+    void (*rectify)(float *sums, int64_t pitch, matrix y, int64_t rows, int64_t columns);
     /* Each needs room for whole panels, and a cache line more for each. */
     panels (*pack_left)(float *room, matrix a, int64_t rows, int64_t depth);
     panels (*pack_right)(float *room, matrix b, int64_t depth, int64_t columns);

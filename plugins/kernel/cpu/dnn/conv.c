@@ -16,11 +16,18 @@ static snug_status run_conv(snug_host *host, const snug_launch *launch)
 {
     const conv_kernel *kernel = launch->prepared;
     void *first = launch->inputs[0].data, *second = launch->inputs[1].data, *result = launch->outputs[0].data;
-    conv_data data = {.x = first, .w = result, .y = second, .workspace = launch->workspace};
-    if (kernel->pass == CONV_FORWARD)
-        data = (conv_data){first, second, result, launch->inputs[2].data, launch->workspace};
-    else if (kernel->pass == CONV_GRAD_INPUT)
-        data = (conv_data){result, second, first, NULL, launch->workspace};
+    const bool forward = kernel->pass == CONV_FORWARD, epilogue = launch->input_count == EPILOGUE_INPUTS;
+    const conv_data data = {
+        .x = kernel->pass == CONV_GRAD_INPUT ? result : first,
+        .w = kernel->pass == CONV_GRAD_WEIGHT ? result : second,
+        .y = forward                           ? result
+             : kernel->pass == CONV_GRAD_INPUT ? first
+                                               : second,
+        .bias = forward ? launch->inputs[2].data : NULL,
+        .workspace = launch->workspace,
+        .addend = epilogue ? launch->inputs[EPILOGUE_ADDEND].data : NULL,
+        .rectified = epilogue ? launch->inputs[EPILOGUE_RECTIFIED].data : NULL,
+    };
     kernel->route.run(host, &kernel->route, &data);
     if (kernel->bias_gradient)
         product_run(host, kernel->bias_gradient,
@@ -54,6 +61,11 @@ static conv_problem read_problem(snug_offer *offer, conv_pass pass)
         .weight_dtype = w->dtype,
         .bias = pass == CONV_FORWARD ? offer->inputs[2].type.dtype != 0 : offer->node->output_count > 1,
     };
+    if (has_epilogue(offer->node)) {
+        accept_epilogue(offer);
+        problem.addend = offer->inputs[EPILOGUE_ADDEND].type.dtype != 0;
+        problem.rectified = offer->inputs[EPILOGUE_RECTIFIED].type.dtype != 0;
+    }
     conv_shape *shape = &problem.shape;
     for (int axis = 0, own = problem.axes - CONV_AXES; axis < CONV_AXES; axis++, own++) {
         shape->input[axis] = own < 0 ? 1 : x->type.shape[2 + own];
@@ -93,11 +105,12 @@ static snug_status plan_own_route(snug_host *host, snug_offer *offer, const conv
         return SNUG_OUT_OF_MEMORY;
     kernel->pass = problem->pass;
     plan_patches(host, problem, &kernel->patches);
+    const bool plain = !has_epilogue(offer->node);
     winograd_route winograd;
-    if (plan_winograd(host, problem, &winograd) && winograd.route.seconds < kernel->route.seconds)
+    if (plain && plan_winograd(host, problem, &winograd) && winograd.route.seconds < kernel->route.seconds)
         kernel->winograd = winograd;
     depthwise_route depthwise;
-    if (plan_depthwise(host, problem, &depthwise) && depthwise.route.seconds < kernel->route.seconds)
+    if (plain && plan_depthwise(host, problem, &depthwise) && depthwise.route.seconds < kernel->route.seconds)
         kernel->depthwise = depthwise;
     const bool sums_bias = problem->pass == CONV_GRAD_WEIGHT && problem->bias;
     const snug_status status = sums_bias ? plan_bias_gradient(host, offer, problem, kernel) : SNUG_OK;
@@ -128,16 +141,16 @@ static bool onednn_is_unsteady(const conv_problem *problem)
 
 snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
-    const conv_pass pass = snug_node_is(offer->node, "conv")              ? CONV_FORWARD
-                           : snug_node_is(offer->node, "conv_grad_input") ? CONV_GRAD_INPUT
-                                                                          : CONV_GRAD_WEIGHT;
+    const conv_pass pass = snug_node_is(offer->node, "conv")               ? CONV_FORWARD
+                           : snug_node_is(offer->node, "conv_grad_weight") ? CONV_GRAD_WEIGHT
+                                                                           : CONV_GRAD_INPUT;
     const conv_problem problem = read_problem(offer, pass);
     const conv_shape *shape = &problem.shape;
     out_choice->flops = 2.0 * (double)(shape->batch * volume(shape->output)) * (double)volume(shape->kernel) *
                         (double)(shape->groups * shape->in_channels * shape->out_channels);
     snug_status status = SNUG_OK;
     if (out_choice->flops > 0 && volume(shape->input) > 0 && !onednn_is_unsteady(&problem) &&
-        prefers_onednn(host, problem.dtype, suits_onednn(&problem)))
+        !has_epilogue(offer->node) && prefers_onednn(host, problem.dtype, suits_onednn(&problem)))
         status = onednn_offer_conv(host, offer, &problem, out_choice);
     if (status || out_choice->run) {
         out_choice->seconds = onednn_seconds(host, offer, out_choice->flops);

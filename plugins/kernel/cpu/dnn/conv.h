@@ -13,12 +13,14 @@ typedef struct conv_problem {
     snug_dtype dtype;        /* of the activations */
     snug_dtype weight_dtype; /* of the weights, or their gradient */
     bool bias;
+    bool addend, rectified; /* the epilogue of the input's gradient, which only the route over patches has */
 } conv_problem;
 
 /* Each is the tensor of the forward pass or its gradient, as the pass has it. Weights are dense and row-major. */
 typedef struct conv_data {
     void *x, *w, *y;
     float *bias, *workspace;
+    void *addend, *rectified; /* these lie as x does */
 } conv_data;
 
 /* One way to run a problem. It leaves the gradient of the bias to its caller. */

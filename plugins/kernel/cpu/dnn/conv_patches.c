@@ -138,7 +138,8 @@ static void scatter_band(void *argument, int64_t task, int32_t thread)
     const matrix y = {job->data->y, plan->problem.dtype, whole->groups * whole->out_channels, 1};
     const int64_t x_layer = volume(whole->input) / whole->input[axis];
     const int64_t y_layer = volume(whole->output) / at_least(whole->output[axis], 1);
-    const matrix dx = matrix_at(x, image * volume(whole->input) + first * x_layer, 0);
+    const int64_t start = (image * volume(whole->input) + first * x_layer) * x.row_stride;
+    const matrix dx = matrix_shifted(x, start);
     const matrix dy = matrix_at(y, image * volume(whole->output) + first_output * y_layer, 0);
     const int64_t floats = part.batch * volume(part.input) * x.row_stride;
     float *room = room_of(plan->rooms, job->data->workspace, task, thread);
@@ -148,8 +149,14 @@ static void scatter_band(void *argument, int64_t task, int32_t thread)
     work.window = &part;
     work.size.rows = part.batch * volume(part.output);
     work.rooms.by_task = false;
-    job->kernels->zero(sums, 0, 1, floats);
+    if (!plan->problem.addend)
+        job->kernels->zero(sums, 0, 1, floats);
+    else if (job->data->addend != x.data || x.dtype != SNUG_F32)
+        job->kernels->copy(float_matrix(sums, 0), matrix_shifted((matrix){job->data->addend, x.dtype, 0, 1}, start), 1,
+                           floats);
     product_run_alone(&work, (void *[PRODUCT_OPERANDS]){dy.data, weights_of(plan, job->data), sums}, room);
+    if (plan->problem.rectified)
+        job->kernels->rectify(sums, 0, matrix_shifted((matrix){job->data->rectified, x.dtype, 0, 1}, start), 1, floats);
     if (x.dtype != SNUG_F32)
         job->kernels->copy(dx, float_matrix(sums, 0), 1, floats);
 }
@@ -170,7 +177,8 @@ static void run_patches(snug_host *host, const conv_route *route, const conv_dat
     if (plan->problem.pass == CONV_FORWARD)
         product_run(host, work, (void *[PRODUCT_OPERANDS]){data->x, w, data->y, data->bias}, data->workspace);
     else if (work->form == PRODUCT_PLAIN)
-        product_run(host, work, (void *[PRODUCT_OPERANDS]){data->y, w, data->x}, data->workspace);
+        product_run(host, work, (void *[PRODUCT_OPERANDS]){data->y, w, data->x, data->addend, data->rectified},
+                    data->workspace);
     else
         host->parallel_for(host, scatter_tasks(plan), scatter_band, &(patch_job){plan, blocks_of(host), data});
 }
@@ -221,6 +229,11 @@ static grouped flipped(grouped whole)
     return (grouped){matrix_transposed(whole.operand), whole.group_stride};
 }
 
+static grouped like_x(grouped x, bool present)
+{
+    return present ? x : (grouped){.group_stride = 0};
+}
+
 static void set_operands(product *work, product_form form, product_extent size,
                          const grouped operands[PRODUCT_OPERANDS])
 {
@@ -251,7 +264,8 @@ static void describe_product(patch_route *plan, bool plain)
                      (grouped[PRODUCT_OPERANDS]){x, flipped(w), y, bias});
     else if (problem->pass == CONV_GRAD_INPUT)
         set_operands(work, plain ? PRODUCT_PLAIN : PRODUCT_SCATTER, (product_extent){pixels, columns, outputs},
-                     (grouped[PRODUCT_OPERANDS]){y, w, plain ? x : x_sums});
+                     (grouped[PRODUCT_OPERANDS]){y, w, plain ? x : x_sums, like_x(x, plain && problem->addend),
+                                                 like_x(x, plain && problem->rectified)});
     else if (plain)
         set_operands(work, PRODUCT_PLAIN, (product_extent){outputs, columns, pixels},
                      (grouped[PRODUCT_OPERANDS]){flipped(y), x, w});

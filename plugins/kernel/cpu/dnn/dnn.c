@@ -71,17 +71,30 @@ void lay_out_axes(snug_tensor *tensor, const int32_t *order)
     }
 }
 
+void accept_epilogue(snug_offer *offer)
+{
+    for (int32_t i = EPILOGUE_ADDEND; i < EPILOGUE_INPUTS; i++)
+        memcpy(offer->inputs[i].strides, offer->outputs[0].strides, sizeof offer->outputs[0].strides);
+    offer->in_place[0] = offer->inputs[EPILOGUE_ADDEND].type.dtype ? 1U << EPILOGUE_ADDEND : 0;
+}
+
 snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     static const struct {
-        const char *op;
+        const char *domain, *op;
         snug_status (*choose)(snug_host *host, snug_offer *offer, snug_choice *out_choice);
     } family[] = {
-        {"conv", choose_conv},     {"conv_grad_input", choose_conv}, {"conv_grad_weight", choose_conv},
-        {"matmul", choose_matmul}, {"attention", choose_attention},  {"attention_grad", choose_attention},
+        {"standard", "conv", choose_conv},
+        {"standard", "conv_grad_input", choose_conv},
+        {"standard", "conv_grad_weight", choose_conv},
+        {"cpu", "conv_grad_input_epilogue", choose_conv},
+        {"standard", "matmul", choose_matmul},
+        {"cpu", "matmul_epilogue", choose_matmul},
+        {"standard", "attention", choose_attention},
+        {"standard", "attention_grad", choose_attention},
     };
     for (size_t i = 0; i < sizeof family / sizeof *family; i++) {
-        if (!snug_node_is(offer->node, family[i].op))
+        if (strcmp(offer->node->op->name, family[i].op) != 0 || strcmp(offer->node->domain, family[i].domain) != 0)
             continue;
         if (snug_dtype_is_float(offer->inputs[0].type.dtype))
             return family[i].choose(host, offer, out_choice);

@@ -54,6 +54,17 @@ double onednn_seconds(const snug_host *host, const snug_offer *offer, double flo
 /* Makes a tensor dense, with its axes in memory in the given order, outermost first. */
 void lay_out_axes(snug_tensor *tensor, const int32_t *order);
 
+/* The inputs of a product with an epilogue, after its own two. Both are optional, and lie as its output does. */
+enum { EPILOGUE_ADDEND = 2, EPILOGUE_RECTIFIED, EPILOGUE_INPUTS };
+
+static inline bool has_epilogue(const snug_node *node)
+{
+    return strcmp(node->domain, "cpu") == 0;
+}
+
+/* Lays those inputs out, and lets the output take the addend's place. */
+void accept_epilogue(snug_offer *offer);
+
 snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *out_choice);

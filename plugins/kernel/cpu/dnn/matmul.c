@@ -4,8 +4,9 @@
 static snug_status run_matmul(snug_host *host, const snug_launch *launch)
 {
     const snug_tensor *inputs = launch->inputs;
-    product_run(host, launch->prepared,
-                (void *[]){inputs[0].data, inputs[1].data, launch->outputs[0].data, inputs[2].data}, launch->workspace);
+    void *const data[] = {inputs[0].data, inputs[1].data, launch->outputs[0].data, inputs[2].data,
+                          launch->input_count > EPILOGUE_RECTIFIED ? inputs[EPILOGUE_RECTIFIED].data : NULL};
+    product_run(host, launch->prepared, data, launch->workspace);
     return SNUG_OK;
 }
 
@@ -59,6 +60,12 @@ static product read_product(const snug_offer *offer)
             work.batch[work.batch_rank++] = (batch_axis){
                 c->type.shape[axis], {stride_along(a, axis, rank), stride_along(b, axis, rank), c->strides[axis], 0}};
     fold_batch_into_rows(&work);
+    for (int i = 0; has_epilogue(offer->node) && i < 2; i++) {
+        work.operands[PRODUCT_ADDEND + i] = work.operands[PRODUCT_C];
+        work.operands[PRODUCT_ADDEND + i].dtype = offer->inputs[EPILOGUE_ADDEND + i].type.dtype;
+        for (int32_t axis = 0; axis < work.batch_rank; axis++)
+            work.batch[axis].strides[PRODUCT_ADDEND + i] = work.batch[axis].strides[PRODUCT_C];
+    }
     return work;
 }
 
@@ -69,7 +76,9 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
     const product work = read_product(offer);
     out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
     snug_status status = SNUG_OK;
-    if (out_choice->flops > 0 && prefers_onednn(host, work.operands[PRODUCT_A].dtype, false))
+    if (has_epilogue(offer->node))
+        accept_epilogue(offer);
+    else if (out_choice->flops > 0 && prefers_onednn(host, work.operands[PRODUCT_A].dtype, false))
         status = onednn_offer_product(host, offer, &work, out_choice);
     if (status || out_choice->run) {
         out_choice->seconds = onednn_seconds(host, offer, out_choice->flops);

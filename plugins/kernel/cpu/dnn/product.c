@@ -12,7 +12,7 @@ typedef struct product_job {
 /* One task: its operands whole, where its share starts, and how large that is. */
 typedef struct share {
     const product *plan;
-    matrix a, b, c, addend;
+    matrix a, b, c, addend, rectified;
     product_extent first, size;
     float *room;
 } share;
@@ -85,10 +85,14 @@ static void multiply_strip(const share *task, block_product *block, int64_t stri
     if (done == 0 && task->addend.dtype)
         set_addend(plan->kernels, block, matrix_at(task->addend, row, task->first.columns));
     plan->kernels->multiply(block);
+    const bool complete = done + block->depth == task->size.depth;
+    if (complete && task->rectified.dtype)
+        plan->kernels->rectify(block->c, block->c_pitch, matrix_at(task->rectified, row, task->first.columns),
+                               block->rows, block->columns);
     if (scatters)
         patches_scatter(plan->kernels, plan->window, task->c,
                         (patch_block){row, block->rows, task->first.columns, block->columns, block->c, block->c_pitch});
-    else if (staged && done + block->depth == task->size.depth)
+    else if (staged && complete)
         store_block(plan->kernels, matrix_at(task->c, row, task->first.columns), sums, block->rows, block->columns);
 }
 
@@ -115,7 +119,10 @@ static void fetch_next(const share *task, block_product *block, int64_t row, int
     const bool last_strip = row + block->rows == task->size.rows;
     const int64_t next_row = last_strip ? 0 : row + block->rows, next = last_strip ? done + block->depth : done;
     const int64_t step = task->first.depth + next, depth = at_most(plan->depth_block, task->size.depth - next);
-    block->upcoming[0] = block->upcoming[1] = (fetch_runs){0};
+    memset(block->upcoming, 0, sizeof block->upcoming);
+    if (task->rectified.dtype && done + block->depth == task->size.depth)
+        block->upcoming[2] = lines_of(matrix_at(task->rectified, task->first.rows + row, task->first.columns),
+                                      block->rows, block->columns);
     if (depth > 0 && product_packs_left(plan) && !product_gathers(plan))
         block->upcoming[0] = lines_of(matrix_at(task->a, task->first.rows + next_row, step),
                                       at_most(plan->strip, task->size.rows - next_row), depth);
@@ -178,6 +185,7 @@ static void run_task(void *argument, int64_t number, int32_t thread)
     task.c = depth_parts(plan) == 1
                  ? batch_operand(job, PRODUCT_C, number)
                  : float_matrix(part_of(job, number, task.first.depth / plan->task.depth), plan->size.columns);
+    task.rectified = batch_operand(job, PRODUCT_RECTIFIED, number);
     if (task.first.depth == 0)
         task.addend = batch_operand(job, PRODUCT_ADDEND, number);
     multiply_share(&task);

@@ -6,7 +6,8 @@
 #include "dnn.h"
 #include "patches.h"
 
-enum { PRODUCT_A, PRODUCT_B, PRODUCT_C, PRODUCT_ADDEND, PRODUCT_OPERANDS };
+/* The result is zero wherever the last, the output of a ReLU, is not above zero. */
+enum { PRODUCT_A, PRODUCT_B, PRODUCT_C, PRODUCT_ADDEND, PRODUCT_RECTIFIED, PRODUCT_OPERANDS };
 
 typedef enum product_form {
     PRODUCT_PLAIN,
@@ -25,7 +26,7 @@ typedef struct product_extent {
 
 typedef struct product {
     product_extent size;
-    matrix operands[PRODUCT_OPERANDS]; /* an addend of dtype 0 is left out */
+    matrix operands[PRODUCT_OPERANDS]; /* the last two are left out with dtype 0 */
     int32_t batch_rank;
     batch_axis batch[SNUG_MAX_RANK - 2];
     product_form form;

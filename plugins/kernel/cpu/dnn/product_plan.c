@@ -33,7 +33,8 @@ static double task_seconds(const product *work, thread_rates rates)
     /* What the inner loop reads and writes itself is mostly fetched while it computes. */
     const matrix *a = &work->operands[PRODUCT_A];
     const double left = rows * depth * (product_gathers(work) ? 0.4 : a->column_stride == 1 ? 0.2 : 0.8);
-    const double result = rows * columns * (product_stages(work) ? 0.6 : 0.3);
+    const double result =
+        rows * columns * (0.3 + 0.3 * product_stages(work) + 0.4 * (work->operands[PRODUCT_RECTIFIED].dtype != 0));
     const double bytes = (double)snug_dtype_bytes(a->dtype) * (depth * columns + left) + sizeof(float) * result;
     return flops / (PEAK_SHARE * rates.flops) + bytes / rates.bytes;
 }
@@ -77,7 +78,7 @@ static void cut(product *work, thread_rates rates, int32_t threads)
     const int64_t most = at_least(at_most(fewest + threads - 1, divide_up(work->size.columns, kernels->panel)), 1);
     product_extent best = {1, 1, 1};
     work->seconds = INFINITY;
-    for (int64_t parts = threads; parts > 0; parts /= 2) {
+    for (int64_t parts = work->operands[PRODUCT_RECTIFIED].dtype ? 1 : threads; parts > 0; parts /= 2) {
         work->task.depth = piece_length(work->size.depth, parts, LINE_FLOATS);
         if (parts > 1 && (work->task.depth < kernels->depth || part_floats(work) > MAX_PART_FLOATS))
             continue;
@@ -148,7 +149,7 @@ void product_plan(const snug_host *host, product *work, int32_t threads, int64_t
     work->kernels = work->operands[PRODUCT_A].dtype == SNUG_BF16 ? cpu->bfloat16_blocks : cpu->blocks;
     simplify_strides(work);
     cut(work, rates_of(host), threads);
-    if (work->form == PRODUCT_PLAIN) {
+    if (work->form == PRODUCT_PLAIN && !work->operands[PRODUCT_RECTIFIED].dtype) {
         product other = swapped(work);
         cut(&other, rates_of(host), threads);
         if (other.seconds < 0.9 * work->seconds)

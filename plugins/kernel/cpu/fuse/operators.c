@@ -47,6 +47,30 @@ static int32_t infer_as_relative(snug_graph *graph, const snug_node *node, snug_
     return count;
 }
 
+/* The standard operator of the first two inputs. The other two are optional, and like its output. */
+static int32_t infer_epilogue(snug_graph *graph, const snug_node *node, const char *name, snug_type *out_types,
+                              int32_t capacity)
+{
+    snug_node plain = *node;
+    plain.op = graph->find_operator(graph, name);
+    plain.inputs = SNUG_VALUES(node->inputs.items[0], node->inputs.items[1], SNUG_NO_VALUE);
+    const int32_t count = plain.op->infer(graph, &plain, out_types, capacity);
+    for (int32_t input = 2; input < node->inputs.count; input++)
+        if (node->inputs.items[input])
+            require_type(graph, node, input, out_types);
+    return count;
+}
+
+static int32_t infer_matmul_epilogue(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    return infer_epilogue(graph, node, "matmul", out_types, capacity);
+}
+
+static int32_t infer_conv_epilogue(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    return infer_epilogue(graph, node, "conv_grad_input", out_types, capacity);
+}
+
 static int32_t infer_batch_statistics(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
     (void)capacity;
@@ -70,6 +94,11 @@ static const snug_option index_attributes[] = {
     REQUIRED("axis", INT), REQUIRED("size", INT), REQUIRED("frozen_index", INT), {0}};
 static const snug_option slice_attributes[] = {
     REQUIRED("starts", INTS), REQUIRED("steps", INTS), REQUIRED("shape", INTS), {0}};
+
+static const snug_option matmul_attributes[] = {OPTIONAL("transpose_a", BOOL), OPTIONAL("transpose_b", BOOL), {0}};
+static const snug_option conv_attributes[] = {REQUIRED("strides", INTS), REQUIRED("dilations", INTS),
+                                              REQUIRED("pads", INTS),    REQUIRED("groups", INT),
+                                              REQUIRED("shape", INTS),   {0}};
 
 #define OPERATOR(name_, signature_, summary_, least, most, attributes_, ...)                                         \
     {                                                                                                                \
@@ -96,6 +125,11 @@ static const snug_operator fused_operators[] = {
              .infer = infer_as_relative),
     OPERATOR("add_to_slice", "part, x -> y", "`x + unslice(part)`.", 2, 2, slice_attributes,
              .infer = infer_as_relative),
+    OPERATOR("matmul_epilogue", "a, b, addend?, y? -> dx",
+             "`relu_grad(matmul(a, b) + addend, y)`, less the steps whose input is left out.", 2, 4, matmul_attributes,
+             .infer = infer_matmul_epilogue, .traits = SNUG_OP_HEAVY),
+    OPERATOR("conv_grad_input_epilogue", "dy, w, addend?, y? -> dx", "The same for `conv_grad_input`.", 2, 4,
+             conv_attributes, .infer = infer_conv_epilogue, .traits = SNUG_OP_HEAVY),
     {0},
 };
 
@@ -112,6 +146,6 @@ const snug_entry fused_operator_entry = {
 
 void fuse_graph(snug_host *host, snug_graph *graph)
 {
-    if (!fuse_layers(graph))
+    if (!fuse_layers(graph) && !fuse_epilogues(host, graph))
         fuse_maps(host, graph);
 }

@@ -159,9 +159,18 @@ static void block_add(float *to, int64_t to_pitch, const float *from, int64_t pi
     }
 }
 
+static void block_rectify(float *sums, int64_t pitch, matrix y, int64_t rows, int64_t columns)
+{
+    for (int64_t row = 0; row < rows; row++) {
+        float *sum = sums + row * pitch;
+        EACH_VECTOR(columns,
+                    store(sum + i, keep(load_as(y.dtype, y.data, row * y.row_stride + i, n) > 0, load(sum + i, n)), n));
+    }
+}
+
 /* The part of a table that does not depend on how operands are packed. */
 #define COMMON_BLOCK_KERNELS                                                                              \
     .lanes = LANES, .panel = PANEL, .depth = LANES == 16 ? 384 : 256, .columns = LANES == 16 ? 256 : 192, \
-    .copy = block_copy, .zero = block_zero, .add = block_add
+    .copy = block_copy, .zero = block_zero, .add = block_add, .rectify = block_rectify
 
 #endif

@@ -199,7 +199,7 @@ static void block_multiply(const block_product *work)
 {
     static void (*const functions[][TILE_ROWS / 2][2])(const block_product *,
                                                        const register_tile *) = {EACH_WIDTH(TILE_TABLE)};
-    fetch_cursor fetched = {work->upcoming, work->upcoming + 2, 0, 0};
+    fetch_cursor fetched = {work->upcoming, work->upcoming + UPCOMING, 0, 0};
     for (int64_t row = 0; row < work->rows; row += TILE_ROWS) {
         register_tile part = {.a = work->a.data + row / TILE_ROWS * work->a.panel_stride,
                               .b = work->b.data,
