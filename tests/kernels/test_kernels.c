@@ -44,6 +44,7 @@ static const struct family {
     {"attention", add_attention_cases},
     {"update", add_update_cases},
     {"chain", add_chain_cases},
+    {"cut", add_cut_cases},
     {"large", add_some_large_cases},
     {"block", add_block_cases},
     {"random", add_some_random_cases},

@@ -127,7 +127,7 @@ static bool suits_onednn(const conv_problem *problem)
 {
     const conv_shape *shape = &problem->shape;
     if (shape->groups > 1)
-        return is_depthwise_shape(shape);
+        return is_depthwise_shape(shape) && problem->pass != CONV_GRAD_WEIGHT;
     return problem->pass == CONV_FORWARD && problem->dtype == SNUG_F32 && shape->in_channels <= 3 &&
            volume(shape->kernel) <= 9;
 }

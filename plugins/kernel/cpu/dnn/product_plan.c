@@ -8,7 +8,7 @@
 #define STRIP_ROWS 48
 #define PATCH_STRIP_FLOATS (24 << 10)
 #define PATCH_STRIP_DEPTH 128
-#define MAX_PART_FLOATS (2 << 20)
+#define PART_FLOATS (256 << 10) /* the most partial sums that one share of the depth may hold */
 
 #define PEAK_SHARE 0.9   /* that the inner loop reaches */
 #define TILE_OVERHEAD 10 /* of starting and storing a tile, in steps of depth */
@@ -80,7 +80,7 @@ static void cut(product *work, thread_rates rates, int32_t threads)
     work->seconds = INFINITY;
     for (int64_t parts = work->operands[PRODUCT_RECTIFIED].dtype ? 1 : threads; parts > 0; parts /= 2) {
         work->task.depth = piece_length(work->size.depth, parts, LINE_FLOATS);
-        if (parts > 1 && (work->task.depth < kernels->depth || part_floats(work) > MAX_PART_FLOATS))
+        if (parts > 1 && (work->task.depth < kernels->depth || part_floats(work) > parts * PART_FLOATS))
             continue;
         for (int64_t count = fewest; count <= most; count++) {
             work->task.columns = piece_length(work->size.columns, count, kernels->panel);

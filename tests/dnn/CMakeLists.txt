@@ -1,0 +1,1 @@
+snug_test(routes LIBRARIES kernel_trials)

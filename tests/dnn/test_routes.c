@@ -1,0 +1,131 @@
+/* Which route the `cpu` kernels take for a product or a convolution, and how much workspace that needs. The table in
+ * tests/kernels checks their results. */
+#include "kernels/trial.h"
+
+#include <stdlib.h>
+
+#define MIB (1 << 20)
+
+static bool has_avx2(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2");
+#else
+    return false;
+#endif
+}
+
+static void use(const char *isa, const char *onednn)
+{
+    setenv("SNUG_CPU_ISA", isa, 1);
+    setenv("SNUG_CPU_ONEDNN", onednn, 1);
+}
+
+/* The tasks must hold each of `wanted`, which ends with NULL. Returns the largest workspace. */
+static double check_plan(const char *text, snug_dtype dtype, int threads, const char *const *wanted)
+{
+    program *source = program_parse(text, false);
+    trial run;
+    trial_open(&run, source, (setting){"cpu", "cpu", threads, dtype, NULL}, true);
+    assert_ok(&run.harness, snug_describe(run.harness.runtime, "tasks"));
+    for (; *wanted; wanted++)
+        assert_contains(run.harness.events, *wanted);
+    double largest = 0;
+    for (int task = 0, count = harness_count(&run.harness, "task"); task < count; task++) {
+        const double bytes = harness_number(&run.harness, "task", task, "workspace_bytes");
+        largest = bytes > largest ? bytes : largest;
+    }
+    trial_close(&run);
+    program_free(source);
+    return largest;
+}
+
+#define TASK(op, kernel) " op=" op " plugin=cpu kernel=" kernel
+#define TASKS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define ALL_PASSES(kernel) \
+    TASKS(TASK("conv", kernel), TASK("conv_grad_input", kernel), TASK("conv_grad_weight", kernel))
+
+static void each_kind_of_convolution_has_its_route(void **state)
+{
+    (void)state;
+    use("", "never");
+    for (snug_dtype dtype = SNUG_F32; dtype <= SNUG_F16; dtype += SNUG_F16 - SNUG_F32) {
+        check_plan("conv([8,64,16,16] last, [64,64,3,3]) pads=1,1,1,1", dtype, 2, ALL_PASSES("winograd"));
+        check_plan("conv([8,64,16,16] last, [64,64,3,3]) strides=2,2", dtype, 2, ALL_PASSES("patches"));
+        check_plan("conv([8,64,16,16] last, [64,64,1,1])", dtype, 2, ALL_PASSES("product"));
+        check_plan("conv([8,64,16,16] last, [64,1,3,3]) groups=64", dtype, 2, ALL_PASSES("depthwise"));
+    }
+    /* The corner taps meet only padding, so their gradient must be exactly zero. */
+    check_plan("conv([512,64,1,8] last, [64,64,3,3]) pads=1,1,1,1", SNUG_F32, 2, ALL_PASSES("patches"));
+}
+
+static void onednn_takes_only_what_it_runs_fast(void **state)
+{
+    (void)state;
+    if (!has_avx2())
+        skip();
+    use("", "auto");
+    check_plan("conv([8,64,16,16] last, [64,1,3,3]) groups=64 pads=1,1,1,1", SNUG_F32, 2,
+               TASKS(TASK("conv", "onednn")));
+    check_plan("conv([8,1,28,28], [20,1,3,3])", SNUG_F32, 2, TASKS(TASK("conv", "onednn")));
+    use("", "always");
+    check_plan("conv([8,32,9,9] last, [32,32,3,3])", SNUG_F32, 2, ALL_PASSES("onednn"));
+    check_plan("matmul([70,80], [90,80]) transpose_b=1", SNUG_F32, 2, TASKS(TASK("matmul", "onednn")));
+    check_plan("matmul([70,80] stepped, [80,90] frozen)", SNUG_F32, 2, TASKS(TASK("matmul", "product")));
+    check_plan("matmul([70,80], [80,90])", SNUG_F16, 2, TASKS(TASK("matmul", "product")));
+}
+
+static void what_follows_a_gradient_joins_its_product(void **state)
+{
+    (void)state;
+    use("", "never");
+    check_plan("r = relu([9,35]); matmul(r, [35,7]); neg(r)", SNUG_F32, 1,
+               TASKS(TASK("cpu::matmul_epilogue", "product")));
+    check_plan("r = relu([2,8,6,6] last); conv(r, [7,8,1,1]) strides=2,2; neg(r)", SNUG_F32, 1,
+               TASKS(TASK("cpu::conv_grad_input_epilogue", "patches")));
+    check_plan("r = relu([8,64,16,16] last); conv(r, [64,64,3,3]); neg(r)", SNUG_F32, 1, ALL_PASSES("winograd"));
+}
+
+/* Each tensor here is broadcast, or small beside the scores or patches that must never be held. */
+static void workspaces_stay_small(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        int mib;
+    } cases[] = {
+        {"matmul([4096,256] spread, [4096,256] spread) transpose_b=1; sum(_) axes=0,1", 3},
+        {"conv([512,16,32,32] spread, [16,16,7,7]); sum(_) axes=0,2,3", 2},
+        {"conv([512,128,14,14] spread, [128,128,3,3]); sum(_) axes=0,2,3", 12},
+        {"x = [1,2,4096,16]; attention(x, x, x) scale=1", 3},
+    };
+    use("", "never");
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_in_range(check_plan(cases[i].text, SNUG_BF16, 2, TASKS("")), 1, cases[i].mib * MIB);
+}
+
+static void a_wrong_setting_is_named(void **state)
+{
+    (void)state;
+    static const char *const settings[][3] = {{"sse", "", "SNUG_CPU_ISA is \"sse\""},
+                                              {"", "yes", "SNUG_CPU_ONEDNN is \"yes\""}};
+    for (int i = 0; i < 2; i++) {
+        use(settings[i][0], settings[i][1]);
+        harness test;
+        harness_open(&test, "{'model': {'use': 'zoo', 'name': 'lenet'}, 'train': {'batch': 1}}");
+        assert_fails(&test, snug_plan(test.runtime), SNUG_BAD_INPUT, settings[i][2]);
+        harness_close(&test);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_kind_of_convolution_has_its_route),
+        cmocka_unit_test(onednn_takes_only_what_it_runs_fast),
+        cmocka_unit_test(what_follows_a_gradient_joins_its_product),
+        cmocka_unit_test(workspaces_stay_small),
+        cmocka_unit_test(a_wrong_setting_is_named),
+    };
+    return cmocka_run_group_tests_name("routes", tests, NULL, NULL);
+}

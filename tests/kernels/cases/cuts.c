@@ -1,0 +1,77 @@
+/* Shapes that are just large enough for each way in which the `cpu` kernels cut a product or a convolution. */
+#include "kernels/table.h"
+
+static void add_products(void)
+{
+    FOR_EACH (rest,
+              /* several blocks of the depth and of the columns, for each way that the operands lie */
+              "([55,403], [403,275], [275] f32)", "([803,50], [70,803]) transpose_a=1 transpose_b=1",
+              /* several tasks along the rows */
+              "([1601,5], [5,3])",
+              /* the threads share the depth */
+              "([5,2500], [2500,21], [21] f32)", "([2,2500,3], [2,2500,9]) transpose_a=1",
+              /* the transpose is computed instead */
+              "([3,810], [75,810], [75] f32) transpose_b=1", "([2,1,300], [2,41,300] inset) transpose_b=1")
+        add_case(WHOLE, "matmul%s", rest);
+}
+
+static void add_patches(void)
+{
+    FOR_EACH (rest,
+              /* blocks that end within a tap */
+              "([2,45,7,6] last, [7,45,5,4], [7] f32) pads=2,1,1,2", "([1,5,6,5] last, [401,5,2,2])",
+              /* bands of one image, and runs of images */
+              "([1,3,61,9] last, [5,3,3,2]) strides=2,1 pads=1,0,2,1", "([2,3,500], [4,3,5]) strides=7 dilations=2",
+              "([1,2,40,3,4], [3,2,2,2,2]) pads=3,0,1,0,1,0", "([40,2,9,9], [3,2,2,2], [3] f32)",
+              /* narrow groups that are merged, all or some, and wide ones that are not */
+              "([2,36,6,5] last, [24,3,3,2], [24] f32) groups=12", "([2,14,5,5] last, [14,2,1,1]) groups=7",
+              "([2,34,5,5] last, [38,17,1,1], [38] f32) groups=2")
+        add_case(WHOLE, "conv%s", rest);
+}
+
+static void add_winograd(void)
+{
+    FOR_EACH (rest, "([3,19,13,14] last, [35,19,3,3], [35] f32) pads=1,1,1,1",
+              "([4,24,11,10] last, [17,24,3,3]) pads=0,2,1,0", "([9,16,16,16] last, [16,16,3,3]) pads=2,0,2,1")
+        add_case(WHOLE, "conv%s", rest);
+    /* Several chunks of weights, and several blocks of their gradient. */
+    add_case(WHOLE | WINOGRAD, "conv([2,133,8,8] last, [141,133,3,3], [141] f32) pads=1,1,1,1");
+}
+
+static void add_depthwise(void)
+{
+    FOR_EACH (rest, "([2,70,33,31] last, [70,1,3,3], [70] f32) groups=70 pads=1,1,1,1",
+              "([1,21,70,45] last, [21,1,2,5]) groups=21 strides=2,3 dilations=2,1 pads=3,0,0,2",
+              "([2,17,2500] last, [17,1,4], [17] f32) groups=17 pads=3,0",
+              "([2,18,5,7,6] last, [18,1,2,3,2]) groups=18 strides=2,1,2 pads=0,1,1,1,0,1")
+        add_case(WHOLE, "conv%s", rest);
+}
+
+/* In the backward pass, a sum of gradients or the gradient of a ReLU follows a product. */
+static void add_epilogues(void)
+{
+    FOR_EACH (product, "matmul(r, [35,35])", "matmul(r, [2,35,35]) transpose_b=1", "matmul(r, [35,900])") {
+        add_case(TUNED, "r = [2,9,35]; %s; tanh(r)", product);
+        add_case(TUNED, "r = relu([2,9,35]); %s", product);
+        add_case(TUNED, "r = relu([2,9,35] swapped); %s; neg(r)", product);
+    }
+    add_case(TUNED, "x = [9,35]; matmul(x, [35,35]); add(_, x)");
+    add_case(TUNED, "x = [3,5]; matmul(x, [5,2500] frozen in=-0.1:0.1); neg(x)");
+    add_case(TUNED, "w = [19,19] in=-0.3:0.3; matmul([5,19], w); matmul(_, w); matmul(_, w); matmul(_, w)");
+    FOR_EACH (conv, "conv(r, [7,19,1,1])", "conv(r, [7,19,1,1]) strides=2,2", "conv(r, [7,19,3,2]) pads=1,0,1,1") {
+        add_case(TUNED, "r = [2,19,37,5] last; %s; neg(r)", conv);
+        add_case(TUNED, "r = relu([2,19,37,5] last); %s; neg(r)", conv);
+    }
+    add_case(TUNED, "r = relu([2,19,6,5]); conv(r, [7,19,2,2])");
+}
+
+void add_cut_cases(void)
+{
+    add_products();
+    add_patches();
+    add_winograd();
+    add_depthwise();
+    add_epilogues();
+    add_case(WHOLE, "attention([1,1,1100,3], [1,1,300,3], [1,1,300,5], -, key) scale=1 causal=1 dropout=0.2");
+    add_case(WHOLE, "attention([1,1,9,80], [1,1,11,80], [1,1,11,70]) scale=0.1");
+}
