@@ -122,12 +122,16 @@ static short_text describe_sample(const session *session, const batch *batch, in
                         source.text[0] ? " (" : "", source.text, source.text[0] ? ")" : "");
 }
 
+static int64_t sample_elements(const field_need *need)
+{
+    return snug_type_elements(&need->type) / need->type.shape[0];
+}
+
 snug_status batch_check_ranges(const session *session, const batch *batch, const field_need *needs)
 {
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_range range = needs[i].range;
-        const int64_t each =
-            range.low < range.high ? batch->sample_bytes[i] / snug_dtype_bytes(needs[i].type.dtype) : 0;
+        const int64_t each = range.low < range.high ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
             const double index = element_value(batch->host[i], needs[i].type.dtype, k);
             if (!(index >= (double)range.low && index < (double)range.high) && index != (double)range.exempt)
@@ -144,7 +148,7 @@ bool batch_blame_non_finite(const session *session, const batch *batch, const fi
 {
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_dtype dtype = needs[i].type.dtype;
-        const int64_t each = snug_dtype_is_float(dtype) ? batch->sample_bytes[i] / snug_dtype_bytes(dtype) : 0;
+        const int64_t each = snug_dtype_is_float(dtype) ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
             if (!isfinite(element_value(batch->host[i], dtype, k))) {
                 context_record(context_of(session), "%s: the input \"%s\" holds %g",

@@ -90,6 +90,20 @@ static snug_status run_kernel(const run *run, const launch *launch, void *queue)
     return status ? blame(task, status) : SNUG_OK;
 }
 
+static snug_status profile_kernel(const run *run, const launch *launch, void *queue)
+{
+    const task *task = launch->task;
+    const double start = now_ms();
+    TRY(run_kernel(run, launch, queue));
+    TRY(device_synchronize(run->workspace->device));
+    send_event(task->kernels->context, "kernel",
+               SNUG_ATTRS(SNUG_FLOAT("ms", now_ms() - start), SNUG_FLOAT("predicted_ms", launch->seconds * 1e3),
+                          SNUG_STRING("op", task->op), SNUG_STRING("kernel", task->choice.name),
+                          SNUG_STRING("name", task->name), SNUG_FLOAT("flops", task->choice.flops),
+                          SNUG_INT("bytes", task->bytes_moved)));
+    return SNUG_OK;
+}
+
 static snug_status run_transfer(const run *run, const launch *launch)
 {
     device *device = run->workspace->device;
@@ -122,7 +136,10 @@ static snug_status enqueue(run *run)
         run->committed |= step == timeline->commit;
         const launch *launch = &timeline->launches[step];
         if (launch->kind != LAUNCH_HOLD)
-            TRY(launch->kind == LAUNCH_KERNEL ? run_kernel(run, launch, queue) : run_transfer(run, launch));
+            if (launch->kind == LAUNCH_KERNEL)
+                TRY((run->profiled ? profile_kernel : run_kernel)(run, launch, queue));
+            else
+                TRY(run_transfer(run, launch));
     }
     return SNUG_OK;
 }

@@ -19,6 +19,7 @@ typedef struct run {
     plan *plan;
     step_scalars scalars;
     char *fields[MAX_FIELDS]; /* on the device */
+    bool profiled;            /* each kernel is waited for, timed and reported */
     bool committed;           /* set once lasting state has begun to change */
 } run;
 

@@ -111,7 +111,7 @@ static snug_status adopt(loader *loader, const char *path, const snug_plugin *of
     while (plugin.entries && plugin.entries[library->entry_count])
         library->entry_count++;
     NEED(library->entries = POOL_ARRAY(loader->pool, entry, library->entry_count));
-    for (int32_t i = 0; i < library->entry_count; i++)
+    for (int32_t i = 0; plugin.entries && plugin.entries[i]; i++)
         TRY(adopt_entry(loader->pool, library, plugin.entries[i], &library->entries[i]));
     *out_library = library;
     return SNUG_OK;

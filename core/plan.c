@@ -160,8 +160,10 @@ static snug_status try_strategy(const plan_set *set, plan *plan, instance *strat
     const bool offloads = set->config->settings.offload_dir && device_can_offload(set->device);
     timeline_destroy(plan->timeline);
     plan->timeline = NULL;
-    return timeline_create(&plan->program, strategy, target, offloads ? set->device->info.offload_bytes : 0,
-                           &plan->timeline);
+    TRY(timeline_create(&plan->program, strategy, target, offloads ? set->device->info.offload_bytes : 0,
+                        &plan->timeline));
+    NEED(plan->timeline);
+    return SNUG_OK;
 }
 
 /* The strategy counts live bytes, but placement can waste some and writers of state may move. So while the arena

@@ -33,6 +33,7 @@ static const snug_option train_keys[] = {
     SNUG_OPTION("freeze_batch_norm", BOOL, "false", .flags = 0),
     SNUG_OPTION("eval_every", INT, NULL, COUNT_FROM(1)),
     SNUG_OPTION("keep_best", BOOL, "false", .flags = 0),
+    SNUG_OPTION("profile", BOOL, "false", .flags = 0),
     SNUG_OPTION("patience", INT, NULL, COUNT_FROM(1)),
     {0},
 };
@@ -174,6 +175,7 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
         .shuffle = snug_attr_int(train, "shuffle"),
         .freeze_batch_norm = snug_attr_int(train, "freeze_batch_norm"),
         .keep_best = snug_attr_int(train, "keep_best"),
+        .profile = snug_attr_int(train, "profile"),
         .clip_norm = snug_attr_float(train, "clip_norm"),
         .offload_dir = snug_attr_string(memory, "offload_dir"),
         .early_update = snug_attr_int(memory, "early_update"),

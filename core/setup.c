@@ -231,10 +231,10 @@ snug_status session_declare_weights(session *session)
 static snug_status initialize(session *session, state *state)
 {
     instance *model = session->model.instance;
-    int64_t buffer[CHUNK_BYTES / sizeof(int64_t)];
+    int64_t buffer[CHUNK_ELEMENTS];
     const bool direct = session->device.info.host_memory;
     const int64_t elements = snug_type_elements(&state->spec.type), size = snug_dtype_bytes(state->spec.type.dtype);
-    const int64_t most = (direct ? 16 << 20 : CHUNK_BYTES) / size;
+    const int64_t most = direct ? 4 << 20 : CHUNK_ELEMENTS;
     for (int64_t first = 0; first < elements; first += most) {
         const snug_state_chunk chunk = {sizeof chunk,
                                         state->spec.name,

@@ -95,9 +95,9 @@ static snug_status transfer_as(device *device, const state *state, int64_t first
     const snug_dtype own = state->spec.type.dtype;
     if (dtype == own)
         return transfer(device, state, first, count, host, writing);
-    int64_t chunk[CHUNK_BYTES / sizeof(int64_t)];
-    for (int64_t done = 0; done < count; done += COUNT_OF(chunk)) {
-        const int64_t length = SMALLER(count - done, COUNT_OF(chunk));
+    int64_t chunk[CHUNK_ELEMENTS];
+    for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
+        const int64_t length = SMALLER(count - done, CHUNK_ELEMENTS);
         char *part = host + done * snug_dtype_bytes(dtype);
         if (!writing)
             TRY(transfer(device, state, first + done, length, chunk, false));
@@ -125,12 +125,12 @@ snug_status state_write(device *device, const state *state, int64_t first, int64
 
 snug_status state_fill(device *device, const state *state, double value)
 {
-    double chunk[256];
-    for (int32_t i = 0; i < COUNT_OF(chunk); i++)
+    double chunk[CHUNK_ELEMENTS];
+    for (int32_t i = 0; i < CHUNK_ELEMENTS; i++)
         chunk[i] = value;
     const int64_t elements = snug_type_elements(&state->spec.type);
-    for (int64_t done = 0; done < elements; done += COUNT_OF(chunk))
-        TRY(state_write(device, state, done, SMALLER(elements - done, COUNT_OF(chunk)), chunk, SNUG_F64));
+    for (int64_t done = 0; done < elements; done += CHUNK_ELEMENTS)
+        TRY(state_write(device, state, done, SMALLER(elements - done, CHUNK_ELEMENTS), chunk, SNUG_F64));
     return SNUG_OK;
 }
 
@@ -138,9 +138,8 @@ snug_status state_copy(device *device, const state *to, const state *from)
 {
     if (!to->offloaded && !from->offloaded)
         return DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, to->memory, from->memory, state_bytes(to));
-    int64_t chunk[CHUNK_BYTES / sizeof(int64_t)];
-    const int64_t elements = snug_type_elements(&to->spec.type),
-                  most = CHUNK_BYTES / snug_dtype_bytes(to->spec.type.dtype);
+    int64_t chunk[CHUNK_ELEMENTS];
+    const int64_t elements = snug_type_elements(&to->spec.type), most = CHUNK_ELEMENTS;
     for (int64_t done = 0; done < elements; done += most) {
         TRY(transfer(device, from, done, SMALLER(elements - done, most), chunk, false));
         TRY(transfer(device, to, done, SMALLER(elements - done, most), chunk, true));

@@ -55,7 +55,7 @@ snug_status states_allocate(state_table *table, device *device, const char *offl
 void states_release(state_table *table, device *device);
 
 /* Large states pass through the host in chunks, so that nothing is held twice. */
-enum { CHUNK_BYTES = 32 << 10 };
+enum { CHUNK_ELEMENTS = 8 << 10 };
 
 /* `count` elements from `first`, to or from host memory of any dtype. */
 snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype);

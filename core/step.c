@@ -154,6 +154,7 @@ static snug_status run_step(step *step, double *out_finite, double *out_scale)
     session *session = step->session;
     for (int32_t i = 0; i < session->config->groups.count; i++)
         step->run.scalars.rates[i] = (float)current_rate(session, &session->config->groups.items[i]);
+    step->run.profiled = settings_of(session)->profile;
     const int64_t micro = micro_batch_for(session, step->batch->samples);
     snug_status status = micro ? run_split(step, micro) : run_part(step, MODE_STEP, 0, step->batch->samples);
     bool torn = status && step->run.committed;

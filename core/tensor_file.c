@@ -106,12 +106,12 @@ snug_status tensor_file_read(const tensor_file *file, const stored_tensor *tenso
 {
     const int64_t elements = snug_type_elements(&tensor->type), size = snug_dtype_bytes(tensor->type.dtype);
     fault *fault = &file->context->fault;
-    int64_t chunk[CHUNK_BYTES / sizeof(int64_t)];
+    int64_t chunk[CHUNK_ELEMENTS];
     const bool direct = device->info.host_memory && !state->offloaded && tensor->type.dtype == state->spec.type.dtype;
     if (direct)
         TRY(file_read(fault, &file->file, tensor->offset, state->memory, elements * size));
-    for (int64_t first = 0; !direct && first < elements; first += CHUNK_BYTES / size) {
-        const int64_t count = SMALLER(elements - first, CHUNK_BYTES / size);
+    for (int64_t first = 0; !direct && first < elements; first += CHUNK_ELEMENTS) {
+        const int64_t count = SMALLER(elements - first, CHUNK_ELEMENTS);
         TRY(file_read(fault, &file->file, tensor->offset + first * size, chunk, count * size));
         TRY(state_write(device, state, first, count, chunk, tensor->type.dtype));
     }

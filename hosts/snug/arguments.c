@@ -8,6 +8,8 @@ const char usage[] =
     "\n"
     "Usage:\n"
     "  snug train MANIFEST [--resume]    train, and write the weights to output.dir\n"
+    "      --profile                     time each kernel, and write a trace for Perfetto to --output\n"
+    "                                    (default: trace.json)\n"
     "  snug eval MANIFEST                loss and accuracy on data.eval\n"
     "  snug predict MANIFEST             write the model's answers to a file\n"
     "      --input PATH                  what to predict (default: data.predict, else data.eval)\n"
@@ -48,7 +50,7 @@ static const flag flags[] = {
     {"--budget", ANY_VERB, offsetof(arguments, budget), true},
     {"--weights", ANY_VERB, offsetof(arguments, weights), true},
     {"--input", VERB_PREDICT, offsetof(arguments, input), true},
-    {"--output", VERB_PREDICT, offsetof(arguments, output), true},
+    {"--output", VERB_PREDICT | VERB_TRAIN, offsetof(arguments, output), true},
     {"--prompt", VERB_GENERATE, offsetof(arguments, prompt), true},
     {"--tokens", VERB_GENERATE, offsetof(arguments, tokens), true},
     {"--temperature", VERB_GENERATE, offsetof(arguments, temperature), true},
@@ -57,6 +59,7 @@ static const flag flags[] = {
     {"--graph", VERB_PLAN, offsetof(arguments, graph), true},
     {"--json", ANY_VERB, offsetof(arguments, json), false},
     {"--resume", VERB_TRAIN, offsetof(arguments, resume), false},
+    {"--profile", VERB_TRAIN, offsetof(arguments, profile), false},
     {"--tasks", VERB_PLAN, offsetof(arguments, tasks), false},
     {"--largest-batch", VERB_PLAN, offsetof(arguments, largest_batch), false},
     {"--help", ANY_VERB, offsetof(arguments, help), false},
@@ -124,5 +127,7 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
         return true;
     if (out->verb == VERB_NONE)
         return REFUSE("give a command; see snug --help");
+    if (out->verb == VERB_TRAIN && out->output && !out->profile)
+        return REFUSE("--output names the trace of --profile; the weights go to --set output.dir=FOLDER");
     return out->manifest || out->graph || out->verb == VERB_PLUGINS || REFUSE("give a manifest; see snug --help");
 }

@@ -190,6 +190,14 @@ static void show_schedule(display *screen, snug_attrs fields)
     fputc('\n', screen->out);
 }
 
+static void show_profile(display *screen, snug_attrs fields)
+{
+    if (INTEGER("row") == 0)
+        fputs("\n  ms/step  share  predicted   calls  GFLOP/s    GB/s  operator and kernel\n", screen->out);
+    fprintf(screen->out, "%9.3f %5.1f%% %10.3f %7.0f %8.1f %7.1f  %s: %s\n", REAL("ms"), REAL("share") * 100,
+            REAL("predicted_ms"), REAL("calls"), REAL("gflops"), REAL("gbytes"), TEXT("op"), TEXT("kernel"));
+}
+
 void display_finish(display *screen)
 {
     if (screen->bar_is_open)
@@ -218,6 +226,7 @@ void display_event(display *screen, const char *event, snug_attrs fields)
         {"broken_plugin", show_broken_plugin},
         {"largest_batch", show_largest_batch},
         {"schedule", show_schedule},
+        {"profile", show_profile},
     };
     if (strcmp(event, "step") != 0)
         display_finish(screen);

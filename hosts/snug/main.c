@@ -3,8 +3,10 @@
 #include "display.h"
 #include "generate.h"
 #include "predictions.h"
+#include "profile.h"
 #include "report.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,6 +18,7 @@ typedef struct command {
     display screen;
     predictions writer;
     report page;
+    profile sums;
     snug_runtime *runtime;
 } command;
 
@@ -25,6 +28,8 @@ static void on_event(void *user, const char *event, snug_attrs fields)
 {
     command *self = user;
     if (self->given.report && report_hear(&self->page, event, fields))
+        return;
+    if (self->given.profile && profile_hear(&self->sums, event, fields))
         return;
     /* The library does not know why the writer gave up. */
     if (strcmp(event, "error") != 0 || !self->writer.status)
@@ -90,6 +95,24 @@ static snug_status train(const command *self)
     return status;
 }
 
+static snug_status train_with_profile(command *self)
+{
+    const char *path = self->given.output ? self->given.output : "trace.json";
+    snug_status status = snug_set(self->runtime, "train.profile", "true");
+    if (status)
+        return status;
+    const bool opened = profile_open(&self->sums, path);
+    status = opened ? train(self) : SNUG_BAD_INPUT;
+    if (opened && profile_close(&self->sums, &self->screen)) {
+        display_event(&self->screen, "file", SNUG_ATTRS(SNUG_STRING("path", path)));
+        return status;
+    }
+    char message[4200];
+    snprintf(message, sizeof message, "cannot write %s: %s", path, strerror(errno));
+    show_error(self, message);
+    return status ? status : SNUG_IO_ERROR;
+}
+
 static snug_status predict(command *self)
 {
     const char *path = self->given.output ? self->given.output : "predictions.csv";
@@ -141,7 +164,7 @@ static snug_status run(command *self)
     if (status)
         return status;
     switch (self->given.verb) {
-    case VERB_TRAIN: return train(self);
+    case VERB_TRAIN: return self->given.profile ? train_with_profile(self) : train(self);
     case VERB_EVAL: return snug_evaluate(self->runtime, NULL, NULL);
     case VERB_PREDICT: return predict(self);
     case VERB_GENERATE: return generate(self->runtime, &self->given, &self->screen);

@@ -26,7 +26,7 @@ typedef struct predictions {
 
 /* Each returns `status`, with `error` set if the failure is the file's. */
 snug_status predictions_open(predictions *writer, const char *path);
-snug_status predictions_receive(void *writer, const snug_prediction *prediction);
+snug_status predictions_receive(void *user, const snug_prediction *prediction);
 /* Keeps the file only if `keep` is set. */
 snug_status predictions_close(predictions *writer, bool keep);
 

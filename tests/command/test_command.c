@@ -142,11 +142,28 @@ static void plan_shows_memory_weights_the_largest_batch_and_bare_graphs(void **s
     check(run_snug("plan --graph g.json"), 2, "", "g.json: node 0: each input must be the index of an earlier node");
 }
 
+static void a_profile_sums_the_kernels_of_a_step_and_writes_a_trace(void **state)
+{
+    (void)state;
+    const outcome got = run_snug("train m.json --profile --output t.json --set train.steps=4 --json");
+    check(got, 0, "'op': 'adam_update', 'kernel': 'vector adam', 'calls': 6, ", "");
+    double shares = 0;
+    for (const char *at = got.out; (at = strstr(at, "\"share\": ")); at++)
+        shares += strtod(at + 9, NULL);
+    assert_near(shares, 1, 1e-6);
+    char *trace = read_whole_file(scratch_path("t.json"), NULL);
+    assert_contains(trace, json_text("'name': 'matmul', 'args': {'step': 4, "));
+    assert_string_equal(trace + strlen(trace) - 6, "}}\n]}\n");
+    free(trace);
+    check(run_snug("train m.json --profile --output /nowhere/t.json"), 2, "", "cannot write /nowhere/t.json");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_input_exits_with_2_and_a_failure_while_running_with_1),
         cmocka_unit_test(json_gives_one_event_a_line),
+        cmocka_unit_test(a_profile_sums_the_kernels_of_a_step_and_writes_a_trace),
         cmocka_unit_test(a_terminal_gets_a_progress_bar_and_anything_else_plain_lines),
         cmocka_unit_test(eval_and_predict_use_the_weights_that_training_left),
         cmocka_unit_test(predictions_name_classes_and_text_stays_text_in_a_spreadsheet),

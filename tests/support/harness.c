@@ -148,7 +148,7 @@ static void *counted_allocate(void *user, int64_t bytes)
     void *memory = NULL;
     if (++test->allocations == test->failing_allocation || posix_memalign(&memory, 64, (size_t)bytes))
         return NULL;
-    const long long live = test->live_bytes += bytes;
+    const long long live = atomic_fetch_add(&test->live_bytes, bytes) + bytes;
     if (live > test->peak_bytes)
         test->peak_bytes = live;
     return memory;
