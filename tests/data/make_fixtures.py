@@ -34,7 +34,7 @@ def write_arrays() -> None:
     np.savez(FOLDER / "stored.npz", x=x.astype("f4"), labels=labels, names=np.array(["a", "b"]), count=4)
     np.savez_compressed(FOLDER / "deflated.npz", x=np.asfortranarray(x.astype(">f8")), labels=labels.astype(">u2"))
     np.savez(FOLDER / "pickled.npz", x=x, labels=np.array([{}, 1, 2, 3], dtype=object))
-    zipfile.ZIP64_LIMIT = zipfile.ZIP_FILECOUNT_LIMIT = 1  # type: ignore[attr-defined]
+    vars(zipfile).update(ZIP64_LIMIT=1, ZIP_FILECOUNT_LIMIT=1)  # as if the arrays were over 4 GiB
     np.savez(FOLDER / "zip64.npz", x=x.astype("f2"), labels=labels.astype("i1"))
     for version in (2, 3):
         with open(FOLDER / f"version{version}.npy", "wb") as file:

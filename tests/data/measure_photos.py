@@ -21,7 +21,7 @@ from PIL import Image, ImageOps
 BATCH, BUDGET, MAX_RESIDENT = 32, "500 MB", 600e6
 
 
-def make_photo(width: int, height: int, orientation: int = 1, progressive: bool = False) -> bytes:
+def make_photo(width: int, height: int, orientation: int = 1) -> bytes:
     rng = np.random.default_rng(width)
     picture = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
     while picture.width < width:
@@ -30,7 +30,7 @@ def make_photo(width: int, height: int, orientation: int = 1, progressive: bool 
         picture = Image.blend(picture.resize(size, Image.Resampling.BICUBIC), grain, 0.05 if size[0] == width else 0.2)
     exif, file = Image.Exif(), io.BytesIO()
     exif[0x112] = orientation
-    picture.save(file, "JPEG", quality=90, exif=exif, progressive=progressive)
+    picture.save(file, "JPEG", quality=90, exif=exif)
     return file.getvalue()
 
 
@@ -99,8 +99,9 @@ def check_memory(build: Path, work: Path) -> bool:
     data = {"use": "images", "path": str(make_folder(work / "large", make_photo(8000, 6000), BATCH))}
     command = train_command(build, work, data, 2, memory={"budget": BUDGET})
     output, _ = run(["/usr/bin/time", "-f", "%M", "-o", work / "resident", *command])
-    resident, plan = int((work / "resident").read_text()) * 1024, json.loads(output.splitlines()[0])
-    print(f"48 megapixels under a budget of {BUDGET}: {resident / 1e6:.0f} MB resident; {plan}")
+    resident = int((work / "resident").read_text()) * 1024
+    split = next(event["micro_batch"] for event in map(json.loads, output.splitlines()) if event["event"] == "plan")
+    print(f"48 megapixels under a budget of {BUDGET}: {resident / 1e6:.0f} MB resident, in micro-batches of {split}")
     return resident <= MAX_RESIDENT
 
 

@@ -23,6 +23,7 @@ static const char *const saved_forms[] = {
     "\"Readings; \"\"a\"\", b\",,\nsaved today,,\n,,\n" HEADER "\n1.5,-2000,dog\n,,\n0.25,1234.5,café\n\n",
     "id, Kind ,note,B_C,A,,\n1, dog , \"x,\ny\",-2000,1.5,,\n2,café,5\" disk,1234.5, 0.25\n",
     "a kind \"b c\" title\n  a    \"b c\"  kind\n 1.5  -2000  dog\n0.25 1234.5  café\n",
+    "id,a,b c,kind,note\n#1,1.5,-2000,dog,\n#2,0.25,1234.5,café,\n",
     "# " HEADER "1.5,-2000,dog\n# later\n# " HEADER "0.25,1234.5,café\n",
 };
 
@@ -143,6 +144,8 @@ static void test_bad_rows_can_be_skipped_and_counted(void **state)
     assert_contains(test.log, "skipped 3 bad samples");
     assert_contains(test.log, "table.csv line 2");
     assert_contains(driver_locate(&test, 1), "table.csv line 5");
+    assert_clean_values(&test);
+    load_pipe(&test, &model, HEADER "1,2\n1,2,\n1.5,-2000,dog\n0.25,1234.5,café\n", COLUMNS ", 'skip_bad': true");
     assert_clean_values(&test);
 }
 

@@ -24,6 +24,14 @@ static bool repeats_header(const table *sheet)
     return true;
 }
 
+/* A full row that starts with # is a sample, with an id such as #12. */
+static bool is_comment(const table *sheet)
+{
+    const record_reader *records = &sheet->records;
+    return *records_cell(records, 0) == '#' && sheet->header_count > 1 &&
+           (records->count < sheet->header_count || records->filled == 1);
+}
+
 static bool is_total(const table *sheet)
 {
     static const char *const words[] = {"total", "totals", "subtotal", "grand total", "sum", "total:"};
@@ -40,8 +48,7 @@ static snug_status next_record(table *sheet, faults *bad)
     const record_reader *records = &sheet->records;
     do
         TRY(records_next(&sheet->records, bad));
-    while (records->count &&
-           (repeats_header(sheet) || (*records_cell(records, 0) == '#' && records->filled < sheet->header_count)));
+    while (records->count && (repeats_header(sheet) || is_comment(sheet)));
     if (records->count && (records->filled > sheet->header_count || records->count < sheet->header_count))
         return fault(bad, "the row has %d cells, but the header has %d%s",
                      (int)larger(records->filled, smaller(records->count, sheet->header_count)), sheet->header_count,
@@ -78,7 +85,8 @@ snug_status table_survey(table *sheet)
     decimal_marks *marks = &sheet->marks;
     int64_t words_over_numbers = 0;
     TRY(table_rewind(sheet));
-    for (int64_t row = 0; !table_is_pipe(sheet) || row < (marks->doubtful ? PIPE_SURVEY_ROWS : 1); row++) {
+    bool has_row = false;
+    for (int64_t row = 0; !table_is_pipe(sheet) || (row < PIPE_SURVEY_ROWS && (!has_row || marks->doubtful)); row++) {
         const snug_status status = next_record(sheet, &quiet);
         if (status == SAMPLE_SKIPPED)
             continue;
@@ -94,6 +102,7 @@ snug_status table_survey(table *sheet)
             if (value == sheet->label_value && *cell)
                 words_over_numbers += is_number ? -1 : 1;
         }
+        has_row = sheet->label_value < 0 || words_over_numbers != 0;
     }
     if (given)
         *marks = (decimal_marks){.chosen = *given, .grouped = true};
