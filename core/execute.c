@@ -136,10 +136,9 @@ static snug_status enqueue(run *run)
         run->committed |= step == timeline->commit;
         const launch *launch = &timeline->launches[step];
         if (launch->kind != LAUNCH_HOLD)
-            if (launch->kind == LAUNCH_KERNEL)
-                TRY((run->profiled ? profile_kernel : run_kernel)(run, launch, queue));
-            else
-                TRY(run_transfer(run, launch));
+            TRY(launch->kind != LAUNCH_KERNEL ? run_transfer(run, launch)
+                : run->profiled               ? profile_kernel(run, launch, queue)
+                                              : run_kernel(run, launch, queue));
     }
     return SNUG_OK;
 }

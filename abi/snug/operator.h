@@ -35,10 +35,10 @@ typedef struct snug_operator {
     uint32_t size;
     const char *name;
     int32_t version;
-    const char *signature;         /* such as "x, weight, bias? -> y" */
-    const char *summary;           /* what it computes, exactly enough to write a kernel from */
-    const snug_option *attributes; /* optional */
-    int32_t min_inputs, max_inputs;
+    const char *signature;          /* such as "x, weight, bias? -> y" */
+    const char *summary;            /* what it computes, exactly enough to write a kernel from */
+    const snug_option *attributes;  /* optional */
+    int32_t min_inputs, max_inputs; /* only inputs from `min_inputs` on may be left out */
     uint32_t traits;
     int32_t precision;
     uint32_t float32_inputs; /* bit k: input k stays float32 whatever `precision` says */
