@@ -34,6 +34,19 @@ static snug_array read_weight(harness *test, const char *name)
     return weight;
 }
 
+/* From lines that hold such as "shape=50,20 role=trains". */
+static int64_t count_parameters(char *events)
+{
+    int64_t parameters = 0;
+    for (char *at = events; (at = strstr(at, " shape="));) {
+        int64_t elements = 1;
+        for (at = strchr(at, '='); *at != ' ';)
+            elements *= strtoll(at + 1, &at, 10);
+        parameters += strncmp(at, " role=trains", strlen(" role=trains")) == 0 ? elements : 0;
+    }
+    return parameters;
+}
+
 /* The counts are those of torchvision, Hugging Face, torch.nn and PyTorch Geometric. */
 static void models_have_the_published_parameters(void **state)
 {
@@ -41,34 +54,24 @@ static void models_have_the_published_parameters(void **state)
     static const struct {
         const char *options;
         int64_t parameters;
-        const char *name;
-        int64_t shape[4];
+        const char *name, *shape;
     } models[] = {
-        {"'name': 'lenet'", 129068, "conv2.weight", {50, 20, 5, 5}},
-        {"'name': 'mlp', 'depth': 3, 'width': 7, 'inputs': 5, 'num_classes': 2", 170, "layers.0.weight", {7, 5}},
-        {"'name': 'resnet18'", 11689512, "layer2.0.downsample.0.weight", {128, 64, 1, 1}},
-        {"'name': 'resnet50'", 25557032, "layer4.2.bn3.running_var", {2048}},
-        {"'name': 'cifar_resnet', 'depth': 110", 1730714, "layer3.17.conv2.weight", {64, 64, 3, 3}},
-        {"'name': 'bert'", 109483778, "bert.encoder.layer.11.intermediate.dense.weight", {3072, 768}},
-        {"'name': 'gpt2'", 124439808, "transformer.h.11.attn.c_attn.weight", {768, 2304}},
-        {"'name': 'lstm', 'layers': 2", 214282, "lstm.weight_ih_l0", {512, 28}},
-        {"'name': 'gcn'", 1738, "convs.1.lin.weight", {10, 64}},
+        {"'name': 'lenet'", 129068, "conv2.weight", "50,20,5,5"},
+        {"'name': 'mlp', 'depth': 3, 'width': 7, 'inputs': 5, 'num_classes': 2", 170, "layers.0.weight", "7,5"},
+        {"'name': 'resnet18'", 11689512, "layer2.0.downsample.0.weight", "128,64,1,1"},
+        {"'name': 'resnet50'", 25557032, "layer4.2.bn3.running_var", "2048"},
+        {"'name': 'cifar_resnet', 'depth': 110", 1730714, "layer3.17.conv2.weight", "64,64,3,3"},
+        {"'name': 'bert'", 109483778, "bert.encoder.layer.11.intermediate.dense.weight", "3072,768"},
+        {"'name': 'gpt2'", 124439808, "transformer.h.11.attn.c_attn.weight", "768,2304"},
+        {"'name': 'lstm', 'layers': 2", 214282, "lstm.weight_ih_l0", "512,28"},
+        {"'name': 'gcn'", 1738, "convs.1.lin.weight", "10,64"},
     };
     for (size_t i = 0; i < sizeof models / sizeof *models; i++) {
         harness test;
-        open_model(&test, models[i].options, ", 'train': {'batch': 2}, 'kernels': ['reference']");
-        int64_t parameters = 0;
-        snug_array weight;
-        for (int32_t index = 0;; index++) {
-            assert_ok(&test, snug_list_weight(test.runtime, index, &weight));
-            if (!weight.name)
-                break;
-            parameters += strstr(weight.name, "running_") ? 0 : snug_type_elements(&weight.type);
-        }
-        assert_int_equal(parameters, models[i].parameters);
-        weight = find_weight(&test, models[i].name);
-        for (int32_t axis = 0; axis < 4; axis++)
-            assert_int_equal(axis < weight.type.rank ? weight.type.shape[axis] : 0, models[i].shape[axis]);
+        open_model(&test, models[i].options, "");
+        assert_ok(&test, snug_describe(test.runtime, "weights"));
+        assert_int_equal(count_parameters(test.events), models[i].parameters);
+        assert_contains(test.events, json_text("name=%s dtype=float32 shape=%s ", models[i].name, models[i].shape));
         harness_close(&test);
     }
 }
@@ -356,18 +359,15 @@ static void published_names_load_and_a_new_head_starts_fresh(void **state)
 static void any_allocation_may_fail_while_building(void **state)
 {
     (void)state;
-    static const char *const models[] = {"'name': 'gpt2', 'layers': 1, 'width': 12", "'name': 'lstm', 'seq': 2",
+    static const char *const models[] = {"'name': 'bert', " TINY_TRANSFORMER, "'name': 'lstm', 'seq': 2",
                                          "'name': 'gcn'"};
     for (size_t i = 0; i < sizeof models / sizeof *models; i++) {
-        const char *manifest =
-            json_text("{'model': {'use': 'zoo', %s}, 'kernels': ['reference'], 'train': {'batch': 2},"
-                      " 'data': {'train': 'synthetic'}, 'optimizer': 'sgd'}",
-                      models[i]);
+        const char *manifest = json_text("{'model': {'use': 'zoo', %s}, 'kernels': ['reference']}", models[i]);
         for (long long failing = 1, made = 1; made >= failing - 1; failing++) {
             harness test;
             snug_status status = harness_create(&test, failing);
             status = status ? status : snug_parse_manifest(test.runtime, manifest, NULL);
-            status = status ? status : snug_plan(test.runtime);
+            status = status ? status : snug_describe(test.runtime, "weights");
             made = test.allocations;
             assert_true(status == SNUG_OK || (status == SNUG_OUT_OF_MEMORY && made >= failing));
             harness_close(&test);
