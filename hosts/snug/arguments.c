@@ -21,6 +21,7 @@ const char usage[] =
     "      --temperature T, --seed N     sample the tokens (default: 0, which takes the likeliest)\n"
     "  snug plan MANIFEST                show memory and time, without training\n"
     "      --tasks                       also list the weights, and every task with its kernel\n"
+    "      --timeline                    with --json, also every action and tensor of the schedule\n"
     "      --report FILE.html            write a page about the plan\n"
     "      --largest-batch               find the largest batch that fits the budget\n"
     "  snug plan --graph GRAPH.json      run a checkpoint strategy on a bare graph\n"
@@ -61,6 +62,7 @@ static const flag flags[] = {
     {"--resume", VERB_TRAIN, offsetof(arguments, resume), false},
     {"--profile", VERB_TRAIN, offsetof(arguments, profile), false},
     {"--tasks", VERB_PLAN, offsetof(arguments, tasks), false},
+    {"--timeline", VERB_PLAN, offsetof(arguments, timeline), false},
     {"--largest-batch", VERB_PLAN, offsetof(arguments, largest_batch), false},
     {"--help", ANY_VERB, offsetof(arguments, help), false},
     {"-h", ANY_VERB, offsetof(arguments, help), false},

@@ -151,6 +151,8 @@ static snug_status plan(command *self)
         return write_report(self);
     if (!status && (given->tasks || !given->json))
         status = snug_describe(self->runtime, "tasks");
+    if (!status && given->timeline)
+        status = snug_describe(self->runtime, "timeline");
     if (!status && !given->json)
         fputs("\nWeights:\n", self->screen.out);
     if (!status && (given->tasks || !given->json))

@@ -43,6 +43,22 @@ static void resnet18_fits_in_half_its_memory_in_a_tight_arena(void **state)
     harness_close(&test);
 }
 
+static void extra_time_counts_the_offloading_of_optimizer_state(void **state)
+{
+    (void)state;
+    harness plain, tight;
+    open_zoo(&plain, "'name': 'mlp', 'width': 512, 'depth': 16", 4, "'checkpoint': 'none'");
+    open_zoo(&tight, "'name': 'mlp', 'width': 512, 'depth': 16", 4, "'memory': {'budget': '80%', 'offload_dir': '.'}");
+    assert_ok(&plain, snug_plan(plain.runtime));
+    assert_ok(&tight, snug_plan(tight.runtime));
+    const double ratio =
+        harness_number(&tight, "plan", 0, "predicted_ms") / harness_number(&plain, "plan", 0, "predicted_ms");
+    assert_true(ratio > 1.1);
+    assert_near(harness_number(&tight, "plan", 0, "extra_time"), ratio - 1, 1e-3);
+    harness_close(&plain);
+    harness_close(&tight);
+}
+
 static double largest_batch(const char *strategy)
 {
     harness test;
@@ -69,6 +85,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(activations_grow_slowly_with_depth),
         cmocka_unit_test(resnet18_fits_in_half_its_memory_in_a_tight_arena),
+        cmocka_unit_test(extra_time_counts_the_offloading_of_optimizer_state),
         cmocka_unit_test(segments_allow_larger_batches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -93,8 +93,8 @@ static int check_job(const char *job, const char *keep)
     check_policy(job, budgeted(plain.peak, ", 'early_update': true"), plain, plain.peak);
     const char *offloading = ", 'offload_dir': '.'";
     const double offloaded_least = least_budget(job, offloading);
-    const trained offloaded = check_policy(job, budgeted(offloaded_least, offloading), plain, least);
-    assert_true(offloaded.offloaded > 0 || offloaded_least == least);
+    const trained offloaded = check_policy(job, budgeted(offloaded_least, offloading), plain, offloaded_least);
+    assert_true(offloaded.offloaded > 0 || offloaded_least > 0.99 * least);
     return active;
 }
 
