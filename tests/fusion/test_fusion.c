@@ -19,12 +19,12 @@ static int count_tasks(const harness *test, const char *phase, const char *kerne
     return count;
 }
 
-static void check_tasks(const char *text, const expected *wanted)
+static void check_tasks(bool gradients, const char *text, const expected *wanted)
 {
     program *source = program_parse(text, false);
     trial run;
     results found;
-    trial_open(&run, source, (setting){"cpu", "cpu", 1, SNUG_F32, NULL}, true);
+    trial_open(&run, source, (setting){"cpu", "cpu", 1, SNUG_F32, NULL}, gradients);
     assert_ok(&run.harness, trial_run(&run, &found));
     assert_ok(&run.harness, snug_describe(run.harness.runtime, "tasks"));
     for (; wanted->kernel; wanted++)
@@ -36,7 +36,7 @@ static void check_tasks(const char *text, const expected *wanted)
     program_free(source);
 }
 
-#define CHECK(text, ...) check_tasks(text, (const expected[]){__VA_ARGS__, {0}})
+#define CHECK(text, ...) check_tasks(true, text, (const expected[]){__VA_ARGS__, {0}})
 #define NORM "batch_norm([4,8,9,9] last, [8] f32, [8] f32)"
 
 static void a_chain_becomes_one_task(void **state)
@@ -105,6 +105,29 @@ static void sparse_gradients_add_in_place(void **state)
     CHECK("x = [9,40]; gather(x, [3] i64 in=0:9) axis=0; exp(x)", {"backward", "index_add add", 1});
 }
 
+static void an_update_reads_a_narrow_gradient(void **state)
+{
+    (void)state;
+    check_tasks(false, "g = cast([40] bf16) to=1; norm(g); sgd_update([40], g, 0.1, 1, []{1} bool)",
+                (const expected[]){{"forward", "to_float32", 0}, {"forward", "norm", 1}, {"forward", "sgd", 1}, {0}});
+}
+
+static void a_decayed_moment_becomes_zero(void **state)
+{
+    (void)state;
+    program *source =
+        program_parse("adam_update([1], [1]{0}, 0.1, 1, []{1} bool, [1]{1.2e-38}, [1]{1e-40}, []{9})", false);
+    trial run;
+    results found;
+    trial_open(&run, source, (setting){"cpu", "cpu", 1, SNUG_F32, NULL}, false);
+    assert_ok(&run.harness, trial_predict(&run, &found));
+    for (int moment = 1; moment <= 2; moment++)
+        assert_memory_equal(found.arrays[moment].data, &(float){0}, sizeof(float));
+    results_free(&found);
+    trial_close(&run);
+    program_free(source);
+}
+
 static snug_status run_marked_relu(snug_host *host, const snug_launch *launch)
 {
     (void)host;
@@ -153,6 +176,8 @@ int main(void)
         cmocka_unit_test(batch_norm_takes_its_relu_both_ways),
         cmocka_unit_test(a_pool_takes_the_relu_after_a_convolution),
         cmocka_unit_test(sparse_gradients_add_in_place),
+        cmocka_unit_test(an_update_reads_a_narrow_gradient),
+        cmocka_unit_test(a_decayed_moment_becomes_zero),
         cmocka_unit_test(a_kernel_that_comes_first_keeps_its_nodes),
     };
     return cmocka_run_group_tests_name("fusion", tests, NULL, NULL);

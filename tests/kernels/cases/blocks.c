@@ -43,9 +43,20 @@ static void add_sparse_sums(void)
     add_case(TUNED, "x = [4,19]; index_add(x, [4] i64 in=0:4) axis=0 size=4; add(_, x)");
 }
 
+static void add_narrow_gradients(void)
+{
+    FOR_EACH (dtype, "bf16", "f16")
+        FOR_EACH (update, "sgd_update([1301], g, 0.1, 0.5, []{1} bool)",
+                  "sgd_update([1301], g, 0.1, 0.5, []{1} bool, [1301], []{2}) momentum=0.9",
+                  "adam_update([1301], g, 0.1, 0.5, []{1} bool, [1301], [1301] in=0:1, []{3})",
+                  "sgd_update(g, g, 0.1, 0.5, []{1} bool)")
+            add_case(TUNED | FORWARD | FLOAT32, "g = cast([1301] %s) to=%d; norm(g); %s", dtype, SNUG_F32, update);
+}
+
 void add_block_cases(void)
 {
     add_block_edges();
     add_rectified_pools();
     add_sparse_sums();
+    add_narrow_gradients();
 }

@@ -158,6 +158,41 @@ static bool add_sparsely(snug_graph *graph, const snug_node *sum)
     return false;
 }
 
+static const char *narrow_reader(const snug_node *node, snug_value wide)
+{
+    if (is_free(node, "norm"))
+        return "norm";
+    int32_t reads = 0;
+    for (int32_t k = 0; node && k < node->inputs.count; k++)
+        reads += node->inputs.items[k] == wide;
+    if (reads != 1 || node->inputs.count < 2 || node->inputs.items[1] != wide)
+        return NULL;
+    return is_free(node, "sgd_update") ? "cpu::sgd_update" : is_free(node, "adam_update") ? "cpu::adam_update" : NULL;
+}
+
+/* A 16-bit gradient that is widened only for its norm and its update waits for them as it is, in half the memory. */
+static bool skip_widening(snug_graph *graph, const snug_node *cast)
+{
+    const snug_value narrow = cast->inputs.items[0], wide = cast->output;
+    const snug_dtype dtype = snug_type_of(graph, narrow)->dtype;
+    const int32_t uses = graph->value(graph, wide)->uses;
+    if ((dtype != SNUG_BF16 && dtype != SNUG_F16) || snug_type_of(graph, wide)->dtype != SNUG_F32 ||
+        bytes_held(graph, narrow) > bytes_held(graph, wide))
+        return false;
+    for (int32_t use = 0; use < uses; use++)
+        if (!narrow_reader(graph->user(graph, wide, use), wide))
+            return false;
+    for (int32_t use = 0; use < uses; use++) {
+        const snug_node *reader = graph->user(graph, wide, use);
+        snug_value inputs[8];
+        for (int32_t k = 0; k < reader->inputs.count; k++)
+            inputs[k] = reader->inputs.items[k] == wide ? narrow : reader->inputs.items[k];
+        substitute(graph, reader, narrow_reader(reader, wide), (snug_values){inputs, reader->inputs.count},
+                   reader->attrs);
+    }
+    return true;
+}
+
 static bool fuse_layer(snug_graph *graph, const snug_node *node)
 {
     static const struct {
@@ -169,7 +204,8 @@ static bool fuse_layer(snug_graph *graph, const snug_node *node)
                  {"relu_grad", rectify_pool_grad},
                  {"avg_pool", rectify_pool},
                  {"max_pool", rectify_pool},
-                 {"add", add_sparsely}};
+                 {"add", add_sparsely},
+                 {"cast", skip_widening}};
     for (size_t k = 0; k < sizeof rules / sizeof *rules; k++)
         if (is_free(node, rules[k].name))
             return snug_type_elements(snug_type_of(graph, node->output)) > 0 && rules[k].apply(graph, node);

@@ -82,6 +82,29 @@ static int32_t infer_batch_statistics(snug_graph *graph, const snug_node *node, 
     return 3;
 }
 
+/* The inputs are w, g, lr, gradient_scale and apply, then any moments, and with them a count of steps. */
+static int32_t infer_update(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    (void)capacity;
+    const snug_type scalar = {.dtype = SNUG_F32};
+    const snug_dtype narrow = input_type(graph, node, 1)->dtype == SNUG_F16 ? SNUG_F16 : SNUG_BF16;
+    snug_type weight = *input_type(graph, node, 0);
+    weight.dtype = narrow;
+    require_type(graph, node, 1, &weight);
+    weight.dtype = SNUG_F32;
+    require_type(graph, node, 0, &weight);
+    require_type(graph, node, 2, &scalar);
+    require_type(graph, node, 3, &scalar);
+    require_type(graph, node, 4, &(snug_type){.dtype = SNUG_BOOL});
+    int32_t count = 0;
+    out_types[count++] = weight;
+    for (int32_t k = 5; node->inputs.items[5] && k < node->inputs.count; k++) {
+        out_types[count] = k + 1 < node->inputs.count ? weight : scalar;
+        require_type(graph, node, k, &out_types[count++]);
+    }
+    return count;
+}
+
 #define REQUIRED(name, type) \
     SNUG_OPTION(name, type, NULL, .help = "as in the standard operator", .flags = SNUG_OPTION_REQUIRED)
 #define OPTIONAL(name, type) SNUG_OPTION(name, type, NULL, .help = "as in the standard operator")
@@ -99,6 +122,14 @@ static const snug_option matmul_attributes[] = {OPTIONAL("transpose_a", BOOL), O
 static const snug_option conv_attributes[] = {REQUIRED("strides", INTS), REQUIRED("dilations", INTS),
                                               REQUIRED("pads", INTS),    REQUIRED("groups", INT),
                                               REQUIRED("shape", INTS),   {0}};
+static const snug_option sgd_attributes[] = {REQUIRED("momentum", FLOAT),
+                                             REQUIRED("dampening", FLOAT),
+                                             REQUIRED("weight_decay", FLOAT),
+                                             REQUIRED("nesterov", BOOL),
+                                             {0}};
+static const snug_option adam_attributes[] = {REQUIRED("beta1", FLOAT),    REQUIRED("beta2", FLOAT),
+                                              REQUIRED("eps", FLOAT),      REQUIRED("weight_decay", FLOAT),
+                                              REQUIRED("decoupled", BOOL), {0}};
 
 #define OPERATOR(name_, signature_, summary_, least, most, attributes_, ...)                                         \
     {                                                                                                                \
@@ -121,6 +152,10 @@ static const snug_operator fused_operators[] = {
              .infer = infer_as_relative),
     OPERATOR("max_pool_relu_grad", "dy, x -> dx", "The gradient of `relu_max_pool`.", 2, 2, pool_attributes,
              .infer = infer_as_relative),
+    OPERATOR("sgd_update", "w, g, lr, gradient_scale, apply, buffer?, step? -> w, buffer?, step?",
+             "The standard `sgd_update`, with a 16-bit gradient.", 5, 7, sgd_attributes, .infer = infer_update),
+    OPERATOR("adam_update", "w, g, lr, gradient_scale, apply, m, v, step -> w, m, v, step",
+             "The standard `adam_update`, with a 16-bit gradient.", 8, 8, adam_attributes, .infer = infer_update),
     OPERATOR("index_add_to", "updates, indexes, x -> y", "`x + index_add(updates, indexes)`.", 3, 3, index_attributes,
              .infer = infer_as_relative),
     OPERATOR("add_to_slice", "part, x -> y", "`x + unslice(part)`.", 2, 2, slice_attributes,

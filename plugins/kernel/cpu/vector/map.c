@@ -178,7 +178,7 @@ static const char *program_name(snug_offer *offer, const map_program *program)
         length += (size_t)snprintf(text + length, sizeof text - length, " %s",
                                    map_operation_name(program->steps[k].operation));
     char *name = offer->allocate(offer, (int64_t)length + 1);
-    return name ? memcpy(name, text, length) : NULL;
+    return name ? memcpy(name, text, length + 1) : NULL;
 }
 
 snug_status plan_map(const vector_offer *node)

@@ -25,12 +25,10 @@ static int32_t state_input(int32_t output)
     return output == 0 ? WEIGHT : FIRST_MOMENT + output - 1;
 }
 
-static void update_range(const void *argument, int64_t begin, int64_t end, int32_t thread)
+static void update_run(const update_job *job, int64_t begin, int64_t count, float *room)
 {
-    (void)thread;
-    const update_job *job = argument;
     const snug_launch *launch = job->launch;
-    update_row row = {.gradient = (const float *)launch->inputs[GRADIENT].data + begin, .count = end - begin};
+    update_row row = {.gradient = read_row(job->rows, &launch->inputs[GRADIENT], begin, count, room), .count = count};
     for (int32_t k = 0; k <= job->plan->moments; k++) {
         row.old[k] = (const float *)launch->inputs[state_input(k)].data + begin;
         row.fresh[k] = (float *)launch->outputs[k].data + begin;
@@ -41,6 +39,16 @@ static void update_range(const void *argument, int64_t begin, int64_t end, int32
         job->rows->adam(&row, &job->adam);
     else if (job->apply)
         job->rows->sgd(&row, &job->sgd);
+}
+
+static void update_range(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const update_job *job = argument;
+    const int64_t run = job->launch->inputs[GRADIENT].type.dtype == SNUG_F32 ? end - begin : BLOCK;
+    _Alignas(64) float room[BLOCK];
+    for (int64_t start = begin; start < end; start += run)
+        update_run(job, start, smaller(run, end - start), room);
 }
 
 static sgd_factors sgd_factors_of(const update_plan *plan, float lr, float gradient_scale, float steps_done)
@@ -106,11 +114,14 @@ static snug_status plan_update(const vector_offer *node)
     /* Writing back a line that was just read costs next to nothing. */
     const double flops = (plan->adam ? 6 : 2) * (double)snug_type_elements(&offer->outputs->type);
     return accept_node(node, plan->adam ? "vector adam" : "vector sgd", run_update, flops,
-                       (2 + plan->moments) * (double)snug_type_bytes(&offer->outputs->type));
+                       (1 + plan->moments) * (double)snug_type_bytes(&offer->outputs->type) +
+                           (double)snug_type_bytes(&offer->given[GRADIENT].type));
 }
 
 const vector_kernel update_kernels[] = {
     {"standard", "sgd_update", plan_update, false},
     {"standard", "adam_update", plan_update, true},
+    {"cpu", "sgd_update", plan_update, false},
+    {"cpu", "adam_update", plan_update, true},
     {0},
 };

@@ -2,7 +2,13 @@
 #ifndef CPU_LANES_UPDATES_H
 #define CPU_LANES_UPDATES_H
 
-#include "lanes.h"
+#include "functions.h"
+
+/* A moment that gets no gradient decays to a subnormal number and stays there, which slows many processors down. */
+INLINE floats flushed(floats moment)
+{
+    return keep(~(magnitude(moment) < FLT_MIN), moment);
+}
 
 static void row_sgd(const update_row *given, const sgd_factors *factors)
 {
@@ -13,7 +19,7 @@ static void row_sgd(const update_row *given, const sgd_factors *factors)
         floats gradient = mul_add(weight, splat(by.decay), load(row.gradient + i, n) * by.gradient_scale);
         if (row.old[1]) {
             const floats buffer = mul_add(load(row.old[1] + i, n), splat(by.keep), gradient * by.take);
-            store(row.fresh[1] + i, buffer, n);
+            store(row.fresh[1] + i, flushed(buffer), n);
             gradient = mul_add(buffer, splat(by.ahead), gradient * by.now);
         }
         store(row.fresh[0] + i, mul_add(gradient, splat(-by.lr), weight), n);
@@ -31,8 +37,8 @@ static void row_adam(const update_row *given, const adam_factors *factors)
         const floats square = mul_add(gradient * by.take2, gradient, load(row.old[2] + i, n) * by.beta2);
         const floats step = mean / mul_add(square_root(square), splat(by.correction), splat(by.eps));
         store(row.fresh[0] + i, mul_add(step, splat(-by.rate), weight * by.shrink), n);
-        store(row.fresh[1] + i, mean, n);
-        store(row.fresh[2] + i, square, n);
+        store(row.fresh[1] + i, flushed(mean), n);
+        store(row.fresh[2] + i, flushed(square), n);
     });
 }
 
