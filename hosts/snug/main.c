@@ -8,7 +8,9 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { EXIT_BAD_INPUT = 2 };
@@ -41,17 +43,27 @@ static void show_error(command *self, const char *message)
     display_event(&self->screen, "error", SNUG_ATTRS(SNUG_STRING("message", message)));
 }
 
+/* The first signal finishes the step and saves, and a later one ends the process at once. Those of the first second
+ * count as one, since `timeout` and other wrappers signal both the process and its group. */
 static void on_signal(int number)
 {
-    (void)number;
-    snug_stop(signalled_runtime);
+    static atomic_llong first_ms;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    const long long now_ms = now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+    long long before = 0;
+    if (atomic_compare_exchange_strong(&first_ms, &before, now_ms)) {
+        snug_stop(signalled_runtime);
+    } else if (now_ms - before > 1000) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
 }
 
-/* The first signal finishes the step and saves. A second one of its kind ends the process at once. */
 static void catch_signals(snug_runtime *runtime)
 {
-    struct sigaction action = {.sa_flags = SA_RESTART | SA_RESETHAND};
-    action.sa_handler = runtime ? on_signal : SIG_DFL;
+    struct sigaction action = {.sa_flags = SA_RESTART};
+    action.sa_handler = on_signal;
     signalled_runtime = runtime;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -91,7 +103,7 @@ static snug_status train(const command *self)
     snug_status status = self->given.resume ? snug_resume(self->runtime) : SNUG_OK;
     if (!status)
         status = snug_train(self->runtime);
-    catch_signals(NULL);
+    signalled_runtime = NULL;
     return status;
 }
 

@@ -61,7 +61,9 @@ static void sigint_and_sigterm_finish_the_step_save_and_exit(void **state)
     for (int round = 0; round < 2; round++) {
         const pid_t process = start_snug(RUN "signalled --set output.snapshot_every=0", NULL);
         await_output(json_text("'step': %ld,", step + 3));
-        kill(process, round ? SIGTERM : SIGINT);
+        /* Wrappers such as `timeout` send it more than once. */
+        for (int repeat = 0; repeat < 5; repeat++, usleep(100))
+            kill(process, round ? SIGTERM : SIGINT);
         const outcome got = finish_snug(process);
         assert_int_equal(got.exit_status, 0);
         step = last_step(got.out, "step");
