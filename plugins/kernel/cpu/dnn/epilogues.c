@@ -34,7 +34,7 @@ static const snug_node *product_behind(const fusion *pass, snug_value value, snu
     const snug_value_info *info = pass->graph->value(pass->graph, value);
     const snug_node *node = info->producer;
     if (value >= pass->value_count || other >= pass->value_count || pass->places[other] >= pass->places[value] ||
-        info->uses != 1 || node->phase != SNUG_PHASE_BACKWARD ||
+        info->uses != 1 || node->claimed || node->phase != SNUG_PHASE_BACKWARD ||
         !snug_type_same_shape(&info->type, snug_type_of(pass->graph, other)))
         return NULL;
     const bool plain = snug_node_is(node, "matmul") || snug_node_is(node, "conv_grad_input");
@@ -64,6 +64,8 @@ static bool absorb(const fusion *pass, const snug_node *reader, snug_value value
 static bool fuse_reader(const fusion *pass, const snug_node *node)
 {
     const snug_value *inputs = node->inputs.items;
+    if (node->claimed)
+        return false;
     if (snug_node_is(node, "add"))
         return absorb(pass, node, inputs[0], inputs[1], EPILOGUE_ADDEND) ||
                absorb(pass, node, inputs[1], inputs[0], EPILOGUE_ADDEND);
