@@ -209,9 +209,17 @@ snug_status snug_plan(snug_runtime *runtime)
     SESSION_CALL(true, session_plan_training(runtime->session, NULL));
 }
 
+/* A stop that comes too late for this run is not meant for the next. */
+static snug_status train(snug_runtime *runtime)
+{
+    const snug_status status = session_train(runtime->session, &runtime->stop);
+    atomic_store(&runtime->stop, false);
+    return status;
+}
+
 snug_status snug_train(snug_runtime *runtime)
 {
-    SESSION_CALL(true, session_train(runtime->session, &runtime->stop));
+    SESSION_CALL(true, train(runtime));
 }
 
 static bool arrays_are_valid(const snug_array *arrays, int32_t count, bool filled)

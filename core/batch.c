@@ -114,7 +114,7 @@ static short_text describe_sample(const session *session, const batch *batch, in
         return format_short("%s: a sample", batch->feed->place);
     short_text source = {{0}};
     /* The plugin may be reading ahead, and is not to be called from two threads. */
-    staging_take((staging *)&session->staging, batch->from);
+    staging_wait((staging *)&session->staging);
     if (TABLE(snug_data, batch->feed->data)->locate)
         TABLE(snug_data, batch->feed->data)
             ->locate(&batch->feed->data->host, batch->indexes[sample], source.text, sizeof source.text);

@@ -63,7 +63,8 @@ static void host_release(snug_host *host, void *memory)
 
 static snug_status host_poll_cancel(snug_host *host)
 {
-    return poll_cancel(((instance *)host)->context);
+    instance *self = (instance *)host;
+    return self->stop && atomic_load(self->stop) ? SNUG_CANCELLED : poll_cancel(self->context);
 }
 
 static void host_parallel_for(snug_host *host, int64_t count, snug_task_fn *task, void *argument)

@@ -9,7 +9,8 @@
 typedef struct instance {
     snug_host host; /* first, so that a service can find the rest */
     context *context;
-    fault *fault; /* the context's, except while the data thread uses the instance */
+    fault *fault;      /* the context's, except while the data thread uses the instance */
+    atomic_bool *stop; /* if not NULL, a second flag that cancels what the plugin is doing */
     const entry *entry;
     struct instance *device;
     struct block *blocks;

@@ -143,10 +143,10 @@ snug_status session_fit_request(session *session, config *config, int64_t batch,
     const int64_t samples = train->data ? LARGER(train->samples, 0) : 0;
     *out = (fit_request){empty_set(session, config, samples ? SMALLER(batch, samples) : batch), &session->train_fields,
                          eval->data ? &eval->fields : NULL, samples, .may_split = true};
-    /* Reading ahead needs a second slot. Data that is made up on the spot is not worth one. */
+    /* Reading ahead needs a second slot. Data that is made up on the spot is not worth one. Nor is a stream read
+     * ahead, since the run would wait for a batch that it may never use, and could not read it again. */
     if (train->data)
-        out->like.staging =
-            (staging_need){slot_bytes_for(train->needs, out->like.batch), train->samples == SNUG_ENDLESS ? 1 : 2};
+        out->like.staging = (staging_need){slot_bytes_for(train->needs, out->like.batch), samples ? 2 : 1};
     if (eval->data)
         out->like.staging.slot_bytes =
             LARGER(out->like.staging.slot_bytes, slot_bytes_for(eval->needs, out->like.batch));

@@ -70,10 +70,7 @@ static void release_slots(staging *staging)
 
 void staging_release(staging *staging)
 {
-    /* Nobody will use the batch that is being read, and a silent pipe might never give it. */
-    const bool was_cancelled = atomic_exchange(&staging->context->cancel, true);
     release_slots(staging);
-    atomic_store(&staging->context->cancel, was_cancelled);
     if (!staging->has_thread)
         return;
     pthread_mutex_lock(&staging->lock);

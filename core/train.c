@@ -62,7 +62,7 @@ static snug_status evaluate(session *session)
 
 typedef struct loop {
     int64_t evaluated, saved; /* the steps after which that was last done */
-    bool data_ended;
+    bool data_ended, stopped;
 } loop;
 
 static snug_status take_step(session *session, loop *loop)
@@ -90,17 +90,29 @@ static snug_status take_step(session *session, loop *loop)
     return SNUG_OK;
 }
 
+static snug_status take_steps(session *session, loop *loop, atomic_bool *stop)
+{
+    while (!loop->data_ended && !is_finished(session)) {
+        const snug_status status = atomic_load(stop) ? SNUG_CANCELLED : take_step(session, loop);
+        loop->stopped = status == SNUG_CANCELLED && atomic_load(stop) && !poll_cancel(context_of(session));
+        if (status)
+            return loop->stopped ? SNUG_OK : status;
+    }
+    return SNUG_OK;
+}
+
 snug_status session_train(session *session, atomic_bool *stop)
 {
     TRY(begin(session));
     const progress *progress = &session->progress;
-    loop loop = {-1, progress->step, false};
-    snug_status status = SNUG_OK;
-    bool stopped = false;
-    while (!status && !stopped && !loop.data_ended && !is_finished(session)) {
-        stopped = atomic_exchange(stop, false);
-        status = stopped ? SNUG_OK : take_step(session, &loop);
-    }
+    loop loop = {.evaluated = -1, .saved = progress->step};
+    /* A silent stream must not keep the run from stopping. */
+    const feed *train = &session->feeds[FEED_TRAIN];
+    if (train->samples == SNUG_STREAM)
+        train->data->stop = stop;
+    const snug_status status = take_steps(session, &loop, stop);
+    if (train->samples == SNUG_STREAM)
+        train->data->stop = NULL;
     if (status) {
         /* The state is that of the last whole step, which is worth keeping. The first error is the one to report. */
         const fault first = context_of(session)->fault;
@@ -112,11 +124,12 @@ snug_status session_train(session *session, atomic_bool *stop)
     if (loop.data_ended && settings_of(session)->steps)
         log_message(context_of(session), SNUG_LOG_WARNING, "the training data ended after step %" PRId64,
                     progress->step);
-    if (stopped)
+    if (loop.stopped)
         log_message(context_of(session), SNUG_LOG_NOTE, "stopped after step %" PRId64, progress->step);
     if (progress->step > loop.saved)
         TRY(output_snapshot(session));
-    if (!settings_of(session)->keep_best || isinf(progress->best_loss))
+    if (progress->step > 0 && (!settings_of(session)->keep_best || isinf(progress->best_loss)))
         TRY(output_weights(session));
-    return !stopped && session->feeds[FEED_EVAL].data && loop.evaluated != progress->step ? evaluate(session) : SNUG_OK;
+    const bool evaluates = !loop.stopped && session->feeds[FEED_EVAL].data && loop.evaluated != progress->step;
+    return evaluates ? evaluate(session) : SNUG_OK;
 }
