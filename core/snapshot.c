@@ -208,7 +208,8 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(knows_shapes ? SNUG_OK : session_open_training_data(session, NULL));
     TRY(check_run(session, record));
     TRY(restore_swaps(manifest, record));
-    TRY(candidate_prepare(session, manifest, batch, record->micro_batch, candidate));
+    TRY(candidate_prepare(session, manifest, batch, record->micro_batch < record->batch ? record->micro_batch : 0,
+                          candidate));
     TRY(compare(file, (const state_table *const[]){&session->model.states, &candidate->plans->states},
                 record->batch > 0));
     TRY(states_allocate(&session->model.states, &session->device, NULL));

@@ -190,6 +190,19 @@ static void a_snapshot_of_format_1_resumes(void **state)
     harness_close(&fresh);
 }
 
+static void resuming_with_a_larger_batch_does_not_split_it(void **state)
+{
+    (void)state;
+    harness test;
+    open_run(&test, MLP ", " SYNTHETIC ", 'train': {'batch': 4}", "larger", 2);
+    assert_ok(&test, snug_train(test.runtime));
+    harness_close(&test);
+    open_run(&test, MLP ", " SYNTHETIC ", 'train': {'batch': 16}", "larger", 4);
+    assert_ok(&test, snug_resume(test.runtime));
+    assert_int_equal(harness_number(&test, "plan", -1, "micro_batch"), 16);
+    harness_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -200,6 +213,7 @@ int main(void)
         cmocka_unit_test(resuming_another_run_says_what_differs),
         cmocka_unit_test(the_last_few_are_kept_and_the_newest_whole_one_is_resumed),
         cmocka_unit_test(a_snapshot_of_format_1_resumes),
+        cmocka_unit_test(resuming_with_a_larger_batch_does_not_split_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
