@@ -8,4 +8,4 @@ settings=(--set "data.train.path=${1:-$here/../../docs/data.md}" "${@:3}")
 fetch openai-community/gpt2 model.safetensors tokenizer.json
 rm -rf "$work/prose"
 snug train "$here/prose.json" "${settings[@]}"
-snug generate "$here/prose.json" "${settings[@]}" --prompt "${2:-A file that is}" --tokens 40
+snug generate "$here/prose.json" "${settings[@]}" --prompt "${2:-A file that is}" --tokens 40 --temperature 0.7

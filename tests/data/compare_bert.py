@@ -57,7 +57,10 @@ def main(build: Path, work: Path) -> bool:
         loss.backward()
         optimizer.step()
         worst = max(worst, abs(loss.item() - step["loss"]))
-    best_ms = {n: min(step["step_ms"] for step, length in zip(steps, LENGTHS) if length == n) for n in sorted(LENGTHS)}
+    best_ms = {
+        n: min(step["step_ms"] for step, length in zip(steps, LENGTHS, strict=True) if length == n)
+        for n in sorted(LENGTHS)
+    }
     print(f"{len(steps)} steps; the losses differ by at most {worst:.2g}")
     print("best step:", ", ".join(f"{ms:.1f} ms at {length} tokens" for length, ms in best_ms.items()))
     return len(steps) == len(LENGTHS) and worst < TOLERANCE and best_ms[8] < best_ms[100] < best_ms[512]

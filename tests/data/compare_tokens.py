@@ -75,7 +75,7 @@ def main(build: Path, work: Path) -> bool:
                 passed &= ids == wanted
                 verdict, speed = "equal" if ids == wanted else "DIFFERENT", len(text.encode()) / seconds / 1e6
                 print(f"{model}, {files}, {name}: {len(wanted)} ids {verdict}, {speed:.1f} MB/s")
-                for place in [i for i, (a, b) in enumerate(zip(ids, wanted)) if a != b][:1]:
+                for place in [i for i, (a, b) in enumerate(zip(ids, wanted, strict=False)) if a != b][:1]:
                     for side in (ids, wanted):
                         print("   ", ascii(reference.convert_ids_to_tokens(side[max(place - 3, 0) : place + 6])))
     return passed
