@@ -79,7 +79,8 @@ snug_status session_plan_inference(session *session);
 /* Plans training for a configuration, the session's or another. `micro_batch` is a size to keep, or 0. */
 snug_status session_fit(session *session, config *config, int64_t batch, int64_t micro_batch, plan_set **out_set);
 snug_status session_fit_request(session *session, config *config, int64_t batch, fit_request *out);
-snug_status session_open_training_data(session *session, const snug_batch *first);
+/* `own` may be NULL. It gives the shapes if the manifest names no data. */
+snug_status session_open_training_data(session *session, const signature *own);
 /* Makes sure that the model has declared its state; and that the state has memory and its first values. */
 snug_status session_declare_weights(session *session);
 snug_status session_load_weights(session *session);

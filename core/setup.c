@@ -115,17 +115,17 @@ static plan_set empty_set(session *session, config *config, int64_t batch)
                       .staging = {0, 1}};
 }
 
-static snug_status find_fields(session *session, const snug_batch *first)
+static snug_status find_fields(session *session, const signature *own)
 {
     feed *opened = NULL;
-    int64_t samples;
     if (feed_is_named(session, FEED_TRAIN)) {
         TRY(feed_open(session, FEED_TRAIN, &opened));
-        session->train_fields = opened->fields;
+        own = &opened->fields;
+    }
+    if (own) {
+        session->train_fields = *own;
         return SNUG_OK;
     }
-    if (first)
-        return batch_describe(session, first, true, &session->train_fields, &samples);
     field_need needs[MAX_FIELDS];
     if (!typical_fields(session, &session->train_fields))
         return MANIFEST_FAIL(&session->config->manifest, "data.train",
@@ -172,10 +172,10 @@ snug_status session_fit(session *session, config *config, int64_t batch, int64_t
     return SNUG_OK;
 }
 
-snug_status session_open_training_data(session *session, const snug_batch *first)
+snug_status session_open_training_data(session *session, const signature *own)
 {
     feed *ignored = NULL;
-    TRY(find_fields(session, first));
+    TRY(find_fields(session, own));
     /* The evaluation data is to be prepared as the training data is, not as the weights say. */
     session->saved_preparation = session->feeds[FEED_TRAIN].data ? NULL : session->saved_preparation;
     return feed_is_named(session, FEED_EVAL) ? feed_open(session, FEED_EVAL, &ignored) : SNUG_OK;
@@ -186,14 +186,15 @@ snug_status session_plan_training(session *session, const snug_batch *first)
     if (session->plans && session->plans->trains)
         return SNUG_OK;
     const double start = now_ms();
-    int64_t batch = settings_of(session)->batch;
+    const int64_t batch = settings_of(session)->batch;
     if (!batch && !first)
         return MANIFEST_FAIL(&session->config->manifest, "train.batch", "is missing (the number of samples in a step)");
-    if (!batch)
-        TRY(batch_describe(session, first, true, &(signature){0}, &batch));
-    TRY(session_open_training_data(session, first));
+    signature own;
+    int64_t samples = 0;
+    TRY(first ? batch_describe(session, first, true, &own, &samples) : SNUG_OK);
+    TRY(session_open_training_data(session, first ? &own : NULL));
     plan_set *set = NULL;
-    TRY(session_fit(session, session->config, batch, 0, &set));
+    TRY(session_fit(session, session->config, batch ? batch : samples, 0, &set));
     plan_set_destroy(session->plans);
     session->plans = set;
     describe_plan(session, now_ms() - start);

@@ -16,6 +16,8 @@ typedef struct record {
     progress progress;
     int64_t seed, batch, micro_batch, train_samples;
     json_t *swapped; /* the slots that swaps have changed, as they then stood */
+    bool has_fields;
+    signature fields; /* the shapes that were planned for, if a program fed its own batches */
 } record;
 
 #define NUMBER(name, member)           \
@@ -49,11 +51,20 @@ static int64_t counted_samples(const session *session)
     return LARGER(session->feeds[FEED_TRAIN].samples, 0);
 }
 
+static bool encode_fields(const session *session, json_t *json)
+{
+    json_t *fields = json_array();
+    bool encoded = !json_object_set_new(json, "fields", fields);
+    for (int32_t i = 0; i <= target_field(&session->model); i++)
+        encoded = encoded && !json_array_append_new(fields, type_to_json(&session->train_fields.fields[i]));
+    return encoded;
+}
+
 static bool encode(const session *session, json_t *json)
 {
     const plan_set *set = session->plans;
     record record = {session->progress, settings_of(session)->seed, set->trains ? set->batch : 0,
-                     set->micro_batch,  counted_samples(session),   json_object()};
+                     set->micro_batch,  counted_samples(session),   .swapped = json_object()};
     bool encoded = !json_object_set_new(json, "swapped", record.swapped);
     for (int32_t i = 0; i < COUNT_OF(numbers); i++)
         encoded = encoded && !json_object_set_new(json, numbers[i].name, json_integer(*number_in(&record, i)));
@@ -62,6 +73,8 @@ static bool encode(const session *session, json_t *json)
         if (record.progress.swapped >> i & 1U)
             encoded = encoded && !json_object_set(record.swapped, swapped_keys[i], slot ? slot : json_null());
     }
+    if (set->trains && !session->feeds[FEED_TRAIN].data)
+        encoded = encoded && encode_fields(session, json);
     return encoded && (!isfinite(record.progress.best_loss) ||
                        !json_object_set_new(json, "best_loss", json_real(record.progress.best_loss)));
 }
@@ -102,6 +115,14 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
     const json_t *best = json_object_get(*out_json, "best_loss");
     out->progress.best_loss = best ? json_number_value(best) : INFINITY;
     out->swapped = json_object_get(*out_json, "swapped");
+    const json_t *fields = json_object_get(*out_json, "fields");
+    out->has_fields = fields;
+    for (size_t i = 0; i < MAX_FIELDS; i++) {
+        const snug_type *type = &out->fields.fields[i];
+        out->fields.fields[i] = type_from_json(json_array_get(fields, i));
+        if (type->dtype && !type_is_valid(type))
+            return FAIL(file->context, SNUG_BAD_INPUT, "its record has no valid \"fields\"");
+    }
     return SNUG_OK;
 }
 
@@ -181,9 +202,9 @@ static snug_status check_run(const session *session, const record *record)
     return SNUG_OK;
 }
 
-static snug_status read_states(session *session, const tensor_file *file)
+static snug_status read_states(session *session, const tensor_file *file, state_table *policy)
 {
-    state_table *const tables[] = {&session->model.states, &session->plans->states};
+    state_table *const tables[] = {&session->model.states, policy};
     for (int32_t t = 0; t < COUNT_OF(tables); t++) {
         for (int32_t i = 0; i < tables[t]->all.count; i++) {
             state *state = tables[t]->all.items[i];
@@ -200,30 +221,31 @@ static snug_status read_states(session *session, const tensor_file *file)
 static snug_status restore(session *session, const tensor_file *file, record *record, manifest *manifest,
                            candidate *candidate)
 {
-    const bool knows_shapes = session->plans && session->plans->trains;
-    const int64_t batch = settings_of(session)->batch ? settings_of(session)->batch
-                          : knows_shapes              ? session->plans->batch
-                                                      : LARGER(record->batch, 1);
+    /* A snapshot from before training was planned has only weights, and needs no plan to load. */
+    const bool planned = session->plans && session->plans->trains;
+    const int64_t asked = settings_of(session)->batch;
+    const int64_t batch = planned ? session->plans->batch : asked && record->batch ? asked : record->batch;
     const double start = now_ms();
-    TRY(knows_shapes ? SNUG_OK : session_open_training_data(session, NULL));
+    if (!planned)
+        TRY(batch ? session_open_training_data(session, record->has_fields ? &record->fields : NULL)
+                  : session_declare_weights(session));
     TRY(check_run(session, record));
     TRY(restore_swaps(manifest, record));
     TRY(candidate_prepare(session, manifest, batch, record->micro_batch < record->batch ? record->micro_batch : 0,
                           candidate));
-    TRY(compare(file, (const state_table *const[]){&session->model.states, &candidate->plans->states},
-                record->batch > 0));
+    state_table none = {0}, *policy = batch ? &candidate->plans->states : &none;
+    TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
     TRY(states_allocate(&session->model.states, &session->device, NULL));
-    TRY(session->weights_loaded
-            ? SNUG_OK
-            : states_allocate(&candidate->plans->states, &session->device, candidate->config->settings.offload_dir));
+    if (!session->weights_loaded || !session->plans)
+        TRY(states_allocate(policy, &session->device, candidate->config->settings.offload_dir));
     TRY(candidate_commit(session, candidate));
-    TRY(states_allocate(&session->plans->states, &session->device, settings_of(session)->offload_dir));
 
     session->weights_loaded = session->torn = true;
-    TRY(read_states(session, file));
+    TRY(read_states(session, file, policy));
     session->torn = false;
     session->progress = record->progress;
-    describe_plan(session, now_ms() - start);
+    if (batch)
+        describe_plan(session, now_ms() - start);
     return SNUG_OK;
 }
 

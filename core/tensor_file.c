@@ -10,23 +10,42 @@ enum { MAX_HEADER_BYTES = 100 << 20, BUFFER_BYTES = 1 << 20 };
 
 static const char *const dtype_names[] = {"", "F32", "BF16", "F16", "I64", "I32", "U8", "BOOL", "F64"};
 
+json_t *type_to_json(const snug_type *type)
+{
+    json_t *shape = json_array();
+    for (int32_t axis = 0; axis < type->rank; axis++)
+        json_array_append_new(shape, json_integer(type->shape[axis]));
+    json_t *json = json_array_size(shape) == (size_t)type->rank
+                       ? json_pack("{sssO}", "dtype", dtype_names[type->dtype], "shape", shape)
+                       : NULL;
+    json_decref(shape);
+    return json;
+}
+
+snug_type type_from_json(const json_t *json)
+{
+    const char *dtype = json_string_value(json_object_get(json, "dtype"));
+    const json_t *shape = json_object_get(json, "shape");
+    snug_type type = {0};
+    if (!dtype || json_array_size(shape) > SNUG_MAX_RANK)
+        return type;
+    type.rank = (int32_t)json_array_size(shape);
+    for (int32_t axis = 0; axis < type.rank; axis++)
+        type.shape[axis] = json_integer_value(json_array_get(shape, (size_t)axis));
+    for (snug_dtype known = 1; known < COUNT_OF(dtype_names); known++)
+        type.dtype = strcmp(dtype, dtype_names[known]) == 0 ? known : type.dtype;
+    return type;
+}
+
 static bool read_entry(const tensor_file *file, const json_t *entry, stored_tensor *out)
 {
-    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
-    const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
+    const json_t *offsets = json_object_get(entry, "data_offsets");
     const int64_t begin = json_integer_value(json_array_get(offsets, 0)),
                   end = json_integer_value(json_array_get(offsets, 1));
-    if (!dtype || !json_is_array(shape) || json_array_size(offsets) != 2 || begin < 0 || end < begin ||
-        end > file->file.bytes - file->data_start)
+    if (!json_is_string(json_object_get(entry, "dtype")) || !json_is_array(json_object_get(entry, "shape")) ||
+        json_array_size(offsets) != 2 || begin < 0 || end < begin || end > file->file.bytes - file->data_start)
         return false;
-    *out = (stored_tensor){.offset = file->data_start + begin};
-    if (json_array_size(shape) > SNUG_MAX_RANK)
-        return true;
-    out->type.rank = (int32_t)json_array_size(shape);
-    for (int32_t axis = 0; axis < out->type.rank; axis++)
-        out->type.shape[axis] = json_integer_value(json_array_get(shape, (size_t)axis));
-    for (snug_dtype known = 1; known < COUNT_OF(dtype_names); known++)
-        out->type.dtype = strcmp(dtype, dtype_names[known]) == 0 ? known : out->type.dtype;
+    *out = (stored_tensor){type_from_json(entry), file->data_start + begin};
     return !out->type.dtype || (type_is_valid(&out->type) && snug_type_bytes(&out->type) == end - begin);
 }
 
@@ -135,15 +154,10 @@ static snug_status put(writer *writer, const void *data, int64_t bytes)
 
 static bool add_entry(json_t *header, const char *name, const snug_type *type, int64_t *offset)
 {
-    json_t *shape = json_array();
-    bool added = true;
-    for (int32_t axis = 0; axis < type->rank; axis++)
-        added &= !json_array_append_new(shape, json_integer(type->shape[axis]));
+    json_t *entry = type_to_json(type);
     const json_int_t begin = *offset, end = *offset += snug_type_bytes(type);
-    return !json_object_set_new(header, name,
-                                json_pack("{sssos[II]}", "dtype", dtype_names[type->dtype], "shape", shape,
-                                          "data_offsets", begin, end)) &&
-           added;
+    return !json_object_set_new(header, name, entry) &&
+           !json_object_set_new(entry, "data_offsets", json_pack("[II]", begin, end));
 }
 
 /* Wider elements come first, so that every tensor is aligned. */

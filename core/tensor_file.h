@@ -23,6 +23,10 @@ typedef struct stored_tensor {
     int64_t offset;
 } stored_tensor;
 
+/* As a header has them. The first gives NULL for lack of memory, the second dtype 0 for a type that Snug lacks. */
+json_t *type_to_json(const snug_type *type);
+snug_type type_from_json(const json_t *json);
+
 /* Checks that every tensor lies within the file. Close it even after a failure. */
 snug_status tensor_file_open(context *context, const char *path, tensor_file *out);
 void tensor_file_close(tensor_file *file);

@@ -203,6 +203,29 @@ static void resuming_with_a_larger_batch_does_not_split_it(void **state)
     harness_close(&test);
 }
 
+/* They are not the model's typical ones, and a share of the peak depends on them. */
+static void a_program_resumes_with_the_shapes_that_it_fed(void **state)
+{
+    (void)state;
+    int32_t ids[4][3] = {{1, 2, 3}, {4, 5, 6}, {7, 8, 9}};
+    const snug_array arrays[] = {{"input_ids", {SNUG_I32, 2, {4, 3}}, ids}, {"labels", {SNUG_I32, 2, {4, 3}}, ids}};
+    for (int before = 0; before < 2; before++) {
+        harness runs[2];
+        for (int i = 0; i < 2; i++) {
+            harness_open(&runs[i], "{" GPT ", 'memory': {'budget': '100%%'}}");
+            if (i == 0 && before)
+                assert_ok(&runs[i], snug_step(runs[i].runtime, &(snug_batch){arrays, 2}, NULL));
+            assert_ok(&runs[i], (i ? snug_load_snapshot : snug_save_snapshot)(runs[i].runtime, scratch_path("fed")));
+            assert_ok(&runs[i], snug_step(runs[i].runtime, &(snug_batch){arrays, 2}, NULL));
+        }
+        assert_near(harness_number(&runs[1], "plan", -1, "budget_bytes"),
+                    harness_number(&runs[0], "plan", -1, "budget_bytes"), 0);
+        assert_same_bits(read_weights(&runs[0]), read_weights(&runs[1]));
+        harness_close(&runs[0]);
+        harness_close(&runs[1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +237,7 @@ int main(void)
         cmocka_unit_test(the_last_few_are_kept_and_the_newest_whole_one_is_resumed),
         cmocka_unit_test(a_snapshot_of_format_1_resumes),
         cmocka_unit_test(resuming_with_a_larger_batch_does_not_split_it),
+        cmocka_unit_test(a_program_resumes_with_the_shapes_that_it_fed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
