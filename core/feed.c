@@ -181,12 +181,9 @@ static snug_status hold_out(session *session, feed *train)
                                  : "that share leaves no sample on one side");
     train->samples -= held;
     train->scattered = settings_of(session)->shuffle;
-    for (feed_kind kind = FEED_EVAL; kind < FEED_COUNT && !manifest_get(&session->config->manifest, places[kind]);
-         kind++) {
-        session->feeds[kind] = *train;
-        session->feeds[kind].first = train->samples;
-        session->feeds[kind].samples = held;
-    }
+    session->feeds[FEED_EVAL] = *train;
+    session->feeds[FEED_EVAL].first = train->samples;
+    session->feeds[FEED_EVAL].samples = held;
     return SNUG_OK;
 }
 
@@ -211,6 +208,8 @@ snug_status feed_open(session *session, feed_kind kind, feed **out_feed)
     const bool needs_train = !session_preparation(session) || (!own && settings_of(session)->holdout > 0);
     if (kind != FEED_TRAIN && needs_train && feed_is_named(session, kind) && feed_is_named(session, FEED_TRAIN))
         TRY(feed_open(session, FEED_TRAIN, out_feed));
+    if (kind == FEED_PREDICT && !own && session->feeds[FEED_EVAL].data)
+        kind = FEED_EVAL;
     *out_feed = &session->feeds[kind];
     if (session->feeds[kind].data)
         return SNUG_OK;

@@ -28,10 +28,11 @@ static snug_status require_chunk(const pass *pass, const signature *fields, int6
                                  plan **out_plan)
 {
     plan_set *set = pass->session->plans;
-    for (;; set->eval_samples = (*samples + 1) / 2) {
-        *samples = SMALLER(*samples, set->eval_samples);
+    for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
+        *samples = SMALLER(*samples, most);
         const signature wanted = signature_for(fields, pass->mode, *samples);
         const snug_status status = plan_require(set, &wanted, NULL, 0, staging ? *samples : 0, out_plan);
+        set->eval_samples = status ? set->eval_samples : most;
         if (status != SNUG_OVER_BUDGET || *samples == 1)
             return status;
     }

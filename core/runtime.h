@@ -115,6 +115,8 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
                               candidate *out);
 snug_status candidate_commit(session *session, candidate *candidate);
 void candidate_release(candidate *candidate);
+/* The whole transaction. The manifest may be the session's own. */
+snug_status session_reconfigure(session *session, const manifest *manifest);
 snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin);
 snug_status session_swap(session *session, const json_t *changes);
 snug_status session_check_swaps(session *session);

@@ -32,7 +32,7 @@ typedef struct step {
     batch *batch;
     run run;
     field_need needs[MAX_FIELDS];
-    double loss_sum, count;
+    double loss_sum, count, finite, scale;
 } step;
 
 /* The samples of one run; or 0 if the batch is not split. */
@@ -149,9 +149,13 @@ static snug_status blame_overflow(const step *step)
     return FAIL(context, SNUG_NOT_FINITE, "the norm of the gradients is not finite, %s", advice);
 }
 
-static snug_status run_step(step *step, double *out_finite, double *out_scale)
+/* Does nothing if the data has ended. */
+static snug_status run_step(session *session, const snug_batch *given, step *step)
 {
-    session *session = step->session;
+    *step = (struct step){.session = session};
+    TRY(get_batch(step, given));
+    if (step->batch->samples == 0)
+        return SNUG_OK;
     for (int32_t i = 0; i < session->config->groups.count; i++)
         step->run.scalars.rates[i] = (float)current_rate(session, &session->config->groups.items[i]);
     step->run.profiled = settings_of(session)->profile;
@@ -161,8 +165,8 @@ static snug_status run_step(step *step, double *out_finite, double *out_scale)
     double fatal = 0;
     if (!status) {
         TRY(add_scalar_result(&step->run, RESULT_FATAL, &fatal));
-        TRY(add_scalar_result(&step->run, RESULT_FINITE, out_finite));
-        TRY(add_scalar_result(&step->run, RESULT_SCALE, out_scale));
+        TRY(add_scalar_result(&step->run, RESULT_FINITE, &step->finite));
+        TRY(add_scalar_result(&step->run, RESULT_SCALE, &step->scale));
         status = fatal ? blame_overflow(step) : SNUG_OK;
         torn = status && step->run.plan->program.updates_early;
     }
@@ -182,14 +186,16 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
     TRY(session_apply_due_swaps(session));
     const double start = now_ms();
     progress *progress = &session->progress;
-    step step = {.session = session};
-    double finite = 0, scale = 0;
+    step step;
     *out = (snug_result){.size = sizeof *out, .step = progress->step, .loss = NAN, .accuracy = NAN};
-    snug_status status = get_batch(&step, batch);
+    snug_status status = run_step(session, batch, &step);
+    /* Larger batches may have left staging or gradient sums that this one has no use for. New plans have none. */
+    if (status == SNUG_OVER_BUDGET) {
+        TRY(session_reconfigure(session, &session->config->manifest));
+        status = run_step(session, batch, &step);
+    }
     if (!status && step.batch->samples == 0)
         return SNUG_OK;
-    if (!status)
-        status = run_step(&step, &finite, &scale);
     /* A batch that is at fault is passed over, so that the next step can work. Any other is tried again. */
     if (!batch && step.batch && (!status || status == SNUG_BAD_INPUT || status == SNUG_NOT_FINITE))
         progress->position = step.batch->next;
@@ -197,13 +203,13 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
 
     const double rate = current_rate(session, &session->config->groups.items[session->config->groups.count - 1]);
     progress->step++;
-    progress->updates += finite != 0;
+    progress->updates += step.finite != 0;
     *out = (snug_result){
-        sizeof *out, !finite, progress->step, step.batch->samples, step.count > 0 ? step.loss_sum / step.count : 0,
+        sizeof *out, !step.finite, progress->step, step.batch->samples, step.count > 0 ? step.loss_sum / step.count : 0,
         NAN};
     const snug_attrs fields =
         SNUG_ATTRS(SNUG_INT("step", out->step), SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("step_ms", now_ms() - start),
-                   SNUG_FLAG("skipped", out->skipped), SNUG_FLOAT("loss_scale", isnan(scale) ? 1 : scale),
+                   SNUG_FLAG("skipped", out->skipped), SNUG_FLOAT("loss_scale", isnan(step.scale) ? 1 : step.scale),
                    SNUG_FLOAT("lr", rate), SNUG_INT("samples", out->samples),
                    SNUG_INT("epoch", step.batch->from.epoch + 1), SNUG_INT("steps", session_total_steps(session)));
     send_event(context_of(session), "step", fields);

@@ -122,21 +122,27 @@ snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin)
     return status;
 }
 
-static snug_status swap(session *session, const json_t *changes, origin origin)
+snug_status session_reconfigure(session *session, const manifest *manifest)
 {
     const plan_set *old = session->plans;
     const bool trains = old && old->trains;
-    candidate candidate = {0};
+    candidate candidate;
+    snug_status status =
+        candidate_prepare(session, manifest, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate);
+    if (!status)
+        status = candidate_commit(session, &candidate);
+    candidate_release(&candidate);
+    return status;
+}
+
+static snug_status swap(session *session, const json_t *changes, origin origin)
+{
     manifest merged;
     snug_status status = manifest_copy(&session->config->manifest, &merged);
     if (!status)
         status = merge_swap(&merged, changes, origin);
     if (!status)
-        status =
-            candidate_prepare(session, &merged, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate);
-    if (!status)
-        status = candidate_commit(session, &candidate);
-    candidate_release(&candidate);
+        status = session_reconfigure(session, &merged);
     manifest_release(&merged);
     TRY(status);
 

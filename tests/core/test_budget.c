@@ -161,6 +161,42 @@ static void a_full_disk_while_offloading_is_an_error(void **state)
     harness_close(&test);
 }
 
+static snug_status ignore_prediction(void *user, const snug_prediction *prediction)
+{
+    (void)user, (void)prediction;
+    return SNUG_OK;
+}
+
+static void other_calls_leave_training_the_room_that_it_had(void **state)
+{
+    (void)state;
+    static int64_t ids[4 * 12];
+    snug_array arrays[] = {{"input_ids", {SNUG_I64, 2, {2, 3}}, ids}, {"labels", {SNUG_I64, 2, {2, 3}}, ids}};
+    const snug_batch batch = {arrays, 2};
+    harness test;
+    harness_open(&test, "{" GPT ", 'train': {'micro_batch': 2}, 'checkpoint': 'none', 'memory': {'budget': '100%%'}}");
+    for (int round = 0; round < 3; round++) {
+        arrays[0].type = arrays[1].type = (snug_type){SNUG_I64, 2, {2, 3}};
+        assert_ok(&test, snug_step(test.runtime, &batch, NULL));
+        arrays[0].type = arrays[1].type = (snug_type){SNUG_I64, 2, {4, 12}};
+        assert_fails(&test, (round ? snug_step : snug_evaluate)(test.runtime, &batch, NULL),
+                     round ? SNUG_OVER_BUDGET : SNUG_OK, "");
+    }
+    harness_close(&test);
+
+    const char *data = mlp_data(10);
+    harness_open(&test,
+                 "{" MLP ", 'data': {'train': %s, 'eval': %s}, 'train': {'batch': 4, 'micro_batch': 4}, "
+                 "'checkpoint': 'none'}",
+                 data, data);
+    take_steps(&test, 1);
+    const double peak = harness_number(&test, "plan", 0, "peak_bytes");
+    assert_ok(&test, snug_swap(test.runtime, json_text("{'memory': {'budget': %.0f}}", peak)));
+    assert_ok(&test, snug_predict_data(test.runtime, ignore_prediction, NULL));
+    take_steps(&test, 1);
+    harness_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +207,7 @@ int main(void)
         cmocka_unit_test(early_updates_and_offloaded_optimizer_state_save_memory_and_change_no_bit),
         cmocka_unit_test(after_a_failed_early_update_the_error_says_so_and_nothing_is_saved),
         cmocka_unit_test(a_full_disk_while_offloading_is_an_error),
+        cmocka_unit_test(other_calls_leave_training_the_room_that_it_had),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
