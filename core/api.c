@@ -115,12 +115,18 @@ const char *snug_error_message(const snug_runtime *runtime)
     return runtime ? runtime->context.fault.message : "there is no runtime";
 }
 
-/* Set-up that has made no weights yet holds nothing of the program's, so it can be undone. */
+/* Until there are weights or swaps, set-up holds nothing of the program's, so it can be undone. */
+static bool is_under_way(const snug_runtime *runtime)
+{
+    return runtime->session && (runtime->session->weights_loaded || runtime->session->progress.swapped);
+}
+
 static snug_status reopen_manifest(snug_runtime *runtime)
 {
-    if (runtime->session && runtime->session->weights_loaded)
+    if (is_under_way(runtime))
         return FAIL(&runtime->context, SNUG_BAD_INPUT,
-                    "the runtime has weights already, so its manifest can change only through snug_swap");
+                    "the runtime has weights, a swap or a new rate already, so its manifest can change only through "
+                    "snug_swap");
     session_close(runtime);
     return SNUG_OK;
 }
@@ -396,7 +402,7 @@ static snug_status load_weights(snug_runtime *runtime, const char *path)
     TRY(path ? SNUG_OK : find_trained_weights(runtime, &path));
     if (!path)
         return SNUG_OK;
-    if (!at_once && !(runtime->session && runtime->session->weights_loaded))
+    if (!at_once && !is_under_way(runtime))
         return set_json(runtime, "weights", json_string_nocheck(path));
     TRY(session_open(runtime));
     TRY(session_load_weights(runtime->session));

@@ -59,7 +59,7 @@ static void state_carries_over_by_name_type_and_shape(void **state)
     harness plain, test;
     harness_open(&plain, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4}, 'optimizer': 'adam'}");
     harness_open(&test, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4}, 'optimizer': 'adam', 'scaler': {'use': "
-                                               "'dynamic', 'init_scale': 8, 'growth_interval': 1}}");
+                        "'dynamic', 'init_scale': 8, 'growth_interval': 1}}");
     take_steps(&test, 2);
     assert_ok(&test, SWAP(&test, "{'optimizer': {'use': 'adamw', 'weight_decay': 0}, 'scaler': 'static'}"));
     take_steps(&test, 2);
@@ -102,7 +102,7 @@ static void a_swap_may_load_a_plugin_that_did_not_exist_when_the_run_began(void 
 {
     (void)state;
     const char *manifest = "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4, 'steps': 4}, 'swaps': [{'after_step': 2, "
-                                                  "'plugins': ['late.so'], 'checkpoint': 'late_b'}]}";
+                           "'plugins': ['late.so'], 'checkpoint': 'late_b'}]}";
     harness test;
     harness_open(&test, "%s", manifest);
     assert_ok(&test, snug_train(test.runtime));
@@ -147,6 +147,23 @@ static void a_thousand_swaps_leak_nothing(void **state)
     harness_close(&test);
 }
 
+static void an_early_swap_is_not_forgotten(void **state)
+{
+    (void)state;
+    const char *manifest = "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4, 'steps': 1}, 'output': {'dir': 'early'}}";
+    harness test;
+    harness_open(&test, "%s", manifest);
+    assert_ok(&test, snug_train(test.runtime));
+    harness_close(&test);
+    harness_open(&test, "%s", manifest);
+    assert_ok(&test, SWAP(&test, "{'optimizer': {'lr': 0.25}}"));
+    assert_fails(&test, snug_set(test.runtime, "train.seed", "1"), SNUG_BAD_INPUT, "only through snug_swap");
+    assert_ok(&test, snug_load_weights(test.runtime, NULL));
+    take_steps(&test, 1);
+    assert_near(harness_number(&test, "step", 0, "lr"), 0.25, 0);
+    harness_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -156,6 +173,7 @@ int main(void)
         cmocka_unit_test(the_manifests_swaps_are_checked_before_the_first_step),
         cmocka_unit_test(a_swap_may_load_a_plugin_that_did_not_exist_when_the_run_began),
         cmocka_unit_test(a_thousand_swaps_leak_nothing),
+        cmocka_unit_test(an_early_swap_is_not_forgotten),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
