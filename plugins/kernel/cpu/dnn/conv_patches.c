@@ -183,6 +183,16 @@ static void run_patches(snug_host *host, const conv_route *route, const conv_dat
         host->parallel_for(host, scatter_tasks(plan), scatter_band, &(patch_job){plan, blocks_of(host), data});
 }
 
+/* The number of images for a task, from half of `most` upwards, that leaves the busiest thread the fewest. */
+static int64_t even_images(int64_t batch, int64_t most, int32_t threads)
+{
+    int64_t best = most;
+    for (int64_t images = most - 1; 2 * images >= most; images--)
+        if (divide_up(batch, images * threads) * images < divide_up(batch, best * threads) * best)
+            best = images;
+    return best;
+}
+
 /* Cuts the batch into runs of images, or the images into bands where they are few or large. */
 static void cut_images(patch_route *plan, int32_t threads)
 {
@@ -198,7 +208,7 @@ static void cut_images(patch_route *plan, int32_t threads)
                                                          : divide_up(floats / shape->batch, TASK_FLOATS),
                                   shape->input[axis] / at_least(4 * reach, 1));
     plan->band = piece_length(shape->input[axis], bands, 1);
-    plan->task_images = bands > 1 ? 1 : piece_length(shape->batch, tasks, 1);
+    plan->task_images = bands > 1 ? 1 : even_images(shape->batch, piece_length(shape->batch, tasks, 1), threads);
 }
 
 static void plan_scatter(const snug_host *host, patch_route *plan)
