@@ -41,6 +41,7 @@ typedef struct head {
     float *sums; /* of y for the task's queries, or of dq for all */
     float *packed_plain_keys, *strip_dy, *pulls, *line, *expected, *dk, *dv; /* the gradient's */
     int64_t room_floats;
+    bool measuring; /* there is no room, and only its size is wanted */
 } head;
 
 /* Where a strip of queries and a block of keys meet. */
@@ -51,10 +52,9 @@ typedef struct meeting {
 static float *take(head *task, float *room, int64_t floats)
 {
     const int64_t offset = reserve_floats(&task->room_floats, floats);
-    return room ? room + offset : NULL;
+    return task->measuring ? NULL : room + offset;
 }
 
-/* `room` is NULL when only the size is wanted. */
 static void lay_out_room(head *task, float *room)
 {
     const attention_plan *plan = task->plan;
@@ -67,15 +67,14 @@ static void lay_out_room(head *task, float *room)
     task->strip_q = take(task, room, plan->strip * plan->depth_pitch);
     task->scores = take(task, room, plan->strip * plan->score_pitch);
     task->sums = take(task, room, plan->task_queries * (plan->gradient ? plan->depth_pitch : plan->width_pitch));
-    if (!plan->gradient)
-        return;
-    task->packed_plain_keys = take(task, room, packed);
-    task->strip_dy = take(task, room, plan->strip * plan->width_pitch);
-    task->pulls = take(task, room, plan->strip * plan->score_pitch);
-    task->line = take(task, room, at_least(plan->block, plan->width));
-    task->expected = take(task, room, plan->queries);
-    task->dk = take(task, room, plan->block * plan->depth_pitch);
-    task->dv = take(task, room, plan->block * plan->width_pitch);
+    const int64_t used = plan->gradient; /* the rest is empty in the forward pass */
+    task->packed_plain_keys = take(task, room, used * packed);
+    task->strip_dy = take(task, room, used * plan->strip * plan->width_pitch);
+    task->pulls = take(task, room, used * plan->strip * plan->score_pitch);
+    task->line = take(task, room, used * at_least(plan->block, plan->width));
+    task->expected = take(task, room, used * plan->queries);
+    task->dk = take(task, room, used * plan->block * plan->depth_pitch);
+    task->dv = take(task, room, used * plan->block * plan->width_pitch);
 }
 
 static matrix head_matrix(const snug_tensor *tensor, int64_t sample, int64_t number)
@@ -379,7 +378,7 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
     };
     plan->strip = piece_length(plan->task_queries, divide_up(plan->task_queries, STRIP_QUERIES), TILE_ROWS);
     plan->score_pitch = odd_lines(plan->block);
-    head sizes = {.plan = plan, .kernels = blocks_of(host)};
+    head sizes = {.plan = plan, .kernels = blocks_of(host), .measuring = true};
     int64_t floats = 0;
     lay_out_room(&sizes, NULL);
     plan->rooms = reserve_rooms(&floats, sizes.room_floats, task_count(plan), host->threads);

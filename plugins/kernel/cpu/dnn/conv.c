@@ -52,7 +52,7 @@ static conv_problem read_problem(snug_offer *offer, conv_pass pass)
     const snug_type *w = pass == CONV_GRAD_WEIGHT ? &offer->outputs[0].type : &offer->inputs[1].type;
     put_channels_last(x);
     put_channels_last(y);
-    const int64_t groups = snug_attr_int(attrs, "groups");
+    const int64_t groups = at_least(snug_attr_int(attrs, "groups"), 1);
     conv_problem problem = {
         .pass = pass,
         .shape = {x->type.shape[0], groups, w->shape[1], w->shape[0] / groups},

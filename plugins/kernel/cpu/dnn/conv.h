@@ -69,10 +69,10 @@ typedef struct depthwise_route {
 } depthwise_route;
 
 /* Matrix products over patches: takes every problem. The route must not move afterwards. */
-void plan_patches(const snug_host *host, const conv_problem *problem, patch_route *out_route);
+void plan_patches(const snug_host *host, const conv_problem *problem, patch_route *plan);
 /* For 3 x 3 windows with no stride. Returns whether it takes the problem. */
-bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_route *out_route);
+bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_route *plan);
 /* For one channel in each group. The same holds. */
-bool plan_depthwise(const snug_host *host, const conv_problem *problem, depthwise_route *out_route);
+bool plan_depthwise(const snug_host *host, const conv_problem *problem, depthwise_route *plan);
 
 #endif

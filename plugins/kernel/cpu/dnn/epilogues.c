@@ -83,7 +83,9 @@ bool fuse_epilogues(snug_host *host, snug_graph *graph)
             pass.value_count = (snug_value)at_least(pass.value_count, node->inputs.items[i] + 1);
     }
     pass.places = graph->allocate(graph, pass.value_count * (int64_t)sizeof *pass.places);
-    for (int32_t index = 0; index < count && pass.places; index++) {
+    if (!pass.places)
+        return false;
+    for (int32_t index = 0; index < count; index++) {
         const snug_node *node = graph->node(graph, index);
         for (int32_t i = 0; i < node->output_count; i++)
             pass.places[node->output + i] = index + 1;

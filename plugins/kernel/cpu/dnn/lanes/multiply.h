@@ -13,6 +13,7 @@ enum {
 };
 
 /* A loop of constant length whose arrays must end up in registers. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `index`
 #define UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
 
 /* Keeps the compiler from rewriting how a pointer advances. */
