@@ -212,7 +212,7 @@ snug_status snug_add_file(snug_runtime *runtime, const char *path, const void *d
 
 snug_status snug_plan(snug_runtime *runtime)
 {
-    SESSION_CALL(true, session_plan_training(runtime->session, NULL));
+    SESSION_CALL(true, session_plan_run(runtime->session, NULL));
 }
 
 /* A stop that comes too late for this run is not meant for the next. */

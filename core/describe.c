@@ -21,8 +21,19 @@ static snug_status main_plan(const session *session, plan **out_plan)
     return plan_require(set, &wanted, NULL, 0, 0, out_plan);
 }
 
+void describe_split(const plan_set *set)
+{
+    if (set->micro_batch < set->batch && !set->config->settings.micro_batch &&
+        set->micro_batch != set->model->info.max_samples)
+        log_message(set->pool.context, SNUG_LOG_NOTE,
+                    "to meet the budget, each batch of %" PRId64 " runs as micro-batches of %" PRId64
+                    ", which changes only rounding",
+                    set->batch, set->micro_batch);
+}
+
 void describe_plan(const session *session, double milliseconds)
 {
+    describe_split(session->plans);
     const plan_set *set = session->plans;
     const plan *plan = set->plans.items[0];
     const timeline *timeline = plan->timeline;

@@ -43,7 +43,7 @@ typedef struct session {
     signature train_fields;
     const char *saved_preparation; /* from the weights file; NULL if Snug did not write that */
 
-    bool weights_loaded;
+    bool weights_loaded, swaps_checked;
     bool torn; /* a step failed halfway through its update */
     progress progress;
     output output;
@@ -119,7 +119,8 @@ void candidate_release(candidate *candidate);
 snug_status session_reconfigure(session *session, const manifest *manifest);
 snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin);
 snug_status session_swap(session *session, const json_t *changes);
-snug_status session_check_swaps(session *session);
+/* Plans training, and once also each of the manifest's swaps that is yet to come. */
+snug_status session_plan_run(session *session, const snug_batch *first);
 snug_status session_apply_due_swaps(session *session);
 
 /* weights.c, snapshot.c */
@@ -146,6 +147,7 @@ snug_status output_weights(session *session);
 void output_close(output *output);
 
 /* describe.c, bare_graph.c */
+void describe_split(const plan_set *set);
 void describe_plan(const session *session, double milliseconds);
 snug_status describe(session *session, const char *topic);
 snug_status schedule_bare_graph(snug_runtime *runtime, const char *path);

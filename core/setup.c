@@ -161,15 +161,7 @@ snug_status session_fit(session *session, config *config, int64_t batch, int64_t
     fit_request request;
     TRY(session_fit_request(session, config, batch, &request));
     request.micro_batch = micro_batch;
-    TRY(fit(&request, out_set));
-    const plan_set *set = *out_set;
-    if (set->micro_batch < set->batch && !config->settings.micro_batch &&
-        set->micro_batch != set->model->info.max_samples)
-        log_message(context_of(session), SNUG_LOG_NOTE,
-                    "to meet the budget, each batch of %" PRId64 " runs as micro-batches of %" PRId64
-                    ", which changes only rounding",
-                    set->batch, set->micro_batch);
-    return SNUG_OK;
+    return fit(&request, out_set);
 }
 
 snug_status session_open_training_data(session *session, const signature *own)

@@ -182,7 +182,7 @@ static snug_status run_step(session *session, const snug_batch *given, step *ste
 
 snug_status session_step(session *session, const snug_batch *batch, snug_result *out)
 {
-    TRY(session_plan_training(session, batch));
+    TRY(session_plan_run(session, batch));
     TRY(session_apply_due_swaps(session));
     const double start = now_ms();
     progress *progress = &session->progress;

@@ -132,6 +132,8 @@ snug_status session_reconfigure(session *session, const manifest *manifest)
     if (!status)
         status = candidate_commit(session, &candidate);
     candidate_release(&candidate);
+    if (!status && trains)
+        describe_split(session->plans);
     return status;
 }
 
@@ -193,8 +195,11 @@ static snug_status check_swap(session *session, manifest *merged, size_t index, 
     return status;
 }
 
-snug_status session_check_swaps(session *session)
+snug_status session_plan_run(session *session, const snug_batch *first)
 {
+    TRY(session_plan_training(session, first));
+    if (session->swaps_checked)
+        return SNUG_OK;
     const manifest *current = &session->config->manifest;
     manifest merged;
     snug_status status = manifest_copy(current, &merged);
@@ -204,6 +209,7 @@ snug_status session_check_swaps(session *session)
         status =
             manifest_annotate(current, check_swap(session, &merged, i, &later), format_short("swaps[%zu]", i).text);
     manifest_release(&merged);
+    session->swaps_checked = !status;
     return status;
 }
 

@@ -26,9 +26,8 @@ static snug_status begin(session *session)
     if (!settings_of(session)->steps && !settings_of(session)->epochs)
         return MANIFEST_FAIL(manifest, "train", "give train.steps or train.epochs");
     TRY(output_lock(session));
-    TRY(session_plan_training(session, NULL));
+    TRY(session_plan_run(session, NULL));
     TRY(check_length(session));
-    TRY(session_check_swaps(session));
     TRY(session_prepare(session, NULL));
     return output_begin(session);
 }

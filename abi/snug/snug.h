@@ -52,7 +52,8 @@ SNUG_API snug_status snug_add_plugin(snug_runtime *runtime, const struct snug_pl
 /* Makes a model or weights file of that path read from `data`, which must outlive the runtime. */
 SNUG_API snug_status snug_add_file(snug_runtime *runtime, const char *path, const void *data, int64_t bytes);
 
-/* Loads the plugins and plans the step, which sends the event "plan", but allocates no state and no arena. */
+/* Loads the plugins, plans the step, which sends the event "plan", and checks the manifest's swaps. It allocates no
+ * state and no arena. */
 SNUG_API snug_status snug_plan(snug_runtime *runtime);
 
 /* ---- Training ---- */

@@ -94,7 +94,17 @@ static void the_manifests_swaps_are_checked_before_the_first_step(void **state)
     harness_close(&test);
     harness_open(&test, "{" MLP ", " SYNTHETIC
                         ", 'train': {'batch': 4, 'steps': 9}, 'swaps': [{'after_step': 5, 'memory': {'budget': 10}}]}");
-    assert_fails(&test, snug_train(test.runtime), SNUG_OVER_BUDGET, "swaps[0]");
+    assert_fails(&test, snug_plan(test.runtime), SNUG_OVER_BUDGET, "swaps[0]");
+    assert_fails(&test, snug_step(test.runtime, NULL, NULL), SNUG_OVER_BUDGET, "swaps[0]");
+    harness_close(&test);
+
+    /* A split is announced when it begins. */
+    harness_open(&test, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4096}, 'checkpoint': 'none', "
+                        "'swaps': [{'after_step': 1, 'memory': {'budget': '70%%'}}]}");
+    for (int step = 0; step < 2; step++) {
+        take_steps(&test, 1);
+        assert_int_equal(strstr(test.events, "runs as micro-batches") != NULL, step);
+    }
     harness_close(&test);
 }
 
