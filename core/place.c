@@ -93,7 +93,8 @@ static const block *pick_block(packer *state, const block *other)
 {
     const block *picked = state->accepted;
     int32_t seen = 0;
-    for (const block *item = state->accepted; item < state->accepted + state->line.count; item++) {
+    for (int32_t i = 0; i < state->line.count; i++) {
+        const block *item = &state->accepted[i];
         const bool qualifies = other ? item->first <= other->last && item->last >= other->first
                                      : state->base + item->offset + item->bytes > state->target;
         if (qualifies && random_share(state) * ++seen < 1)

@@ -199,7 +199,7 @@ def draw_plot(snug: str, path: Path) -> None:
     extra = {name: [100 * plan["extra_time"] for plan in row] for name, row in plans.items()}
     highest = max(max(row) for row in extra.values())
     parts = ['<rect width="900" height="364" fill="#fff"/>']
-    parts += panel(60, "Peak memory, MiB", [64 << power for power in range(9)], memory)
+    parts += panel(60, "Peak memory, MiB", [32 << power for power in range(10)], memory)
     parts += panel(510, "Predicted extra time, %", list(range(0, int(highest) + 26, 25)), extra)
     for place, (strategy, colour) in enumerate(COLOURS.items()):
         label = f"auto in {budget_mib} MiB" if strategy == "auto" else strategy

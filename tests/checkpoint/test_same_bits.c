@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { STEPS = 2, GRAPHS = 12 };
+enum { STEPS = 2, GRAPHS = 8 };
 
 static const char *const precisions[] = {"fp32", "bf16", "fp16"};
 

@@ -6,6 +6,8 @@
 #include <math.h>
 
 enum { LEAST_EPOCHS = 4, MOVES_PER_RUN_IN_EPOCH = 24, MOVES_PER_PRICING = 256 };
+/* Where tasks have very many inputs or readers, a move counts as several. */
+enum { EVENTS_PER_MOVE = 40 };
 
 static const double COOLING = 0.02; /* the last temperature over the first */
 static const double PRICE_RISE = 1.015, PRICE_FALL = 0.96, PRICE_RANGE = 1e4;
@@ -83,9 +85,12 @@ static int64_t run_epoch(annealer *state, int64_t most_moves)
     state->target = larger(plan->goal, state->best.peak - state->best.peak / 16);
     state->excess = profile_excess(&state->work.memory, state->target);
     const int64_t moves = smaller((int64_t)state->current.count * MOVES_PER_RUN_IN_EPOCH, most_moves);
-    for (int64_t done = 0; done < moves && planner_continues(plan); done += MOVES_PER_PRICING) {
+    int64_t done = 0;
+    while (done < larger(moves, 1) && planner_continues(plan)) {
+        state->work.events_moved = 0;
         for (int32_t move = 0; move < MOVES_PER_PRICING; move++)
             try_move(state);
+        done += larger(MOVES_PER_PRICING, state->work.events_moved / EVENTS_PER_MOVE);
         state->price *= state->excess > 0 ? PRICE_RISE : PRICE_FALL;
         state->price = fmin(fmax(state->price, state->usual_price / PRICE_RANGE), state->usual_price * PRICE_RANGE);
     }
@@ -94,7 +99,7 @@ static int64_t run_epoch(annealer *state, int64_t most_moves)
         planner_submit(plan);
     }
     collect_runs(state->work.slots, state->work.end, &state->current);
-    return larger(moves, MOVES_PER_PRICING);
+    return done;
 }
 
 void anneal(planner *plan, int64_t moves, double heat, uint64_t seed)

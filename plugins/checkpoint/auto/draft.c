@@ -61,6 +61,7 @@ static void add_event(draft *work, history *buffer, int32_t slot, int32_t kind)
     for (; at > 0 && buffer->events[at - 1] > slot * EVENT_KINDS; at--)
         buffer->events[at] = buffer->events[at - 1];
     buffer->events[at] = slot * EVENT_KINDS + kind;
+    work->events_moved += buffer->count - at;
     charge_event(work, buffer, at, 1);
 }
 
@@ -150,6 +151,7 @@ bool draft_open(draft *work, planner *plan, const schedule *steps)
         if (plan->buffers[buffer].flags & SNUG_BUFFER_RESULT)
             add_event(work, &work->histories[buffer], work->end, EVENT_READ);
     profile_refresh(&work->memory);
+    work->events_moved = 0;
     draft_keep(work);
     return true;
 }

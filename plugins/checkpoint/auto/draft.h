@@ -29,7 +29,8 @@ typedef struct draft {
     profile memory;
     int32_t length;
     double seconds;
-    double area; /* bytes times slots */
+    double area;          /* bytes times slots */
+    int64_t events_moved; /* by edits: the measure of their work */
     edit edits[MOST_EDITS];
     int32_t edit_count;
 } draft;

@@ -6,6 +6,7 @@
 #include <math.h>
 
 enum { LONGEST_OWN_CHAIN = 32, LARGEST_NEIGHBOURHOOD = 512, NOT_LISTED = -1, DROPS_BETWEEN_REVIEWS = 16 };
+enum { MOST_WORK = 100000000 }; /* a pass gives up after this much */
 
 typedef struct tracked {
     const int32_t *readers; /* in the listed order */
@@ -229,7 +230,7 @@ static void review_crowded(evictor *state)
 /* Falls short if nothing more can go. */
 static void make_room(evictor *state, int64_t bytes)
 {
-    while (state->used + bytes > state->rule.limit && state->candidate_count > 0) {
+    while (state->used + bytes > state->rule.limit && state->candidate_count > 0 && state->work < MOST_WORK) {
         candidate *first = find_front_runner(state);
         const int32_t buffer = first->buffer;
         const double cost = cost_per_byte(state, buffer);
@@ -375,7 +376,7 @@ int64_t evict_greedily(planner *plan, eviction_rule rule)
     plan->trial.count = 0;
     if (open_evictor(&state)) {
         for (; state.now < plan->task_count && !trial_is_full(plan); state.now++) {
-            if (state.seconds > MOST_SLOWDOWN * plan->listed.seconds ||
+            if (state.seconds > MOST_SLOWDOWN * plan->listed.seconds || state.work >= MOST_WORK ||
                 (state.now % 256 == 0 && !planner_continues(plan)))
                 break;
             run_next_task(&state);

@@ -40,9 +40,7 @@ static int32_t hold_named(remaker *maker, const snug_attr *patterns)
 static void search(planner *plan)
 {
     const snug_attr *patterns = snug_attr_get(plan->host->options, "keep");
-    /* A plan that only predicts lacks some of the tasks that the patterns were written for. */
-    if (plan->has_phases)
-        check_patterns(plan, patterns);
+    check_patterns(plan, patterns);
     remaker maker;
     if (!remaker_open(&maker, plan))
         return;
@@ -53,7 +51,7 @@ static void search(planner *plan)
     hold_named(&maker, patterns);
     remaker_hold_from(&maker, end);
     remaker_submit(&maker, NULL, NULL);
-    if (plan->has_phases && plan->best.count == plan->task_count)
+    if (plan->best.count == plan->task_count)
         plan->host->log(plan->host, SNUG_LOG_NOTE,
                         "checkpoint.keep would not lower the peak, so nothing is recomputed");
 }

@@ -160,15 +160,16 @@ score planner_submit(planner *plan)
 static void find_turn(planner *plan)
 {
     int32_t lead = 0, best_lead = 0;
+    bool has_phases = false;
     for (int32_t task = 0; task < plan->task_count; task++) {
-        plan->has_phases |= plan->tasks[task].phase == SNUG_PHASE_BACKWARD;
+        has_phases |= plan->tasks[task].phase == SNUG_PHASE_BACKWARD;
         lead += plan->tasks[task].phase == SNUG_PHASE_FORWARD ? 1 : -1;
         if (lead > best_lead) {
             best_lead = lead;
             plan->turn = task + 1;
         }
     }
-    if (plan->has_phases)
+    if (has_phases)
         return;
     const int64_t peak = planner_measure(plan, &plan->best).peak;
     for (int32_t task = plan->task_count - 1; task >= 0; task--)

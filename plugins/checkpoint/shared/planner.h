@@ -31,7 +31,6 @@ typedef struct planner {
 
     int64_t goal;           /* peaks up to this are equally good, so that time decides; 0 seeks the least memory */
     bool weigh_activations; /* also count activations that do not set the peak */
-    bool has_phases;
     int32_t turn;       /* the tasks before this make what the rest read: the forward pass, or the climb to the peak */
     int32_t updates;    /* the tasks from here on are updates, and stay as they are */
     int32_t capacity;   /* longer schedules are given up */
