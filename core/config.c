@@ -50,12 +50,11 @@ snug_status config_create_slot(config *config, instance_set *set, const char *pl
                                const char *fallback, const char *others, instance **out_instance)
 {
     const json_t *slot = manifest_get(&config->manifest, place);
-    const json_t *name = json_is_object(slot) ? json_object_get(slot, "use") : slot;
+    const json_t *name = name_in_slot(slot);
     if (!slot && !fallback)
         return MANIFEST_FAIL(&config->manifest, place, "is missing; name a %s plugin, as {\"use\": name, ...}", kind);
     if (name ? !json_is_string(name) : !fallback)
-        return MANIFEST_FAIL(&config->manifest, place, "expected the name of a %s plugin, or {\"use\": name, ...}",
-                             kind);
+        return MANIFEST_FAIL(&config->manifest, place, "expected the %s plugin's name, or {\"use\": name, ...}", kind);
     const entry *entry = NULL;
     TRY(manifest_annotate(
         &config->manifest,
@@ -165,12 +164,11 @@ static snug_status create_group(config *config, const instance *base, const char
     NEED(merged);
     int32_t count = 0;
     for (const snug_option *option = table; option->name; option++) {
-        const snug_attr *value =
-            snug_attr_get(json_object_get(own, option->name) ? given : base->host.options, option->name);
+        const snug_attr *value = snug_attr_get(member_of(own, option->name) ? given : base->host.options, option->name);
         if (value->type)
             merged[count++] = *value;
     }
-    group added = {snug_attr_get(chosen, "params"), NULL, json_object_get(own, "lr"), 0};
+    group added = {snug_attr_get(chosen, "params"), NULL, member_of(own, "lr"), 0};
     TRY(manifest_annotate(
         &config->manifest,
         instance_create(&config->instances, base->entry, (snug_attrs){merged, count}, &added.optimizer), place));

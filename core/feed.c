@@ -191,7 +191,7 @@ static snug_status hold_out(session *session, feed *train)
 static snug_status inherit_options(const manifest *manifest)
 {
     json_t *own = manifest_get(manifest, "data.predict"), *train = manifest_get(manifest, "data.train");
-    if (!json_is_object(own) || json_object_get(own, "use") || !json_is_object(train))
+    if (!json_is_object(own) || member_of(own, "use") || !json_is_object(train))
         return SNUG_OK;
     TRY(json_succeeded(manifest->context, !json_object_update_missing(own, train)));
     if (json_object_get(own, "path") && json_object_get(own, "files") == json_object_get(train, "files"))

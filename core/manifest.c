@@ -99,6 +99,17 @@ bool manifest_is_overridden(const manifest *manifest, const char *key)
     return false;
 }
 
+json_t *member_of(const json_t *object, const char *key)
+{
+    json_t *found = json_object_get(object, key);
+    return json_is_null(found) ? NULL : found;
+}
+
+const json_t *name_in_slot(const json_t *slot)
+{
+    return json_is_object(slot) ? member_of(slot, "use") : slot;
+}
+
 static const json_t *plugin_of(const json_t *slot)
 {
     return json_is_string(slot) ? slot : json_object_get(slot, "use");
@@ -168,10 +179,10 @@ json_t *manifest_get(const manifest *manifest, const char *key)
     json_t *found = manifest->root;
     while (found && *key) {
         const size_t length = strcspn(key, ".");
-        found = json_object_get(found, format_short("%.*s", (int)length, key).text);
+        found = member_of(found, format_short("%.*s", (int)length, key).text);
         key += length + (key[length] == '.');
     }
-    return json_is_null(found) ? NULL : found;
+    return found;
 }
 
 char *manifest_resolve_path(const manifest *manifest, pool *pool, const char *place, const char *path)

@@ -29,7 +29,9 @@ void manifest_release(manifest *manifest);
 snug_status manifest_merge(manifest *manifest, const json_t *changes, origin origin);
 /* `key` has dots between its parts. */
 snug_status manifest_set(manifest *manifest, const char *key, json_t *value, origin origin);
-/* NULL when absent or null. */
+/* These give NULL when it is absent or null. A slot's name may be of a wrong type. */
+json_t *member_of(const json_t *object, const char *key);
+const json_t *name_in_slot(const json_t *slot);
 json_t *manifest_get(const manifest *manifest, const char *key);
 bool manifest_is_overridden(const manifest *manifest, const char *key);
 

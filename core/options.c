@@ -204,8 +204,8 @@ snug_status options_read(const manifest *manifest, pool *pool, const char *place
     *out = (snug_attrs){items, 0};
     for (const snug_option *option = table; option->name; option++) {
         const short_text inner = place_of(place, option->name);
-        json = json_object_get(object, option->name);
-        if (json && !json_is_null(json))
+        json = member_of(object, option->name);
+        if (json)
             TRY(manifest_annotate(manifest,
                                   read_value(&(reader){manifest, pool, option, inner.text}, json, &items[out->count]),
                                   inner.text));

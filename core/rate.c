@@ -26,7 +26,7 @@ static const snug_option decay_keys[] = {
 snug_status rate_schedule_read(const manifest *manifest, pool *pool, rate_schedule *out)
 {
     const json_t *slot = manifest_get(manifest, PLACE);
-    const json_t *name = json_is_object(slot) ? json_object_get(slot, "use") : slot;
+    const json_t *name = name_in_slot(slot);
     if (name && !json_is_string(name))
         return MANIFEST_FAIL(manifest, PLACE, "expected a name, or {\"use\": name, ...}");
     NEED(out->name = pool_string(pool, name ? json_string_value(name) : "constant"));

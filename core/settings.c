@@ -108,16 +108,19 @@ static snug_status read_micro_batch(const manifest *manifest, settings *out)
 
 static snug_status check_one_rank(const manifest *manifest, pool *pool)
 {
-    static const snug_option one_rank[] = {SNUG_OPTION("data", INT, "1", .flags = 0),
-                                           SNUG_OPTION("pipeline", INT, "1", .flags = 0),
-                                           SNUG_OPTION("tensor", INT, "1", .flags = 0),
-                                           {0}};
-    snug_attrs sizes;
-    TRY(options_read(manifest, pool, "parallel", manifest_get(manifest, "parallel"), one_rank, NULL, &sizes));
-    const bool many = sizes.items[0].integer != 1 || sizes.items[1].integer != 1 || sizes.items[2].integer != 1;
-    if (many || manifest_get(manifest, "comm"))
-        return MANIFEST_FAIL(manifest, many ? "parallel" : "comm",
-                             "this version of Snug trains on one device; remove the key");
+    static const char *const advice = "this version of Snug trains on one device; remove the key";
+    json_t *parallel = manifest_get(manifest, "parallel"), *split;
+    const char *name;
+    TRY(options_read(manifest, pool, "parallel", parallel, &(snug_option){0}, "data|pipeline|tensor",
+                     &(snug_attrs){0}));
+    json_object_foreach (parallel, name, split) {
+        const json_t *size = json_is_object(split) ? member_of(split, "size") : member_of(parallel, name);
+        if (size && json_number_value(size) != 1)
+            return MANIFEST_FAIL(manifest, format_short("parallel.%s", name).text, "%s", advice);
+    }
+    const json_t *comm = name_in_slot(manifest_get(manifest, "comm"));
+    if (comm && !(json_is_string(comm) && strcmp(json_string_value(comm), "local") == 0))
+        return MANIFEST_FAIL(manifest, "comm", "%s", advice);
     return SNUG_OK;
 }
 

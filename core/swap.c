@@ -104,7 +104,7 @@ static snug_status merge_copy(manifest *manifest, pool *scratch, json_t *changes
     /* Plugins are added to those that are there. The two lists may be relative to different folders. */
     if (json_object_get(changes, "plugins")) {
         TRY(add_paths(manifest, scratch, manifest_get(manifest, "plugins"), NULL, paths));
-        TRY(add_paths(manifest, scratch, json_object_get(changes, "plugins"),
+        TRY(add_paths(manifest, scratch, member_of(changes, "plugins"),
                       origin.directory[0] ? origin.directory : manifest->directory, paths));
         TRY(json_succeeded(manifest->context, !json_object_set(changes, "plugins", paths)));
     }

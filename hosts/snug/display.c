@@ -176,7 +176,7 @@ static void show_broken_plugin(display *screen, snug_attrs fields)
 static void show_largest_batch(display *screen, snug_attrs fields)
 {
     fprintf(screen->out,
-            "The largest batch that fits unsplit is %" PRId64 ": peak memory %s, for a predicted %.1f%% more time.\n",
+            "The largest batch that fits is %" PRId64 ": peak memory %s, for a predicted %.1f%% more time.\n",
             INTEGER("batch"), size_label(INTEGER("peak_bytes")).text, REAL("extra_time") * 100);
 }
 

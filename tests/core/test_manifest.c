@@ -91,10 +91,12 @@ static void a_repeated_key_a_wrong_type_or_bad_json_is_refused(void **state)
     refuses("{'train': {'batch': 0}}", "must be from 1 to");
     refuses("{'train': 3}", "train: expected an object");
     refuses("{'train': {'micro_batch': 'half'}}", "expected \"auto\" or a whole number");
-    refuses("{'model': {'name': 'mlp'}}", "expected the name of a model plugin");
+    refuses("{'model': {'name': 'mlp'}}", "expected the model plugin's name");
     refuses("{}", "model: is missing");
     refuses("{" MLP "}", "train.batch: is missing");
     refuses("{" MLP ", 'parallel': {'data': 2}}", "one device");
+    refuses("{" MLP ", 'parallel': {'tensor': {'size': 2}}}", "one device");
+    refuses("{" MLP ", 'comm': {'use': 'mpi'}}", "one device");
     refuses("{" MLP ", 'train': {'batch': 2}, 'freeze': ['nothing.*']}", "\"nothing.*\" matches no weight");
     refuses("{" MLP ", 'train': {'batch': 2}, 'freeze': '*'}", "nothing to train");
     refuses("{" MLP ", 'train': {'batch': 2}, 'loss': {'output': 'logit'}}", "did you mean \"logits\"?");
@@ -203,6 +205,23 @@ static void no_damaged_manifest_crashes_or_leaks(void **state)
     }
 }
 
+static void keys_that_are_null_or_ask_for_one_device_change_nothing(void **state)
+{
+    (void)state;
+    harness plain, test;
+    harness_open(&plain, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 2}, 'optimizer': {'lr': 0.1}}");
+    harness_open(
+        &test,
+        "{" MLP ", " SYNTHETIC ", 'train': {'batch': 2}, 'optimizer': {'use': null, 'lr': 0.1, "
+        "'schedule': {'use': null}, 'groups': [{'params': '*', 'lr': null}]}, 'swaps': "
+        "[{'after_step': 0, 'plugins': null}], 'parallel': {'data': {'size': 1}, 'tensor': 1}, 'comm': 'local'}");
+    take_steps(&plain, 1);
+    take_steps(&test, 1);
+    assert_same_bits(read_weights(&plain), read_weights(&test));
+    harness_close(&plain);
+    harness_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +233,7 @@ int main(void)
         cmocka_unit_test(an_override_merges_into_a_slot_and_a_changed_use_drops_its_options),
         cmocka_unit_test(paths_are_relative_to_the_manifest_or_for_an_override_to_the_working_directory),
         cmocka_unit_test(no_damaged_manifest_crashes_or_leaks),
+        cmocka_unit_test(keys_that_are_null_or_ask_for_one_device_change_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
