@@ -44,7 +44,8 @@ static void show_error(command *self, const char *message)
 }
 
 /* The first signal finishes the step and saves, and a later one ends the process at once. Those of the first second
- * count as one, since `timeout` and other wrappers signal both the process and its group. */
+ * count as one, since `timeout` and other wrappers signal both the process and its group. Ctrl-C also ends
+ * the `tee` that reads the output, so a broken pipe must not end the process before it has saved. */
 static void on_signal(int number)
 {
     static atomic_llong first_ms;
@@ -52,7 +53,7 @@ static void on_signal(int number)
     clock_gettime(CLOCK_MONOTONIC, &now);
     const long long now_ms = now.tv_sec * 1000LL + now.tv_nsec / 1000000;
     long long before = 0;
-    if (atomic_compare_exchange_strong(&first_ms, &before, now_ms)) {
+    if (number == SIGPIPE || atomic_compare_exchange_strong(&first_ms, &before, now_ms)) {
         snug_stop(signalled_runtime);
     } else if (now_ms - before > 1000) {
         signal(number, SIG_DFL);
@@ -67,6 +68,7 @@ static void catch_signals(snug_runtime *runtime)
     signalled_runtime = runtime;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGPIPE, &action, NULL);
 }
 
 /* A path stays a string even if it reads as JSON. */
@@ -210,8 +212,12 @@ int main(int count, char **words)
         show_error(&self, "out of memory");
         return EXIT_FAILURE;
     }
-    const snug_status status = run(&self);
+    snug_status status = run(&self);
     display_finish(&self.screen);
+    if (!status && ferror(out)) {
+        show_error(&self, "cannot write to standard output");
+        status = SNUG_IO_ERROR;
+    }
     snug_destroy(self.runtime);
     report_release(&self.page);
     return status == SNUG_OK                                        ? EXIT_SUCCESS

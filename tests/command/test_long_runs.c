@@ -2,6 +2,7 @@
 #include "process.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -123,6 +124,22 @@ static void peak_resident_memory_stays_within_the_budget_plus_96_mib(void **stat
     assert_true(run_snug("train big.json").resident_bytes > (120 + 96) << 20);
 }
 
+static void a_run_whose_reader_has_gone_saves(void **state)
+{
+    (void)state;
+    assert_int_equal(mkfifo(scratch_path("tee"), 0666), 0);
+    const int reader = open(scratch_path("tee"), O_RDWR | O_CLOEXEC);
+    const pid_t process = start_snug(RUN "piped --set output.snapshot_every=0", "tee");
+    for (int lines = 0; lines < 2;) {
+        char next;
+        assert_int_equal(read(reader, &next, 1), 1);
+        lines += next == '\n';
+    }
+    close(reader);
+    assert_int_equal(finish_snug(process).exit_status, 1);
+    assert_int_equal(count_files("piped"), 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -130,6 +147,7 @@ int main(void)
         cmocka_unit_test(after_a_hundred_kills_at_random_moments_no_work_is_lost),
         cmocka_unit_test(offloaded_files_do_not_outlive_a_kill),
         cmocka_unit_test(peak_resident_memory_stays_within_the_budget_plus_96_mib),
+        cmocka_unit_test(a_run_whose_reader_has_gone_saves),
     };
     return cmocka_run_group_tests(tests, write_long_manifest, NULL);
 }
