@@ -385,7 +385,9 @@ def gemma() -> Task:
         num_key_value_heads=1, head_dim=8, sliding_window=4, initializer_range=0.2, use_cache=False,
         pad_token_id=None, attn_implementation="eager",
     )  # fmt: skip
-    return text_task(tf.Gemma2ForCausalLM(config))
+    task = text_task(tf.Gemma2ForCausalLM(config))
+    task.inputs["mask"].fill_(1)  # a window of nothing but padding is NaN in PyTorch's float64
+    return task
 
 
 @architecture
@@ -418,7 +420,7 @@ def dense_gcn() -> Task:
         scale = adjacency.sum(-1).rsqrt()
         h = torch.bmm(scale[:, :, None] * adjacency * scale[:, None], m.project(x))
         y, weights = m.attend(h, h, h, key_padding_mask=links[:, 0] > 9)
-        h = m.norm(y.transpose(1, 2)).transpose(1, 2) + weights @ h
+        h = m.norm(y.transpose(1, 2)).transpose(1, 2) + weights @ y
         return m.head(
             F.adaptive_max_pool1d(h.transpose(1, 2), 1).squeeze(-1) + h[torch.arange(x.shape[0]), scale.argmin(1) * 0]
         )

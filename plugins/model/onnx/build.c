@@ -185,7 +185,7 @@ static void refuse_missing_operators(builder *b)
 {
     const onnx_model *model = b->model;
     snug_graph *real = b->trace.real;
-    char list[3000] = "";
+    char list[6000] = "";
     size_t used = 0;
     for (int32_t i = model->foreign_count - 1; i >= 0 && used < sizeof list; i--) {
         const onnx_node *node = model->foreign[i];

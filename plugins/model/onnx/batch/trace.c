@@ -12,7 +12,7 @@ static tracer *tracer_of(snug_graph *graph)
 static snug_status trace_fail(snug_graph *graph, snug_status status, const char *format, ...)
 {
     const tracer *t = tracer_of(graph);
-    char text[4000];
+    char text[7000];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
