@@ -122,6 +122,20 @@ snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin)
     return status;
 }
 
+/* A slot that gives options but no name means the plugin that is running, whose options another must not get. */
+static snug_status apply_swap(const config *running, const json_t *swap, origin origin, manifest *out)
+{
+    const instance *const plugins[] = {running->groups.items[0].optimizer, running->precision, running->scaler,
+                                       running->checkpoint};
+    TRY(manifest_copy(&running->manifest, out));
+    for (int32_t i = 0; i < COUNT_OF(plugins); i++) {
+        json_t *slot = manifest_get(out, swapped_keys[i]);
+        if (slot && !name_in_slot(slot) && member_of(swap, swapped_keys[i]))
+            TRY(json_succeeded(out->context, !json_object_set_new(slot, "use", json_string(NAME_OF(plugins[i])))));
+    }
+    return merge_swap(out, swap, origin);
+}
+
 snug_status session_reconfigure(session *session, const manifest *manifest)
 {
     const plan_set *old = session->plans;
@@ -140,9 +154,7 @@ snug_status session_reconfigure(session *session, const manifest *manifest)
 static snug_status swap(session *session, const json_t *changes, origin origin)
 {
     manifest merged;
-    snug_status status = manifest_copy(&session->config->manifest, &merged);
-    if (!status)
-        status = merge_swap(&merged, changes, origin);
+    snug_status status = apply_swap(session->config, changes, origin, &merged);
     if (!status)
         status = session_reconfigure(session, &merged);
     manifest_release(&merged);
@@ -172,27 +184,30 @@ snug_status session_swap(session *session, const json_t *changes)
     return status;
 }
 
-static snug_status check_swap(session *session, manifest *merged, size_t index, bool *out_later)
+static const char *missing_plugin_file(const manifest *manifest)
 {
-    TRY(merge_swap(merged, json_array_get(manifest_get(merged, "swaps"), index),
-                   (origin){format_short("in swaps[%zu]", index).text, ""}));
-    const json_t *paths = manifest_get(merged, "plugins");
-    for (size_t i = 0;
-         json_object_get(json_array_get(manifest_get(merged, "swaps"), index), "plugins") && i < json_array_size(paths);
-         i++) {
-        *out_later = access(json_string_value(json_array_get(paths, i)), F_OK) != 0;
-        if (*out_later) {
-            log_message(context_of(session), SNUG_LOG_NOTE,
-                        "%s does not exist yet, so swaps[%zu] and those after it are checked when they are due",
-                        json_string_value(json_array_get(paths, i)), index);
-            return SNUG_OK;
-        }
-    }
-    candidate candidate;
-    const snug_status status =
-        candidate_prepare(session, merged, session->plans->batch, session->plans->micro_batch, &candidate);
-    candidate_release(&candidate);
-    return status;
+    const json_t *paths = manifest_get(manifest, "plugins");
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        if (access(json_string_value(json_array_get(paths, i)), F_OK) != 0)
+            return json_string_value(json_array_get(paths, i));
+    return NULL;
+}
+
+/* Leaves the candidate empty if the swap cannot be checked yet. */
+static snug_status check_swap(session *session, const config *before, size_t index, candidate *out)
+{
+    const json_t *swap = json_array_get(manifest_get(&before->manifest, "swaps"), index);
+    manifest merged;
+    snug_status status = apply_swap(before, swap, (origin){format_short("in swaps[%zu]", index).text, ""}, &merged);
+    const char *missing = !status && member_of(swap, "plugins") ? missing_plugin_file(&merged) : NULL;
+    if (missing)
+        log_message(context_of(session), SNUG_LOG_NOTE,
+                    "%s does not exist yet, so swaps[%zu] and those after it are checked when they are due", missing,
+                    index);
+    else if (!status)
+        status = candidate_prepare(session, &merged, session->plans->batch, session->plans->micro_batch, out);
+    manifest_release(&merged);
+    return manifest_annotate(&before->manifest, status, format_short("swaps[%zu]", index).text);
 }
 
 snug_status session_plan_run(session *session, const snug_batch *first)
@@ -200,15 +215,18 @@ snug_status session_plan_run(session *session, const snug_batch *first)
     TRY(session_plan_training(session, first));
     if (session->swaps_checked)
         return SNUG_OK;
-    const manifest *current = &session->config->manifest;
-    manifest merged;
-    snug_status status = manifest_copy(current, &merged);
-    bool later = false;
-    for (size_t i = (size_t)session->progress.swaps_passed;
-         !status && !later && i < json_array_size(manifest_get(current, "swaps")); i++)
-        status =
-            manifest_annotate(current, check_swap(session, &merged, i, &later), format_short("swaps[%zu]", i).text);
-    manifest_release(&merged);
+    const config *before = session->config;
+    const size_t count = json_array_size(manifest_get(&before->manifest, "swaps"));
+    candidate last = {0};
+    snug_status status = SNUG_OK;
+    for (size_t i = (size_t)session->progress.swaps_passed; !status && before && i < count; i++) {
+        candidate next = {0};
+        status = check_swap(session, before, i, &next);
+        candidate_release(&last);
+        last = next;
+        before = last.config;
+    }
+    candidate_release(&last);
     session->swaps_checked = !status;
     return status;
 }

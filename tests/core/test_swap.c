@@ -174,6 +174,21 @@ static void an_early_swap_is_not_forgotten(void **state)
     harness_close(&test);
 }
 
+static void another_plugin_does_not_get_the_options_of_a_default_one(void **state)
+{
+    (void)state;
+    harness test;
+    harness_open(&test,
+                 "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4}, 'precision': 'fp16', 'scaler': {'init_scale': 8}, "
+                 "'optimizer': {'lr': 0.5, 'eps': 1e-6}, 'swaps': [{'after_step': 1, 'scaler': 'static', "
+                 "'optimizer': 'adamw'}, {'after_step': 2, 'optimizer': 'sgd'}]}");
+    take_steps(&test, 3);
+    assert_near(harness_number(&test, "step", 1, "lr"), 0.5, 0);
+    assert_near(harness_number(&test, "step", 2, "lr"), 0.001, 0);
+    assert_near(harness_number(&test, "step", 2, "loss_scale"), 8, 0);
+    harness_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -184,6 +199,7 @@ int main(void)
         cmocka_unit_test(a_swap_may_load_a_plugin_that_did_not_exist_when_the_run_began),
         cmocka_unit_test(a_thousand_swaps_leak_nothing),
         cmocka_unit_test(an_early_swap_is_not_forgotten),
+        cmocka_unit_test(another_plugin_does_not_get_the_options_of_a_default_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
