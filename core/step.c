@@ -137,16 +137,16 @@ static snug_status blame_overflow(const step *step)
     if (batch_blame_non_finite(step->session, step->batch, step->needs))
         return SNUG_NOT_FINITE;
     const char *advice = TABLE(snug_scaler, step->session->config->scaler)->adjust
-                             ? "although the loss scale cannot fall further; try bf16 or fp32"
-                             : "so the step was not taken; try a lower learning rate";
+                             ? ", although the loss scale cannot fall further; try bf16 or fp32"
+                             : "; try a lower learning rate";
     for (int32_t i = 0; i < plan->checked_count; i++) {
         double norm;
         TRY(result_read(&step->run, program_result(&plan->program, RESULT_NORMS), i, 1, &norm, SNUG_F64));
         if (!isfinite(norm))
-            return FAIL(context, SNUG_NOT_FINITE, "the gradient of \"%s\" is not finite, %s",
-                        plan->checked[i]->spec.name, advice);
+            return FAIL(context, SNUG_NOT_FINITE, "the gradient of \"%s\" is not finite%s", plan->checked[i]->spec.name,
+                        advice);
     }
-    return FAIL(context, SNUG_NOT_FINITE, "the norm of the gradients is not finite, %s", advice);
+    return FAIL(context, SNUG_NOT_FINITE, "the norm of the gradients is not finite%s", advice);
 }
 
 /* Does nothing if the data has ended. */

@@ -32,13 +32,17 @@ static snug_status begin(session *session)
     return output_begin(session);
 }
 
+static bool is_out_of_patience(const session *session)
+{
+    return settings_of(session)->patience && session->progress.stale_evaluations >= settings_of(session)->patience;
+}
+
 static bool is_finished(const session *session)
 {
     const settings *settings = settings_of(session);
     const progress *progress = &session->progress;
     return (settings->steps && progress->step >= settings->steps) ||
-           (settings->epochs && progress->position.epoch >= settings->epochs) ||
-           (settings->patience && progress->stale_evaluations >= settings->patience);
+           (settings->epochs && progress->position.epoch >= settings->epochs) || is_out_of_patience(session);
 }
 
 static snug_status evaluate(session *session)
@@ -51,11 +55,6 @@ static snug_status evaluate(session *session)
     if (best && settings_of(session)->keep_best)
         TRY(output_weights(session));
     progress->best_loss = best ? result.loss : progress->best_loss;
-    if (settings_of(session)->patience && progress->stale_evaluations >= settings_of(session)->patience)
-        log_message(context_of(session), SNUG_LOG_NOTE,
-                    "stopping early after step %" PRId64 ": the evaluation loss has not fallen below %.6g in %" PRId64
-                    " evaluations",
-                    progress->step, progress->best_loss, progress->stale_evaluations);
     return SNUG_OK;
 }
 
@@ -123,6 +122,10 @@ snug_status session_train(session *session, atomic_bool *stop)
     if (loop.data_ended && settings_of(session)->steps)
         log_message(context_of(session), SNUG_LOG_WARNING, "the training data ended after step %" PRId64,
                     progress->step);
+    if (is_out_of_patience(session))
+        log_message(context_of(session), SNUG_LOG_NOTE,
+                    "stopping early after step %" PRId64 ": the evaluation loss no longer falls below %.6g",
+                    progress->step, progress->best_loss);
     if (loop.stopped)
         log_message(context_of(session), SNUG_LOG_NOTE, "stopped after step %" PRId64, progress->step);
     if (progress->step > loop.saved)

@@ -231,6 +231,7 @@ static void the_best_weights_are_kept_and_training_stops_early(void **state)
     free(train(manifest, NULL, NULL, &test).values);
     const int count = harness_count(&test, "eval");
     assert_in_range(count, 4, 20);
+    assert_contains(test.events, json_text("stopping early after step %d:", 2 * count));
     const double best = harness_number(&test, "eval", count - 4, "loss");
     assert_true(harness_number(&test, "eval", -1, "loss") > best);
     harness_close(&test);
