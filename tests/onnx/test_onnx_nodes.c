@@ -123,7 +123,7 @@ static double element_at(const snug_array *array, int64_t index)
         int32_t i32;
         uint16_t f16;
         uint8_t u8;
-    } value;
+    } value = {0};
     const int64_t width = snug_dtype_bytes(array->type.dtype);
     memcpy(&value, (const char *)array->data + index * width, (size_t)width);
     switch (array->type.dtype) {
@@ -241,7 +241,7 @@ static bool run_once(node_test *test, bool among_samples)
     snug_status status = snug_predict(run.runtime, &batch, outputs, test->output_count);
     for (int i = 0; i < test->output_count && !status; i++)
         outputs[i].data = malloc((size_t)snug_type_bytes(&outputs[i].type) + 1);
-    if (status || (status = snug_predict(run.runtime, &batch, outputs, test->output_count)))
+    if (status || snug_predict(run.runtime, &batch, outputs, test->output_count))
         snprintf(test->fault, sizeof test->fault, "%s", snug_error_message(run.runtime));
     for (int i = 0; i < test->output_count && !*test->fault; i++)
         compare(test, &outputs[i], &test->outputs[i].array, among_samples);

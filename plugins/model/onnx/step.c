@@ -27,17 +27,14 @@ bool is_operator(const onnx_node *node, const char *op_type)
     return node->translator && strcmp(node->op_type, op_type) == 0;
 }
 
-bool require(const step *s, bool condition, const char *format, ...)
+void refuse(const step *s, const char *format, ...)
 {
-    if (!condition && !s->graph->status) {
-        char text[1000];
-        va_list arguments;
-        va_start(arguments, format);
-        vsnprintf(text, sizeof text, format, arguments);
-        va_end(arguments);
-        s->graph->fail(s->graph, SNUG_BAD_INPUT, "%s", text);
-    }
-    return !s->graph->status;
+    char text[1000];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    s->graph->fail(s->graph, SNUG_BAD_INPUT, "%s", text);
 }
 
 binding input_binding(const step *s, int32_t index)

@@ -65,7 +65,13 @@ const translator *find_translator(const char *op_type);
 bool is_operator(const onnx_node *node, const char *op_type);
 
 /* Fails with that message unless the condition holds. Returns whether all is still well. */
-bool require(const step *s, bool condition, const char *format, ...) SNUG_PRINTF(3);
+#define require(s, condition, ...) still_well(s, (condition) || (refuse(s, __VA_ARGS__), false))
+void refuse(const step *s, const char *format, ...) SNUG_PRINTF(2);
+
+static inline bool still_well(const step *s, bool condition)
+{
+    return condition && !s->graph->status;
+}
 
 /* Nothing if the input is left out. */
 binding input_binding(const step *s, int32_t index);

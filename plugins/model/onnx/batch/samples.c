@@ -12,7 +12,7 @@ static bool is_padded(const tracer *t)
  * repeats the last sample, since zeros might not be valid and a NaN would reach the weights' gradients. */
 static snug_value with_samples(snug_graph *graph, snug_value x, int32_t axis, int64_t inner, int64_t have, int64_t want)
 {
-    if (have == want || graph->status)
+    if (have == want || have * inner == 0 || graph->status)
         return x;
     snug_type type = *snug_type_of(graph, x);
     const int64_t outer = span_of(&type, 0, axis + 1) / (have * inner);

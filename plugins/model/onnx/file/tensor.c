@@ -10,7 +10,7 @@
 
 /* Every floating-point type becomes float32, since the manifest's precision decides what a model computes in. */
 static const struct {
-    int8_t dtype, bytes;
+    uint8_t dtype, bytes;
 } elements[] = {
     [ELEMENT_FLOAT] = {SNUG_F32, 4},    [ELEMENT_DOUBLE] = {SNUG_F32, 8}, [ELEMENT_FLOAT16] = {SNUG_F32, 2},
     [ELEMENT_BFLOAT16] = {SNUG_F32, 2}, [ELEMENT_INT64] = {SNUG_I64, 8},  [ELEMENT_UINT64] = {SNUG_I64, 8},

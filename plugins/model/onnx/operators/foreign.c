@@ -31,7 +31,7 @@ static snug_attr convert(const step *s, const snug_operator *op, const char *nam
     case ATTRIBUTE_FLOATS: return SNUG_FLOATS(name, from->floats, from->float_count);
     case ATTRIBUTE_STRINGS: return SNUG_STRINGS(name, from->strings, from->string_count);
     default:
-        require(s, false, "attribute %s is neither numbers nor text, so no plugin can take it. Make it an input", name);
+        refuse(s, "attribute %s is neither numbers nor text, so no plugin can take it. Make it an input", name);
         return SNUG_INT(name, 0);
     }
 }

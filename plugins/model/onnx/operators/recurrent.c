@@ -90,7 +90,7 @@ static void advance_lstm(cell *c, snug_value projected)
 }
 
 /* Each function takes the next of the alphas and betas only if it has a use for one. */
-static void read_functions(cell *c, const cell_kind *kind, int32_t direction)
+static bool read_functions(cell *c, const cell_kind *kind, int32_t direction)
 {
     const step *s = c->s;
     const onnx_attribute *names = attribute(s, "activations");
@@ -101,11 +101,12 @@ static void read_functions(cell *c, const cell_kind *kind, int32_t direction)
         const char *name = names && i < names->string_count ? names->strings[i] : kind->functions[slot];
         const activation *f = find_activation(name);
         if (!require(s, f != NULL, "it has an unknown activation, %s", name))
-            return;
+            return false;
         c->functions[slot] =
             (gate_function){f, f->parameters > 0 && alpha < alphas.count ? alphas.at[alpha++] : f->alpha,
                             f->parameters > 1 && beta < betas.count ? betas.at[beta++] : f->beta};
     }
+    return true;
 }
 
 /* One direction's part of an input, or SNUG_NO_VALUE. */
@@ -150,7 +151,8 @@ static snug_value run_direction(cell *c, const cell_kind *kind, snug_value x, in
     const step *s = c->s;
     snug_graph *g = s->graph;
     const int64_t steps = length_of(g, x, 0), samples = length_of(g, x, 1);
-    read_functions(c, kind, direction);
+    if (!read_functions(c, kind, direction))
+        return SNUG_NO_VALUE;
     const snug_value bias = read_weights(c, kind, direction);
     c->hidden = first_state(c, FIRST_HIDDEN, direction, samples);
     c->memory = kind->advance == advance_lstm ? first_state(c, FIRST_CELL, direction, samples) : SNUG_NO_VALUE;

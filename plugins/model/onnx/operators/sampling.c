@@ -69,7 +69,7 @@ static snug_value grid_sample(const step *s)
     const snug_value planes = reshaped(g, input(s, 0), SHAPE(x->shape[0], x->shape[1], span_of(x, 2, x->rank)));
     const snug_value coordinates =
         split_evenly(g, reshaped(g, input(s, 1), SHAPE(x->shape[0], 1, points, rank)), 3, rank);
-    taps axes[MOST_SPATIAL];
+    taps axes[MOST_SPATIAL] = {0};
     int corners = 1;
     for (int32_t axis = 0; axis < rank; axis++, corners *= count)
         axes[axis] = find_taps(s, squeezed(g, coordinates + rank - 1 - axis, 3), (double)x->shape[2 + axis], count);

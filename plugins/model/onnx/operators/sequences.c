@@ -40,7 +40,7 @@ static snug_value item_at(const step *s)
 {
     const snug_values list = items_of(s, 0);
     const int32_t position = position_in(s, 1, list.count, list.count);
-    return s->graph->status ? SNUG_NO_VALUE : list.items[position];
+    return position < list.count ? list.items[position] : SNUG_NO_VALUE;
 }
 
 static snug_value length(const step *s)
