@@ -107,7 +107,7 @@ snug_status output_lock(session *session)
 snug_status output_begin(session *session)
 {
     output *output = &session->output;
-    if (output->folder < 0 || output->metrics >= 0)
+    if (output->folder < 0)
         return SNUG_OK;
     remove_partial_files(session);
     for (int64_t step = INT64_MAX; !output->ours && (step = snapshot_before(session, step)) >= 0;)
@@ -115,7 +115,8 @@ snug_status output_begin(session *session)
     output->ours = true;
     /* Steps after the snapshot will be taken again, so their lines go. */
     const path metrics = path_of(session, METRICS_FILE);
-    output->metrics = open(metrics.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (output->metrics < 0)
+        output->metrics = open(metrics.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     struct stat status;
     if (output->metrics < 0 || fstat(output->metrics, &status) ||
         (status.st_size > session->progress.metrics_bytes &&

@@ -162,9 +162,11 @@ static void the_last_few_are_kept_and_the_newest_whole_one_is_resumed(void **sta
     assert_contains(second.events, "trying an older snapshot");
     assert_ok(&second, snug_train(second.runtime));
     assert_int_equal(harness_number(&second, "step", 0, "step"), 9);
+    assert_ok(&second, snug_load_snapshot(second.runtime, scratch_path("a/few/snapshot-00000010.snug")));
+    assert_ok(&second, snug_train(second.runtime));
     harness_close(&second);
 
-    /* The metrics hold each step once, although two were taken twice. */
+    /* The metrics hold each step once, although some were taken twice. */
     char *metrics = read_whole_file(scratch_path("a/few/metrics.jsonl"), NULL), *line = metrics;
     for (int step = 1; step <= 12; step++, line = strchr(line, '\n') + 1)
         assert_ptr_equal(strstr(line, json_text("{'event': 'step', 'step': %d, 'loss': ", step)), line);
