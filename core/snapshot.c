@@ -144,6 +144,9 @@ static snug_status restore_swaps(manifest *manifest, record *record)
         json_t *slot = json_object_get(record->swapped, key);
         if (!slot || (is_one_of(key, "checkpoint|memory") && manifest_is_overridden(manifest, key)))
             continue;
+        if (manifest_is_overridden(manifest, key))
+            log_message(manifest->context, SNUG_LOG_NOTE, "%s stays as a swap left it, whatever its override says",
+                        key);
         record->progress.swapped |= 1U << i;
         json_object_del(manifest->root, key);
         TRY(manifest_set(manifest, key, slot, (origin){"as swapped before the snapshot", ""}));

@@ -228,6 +228,23 @@ static void a_program_resumes_with_the_shapes_that_it_fed(void **state)
     }
 }
 
+static void an_override_that_a_swap_outranks_is_reported(void **state)
+{
+    (void)state;
+    harness test;
+    for (int resumed = 0; resumed < 2; resumed++) {
+        open_run(&test,
+                 MLP ", " SYNTHETIC ", 'train': {'batch': 4}, 'swaps': [{'after_step': 1, 'optimizer': {'lr': 0.5}}]",
+                 "outranked", 2 + resumed);
+        assert_ok(&test, snug_set(test.runtime, "optimizer.lr", "0.25"));
+        assert_ok(&test, snug_resume(test.runtime));
+        assert_ok(&test, snug_train(test.runtime));
+        assert_near(harness_number(&test, "step", -1, "lr"), 0.5, 0);
+        assert_int_equal(strstr(test.events, "optimizer stays as a swap left it") != NULL, resumed);
+        harness_close(&test);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -240,6 +257,7 @@ int main(void)
         cmocka_unit_test(a_snapshot_of_format_1_resumes),
         cmocka_unit_test(resuming_with_a_larger_batch_does_not_split_it),
         cmocka_unit_test(a_program_resumes_with_the_shapes_that_it_fed),
+        cmocka_unit_test(an_override_that_a_swap_outranks_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
