@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { GRAPHS = 30, LAYER = 1000 };
+enum { GRAPHS = 21, LAYER = 1000 };
 
 static const char *const others[] = {"none", "manual", "speed", "memory", "sqrt", "genetic", "recursive"};
 enum { OTHERS = sizeof others / sizeof others[0] };
