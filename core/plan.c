@@ -166,6 +166,18 @@ static snug_status try_strategy(const plan_set *set, plan *plan, instance *strat
     return SNUG_OK;
 }
 
+/* A timeline that is smaller than the last resort was luck: its peak might not be met as a budget. */
+static snug_status keep_if_repeatable(const plan_set *set, plan *plan)
+{
+    timeline *found = plan->timeline;
+    plan->timeline = NULL;
+    const snug_status status = try_strategy(set, plan, set->config->checkpoint, 0);
+    const bool keep = !status && plan->timeline->arena_bytes <= found->arena_bytes;
+    timeline_destroy(keep ? plan->timeline : found);
+    plan->timeline = keep ? found : plan->timeline;
+    return status;
+}
+
 /* The strategy counts live bytes, but placement can waste some and writers of state may move. So while the arena
  * is too large, the strategy is asked for less. The last resort, its least, does not depend on the budget, which is
  * why a refusal can name a budget that will be met. */
@@ -179,7 +191,7 @@ static snug_status schedule_within(const plan_set *set, plan *plan, int64_t allo
         TRY(try_strategy(set, plan, strategy, target));
         const int64_t excess = plan->timeline->arena_bytes - allowance, live = plan->timeline->trace.live_bytes;
         if (excess <= 0)
-            return SNUG_OK;
+            return plan->timeline->arena_bytes < plan->plain_arena_bytes ? keep_if_repeatable(set, plan) : SNUG_OK;
         if (live > target && (live >= previous || live > target + target / 4))
             break;
         previous = live;

@@ -61,6 +61,20 @@ static void a_refusal_comes_before_anything_large_is_allocated_and_names_a_budge
     }
 }
 
+static void a_peak_near_the_minimum_is_itself_a_budget_that_is_met(void **state)
+{
+    (void)state;
+    for (int width = 32; width <= 96; width += 32) {
+        const char *keys = json_text(
+            "'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 6, 'width': %d, 'depth': 3, 'num_classes': 3}, " SYNTHETIC
+            ", 'optimizer': 'sgd', 'train': {'batch': 6, 'micro_batch': 4}, 'device': {'threads': 1}",
+            width);
+        const double least = plan_peak(keys, 1000, SNUG_OVER_BUDGET);
+        for (int room = 0; room <= 128; room += 64)
+            plan_peak(keys, plan_peak(keys, least + room, SNUG_OK), SNUG_OK);
+    }
+}
+
 static void training_evaluating_saving_resuming_and_swapping_fit_in_the_budget(void **state)
 {
     (void)state;
@@ -206,6 +220,7 @@ int main(void)
         cmocka_unit_test(a_batch_is_split_only_when_nothing_else_meets_the_budget_and_only_rounding_changes),
         cmocka_unit_test(early_updates_and_offloaded_optimizer_state_save_memory_and_change_no_bit),
         cmocka_unit_test(after_a_failed_early_update_the_error_says_so_and_nothing_is_saved),
+        cmocka_unit_test(a_peak_near_the_minimum_is_itself_a_budget_that_is_met),
         cmocka_unit_test(a_full_disk_while_offloading_is_an_error),
         cmocka_unit_test(other_calls_leave_training_the_room_that_it_had),
     };
