@@ -97,10 +97,10 @@ static snug_status profile_kernel(const run *run, const launch *launch, void *qu
     TRY(run_kernel(run, launch, queue));
     TRY(device_synchronize(run->workspace->device));
     send_event(task->kernels->context, "kernel",
-               SNUG_ATTRS(SNUG_FLOAT("ms", now_ms() - start), SNUG_FLOAT("predicted_ms", launch->seconds * 1e3),
-                          SNUG_STRING("op", task->op), SNUG_STRING("kernel", task->choice.name),
-                          SNUG_STRING("name", task->name), SNUG_FLOAT("flops", task->choice.flops),
-                          SNUG_INT("bytes", task->bytes_moved)));
+               SNUG_ATTRS(SNUG_FLOAT("ms", now_ms() - start), SNUG_INT("task", task->index),
+                          SNUG_FLOAT("predicted_ms", launch->seconds * 1e3), SNUG_STRING("op", task->op),
+                          SNUG_STRING("kernel", task->choice.name), SNUG_STRING("name", task->name),
+                          SNUG_FLOAT("flops", task->choice.flops), SNUG_INT("bytes", task->bytes_moved)));
     return SNUG_OK;
 }
 

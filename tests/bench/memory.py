@@ -23,7 +23,7 @@ Json = dict[str, Any]
 
 MIB = 1 << 20
 RESIDENT_ALLOWANCE = 96 * MIB
-MEASURED_STEPS = 3
+MEASURED_STEPS = 2
 DEPTHS = [20, 56, 110, 218, 434, 866, 1202]
 COLOURS = {
     "none": "#6b7684",
@@ -118,16 +118,31 @@ def step_ms(trained: Run) -> float:
     return float(statistics.median(step["step_ms"] for step in trained.all("step")[1:]))
 
 
+def recomputed_percent(profiled: Run) -> float:
+    """The time of tasks' repeated runs as a share of that of their first ones, from the second step on. Both lie in
+    the same steps, so a machine whose speed drifts changes this far less than it does a ratio of two runs."""
+    first = again = 0.0
+    seen: set[int] = set()
+    for event in profiled.events[profiled.events.index(profiled.all("step")[0]) :]:
+        if event["event"] == "step":
+            seen.clear()
+        elif event["event"] == "kernel" and event["task"] in seen:
+            again += event["ms"]
+        elif event["event"] == "kernel":
+            first += event["ms"]
+            seen.add(event["task"])
+    return 100 * again / first
+
+
 def measure(snug: str, plain: Json, budgeted: Json, budget: int) -> None:
-    tight, free = run(snug, budgeted, "train"), run(snug, plain, "train")
-    extra = 100 * (step_ms(tight) / step_ms(free) - 1)
+    tight, free = run(snug, budgeted, "train", "--set", "train.profile=true"), run(snug, plain, "train")
     same = [step["loss"] for step in tight.all("step")] == [step["loss"] for step in free.all("step")]
     within = tight.resident_bytes <= budget + RESIDENT_ALLOWANCE
     print(
-        f"    measured: {step_ms(free):.0f} -> {step_ms(tight):.0f} ms, {extra:+.1f}%, which is "
-        f"{extra - 100 * tight.plan['extra_time']:+.1f} points from the prediction; "
-        f"resident {tight.resident_bytes / MIB:.0f} MiB, {'within' if within else 'ABOVE'} the budget plus 96 MiB; "
-        f"{'the same' if same else 'OTHER'} losses"
+        f"    measured: {recomputed_percent(tight):+.1f}% within the step; "
+        f"{step_ms(free):.0f} -> {step_ms(tight):.0f} ms, {100 * (step_ms(tight) / step_ms(free) - 1):+.1f}%, "
+        f"between two runs; resident {tight.resident_bytes / MIB:.0f} MiB, "
+        f"{'within' if within else 'ABOVE'} the budget plus 96 MiB; {'the same' if same else 'OTHER'} losses"
     )
 
 

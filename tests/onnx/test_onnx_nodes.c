@@ -297,11 +297,6 @@ static const char *run_case(node_test *test, const char *folder)
     return strstr(test->fault, "Snug lacks these operators") ? "Snug does not list its operator" : NULL;
 }
 
-static char *read_manual(void)
-{
-    return read_whole_file(SNUG_SOURCE_DIR "/docs/onnx.md", NULL);
-}
-
 static void node_tests_pass(void **state)
 {
     (void)state;
@@ -329,7 +324,7 @@ static void node_tests_pass(void **state)
     assert_int_equal(failed, 0);
 
     /* The manual's count is for one release of the tests. */
-    char *manual = read_manual();
+    char *manual = read_whole_file(SNUG_SOURCE_DIR "/docs/operators.md", NULL);
     if (!folder && strstr(manual, json_text(" of the %d node tests", passed + skipped)))
         assert_contains(manual, json_text("%d of the %d node tests", passed, passed + skipped));
     free(manual);
@@ -338,7 +333,7 @@ static void node_tests_pass(void **state)
 static void the_manual_lists_every_operator(void **state)
 {
     (void)state;
-    char *manual = read_manual(), *list = strstr(manual, "\n## Operators\n");
+    char *manual = read_whole_file(SNUG_SOURCE_DIR "/docs/onnx.md", NULL), *list = strstr(manual, "\n## Operators\n");
     assert_non_null(list);
     list = strstr(list, "\n|");
     *strstr(list, "\n\n") = 0;
