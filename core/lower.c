@@ -302,9 +302,8 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
             choice_release(kernels, &offer.choice);
             return status;
         }
-        reason = reason || !offer.choice.name
-                     ? reason
-                     : pool_format(scratch, "; \"%s\" says: %s", NAME_OF(kernels), offer.choice.name);
+        if (!reason && offer.choice.name)
+            NEED(reason = pool_format(scratch, "; \"%s\" says: %s", NAME_OF(kernels), offer.choice.name));
     }
     if (node->op->decompose && !layout)
         return lower_decomposition(lowering, node);
