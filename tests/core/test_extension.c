@@ -264,7 +264,7 @@ static void a_device_with_memory_of_its_own_gets_every_batch_and_weight(void **s
     for (int i = 0; i < 2; i++) {
         harness_open(&tests[i],
                      "{" MLP ", 'data': {'train': %s, 'holdout': 0.3}, 'train': {'batch': 5, 'micro_batch': 2, "
-                             "'epochs': 2}, 'kernels': 'reference'}",
+                     "'epochs': 2}, 'kernels': 'reference'}",
                      mlp_data(20));
         if (i)
             assert_ok(&tests[i], snug_add_plugin(tests[i].runtime, &plugin));
