@@ -45,8 +45,8 @@ double scheduled_rate(const rate_schedule *schedule, double rate, int64_t update
     if (updates < warmup)
         return rate * (double)updates / (double)warmup;
     if (is_one_of(schedule->name, "step")) {
-        const int64_t decays = (updates - warmup) / LARGER(snug_attr_int(options, "step_size"), 1);
-        return rate * pow(snug_attr_float(options, "gamma"), (double)decays);
+        const double decays = floor((double)(updates - warmup) / (double)snug_attr_int(options, "step_size"));
+        return rate * pow(snug_attr_float(options, "gamma"), decays);
     }
     if (!is_one_of(schedule->name, "linear|cosine"))
         return rate;
