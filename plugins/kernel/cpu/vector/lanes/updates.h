@@ -33,7 +33,7 @@ static void row_adam(const update_row *given, const adam_factors *factors)
     EACH_VECTOR(row.count, {
         const floats weight = load(row.old[0] + i, n), old_mean = load(row.old[1] + i, n);
         const floats gradient = mul_add(weight, splat(by.decay), load(row.gradient + i, n) * by.gradient_scale);
-        const floats mean = mul_add(gradient - old_mean, splat(by.take1), old_mean);
+        const floats mean = mul_add(gradient, splat(by.take1), old_mean * (1 - by.take1));
         const floats square = mul_add(gradient * by.take2, gradient, load(row.old[2] + i, n) * by.beta2);
         const floats step = mean / mul_add(square_root(square), splat(by.correction), splat(by.eps));
         store(row.fresh[0] + i, mul_add(step, splat(-by.rate), weight * by.shrink), n);
