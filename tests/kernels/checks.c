@@ -90,23 +90,25 @@ static bool is_close(long double got, long double wanted, tolerance allowed)
 
 /* ---- Kernels against the oracle ---- */
 
-static bool has_chain(const program *source)
+/* cuDNN may round a convolution before its bias is added, which makes a chain of the two (docs/cuda.md). */
+static bool has_chain(const program *source, const subject *tested)
 {
-    for (int i = 0; i < source->count; i++)
-        if (source->statements[i].op[0] && source->statements[i].read)
+    const bool cudnn = strcmp(tested->kernels, "cuda") == 0 && !(tested->options && strstr(tested->options, "cudnn"));
+    for (const statement *node = source->statements; node < source->statements + source->count; node++)
+        if ((node->op[0] && node->read) ||
+            (cudnn && strcmp(node->op, "conv") == 0 && node->arguments[2].kind == RESULT))
             return true;
     return false;
 }
 
 static bool matches_oracle(const kernel_case *test, const char *where, const trial *run, const results *got,
-                           const results *oracle)
+                           const results *oracle, bool chain)
 {
     bool good = true;
     for (int k = 0; k < got->count; k++) {
         const snug_array *array = &got->arrays[k], *wanted = &oracle->arrays[k];
         const bool gradient = k >= got->output_count;
-        const tolerance allowed =
-            tolerance_for(test->flags, run->model.dtype, oracle, k, has_chain(run->model.program));
+        const tolerance allowed = tolerance_for(test->flags, run->model.dtype, oracle, k, chain);
         const long long count = snug_type_elements(&array->type);
         long long first = 0, wrong = 0;
         for (int64_t i = count - 1; i >= 0; i--)
@@ -195,8 +197,8 @@ static bool check_variant(const kernel_case *test, const subject *tested, varian
                (setting){tested->device, tested->kernels, how.threads, how.dtype, tested->plugin, tested->options},
                !(test->flags & FORWARD));
     const bool good = succeeded(test, where, &run, trial_run(&run, &got)) &&
-                      matches_oracle(test, where, &run, &got, oracle) && repeats(test, where, &run, &got) &&
-                      (is_cpu(tested) || stays_on_device(test, where, &run)) &&
+                      matches_oracle(test, where, &run, &got, oracle, has_chain(source, tested)) &&
+                      repeats(test, where, &run, &got) && (is_cpu(tested) || stays_on_device(test, where, &run)) &&
                       (!tested->tuned || !(test->flags & TUNED) || is_tuned(test, where, &run));
     results_free(&got);
     trial_close(&run);

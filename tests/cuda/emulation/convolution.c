@@ -70,9 +70,11 @@ cudaError_t emulate_convolution(void *arguments)
                 add_terms(job, values, offsets);
 
     void *result = job->data[job->computed];
+    /* On an H100, the engines for groups and for many channels of an odd count round a sum before they add to it. */
+    const bool odd = w[1] != job->shapes[CONVOLVED_X][1] || (w[1] > 8 && (w[0] % 8 || w[1] % 8));
     for (int64_t i = 0, count = convolved_elements(job, job->computed); i < count; i++)
         write_number(result, job->dtype, i,
-                     job->alpha * values[job->computed][i] +
+                     rounded_number(odd ? job->dtype : SNUG_F32, job->alpha * values[job->computed][i]) +
                          (job->beta != 0 ? job->beta * read_number(result, job->dtype, i, false) : 0));
     for (int tensor = 0; tensor < CONVOLVED_TENSORS; tensor++)
         free(values[tensor]);

@@ -1,5 +1,7 @@
 /* cuBLASLt. An algorithm runs only on the problem that it was chosen for, and needs all the alignment that its
- * heuristic was promised. Like the real one on some GPUs, the heuristic declines a bias on a single row or column. */
+ * heuristic was promised. Like the real one on some GPUs, the heuristic declines a bias on a single row or column.
+ * It has two faults that were seen on an H100: a split sum drops terms at some depths, and off the tensor cores a
+ * product is rounded before anything is added to it. */
 #include "emulation.h"
 #include "numbers.h"
 
@@ -8,7 +10,14 @@
 
 enum { A, B, C, D, MATRICES };
 enum { HANDLE = 0x48414E44, LAYOUT, OPERATION, PREFERENCE, ALGORITHM };
-enum { HANDLE_BYTES = 1 << 20, WORKSPACE_ALIGNMENT = 256, BIAS_ALIGNMENT = 16, MOST_BATCH = 65535 };
+enum {
+    HANDLE_BYTES = 1 << 20,
+    WORKSPACE_ALIGNMENT = 256,
+    BIAS_ALIGNMENT = 16,
+    MOST_BATCH = 65535,
+    SPLIT_PARTS = 9,
+    TILE_DEPTH = 64
+};
 
 struct cublasLtContext {
     int32_t mark;
@@ -35,6 +44,7 @@ typedef struct wishes {
 typedef struct algorithm {
     int32_t mark;
     uint32_t alignments[MATRICES];
+    int32_t parts, on_tensor_cores;
     uint64_t problem, workspace_bytes;
 } algorithm;
 
@@ -47,6 +57,7 @@ typedef struct multiplication {
     problem what;
     const void *data[MATRICES];
     float alpha, beta;
+    algorithm chosen;
     void *workspace;
     size_t workspace_bytes;
 } multiplication;
@@ -306,20 +317,36 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
         (what.how.bias && (result->rows == 1 || result->columns == 1)))
         return CUBLAS_STATUS_NOT_SUPPORTED;
 
-    algorithm chosen = {.mark = ALGORITHM, .problem = fingerprint(what)};
+    algorithm chosen = {ALGORITHM, {0}, 1, suits_tensor_cores(&what, &wanted), fingerprint(what), 0};
     for (int i = 0; i < MATRICES; i++) {
         const uint32_t alignment = chosen.alignments[i] = wanted.alignments[i];
+        REQUIRE(span_bytes(&what.layouts[i]) / (size_t)snug_dtype_bytes(what.layouts[i].dtype) <= INT32_MAX,
+                "an algorithm may fail on an operand that spans 2^31 elements");
         REQUIRE(alignment >= snug_dtype_bytes(what.layouts[i].dtype) && !(alignment & (alignment - 1)),
                 "%u is no alignment for that type", alignment);
     }
     /* It pretends to split a sum that is longer than the result is large. */
     const uint64_t partial_sums = 2 * sizeof(float) * (uint64_t)(result->rows * result->columns * result->batch);
-    if (rows_of(&what, B) > result->rows + result->columns && partial_sums <= wanted.workspace_bytes)
+    if (wanted.reductions && rows_of(&what, B) > result->rows + result->columns &&
+        partial_sums <= wanted.workspace_bytes) {
         chosen.workspace_bytes = partial_sums;
-    emulation_call(suits_tensor_cores(&what, &wanted) ? "product on tensor cores" : "product off tensor cores");
+        chosen.parts = SPLIT_PARTS;
+    }
+    emulation_call(chosen.on_tensor_cores ? "product on tensor cores" : "product off tensor cores");
     heuristicResultsArray[0] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = chosen.workspace_bytes};
     *returnAlgoCount = 1;
     return store(&heuristicResultsArray[0].algo, sizeof(cublasLtMatmulAlgo_t), &chosen, sizeof chosen);
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr, void *buf,
+                                                    size_t sizeInBytes, size_t *sizeWritten)
+{
+    algorithm chosen;
+    PASS_ON(load(&chosen, sizeof chosen, algo, ALGORITHM));
+    if (attr != CUBLASLT_ALGO_CONFIG_SPLITK_NUM)
+        return unknown_attribute(attr);
+    return store(buf, sizeInBytes, &chosen.parts, *sizeWritten = sizeof chosen.parts);
 }
 
 /* Gives each row of A, or column of B, with its summed elements adjacent. */
@@ -342,6 +369,7 @@ static cudaError_t multiply(void *arguments)
     const layout *result = &job->what.layouts[D];
     const int64_t depth = rows_of(&job->what, B);
     float *a = calloc((size_t)((result->rows + result->columns) * depth), sizeof *a), *b = a + result->rows * depth;
+    const int64_t part = depth / job->chosen.parts, summed = part % TILE_DEPTH ? depth : part * job->chosen.parts;
     if (job->workspace_bytes)
         memset(job->workspace, 0xFF, job->workspace_bytes);
     for (int64_t item = 0; item < result->batch; item++) {
@@ -351,9 +379,11 @@ static cudaError_t multiply(void *arguments)
             for (int64_t row = 0; row < result->rows; row++) {
                 const int64_t place = item * result->batch_stride + column * result->leading + row;
                 double sum = 0;
-                for (int64_t k = 0; k < depth; k++)
+                for (int64_t k = 0; k < summed; k++)
                     sum += (double)a[row * depth + k] * b[column * depth + k];
                 sum *= job->alpha;
+                if (!job->chosen.on_tensor_cores)
+                    sum = rounded_number(result->dtype, sum);
                 if (job->beta != 0)
                     sum += job->beta * read_number(job->data[C], result->dtype, place, false);
                 if (job->what.how.bias)
@@ -406,6 +436,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     REQUIRE(alpha && beta && !emulation_is_device_memory(alpha) && !emulation_is_device_memory(beta),
             "the factors must be on the host");
     PASS_ON(check_addresses(&job, &chosen));
+    job.chosen = chosen;
     memcpy(&job.alpha, alpha, sizeof job.alpha);
     memcpy(&job.beta, beta, sizeof job.beta);
     return status_of(emulation_enqueue(stream, "cuBLASLt's product", multiply, &job, sizeof job));

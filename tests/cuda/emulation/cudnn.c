@@ -18,7 +18,17 @@ struct cudnnContext {
     cudaStream_t stream;
 };
 
-typedef enum engine { UNREPEATABLE, LOSSY, NARROWING, FOURIER, REFUSING, GREEDY, TENSOR_CORES, GENERAL } engine;
+typedef enum engine {
+    UNREPEATABLE,
+    LOSSY,
+    NARROWING,
+    FOURIER,
+    THROUGH_CUBLAS,
+    REFUSING,
+    GREEDY,
+    TENSOR_CORES,
+    GENERAL
+} engine;
 
 typedef struct attribute {
     cudnnBackendAttributeName_t name;
@@ -320,6 +330,7 @@ static cudnnStatus_t finalize_plan(record *plan)
         (plan->engine == TENSOR_CORES && (w[0] % lanes || w[1] % lanes || w[1] != job->shapes[CONVOLVED_X][1])))
         return CUDNN_STATUS_NOT_SUPPORTED;
     job->tf32 = plan->engine == TENSOR_CORES;
+    REQUIRE(plan->engine != THROUGH_CUBLAS, "this engine may drop terms");
     job->workspace_bytes = plan->engine == GREEDY ? (size_t)1 << 40
                            : job->computed == CONVOLVED_Y
                                ? 0
@@ -412,6 +423,10 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudn
         return hand_over(*(void **)arrayOfElements, CUDNN_BACKEND_ENGINE_DESCRIPTOR, owner, owner->engine);
     if (IS(ENGINE, ENGINE_NUMERICAL_NOTE, NUMERICAL_NOTE) && requestedElementCount >= 2) {
         *elementCount = list_notes(owner->engine, arrayOfElements);
+        return CUDNN_STATUS_SUCCESS;
+    }
+    if (IS(ENGINE, ENGINE_BEHAVIOR_NOTE, BEHAVIOR_NOTE)) {
+        *(int *)arrayOfElements = owner->engine == THROUGH_CUBLAS ? 4 : CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
         return CUDNN_STATUS_SUCCESS;
     }
     REQUIRE(IS(EXECUTION_PLAN, EXECUTION_PLAN_WORKSPACE_SIZE, INT64), "attribute %d cannot be read so", attributeName);

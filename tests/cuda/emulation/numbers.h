@@ -27,6 +27,16 @@ static inline void write_number(void *data, snug_dtype dtype, int64_t index, dou
             dtype == SNUG_BF16 ? snug_bf16_from_float((float)value) : snug_f16_from_float((float)value);
 }
 
+static inline double rounded_number(snug_dtype dtype, double value)
+{
+    union {
+        float wide;
+        uint16_t narrow;
+    } room;
+    write_number(&room, dtype, 0, value);
+    return read_number(&room, dtype, 0, false);
+}
+
 static inline bool ranges_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes)
 {
     return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;

@@ -50,8 +50,18 @@ static void add_heads(void)
     add_case(TUNED, "attention([1,1,5,129], [1,1,6,129], [1,1,6,4]) scale=0.1 causal=1");
 }
 
+/* Depths at which cuBLASLt's first algorithm loses the last terms of a sum. */
+static void add_long_products(void)
+{
+    FOR_EACH (rest, "([11528,64] bf16 ties, [11528,32] bf16 ties) transpose_a=1",
+              "([16,23048] bf16 ties, [128,23048] bf16 ties) transpose_b=1")
+        add_case(FIXED, "matmul%s", rest);
+    add_case(FIXED, "conv_grad_weight([8,32,11,131] bf16 last ties, [8,64,11,131] bf16 last ties) shape=64,32,1,1");
+}
+
 void add_grid_cases(void)
 {
+    add_long_products();
     add_movements();
     add_maps();
     add_sums();

@@ -29,7 +29,7 @@ static snug_status run_conv(snug_host *host, const snug_launch *launch)
         data[tensor] = tensor_of(launch->inputs, launch->outputs, shape->computed, tensor)->data;
     if (shape->accumulates && shape->computed == CONV_INPUT)
         TRY(cuda_start_from(host, launch, launch->outputs, &launch->inputs[ADDEND]));
-    /* Starting from the bias moves as many bytes as adding it afterwards would, and rounds the sum only once. */
+    /* Starting from the bias moves as many bytes as adding it afterwards would, and most engines round only once. */
     if (shape->accumulates && shape->computed == CONV_OUTPUT) {
         snug_tensor bias = {launch->outputs->type, {0, 1}, launch->inputs[2].data};
         bias.type.dtype = SNUG_F32;

@@ -24,6 +24,16 @@ static inline int64_t conv_places(const conv_shape *shape, conv_tensor tensor)
     return shape->lengths[tensor][0] * shape->lengths[tensor][1] * shape->lengths[tensor][2];
 }
 
+/* A 1 x 1 window that visits every place makes it a plain matrix product. */
+static inline bool conv_is_pointwise(const conv_shape *shape)
+{
+    for (int axis = 0; axis < SPATIAL_AXES; axis++)
+        if (shape->lengths[CONV_WEIGHT][axis] != 1 || shape->strides[axis] != 1 || shape->start_pads[axis] ||
+            shape->end_pads[axis])
+            return false;
+    return true;
+}
+
 /* With all three spatial axes. */
 static inline snug_tensor conv_view(const conv_shape *shape, conv_tensor tensor, void *data)
 {

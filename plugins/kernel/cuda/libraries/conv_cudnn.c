@@ -55,12 +55,14 @@ static void release_cudnn(void *prepared)
 
 snug_status route_through_cudnn(snug_host *host, snug_offer *offer, const conv_shape *shape, conv_route *out_route)
 {
-    bool empty = false;
+    /* cuDNN would hand this to cuBLASLt, with no check of the algorithm. */
+    bool empty = false, is_product = conv_is_pointwise(shape) && shape->groups == 1;
     for (conv_tensor tensor = 0; tensor < CONV_TENSORS; tensor++) {
         const snug_tensor view = conv_view(shape, tensor, NULL);
         empty |= snug_type_elements(&view.type) == 0;
+        is_product &= snug_type_elements(&view.type) < INT32_MAX;
     }
-    if (empty || !libraries_of(host)->wants_cudnn)
+    if (empty || is_product || !libraries_of(host)->wants_cudnn)
         return SNUG_OK;
     cudnn_plan *plan = offer->allocate(offer, sizeof *plan);
     if (!plan)

@@ -8,7 +8,7 @@ enum { PLACE_STEP = 16 };
 
 typedef struct patch_plan {
     conv_shape shape;
-    bool gathers;   /* a 1 x 1 window that visits every place has the tensor itself for its patches */
+    bool gathers;   /* a pointwise one has the tensor itself for its patches */
     bool sums;      /* the weight's gradient adds up its pieces in float32 */
     int64_t places; /* of all samples */
     int64_t piece_places, sums_offset, product_offset;
@@ -93,15 +93,6 @@ static snug_status run_patches(snug_host *host, const snug_launch *launch, const
     return plan->sums ? cuda_copy(host, launch, &weight, &sums) : SNUG_OK;
 }
 
-static bool needs_gathering(const conv_shape *shape)
-{
-    for (int axis = 0; axis < SPATIAL_AXES; axis++)
-        if (shape->lengths[CONV_WEIGHT][axis] != 1 || shape->strides[axis] != 1 || shape->start_pads[axis] ||
-            shape->end_pads[axis])
-            return true;
-    return false;
-}
-
 static snug_status plan_product(snug_host *host, const patch_plan *plan, int64_t places, product *out_work)
 {
     out_work->shape = shape_of_product(&plan->shape, places);
@@ -116,7 +107,7 @@ snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     plan->shape = *shape;
-    plan->gathers = needs_gathering(shape);
+    plan->gathers = !conv_is_pointwise(shape);
     plan->places = shape->samples * conv_places(shape, counterpart_of(shape));
     const int64_t row_bytes = plan->gathers ? shape->groups * patch_length(shape) * snug_dtype_bytes(shape->dtype) : 0;
     plan->piece_places =

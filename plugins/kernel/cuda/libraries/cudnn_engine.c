@@ -170,6 +170,19 @@ static bool is_forbidden(cudnnBackendNumericalNote_t note, bool tensor_cores)
     }
 }
 
+/* Its split sums may drop terms, as gemm.c says. Older headers have no name for the note. */
+static bool calls_cublas(cudnnBackendDescriptor_t engine)
+{
+    enum { CUBLASLT_DEPENDENCY = 4, MOST_NOTES = 16 };
+    cudnnBackendBehaviorNote_t notes[MOST_NOTES];
+    int64_t count = 0;
+    bool calls = cudnnBackendGetAttribute(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, MOST_NOTES,
+                                          &count, notes);
+    for (int64_t i = 0; !calls && i < count && i < MOST_NOTES; i++)
+        calls = (int)notes[i] == CUBLASLT_DEPENDENCY;
+    return calls;
+}
+
 static bool has_good_numbers(cudnnBackendDescriptor_t configuration, bool tensor_cores)
 {
     cudnnBackendDescriptor_t engine = NULL;
@@ -182,6 +195,7 @@ static bool has_good_numbers(cudnnBackendDescriptor_t configuration, bool tensor
                                           CUDNN_NUMERICAL_NOTE_TYPE_COUNT, &count, notes);
     for (int64_t i = 0; good && i < count && i < CUDNN_NUMERICAL_NOTE_TYPE_COUNT; i++)
         good = !is_forbidden(notes[i], tensor_cores);
+    good = good && !calls_cublas(engine);
     discard(&engine);
     return good;
 }

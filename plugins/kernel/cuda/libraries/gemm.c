@@ -7,7 +7,7 @@
 _Static_assert(sizeof(cublasLtMatmulAlgo_t) == sizeof(((gemm *)0)->algorithm), "the algorithm is kept as its bytes");
 
 /* NVIDIA advises the larger for Hopper. A small product gets less, so that it does not decide a model's budget. */
-enum { LEAST_WORKSPACE = 1 << 20, MOST_WORKSPACE = 32 << 20 };
+enum { LEAST_WORKSPACE = 1 << 20, MOST_WORKSPACE = 32 << 20, CANDIDATES = 4 };
 
 /* They live in the caller's memory, and need no destruction. */
 typedef struct descriptors {
@@ -62,6 +62,14 @@ int gemm_inner_axis(const gemm_shape *shape, int operand)
     return apart && can_be_inner(shape, RESULT, COLUMNS) ? COLUMNS : -1;
 }
 
+bool gemm_can_span(const gemm_shape *shape, int operand)
+{
+    int64_t last = 0;
+    for (int axis = 0; axis < GEMM_AXES; axis++)
+        last += (shape->size[axis] - 1) * shape->strides[operand][axis];
+    return last < INT32_MAX;
+}
+
 static cublasStatus_t describe_operand(const gemm_shape *shape, int operand, cublasLtMatrixLayout_t layout)
 {
     const snug_dtype dtype = operand_dtype(shape, operand);
@@ -100,7 +108,7 @@ static cublasStatus_t describe(const cuda_libraries *libraries, const gemm *call
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t describe_preference(const gemm *call, cublasLtMatmulPreference_t preference)
+static cublasStatus_t describe_preference(const gemm *call, bool may_split, cublasLtMatmulPreference_t preference)
 {
     const int64_t *size = call->shape.size;
     const int64_t elements = size[BATCH] * (size[ROWS] * size[COLUMNS] + (size[ROWS] + size[COLUMNS]) * size[DEPTH]);
@@ -109,7 +117,7 @@ static cublasStatus_t describe_preference(const gemm *call, cublasLtMatmulPrefer
         smaller(greater(4 * elements, LEAST_WORKSPACE), MOST_WORKSPACE));
     /* A sum that is split must keep its parts in float32. Algorithms that do not split are always allowed. */
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
-        CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+        may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_NONE);
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t,
         call->alignments[RIGHT]);
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t,
@@ -121,6 +129,43 @@ static cublasStatus_t describe_preference(const gemm *call, cublasLtMatmulPrefer
     return CUBLAS_STATUS_SUCCESS;
 }
 
+/* cuBLASLt 12.8 to 13.1 give each part of a split sum `depth / parts` terms, rounded up to whole tiles. Where there
+ * is nothing to round, the remainder of that division is lost. No tile is shorter than 8. */
+static bool drops_terms(const gemm *call, const cublasLtMatmulAlgo_t *algorithm)
+{
+    int32_t parts = 0;
+    size_t written = 0;
+    if (cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts, sizeof parts,
+                                             &written))
+        return true;
+    const int64_t depth = call->shape.size[DEPTH];
+    return parts > 1 && depth % parts != 0 && depth / parts % 8 == 0;
+}
+
+/* Takes the first sound algorithm in the heuristic's order. */
+static cublasStatus_t choose_algorithm(const cuda_libraries *libraries, gemm *call, bool may_split)
+{
+    /* The heuristic reads nothing of the bias but its address's alignment. */
+    static const _Alignas(CUDA_ALIGNMENT) char stand_in[CUDA_ALIGNMENT];
+    descriptors described;
+    cublasLtMatmulPreferenceOpaque_t preference;
+    PASS_ON(describe(libraries, call, stand_in, &described));
+    PASS_ON(describe_preference(call, may_split, &preference));
+
+    cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
+    cublasLtMatrixLayout_t layouts = described.layouts;
+    int count = 0;
+    PASS_ON(cublasLtMatmulAlgoGetHeuristic(libraries->cublas, &described.operation, &layouts[RIGHT], &layouts[LEFT],
+                                           &layouts[RESULT], &layouts[RESULT], &preference, CANDIDATES, candidates,
+                                           &count));
+    for (int i = 0; i < count && !call->supported; i++) {
+        call->supported = candidates[i].state == CUBLAS_STATUS_SUCCESS && !drops_terms(call, &candidates[i].algo);
+        call->workspace_bytes = call->supported ? (int64_t)candidates[i].workspaceSize : 0;
+        memcpy(call->algorithm, &candidates[i].algo, sizeof call->algorithm);
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 snug_status gemm_plan(snug_host *host, gemm *call)
 {
     cuda_libraries *libraries = libraries_of(host);
@@ -129,22 +174,14 @@ snug_status gemm_plan(snug_host *host, gemm *call)
         TRY(check(host, cublasLtCreate(&handle), "start"));
         libraries->cublas = handle;
     }
-    /* The heuristic reads nothing of the bias but its address's alignment. */
-    static const _Alignas(CUDA_ALIGNMENT) char stand_in[CUDA_ALIGNMENT];
-    descriptors described;
-    cublasLtMatmulPreferenceOpaque_t preference;
-    TRY(check(host, describe(libraries, call, stand_in, &described), "describe a product"));
-    TRY(check(host, describe_preference(call, &preference), "describe a product"));
-
-    cublasLtMatmulHeuristicResult_t best = {0};
-    cublasLtMatrixLayout_t layouts = described.layouts;
-    int count = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(libraries->cublas, &described.operation, &layouts[RIGHT], &layouts[LEFT],
-                                       &layouts[RESULT], &layouts[RESULT], &preference, 1, &best, &count);
-    call->supported = status == CUBLAS_STATUS_SUCCESS && count == 1 && best.state == CUBLAS_STATUS_SUCCESS;
-    call->workspace_bytes = call->supported ? (int64_t)best.workspaceSize : 0;
-    memcpy(call->algorithm, &best.algo, sizeof best.algo);
+    call->supported = false;
+    call->workspace_bytes = 0;
+    for (int operand = 0; operand < OPERANDS; operand++)
+        if (!gemm_can_span(&call->shape, operand))
+            return SNUG_OK;
+    cublasStatus_t status = choose_algorithm(libraries, call, true);
+    if (!status && !call->supported)
+        status = choose_algorithm(libraries, call, false);
     const bool declined = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
     return declined ? SNUG_OK : check(host, status, "choose an algorithm");
 }

@@ -45,6 +45,9 @@ static inline snug_dtype operand_dtype(const gemm_shape *shape, int operand)
 /* The axis along which the operand's elements are adjacent, or -1 if cuBLASLt cannot address it. */
 int gemm_inner_axis(const gemm_shape *shape, int operand);
 
+/* An algorithm that the heuristic offers may fail to run once an operand spans 2^31 elements. */
+bool gemm_can_span(const gemm_shape *shape, int operand);
+
 /* Every operand must have an inner axis. */
 snug_status gemm_plan(snug_host *host, gemm *call);
 snug_status gemm_run(snug_host *host, const snug_launch *launch, const gemm *call, void *const data[OPERANDS],

@@ -55,9 +55,13 @@ static int inner_axis_of_stage(const gemm_shape *shape, int operand)
     return operand != RESULT && strides[rows] && strides[rows] < strides[columns] ? rows : columns;
 }
 
-static bool is_worth_padding(const snug_host *host, const gemm_shape *shape)
+/* The library's kernels for odd rows also round a 16-bit product before they add a term to it. */
+static bool needs_padding(const snug_host *host, const product *work)
 {
+    const gemm_shape *shape = &work->shape;
     const int64_t *size = shape->size;
+    if (shape->result_dtype != SNUG_F32 && work->term != ADD_NOTHING)
+        return true;
     return (shape->dtype != SNUG_F32 || libraries_of(host)->tf32) && size[ROWS] >= LEAST_PADDED_SIDE &&
            size[COLUMNS] >= LEAST_PADDED_SIDE && size[DEPTH] >= LEAST_PADDED_SIDE &&
            (double)size[ROWS] * (double)size[COLUMNS] * (double)size[DEPTH] * (double)size[BATCH] >= PIECE_BYTES;
@@ -99,7 +103,7 @@ static product_piece lay_out_piece(const snug_host *host, const product *work, i
     source.size[work->cut] = length;
     product_piece piece = {length, {.shape = source, .term = work->term}, .workspace_bytes = bias_bytes(work)};
     int64_t *size = piece.call.shape.size;
-    const bool pads = is_worth_padding(host, &work->shape);
+    const bool pads = needs_padding(host, work);
     int inner[OPERANDS];
     for (int operand = 0; operand < OPERANDS; operand++) {
         inner[operand] = gemm_inner_axis(&source, operand);
@@ -111,8 +115,8 @@ static product_piece lay_out_piece(const snug_host *host, const product *work, i
     }
     for (int operand = 0; operand < OPERANDS; operand++) {
         const int rows = row_axis(operand), columns = column_axis(operand);
-        const bool fits = gemm_inner_axis(&source, operand) >= 0 && size[rows] == source.size[rows] &&
-                          size[columns] == source.size[columns];
+        const bool fits = gemm_inner_axis(&source, operand) >= 0 && gemm_can_span(&source, operand) &&
+                          size[rows] == source.size[rows] && size[columns] == source.size[columns];
         piece.stages[operand] = NOT_STAGED;
         piece.call.alignments[operand] = fits ? row_alignment(work, &source, operand) : 0;
         if (!fits || (pads && piece.call.alignments[operand] < TENSOR_ALIGNMENT))
