@@ -110,7 +110,7 @@ static snug_status place_leaf(lowering *lowering, snug_value id)
         lowering->program->inbox_bytes += align_up(location.storage->bytes, lowering->alignment);
     } else if (leaf->info.kind == SNUG_VALUE_CONSTANT) {
         const int64_t bytes = snug_type_bytes(&tensor.type);
-        location.offset = align_up(lowering->program->preamble_bytes, bytes < HOST_ALIGNMENT ? 8 : HOST_ALIGNMENT);
+        location.offset = align_up(lowering->program->preamble_bytes, bytes < HOST_ALIGNMENT ? 16 : HOST_ALIGNMENT);
         lowering->program->preamble_bytes = location.offset + bytes;
         TRY(LIST_PUSH(&lowering->graph->pool, lowering->constants, (constant){leaf->data, location.offset, bytes}));
     } else if (leaf->info.kind != SNUG_VALUE_INPUT) {

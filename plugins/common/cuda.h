@@ -35,6 +35,20 @@ static inline snug_status cuda_check(snug_host *host, cudaError_t error, const c
             return cuda_status_;                                                               \
     } while (0)
 
+/* No plugin links the driver, so that each loads where there is none. */
+static inline snug_status cuda_driver_function(snug_host *host, const char *symbol, void *out_function)
+{
+    void *found = NULL;
+    enum cudaDriverEntryPointQueryResult result;
+#if CUDART_VERSION >= 13000
+    CUDA_TRY(host, cudaGetDriverEntryPointByVersion, symbol, &found, 12000, cudaEnableDefault, &result);
+#else
+    CUDA_TRY(host, cudaGetDriverEntryPoint, symbol, &found, cudaEnableDefault, &result);
+#endif
+    memcpy(out_function, &found, sizeof found);
+    return found ? SNUG_OK : host->fail(host, SNUG_FAILED, "the NVIDIA driver lacks %s", symbol);
+}
+
 /* Nominal figures, never timings, so that plans repeat. */
 typedef struct cuda_gpu {
     int id;

@@ -76,7 +76,7 @@ static tolerance tolerance_for(unsigned flags, snug_dtype dtype, const results *
                                   : 1;
     const double term = fmax(typical_size(wanted), LEAST_TERM * sqrt(fmax(terms, 1)));
     const double sums = (flags & ILL_CONDITIONED ? 1000 * 4 : flags & WINOGRAD ? 128 * 4 : 128) * single;
-    if (gradient || chain)
+    if (gradient || chain || flags & ROUNDS_TWICE)
         return (tolerance){sums + 4 * storage, (sums + 6 * storage) * term};
     return (tolerance){sums + 2 * storage, sums * term + underflow};
 }

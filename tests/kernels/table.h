@@ -15,6 +15,7 @@ enum {
     ILL_CONDITIONED = 1 << 7, /* its inputs lie a thousand times further from zero than from each other */
     BAD_INDEX = 1 << 8,       /* it must fail, and say that an index or a label is out of range */
     WINOGRAD = 1 << 9,        /* a deep 3 x 3 convolution, whose fast transforms may cost two more bits of float32 */
+    ROUNDS_TWICE = 1 << 10,   /* in 16 bits it rounds what goes into a second product, as a chain of nodes would */
     WHOLE = TUNED | ONE_TASK,
     FIXED = FORWARD | FLOAT32 | EXACT /* integers, and other cases that name all their dtypes */
 };
@@ -35,6 +36,7 @@ void add_large_cases(bool all);
 void add_block_cases(void);
 void add_cut_cases(void);
 void add_grid_cases(void);
+void add_region_cases(void);
 void add_random_cases(int rounds);
 void add_wide_cases(int rounds); /* random layers that are wide enough for whole tiles of registers */
 

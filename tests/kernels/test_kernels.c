@@ -33,6 +33,12 @@ static void add_some_grid_cases(void)
         add_grid_cases();
 }
 
+static void add_some_region_cases(void)
+{
+    if (strcmp(tested.device, "cpu") != 0)
+        add_region_cases();
+}
+
 static void add_some_random_cases(void)
 {
     add_random_cases(tested.thorough ? 200 : 10);
@@ -63,6 +69,7 @@ static const struct family {
     {"block", add_block_cases},
     {"grid", add_some_grid_cases},
     {"random", add_some_random_cases},
+    {"region", add_some_region_cases}, /* last, as it changes the environment */
 };
 
 enum { FAMILIES = sizeof families / sizeof *families };
@@ -91,6 +98,9 @@ static void run_family(void **state)
     const struct family *family = *state;
     const bool on_gpu = strcmp(tested.device, "cpu") != 0; /* gradient rules are the same on every device */
     int failed = 0;
+    /* These are for kernels that the `cuda` plugin compiles, which it would not do for such small tensors. */
+    if (family->add_cases == add_some_region_cases)
+        setenv("SNUG_CUDA_COMPILE_FROM", "0", 0);
     for (const kernel_case *test = cases; test < cases + case_count; test++)
         if (test->family == family->name && is_selected(test))
             failed += (!on_gpu && !check_gradient_rules(test)) || !check_kernels(test, &tested);

@@ -1,6 +1,5 @@
 #include "waiting.h"
 
-#include <signal.h>
 #include <time.h>
 
 static struct timespec as_timespec(double seconds)
@@ -47,14 +46,4 @@ void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double sec
 {
     const struct timespec until = as_timespec(monotonic_seconds() + seconds);
     pthread_cond_timedwait(condition, lock, &until);
-}
-
-int thread_start(pthread_t *out_thread, void *(*run)(void *), void *argument)
-{
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    const int error = pthread_create(out_thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return error;
 }

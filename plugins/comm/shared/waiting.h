@@ -2,7 +2,7 @@
 #ifndef COMM_WAITING_H
 #define COMM_WAITING_H
 
-#include <pthread.h>
+#include "common/thread.h"
 
 void sleep_for(double seconds);
 
@@ -19,8 +19,5 @@ double stopwatch_read(stopwatch *self);
 
 void condition_init(pthread_cond_t *condition);
 void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);
-
-/* The thread takes no signals, so that the program's handlers stay on its own threads. Returns an errno. */
-int thread_start(pthread_t *out_thread, void *(*run)(void *), void *argument);
 
 #endif

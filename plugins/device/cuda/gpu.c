@@ -46,19 +46,6 @@ static snug_status choose_id(snug_host *host, int count, int *out_id)
     return SNUG_OK;
 }
 
-static snug_status find_in_driver(snug_host *host, const char *symbol, void *out_function)
-{
-    void *found = NULL;
-    enum cudaDriverEntryPointQueryResult result;
-#if CUDART_VERSION >= 13000
-    CUDA_TRY(host, cudaGetDriverEntryPointByVersion, symbol, &found, 12000, cudaEnableDefault, &result);
-#else
-    CUDA_TRY(host, cudaGetDriverEntryPoint, symbol, &found, cudaEnableDefault, &result);
-#endif
-    memcpy(out_function, &found, sizeof found);
-    return found ? SNUG_OK : host->fail(host, SNUG_FAILED, "the NVIDIA driver lacks %s", symbol);
-}
-
 static snug_status check_age(snug_host *host, int id, gpu_handle *gpu)
 {
     struct cudaDeviceProp properties;
@@ -85,8 +72,8 @@ static snug_status start(snug_host *host, int id, gpu_handle *gpu)
     }
     snug_status status = cuda_check(host, error, "cudaSetDevice");
     status = status ? status : cuda_current_gpu(host, &gpu->facts);
-    status = status ? status : find_in_driver(host, "cuCtxGetCurrent", &gpu->get_context);
-    status = status ? status : find_in_driver(host, "cuCtxSetCurrent", &gpu->set_context);
+    status = status ? status : cuda_driver_function(host, "cuCtxGetCurrent", &gpu->get_context);
+    status = status ? status : cuda_driver_function(host, "cuCtxSetCurrent", &gpu->set_context);
     if (!status && (gpu->get_context(&gpu->context) != CUDA_SUCCESS || !gpu->context))
         return host->fail(host, SNUG_FAILED, "the driver gives no context on %s", gpu->name);
     return status;

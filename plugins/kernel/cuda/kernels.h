@@ -5,6 +5,8 @@
 
 #include "common/cuda.h"
 
+#include <math.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -12,10 +14,51 @@ extern "C" {
 #include "kernel/shared/layout.h"
 #include "kernel/shared/program.h"
 
+#define TRY(call)                           \
+    do {                                    \
+        const snug_status status_ = (call); \
+        if (status_)                        \
+            return status_;                 \
+    } while (0)
+
+/* Tensor cores read this many bytes at once. Kernels are chosen by what they are promised of the addresses, so the
+ * promise must hold wherever a plan puts a tensor. */
+enum { TENSOR_ALIGNMENT = 16 };
+
+static inline int64_t next_multiple(int64_t value, int64_t step)
+{
+    return divide_up(value, step) * step;
+}
+
+/* The least power of two that is at least `wanted`, but no more than `limit`. */
+static inline int power_of_two(int64_t wanted, int limit)
+{
+    int power = 1;
+    while (power < wanted && power < limit)
+        power *= 2;
+    return power;
+}
+
+/* Nominal: what tensor cores gain on 16-bit operands. */
+#define HALF_SPEEDUP 8.0
+
+/* The least random word with which dropout keeps an element. snug_random_uniform reads the top 24 bits. */
+static inline int64_t dropout_threshold(double rate)
+{
+    return (int64_t)ceil((double)(float)rate * (1 << 24)) << 8;
+}
+
+static inline float dropout_scale(double rate)
+{
+    return rate < 1 ? (float)(1 / (1 - rate)) : 0;
+}
+
 /* snug_host.self of the kernel entry. */
 typedef struct cuda_state {
     cuda_gpu gpu;
     struct libraries *libraries;
+    struct compiler *compiler;
+    struct overlap *overlap;
 } cuda_state;
 
 /* A node on offer, with the choice to fill. */
@@ -36,7 +79,8 @@ typedef struct cuda_kernel {
 } cuda_kernel;
 
 extern const cuda_kernel attention_kernels[], channel_kernels[], gather_kernels[], layer_norm_kernels[], move_kernels[],
-    pool_kernels[], reduce_kernels[], scatter_kernels[], softmax_kernels[], update_kernels[];
+    pool_kernels[], reduce_kernels[], rotary_kernels[], scatter_kernels[], softmax_kernels[], stem_kernels[],
+    update_kernels[];
 
 /* For the element-wise nodes, in this order. Each leaves the choice untouched for a node that is not its own. */
 snug_status plan_normalize(const cuda_offer *node);

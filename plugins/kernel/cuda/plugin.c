@@ -1,28 +1,38 @@
 /* The kernels of the `cuda` device. */
 #include "kernels.h"
 
-#include "kernel/shared/fusion.h"
+#include "compiled/plans.h"
+#include "fusion/fusion.h"
 #include "kernel/shared/operators.h"
 #include "libraries/libraries.h"
+#include "overlap.h"
 
 static snug_status create(snug_host *host)
 {
     cuda_state *cuda = host->self = host->allocate(host, sizeof *cuda);
-    const snug_status status = cuda ? cuda_current_gpu(host, &cuda->gpu) : SNUG_OUT_OF_MEMORY;
-    return status ? status : libraries_create(host);
+    TRY(cuda ? cuda_current_gpu(host, &cuda->gpu) : SNUG_OUT_OF_MEMORY);
+    TRY(compiler_create(host));
+    TRY(overlap_create(host));
+    return libraries_create(host);
 }
 
 static void destroy(snug_host *host)
 {
-    if (host->self)
-        libraries_destroy(host);
+    if (!host->self)
+        return;
+    libraries_destroy(host);
+    compiler_destroy(host);
 }
+
+static const cuda_kernel region_kernels[] = {
+    {FUSED_DOMAIN, "region", plan_sweep_region, 0}, {FUSED_DOMAIN, "product_region", plan_product_region, 0}, {0}};
 
 static snug_status choose_own(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     static const cuda_kernel *const tables[] = {attention_kernels, channel_kernels, gather_kernels, layer_norm_kernels,
                                                 move_kernels,      pool_kernels,    reduce_kernels, scatter_kernels,
-                                                softmax_kernels,   update_kernels};
+                                                softmax_kernels,   update_kernels,  region_kernels, rotary_kernels,
+                                                stem_kernels};
     const snug_node *node = offer->node;
     cuda_offer offered = {host, &((const cuda_state *)host->self)->gpu, offer, node->attrs, out_choice, 0};
     for (size_t table = 0; table < sizeof tables / sizeof *tables; table++)
@@ -31,21 +41,23 @@ static snug_status choose_own(snug_host *host, snug_offer *offer, snug_choice *o
                 offered.variant = kernel->variant;
                 return kernel->plan(&offered);
             }
-    snug_status status = plan_normalize(&offered);
-    if (!status && !out_choice->run)
-        status = plan_map(&offered);
-    return status || out_choice->run ? status : plan_integers(&offered);
+    snug_status (*const elementwise[])(const cuda_offer *) = {plan_sweep, plan_normalize, plan_map, plan_integers};
+    for (size_t k = 0; k < sizeof elementwise / sizeof *elementwise && !out_choice->run; k++)
+        TRY(elementwise[k](&offered));
+    return SNUG_OK;
 }
 
 static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
-    const snug_status status = libraries_choose(host, offer, out_choice);
-    return status || out_choice->run ? status : choose_own(host, offer, out_choice);
+    TRY(libraries_choose(host, offer, out_choice));
+    if (!out_choice->run)
+        TRY(choose_own(host, offer, out_choice));
+    return out_choice->run ? overlap_choice(offer, out_choice) : SNUG_OK;
 }
 
 static void fuse(snug_host *host, snug_graph *graph)
 {
-    if (!apply_rules(graph, NULL) && !libraries_fuse(graph))
+    if (!apply_rules(graph, NULL) && !reshape_work(host, graph) && !fuse_regions(host, graph) && !libraries_fuse(graph))
         fuse_maps(host, graph);
 }
 
@@ -61,7 +73,8 @@ static const snug_entry kernel_entry = {
     .destroy = destroy,
 };
 
-static const snug_operator *const operator_tables[] = {shared_operators, library_operators, NULL};
+static const snug_operator *const operator_tables[] = {shared_operators,     library_operators, region_operators,
+                                                       vocabulary_operators, stem_operators,    NULL};
 static const snug_operators operators = {sizeof operators, operator_tables};
 
 static const snug_entry operator_entry = {

@@ -57,6 +57,8 @@ bool emulation_is_capturing(cudaStream_t stream);
 cudaError_t emulation_set_last_error(cudaError_t error);
 /* Memory that a library holds on the current GPU, as cudaMemGetInfo sees it. Negative to give it back. */
 void emulation_hold_bytes(int64_t bytes);
+/* Adds to what cudaGetDriverEntryPoint finds. */
+void emulation_offer(const char *name, void (*function)(void));
 /* Of the current GPU: 90 for compute capability 9.0. */
 int emulation_capability(void);
 

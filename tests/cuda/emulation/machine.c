@@ -305,6 +305,31 @@ static CUresult set_context(CUcontext context)
     return CUDA_SUCCESS;
 }
 
+enum { MAX_OFFERED = 16 };
+
+static struct {
+    char name[32];
+    void (*function)(void);
+} offered[MAX_OFFERED];
+
+/* Its place, or the first free one. */
+static int find_offered(const char *name)
+{
+    int place = 0;
+    while (place < MAX_OFFERED - 1 && *offered[place].name && strcmp(offered[place].name, name) != 0)
+        place++;
+    return place;
+}
+
+void emulation_offer(const char *name, void (*function)(void))
+{
+    machine_lock();
+    const int place = find_offered(name);
+    snprintf(offered[place].name, sizeof offered->name, "%s", name);
+    offered[place].function = function;
+    machine_unlock();
+}
+
 static cudaError_t find_entry_point(const char *symbol, void **out)
 {
     CUresult (*get)(CUcontext *) = get_context, (*set)(CUcontext) = set_context;
@@ -314,6 +339,8 @@ static cudaError_t find_entry_point(const char *symbol, void **out)
         memcpy(out, &get, sizeof get);
     else if (strcmp(symbol, "cuCtxSetCurrent") == 0)
         memcpy(out, &set, sizeof set);
+    else if (offered[find_offered(symbol)].function)
+        memcpy(out, &offered[find_offered(symbol)].function, sizeof get);
     else
         return emulation_misuse("%s is not emulated", symbol);
     return cudaSuccess;

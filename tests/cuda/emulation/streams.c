@@ -49,6 +49,10 @@ struct CUstream_st {
     lane *lane;
     dag *capture;
     lane *captured;
+    /* What it was last told to wait for, unless it has captured work since. A node is a lane, which has ended. */
+    cudaGraphNode_t *frontier;
+    size_t frontier_count;
+    int64_t frontier_items;
 };
 
 struct CUevent_st {
@@ -316,6 +320,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
     while (*link != stream)
         link = &(*link)->next;
     *link = stream->next;
+    free(stream->frontier);
     free(stream);
     machine.objects--;
     return machine_leave(error);
@@ -445,6 +450,8 @@ static cudaError_t begin_capture(cudaStream_t stream, enum cudaStreamCaptureMode
     *added = (dag){.serial = ++captures, .users = 1};
     stream->captured = added->origin = lane_new(&added->lanes);
     stream->capture = own_capture = added;
+    stream->frontier_count = 0;
+    stream->frontier_items = 0;
     return cudaSuccess;
 }
 
@@ -508,6 +515,67 @@ static cudaError_t capture_status(cudaStream_t stream, enum cudaStreamCaptureSta
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *pCaptureStatus)
 {
     RUNTIME_CALL(emulation_call, capture_status(stream, pCaptureStatus));
+}
+
+static void set_frontier(cudaStream_t stream, const cudaGraphNode_t *nodes, size_t count)
+{
+    cudaGraphNode_t *copy = calloc(count + 1, sizeof(cudaGraphNode_t));
+    if (!copy)
+        abort();
+    stream->captured = stream->capture->origin = lane_new(&stream->capture->lanes);
+    for (size_t i = 0; i < count; i++)
+        lane_push(stream->captured, (item){.after = end_of((lane *)(copy[i] = nodes[i]))});
+    free(stream->frontier);
+    stream->frontier = copy;
+    stream->frontier_count = count;
+    stream->frontier_items = (int64_t)count;
+}
+
+static cudaError_t describe_capture(cudaStream_t stream, enum cudaStreamCaptureStatus *out_status,
+                                    unsigned long long *out_id, const cudaGraphNode_t **out_nodes, size_t *out_count)
+{
+    const cudaError_t error = capture_status(stream, out_status);
+    if (error || *out_status != cudaStreamCaptureStatusActive)
+        return error;
+    if (stream->captured->count > stream->frontier_items)
+        set_frontier(stream, &(cudaGraphNode_t){(cudaGraphNode_t)stream->captured}, 1);
+    *out_id = (unsigned long long)stream->capture->serial;
+    *out_nodes = stream->frontier;
+    *out_count = stream->frontier_count;
+    return cudaSuccess;
+}
+
+static cudaError_t update_capture(cudaStream_t stream, const cudaGraphNode_t *nodes, size_t count, unsigned flags)
+{
+    if (!is_stream(stream) || !stream->capture || stream->captured != stream->capture->origin ||
+        flags != cudaStreamSetCaptureDependencies)
+        return emulation_misuse("only the stream that began a capture may set its dependencies");
+    set_frontier(stream, nodes, count);
+    return cudaSuccess;
+}
+
+#if CUDART_VERSION >= 13000
+#define WITH_EDGES(parameter) parameter,
+#else
+#define WITH_EDGES(parameter)
+#endif
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *captureStatus_out,
+                                     unsigned long long *id_out, cudaGraph_t *graph_out __attribute__((unused)),
+                                     const cudaGraphNode_t **dependencies_out,
+                                     WITH_EDGES(const cudaGraphEdgeData **edgeData_out __attribute__((unused)))
+                                         size_t *numDependencies_out)
+{
+    RUNTIME_CALL(emulation_call,
+                 describe_capture(stream, captureStatus_out, id_out, dependencies_out, numDependencies_out));
+}
+
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t *dependencies,
+                                                WITH_EDGES(const cudaGraphEdgeData *dependencyData
+                                                           __attribute__((unused))) size_t numDependencies,
+                                                unsigned int flags)
+{
+    RUNTIME_CALL(emulation_call, update_capture(stream, dependencies, numDependencies, flags));
 }
 
 static cudaError_t instantiate(cudaGraphExec_t *out, dag *captured)

@@ -1,5 +1,5 @@
 # The launch model, and the kernel plugin on top of it. Sanitizers watch the kernels, but would only slow the former.
-add_library(snug_cuda_launch STATIC blocks.c fibers.c launch.c warps.c)
+add_library(snug_cuda_launch STATIC blocks.c fibers.c hopper.c launch.c warps.c)
 target_link_libraries(snug_cuda_launch PUBLIC snug_cuda_emulation PRIVATE Threads::Threads)
 target_compile_options(snug_cuda_launch PRIVATE -O3 -fno-sanitize=all)
 target_compile_options(snug_cuda_launch INTERFACE
@@ -8,7 +8,7 @@ target_compile_options(snug_cuda_launch INTERFACE
 
 set(kernels ${PROJECT_SOURCE_DIR}/plugins/kernel)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${kernels}/cuda/*.c ${kernels}/cuda/*.cu ${kernels}/shared/*.c)
-snug_emulated_plugin(kernel/cuda SOURCES ${sources} LIBRARIES snug_cuda_launch)
+snug_emulated_plugin(kernel/cuda SOURCES ${sources} compiled.cpp LIBRARIES snug_cuda_launch snug_cuda_sources)
 target_compile_definitions(emulated_kernel_cuda PRIVATE FUSED_DOMAIN="cuda")
 
 snug_emulated_test(cuda_launch SOURCES test_cuda_launch.cpp ${kernels}/shared/layout.c

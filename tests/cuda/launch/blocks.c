@@ -3,7 +3,7 @@
 #include "fibers.h"
 
 /* Writes up to SHARED_MARGIN past either end of shared memory are noticed, and reads there give NaN. */
-enum { RUBBISH = 0xFF, SHARED_MARGIN = 256, COPY_BYTES = 16, MAX_COPIES = 256 };
+enum { RUBBISH = 0xFF, SHARED_MARGIN = 1024, COPY_BYTES = 16, MAX_COPIES = 256 };
 
 typedef struct pending_copy {
     void *to;
@@ -13,6 +13,7 @@ typedef struct pending_copy {
 /* A fiber, which runs one thread after another. */
 typedef struct worker {
     fiber fiber;
+    struct worker *next_asleep;
     int copy_count;
     pending_copy copies[MAX_COPIES];
 } worker;
@@ -44,7 +45,7 @@ static fiber host;
 static worker workers[MAX_THREADS];
 static unsigned workers_started;
 static worker_list idle;
-static _Alignas(64) unsigned char shared[SHARED_MARGIN + MAX_SHARED_BYTES + SHARED_MARGIN];
+static _Alignas(SHARED_MARGIN) unsigned char shared[SHARED_MARGIN + MAX_SHARED_BYTES + SHARED_MARGIN];
 
 void launch_trap(const char *why)
 {
@@ -122,6 +123,19 @@ void launch_barrier(void)
     release(block.waiting, blockDim.x);
 }
 
+void block_sleep(waiters *list)
+{
+    block.running->next_asleep = list->first;
+    list->first = block.running;
+    step_aside();
+}
+
+void block_wake(waiters *list)
+{
+    for (; list->first; list->first = list->first->next_asleep)
+        block.ready.items[block.ready.count++] = list->first;
+}
+
 void launch_with_warp(launch_warp_fn *operation, void *operand)
 {
     warp *own = &block.warps[threadIdx.x / LAUNCH_WARP];
@@ -144,11 +158,16 @@ void *launch_shared_memory(void)
     return shared + SHARED_MARGIN;
 }
 
-void launch_check_shared(const void *memory)
+void block_check_shared(const void *memory, size_t bytes, size_t alignment)
 {
     const uintptr_t offset = (uintptr_t)memory - (uintptr_t)launch_shared_memory();
-    if (offset % COPY_BYTES || offset >= block.launch->shared_bytes || offset + COPY_BYTES > block.launch->shared_bytes)
-        launch_trap("an address is not that of 16 aligned bytes of shared memory");
+    if (offset % alignment || offset >= block.launch->shared_bytes || offset + bytes > block.launch->shared_bytes)
+        launch_trap("an address is not that of aligned bytes of shared memory");
+}
+
+void launch_check_shared(const void *memory)
+{
+    block_check_shared(memory, COPY_BYTES, COPY_BYTES);
 }
 
 void launch_start_copy(void *to, const void *from)
@@ -199,10 +218,13 @@ bool run_block(const queued_launch *launch, unsigned index, bool backwards)
     memset(shared, RUBBISH, SHARED_MARGIN + launch->shared_bytes + SHARED_MARGIN);
     if ((block.running = next_worker()))
         fiber_switch(&host, &block.running->fiber);
+    const bool settled = hopper_end_block();
     if (block.failed || block.finished < launch->threads) {
         abandon_workers();
         return false;
     }
+    if (!settled)
+        return !emulation_misuse("block %u of a kernel ends before its copies or its products", index);
     return margins_are_whole(launch->shared_bytes) ||
            !emulation_misuse("block %u of a kernel writes outside its shared memory", index);
 }

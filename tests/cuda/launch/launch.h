@@ -43,8 +43,12 @@ typedef void launch_warp_fn(void *const operands[LAUNCH_WARP]);
 void launch_with_warp(launch_warp_fn *operation, void *operand);
 
 uint64_t launch_shuffle_xor(uint32_t members, uint64_t value, int lanes_apart);
-/* As ldmatrix.m8n8.x4 and mma.m16n8k16 in NVIDIA's PTX manual. */
+void launch_sync_warp(void);
+/* Each 16-bit number as a float. */
+const float *launch_widened_values(bool bfloat16);
+/* As ldmatrix and stmatrix.m8n8.x4 and mma.m16n8k16 in NVIDIA's PTX manual. */
 void launch_load_matrices(uint32_t words[4], const void *row, bool transpose);
+void launch_store_matrices(void *row, const uint32_t words[4]);
 void launch_multiply_matrices(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, bool bfloat16);
 
 #ifdef __cplusplus

@@ -43,6 +43,11 @@ inline void __syncthreads()
     launch_barrier();
 }
 
+inline void __syncwarp()
+{
+    launch_sync_warp();
+}
+
 template <class T> T __shfl_xor_sync(unsigned members, T value, int lanes_apart)
 {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "a shuffle moves one or two words");

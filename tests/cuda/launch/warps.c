@@ -52,6 +52,30 @@ void launch_load_matrices(uint32_t words[4], const void *row, bool transpose)
     launch_with_warp(load_matrices, &(matrix_load){words, row, transpose});
 }
 
+static void store_matrices(void *const operands[LAUNCH_WARP])
+{
+    for (int lane = 0; lane < LAUNCH_WARP; lane++)
+        for (int m = 0; m < 4; m++)
+            memcpy((uint16_t *)((const matrix_load *)operands[8 * m + lane / 4])->row + lane % 4 * 2,
+                   &((const matrix_load *)operands[lane])->words[m], sizeof(uint32_t));
+}
+
+void launch_store_matrices(void *row, const uint32_t words[4])
+{
+    launch_check_shared(row);
+    launch_with_warp(store_matrices, &(matrix_load){(uint32_t *)words, row, false});
+}
+
+static void do_nothing(void *const operands[LAUNCH_WARP])
+{
+    (void)operands;
+}
+
+void launch_sync_warp(void)
+{
+    launch_with_warp(do_nothing, NULL);
+}
+
 typedef struct fragments {
     float *c;
     const uint32_t *a;
@@ -60,7 +84,7 @@ typedef struct fragments {
 } fragments;
 
 /* A table is far quicker than the conversion. */
-static const float *widened_values(bool bfloat16)
+const float *launch_widened_values(bool bfloat16)
 {
     static float values[2][UINT16_MAX + 1];
     if (values[bfloat16][UINT16_MAX / 4] == 0)
@@ -80,7 +104,7 @@ static void multiply_matrices(void *const operands[LAUNCH_WARP])
     const bool bfloat16 = ((const fragments *)operands[0])->bfloat16;
     if (emulation_capability() < (bfloat16 ? 80 : 75))
         launch_trap("this GPU has no such tensor cores");
-    const float *values = widened_values(bfloat16);
+    const float *values = launch_widened_values(bfloat16);
     union {
         float at[16][8];
         four fours[16][2];

@@ -16,10 +16,8 @@ struct dropout_rule {
 
 inline dropout_rule make_dropout_rule(double rate, int64_t stream, const snug_random_share &share)
 {
-    /* snug_random_uniform reads a word's top 24 bits. */
-    const int64_t threshold = (int64_t)ceil((double)(float)rate * (1 << 24)) << 8;
-    return {(uint32_t)stream, (uint32_t)threshold, threshold <= UINT32_MAX, rate < 1 ? (float)(1 / (1 - rate)) : 0,
-            share};
+    const int64_t threshold = dropout_threshold(rate);
+    return {(uint32_t)stream, (uint32_t)threshold, threshold <= UINT32_MAX, dropout_scale(rate), share};
 }
 
 DEVICE uint64_t dropout_position(const dropout_rule &rule, const snug_random_key *key, int64_t index)

@@ -3,17 +3,12 @@
 #ifndef CUDA_DEVICE_ELEMENTS_CUH
 #define CUDA_DEVICE_ELEMENTS_CUH
 
-#include "launch.cuh"
+#include "threads.cuh"
 
 struct elements {
     void *data;
     snug_dtype dtype;
 };
-
-inline elements elements_of(const snug_tensor &tensor)
-{
-    return {data_of<void>(tensor), tensor.type.dtype};
-}
 
 DEVICE bool is_float(snug_dtype dtype)
 {

@@ -2,7 +2,7 @@
 #ifndef CUDA_DEVICE_FUNCTIONS_CUH
 #define CUDA_DEVICE_FUNCTIONS_CUH
 
-#include "launch.cuh"
+#include "threads.cuh"
 
 /* Its relative error grows with the argument, so it suits the terms of a softmax, of which the large ones count. */
 DEVICE float quick_exp(float x)

@@ -1,4 +1,4 @@
-/* What only nvcc can build, such as all PTX. The emulation in tests/cuda defines the same functions for the host. */
+/* What only NVIDIA's compilers can build, such as PTX. The emulation in tests/cuda defines the same functions. */
 #ifndef CUDA_DEVICE_HARDWARE_CUH
 #define CUDA_DEVICE_HARDWARE_CUH
 
@@ -14,10 +14,10 @@ template <class Job> const void *kernel_handle(void (*kernel)(Job))
     return reinterpret_cast<const void *>(kernel);
 }
 
-/* All of the block's shared memory, aligned to 16 bytes. */
+/* All of the block's shared memory, aligned to 1024 bytes. */
 template <class T> DEVICE T *shared_memory()
 {
-    extern __shared__ uint4 shared_words[];
+    extern __shared__ __align__(1024) uint4 shared_words[];
     return reinterpret_cast<T *>(shared_words);
 }
 

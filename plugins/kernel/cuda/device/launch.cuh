@@ -3,25 +3,13 @@
 #ifndef CUDA_DEVICE_LAUNCH_CUH
 #define CUDA_DEVICE_LAUNCH_CUH
 
-#include "hardware.cuh"
+#include "elements.cuh"
 #include "kernels.h"
-
-#include <math.h>
 
 /* KERNEL(THREADS) name(JOB some_job job) */
 #define KERNEL(...) static __global__ void __launch_bounds__(__VA_ARGS__)
 #define JOB const __grid_constant__
-#define UNROLLED _Pragma("unroll") for
-#define ROLLED _Pragma("unroll 1") for
 
-#define TRY(call)                           \
-    do {                                    \
-        const snug_status status_ = (call); \
-        if (status_)                        \
-            return status_;                 \
-    } while (0)
-
-constexpr int WARP = 32, THREADS = 256;
 /* Blocks of THREADS that keep a large GPU busy. */
 constexpr int64_t ENOUGH_BLOCKS = 1024;
 /* A block that needs more shared memory must ask for it. */
@@ -37,30 +25,6 @@ struct launch_shape {
 inline launch_shape threads_for(int64_t items)
 {
     return {divide_up(items, THREADS), THREADS, 0};
-}
-
-DEVICE int64_t thread_number()
-{
-    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
-}
-
-template <class T> __host__ DEVICE T least(T a, T b)
-{
-    return a < b ? a : b;
-}
-
-template <class T> __host__ DEVICE T most(T a, T b)
-{
-    return a > b ? a : b;
-}
-
-/* The least power of two that is at least `wanted`, but no more than `limit`. */
-inline int power_of_two(int64_t wanted, int limit)
-{
-    int power = 1;
-    while (power < wanted && power < limit)
-        power *= 2;
-    return power;
 }
 
 /* Static, as are the two below, because jobs and plans of different files may share a name. */
@@ -103,6 +67,11 @@ template <class T> T *workspace_at(const snug_launch *launch, int64_t offset)
 template <class T> T *data_of(const snug_tensor &tensor)
 {
     return tensor.type.dtype ? static_cast<T *>(tensor.data) : nullptr;
+}
+
+inline elements elements_of(const snug_tensor &tensor)
+{
+    return {data_of<void>(tensor), tensor.type.dtype};
 }
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef CUDA_DEVICE_TEAMS_CUH
 #define CUDA_DEVICE_TEAMS_CUH
 
-#include "elements.cuh"
+#include "launch.cuh"
 
 /* For a block's team: one value of up to 16 bytes from each warp. */
 constexpr int TEAM_SHARED_BYTES = THREADS / WARP * 16;

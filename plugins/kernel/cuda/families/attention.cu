@@ -1,8 +1,5 @@
 /* Plans attention. Heads that are too wide for the tiles decompose, into products that do store the scores. */
-#include "device/attention.cuh"
-
-/* The inputs that both operators have, counted from q. The gradient has dy before them. */
-enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS };
+#include "attention.cuh"
 
 constexpr int64_t LONGEST_SEQUENCE = 1 << 30;
 
@@ -89,8 +86,6 @@ static const char *choose_code(const cuda_offer *node, const snug_type &q, const
 {
     const attention_code codes[] = {code_of<uint16_t, 64, 64, 64>(), code_of<uint16_t, 128, 32, 16>(),
                                     code_of<float, 64, 32, 32>(), code_of<float, 128, 32, 16>()};
-    if (snug_type_elements(&q) == 0 || snug_type_elements(&v) == 0 || most(q.shape[2], v.shape[2]) > LONGEST_SEQUENCE)
-        return "it is empty, or longer than 2^30";
     if (q.dtype != SNUG_F32 && node->gpu->capability < (q.dtype == SNUG_BF16 ? 80 : 75))
         return "this GPU's tensor cores do not take that dtype";
     for (const attention_code &code : codes) {
@@ -115,50 +110,71 @@ static void choose_layouts(snug_offer *offer, int first)
         if (k == first + MASK || (k != first + STATS && has_rows))
             take_as_given(offer, k);
     }
-    /* A token's heads lie together, as the projections around want them. */
-    for (int k = 0; k < (first ? 3 : 1); k++)
-        lay_out(&offer->outputs[k], {{0, 2, 1, 3}});
 }
 
-/* In operations a second. */
-static double arithmetic_rate(const cuda_offer *node, const attention_code &code)
+static snug_type score_type(const cuda_offer *node)
 {
-    return node->gpu->flops * (code.half ? 3 : 0.4);
+    const snug_tensor *given = node->offer->given + node->variant;
+    const int64_t *q = given[QUERY].type.shape;
+    return {SNUG_F32, 4, {q[0], q[1], q[2], given[VALUE].type.shape[2]}};
 }
 
-static snug_status plan_attention(const cuda_offer *node)
+attention_job describe_attention(const cuda_offer *node)
 {
-    snug_offer *offer = node->offer;
-    attention_plan *plan = new_plan<attention_plan>(node);
-    if (!plan)
-        return SNUG_OUT_OF_MEMORY;
-    const bool gradient = node->variant;
-    const snug_type &q = offer->given[gradient + QUERY].type, &v = offer->given[gradient + VALUE].type;
-    if (const char *obstacle = choose_code(node, q, v, plan))
-        return decline_node(node, obstacle);
-    const snug_type scores = {SNUG_F32, 4, {q.shape[0], q.shape[1], q.shape[2], v.shape[2]}};
+    const snug_type scores = score_type(node);
     const double rate = snug_attr_float(node->attrs, "dropout");
-    attention_job &job = plan->job;
-    job.heads = make_divisor(q.shape[1]);
-    job.all_heads = make_divisor(q.shape[0] * q.shape[1]);
-    job.queries = (int)q.shape[2];
-    job.keys = (int)v.shape[2];
-    job.dtype = q.dtype;
+    attention_job job = {};
+    job.heads = make_divisor(scores.shape[1]);
+    job.all_heads = make_divisor(scores.shape[0] * scores.shape[1]);
+    job.queries = (int)scores.shape[2];
+    job.keys = (int)scores.shape[3];
+    job.dtype = node->offer->given->type.dtype;
     job.scale = (float)snug_attr_float(node->attrs, "scale");
     job.causal = snug_attr_int(node->attrs, "causal");
     job.drops = rate > 0;
     job.dropout = make_dropout_rule(rate, snug_attr_int(node->attrs, "stream"),
                                     snug_random_share_of(&scores, 0, snug_attr_ints(node->attrs, "share")));
+    return job;
+}
+
+snug_status accept_attention(const cuda_offer *node, const char *name,
+                             snug_status (*run)(snug_host *, const snug_launch *), double speedup)
+{
+    const bool gradient = node->variant;
+    /* A token's heads lie together, as the projections around want them. */
+    for (int k = 0; k < (gradient ? 3 : 1); k++)
+        lay_out(&node->offer->outputs[k], {{0, 2, 1, 3}});
+    TRY(accept_node(node, name, run, 1 + gradient));
+    const snug_tensor *given = node->offer->given + gradient;
+    const snug_type scores = score_type(node);
+    const double depth = (double)given[QUERY].type.shape[3], width = (double)given[VALUE].type.shape[3];
+    node->choice->flops = (snug_attr_int(node->attrs, "causal") ? 1 : 2) * (double)snug_type_elements(&scores) *
+                          (gradient ? 4 * depth + 3 * width : depth + width);
+    node->choice->seconds += node->choice->flops / (node->gpu->flops * speedup);
+    return SNUG_OK;
+}
+
+static snug_status plan_attention(const cuda_offer *node)
+{
+    snug_offer *offer = node->offer;
+    const bool gradient = node->variant;
+    const snug_type &q = offer->given[gradient + QUERY].type, &v = offer->given[gradient + VALUE].type;
+    if (snug_type_elements(&q) == 0 || snug_type_elements(&v) == 0 || most(q.shape[2], v.shape[2]) > LONGEST_SEQUENCE)
+        return decline_node(node, "it is empty, or longer than 2^30");
+    TRY(plan_flash_attention(node));
+    if (node->choice->run)
+        return SNUG_OK;
+    attention_plan *plan = new_plan<attention_plan>(node);
+    if (!plan)
+        return SNUG_OUT_OF_MEMORY;
+    plan->job = describe_attention(node);
+    if (const char *obstacle = choose_code(node, q, v, plan))
+        return decline_node(node, obstacle);
     choose_layouts(offer, gradient);
     if (gradient)
-        reserve_workspace(node, job.all_heads.value * job.queries * sizeof(query_terms));
-    TRY(accept_node(node, gradient ? "tiled attention gradient" : "tiled attention",
-                    gradient ? run_attention_gradient : run_attention, 1 + gradient));
-    const double depth = (double)q.shape[3], width = (double)v.shape[3];
-    node->choice->flops =
-        (job.causal ? 1 : 2) * (double)snug_type_elements(&scores) * (gradient ? 4 * depth + 3 * width : depth + width);
-    node->choice->seconds += node->choice->flops / arithmetic_rate(node, plan->code);
-    return SNUG_OK;
+        reserve_workspace(node, plan->job.all_heads.value * plan->job.queries * sizeof(query_terms));
+    return accept_attention(node, gradient ? "tiled attention gradient" : "tiled attention",
+                            gradient ? run_attention_gradient : run_attention, plan->code.half ? 3 : 0.4);
 }
 
 const cuda_kernel attention_kernels[] = {

@@ -5,7 +5,7 @@
  * in registers for the next step, and goes to shared memory only if a later one reads it. */
 #include "device/dropout.cuh"
 #include "device/elements.cuh"
-#include "device/functions.cuh"
+#include "device/formulas.cuh"
 #include "device/indexes.cuh"
 
 /* Shared memory is cut into planes, which hold 16 bytes for each thread: a 16-bit pack, or half a float32 one. */
@@ -154,29 +154,6 @@ DEVICE uint32_t kept_of_pack(const map_job &job, const instruction &step, const 
     return bits;
 }
 
-/* What has long code and is seldom on a hot path. */
-DEVICE float rare_function(int operation, float a, float b)
-{
-    switch (operation) {
-    case MAP_log: return logf(a);
-    case MAP_sin: return sinf(a);
-    case MAP_cos: return cosf(a);
-    case MAP_tan: return tanf(a);
-    case MAP_asin: return asinf(a);
-    case MAP_acos: return acosf(a);
-    case MAP_atan: return atanf(a);
-    case MAP_erf: return erff(a);
-    case MAP_softplus: return relu(a) + log1pf(expf(-fabsf(a)));
-    case MAP_pow: return b == 2 ? a * a : b == 3 ? a * a * a : powf(a, b);
-    case MAP_mod:
-    case MAP_fmod: return floored_remainder(fmodf(a, b), operation == MAP_mod ? b : a);
-    case MAP_sqrt: return sqrtf(a);
-    case MAP_rsqrt: return 1 / sqrtf(a);
-    case MAP_reciprocal: return 1 / a;
-    default: return NAN;
-    }
-}
-
 /* Registers cannot be indexed, so the packs rotate past one copy of the code. */
 DEVICE void apply_rare(int operation, pack &first, pack second)
 {
@@ -203,44 +180,7 @@ DEVICE pack run_step(const map_job &job, const instruction &step, const pack_sit
     pack x = read_value(job, step.operands[0], site.round, last);
     const pack y = read_value(job, step.operands[1], site.round, last);
     switch (step.operation) {
-        FORMULA(neg, -a)
-        FORMULA(abs, fabsf(a))
-        FORMULA(sign, a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a)
-        FORMULA(exp, expf(a))
-        FORMULA(tanh, tanhf(a))
-        FORMULA(sigmoid, sigmoid(a))
-        FORMULA(floor, floorf(a))
-        FORMULA(ceil, ceilf(a))
-        FORMULA(round, rintf(a))
-        FORMULA(relu, relu(a))
-        FORMULA(not, a == 0)
-        FORMULA(is_nan, a != a)
-        FORMULA(is_finite, fabsf(a) < INFINITY)
-        FORMULA(silu, a * sigmoid(a))
-        FORMULA(gelu, a * normal_below(a))
-        FORMULA(gelu_tanh, a * gelu_gate(a))
-        FORMULA(add, a + b)
-        FORMULA(sub, a - b)
-        FORMULA(mul, a * b)
-        FORMULA(div, a / b)
-        FORMULA(maximum, maximum(a, b))
-        FORMULA(minimum, minimum(a, b))
-        FORMULA(equal, a == b)
-        FORMULA(less, a < b)
-        FORMULA(less_equal, a <= b)
-        FORMULA(and, a * b)
-        FORMULA(or, fmaxf(a, b))
-        FORMULA(xor, a != b)
-        FORMULA(relu_grad, b <= 0 ? 0 : a)
-        FORMULA(sigmoid_grad, a * b * (1 - b))
-        FORMULA(tanh_grad, a * fmaf(-b, b, 1))
-        FORMULA(silu_grad, a * gated_slope(b, sigmoid(b), 1))
-        FORMULA(gelu_grad, a * gelu_slope(b))
-        FORMULA(gelu_tanh_grad, a * gated_slope(b, gelu_gate(b), fmaf(b * b, 3 * GELU_CUBIC, GELU_LINEAR)))
-        FORMULA(to_float32, a)
-        FORMULA(to_bfloat16, __uint_as_float(narrow_bf16(0, a)))
-        FORMULA(to_float16, widen_f16((uint16_t)narrow_f16(a, 0)))
-        FORMULA(to_bool, a != 0)
+        COMMON_FORMULAS(FORMULA)
     case MAP_where: {
         const pack no = read_value(job, step.operands[2], site.round, last);
         EACH_OF_PACK (i)

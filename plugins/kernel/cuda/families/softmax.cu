@@ -1,5 +1,6 @@
 /* Softmax and cross-entropy, with their gradients. A team takes a row, and finds its maximum and its sum in one pass.
  */
+#include "compiled/plans.h"
 #include "device/faults.cuh"
 #include "device/functions.cuh"
 #include "device/teams.cuh"
@@ -8,6 +9,7 @@ enum { SOFTMAX, LOG_SOFTMAX };
 
 struct softmax_job {
     int64_t rows, length;
+    int64_t classes, row_stride; /* the rest of a row is padding, and logits may lie apart */
     int team, variant;
     int64_t ignore_index;
     float smoothing;
@@ -24,7 +26,7 @@ struct softmax_site {
 DEVICE softmax_site site_of(const softmax_job &job)
 {
     const team_member member = join_team(job.team);
-    return {member, member.team * job.length, member.team < job.rows ? job.length : 0};
+    return {member, member.team * job.row_stride, member.team < job.rows ? job.length : 0};
 }
 
 struct row_totals {
@@ -120,15 +122,17 @@ KERNEL(THREADS) cross_entropy_gradient(JOB softmax_job job)
         return;
     const int64_t label = load_integer(job.inputs[LABELS], row);
     const float factor = load_float(job.inputs[DLOSSES], row), shift = load_float(job.inputs[LOGSUMEXP], row);
-    const float spread = job.smoothing / (float)job.length, peak = 1 - job.smoothing + spread;
+    const float spread = job.smoothing / (float)job.classes, peak = 1 - job.smoothing + spread;
     for_packs(site.member, site.start, site.length, [&](int64_t column, int count) {
         pack values = {};
         if (label != job.ignore_index) {
             values = load_pack(job.inputs[LOGITS], site.start + column, count);
             /* A label outside the classes is another rank's. */
             const int labelled = label >= column && label < column + count ? (int)(label - column) : -1;
+            const int real = (int)least<int64_t>(most<int64_t>(job.classes - column, 0), PACK);
             EACH_OF_PACK (i)
-                values.at[i] = factor * (quick_exp(values.at[i] - shift) - (i == labelled ? peak : spread));
+                values.at[i] =
+                    i < real ? factor * (quick_exp(values.at[i] - shift) - (i == labelled ? peak : spread)) : 0;
         }
         store_pack(job.outputs[0], site.start + column, count, values);
     });
@@ -146,8 +150,8 @@ template <void (*kernel)(softmax_job)> static snug_status run_rows(snug_host *ho
 }
 
 /* Puts the classes innermost in every tensor that has them, as input `scores` does. */
-static snug_status accept_rows(const cuda_offer *node, int scores, const char *name,
-                               snug_status (*run)(snug_host *, const snug_launch *))
+static snug_status accept_softmax(const cuda_offer *node, int scores, const char *name,
+                                  snug_status (*run)(snug_host *, const snug_launch *))
 {
     snug_offer *offer = node->offer;
     softmax_job *job = new_plan<softmax_job>(node);
@@ -165,7 +169,8 @@ static snug_status accept_rows(const cuda_offer *node, int scores, const char *n
     }
     const axis_split shape = split_at_axis(&type, order, axis);
     job->rows = shape.outer;
-    job->length = shape.length;
+    job->length = job->row_stride = shape.length;
+    job->classes = snug_attr_int(node->attrs, "classes") ? snug_attr_int(node->attrs, "classes") : shape.length;
     job->team = team_for(divide_up(shape.length, PACK));
     job->variant = node->variant;
     job->ignore_index = snug_attr_int(node->attrs, "ignore_index");
@@ -175,23 +180,32 @@ static snug_status accept_rows(const cuda_offer *node, int scores, const char *n
 
 static snug_status plan_softmax(const cuda_offer *node)
 {
-    return accept_rows(node, 0, "softmax", run_rows<softmax>);
+    return accept_softmax(node, 0, "softmax", run_rows<softmax>);
 }
 
 static snug_status plan_softmax_gradient(const cuda_offer *node)
 {
-    return accept_rows(node, 0, "softmax gradient", run_rows<softmax_gradient>);
+    return accept_softmax(node, 0, "softmax gradient", run_rows<softmax_gradient>);
 }
 
 static snug_status plan_cross_entropy(const cuda_offer *node)
 {
     node->choice->explain = explain_label;
-    return accept_rows(node, 0, "cross entropy", run_rows<cross_entropy>);
+    TRY(accept_softmax(node, 0, "cross entropy", run_rows<cross_entropy>));
+    const snug_tensor &logits = node->offer->given[0];
+    int64_t row_stride = 0;
+    if (given_kind(&logits, &logits.type,
+                   with_axis_innermost(logits.type.rank, (int)snug_attr_int(node->attrs, "axis")),
+                   &row_stride) == BY_ELEMENT) {
+        take_as_given(node->offer, 0);
+        static_cast<softmax_job *>(node->choice->prepared)->row_stride = row_stride;
+    }
+    return SNUG_OK;
 }
 
 static snug_status plan_cross_entropy_gradient(const cuda_offer *node)
 {
-    return accept_rows(node, 1, "cross entropy gradient", run_rows<cross_entropy_gradient>);
+    return accept_softmax(node, 1, "cross entropy gradient", run_rows<cross_entropy_gradient>);
 }
 
 const cuda_kernel softmax_kernels[] = {
@@ -201,5 +215,6 @@ const cuda_kernel softmax_kernels[] = {
     {"standard", "log_softmax_grad", plan_softmax_gradient, LOG_SOFTMAX},
     {"standard", "cross_entropy", plan_cross_entropy, 0},
     {"standard", "cross_entropy_grad", plan_cross_entropy_gradient, 0},
+    {FUSED_DOMAIN, "padded_cross_entropy_grad", plan_cross_entropy_gradient, 0},
     {},
 };

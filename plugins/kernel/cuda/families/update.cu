@@ -1,5 +1,5 @@
 /* The optimizers' updates: one pass over a weight, its gradient and its moments, all in place. */
-#include "device/elements.cuh"
+#include "device/launch.cuh"
 
 enum { WEIGHT, GRADIENT, LR, GRADIENT_SCALE, APPLY, FIRST_MOMENT };
 

@@ -5,8 +5,7 @@
 
 #include <math.h>
 
-/* Nominal: what tensor cores gain on 16-bit operands, and the shortest that a library's kernel takes. */
-#define HALF_SPEEDUP 8.0
+/* Nominal: the shortest that a library's kernel takes. */
 #define LAUNCH_SECONDS 4e-6
 
 snug_status libraries_create(snug_host *host)

@@ -4,19 +4,6 @@
 
 #include "kernels.h"
 
-#ifndef __cplusplus
-#define TRY(call)                         \
-    do {                                  \
-        const snug_status tried = (call); \
-        if (tried != SNUG_OK)             \
-            return tried;                 \
-    } while (0)
-#endif
-
-/* Tensor cores read this many bytes at once. The libraries choose an algorithm by what they are promised of the
- * addresses, so the promise must hold wherever a plan puts a tensor. */
-enum { TENSOR_ALIGNMENT = 16 };
-
 /* Work whose operands must be rearranged first goes in pieces of about this size. The emulated build has a smaller
  * one, so that small cases have several pieces. */
 #ifndef PIECE_BYTES
@@ -36,11 +23,6 @@ typedef struct libraries {
 static inline cuda_libraries *libraries_of(const snug_host *host)
 {
     return ((const cuda_state *)host->self)->libraries;
-}
-
-static inline int64_t next_multiple(int64_t value, int64_t step)
-{
-    return divide_up(value, step) * step;
 }
 
 /* Adds a part to a workspace, and returns its offset. */

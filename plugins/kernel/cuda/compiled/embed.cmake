@@ -1,0 +1,42 @@
+# Writes OUTPUT, a C file with the text that NVRTC gets for each kernel: its source, with its headers in their places.
+#
+#   cmake -DROOT=... -DOUTPUT=... -P embed.cmake
+
+cmake_minimum_required(VERSION 3.21)
+set(plugin ${ROOT}/plugins/kernel/cuda)
+
+# Headers of the C library are left to prelude.cuh.
+function(append_file path)
+  get_property(seen GLOBAL PROPERTY seen)
+  if(path IN_LIST seen)
+    return()
+  endif()
+  set_property(GLOBAL APPEND PROPERTY seen ${path})
+  file(READ ${path} text)
+  get_filename_component(folder ${path} DIRECTORY)
+  string(REGEX MATCHALL "#include [\"<][^\">]+" includes "${text}")
+  foreach(include IN LISTS includes)
+    string(SUBSTRING ${include} 10 -1 name)
+    foreach(place ${folder} ${plugin} ${ROOT}/plugins ${ROOT}/abi)
+      if(EXISTS ${place}/${name})
+        append_file(${place}/${name})
+        break()
+      endif()
+    endforeach()
+  endforeach()
+  string(REGEX REPLACE "#include [^\n]*" "" text "${text}")
+  set_property(GLOBAL APPEND_STRING PROPERTY text "${text}")
+endfunction()
+
+set(code "")
+foreach(kernel sweep product attention)
+  set_property(GLOBAL PROPERTY seen "")
+  set_property(GLOBAL PROPERTY text "")
+  append_file(${plugin}/compiled/prelude.cuh)
+  append_file(${plugin}/compiled/${kernel}.cuh)
+  get_property(text GLOBAL PROPERTY text)
+  string(HEX "${text}" bytes)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  string(APPEND code "extern const char ${kernel}_source[];\nconst char ${kernel}_source[] = {${bytes} 0};\n")
+endforeach()
+file(WRITE ${OUTPUT} "${code}")

@@ -1,0 +1,133 @@
+#include "fusion.h"
+
+#include "common/emit.h"
+
+/* ---- Element-wise programs, a step at a time ---- */
+
+static int32_t push(map_program *program, int32_t operation, int32_t a, int32_t b, int32_t c, int32_t d)
+{
+    program->steps[program->step_count] = (map_step){operation, .operands = {a, b, c, d}};
+    return MAP_MAX_INPUTS + program->step_count++;
+}
+
+static int32_t push_two(map_program *program, int32_t operation, int32_t a, int32_t b)
+{
+    return push(program, operation, a, b, 0, 0);
+}
+
+/* ---- Batch norm's gradient, as steps that the product before it can take in ---- */
+
+/* The inputs of the programs below. */
+enum { G, X, MEAN, VARIANCE, EPSILON, SCALE, FIRST_OTHER };
+
+static int32_t push_rstd(map_program *program)
+{
+    return push_two(program, MAP_rsqrt, push_two(program, MAP_add, VARIANCE, EPSILON), 0);
+}
+
+static snug_value by_channel(snug_graph *graph, snug_value vector, const snug_type *type)
+{
+    int64_t shape[SNUG_MAX_RANK];
+    for (int32_t axis = 1; axis < type->rank; axis++)
+        shape[axis - 1] = axis == 1 ? type->shape[1] : 1;
+    return emit_reshape(graph, vector, shape, type->rank - 1);
+}
+
+/* Finds the ReLU's input again, with the same bits. */
+static snug_value emit_rectified(snug_graph *graph, const snug_value *inputs, const snug_type *type)
+{
+    enum { BIAS = FIRST_OTHER };
+    map_program program = {0};
+    const int32_t gain = push_two(&program, MAP_mul, SCALE, push_rstd(&program));
+    push_two(&program, MAP_relu_grad, G, push(&program, MAP_normalize, X, MEAN, gain, BIAS));
+    return emit_map(graph, &program, (snug_values){inputs, BIAS + 1}, type);
+}
+
+static snug_value emit_channel_sums(snug_graph *graph, snug_value x)
+{
+    return emit_reduce(graph, "sum", x, ((1U << snug_type_of(graph, x)->rank) - 1) & ~2U, false);
+}
+
+static snug_value emit_scale_gradient(snug_graph *graph, const snug_value *inputs, snug_type type)
+{
+    map_program program = {0};
+    const int32_t rstd = push_rstd(&program);
+    push_two(&program, MAP_mul, G, push_two(&program, MAP_mul, push_two(&program, MAP_sub, X, MEAN), rstd));
+    type.dtype = SNUG_F32;
+    return emit_channel_sums(graph, emit_map(graph, &program, (snug_values){inputs, EPSILON + 1}, &type));
+}
+
+static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, const snug_node *node)
+{
+    enum { DSCALE = FIRST_OTHER, DBIAS, SHARE, INPUTS };
+    const snug_type *type = snug_type_of(graph, node->output);
+    if (!suits_rows(host, type, 1))
+        return false;
+    graph->move_to(graph, node);
+    const snug_value *given = node->inputs.items;
+    snug_value inputs[INPUTS] = {given[0],
+                                 given[1],
+                                 by_channel(graph, given[3], type),
+                                 by_channel(graph, given[4], type),
+                                 emit_scalar(graph, SNUG_F32, snug_attr_float(node->attrs, "epsilon")),
+                                 by_channel(graph, given[2], type)};
+    if (node->inputs.count > 5) {
+        inputs[FIRST_OTHER] = by_channel(graph, given[5], type);
+        inputs[G] = emit_rectified(graph, inputs, type);
+    }
+    const snug_value dscale = emit_scale_gradient(graph, inputs, *type);
+    const snug_value dbias = emit_channel_sums(graph, emit_cast(graph, inputs[G], SNUG_F32));
+    inputs[DSCALE] = by_channel(graph, dscale, type);
+    inputs[DBIAS] = by_channel(graph, dbias, type);
+    inputs[SHARE] = emit_scalar(graph, SNUG_F32, -(double)type->shape[1] / (double)snug_type_elements(type));
+
+    map_program program = {0};
+    const int32_t rstd = push_rstd(&program), level = push_two(&program, MAP_mul, DBIAS, SHARE);
+    const int32_t slope = push_two(&program, MAP_mul, push_two(&program, MAP_mul, DSCALE, SHARE), rstd);
+    const int32_t sum = push_two(&program, MAP_add, G, push(&program, MAP_normalize, X, MEAN, slope, level));
+    push_two(&program, MAP_mul, sum, push_two(&program, MAP_mul, SCALE, rstd));
+    graph->replace(graph, node->output, emit_map(graph, &program, (snug_values){inputs, INPUTS}, type));
+    graph->replace(graph, node->output + 1, dscale);
+    graph->replace(graph, node->output + 2, dbias);
+    return true;
+}
+
+/* ---- Gated units, such as SwiGLU ---- */
+
+/* The activation's own gradient reads its input anyway, so the gate's finds the activation again from there. */
+static bool remake_activation(const snug_host *host, snug_graph *graph, const snug_node *product)
+{
+    const snug_type *type = snug_type_of(graph, product->output);
+    for (int32_t k = 0; k < 2 && product->phase == SNUG_PHASE_BACKWARD; k++) {
+        const snug_node *activation = producer_of(graph, product->inputs.items[k]);
+        map_program program;
+        if (!(is_free(activation, "silu") || is_free(activation, "gelu")) || activation->phase != SNUG_PHASE_FORWARD ||
+            !compiles(host, snug_type_elements(type)) ||
+            !map_program_of(activation, type->dtype, type->dtype, &program))
+            continue;
+        push_two(&program, MAP_mul, MAP_MAX_INPUTS, 1);
+        graph->move_to(graph, product);
+        graph->replace(
+            graph, product->output,
+            emit_map(graph, &program, SNUG_VALUES(activation->inputs.items[0], product->inputs.items[1 - k]), type));
+        return true;
+    }
+    return false;
+}
+
+bool reshape_work(snug_host *host, snug_graph *graph)
+{
+    bool changed = false;
+    for (int32_t index = 0, count = graph->node_count(graph); index < count && !graph->status; index++) {
+        const snug_node *node = graph->node(graph, index);
+        if (is_free(node, "batch_norm_grad") || is_fused(node, "batch_norm_relu_grad"))
+            changed |= split_batch_norm_gradient(host, graph, node);
+        else if (is_free(node, "mul"))
+            changed |= remake_activation(host, graph, node);
+        else if (is_free(node, "matmul"))
+            changed |= pad_vocabulary(host, graph, node);
+        else if (is_free(node, "conv"))
+            changed |= fold_strides(host, graph, node);
+    }
+    return changed;
+}

@@ -1,0 +1,207 @@
+/* A capturing stream has a frontier: the graph's nodes that its next one will wait for. Before a launch, that is
+ * narrowed to the launches it conflicts with. Afterwards it is widened to all that nothing waits for yet, so that work
+ * which others enqueue, and the end of the capture, come after everything. */
+#include "overlap.h"
+#include <stdlib.h>
+
+/* After a window of launches, or one that is too large to describe, all wait for all. */
+enum { WINDOW = 256, WORD_BITS = 64, MOST_RANGES = 48, MOST_ENDS = 2 };
+
+typedef struct range {
+    uintptr_t start, end;
+    bool written;
+} range;
+
+typedef struct recorded {
+    int32_t range_count;
+    range ranges[MOST_RANGES];
+    uint64_t awaited[WINDOW / WORD_BITS]; /* the launches that end before it starts */
+    size_t end_count;
+    cudaGraphNode_t ends[MOST_ENDS]; /* its last nodes */
+} recorded;
+
+typedef struct frontier {
+    size_t count;
+    cudaGraphNode_t nodes[WINDOW * MOST_ENDS];
+} frontier;
+
+typedef struct overlap {
+    unsigned long long capture;
+    frontier start, left; /* before the window, and as the last launch left it */
+    int32_t count;
+    recorded launches[WINDOW];
+} overlap;
+
+typedef struct capture_state {
+    bool active;
+    unsigned long long id;
+    const cudaGraphNode_t *nodes;
+    size_t count;
+} capture_state;
+
+snug_status overlap_create(snug_host *host)
+{
+    cuda_state *state = host->self;
+    return (state->overlap = host->allocate(host, sizeof(overlap))) ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
+static snug_status read_capture(snug_host *host, cudaStream_t stream, capture_state *out)
+{
+    enum cudaStreamCaptureStatus status;
+#if CUDART_VERSION >= 13000
+    CUDA_TRY(host, cudaStreamGetCaptureInfo, stream, &status, &out->id, NULL, &out->nodes, NULL, &out->count);
+#else
+    CUDA_TRY(host, cudaStreamGetCaptureInfo, stream, &status, &out->id, NULL, &out->nodes, &out->count);
+#endif
+    out->active = status == cudaStreamCaptureStatusActive;
+    return SNUG_OK;
+}
+
+static snug_status set_frontier(snug_host *host, cudaStream_t stream, frontier *wanted)
+{
+#if CUDART_VERSION >= 13000
+    CUDA_TRY(host, cudaStreamUpdateCaptureDependencies, stream, wanted->nodes, NULL, wanted->count,
+             cudaStreamSetCaptureDependencies);
+#else
+    CUDA_TRY(host, cudaStreamUpdateCaptureDependencies, stream, wanted->nodes, wanted->count,
+             cudaStreamSetCaptureDependencies);
+#endif
+    return SNUG_OK;
+}
+
+static bool holds(const frontier *nodes, cudaGraphNode_t node)
+{
+    for (size_t i = 0; i < nodes->count; i++)
+        if (nodes->nodes[i] == node)
+            return true;
+    return false;
+}
+
+static void extend(frontier *nodes, const cudaGraphNode_t *more, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        nodes->nodes[nodes->count++] = more[i];
+}
+
+static void add_range(recorded *work, const void *start, int64_t bytes, bool written)
+{
+    if (start && bytes > 0)
+        work->ranges[work->range_count++] = (range){(uintptr_t)start, (uintptr_t)start + (uintptr_t)bytes, written};
+}
+
+static void describe(recorded *work, const snug_launch *launch, int64_t workspace_bytes)
+{
+    *work = (recorded){0};
+    for (int32_t k = 0; k < launch->input_count + launch->output_count; k++) {
+        const snug_tensor *tensor =
+            k < launch->input_count ? &launch->inputs[k] : &launch->outputs[k - launch->input_count];
+        int64_t span = snug_type_elements(&tensor->type) > 0;
+        for (int32_t axis = 0; span && axis < tensor->type.rank; axis++)
+            span += (tensor->type.shape[axis] - 1) * tensor->strides[axis];
+        add_range(work, tensor->data, span * snug_dtype_bytes(tensor->type.dtype), k >= launch->input_count);
+    }
+    add_range(work, launch->workspace, workspace_bytes, true);
+    add_range(work, launch->fault, sizeof *launch->fault, true);
+}
+
+static bool conflict(const recorded *a, const recorded *b)
+{
+    for (const range *own = a->ranges; own < a->ranges + a->range_count; own++)
+        for (const range *other = b->ranges; other < b->ranges + b->range_count; other++)
+            if ((own->written || other->written) && own->start < other->end && other->start < own->end)
+                return true;
+    return false;
+}
+
+/* The ends of the window's launches that conflict with `work`, or of all if that is NULL, less those that another of
+ * them waits for. */
+static void find_ends(const overlap *self, const recorded *work, uint64_t awaited[WINDOW / WORD_BITS], frontier *out)
+{
+    out->count = 0;
+    for (int32_t k = self->count - 1; k >= 0; k--) {
+        const recorded *earlier = &self->launches[k];
+        if (awaited[k / WORD_BITS] >> k % WORD_BITS & 1 || (work && !conflict(work, earlier)))
+            continue;
+        extend(out, earlier->ends, earlier->end_count);
+        awaited[k / WORD_BITS] |= UINT64_C(1) << k % WORD_BITS;
+        for (int32_t word = 0; word < WINDOW / WORD_BITS; word++)
+            awaited[word] |= earlier->awaited[word];
+    }
+    if (out->count == 0)
+        *out = self->start;
+}
+
+static bool is_as_left(const overlap *self, const capture_state *now)
+{
+    bool same = self->count > 0 && self->capture == now->id && self->left.count == now->count;
+    for (size_t i = 0; same && i < now->count; i++)
+        same = holds(&self->left, now->nodes[i]);
+    return same;
+}
+
+static snug_status run_overlapped(snug_host *host, const snug_launch *launch)
+{
+    overlap *self = ((const cuda_state *)host->self)->overlap;
+    const snug_choice *choice = launch->prepared;
+    cudaStream_t stream = cuda_stream(launch);
+    snug_launch inner = *launch;
+    inner.prepared = choice->prepared;
+    capture_state now = {0};
+    TRY(read_capture(host, stream, &now));
+    if (getenv("XSERIAL") || !now.active || now.count > WINDOW ||
+        launch->input_count + launch->output_count + 2 > MOST_RANGES)
+        return choice->run(host, &inner);
+    if (self->count == WINDOW || !is_as_left(self, &now)) {
+        self->capture = now.id;
+        self->start.count = self->count = 0;
+        extend(&self->start, now.nodes, now.count);
+    }
+    recorded *work = &self->launches[self->count];
+    frontier before;
+    describe(work, launch, choice->workspace_bytes);
+    find_ends(self, work, work->awaited, &before);
+    TRY(set_frontier(host, stream, &before));
+    TRY(choice->run(host, &inner));
+    TRY(read_capture(host, stream, &now));
+
+    const bool enqueued = now.count > 0 && !holds(&before, now.nodes[0]);
+    if (enqueued && now.count > MOST_ENDS)
+        return host->fail(host, SNUG_FAILED, "its work ends in %zu branches", now.count);
+    for (; enqueued && work->end_count < now.count; work->end_count++)
+        work->ends[work->end_count] = now.nodes[work->end_count];
+    self->count += enqueued;
+    find_ends(self, NULL, (uint64_t[WINDOW / WORD_BITS]){0}, &self->left);
+    return set_frontier(host, stream, &self->left);
+}
+
+static snug_status prepare(snug_host *host, void *prepared)
+{
+    const snug_choice *choice = prepared;
+    return choice->prepare(host, choice->prepared);
+}
+
+static void release(snug_host *host, void *prepared)
+{
+    const snug_choice *choice = prepared;
+    choice->release(host, choice->prepared);
+}
+
+static snug_status explain(snug_host *host, void *prepared, const snug_fault *fault)
+{
+    const snug_choice *choice = prepared;
+    return choice->explain(host, choice->prepared, fault);
+}
+
+snug_status overlap_choice(snug_offer *offer, snug_choice *choice)
+{
+    snug_choice *inner = offer->allocate(offer, sizeof *inner);
+    if (!inner)
+        return SNUG_OUT_OF_MEMORY;
+    *inner = *choice;
+    choice->prepared = inner;
+    choice->run = run_overlapped;
+    choice->prepare = inner->prepare ? prepare : NULL;
+    choice->release = inner->release ? release : NULL;
+    choice->explain = inner->explain ? explain : NULL;
+    return SNUG_OK;
+}
