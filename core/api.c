@@ -370,46 +370,34 @@ snug_status snug_save_weights(snug_runtime *runtime, const char *path)
     RANKS_CALL(path, save_weights, .text = path);
 }
 
-static snug_status find_trained_weights(snug_runtime *runtime, const char **out_path)
+WORK(replace_weights, weights_load(session, call->text))
+
+/* Before there are weights, the trained ones take the place of the manifest's, so that none are made in vain. */
+static snug_status load_trained_weights(snug_runtime *runtime)
 {
     const manifest *manifest = &runtime->manifest;
-    const char *given = json_string_value(manifest_get(manifest, "output.dir"));
-    const char *folder = given ? manifest_resolve_path(manifest, &runtime->pool, "output.dir", given) : NULL;
-    *out_path = folder ? path_join(&runtime->pool, folder, WEIGHTS_FILE) : NULL;
-    NEED(*out_path || !given);
-    if (!*out_path || access(*out_path, F_OK) || manifest_is_overridden(manifest, "weights"))
-        *out_path = NULL;
-    if (*out_path)
-        log_message(&runtime->context, SNUG_LOG_NOTE, "using the weights in %s", *out_path);
-    else if (given && !manifest_is_overridden(manifest, "weights"))
+    const bool adapted = manifest_get(manifest, "adapter");
+    const char *given = json_string_value(manifest_get(manifest, "output.dir")),
+               *key = adapted ? "adapter.path" : "weights";
+    if (!given || manifest_is_overridden(manifest, key))
+        return SNUG_OK;
+    const char *folder = manifest_resolve_path(manifest, &runtime->pool, "output.dir", given);
+    const char *path = folder ? path_join(&runtime->pool, folder, WEIGHTS_FILE(adapted)) : NULL;
+    NEED(path);
+    if (access(path, F_OK)) {
         log_message(&runtime->context, SNUG_LOG_WARNING,
                     "%s holds no trained weights yet, so the starting ones are used", folder);
-    return SNUG_OK;
-}
-
-static snug_status replace_weights(snug_runtime *runtime, const call *call, snug_result *result)
-{
-    (void)result;
-    TRY(session_load_weights(runtime->session));
-    TRY(weights_load(runtime->session, call->text));
-    return weights_read_preparation(runtime->session, call->text);
-}
-
-/* Before there are weights, the file takes the place of the manifest's, so that none are made in vain. */
-static snug_status load_weights(snug_runtime *runtime, const char *path)
-{
-    const bool at_once = path;
-    TRY(path ? SNUG_OK : find_trained_weights(runtime, &path));
-    if (!path)
         return SNUG_OK;
-    if (!at_once && !is_under_way(runtime))
-        return set_json(runtime, "weights", json_string_nocheck(path));
-    return call_ranks(runtime, &(call){replace_weights, .text = path});
+    }
+    log_message(&runtime->context, SNUG_LOG_NOTE, "using the weights in %s", path);
+    return is_under_way(runtime) ? call_ranks(runtime, &(call){replace_weights, .text = path})
+                                 : set_json(runtime, key, json_string_nocheck(adapted ? folder : path));
 }
 
 snug_status snug_load_weights(snug_runtime *runtime, const char *path)
 {
-    PLAIN_CALL(true, load_weights(runtime, path));
+    PLAIN_CALL(true,
+               path ? call_ranks(runtime, &(call){replace_weights, .text = path}) : load_trained_weights(runtime));
 }
 
 WORK(save_snapshot, snapshot_save(session, call->text))

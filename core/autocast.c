@@ -19,7 +19,8 @@ static snug_value as_dtype(graph *graph, stand_in *stand_ins, snug_value id, snu
     const snug_dtype own = graph_type(graph, plain)->dtype;
     if (dtype == own || !snug_dtype_is_float(own) || dtype < SNUG_F32 || dtype > SNUG_F16)
         return plain;
-    if (!stand_ins[id].cast[dtype])
+    /* Each reader of a 16-bit weight converts it anew, so that no wider copy is kept. */
+    if (!stand_ins[id].cast[dtype] || (graph_value(graph, id)->state && own != SNUG_F32))
         stand_ins[id].cast[dtype] = emit_cast(graph, plain, dtype);
     return stand_ins[id].cast[dtype];
 }
@@ -31,9 +32,18 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     snug_value *inputs = POOL_ARRAY(scratch, snug_value, count);
     snug_dtype *dtypes = POOL_ARRAY(scratch, snug_dtype, count);
     NEED(inputs && dtypes);
+    const snug_precision *table = TABLE(snug_precision, precision);
     for (int32_t i = 0; i < count; i++)
-        dtypes[i] = graph_type(graph, plain_of(stand_ins, node->inputs.items[i]))->dtype;
-    TABLE(snug_precision, precision)->choose(&precision->host, &graph->public, node, dtypes);
+        dtypes[i] =
+            graph_type(graph, table->choose ? plain_of(stand_ins, node->inputs.items[i]) : node->inputs.items[i])
+                ->dtype;
+    if (table->choose)
+        table->choose(&precision->host, &graph->public, node, dtypes);
+    /* Of a 16-bit table, only what is picked out is converted. */
+    const state *picked =
+        node->op->view || snug_node_is(node, "gather") ? graph_value(graph, node->inputs.items[0])->state : NULL;
+    if (picked && picked->base && picked->spec.type.dtype != SNUG_F32)
+        dtypes[0] = picked->spec.type.dtype;
 
     graph->public.move_to(&graph->public, node);
     bool changed = false;
@@ -52,6 +62,10 @@ static snug_status retype(graph *graph, pool *scratch, instance *precision)
 {
     stand_in *stand_ins = POOL_ARRAY(scratch, stand_in, graph->values.count);
     NEED(stand_ins);
+    graph->retyped = true;
+    for (snug_value id = 1, count = graph->values.count; id < count; id++)
+        if (graph_value(graph, id)->state)
+            stand_ins[id].plain = graph_state_value(graph, graph_value(graph, id)->state);
     for (int32_t i = 0, count = graph->nodes.count; i < count; i++)
         TRY(retype_node(graph, scratch, precision, stand_ins, &graph->nodes.items[i]->public));
     for (int32_t i = 0; i < graph->roots.count; i++) {
@@ -68,7 +82,7 @@ snug_status autocast(graph *graph, instance *precision)
     if (table->inspect)
         table->inspect(&precision->host, &graph->public);
     pool scratch = {.context = graph->pool.context};
-    if (table->choose && !graph->public.status)
+    if (!graph->public.status)
         graph_check(graph, retype(graph, &scratch, precision));
     pool_release(&scratch);
     return instance_blame(precision, graph->public.status);

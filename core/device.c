@@ -67,6 +67,9 @@ snug_status device_open(config *config, instance_set *set, ranks *ranks, device 
         (table->begin_recording && !(table->end_recording && table->replay && table->release_recording)))
         return instance_blame(created, FAIL(created->context, SNUG_FAILED, "it has only a part of a group of slots"));
     info->model = info->model ? info->model : NAME_OF(created);
+    /* Each chunk is waited for, which is slow where the device has memory of its own. */
+    out_device->bounce_bytes = info->host_memory ? 64 << 10 : 8 << 20;
+    NEED(out_device->bounce = pool_allocate(set->pool, out_device->bounce_bytes));
     set->device = out_device->instance = created;
     set->threads = created->host.threads = info->threads;
     if (table->enter)

@@ -12,6 +12,9 @@ typedef struct device {
     snug_device_info info;
     uint64_t releases;      /* of memory, each of which outdates all recordings */
     int64_t overhead_bytes; /* as last reported */
+    /* Host memory through which large states pass in chunks, so that nothing is held twice. */
+    char *bounce;
+    int64_t bounce_bytes;
 } device;
 
 #define DEVICE_CALL(device, slot, ...) ((device)->table->slot(&(device)->instance->host, __VA_ARGS__))

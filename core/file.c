@@ -47,7 +47,18 @@ snug_status file_open(const context *context, fault *fault, const char *path, sn
     if (!S_ISREG(status.st_mode))
         return refuse(fault, SNUG_BAD_INPUT, "cannot read %s: it is not a regular file", path);
     file->bytes = status.st_size;
+    file->modified = status.st_mtim;
     return SNUG_OK;
+}
+
+snug_status file_check_unchanged(fault *fault, const snug_file *file)
+{
+    struct stat now;
+    if (file->data || (!fstat(file->descriptor, &now) && now.st_size == file->bytes &&
+                       memcmp(&now.st_mtim, &file->modified, sizeof now.st_mtim) == 0))
+        return SNUG_OK;
+    return refuse(fault, SNUG_IO_ERROR, "%s has changed while the run reads from it; restore it, and resume",
+                  file->path);
 }
 
 snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void *buffer, int64_t bytes)

@@ -17,6 +17,7 @@ struct snug_file {
     int descriptor; /* -1 for memory, or once closed */
     const char *data;
     int64_t bytes;
+    struct timespec modified;
     char path[PATH_MAX];
 };
 
@@ -26,6 +27,8 @@ char *path_join(pool *pool, const char *directory, const char *path);
 /* These write their errors to `fault`, as the data thread may call them. A file may be closed after a failed open. */
 snug_status file_open(const context *context, fault *fault, const char *path, snug_file *file);
 snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void *buffer, int64_t bytes);
+/* Fails if the file has been written to since it was opened. */
+snug_status file_check_unchanged(fault *fault, const snug_file *file);
 void file_close(snug_file *file);
 
 /* Reads a text file of at most `limit` bytes, which may be a pipe, as UTF-8 with no byte-order mark. */

@@ -111,6 +111,12 @@ static snug_status add_model(step_graph *step)
     if (graph->public.status && path->type == SNUG_ATTR_STRING)
         annotate(graph->pool.context, graph->public.status, "%s", (const char *)path->data);
     TRY(instance_blame(model->instance, graph_tidy(graph)));
+    if (model->adapter) {
+        graph->owner = model->adapter;
+        TABLE(snug_adapter, model->adapter)->adapt(&model->adapter->host, &graph->public);
+        TRY(instance_blame(model->adapter, graph_tidy(graph)));
+        graph->owner = model->instance;
+    }
     model->declared = true;
 
     TRY(check_patterns(step, request->config->settings.freeze, "freeze"));
@@ -346,6 +352,8 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
     *step = (step_graph){.request = request};
     TRY(graph_init(graph, config->pool.context, &config->operators));
     graph->folder = config->folder;
+    graph->model = request->model;
+    graph->owner = request->model->instance;
     graph->model_states = &request->model->states;
     graph->policy_states = request->policy_states;
     graph->freeze = config->settings.freeze;

@@ -174,10 +174,11 @@ snug_value graph_state_value(graph *graph, state *state)
     if (known && graph_value(graph, *known)->state != state)
         fail(&graph->public, SNUG_BAD_INPUT, "the model's name \"%s\" is one that Snug needs; rename it",
              state->spec.name);
-    const snug_type *type = graph->divided ? &state->spec.type : &state->part.whole;
-    if (known && types_equal(graph_type(graph, *known), type))
+    snug_type type = graph->divided ? state->spec.type : state->part.whole;
+    type.dtype = state->spec.role == SNUG_STATE_WEIGHT && !graph->retyped ? SNUG_F32 : type.dtype;
+    if (known && types_equal(graph_type(graph, *known), &type))
         return graph->public.status ? SNUG_NO_VALUE : *known;
-    const snug_value id = graph_new_value(graph, SNUG_VALUE_STATE, type);
+    const snug_value id = graph_new_value(graph, SNUG_VALUE_STATE, &type);
     snug_value *kept = id ? allocate(&graph->public, sizeof id) : NULL;
     if (!kept || graph_check(graph, map_put(&graph->pool, &graph->state_values, state->spec.name, kept)))
         return SNUG_NO_VALUE;
@@ -203,7 +204,10 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
     state_table *table = spec.role == SNUG_STATE_POLICY ? self->policy_states : self->model_states;
     if (public->status || graph_check(self, state_declare(table, &spec, &declared)))
         return SNUG_NO_VALUE;
-    declared->trains = spec.role == SNUG_STATE_WEIGHT && !patterns_select(self->freeze, spec.name);
+    const bool frozen = patterns_select(self->freeze, spec.name);
+    if (table == self->model_states && !declared->owner)
+        graph_check(self, model_adopt(self->model, declared, self->owner, frozen));
+    declared->trains = spec.role == SNUG_STATE_WEIGHT && !frozen && !declared->base;
     return graph_state_value(self, declared);
 }
 
@@ -228,6 +232,10 @@ static void assign(snug_graph *public, snug_value target, snug_value id)
     if (!assigned || !types_equal(graph_type(self, target), graph_type(self, id)))
         fail(public, SNUG_BAD_INPUT, "cannot assign %s to %s", describe_type(graph_type(self, id)).text,
              assigned ? assigned->spec.name : "a value that is no state");
+    else if (assigned->base)
+        fail(public, SNUG_BAD_INPUT,
+             "\"%s\" is frozen, yet training changes it; name its module in adapter.modules_to_save",
+             assigned->spec.name);
     else if (map_get(&self->assignments, assigned->spec.name))
         /* A layer that is used twice assigns twice. Its old use is recounted when the graph is tidied. */
         ((root *)map_get(&self->assignments, assigned->spec.name))->value = id;

@@ -2,8 +2,8 @@
 #ifndef CORE_GRAPH_H
 #define CORE_GRAPH_H
 
+#include "model.h"
 #include "operators.h"
-#include "state.h"
 
 #include <snug/kernel.h>
 #include <snug/random.h>
@@ -57,8 +57,11 @@ typedef struct graph {
     pool pool;
     const name_map *operators;
     instance *folder; /* the kernels that fold constants; NULL turns folding off */
+    model *model;
+    instance *owner; /* of the model's states that are declared next */
     state_table *model_states, *policy_states;
     const snug_attr *freeze;
+    bool retyped; /* a weight's value has the dtype in which it is held, rather than float32 */
     bool divided; /* a state's value is this rank's part of it, rather than the whole */
 
     LIST(value *) values; /* 0 is SNUG_NO_VALUE */

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>
+#include <snug/adapter.h>
 #include <snug/checkpoint.h>
 #include <snug/comm.h>
 #include <snug/data.h>
@@ -29,6 +30,10 @@ typedef struct kind {
 } kind;
 
 static const kind kinds[] = {
+    {"adapter",
+     sizeof(snug_adapter),
+     {offsetof(snug_adapter, keep), offsetof(snug_adapter, adapt), offsetof(snug_adapter, initialize),
+      offsetof(snug_adapter, configuration)}},
     {"checkpoint", sizeof(snug_checkpoint), {offsetof(snug_checkpoint, schedule)}},
     {"comm",
      sizeof(snug_comm),

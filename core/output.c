@@ -59,7 +59,9 @@ static void remove_partial_files(const session *session)
     DIR *folder = opendir(settings_of(session)->output_dir);
     for (const struct dirent *file; folder && (file = readdir(folder));)
         if (pattern_matches(SNAPSHOT_PREFIX "*" PARTIAL_SUFFIX, file->d_name) ||
-            pattern_matches(WEIGHTS_FILE ".*" PARTIAL_SUFFIX, file->d_name))
+            pattern_matches(format_short("%s.*" PARTIAL_SUFFIX, WEIGHTS_FILE(session->model.adapter)).text,
+                            file->d_name) ||
+            pattern_matches(SNUG_ADAPTER_CONFIG ".*" PARTIAL_SUFFIX, file->d_name))
             unlink(path_of(session, file->d_name).text);
     if (folder)
         closedir(folder);
@@ -98,7 +100,8 @@ snug_status output_lock(session *session)
         return SNUG_OK;
     TRY(lock(session));
     if (session->output.ours || settings->overwrite || !rank_is_first(&session->ranks) ||
-        (snapshot_before(session, INT64_MAX) < 0 && access(path_of(session, WEIGHTS_FILE).text, F_OK)))
+        (snapshot_before(session, INT64_MAX) < 0 &&
+         access(path_of(session, WEIGHTS_FILE(session->model.adapter)).text, F_OK)))
         return SNUG_OK;
     return MANIFEST_FAIL(&session->config->manifest, "output.dir",
                          "%s holds another run; resume it (--resume), choose another folder, or set "
@@ -191,11 +194,25 @@ snug_status output_snapshot(session *session)
     return SNUG_OK;
 }
 
+static snug_status write_adapter_config(const session *session)
+{
+    instance *adapter = session->model.adapter;
+    const path saved = path_of(session, SNUG_ADAPTER_CONFIG);
+    const char *text = "";
+    atomic_file file;
+    TRY(instance_blame(adapter, TABLE(snug_adapter, adapter)->configuration(&adapter->host, &text)));
+    TRY(atomic_open(adapter->context, saved.text, &file));
+    return atomic_close(adapter->context, &file,
+                        write_all(adapter->context, file.descriptor, saved.text, text, (int64_t)strlen(text)));
+}
+
 snug_status output_weights(session *session)
 {
     if (!session->output.open)
         return SNUG_OK;
-    const path saved = path_of(session, WEIGHTS_FILE);
+    const path saved = path_of(session, WEIGHTS_FILE(session->model.adapter));
+    if (session->model.adapter && rank_is_first(&session->ranks))
+        TRY(write_adapter_config(session));
     TRY(weights_save(session, saved.text));
     send_event(context_of(session), "weights",
                SNUG_ATTRS(SNUG_INT("step", session->progress.step), SNUG_STRING("path", saved.text)));

@@ -71,6 +71,8 @@ snug_status state_write_whole(device *device, const state *state, const void *fr
 snug_status state_gather(ranks *ranks, device *device, const state *state, int64_t first, int64_t count, void *to)
 {
     const snug_dtype dtype = state->spec.type.dtype;
+    if (state->base)
+        return stored_tensor_read(&state->stored, first, count, to, dtype);
     if (!state_is_spread(state))
         return state_read(device, state, first, count, to, dtype);
     const int64_t size = snug_dtype_bytes(dtype), words = (count * size + 3) / 4;
@@ -91,9 +93,9 @@ snug_status state_read_whole(ranks *ranks, device *device, const state *state, v
     const int64_t elements = snug_type_elements(&state->part.whole);
     if (!state_is_spread(state))
         return to ? state_read(device, state, 0, elements, to, dtype) : SNUG_OK;
-    int64_t chunk[CHUNK_ELEMENTS];
-    for (int64_t first = 0; first < elements; first += CHUNK_ELEMENTS) {
-        const int64_t count = SMALLER(elements - first, CHUNK_ELEMENTS);
+    char *chunk = device->bounce;
+    for (int64_t first = 0, count; first < elements; first += count) {
+        count = SMALLER(elements - first, state_chunk_elements(device, state));
         TRY(state_gather(ranks, device, state, first, count, chunk));
         if (to && convert_elements((char *)to + first * snug_dtype_bytes(dtype), dtype, chunk, state->spec.type.dtype,
                                    count) >= 0)

@@ -143,7 +143,11 @@ snug_status session_plan_run(session *session, const snug_batch *first);
 snug_status session_apply_due_swaps(session *session);
 
 /* weights.c, snapshot.c */
-snug_status weights_read_preparation(session *session, const char *path);
+snug_status weights_read_preparation(session *session, const tensor_file *file);
+/* That the files which the run starts from fit the model. */
+snug_status weights_check_first(session *session);
+/* Whether a file that Snug wrote goes with this base. */
+snug_status weights_compare_base(session *session, const tensor_file *file, bool *out_same);
 snug_status weights_load(session *session, const char *path);
 snug_status weights_save(session *session, const char *path);
 snug_status weights_list(session *session, int64_t index, snug_array *out_weight);
@@ -156,7 +160,7 @@ snug_status snapshot_save(session *session, const char *path);
 snug_status snapshot_load(session *session, const manifest *original, const char *path, bool *out_damaged);
 
 /* output.c */
-#define WEIGHTS_FILE "weights.safetensors"
+#define WEIGHTS_FILE(has_adapter) ((has_adapter) ? SNUG_ADAPTER_WEIGHTS : "weights.safetensors")
 snug_status output_lock(session *session);
 snug_status output_begin(session *session);
 snug_status output_resume(session *session, const manifest *original);

@@ -188,9 +188,9 @@ static json_t *manifest_schema(const loader *loader, const library_list *listed)
 {
     static const struct {
         const char *kind, *usual;
-    } slots[] = {{"model", NULL},       {"data", NULL},    {"loss", "cross_entropy"}, {"optimizer", "adamw"},
-                 {"precision", "fp32"}, {"scaler", NULL},  {"checkpoint", "auto"},    {"device", "cpu"},
-                 {"comm", NULL},        {"parallel", NULL}};
+    } slots[] = {{"model", NULL},       {"data", NULL},     {"loss", "cross_entropy"}, {"optimizer", "adamw"},
+                 {"precision", "fp32"}, {"scaler", NULL},   {"checkpoint", "auto"},    {"device", "cpu"},
+                 {"comm", NULL},        {"parallel", NULL}, {"adapter", NULL}};
     json_t *top = json_pack("{s{ss}}", "$schema", "type", "string"), *swap = json_object();
     json_t *definitions = with(json_object(), "schedule", schedule_schema());
     for (int32_t i = 0; i < COUNT_OF(slots); i++) {

@@ -19,7 +19,16 @@ static snug_status open_model(session *session)
     if (model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS)
         return MANIFEST_FAIL(&session->config->manifest, "model", "it has %d inputs, and may have 1 to %d",
                              model->info.input_count, MAX_FIELDS - 1);
-    return SNUG_OK;
+    if (manifest_get(&session->config->manifest, "adapter"))
+        TRY(config_create_slot(session->config, &session->instances, "adapter", "adapter", NULL, "use",
+                               &model->adapter));
+    const char *folder = model->adapter ? snug_attr_string(model->adapter->host.options, "path") : NULL;
+    const char *adapter_weights = folder ? path_join(&session->pool, folder, SNUG_ADAPTER_WEIGHTS) : NULL;
+    NEED(adapter_weights || !folder);
+    model->seed = settings_of(session)->seed;
+    TRY(model_open_files(model, settings_of(session)->weights, adapter_weights));
+    const tensor_files *trained = folder ? &model->adapter_files : &model->files;
+    return trained->count ? weights_read_preparation(session, trained->items[0]) : SNUG_OK;
 }
 
 snug_status session_open(session *session)
@@ -28,7 +37,6 @@ snug_status session_open(session *session)
     TRY(device_open(session->config, &session->instances, &session->ranks, &session->device));
     TRY(config_create_policies(session->config, session->device.instance, session->device.info.threads));
     TRY(open_model(session));
-    TRY(settings_of(session)->weights ? weights_read_preparation(session, settings_of(session)->weights) : SNUG_OK);
     return session_connect(session);
 }
 
@@ -59,6 +67,7 @@ void session_destroy(snug_runtime *runtime)
     workspace_release(&session->workspace);
     plan_set_destroy(session->plans);
     states_release(&session->model.states, &session->device);
+    model_close_files(&session->model);
     config_destroy(session->config);
     if (session->device.instance && session->device.table->leave)
         session->device.table->leave(&session->device.instance->host);
@@ -223,32 +232,6 @@ snug_status session_declare_weights(session *session)
     return status;
 }
 
-static snug_status initialize(session *session, state *state)
-{
-    instance *model = session->model.instance;
-    int64_t buffer[CHUNK_ELEMENTS];
-    const bool direct = session->device.info.host_memory;
-    const int64_t elements = snug_type_elements(&state->part.whole), size = snug_dtype_bytes(state->spec.type.dtype);
-    for (int64_t first = 0, own, count; first < elements; first += count) {
-        count = state_stretch(state, first, &own);
-        if (own == NOT_HELD)
-            continue;
-        count = SMALLER(count, direct ? 4 << 20 : CHUNK_ELEMENTS);
-        const snug_state_chunk chunk = {sizeof chunk,
-                                        state->spec.name,
-                                        state->part.whole,
-                                        (uint64_t)settings_of(session)->seed,
-                                        first,
-                                        count,
-                                        direct ? state->memory + own * size : (void *)buffer};
-        TRY(poll_cancel(context_of(session)));
-        TRY(instance_blame(model, TABLE(snug_model, model)->initialize(&model->host, &chunk)));
-        TRY(direct ? SNUG_OK : state_write(&session->device, state, own, count, buffer, chunk.type.dtype));
-    }
-    state->ready = true;
-    return SNUG_OK;
-}
-
 /* Machines may hold different files under one name. The start of each weight tells them apart. */
 static snug_status digest_weights(session *session)
 {
@@ -259,7 +242,8 @@ static snug_status digest_weights(session *session)
         float start[256];
         const int64_t count =
             weight->spec.role == SNUG_STATE_WEIGHT ? SMALLER(state_elements(weight), COUNT_OF(start)) : 0;
-        TRY(state_read(&session->device, weight, 0, count, start, SNUG_F32));
+        TRY(weight->base ? model_read_first(&session->model, weight, 0, count, start, SNUG_F32)
+                         : state_read(&session->device, weight, 0, count, start, SNUG_F32));
         digest = XXH3_64bits_withSeed(start, (size_t)count * sizeof *start, digest);
     }
     session->ranks.digests[DIGEST_WEIGHTS] = digest;
@@ -270,14 +254,13 @@ snug_status session_load_weights(session *session)
 {
     state_table *states = &session->model.states;
     TRY(session_declare_weights(session));
+    if (!session->weights_loaded)
+        TRY(weights_check_first(session));
     TRY(states_allocate(states, &session->device, NULL));
-    if (!session->weights_loaded && settings_of(session)->weights)
-        TRY(manifest_annotate(&session->config->manifest, weights_load(session, settings_of(session)->weights),
-                              "weights"));
-    session->weights_loaded = session->ranks.has_weights = true;
     for (int32_t i = 0; i < states->all.count; i++)
-        if (!states->all.items[i]->ready)
-            TRY(initialize(session, states->all.items[i]));
+        if (!states->all.items[i]->ready && !states->all.items[i]->base)
+            TRY(model_load_state(&session->model, &session->device, states->all.items[i], NULL));
+    session->weights_loaded = session->ranks.has_weights = true;
     const ranks *ranks = &session->ranks;
     return ranks->sizes[SNUG_GROUP_DATA] > 1 && !ranks->digests[DIGEST_WEIGHTS] ? digest_weights(session) : SNUG_OK;
 }
@@ -289,6 +272,13 @@ snug_status session_prepare(session *session, plan *plan)
     if (plan_set_arena_bytes(set) != session->workspace.arena_bytes)
         workspace_release(&session->workspace);
     TRY(session_load_weights(session));
+    for (int32_t i = 0; i < session->model.states.all.count; i++) {
+        state *state = session->model.states.all.items[i];
+        if (state->base && !state->memory && !state->part.absent)
+            TRY(device_allocate(&session->device, state_bytes(state), &state->memory));
+        if (!state->ready)
+            TRY(model_load_state(&session->model, &session->device, state, NULL));
+    }
     TRY(states_allocate(&set->states, &session->device, settings_of(session)->offload_dir));
     for (int32_t i = 0; i < set->states.all.count; i++) {
         state *state = set->states.all.items[i];

@@ -2,7 +2,6 @@
 #include "runtime.h"
 
 #include "tensor.h"
-#include "tensor_file.h"
 #include "text.h"
 
 #include <math.h>
@@ -164,7 +163,7 @@ static snug_status restore_swaps(manifest *manifest, record *record)
 
 static bool is_saved(const state *state)
 {
-    return state_is_in_weights_file(state) || state->spec.role == SNUG_STATE_POLICY;
+    return (state_is_in_weights_file(state) && !state->base) || state->spec.role == SNUG_STATE_POLICY;
 }
 
 /* Only a scaler's state may come or go, so that a run can resume in another precision. */
@@ -221,7 +220,7 @@ static snug_status read_states(session *session, const tensor_file *file, state_
             state *state = tables[t]->all.items[i];
             stored_tensor tensor;
             if (is_saved(state) && tensor_file_find(file, state->spec.name, &tensor))
-                TRY(tensor_file_read(file, &tensor, &session->device, state));
+                TRY(model_load_state(&session->model, &session->device, state, &tensor));
             else if (state->spec.role == SNUG_STATE_POLICY && state->ready)
                 TRY(state_fill(&session->device, state, state->spec.fill));
         }
@@ -246,6 +245,12 @@ static snug_status restore(session *session, const tensor_file *file, record *re
                           candidate));
     state_table none = {0}, *policy = batch ? &candidate->plans->states : &none;
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
+    bool same_base;
+    TRY(weights_compare_base(session, file, &same_base));
+    if (!same_base)
+        return FAIL(
+            file->context, SNUG_BAD_INPUT,
+            "it is of another base: the frozen weights differ; name the model and weights that it started from");
     TRY(states_allocate(&session->model.states, &session->device, NULL));
     if (!session->weights_loaded || !session->plans)
         TRY(states_allocate(policy, &session->device, candidate->config->settings.offload_dir));

@@ -19,7 +19,8 @@ static snug_status copy_aliases(pool *pool, snug_state_spec *spec)
 snug_status state_declare(state_table *table, const snug_state_spec *spec, state **out_state)
 {
     state *found = *out_state = map_get(&table->by_name, spec->name);
-    if (found && (!types_equal(&found->part.whole, &spec->type) || found->spec.role != spec->role))
+    if (found && (!snug_type_same_shape(&found->part.whole, &spec->type) || found->spec.role != spec->role ||
+                  (found->spec.type.dtype != spec->type.dtype && spec->role != SNUG_STATE_WEIGHT)))
         return FAIL(table->pool->context, SNUG_BAD_INPUT,
                     "the state \"%s\" is declared as %s and also as %s, or in two roles", spec->name,
                     describe_type(&found->part.whole).text, describe_type(&spec->type).text);
@@ -51,7 +52,7 @@ snug_status states_allocate(state_table *table, device *device, const char *offl
     int64_t store_bytes = 0;
     for (int32_t i = 0; i < table->all.count; i++) {
         state *state = table->all.items[i];
-        if (state->part.absent)
+        if (state->part.absent || state->base)
             continue;
         if (state->spec.role == STATE_WINDOW) {
             state->memory = state->original->memory + state->part.skipped * (int64_t)sizeof(float);
@@ -66,7 +67,8 @@ snug_status states_allocate(state_table *table, device *device, const char *offl
     if (store_bytes && !table->store)
         TRY(DEVICE_CALL(device, open_store, offload_dir, store_bytes, &table->store));
     for (int32_t i = 0; i < table->all.count; i++)
-        table->all.items[i]->store = table->store;
+        if (!table->all.items[i]->base)
+            table->all.items[i]->store = table->store;
     return SNUG_OK;
 }
 
@@ -85,7 +87,7 @@ static snug_status transfer(device *device, const state *state, int64_t first, i
     const int64_t size = snug_dtype_bytes(state->spec.type.dtype), offset = first * size, bytes = count * size;
     if (bytes == 0)
         return SNUG_OK;
-    if (state->offloaded)
+    if (!state->memory)
         TRY(writing ? DEVICE_CALL(device, write_store, state->store, state->store_offset + offset, host, bytes)
                     : DEVICE_CALL(device, read_store, state->store, state->store_offset + offset, host, bytes));
     else
@@ -100,10 +102,9 @@ static snug_status transfer_as(device *device, const state *state, int64_t first
     const snug_dtype own = state->spec.type.dtype;
     if (dtype == own)
         return transfer(device, state, first, count, host, writing);
-    int64_t chunk[CHUNK_ELEMENTS];
-    for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
-        const int64_t length = SMALLER(count - done, CHUNK_ELEMENTS);
-        char *part = host + done * snug_dtype_bytes(dtype);
+    for (int64_t done = 0, length; done < count; done += length) {
+        length = SMALLER(count - done, state_chunk_elements(device, state));
+        char *chunk = device->bounce, *part = host + done * snug_dtype_bytes(dtype);
         if (!writing)
             TRY(transfer(device, state, first + done, length, chunk, false));
         const int64_t bad = writing ? convert_elements(chunk, own, part, dtype, length)
@@ -143,11 +144,10 @@ snug_status state_copy(device *device, const state *to, const state *from)
 {
     if (!to->offloaded && !from->offloaded)
         return DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, to->memory, from->memory, state_bytes(to));
-    int64_t chunk[CHUNK_ELEMENTS];
-    const int64_t elements = state_elements(to), most = CHUNK_ELEMENTS;
+    const int64_t elements = state_elements(to), most = state_chunk_elements(device, to);
     for (int64_t done = 0; done < elements; done += most) {
-        TRY(transfer(device, from, done, SMALLER(elements - done, most), chunk, false));
-        TRY(transfer(device, to, done, SMALLER(elements - done, most), chunk, true));
+        TRY(transfer(device, from, done, SMALLER(elements - done, most), device->bounce, false));
+        TRY(transfer(device, to, done, SMALLER(elements - done, most), device->bounce, true));
     }
     return SNUG_OK;
 }

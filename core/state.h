@@ -3,6 +3,7 @@
 #define CORE_STATE_H
 
 #include "device.h"
+#include "tensor_file.h"
 
 #include <snug/parallel.h>
 
@@ -36,6 +37,9 @@ typedef struct state {
     bool trains;
     bool changes; /* a buffer that training assigns */
     bool offloaded;
+    bool base;            /* it keeps its first value for good, so it is not saved, and can be read again at any time */
+    instance *owner;      /* of a model's state: the model or the adapter, which gives the first value */
+    stored_tensor stored; /* unless this has a file */
     struct state *original;      /* the model's state, for those that last one step */
     struct state *wire, *window; /* of a gradient sum; may be NULL */
 
@@ -85,12 +89,14 @@ static inline int64_t state_resident_bytes(const state *state, const device *dev
 
 /* What the table's states take on the device. */
 int64_t states_resident_bytes(const state_table *table, const device *device);
-/* Gives zeroed room to every state that has none. Offloaded states get theirs all at once. */
+/* Gives zeroed room to every state that has none, but for the base. Offloaded states get theirs all at once. */
 snug_status states_allocate(state_table *table, device *device, const char *offload_dir);
 void states_release(state_table *table, device *device);
 
-/* Large states pass through the host in chunks, so that nothing is held twice. */
-enum { CHUNK_ELEMENTS = 8 << 10 };
+static inline int64_t state_chunk_elements(const device *device, const state *state)
+{
+    return device->bounce_bytes / snug_dtype_bytes(state->spec.type.dtype);
+}
 
 /* `count` elements from `first`, to or from host memory of any dtype. */
 snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype);

@@ -88,7 +88,15 @@ int64_t convert_elements(void *to, snug_dtype to_dtype, const void *from, snug_d
     const int64_t bytes = snug_dtype_bytes(to_dtype);
     if (to_dtype == from_dtype && count)
         memcpy(to, from, (size_t)(count * bytes));
-    for (int64_t i = 0; to_dtype != from_dtype && i < count; i++) {
+    /* Whole models are widened, so that has a loop of its own. */
+    const bool widens = to_dtype == SNUG_F32 && (from_dtype == SNUG_BF16 || from_dtype == SNUG_F16);
+    for (int64_t i = 0; widens && i < count; i++) {
+        element half;
+        memcpy(&half, (const char *)from + 2 * i, 2);
+        const float wide = from_dtype == SNUG_BF16 ? snug_bf16_to_float(half.half) : snug_f16_to_float(half.half);
+        memcpy((char *)to + 4 * i, &wide, 4);
+    }
+    for (int64_t i = 0; to_dtype != from_dtype && !widens && i < count; i++) {
         const double value = element_value(from, from_dtype, i);
         const int64_t whole = value > -0x1p63 && value < 0x1p63 ? (int64_t)value : 0;
         element out = {.i64 = 0};

@@ -5,6 +5,7 @@
 #include <snug/kernel.h>
 
 #define MAX_ELEMENTS (INT64_C(1) << 44)
+enum { CHUNK_ELEMENTS = 8 << 10 }; /* of a buffer on the stack */
 
 /* A known dtype and rank, no negative axis, and at most MAX_ELEMENTS elements. */
 bool type_is_valid(const snug_type *type);

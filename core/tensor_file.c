@@ -6,7 +6,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written in the host's byte order");
 
-enum { MAX_HEADER_BYTES = 100 << 20, BUFFER_BYTES = 1 << 20 };
+enum { MAX_HEADER_BYTES = 100 << 20 };
 
 static const char *const dtype_names[] = {"", "F32", "BF16", "F16", "I64", "I32", "U8", "BOOL", "F64"};
 
@@ -45,7 +45,7 @@ static bool read_entry(const tensor_file *file, const json_t *entry, stored_tens
     if (!json_is_string(json_object_get(entry, "dtype")) || !json_is_array(json_object_get(entry, "shape")) ||
         json_array_size(offsets) != 2 || begin < 0 || end < begin || end > file->file.bytes - file->data_start)
         return false;
-    *out = (stored_tensor){type_from_json(entry), file->data_start + begin};
+    *out = (stored_tensor){file, type_from_json(entry), file->data_start + begin};
     return !out->type.dtype || (type_is_valid(&out->type) && snug_type_bytes(&out->type) == end - begin);
 }
 
@@ -55,6 +55,9 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     int64_t length = -1;
     TRY(file_open(context, &context->fault, path, &out->file));
     TRY(file_read(&context->fault, &out->file, 0, &length, sizeof length));
+    if (memcmp(&length, "version ", sizeof length) == 0)
+        return FAIL(context, SNUG_BAD_INPUT, "%s is a Git LFS pointer, not the weights; run `git lfs pull` there",
+                    path);
     if (length < 2 || length > MAX_HEADER_BYTES || length > out->file.bytes - 8)
         return FAIL(context, SNUG_BAD_INPUT,
                     "%s is truncated, or is no safetensors file (a PyTorch pickle must be converted first)", path);
@@ -121,114 +124,20 @@ snug_status tensor_file_verify(const tensor_file *file)
     return status;
 }
 
-snug_status tensor_file_read(const tensor_file *file, const stored_tensor *tensor, device *device, state *state)
+snug_status stored_tensor_read(const stored_tensor *tensor, int64_t first, int64_t count, void *to, snug_dtype dtype)
 {
-    const int64_t elements = snug_type_elements(&tensor->type), size = snug_dtype_bytes(tensor->type.dtype);
-    fault *fault = &file->context->fault;
+    context *context = tensor->file->context;
+    const int64_t size = snug_dtype_bytes(tensor->type.dtype);
+    const bool converts = dtype != tensor->type.dtype;
     int64_t chunk[CHUNK_ELEMENTS];
-    const bool direct = device->info.host_memory && !state->offloaded && tensor->type.dtype == state->spec.type.dtype;
-    for (int64_t first = 0, own, count; first < elements; first += count) {
-        count = state_stretch(state, first, &own);
-        if (own == NOT_HELD)
-            continue;
-        count = direct ? count : SMALLER(count, CHUNK_ELEMENTS);
-        TRY(file_read(fault, &file->file, tensor->offset + first * size,
-                      direct ? state->memory + own * size : (void *)chunk, count * size));
-        TRY(direct ? SNUG_OK : state_write(device, state, own, count, chunk, tensor->type.dtype));
+    for (int64_t done = 0, length; done < count; done += length) {
+        length = converts ? SMALLER(count - done, CHUNK_ELEMENTS) : count;
+        TRY(file_read(&context->fault, &tensor->file->file, tensor->offset + (first + done) * size,
+                      converts ? chunk : to, length * size));
+        if (converts && convert_elements((char *)to + done * snug_dtype_bytes(dtype), dtype, chunk, tensor->type.dtype,
+                                         length) >= 0)
+            return FAIL(context, SNUG_BAD_INPUT, "%s holds an element that does not fit in %s", tensor->file->file.path,
+                        snug_dtype_name(dtype));
     }
-    state->ready = true;
     return SNUG_OK;
-}
-
-typedef struct writer {
-    context *context;
-    ranks *ranks;
-    atomic_file file;
-    XXH3_state_t *hash; /* NULL for no checksum */
-    char *buffer;
-} writer;
-
-static snug_status put(writer *writer, const void *data, int64_t bytes)
-{
-    if (!rank_is_first(writer->ranks))
-        return SNUG_OK;
-    if (writer->hash)
-        XXH3_64bits_update(writer->hash, data, (size_t)bytes);
-    return write_all(writer->context, writer->file.descriptor, writer->file.path, data, bytes);
-}
-
-static bool add_entry(json_t *header, const char *name, const snug_type *type, int64_t *offset)
-{
-    json_t *entry = type_to_json(type);
-    const json_int_t begin = *offset, end = *offset += snug_type_bytes(type);
-    return !json_object_set_new(header, name, entry) &&
-           !json_object_set_new(entry, "data_offsets", json_pack("[II]", begin, end));
-}
-
-/* Wider elements come first, so that every tensor is aligned. */
-#define FOR_EACH_ALIGNED(state, states)                           \
-    for (int64_t size = 8; size > 0; size /= 2)                   \
-        for (int32_t index = 0; index < (states)->count; index++) \
-            if ((state) = (states)->items[index], snug_dtype_bytes((state)->spec.type.dtype) == size)
-
-static snug_status put_header(writer *writer, pool *scratch, const state_list *states, json_t *header)
-{
-    const state *state;
-    int64_t offset = 0;
-    FOR_EACH_ALIGNED (state, states)
-        TRY(annotate(writer->context,
-                     json_succeeded(writer->context, add_entry(header, state->spec.name, &state->part.whole, &offset)),
-                     "cannot name \"%s\" in a file", state->spec.name));
-    TRY(json_succeeded(writer->context,
-                       !writer->hash || add_entry(header, CHECKSUM_TENSOR, &(snug_type){SNUG_U8, 1, {8}}, &offset)));
-    const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
-    const int64_t padded = align_up((int64_t)length, 8);
-    char *text = pool_allocate(scratch, 8 + padded);
-    NEED(text);
-    memcpy(text, &padded, 8);
-    memset(text + 8, ' ', (size_t)padded);
-    TRY(json_succeeded(writer->context, length && json_dumpb(header, text + 8, length, JSON_COMPACT) == length));
-    return put(writer, text, 8 + padded);
-}
-
-static snug_status put_data(writer *writer, device *device, const state_list *states)
-{
-    const state *state;
-    FOR_EACH_ALIGNED (state, states) {
-        const int64_t elements = snug_type_elements(&state->part.whole);
-        /* So that no rank's deadline has to cover the whole file. */
-        TRY(ranks_agree(writer->ranks));
-        if (!state_is_spread(state) && !rank_is_first(writer->ranks))
-            continue;
-        for (int64_t first = 0; first < elements; first += BUFFER_BYTES / size) {
-            const int64_t count = SMALLER(elements - first, BUFFER_BYTES / size);
-            TRY(state_gather(writer->ranks, device, state, first, count, writer->buffer));
-            TRY(put(writer, writer->buffer, count * size));
-        }
-    }
-    const uint64_t checksum = writer->hash ? XXH3_64bits_digest(writer->hash) : 0;
-    return writer->hash ? put(writer, &checksum, sizeof checksum) : SNUG_OK;
-}
-
-snug_status tensor_file_write(ranks *ranks, device *device, const char *path, const state_list *states,
-                              json_t *metadata, bool with_checksum)
-{
-    context *context = device->instance->context;
-    pool scratch = {.context = context};
-    writer writer = {context, ranks, .hash = with_checksum ? XXH3_createState() : NULL,
-                     .buffer = pool_allocate(&scratch, BUFFER_BYTES)};
-    json_t *header = json_pack("{sO}", "__metadata__", metadata);
-    snug_status status = json_succeeded(context, header && writer.buffer && (writer.hash || !with_checksum));
-    if (!status && writer.hash)
-        XXH3_64bits_reset(writer.hash);
-    if (!status)
-        status = rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device, states);
-    if (!status && rank_is_first(ranks)) {
-        status = put_header(&writer, &scratch, states, header);
-        status = atomic_close(context, &writer.file, status ? status : put_data(&writer, device, states));
-    }
-    json_decref(header);
-    XXH3_freeState(writer.hash);
-    pool_release(&scratch);
-    return status ? status : ranks_agree(ranks);
 }

@@ -1,12 +1,14 @@
-/* Safetensors files, streamed to and from state: 8 bytes of length, a JSON header, and then the data. */
+/* Reads safetensors files: 8 bytes of length, a JSON header, and then the data. */
 #ifndef CORE_TENSOR_FILE_H
 #define CORE_TENSOR_FILE_H
 
 #include "file.h"
 #include "manifest.h"
-#include "part.h"
+
+enum { BUFFER_BYTES = 1 << 20 };
 
 #define PREPARATION_KEY "snug.preparation"
+#define BASE_KEY "snug.base"
 /* The last tensor of a file with a checksum: the XXH3-64 of every byte before it, little-endian. */
 #define CHECKSUM_TENSOR "snug.checksum"
 
@@ -19,6 +21,7 @@ typedef struct tensor_file {
 } tensor_file;
 
 typedef struct stored_tensor {
+    const tensor_file *file;
     snug_type type; /* dtype 0 for one that Snug does not have */
     int64_t offset;
 } stored_tensor;
@@ -32,13 +35,6 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
 void tensor_file_close(tensor_file *file);
 bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out);
 snug_status tensor_file_verify(const tensor_file *file);
-/* This rank's part of it. The shapes must be the same. */
-snug_status tensor_file_read(const tensor_file *file, const stored_tensor *tensor, device *device, state *state);
-
-typedef LIST(state *) state_list;
-
-/* Atomically. All ranks call it, and the first writes. `metadata` is an object of strings. */
-snug_status tensor_file_write(ranks *ranks, device *device, const char *path, const state_list *states,
-                              json_t *metadata, bool with_checksum);
+snug_status stored_tensor_read(const stored_tensor *tensor, int64_t first, int64_t count, void *to, snug_dtype dtype);
 
 #endif

@@ -4,7 +4,8 @@
 
 #include "graph.h"
 
-/* Gives each node the input types that the precision plugin picks. Roots keep their types. */
+/* Gives each node the input types that the precision plugin picks, and weights those in which they are held. Roots
+ * keep their types. */
 snug_status autocast(graph *graph, instance *precision);
 
 /* Adds the backward pass. `seed` starts it, by setting the gradients of some values. `gradients[i]` becomes that of

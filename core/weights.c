@@ -1,90 +1,135 @@
 /* The model's weights and buffers as a safetensors file, under the model's own names. */
 #include "runtime.h"
 
-#include "part.h"
-#include "tensor_file.h"
+#include "state_file.h"
 #include "text.h"
 
-snug_status weights_read_preparation(session *session, const char *path)
+snug_status weights_read_preparation(session *session, const tensor_file *file)
 {
-    tensor_file file;
-    snug_status status = tensor_file_open(context_of(session), path, &file);
-    const char *saved = json_string_value(json_object_get(file.metadata, PREPARATION_KEY));
-    if (!status && saved) {
-        session->saved_preparation = pool_string(&session->pool, saved);
-        status = session->saved_preparation ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+    const char *saved = json_string_value(json_object_get(file->metadata, PREPARATION_KEY));
+    NEED(!saved || (session->saved_preparation = pool_string(&session->pool, saved)));
+    return SNUG_OK;
+}
+
+snug_status weights_compare_base(session *session, const tensor_file *file, bool *out_same)
+{
+    const char *saved = json_string_value(json_object_get(file->metadata, BASE_KEY));
+    TRY(model_digest_base(&session->model, &session->device));
+    *out_same = strcmp(saved ? saved : "", session->model.base_digest) == 0;
+    return SNUG_OK;
+}
+
+/* A weight that an adapter's file holds in vain would be missing from the result. */
+static snug_status check_all_used(const model *model, const tensor_file *file)
+{
+    name_list unused = {0};
+    const char *name;
+    json_t *entry;
+    json_object_foreach (file->header, name, entry) {
+        const size_t skipped = strlen(SNUG_ADAPTER_PREFIX);
+        const bool prefixed = strncmp(name, SNUG_ADAPTER_PREFIX, skipped) == 0;
+        const state *state = prefixed ? map_get(&model->states.by_name, name + skipped) : NULL;
+        if (prefixed && (!state || state->base))
+            name_list_add(&unused, "%s", name + skipped);
     }
-    tensor_file_close(&file);
-    return status;
+    return unused.count ? FAIL(file->context, SNUG_BAD_INPUT,
+                               "%s is an adapter for another base, or has other options: this one has no use for %s",
+                               file->file.path, unused.text)
+                        : SNUG_OK;
 }
 
-static bool find_weight(const tensor_file *file, const state *state, stored_tensor *out)
+/* The files are to hold the model's own states if `of_model`, and else all but the base. */
+static snug_status check(const model *model, const tensor_files *files, bool of_model)
 {
-    bool found = tensor_file_find(file, state->spec.name, out);
-    for (const char *const *alias = state->spec.aliases; *alias && !found; alias++)
-        found = tensor_file_find(file, *alias, out);
-    return found;
-}
-
-static bool suits(const stored_tensor *tensor, const state *state)
-{
-    return tensor->type.dtype &&
-           snug_dtype_is_float(tensor->type.dtype) == snug_dtype_is_float(state->spec.type.dtype) &&
-           snug_type_same_shape(&tensor->type, &state->part.whole);
-}
-
-static snug_status check(const session *session, const tensor_file *file)
-{
-    const state_table *states = &session->model.states;
+    const tensor_file *file = files->items[0];
     name_list missing = {0}, misshapen = {0}, fresh = {0};
-    for (int32_t i = 0; i < states->all.count; i++) {
-        const state *state = states->all.items[i];
+    for (int32_t i = 0; i < model->states.all.count; i++) {
+        const state *state = model->states.all.items[i];
         stored_tensor tensor;
-        const bool found = find_weight(file, state, &tensor);
+        const bool found = model_find_stored(model, files, state, &tensor);
+        const bool head = state->spec.flags & SNUG_STATE_FLAG_HEAD;
         /* Tables of indexes are not learnt, and PyTorch leaves many of them out of its files. */
-        if (!state_is_in_weights_file(state) ||
-            (found ? suits(&tensor, state) : !snug_dtype_is_float(state->spec.type.dtype)))
+        if (!state_is_in_weights_file(state) || (of_model ? state->owner != model->instance : state->base) ||
+            (found ? stored_tensor_suits(&tensor, state) : !snug_dtype_is_float(state->spec.type.dtype)))
             continue;
-        if (state->spec.flags & SNUG_STATE_FLAG_HEAD)
-            name_list_add(&fresh, "%s", state->spec.name);
-        else if (found)
+        /* A head that an adapter brings has been trained, and must not be passed over. */
+        if (head && !(found && model->adapter && !of_model)) {
+            if (!state->stored.file || !model->adapter)
+                name_list_add(&fresh, "%s", state->spec.name);
+        } else if (found) {
             name_list_add(&misshapen, "%s is %s, not %s", state->spec.name, describe_type(&tensor.type).text,
                           describe_type(&state->part.whole).text);
-        else
+        } else {
             name_list_add(&missing, "%s", state->spec.name);
+        }
     }
+    const char *others = files->count > 1 ? " with the other shards" : "";
     if (missing.count || misshapen.count)
-        return FAIL(context_of(session), SNUG_BAD_INPUT,
-                    "%s does not fit the model: %d tensors are missing%s%s, and %d have another shape%s%s",
-                    file->file.path, missing.count, missing.count ? ": " : "", missing.text, misshapen.count,
-                    misshapen.count ? ": " : "", misshapen.text);
+        return FAIL(
+            file->context, SNUG_BAD_INPUT,
+            "%s%s does not fit the model%s: %d tensors are missing%s%s, and %d have another shape%s%s", file->file.path,
+            others, model->adapter && !of_model ? ", so name the base that it was made for" : "", missing.count,
+            missing.count ? ": " : "", missing.text, misshapen.count, misshapen.count ? ": " : "", misshapen.text);
     if (fresh.count)
-        log_message(context_of(session), SNUG_LOG_NOTE, "%s has no head of this shape, so these start fresh: %s",
-                    file->file.path, fresh.text);
+        log_message(file->context, SNUG_LOG_NOTE, "%s%s has no head of this shape, so these start fresh: %s",
+                    file->file.path, others, fresh.text);
+    return model->adapter && !of_model ? check_all_used(model, file) : SNUG_OK;
+}
+
+/* Of a file that is laid over the base. An adapter may be meant to move to a related model. */
+static snug_status check_trained(session *session, const tensor_files *files)
+{
+    const model *model = &session->model;
+    const tensor_file *file = files->items[0];
+    TRY(check(model, files, false));
+    bool holds_base = false, same = true;
+    for (int32_t i = 0; i < model->states.all.count; i++)
+        holds_base |= model->states.all.items[i]->base &&
+                      model_find_stored(model, files, model->states.all.items[i], &(stored_tensor){0});
+    if (holds_base || (model->adapter && json_object_get(file->metadata, BASE_KEY)))
+        TRY(weights_compare_base(session, file, &same));
+    if (!same && holds_base)
+        return FAIL(file->context, SNUG_BAD_INPUT,
+                    "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
+                    file->file.path);
+    if (!same)
+        log_message(file->context, SNUG_LOG_WARNING, "%s was trained on a base with other weights", file->file.path);
     return SNUG_OK;
 }
 
-static snug_status load(session *session, const tensor_file *file)
+snug_status weights_check_first(session *session)
 {
-    const state_table *states = &session->model.states;
-    TRY(check(session, file));
-    /* If one rank refuses the file, none changes. A first load has nothing to lose, and ranks make it when they will.
-     */
-    TRY(session->weights_loaded ? ranks_agree(&session->ranks) : SNUG_OK);
-    for (int32_t i = 0; i < states->all.count; i++) {
-        state *state = states->all.items[i];
+    const model *model = &session->model;
+    const manifest *manifest = &session->config->manifest;
+    if (model->files.count)
+        TRY(manifest_annotate(manifest, check(model, &model->files, true),
+                              settings_of(session)->weights ? "weights" : "model"));
+    return model->adapter_files.count
+               ? manifest_annotate(manifest, check_trained(session, &model->adapter_files), "adapter")
+               : SNUG_OK;
+}
+
+static snug_status load(session *session, tensor_file *file)
+{
+    const model *model = &session->model;
+    const tensor_files files = {&file, 1, 1};
+    TRY(check_trained(session, &files));
+    /* If one rank refuses the file, none changes. */
+    TRY(ranks_agree(&session->ranks));
+    for (int32_t i = 0; i < model->states.all.count; i++) {
+        state *state = model->states.all.items[i];
         stored_tensor tensor;
-        /* A first load can start again, but a later one must not stop halfway. */
-        TRY(session->weights_loaded ? SNUG_OK : poll_cancel(context_of(session)));
-        if (state_is_in_weights_file(state) && find_weight(file, state, &tensor) && suits(&tensor, state))
-            TRY(tensor_file_read(file, &tensor, &session->device, state));
+        if (state_is_in_weights_file(state) && !state->base && model_find_stored(model, &files, state, &tensor) &&
+            stored_tensor_suits(&tensor, state))
+            TRY(model_load_state(model, &session->device, state, &tensor));
     }
-    return SNUG_OK;
+    return weights_read_preparation(session, file);
 }
 
 snug_status weights_load(session *session, const char *path)
 {
     tensor_file file;
+    TRY(session_load_weights(session));
     snug_status status = tensor_file_open(context_of(session), path, &file);
     if (!status)
         status = load(session, &file);
@@ -92,26 +137,35 @@ snug_status weights_load(session *session, const char *path)
     return status;
 }
 
+static bool set_text(json_t *object, const char *key, const char *text)
+{
+    return !text || !json_object_set_new(object, key, json_string(text));
+}
+
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata)
 {
     if (session->torn)
         return FAIL(context_of(session), SNUG_FAILED,
                     "%s is not saved, since a step failed halfway through its update; load a snapshot", path);
-    const char *preparation = session_preparation(session);
-    TRY(json_succeeded(context_of(session), metadata && !json_object_set_new(metadata, "format", json_string("pt")) &&
-                                                (!preparation || !json_object_set_new(metadata, PREPARATION_KEY,
-                                                                                      json_string(preparation)))));
+    model *model = &session->model;
+    TRY(model_digest_base(model, &session->device));
+    TRY(json_succeeded(context_of(session),
+                       metadata && set_text(metadata, "format", "pt") &&
+                           set_text(metadata, PREPARATION_KEY, session_preparation(session)) &&
+                           set_text(metadata, BASE_KEY, model->base_digest[0] ? model->base_digest : NULL)));
     pool scratch = {.context = context_of(session)};
     state_list saved = {0};
     snug_status status = SNUG_OK;
-    for (int32_t i = 0; i < session->model.states.all.count && !status; i++)
-        if (state_is_in_weights_file(session->model.states.all.items[i]))
-            status = LIST_PUSH(&scratch, saved, session->model.states.all.items[i]);
+    const bool with_base = !policy && !model->adapter;
+    for (int32_t i = 0; i < model->states.all.count && !status; i++)
+        if (state_is_in_weights_file(model->states.all.items[i]) && (with_base || !model->states.all.items[i]->base))
+            status = LIST_PUSH(&scratch, saved, model->states.all.items[i]);
     for (int32_t i = 0; policy && i < policy->all.count && !status; i++)
         if (!state_lasts_one_step(policy->all.items[i]))
             status = LIST_PUSH(&scratch, saved, policy->all.items[i]);
     if (!status)
-        status = tensor_file_write(&session->ranks, &session->device, path, &saved, metadata, policy);
+        status = state_file_write(&session->ranks, &session->device, path, &saved,
+                                  model->adapter && !policy ? SNUG_ADAPTER_PREFIX : "", metadata, policy);
     pool_release(&scratch);
     return status;
 }
@@ -152,6 +206,14 @@ snug_status weights_exchange(session *session, const snug_array *weight, bool wr
     if (!snug_type_same_shape(&state->part.whole, &weight->type))
         return FAIL(context_of(session), SNUG_BAD_INPUT, "\"%s\" is %s, but its array is %s", weight->name,
                     describe_type(&state->part.whole).text, describe_type(&weight->type).text);
+    if (state->base && writing)
+        return FAIL(context_of(session), SNUG_BAD_INPUT,
+                    "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
+                    weight->name);
+    if (state->base)
+        return model_read_first(&session->model, state, 0,
+                                answers_caller(session) ? snug_type_elements(&weight->type) : 0, weight->data,
+                                weight->type.dtype);
     return writing ? state_write_whole(&session->device, state, weight->data, weight->type.dtype)
                    : state_read_whole(&session->ranks, &session->device, state,
                                       answers_caller(session) ? weight->data : NULL, weight->type.dtype);

@@ -48,7 +48,7 @@ typedef struct snug_value_info {
 } snug_value_info;
 
 enum {
-    SNUG_STATE_WEIGHT = 1, /* trained and saved; float32 */
+    SNUG_STATE_WEIGHT = 1, /* trained and saved; float32, though the host may hold a frozen one as its file does */
     SNUG_STATE_BUFFER = 2, /* saved but not trained, such as a running mean */
     SNUG_STATE_FIXED = 3,  /* neither: a large constant, held once for all plans */
     SNUG_STATE_POLICY = 4  /* an optimizer's or scaler's: starts as `fill`, and is saved in snapshots only */

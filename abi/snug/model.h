@@ -22,6 +22,12 @@ typedef struct snug_model_info {
     int32_t input_count;
     const snug_model_input *inputs;
     int64_t max_samples; /* the most that one graph can take, so larger batches are split; 0 for no limit */
+    /* Optional, ends with NULL: safetensors files that hold the first values, unless the manifest names `weights`. Only
+     * what they may lack is left to `initialize`. */
+    const char *const *weight_files;
+    /* With no such files, the snug_dtype in which they would hold the weights, so that plans have their true size; else
+     * 0. A model that sets either has its frozen weights treated as an adapter's base is; see adapter.h. */
+    int64_t stored_dtype;
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

@@ -1,5 +1,5 @@
 /* Kind "precision": picks the input types of each forward node. The host adds the casts, the operator's shape
- * rule gives the output types, and each gradient has the type of its value. Weights stay float32. */
+ * rule gives the output types, and each gradient has the type of its value. Weights that train stay float32. */
 #ifndef SNUG_PRECISION_H
 #define SNUG_PRECISION_H
 

@@ -15,6 +15,19 @@ type_text describe_type(const snug_type *type)
     return out;
 }
 
+bool ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+bool is_one_of(const char *name, const char *names)
+{
+    for (size_t length; *names; names += length + (names[length] == '|'))
+        if ((length = strcspn(names, "|")) == strlen(name) && strncmp(name, names, length) == 0)
+            return true;
+    return false;
+}
+
 bool pattern_matches(const char *pattern, const char *name)
 {
     return fnmatch(pattern + (pattern[0] == '!'), name, 0) == 0;

@@ -10,6 +10,10 @@ typedef struct type_text {
 } type_text;
 type_text describe_type(const snug_type *type);
 
+bool ends_with(const char *text, const char *end);
+/* `names` is like "a|b|c". */
+bool is_one_of(const char *name, const char *names);
+
 /* Whether one pattern, less any leading `!`, covers the whole name. */
 bool pattern_matches(const char *pattern, const char *name);
 /* Whether a list of strings selects the name: the last pattern that matches decides, and `!` excludes. */

@@ -54,7 +54,7 @@ typedef struct attempt {
 static bool open_reader(reader *self, attempt *turn)
 {
     self->model =
-        (snug_model_info){sizeof self->model, turn->model > 0, turn->model ? &inputs[turn->model - 1] : NULL, 0};
+        (snug_model_info){sizeof self->model, turn->model > 0, .inputs = turn->model ? &inputs[turn->model - 1] : NULL};
     doing("describing the data");
     const snug_data_context context = {.size = sizeof context, .model = &self->model, .target = "labels"};
     self->info.size = sizeof self->info;

@@ -2,7 +2,7 @@
 #ifndef ZOO_ZOO_H
 #define ZOO_ZOO_H
 
-#include "layers.h"
+#include "model/shared/layers.h"
 
 #define ZOO_MAX_INPUTS 3
 

@@ -1,10 +1,22 @@
 #include "standard.h"
 
-static const snug_operator *const families[] = {
-    view_operators,        movement_operators,   indexing_operators,   unary_operators,
-    binary_operators,      activation_operators, reduction_operators,  matmul_operators,
-    convolution_operators, pooling_operators,    softmax_operators,    normalization_operators,
-    attention_operators,   update_operators,     collective_operators, NULL};
+static const snug_operator *const families[] = {view_operators,
+                                                movement_operators,
+                                                indexing_operators,
+                                                unary_operators,
+                                                binary_operators,
+                                                activation_operators,
+                                                reduction_operators,
+                                                matmul_operators,
+                                                convolution_operators,
+                                                pooling_operators,
+                                                softmax_operators,
+                                                normalization_operators,
+                                                attention_operators,
+                                                rotary_operators,
+                                                update_operators,
+                                                collective_operators,
+                                                NULL};
 
 static const snug_operators operators = {sizeof(snug_operators), families};
 

@@ -30,4 +30,15 @@ void add_attention_cases(void)
     add_case(
         FORWARD | WHOLE,
         "attention_grad([1,2,5,4], [1,2,5,7], [1,2,9,7], [1,2,9,4], -, -, [1,2,5,4], [1,2,5,2] f32 in=1:2) scale=0.4");
+
+    FOR_EACH (rest, "([1,1,1,2], [1,1,1,1] f32 frozen, [1,1,1,1] f32 frozen)",
+              "([2,3,5,8], [1,1,5,4] f32 frozen, [1,1,5,4] f32 frozen)",
+              "([2,3,5,6], [2,1,5,3] f32 frozen, [2,1,5,3] f32 frozen) inverse=1",
+              "([2,3,5,6] stepped, [1,1,5,3] f32 swapped frozen, [1,1,5,3] f32 inset frozen)",
+              "([1,2,37,64], [1,1,37,32] f32 frozen, [1,1,37,32] f32 frozen)")
+        add_case(TUNED, "rotary%s", rest);
+    add_case(TUNED,
+             "x = [2,9,3,16]; h = transpose(x) axes=0,2,1,3; rotary(h, [1,1,9,8] f32 frozen, [1,1,9,8] f32 frozen)");
+    FOR_EACH (rest, "([2,3,5,4], [1,1,5,2] f32, [1,1,5,2] f32)", "([2,3,5,4], [2,1,5,2] f32, [2,1,5,2] f32) inverse=1")
+        add_case(0, "rotary%s", rest);
 }

@@ -173,6 +173,15 @@ void emit_dropout_share(snug_graph *graph, const snug_node *node, const snug_spl
     out_outputs[0] = reshape_to(graph, y, *type);
 }
 
+/* By head. */
+int32_t split_rotary(snug_graph *graph, const snug_node *node, int32_t way, snug_split *out_split)
+{
+    (void)way;
+    out_split->parts = input_type(graph, node, 0)->shape[1];
+    out_split->inputs[0].axis = out_split->outputs[0].axis = 1;
+    return 1;
+}
+
 enum { MASK = 3, ATTENTION_INPUTS = 5 };
 
 /* By head. Exports often merge the heads into the samples' axis, and leave a single one. */

@@ -20,7 +20,7 @@ share_fn emit_resized_share;
 
 /* layers.c */
 split_fn split_matmul, split_conv, split_conv_grad_input, split_pool, split_layer_norm, split_group_norm,
-    split_batch_norm, split_attention, split_dropout;
+    split_batch_norm, split_attention, split_rotary, split_dropout;
 share_fn emit_matmul_share, emit_conv_share, emit_attention_share, emit_dropout_share;
 
 /* vocabulary.c */

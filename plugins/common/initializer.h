@@ -1,6 +1,6 @@
 /* First values of the state: a pure function of the seed, the state's name and the element. */
-#ifndef ZOO_INITIALIZER_H
-#define ZOO_INITIALIZER_H
+#ifndef COMMON_INITIALIZER_H
+#define COMMON_INITIALIZER_H
 
 #include <snug/model.h>
 
@@ -22,6 +22,7 @@ typedef struct initializer_table {
     int64_t capacity, count;
 } initializer_table;
 
+bool initializer_is_recorded(const initializer_table *table, const char *name);
 snug_status initializer_record(snug_host *host, initializer_table *table, const char *name, initializer rule);
 snug_status initializer_fill(snug_host *host, const initializer_table *table, const snug_state_chunk *chunk);
 

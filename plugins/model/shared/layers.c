@@ -1,4 +1,4 @@
-#include "layers.h"
+#include "model/shared/layers.h"
 
 #include "common/text.h"
 
@@ -6,16 +6,27 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+static void extend(char *path, size_t room, const char *name)
+{
+    const size_t used = strlen(path);
+    snprintf(path + used, room - used, "%s%s", used ? "." : "", name);
+}
+
+module renamed(module parent, const char *name, const char *old_name)
+{
+    extend(parent.path, sizeof parent.path, name);
+    extend(parent.old_path, sizeof parent.old_path, old_name);
+    return parent;
+}
+
 module child(module parent, const char *format, ...)
 {
-    size_t used = strlen(parent.path);
-    if (used && used + 1 < sizeof parent.path)
-        parent.path[used++] = '.';
+    char name[sizeof parent.path];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(parent.path + used, sizeof parent.path - used, format, arguments);
+    vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
-    return parent;
+    return renamed(parent, name, name);
 }
 
 module head(module parent, const char *name)
@@ -43,15 +54,20 @@ static snug_value declare(module at, int32_t role, const char *name, const char 
     if (at.graph->status)
         return SNUG_NO_VALUE;
     const module state = child(at, "%s", name), old = child(at, "%s", old_name ? old_name : name);
-    const char *aliases[4] = {NULL}, **next = aliases;
-    if (at.optional_prefix)
-        *next++ = state.path + at.optional_prefix;
-    if (old_name)
-        *next++ = old.path;
-    if (old_name && at.optional_prefix)
-        *next = old.path + at.optional_prefix;
+    const char *const paths[] = {state.path, state.old_path, old.path};
+    const char *aliases[6] = {NULL}, **next = aliases;
+    for (int i = 0; i < 3; i++) {
+        if (i > 0 && strcmp(paths[i], state.path) == 0)
+            continue;
+        if (i > 0)
+            *next++ = paths[i];
+        if (at.optional_prefix)
+            *next++ = paths[i] + at.optional_prefix;
+    }
 
-    const snug_status status = initializer_record(at.net->host, at.net->initializers, state.path, rule);
+    const bool may_start_fresh = !at.net->pretrained || (at.state_flags & SNUG_STATE_FLAG_HEAD);
+    const snug_status status =
+        may_start_fresh ? initializer_record(at.net->host, at.net->initializers, state.path, rule) : SNUG_OK;
     if (status)
         at.graph->fail(at.graph, status, "out of memory while declaring %s", state.path);
     const snug_state_spec spec = {sizeof spec, role, state.path, type, at.state_flags, .aliases = aliases};
@@ -91,6 +107,14 @@ snug_value normal_linear(module at, snug_value x, int64_t features, double devia
     const snug_value bias = parameter(at, "bias", FLOATS(features), CONSTANT(0));
     return at.graph->add(inside(at), "matmul", SNUG_VALUES(x, weight, bias),
                          SNUG_ATTRS(SNUG_FLAG("transpose_b", !transposed)));
+}
+
+snug_value dense(module at, snug_value x, int64_t features, double deviation, bool biased)
+{
+    if (biased)
+        return normal_linear(at, x, features, deviation, false);
+    return project(at, x, parameter(at, "weight", FLOATS(features, length_of(at, x, -1)), NORMAL(deviation)),
+                   SNUG_NO_VALUE);
 }
 
 snug_value convolve(module at, snug_value x, snug_value weight, snug_value bias, int64_t stride, int64_t padding)
@@ -135,9 +159,25 @@ snug_value layer_norm(module at, snug_value x, double epsilon)
                          SNUG_ATTRS(SNUG_FLOAT("epsilon", epsilon)));
 }
 
+snug_value rms_norm(module at, snug_value x, double epsilon, double offset)
+{
+    const snug_value weight = parameter(at, "weight", FLOATS(length_of(at, x, -1)), CONSTANT(1 - offset));
+    snug_graph *graph = inside(at);
+    const snug_value scale = offset != 0 ? emit_with_scalar(graph, "add", weight, offset) : weight;
+    return graph->add(graph, "layer_norm", SNUG_VALUES(x, scale),
+                      SNUG_ATTRS(SNUG_FLOAT("epsilon", epsilon), SNUG_FLAG("center", false)));
+}
+
+snug_value activate(module at, snug_value x, activation kind)
+{
+    if (kind == RELU || kind == SILU)
+        return emit_unary(inside(at), kind == RELU ? "relu" : "silu", x);
+    return at.graph->add(inside(at), "gelu", SNUG_VALUES(x), SNUG_ATTRS(SNUG_FLAG("tanh", kind == GELU_TANH)));
+}
+
 snug_value relu(module at, snug_value x)
 {
-    return emit_unary(inside(at), "relu", x);
+    return activate(at, x, RELU);
 }
 
 snug_value dropout(module at, snug_value x, double rate)
@@ -163,6 +203,12 @@ void require_same_tokens(module at, snug_value ids, snug_value other)
     if (other && !snug_type_same_shape(&first->type, &second->type))
         at.graph->fail(at.graph, SNUG_BAD_INPUT, "%s is %s, but %s is %s: give them one shape", second->name,
                        describe_type(&second->type).text, first->name, describe_type(&first->type).text);
+}
+
+snug_value first_token(module at, snug_value x)
+{
+    snug_graph *graph = inside(at);
+    return emit_reshape(graph, emit_narrow(graph, x, 1, 0, 1), AXES(length_of(at, x, 0), length_of(at, x, 2)));
 }
 
 snug_value last_token(module at, snug_value x, snug_value attention_mask)

@@ -1,14 +1,15 @@
 /* The modules of torch.nn that the models are made of. Each declares its own state and names its own nodes. */
-#ifndef ZOO_LAYERS_H
-#define ZOO_LAYERS_H
+#ifndef MODEL_LAYERS_H
+#define MODEL_LAYERS_H
 
 #include "common/emit.h"
-#include "initializer.h"
+#include "common/initializer.h"
 
 /* What the modules of one build share. */
 typedef struct network {
     snug_host *host;
     initializer_table *initializers;
+    bool pretrained; /* only heads have initializers */
     int64_t streams; /* dropout streams given out so far */
 } network;
 
@@ -17,11 +18,14 @@ typedef struct module {
     snug_graph *graph;
     network *net;
     char path[96];
+    char old_path[96];       /* as older files have it */
     int32_t optional_prefix; /* how much of the path a weights file may leave out */
     uint32_t state_flags;
 } module;
 
 module child(module parent, const char *format, ...) SNUG_PRINTF(2);
+/* A child that older files call `old_name`. */
+module renamed(module parent, const char *name, const char *old_name);
 /* A child whose state starts fresh when a weights file has none that fits. */
 module head(module parent, const char *name);
 /* A child that files of the bare model, without its head, do not name: "bert.pooler" is "pooler" there. */
@@ -40,6 +44,8 @@ snug_value linear(module at, snug_value x, int64_t features);
 /* With normal weights and a bias of zero, as Hugging Face has them. The weight is [out, in], or [in, out] if
  * `transposed`. */
 snug_value normal_linear(module at, snug_value x, int64_t features, double deviation, bool transposed);
+/* The same with a weight of [out, in], and a bias only if asked. */
+snug_value dense(module at, snug_value x, int64_t features, double deviation, bool biased);
 /* x times the transpose of `weight`, plus `bias` unless that is SNUG_NO_VALUE. */
 snug_value project(module at, snug_value x, snug_value weight, snug_value bias);
 /* The weight is declared by the caller, and is square. */
@@ -49,6 +55,10 @@ snug_value pool(module at, const char *op, snug_value x, const int64_t kernel[2]
 snug_value flatten(module at, snug_value x);
 snug_value batch_norm(module at, snug_value x);
 snug_value layer_norm(module at, snug_value x, double epsilon);
+/* Scales by `offset` + the weight. */
+snug_value rms_norm(module at, snug_value x, double epsilon, double offset);
+typedef enum activation { RELU, GELU, GELU_TANH, SILU } activation;
+snug_value activate(module at, snug_value x, activation kind);
 snug_value relu(module at, snug_value x);
 snug_value dropout(module at, snug_value x, double rate);
 
@@ -58,6 +68,8 @@ snug_value embed(module at, snug_value table, snug_value ids, int64_t padding_in
 snug_model_input token_input(const char *name, int64_t typical_length, bool optional);
 /* Fails the graph unless `other`, which may be absent, has the shape of `ids`. */
 void require_same_tokens(module at, snug_value ids, snug_value other);
+/* From [samples, length, width]. */
+snug_value first_token(module at, snug_value x);
 /* From [samples, length, width], the last token that `attention_mask`, which may be absent, keeps. */
 snug_value last_token(module at, snug_value x, snug_value attention_mask);
 

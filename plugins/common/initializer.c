@@ -1,4 +1,4 @@
-#include "initializer.h"
+#include "common/initializer.h"
 
 #include <math.h>
 #include <snug/half.h>
@@ -46,10 +46,15 @@ static snug_status grow(snug_host *host, initializer_table *table)
     return SNUG_OK;
 }
 
+bool initializer_is_recorded(const initializer_table *table, const char *name)
+{
+    return table->slots && slot_of(table, key_of(name))->key;
+}
+
 snug_status initializer_record(snug_host *host, initializer_table *table, const char *name, initializer rule)
 {
     const uint64_t key = key_of(name);
-    if (table->slots && slot_of(table, key)->key)
+    if (initializer_is_recorded(table, name))
         return SNUG_OK;
     const snug_status status = 2 * table->count < table->capacity ? SNUG_OK : grow(host, table);
     if (status)
@@ -146,7 +151,7 @@ snug_status initializer_fill(snug_host *host, const initializer_table *table, co
 {
     fill_job job = {chunk, table->slots ? slot_of(table, key_of(chunk->name)) : NULL};
     if (!job.slot || !job.slot->key)
-        return host->fail(host, SNUG_FAILED, "the model has no state named \"%s\"", chunk->name);
+        return host->fail(host, SNUG_FAILED, "it declared no state named \"%s\"", chunk->name);
     if (chunk->count <= ELEMENTS_PER_TASK)
         fill_part(&job, 0, 0);
     else

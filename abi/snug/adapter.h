@@ -1,0 +1,39 @@
+/* Kind "adapter": adds a few weights that train to a model whose own stay as they are. Those are the base, which is
+ * frozen, never written, and left out of snapshots.
+ *
+ * The host saves all else as a folder of the form that PEFT reads. An adapter has the option `path`, which names such a
+ * folder to go on from: the adapter reads its SNUG_ADAPTER_CONFIG, and the host its SNUG_ADAPTER_WEIGHTS. An instance
+ * outlives swaps. */
+#ifndef SNUG_ADAPTER_H
+#define SNUG_ADAPTER_H
+
+#include "model.h"
+
+#define SNUG_ADAPTER_CONFIG "adapter_config.json"
+#define SNUG_ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define SNUG_ADAPTER_PREFIX "base_model.model." /* of every name in that file */
+
+typedef struct snug_base snug_base;
+struct snug_base {
+    uint32_t size;
+    /* A run of the first value of one of the model's weights, whichever rank holds it. A failure is already
+     * recorded. */
+    snug_status (*read)(const snug_base *base, const char *name, int64_t first, int64_t count, float *out_elements);
+};
+
+typedef struct snug_adapter {
+    uint32_t size;
+    /* [plan] Asked once of each weight and buffer, as the model declares it. Sets `*out_kept` to 1 for one that trains
+     * and is saved with the adapter, rather than being part of the base. `is_new` is 1 for a head that no file
+     * holds. */
+    snug_status (*keep)(snug_host *host, const snug_state_spec *spec, int32_t is_new, int32_t *out_kept);
+    /* [plan] A rewrite of each forward graph as the model built it, which declares the adapter's own weights. Errors
+     * go through graph->fail. */
+    void (*adapt)(snug_host *host, snug_graph *graph);
+    /* [load] As a model's, for the weights that `adapt` declared. */
+    snug_status (*initialize)(snug_host *host, const snug_state_chunk *chunk, const snug_base *base);
+    /* [load] The text of SNUG_ADAPTER_CONFIG, after at least one `adapt`. It lasts until the next call. */
+    snug_status (*configuration)(snug_host *host, const char **out_text);
+} snug_adapter;
+
+#endif

@@ -1,0 +1,6 @@
+pkg_check_modules(IA3_PCRE2 QUIET libpcre2-8)
+if(IA3_PCRE2_FOUND)
+  snug_bundled_plugin(LIBRARIES snug_adapter_shared)
+else()
+  snug_leave_out("libpcre2-dev")
+endif()

@@ -1,0 +1,6 @@
+pkg_check_modules(LORA_PCRE2 QUIET libpcre2-8)
+if(LORA_PCRE2_FOUND)
+  snug_bundled_plugin(LIBRARIES snug_adapter_shared)
+else()
+  snug_leave_out("libpcre2-dev")
+endif()

@@ -1,0 +1,80 @@
+/* The model plugin `huggingface`: a folder as save_pretrained or the hub gives it. */
+#include "family.h"
+#include "weights.h"
+
+typedef struct folder {
+    architecture described;
+    snug_dtype stored;
+    const char **weight_files; /* may be NULL */
+    initializer_table initializers;
+} folder;
+
+static const snug_option options[] = {
+    SNUG_OPTION("path", STRING, NULL, .help = "the folder, with its config.json and safetensors",
+                .flags = SNUG_OPTION_REQUIRED | SNUG_OPTION_PATH),
+    SNUG_OPTION("num_labels", INT, NULL, .help = "classes of the head; makes a language model a classifier", .min = 1,
+                .max = MOST_FEATURES),
+    SNUG_OPTION("seq", INT, NULL, .help = "the length of synthetic data; by default 128, or all that the model takes",
+                .min = 1, .max = 1 << 20),
+    {0},
+};
+
+static snug_status create(snug_host *host)
+{
+    enum { USUAL_LENGTH = 128, UNUSABLE_POSITIONS = 2 /* at most, as in RoBERTa */ };
+    folder *self = host->self = host->allocate(host, sizeof *self);
+    if (!self)
+        return SNUG_OUT_OF_MEMORY;
+    const char *path = snug_attr_string(host->options, "path");
+    const int64_t asked = snug_attr_int(host->options, "seq");
+    const snug_status status = read_architecture(host, path, snug_attr_int(host->options, "num_labels"),
+                                                 asked ? asked : USUAL_LENGTH, &self->described, &self->stored);
+    if (status)
+        return status;
+    const int64_t usable = self->described.model.positions - UNUSABLE_POSITIONS;
+    if (!asked && usable > 0 && usable < USUAL_LENGTH)
+        describe_tokens(self->described.input_count, usable, self->described.inputs);
+    return find_weight_files(host, path, &self->weight_files);
+}
+
+static void describe(snug_host *host, snug_model_info *out_info)
+{
+    const folder *self = host->self;
+    out_info->input_count = self->described.input_count;
+    out_info->inputs = self->described.inputs;
+    if (out_info->size <= offsetof(snug_model_info, stored_dtype))
+        return;
+    out_info->weight_files = self->weight_files;
+    out_info->stored_dtype = self->weight_files ? 0 : self->stored;
+}
+
+static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
+{
+    folder *self = host->self;
+    network net = {.host = host, .initializers = &self->initializers, .pretrained = true};
+    graph->output(graph, "logits",
+                  self->described.family->build((module){.graph = graph, .net = &net}, &self->described, inputs));
+}
+
+/* Only a head may start fresh. */
+static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
+{
+    const folder *self = host->self;
+    if (!initializer_is_recorded(&self->initializers, chunk->name))
+        return refuse_without_weights(host, snug_attr_string(host->options, "path"));
+    return initializer_fill(host, &self->initializers, chunk);
+}
+
+static const snug_model table = {sizeof table, describe, build, initialize};
+
+static const snug_entry entry = {
+    .size = sizeof entry,
+    .kind = "model",
+    .name = "huggingface",
+    .summary = "a Hugging Face folder: Llama and its relatives, GPT-2, BERT and its relatives, or ViT",
+    .options = options,
+    .table = &table,
+    .create = create,
+};
+
+SNUG_PLUGIN(&entry)

@@ -1,0 +1,31 @@
+/* Rotary positions (RoPE), and the ways of stretching them to longer texts. */
+#ifndef HUGGINGFACE_ROPE_H
+#define HUGGINGFACE_ROPE_H
+
+#include "family.h"
+
+enum { WIDEST_HEAD = 1024 };
+
+typedef struct rope {
+    int64_t pairs;    /* of a head's features that rotate */
+    double magnitude; /* multiplies the cosines and sines */
+    float frequencies[WIDEST_HEAD / 2];
+    /* LongRoPE has others for samples of more than `longest_short` tokens, which is else 0. */
+    float long_frequencies[WIDEST_HEAD / 2];
+    int64_t longest_short;
+} rope;
+
+/* For the layers with a sliding window, or for the others. */
+void read_rope(json_file *config, uint32_t traits, int64_t head_width, bool sliding, rope *out);
+
+bool ropes_equal(const rope *a, const rope *b);
+
+typedef struct rotation {
+    snug_value cos, sin;
+} rotation;
+
+rotation rotation_for(module at, const rope *positions, int64_t length);
+/* x is [samples, heads, length, features]. */
+snug_value rotate(module at, snug_value x, rotation by);
+
+#endif

@@ -1,0 +1,117 @@
+#include "model/shared/attention.h"
+
+#include <math.h>
+
+static snug_value hide_where(snug_graph *graph, snug_value hidden)
+{
+    const snug_value lowest = emit_scalar(graph, SNUG_F32, -INFINITY);
+    return emit_where(graph, hidden, lowest, emit_scalar(graph, SNUG_F32, 0));
+}
+
+snug_value padding_scores(module at, snug_value ids, snug_value attention_mask)
+{
+    require_same_tokens(at, ids, attention_mask);
+    if (!attention_mask)
+        return SNUG_NO_VALUE;
+    snug_graph *graph = inside(child(at, "mask"));
+    const snug_value scores = hide_where(graph, emit_with_scalar(graph, "equal", attention_mask, 0));
+    return emit_reshape(graph, scores, AXES(length_of(at, ids, 0), 1, 1, length_of(at, ids, 1)));
+}
+
+snug_value position_column(module at, int64_t length)
+{
+    float *places = at.graph->allocate(at.graph, length * (int64_t)sizeof *places);
+    for (int64_t i = 0; places && i < length; i++)
+        places[i] = (float)i;
+    return places ? at.graph->constant(at.graph, &FLOATS(length, 1), places) : SNUG_NO_VALUE;
+}
+
+snug_value soft_cap(module at, snug_value x, double cap)
+{
+    if (cap == 0)
+        return x;
+    snug_graph *graph = inside(at);
+    return emit_with_scalar(graph, "mul", emit_unary(graph, "tanh", emit_with_scalar(graph, "div", x, cap)), cap);
+}
+
+snug_value split_heads(module at, snug_value x, int64_t heads)
+{
+    return emit_reshape(inside(at), x,
+                        AXES(length_of(at, x, 0), length_of(at, x, 1), heads, length_of(at, x, 2) / heads));
+}
+
+snug_value heads_first(module at, snug_value x)
+{
+    return emit_swap_axes(inside(at), x, 1, 2);
+}
+
+static snug_value repeat_heads(module at, snug_value x, int64_t heads)
+{
+    const snug_type own = *snug_type_of(at.graph, x);
+    const int64_t samples = own.shape[0], groups = own.shape[1], length = own.shape[2], features = own.shape[3];
+    if (at.graph->status || groups == heads)
+        return x;
+    x = emit_reshape(at.graph, x, AXES(samples, groups, 1, length, features));
+    x = emit_expand(at.graph, x, AXES(samples, groups, heads / groups, length, features));
+    return emit_reshape(at.graph, x, AXES(samples, heads, length, features));
+}
+
+/* Hides what the operator's own `causal` does not, or that too if the operator is not used. */
+static snug_value mask_of(module at, attention *kind, int64_t length)
+{
+    snug_graph *graph = at.graph;
+    const bool slides = kind->window > 0 && kind->window < length, hides_future = kind->causal && kind->soft_cap != 0;
+    if (kind->mask || (!slides && !hides_future))
+        return kind->mask ? kind->mask : kind->padding;
+    const snug_value queries = position_column(at, length), keys = emit_reshape(graph, queries, AXES(1, length));
+    const snug_value oldest = emit_with_scalar(graph, "sub", queries, (double)(slides ? kind->window : length) - 1);
+    snug_value hidden = emit_binary(graph, "less", keys, oldest);
+    if (hides_future)
+        hidden = emit_binary(graph, "or", hidden, emit_binary(graph, "less", queries, keys));
+    kind->mask = emit_reshape(graph, hide_where(graph, hidden), AXES(1, 1, length, length));
+    return kind->mask = kind->padding ? emit_binary(graph, "add", kind->mask, kind->padding) : kind->mask;
+}
+
+/* The operator has no cap, so the scores are held. The mask is made finite, as a query of padding may see no key. */
+static snug_value attend_with_cap(module at, const attention *kind, const snug_value qkv[3], snug_value mask)
+{
+    snug_graph *graph = at.graph;
+    snug_value scores = emit_with_scalar(graph, "mul", project(at, qkv[0], qkv[1], SNUG_NO_VALUE), kind->scale);
+    scores = soft_cap(at, scores, kind->soft_cap);
+    if (mask)
+        scores = emit_binary(graph, "add", scores, emit_with_scalar(graph, "maximum", mask, -1e30));
+    const snug_value weights = graph->add(graph, "softmax", SNUG_VALUES(scores), SNUG_ATTRS(SNUG_INT("axis", 3)));
+    return emit_binary(graph, "matmul", dropout(at, weights, kind->dropout), qkv[2]);
+}
+
+static snug_value attend_plainly(module at, const attention *kind, const snug_value qkv[3], snug_value mask)
+{
+    snug_graph *graph = at.graph;
+    const double rate = graph->mode & SNUG_MODE_TRAINING ? kind->dropout : 0;
+    const snug_value key = rate > 0 ? graph->random_key(graph) : SNUG_NO_VALUE;
+    const int64_t stream = at.net->streams++;
+    return graph->add(graph, "attention", SNUG_VALUES(qkv[0], qkv[1], qkv[2], mask, key),
+                      SNUG_ATTRS(SNUG_FLOAT("scale", kind->scale), SNUG_FLAG("causal", kind->causal),
+                                 SNUG_FLOAT("dropout", rate), SNUG_INT("stream", stream)));
+}
+
+snug_value attend_heads(module at, attention *kind, const snug_value qkv[3])
+{
+    snug_graph *graph = inside(at);
+    const int64_t samples = length_of(at, qkv[0], 0), heads = length_of(at, qkv[0], 1),
+                  length = length_of(at, qkv[0], 2);
+    snug_value repeated[3];
+    for (int i = 0; i < 3; i++)
+        repeated[i] = repeat_heads(at, qkv[i], heads);
+    const snug_value mask = mask_of(at, kind, length);
+    const snug_value y = (kind->soft_cap != 0 ? attend_with_cap : attend_plainly)(at, kind, repeated, mask);
+    return emit_reshape(graph, emit_swap_axes(graph, y, 1, 2), AXES(samples, length, heads * length_of(at, y, 3)));
+}
+
+snug_value attend(module at, attention *kind, const snug_value qkv[3], int64_t heads)
+{
+    snug_value parted[3];
+    for (int i = 0; i < 3; i++)
+        parted[i] = heads_first(at, split_heads(at, qkv[i], heads));
+    return attend_heads(at, kind, parted);
+}
