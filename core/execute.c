@@ -52,7 +52,7 @@ static snug_fault *fault_address(const run *run)
     return (snug_fault *)(run_arena(run) + offsetof(step_scalars, fault));
 }
 
-snug_status run_kernel(const run *run, const launch *launch, void *queue)
+snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed)
 {
     const task *task = launch->task;
     if (launch->wait != NO_EVENT)
@@ -70,7 +70,8 @@ snug_status run_kernel(const run *run, const launch *launch, void *queue)
                                    queue,
                                    task->choice.prepared,
                                    task->index + 1,
-                                   task->choice.explain ? fault_address(run) : NULL};
+                                   task->choice.explain ? fault_address(run) : NULL,
+                                   followed && launch[1].task->kernels == task->kernels && has_work(launch[1].task)};
     const snug_status status = task->choice.run(&task->kernels->host, &arguments);
     return status ? blame(task, status) : SNUG_OK;
 }
@@ -83,7 +84,7 @@ static snug_status watch_kernel(const run *run, const launch *launch, void *queu
      */
     TRY(ranks_finish(run->workspace->ranks));
     const double start = now_ms();
-    TRY(run_kernel(run, launch, queue));
+    TRY(run_kernel(run, launch, queue, false));
     TRY(blame(task, device_synchronize(run->workspace->device)));
     if (run->profiled)
         send_event(task->kernels->context, "kernel",
@@ -176,7 +177,7 @@ static snug_status run_launch(const run *run, int32_t *step, void *queue)
     if (run->profiled || (queue && timeline->runs == 0))
         TRY(watch_kernel(run, launch, queue));
     else if (run->flight > 0)
-        TRY(run_kernel(run, launch, queue));
+        TRY(run_kernel(run, launch, queue, false));
     else
         TRY(replay_kernels(run, step, reduces ? SMALLER(*step + SHORT_RECORDING, count) : count, queue));
     for (; run->reduction && launch <= &timeline->launches[*step]; launch++)

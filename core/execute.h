@@ -49,7 +49,7 @@ snug_status execute(run *run);
 char *location_address(const run *run, location location, int64_t arena_offset);
 /* Of a launch's inputs and then its outputs. NULL for an input that is left out. */
 void *tensor_address(const run *run, const launch *launch, int32_t tensor);
-snug_status run_kernel(const run *run, const launch *launch, void *queue);
+snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed);
 /* On the device, until the next run. */
 const char *result_address(const run *run, const result *result);
 /* Elements of a result, converted to `dtype`. */

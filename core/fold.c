@@ -36,9 +36,17 @@ static snug_status run_on_host(graph *graph, pool *scratch, offer *offer, snug_v
     workspace += -(uintptr_t)workspace % HOST_ALIGNMENT;
     if (choice->prepare && !empty)
         TRY(choice->prepare(host, choice->prepared));
-    const snug_launch launch = {
-        sizeof launch, offer->input_count, offer->output_count, inputs, outputs, workspace, NULL, choice->prepared, 0,
-        NULL};
+    const snug_launch launch = {sizeof launch,
+                                offer->input_count,
+                                offer->output_count,
+                                inputs,
+                                outputs,
+                                workspace,
+                                NULL,
+                                choice->prepared,
+                                0,
+                                NULL,
+                                0};
     TRY(empty ? SNUG_OK : choice->run(host, &launch));
     for (int32_t i = 0; i < offer->output_count; i++)
         graph_value(graph, first_output + i)->data = outputs[i].data;

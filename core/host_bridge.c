@@ -69,7 +69,8 @@ static snug_status run(snug_host *host, const snug_launch *launch)
                                  NULL,
                                  node->choice.prepared,
                                  1,
-                                 &fault};
+                                 &fault,
+                                 0};
     TRY(copy_tensors(device, on_host.inputs, launch->inputs, launch->input_count));
     TRY(node->choice.run(&node->kernels->host, &on_host));
     if (fault.task && node->choice.explain)

@@ -34,7 +34,7 @@ static uint64_t hash_addresses(const run *run, const launch *first, int32_t coun
 static snug_status run_each(const run *run, const launch *first, int32_t count, void *queue)
 {
     for (const launch *launch = first; launch < first + count; launch++)
-        TRY(run_kernel(run, launch, queue));
+        TRY(run_kernel(run, launch, queue, launch + 1 < first + count));
     return SNUG_OK;
 }
 
@@ -74,7 +74,7 @@ snug_status replay_kernels(const run *run, int32_t *step, int32_t end, void *que
     const timeline *timeline = run->plan->timeline;
     launch *first = &timeline->launches[*step];
     if (!device->info.records || !device->table->begin_recording || !is_recordable(first))
-        return run_kernel(run, first, queue);
+        return run_kernel(run, first, queue, false);
     int32_t count = 1;
     while (*step + count < end && *step + count != timeline->commit && is_recordable(first + count))
         count++;

@@ -35,6 +35,9 @@ typedef struct snug_launch {
     void *prepared;    /* as the choice gave it */
     int32_t task;      /* for the fault */
     snug_fault *fault; /* only for a choice that has `explain` */
+    /* 1 if the next thing to be enqueued is a launch of the same plugin, unless one fails. The work may then be held
+     * back, and enqueued together with that. */
+    int64_t followed;
 } snug_launch;
 
 /* A node on offer. Nothing that it points to outlasts the call, except memory from `allocate`. */

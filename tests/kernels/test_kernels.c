@@ -1,10 +1,11 @@
 /* Runs the table of cases on one kernel plugin, and checks the gradient rules on it.
  *
- *     test_kernels [--device NAME] [--kernels NAME] [--without-cudnn] [--thorough] [--list] [WORDS...]
+ *     test_kernels [--device NAME] [--kernels NAME] [--without-cudnn] [--thorough] [--part K/N] [--list] [WORDS...]
  *
  * The kernels are those named like the device, unless --kernels follows. Off the CPU, no node may run on the host.
  * With WORDS, only the cases run whose family is one of them or whose text holds one. --thorough takes minutes: it
- * runs every combination of level, thread count and dtype, the largest sizes, and more random shapes. */
+ * runs every combination of level, thread count and dtype, the largest sizes, and more random shapes. --part runs
+ * every Nth case, from the Kth on. */
 #include "checks.h"
 #include "guard.h"
 #include "plugins/kernel/cpu/dnn/matrix_unit.h"
@@ -21,6 +22,7 @@ static int case_count;
 static const char *current_family;
 static subject tested = {.device = "cpu", .kernels = "cpu", .levels = {""}, .level_count = 1};
 static char **filters;
+static long part = 1, parts = 1;
 
 static void add_some_large_cases(void)
 {
@@ -87,6 +89,8 @@ void add_case(unsigned flags, const char *format, ...)
 
 static bool is_selected(const kernel_case *test)
 {
+    if ((test - cases) % parts != part - 1)
+        return false;
     for (char **word = filters; *word; word++)
         if (strcmp(test->family, *word) == 0 || strstr(test->text, *word))
             return true;
@@ -154,6 +158,14 @@ static void find_cpu_levels(void)
     add_level("baseline", true);
 }
 
+static bool read_part(const char *text)
+{
+    char *rest;
+    part = strtol(text, &rest, 10);
+    parts = *rest == '/' ? strtol(rest + 1, &rest, 10) : 0;
+    return !*rest && part >= 1 && part <= parts;
+}
+
 /* Returns false for an option that is not known. */
 static bool read_options(char **arguments, bool *out_list)
 {
@@ -168,7 +180,7 @@ static bool read_options(char **arguments, bool *out_list)
             tested.thorough = true;
         else if (strcmp(*filters, "--list") == 0)
             *out_list = true;
-        else
+        else if (strcmp(*filters, "--part") != 0 || !filters[1] || !read_part(*++filters))
             return false;
     }
     return true;
@@ -179,7 +191,8 @@ int main(int argc, char **argv)
     bool list = false;
     if (argc < 1 || !read_options(argv + 1, &list)) {
         fputs(
-            "usage: test_kernels [--device NAME] [--kernels NAME] [--without-cudnn] [--thorough] [--list] [WORDS...]\n",
+            "usage: test_kernels [--device NAME] [--kernels NAME] [--without-cudnn] [--thorough] [--part K/N] [--list] "
+            "[WORDS...]\n",
             stderr);
         return 2;
     }

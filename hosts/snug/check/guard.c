@@ -204,6 +204,7 @@ static snug_status run(snug_host *host, const snug_launch *launch)
     inner.prepared = kernel->choice.prepared;
     if (!real.rehearsing)
         return kernel->choice.run(host, &inner);
+    inner.followed = 0;
     char *expected[MAX_TENSORS] = {0};
     const snug_status status = rehearse_and_run(host, kernel, &inner, expected);
     for (int32_t k = 0; k < launch->output_count; k++)

@@ -1,1 +1,2 @@
 snug_bundled_plugin(LIBRARIES snug_data_shared)
+target_compile_options(data_synthetic PRIVATE -fopenmp-simd)

@@ -35,16 +35,46 @@ static float unit_fraction(uint64_t bits)
     return (float)(int32_t)(bits & 0xFFFFFFU) * 0x1p-24F;
 }
 
+/* A GPU takes pictures faster than plain code makes them. */
+__attribute__((always_inline)) static inline void fill_pairs(uint64_t key, float low, float *data, int64_t pairs)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < pairs; i++) {
+        const uint64_t bits = hash_counter(key, (uint64_t)i);
+        data[2 * i] = low + (1 - low) * unit_fraction(bits);
+        data[2 * i + 1] = low + (1 - low) * unit_fraction(bits >> 32);
+    }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx512dq"))) static void fill_pairs_avx512(uint64_t key, float low, float *data, int64_t pairs)
+{
+    fill_pairs(key, low, data, pairs);
+}
+
+__attribute__((target("avx2"))) static void fill_pairs_avx2(uint64_t key, float low, float *data, int64_t pairs)
+{
+    fill_pairs(key, low, data, pairs);
+}
+#endif
+
+static void fill_floats(uint64_t key, float low, float *data, int64_t pairs)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        (__builtin_cpu_supports("avx512dq") ? fill_pairs_avx512 : fill_pairs_avx2)(key, low, data, pairs);
+        return;
+    }
+#endif
+    fill_pairs(key, low, data, pairs);
+}
+
 /* Uniform in [low, 1). */
 static void fill_reals(uint64_t key, float low, snug_dtype dtype, void *data, int64_t count)
 {
-    int64_t i = 0;
-    for (; dtype == SNUG_F32 && i + 1 < count; i += 2) {
-        const uint64_t bits = hash_counter(key, (uint64_t)i / 2);
-        ((float *)data)[i] = low + (1 - low) * unit_fraction(bits);
-        ((float *)data)[i + 1] = low + (1 - low) * unit_fraction(bits >> 32);
-    }
-    for (; i < count; i++)
+    const int64_t pairs = dtype == SNUG_F32 ? count / 2 : 0;
+    fill_floats(key, low, data, pairs);
+    for (int64_t i = 2 * pairs; i < count; i++)
         store_real(dtype, data, i, low + (1 - low) * unit_fraction(hash_counter(key, (uint64_t)i / 2) >> i % 2 * 32));
 }
 

@@ -21,11 +21,32 @@ snug_status accept_node(const cuda_offer *node, const char *name, snug_status (*
     return SNUG_OK;
 }
 
+/* overlap.c runs the batch in its place. */
+static snug_status run_nothing(snug_host *host, const snug_launch *launch)
+{
+    (void)host, (void)launch;
+    return SNUG_FAILED;
+}
+
+snug_status accept_batched(const cuda_offer *node, const char *name, const batcher *batch)
+{
+    *node->batch = batch;
+    return accept_node(node, name, run_nothing, 1);
+}
+
 int64_t reserve_workspace(const cuda_offer *node, int64_t bytes)
 {
     const int64_t start = divide_up(node->choice->workspace_bytes, CUDA_ALIGNMENT) * CUDA_ALIGNMENT;
     node->choice->workspace_bytes = start + bytes;
     return start;
+}
+
+bool lies_densely(const snug_tensor *tensor, const snug_type *type, axis_order order)
+{
+    snug_tensor dense = {*type, {0}, NULL};
+    lay_out(&dense, order);
+    const grid_strides wanted = broadcast_strides(&dense, type->rank), strides = broadcast_strides(tensor, type->rank);
+    return memcmp(&wanted, &strides, sizeof wanted) == 0;
 }
 
 axis_split split_at_axis(const snug_type *type, axis_order order, int32_t axis)

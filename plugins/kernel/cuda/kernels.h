@@ -61,6 +61,19 @@ typedef struct cuda_state {
     struct overlap *overlap;
 } cuda_state;
 
+/* A kind of kernel that can do the work of several nodes, its items, in one launch. */
+enum { UPDATE_BATCH, MAP_BATCH, NORM_BATCH, BATCH_KINDS };
+/* The items of one launch are its arguments, which are limited. */
+enum { BATCH_BYTES = 4088 };
+
+typedef struct batcher {
+    int32_t kind;
+    size_t item_bytes;
+    void (*describe)(const snug_launch *launch, void *out_item);
+    /* Takes only its queue from the launch. */
+    snug_status (*run)(snug_host *host, const snug_launch *launch, const void *items, int32_t count);
+} batcher;
+
 /* A node on offer, with the choice to fill. */
 typedef struct cuda_offer {
     snug_host *host;
@@ -69,6 +82,7 @@ typedef struct cuda_offer {
     snug_attrs attrs;
     snug_choice *choice;
     int32_t variant; /* from the kernel's row */
+    const batcher **batch;
 } cuda_offer;
 
 /* A table ends with a row of zeros. `plan` declines by leaving the choice's `run` NULL. */
@@ -80,19 +94,28 @@ typedef struct cuda_kernel {
 
 extern const cuda_kernel attention_kernels[], channel_kernels[], gather_kernels[], layer_norm_kernels[], move_kernels[],
     pool_kernels[], reduce_kernels[], rotary_kernels[], scatter_kernels[], softmax_kernels[], stem_kernels[],
-    update_kernels[];
+    thin_kernels[], update_kernels[];
 
 /* For the element-wise nodes, in this order. Each leaves the choice untouched for a node that is not its own. */
+snug_status plan_small_map(const cuda_offer *node);
 snug_status plan_normalize(const cuda_offer *node);
 snug_status plan_map(const cuda_offer *node);
 snug_status plan_integers(const cuda_offer *node);
+
+/* Likewise, for `norm`. */
+snug_status plan_small_norm(const cuda_offer *node);
 
 snug_status decline_node(const cuda_offer *node, const char *reason);
 /* Accepts the node. Its cost is that of so many launches, which read and write each tensor once. */
 snug_status accept_node(const cuda_offer *node, const char *name, snug_status (*run)(snug_host *, const snug_launch *),
                         int32_t launches);
+/* The same for an item of a batch, which has no workspace. */
+snug_status accept_batched(const cuda_offer *node, const char *name, const batcher *batch);
 /* Adds room to the workspace, and returns where it starts. */
 int64_t reserve_workspace(const cuda_offer *node, int64_t bytes);
+
+/* Whether a tensor has that type's every element, with no gaps, in that order. */
+bool lies_densely(const snug_tensor *tensor, const snug_type *type, axis_order order);
 
 /* A dense tensor as [outer, length, inner], where `length` is that of one axis. */
 typedef struct axis_split {

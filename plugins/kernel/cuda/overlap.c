@@ -2,23 +2,41 @@
  * narrowed to the launches it conflicts with. Afterwards it is widened to all that nothing waits for yet, so that work
  * which others enqueue, and the end of the capture, come after everything. */
 #include "overlap.h"
+#include <stddef.h>
 #include <stdlib.h>
 
-/* After a window of launches, or one that is too large to describe, all wait for all. */
-enum { WINDOW = 256, WORD_BITS = 64, MOST_RANGES = 48, MOST_ENDS = 2 };
+/* After a window of launches, all wait for all. */
+enum { WINDOW = 256, WORD_BITS = 64, WINDOW_RANGES = 4096, MOST_RANGES = 512, MOST_ENDS = 2 };
 
 typedef struct range {
     uintptr_t start, end;
     bool written;
 } range;
 
+/* The memory that some work touches. */
+typedef struct footprint {
+    int32_t count;
+    range *ranges;
+} footprint;
+
 typedef struct recorded {
-    int32_t range_count;
-    range ranges[MOST_RANGES];
+    footprint touched;
     uint64_t awaited[WINDOW / WORD_BITS]; /* the launches that end before it starts */
     size_t end_count;
     cudaGraphNode_t ends[MOST_ENDS]; /* its last nodes */
 } recorded;
+
+typedef struct held_batch {
+    const batcher *batch;
+    int32_t count, range_count;
+    range ranges[MOST_RANGES];
+    char items[BATCH_BYTES];
+} held_batch;
+
+typedef struct wrapped {
+    snug_choice choice;
+    const batcher *batch;
+} wrapped;
 
 typedef struct frontier {
     size_t count;
@@ -28,8 +46,10 @@ typedef struct frontier {
 typedef struct overlap {
     unsigned long long capture;
     frontier start, left; /* before the window, and as the last launch left it */
-    int32_t count;
+    int32_t count, range_count;
     recorded launches[WINDOW];
+    range ranges[WINDOW_RANGES];
+    held_batch held[BATCH_KINDS];
 } overlap;
 
 typedef struct capture_state {
@@ -83,15 +103,14 @@ static void extend(frontier *nodes, const cudaGraphNode_t *more, size_t count)
         nodes->nodes[nodes->count++] = more[i];
 }
 
-static void add_range(recorded *work, const void *start, int64_t bytes, bool written)
+static void add_range(footprint *work, const void *start, int64_t bytes, bool written)
 {
     if (start && bytes > 0)
-        work->ranges[work->range_count++] = (range){(uintptr_t)start, (uintptr_t)start + (uintptr_t)bytes, written};
+        work->ranges[work->count++] = (range){(uintptr_t)start, (uintptr_t)start + (uintptr_t)bytes, written};
 }
 
-static void describe(recorded *work, const snug_launch *launch, int64_t workspace_bytes)
+static void describe(footprint *work, const snug_launch *launch, int64_t workspace_bytes)
 {
-    *work = (recorded){0};
     for (int32_t k = 0; k < launch->input_count + launch->output_count; k++) {
         const snug_tensor *tensor =
             k < launch->input_count ? &launch->inputs[k] : &launch->outputs[k - launch->input_count];
@@ -104,10 +123,10 @@ static void describe(recorded *work, const snug_launch *launch, int64_t workspac
     add_range(work, launch->fault, sizeof *launch->fault, true);
 }
 
-static bool conflict(const recorded *a, const recorded *b)
+static bool conflict(const footprint *a, const footprint *b)
 {
-    for (const range *own = a->ranges; own < a->ranges + a->range_count; own++)
-        for (const range *other = b->ranges; other < b->ranges + b->range_count; other++)
+    for (const range *own = a->ranges; own < a->ranges + a->count; own++)
+        for (const range *other = b->ranges; other < b->ranges + b->count; other++)
             if ((own->written || other->written) && own->start < other->end && other->start < own->end)
                 return true;
     return false;
@@ -115,12 +134,12 @@ static bool conflict(const recorded *a, const recorded *b)
 
 /* The ends of the window's launches that conflict with `work`, or of all if that is NULL, less those that another of
  * them waits for. */
-static void find_ends(const overlap *self, const recorded *work, uint64_t awaited[WINDOW / WORD_BITS], frontier *out)
+static void find_ends(const overlap *self, const footprint *work, uint64_t awaited[WINDOW / WORD_BITS], frontier *out)
 {
     out->count = 0;
     for (int32_t k = self->count - 1; k >= 0; k--) {
         const recorded *earlier = &self->launches[k];
-        if (awaited[k / WORD_BITS] >> k % WORD_BITS & 1 || (work && !conflict(work, earlier)))
+        if (awaited[k / WORD_BITS] >> k % WORD_BITS & 1 || (work && !conflict(work, &earlier->touched)))
             continue;
         extend(out, earlier->ends, earlier->end_count);
         awaited[k / WORD_BITS] |= UINT64_C(1) << k % WORD_BITS;
@@ -133,45 +152,106 @@ static void find_ends(const overlap *self, const recorded *work, uint64_t awaite
 
 static bool is_as_left(const overlap *self, const capture_state *now)
 {
-    bool same = self->count > 0 && self->capture == now->id && self->left.count == now->count;
+    bool same = self->count > 0 && self->left.count == now->count;
     for (size_t i = 0; same && i < now->count; i++)
         same = holds(&self->left, now->nodes[i]);
     return same;
 }
 
-static snug_status run_overlapped(snug_host *host, const snug_launch *launch)
+/* Enqueues a node's work, or else a batch's. */
+static snug_status enqueue(snug_host *host, const snug_launch *launch, const wrapped *node, const held_batch *held)
+{
+    if (held)
+        return held->batch->run(host, launch, held->items, held->count);
+    snug_launch inner = *launch;
+    inner.prepared = node->choice.prepared;
+    if (!node->batch)
+        return node->choice.run(host, &inner);
+    char item[BATCH_BYTES];
+    node->batch->describe(&inner, item);
+    return node->batch->run(host, launch, item, 1);
+}
+
+static snug_status capture(snug_host *host, const snug_launch *launch, const footprint *touched, const wrapped *node,
+                           const held_batch *held)
 {
     overlap *self = ((const cuda_state *)host->self)->overlap;
-    const snug_choice *choice = launch->prepared;
     cudaStream_t stream = cuda_stream(launch);
-    snug_launch inner = *launch;
-    inner.prepared = choice->prepared;
     capture_state now = {0};
     TRY(read_capture(host, stream, &now));
-    if (getenv("XSERIAL") || !now.active || now.count > WINDOW ||
-        launch->input_count + launch->output_count + 2 > MOST_RANGES)
-        return choice->run(host, &inner);
-    if (self->count == WINDOW || !is_as_left(self, &now)) {
-        self->capture = now.id;
-        self->start.count = self->count = 0;
+    if (getenv("XSERIAL") || now.count > WINDOW)
+        return enqueue(host, launch, node, held);
+    if (self->count == WINDOW || self->range_count + touched->count > WINDOW_RANGES || !is_as_left(self, &now)) {
+        self->start.count = self->count = self->range_count = 0;
         extend(&self->start, now.nodes, now.count);
     }
     recorded *work = &self->launches[self->count];
+    *work = (recorded){.touched = {touched->count, self->ranges + self->range_count}};
+    memcpy(work->touched.ranges, touched->ranges, (size_t)touched->count * sizeof(range));
     frontier before;
-    describe(work, launch, choice->workspace_bytes);
-    find_ends(self, work, work->awaited, &before);
+    find_ends(self, touched, work->awaited, &before);
     TRY(set_frontier(host, stream, &before));
-    TRY(choice->run(host, &inner));
+    TRY(enqueue(host, launch, node, held));
     TRY(read_capture(host, stream, &now));
 
-    const bool enqueued = now.count > 0 && !holds(&before, now.nodes[0]);
-    if (enqueued && now.count > MOST_ENDS)
-        return host->fail(host, SNUG_FAILED, "its work ends in %zu branches", now.count);
-    for (; enqueued && work->end_count < now.count; work->end_count++)
-        work->ends[work->end_count] = now.nodes[work->end_count];
-    self->count += enqueued;
+    if (now.count > 0 && !holds(&before, now.nodes[0])) {
+        if (now.count > MOST_ENDS)
+            return host->fail(host, SNUG_FAILED, "its work ends in %zu branches", now.count);
+        for (; work->end_count < now.count; work->end_count++)
+            work->ends[work->end_count] = now.nodes[work->end_count];
+        self->count++;
+        self->range_count += touched->count;
+    }
     find_ends(self, NULL, (uint64_t[WINDOW / WORD_BITS]){0}, &self->left);
     return set_frontier(host, stream, &self->left);
+}
+
+/* Lets go of the batches that conflict with that work, or of all if it is NULL. */
+static snug_status flush(snug_host *host, const snug_launch *launch, const footprint *work, int32_t full)
+{
+    overlap *self = ((const cuda_state *)host->self)->overlap;
+    for (held_batch *held = self->held; held < self->held + BATCH_KINDS; held++) {
+        const footprint touched = {held->range_count, held->ranges};
+        if (held->count == 0 || (work && held->batch->kind != full && !conflict(work, &touched)))
+            continue;
+        TRY(capture(host, launch, &touched, NULL, held));
+        held->count = held->range_count = 0;
+    }
+    return SNUG_OK;
+}
+
+static snug_status run_overlapped(snug_host *host, const snug_launch *launch)
+{
+    overlap *self = ((const cuda_state *)host->self)->overlap;
+    const wrapped *node = launch->prepared;
+    capture_state now = {0};
+    TRY(read_capture(host, cuda_stream(launch), &now));
+    if (!now.active)
+        return enqueue(host, launch, node, NULL);
+    /* A capture that failed may have left some behind. */
+    for (int32_t kind = 0; self->capture != now.id && kind < BATCH_KINDS; kind++)
+        self->count = self->held[kind].count = self->held[kind].range_count = 0;
+    self->capture = now.id;
+
+    range ranges[MOST_RANGES] = {{0, UINTPTR_MAX, true}};
+    footprint touched = {launch->input_count + launch->output_count + 2 > MOST_RANGES, ranges};
+    if (touched.count == 0)
+        describe(&touched, launch, node->choice.workspace_bytes);
+    held_batch *held = node->batch ? &self->held[node->batch->kind] : NULL;
+    const bool full = held && ((held->count + 1) * node->batch->item_bytes > BATCH_BYTES ||
+                               held->range_count + touched.count > MOST_RANGES);
+    TRY(flush(host, launch, &touched, full ? node->batch->kind : -1));
+    if (held) {
+        snug_launch inner = *launch;
+        inner.prepared = node->choice.prepared;
+        held->batch = node->batch;
+        held->batch->describe(&inner, held->items + held->count++ * held->batch->item_bytes);
+        memcpy(held->ranges + held->range_count, ranges, (size_t)touched.count * sizeof *ranges);
+        held->range_count += touched.count;
+    } else {
+        TRY(capture(host, launch, &touched, node, NULL));
+    }
+    return launch->size > offsetof(snug_launch, followed) && launch->followed ? SNUG_OK : flush(host, launch, NULL, -1);
 }
 
 static snug_status prepare(snug_host *host, void *prepared)
@@ -192,16 +272,16 @@ static snug_status explain(snug_host *host, void *prepared, const snug_fault *fa
     return choice->explain(host, choice->prepared, fault);
 }
 
-snug_status overlap_choice(snug_offer *offer, snug_choice *choice)
+snug_status overlap_choice(snug_offer *offer, snug_choice *choice, const batcher *batch)
 {
-    snug_choice *inner = offer->allocate(offer, sizeof *inner);
-    if (!inner)
+    wrapped *node = offer->allocate(offer, sizeof *node);
+    if (!node)
         return SNUG_OUT_OF_MEMORY;
-    *inner = *choice;
-    choice->prepared = inner;
+    *node = (wrapped){*choice, batch};
+    choice->prepared = node;
     choice->run = run_overlapped;
-    choice->prepare = inner->prepare ? prepare : NULL;
-    choice->release = inner->release ? release : NULL;
-    choice->explain = inner->explain ? explain : NULL;
+    choice->prepare = choice->prepare ? prepare : NULL;
+    choice->release = choice->release ? release : NULL;
+    choice->explain = choice->explain ? explain : NULL;
     return SNUG_OK;
 }

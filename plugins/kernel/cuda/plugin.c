@@ -27,21 +27,22 @@ static void destroy(snug_host *host)
 static const cuda_kernel region_kernels[] = {
     {FUSED_DOMAIN, "region", plan_sweep_region, 0}, {FUSED_DOMAIN, "product_region", plan_product_region, 0}, {0}};
 
-static snug_status choose_own(snug_host *host, snug_offer *offer, snug_choice *out_choice)
+static snug_status choose_own(snug_host *host, snug_offer *offer, snug_choice *out_choice, const batcher **out_batch)
 {
     static const cuda_kernel *const tables[] = {attention_kernels, channel_kernels, gather_kernels, layer_norm_kernels,
                                                 move_kernels,      pool_kernels,    reduce_kernels, scatter_kernels,
                                                 softmax_kernels,   update_kernels,  region_kernels, rotary_kernels,
-                                                stem_kernels};
+                                                stem_kernels,      thin_kernels};
     const snug_node *node = offer->node;
-    cuda_offer offered = {host, &((const cuda_state *)host->self)->gpu, offer, node->attrs, out_choice, 0};
+    cuda_offer offered = {host, &((const cuda_state *)host->self)->gpu, offer, node->attrs, out_choice, 0, out_batch};
     for (size_t table = 0; table < sizeof tables / sizeof *tables; table++)
         for (const cuda_kernel *kernel = tables[table]; kernel->name; kernel++)
             if (strcmp(kernel->name, node->op->name) == 0 && strcmp(kernel->domain, node->domain) == 0) {
                 offered.variant = kernel->variant;
                 return kernel->plan(&offered);
             }
-    snug_status (*const elementwise[])(const cuda_offer *) = {plan_sweep, plan_normalize, plan_map, plan_integers};
+    snug_status (*const elementwise[])(const cuda_offer *) = {plan_sweep, plan_small_map, plan_normalize, plan_map,
+                                                              plan_integers};
     for (size_t k = 0; k < sizeof elementwise / sizeof *elementwise && !out_choice->run; k++)
         TRY(elementwise[k](&offered));
     return SNUG_OK;
@@ -49,15 +50,17 @@ static snug_status choose_own(snug_host *host, snug_offer *offer, snug_choice *o
 
 static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
+    const batcher *batch = NULL;
     TRY(libraries_choose(host, offer, out_choice));
     if (!out_choice->run)
-        TRY(choose_own(host, offer, out_choice));
-    return out_choice->run ? overlap_choice(offer, out_choice) : SNUG_OK;
+        TRY(choose_own(host, offer, out_choice, &batch));
+    return out_choice->run ? overlap_choice(offer, out_choice, batch) : SNUG_OK;
 }
 
 static void fuse(snug_host *host, snug_graph *graph)
 {
-    if (!apply_rules(graph, NULL) && !reshape_work(host, graph) && !fuse_regions(host, graph) && !libraries_fuse(graph))
+    if (!apply_rules(graph, NULL) && !reshape_work(host, graph) && !fuse_thin_products(host, graph) &&
+        !fuse_regions(host, graph) && !libraries_fuse(graph))
         fuse_maps(host, graph);
 }
 
@@ -73,8 +76,9 @@ static const snug_entry kernel_entry = {
     .destroy = destroy,
 };
 
-static const snug_operator *const operator_tables[] = {shared_operators,     library_operators, region_operators,
-                                                       vocabulary_operators, stem_operators,    NULL};
+static const snug_operator *const operator_tables[] = {
+    shared_operators, library_operators, region_operators, vocabulary_operators,
+    stem_operators,   rotary_operators,  thin_operators,   NULL};
 static const snug_operators operators = {sizeof operators, operator_tables};
 
 static const snug_entry operator_entry = {

@@ -349,6 +349,29 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
     return store(buf, sizeInBytes, &chosen.parts, *sizeWritten = sizeof chosen.parts);
 }
 
+cublasStatus_t cublasLtMatmulAlgoConfigSetAttribute(cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr, const void *buf,
+                                                    size_t sizeInBytes)
+{
+    return attr == CUBLASLT_ALGO_CONFIG_SPLITK_NUM ? SET(algo, ALGORITHM, algorithm, parts) : unknown_attribute(attr);
+}
+
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc,
+                                       cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,
+                                       cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+                                       const cublasLtMatmulAlgo_t *algo, cublasLtMatmulHeuristicResult_t *result)
+{
+    problem what;
+    algorithm chosen;
+    PASS_ON(status_of(emulation_call(__func__)));
+    PASS_ON(check_handle(lightHandle));
+    PASS_ON(read_problem(operationDesc, (const cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}, &what));
+    PASS_ON(load(&chosen, sizeof chosen, algo, ALGORITHM));
+    REQUIRE(chosen.problem == fingerprint(what), "the algorithm was chosen for another problem");
+    result->workspaceSize = chosen.workspace_bytes;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 /* Gives each row of A, or column of B, with its summed elements adjacent. */
 static void pack(const multiplication *job, int matrix, int64_t item, float *out)
 {

@@ -3,13 +3,13 @@
 #include "blocks.h"
 
 enum { LINE = 128, LINE_ELEMENTS = LINE / 2, SWIZZLE_SPAN = 8 * LINE, RUBBISH = 0xFF, GROUP = 4 * LAUNCH_WARP };
-enum { MAX_BARRIERS = 32, MAX_COPIES = 16, MAX_PRODUCTS = 32, NAMES = 16, MOST_COLUMNS = 256 };
+enum { MAX_BARRIERS = 64, MAX_COPIES = 16, MAX_PRODUCTS = 32, NAMES = 16, MOST_COLUMNS = 256 };
 enum { TILED = 0x54494C45, WINDOWS };
 
 /* ---- Tensor maps ---- */
 
 typedef struct tensor_map {
-    int32_t kind, lines;
+    int32_t kind, lines, line_bytes;
     const uint16_t *data;
     int64_t lengths[4], strides[4];
     int32_t axis;                         /* of a box: along which its lines lie */
@@ -39,10 +39,11 @@ static CUresult encode(CUtensorMap *out, tensor_map made, bool is_usual, const c
     return CUDA_SUCCESS;
 }
 
-#define IS_USUAL                                                                             \
-    (tensorDataType == CU_TENSOR_MAP_DATA_TYPE_UINT16 && tensorRank == 4 &&                  \
-     interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && swizzle == CU_TENSOR_MAP_SWIZZLE_128B && \
-     l2Promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B && oobFill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+#define IS_USUAL                                                                                   \
+    (tensorDataType == CU_TENSOR_MAP_DATA_TYPE_UINT16 && tensorRank == 4 &&                        \
+     interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && swizzle >= CU_TENSOR_MAP_SWIZZLE_32B &&        \
+     swizzle <= CU_TENSOR_MAP_SWIZZLE_128B && l2Promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B && \
+     oobFill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
 
 CUresult hopper_encode_tiled(CUtensorMap *tensorMap, CUtensorMapDataType tensorDataType, cuuint32_t tensorRank,
                              void *globalAddress, const cuuint64_t *globalDim, const cuuint64_t *globalStrides,
@@ -51,10 +52,10 @@ CUresult hopper_encode_tiled(CUtensorMap *tensorMap, CUtensorMapDataType tensorD
                              CUtensorMapL2promotion l2Promotion, CUtensorMapFloatOOBfill oobFill)
 {
     const int axis = boxDim[1] > 1 ? 1 : 2;
-    const bool plain = boxDim[0] == LINE_ELEMENTS &&
+    const bool plain = 2 * boxDim[0] == 16U << swizzle &&
                        boxDim[3 - axis] * boxDim[3] * elementStrides[1] * elementStrides[2] * elementStrides[3] == 1;
-    return encode(tensorMap, (tensor_map){TILED, (int32_t)boxDim[axis], globalAddress, .axis = axis}, IS_USUAL && plain,
-                  globalDim, globalStrides);
+    return encode(tensorMap, (tensor_map){TILED, (int32_t)boxDim[axis], 16 << swizzle, globalAddress, .axis = axis},
+                  IS_USUAL && plain, globalDim, globalStrides);
 }
 
 CUresult hopper_encode_im2col(CUtensorMap *tensorMap, CUtensorMapDataType tensorDataType, cuuint32_t tensorRank,
@@ -64,8 +65,8 @@ CUresult hopper_encode_im2col(CUtensorMap *tensorMap, CUtensorMapDataType tensor
                               CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                               CUtensorMapL2promotion l2Promotion, CUtensorMapFloatOOBfill oobFill)
 {
-    tensor_map made = {WINDOWS, (int32_t)pixelsPerColumn, .data = globalAddress};
-    bool plain = channelsPerPixel == LINE_ELEMENTS && elementStrides[3] == 1;
+    tensor_map made = {WINDOWS, (int32_t)pixelsPerColumn, LINE, .data = globalAddress};
+    bool plain = channelsPerPixel == LINE_ELEMENTS && swizzle == CU_TENSOR_MAP_SWIZZLE_128B && elementStrides[3] == 1;
     for (int axis = 0; axis < 2; axis++) {
         const int lower = made.lower[axis] = pixelBoxLowerCorner[axis],
                   upper = made.upper[axis] = pixelBoxUpperCorner[axis];
@@ -98,11 +99,11 @@ typedef struct warp_products {
 } warp_products;
 
 static barrier_state barriers[MAX_BARRIERS];
-static int barrier_count, registers[MAX_THREADS / GROUP];
+static int barrier_count;
 static struct {
     int arrived;
     waiters waiting;
-} named[NAMES];
+} named[MAX_CLUSTER * NAMES];
 static warp_products products[MAX_THREADS / LAUNCH_WARP];
 
 bool hopper_end_block(void)
@@ -110,10 +111,9 @@ bool hopper_end_block(void)
     bool settled = true;
     for (; barrier_count > 0; barrier_count--)
         settled &= barriers[barrier_count - 1].copy_count == 0;
-    for (unsigned warp = 0; warp < blockDim.x / LAUNCH_WARP; products[warp++].count = 0)
+    for (unsigned warp = 0; warp < MAX_THREADS / LAUNCH_WARP; products[warp++].count = 0)
         settled &= products[warp].count == 0;
     memset(named, 0, sizeof named);
-    memset(registers, 0, sizeof registers);
     return settled;
 }
 
@@ -121,24 +121,13 @@ void hopper_named_barrier(int name, int threads)
 {
     if (name < 1 || name >= NAMES || threads % LAUNCH_WARP)
         launch_trap("there is no such barrier");
+    name += (int)(block_thread() / blockDim.x) * NAMES;
     if (++named[name].arrived < threads) {
         block_sleep(&named[name].waiting);
         return;
     }
     named[name].arrived = 0;
     block_wake(&named[name].waiting);
-}
-
-/* A block of one to a multiprocessor starts with all that it can have. To ask for more than that would hang. */
-void hopper_set_registers(int count, bool more)
-{
-    const int at_start = (64 << 10) / (int)blockDim.x / 8 * 8, groups = (int)blockDim.x / GROUP;
-    int sum = 0;
-    registers[threadIdx.x / GROUP] = count;
-    for (int group = 0; group < groups; group++)
-        sum += registers[group];
-    if (count % 8 || count < 24 || (more ? count < at_start : count > at_start) || sum > groups * at_start)
-        launch_trap("the warp groups cannot have those registers");
 }
 
 void hopper_barrier_init(uint64_t *barrier, int arrivals)
@@ -176,9 +165,9 @@ void hopper_barrier_arrive(uint64_t *barrier, int bytes)
         end_phase_if_due(state);
 }
 
-static size_t swizzled(size_t address)
+static size_t swizzled(size_t address, size_t line_bytes)
 {
-    return address ^ (address / LINE % 8) << 4;
+    return address ^ (address / LINE % (line_bytes / 16)) << 4;
 }
 
 static void land_tensor(const copy *what)
@@ -193,8 +182,9 @@ static void land_tensor(const copy *what)
             inside &= at >= 0 && at < map->lengths[axis];
             offset += at * map->strides[axis];
         }
-        for (int64_t k = 0; k < LINE_ELEMENTS; k++)
-            *(uint16_t *)(what->to + swizzled(line * LINE + 2 * (size_t)k)) =
+        for (int64_t k = 0; k < map->line_bytes / 2; k++)
+            *(uint16_t *)(what->to +
+                          swizzled(line * (size_t)map->line_bytes + 2 * (size_t)k, (size_t)map->line_bytes)) =
                 inside && place[0] + k < map->lengths[0] ? map->data[offset + place[0] + k] : 0;
         int axis = map->kind == TILED ? map->axis : 1;
         for (; map->kind == WINDOWS && axis < 3; axis++) {
@@ -246,7 +236,7 @@ void hopper_copy_tensor(void *to, const void *map, const int place[4], const int
     memcpy(&what.map, map, sizeof what.map);
     if (what.map.kind != (taps ? WINDOWS : TILED) || place[0] < 0 || place[0] % 8)
         launch_trap("a copy has no map of its kind, or starts off a boundary");
-    what.bytes = what.map.lines * LINE;
+    what.bytes = what.map.lines * what.map.line_bytes;
     start_copy(&what, SWIZZLE_SPAN, barrier);
 }
 
@@ -254,7 +244,7 @@ void hopper_copy_tensor(void *to, const void *map, const int place[4], const int
 
 static void start_products(void *const operands[LAUNCH_WARP])
 {
-    warp_products *own = &products[threadIdx.x / LAUNCH_WARP];
+    warp_products *own = &products[block_thread() / LAUNCH_WARP];
     if (own->count == MAX_PRODUCTS)
         launch_trap("it has more products under way than the emulation holds");
     for (int lane = 0; lane < LAUNCH_WARP; lane++)
@@ -271,11 +261,13 @@ void hopper_start_product(const hopper_product *product)
 static uint16_t described_element(uint64_t descriptor, size_t place, size_t depth, bool depth_major)
 {
     const size_t start = (descriptor & 0x3FFF) << 4, leading = (descriptor >> 16 & 0x3FFF) << 4,
-                 stride = (descriptor >> 32 & 0x3FFF) << 4;
+                 stride = (descriptor >> 32 & 0x3FFF) << 4, line_bytes = 2 * LINE >> (descriptor >> 62);
+    if (line_bytes > LINE || (depth_major && line_bytes < LINE))
+        launch_trap("that swizzle is not emulated");
     const size_t address = depth_major ? start + place / LINE_ELEMENTS * leading + depth / 8 * stride +
                                              depth % 8 * LINE + place % LINE_ELEMENTS * 2
-                                       : start + place / 8 * stride + place % 8 * LINE + depth * 2;
-    return *(const uint16_t *)((const char *)launch_shared_memory() + swizzled(address));
+                                       : start + place / 8 * stride + place % 8 * line_bytes + depth * 2;
+    return *(const uint16_t *)((const char *)launch_shared_memory() + swizzled(address, line_bytes));
 }
 
 static void multiply(const hopper_product lanes[LAUNCH_WARP])
@@ -283,8 +275,6 @@ static void multiply(const hopper_product lanes[LAUNCH_WARP])
     static float left[16][16], right[16][MOST_COLUMNS], sums[16][MOST_COLUMNS];
     const float *values = launch_widened_values(lanes->bfloat16);
     const size_t columns = (size_t)lanes->columns, first_row = threadIdx.x % GROUP / LAUNCH_WARP * 16;
-    if (lanes->right >> 62 != 1 || (lanes->left && lanes->left >> 62 != 1))
-        launch_trap("only the swizzle of 128 bytes is emulated");
     for (size_t k = 0; k < 16; k++) {
         for (size_t row = 0; row < 16; row++)
             left[row][k] =
@@ -309,7 +299,7 @@ static void multiply(const hopper_product lanes[LAUNCH_WARP])
 static void finish_products(void *const operands[LAUNCH_WARP])
 {
     (void)operands;
-    warp_products *own = &products[threadIdx.x / LAUNCH_WARP];
+    warp_products *own = &products[block_thread() / LAUNCH_WARP];
     for (int k = 0; k < own->count; k++)
         multiply(own->lanes[k]);
     own->count = 0;

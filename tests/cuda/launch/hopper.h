@@ -18,8 +18,6 @@ __typeof__(cuTensorMapEncodeTiled) hopper_encode_tiled;
 __typeof__(cuTensorMapEncodeIm2col) hopper_encode_im2col;
 
 void hopper_named_barrier(int name, int threads);
-/* As setmaxnreg. */
-void hopper_set_registers(int count, bool more);
 
 void hopper_barrier_init(uint64_t *barrier, int arrivals);
 /* An arrival, after which the phase expects so many more bytes. */

@@ -130,7 +130,18 @@ inline void start_copy(void *to, const void *from)
 
 inline void finish_copies()
 {
-    launch_finish_copies();
+    launch_close_copies();
+    launch_finish_copies(0);
+}
+
+inline void close_copies()
+{
+    launch_close_copies();
+}
+
+template <int GROUPS> void finish_copies_but()
+{
+    launch_finish_copies(GROUPS);
 }
 
 template <bool TRANSPOSE> void load_matrices(uint32_t (&words)[4], const void *row)

@@ -51,6 +51,38 @@ static void add_products(void)
         add_case(TUNED, "%s; cross_entropy(_, [2,35] i64 in=0:259) axis=2 label_smoothing=0.1", head);
 }
 
+static void add_thin_products(void)
+{
+    FOR_EACH (rest, "([300,520], [8,520]) transpose_b=1", "([2,131,264], [264,4])", "([520,264] inset, [264,20])",
+              "([530,264], [530,8]) transpose_a=1", "([300,12], [300,520]) transpose_a=1",
+              "([600,256], [256,32] swapped)")
+        add_case(WHOLE, "matmul%s", rest);
+    /* One of these needs another, so they cannot share a pass. */
+    add_case(TUNED,
+             "x = [264,264] in=-0.2:0.2; u = matmul(x, [264,8]); matmul(x, u) transpose_a=1; matmul(x, _); add(_, u)");
+    add_case(TUNED, "x = [270,264] in=-0.2:0.2; a = matmul(x, [264,32]); b = matmul(x, [264,32]); matmul(x, [264,32]); "
+                    "mul(_, 0.3); add(_, a); add(_, b)");
+    FOR_EACH (rank, "16", "24", "48")
+        add_case(TUNED,
+                 "x = [3,90,264] in=-0.2:0.2; q = matmul(x, [200,264] frozen) transpose_b=1; "
+                 "matmul(x, [%s,264]) transpose_b=1; matmul(_, [200,%s] in=-0.2:0.2) transpose_b=1; add(q, _)",
+                 rank, rank);
+}
+
+static void add_rotations(void)
+{
+    static const int shapes[][3] = {{1, 3, 64}, {2, 1, 128}, {2, 5, 16}, {1, 2, 40}};
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        const int samples = shapes[i][0], heads = shapes[i][1], width = shapes[i][2];
+        add_case(TUNED,
+                 "c = [%d,1,70,%d] f32 frozen; s = [%d,1,70,%d] f32 frozen; matmul([2,70,24], [24,%d] in=-0.2:0.2); "
+                 "reshape(_) shape=2,70,%d,%d; transpose(_) axes=0,2,1,3; q = rotary(_, c, s); x = [2,%d,70,%d]; "
+                 "%s(x%s); attention(q, _, [2,%d,70,%d]) scale=0.1 causal=1",
+                 samples, width / 2, samples, width / 2, heads * width, heads, width, heads, width,
+                 i == 1 ? "neg" : "rotary", i == 1 ? "" : ", c, s", heads, width);
+    }
+}
+
 static void add_convolutions(void)
 {
     static const struct {
@@ -67,8 +99,8 @@ static void add_convolutions(void)
     add_case(TUNED, "tanh([3,16,19,17] last); conv(_, [72,16,2,3], [72] f32) dilations=2,1 pads=1,2,0,1");
     add_case(TUNED, "conv([2,3,32,36], [24,3,4,4], [24] f32) strides=4,4");
     add_case(TUNED, "conv([2,1,9,11], [8,1,3,3], [8] f32) pads=1,0,1,2");
-    add_case(TUNED,
-             "batch_norm([3,16,9,7] last, [16] f32, [16] f32 far); r = relu(_); conv(r, [16,16,1,1] in=-0.2:0.2); add(_, r)");
+    add_case(TUNED, "batch_norm([3,16,9,7] last, [16] f32, [16] f32 far); r = relu(_); conv(r, [16,16,1,1] "
+                    "in=-0.2:0.2); add(_, r)");
 }
 
 static void add_heads(void)
@@ -93,6 +125,8 @@ void add_region_cases(void)
     add_sweeps();
     add_norms();
     add_products();
+    add_thin_products();
+    add_rotations();
     add_convolutions();
     add_heads();
 }

@@ -114,7 +114,8 @@ DEVICE block_state start_block(const flash_job &job)
     const int first_head = blockIdx.x / (strips * SECTION_HEADS) * SECTION_HEADS,
               within = blockIdx.x - first_head * strips;
     const int section_heads = least(SECTION_HEADS, job.all_heads - first_head), order = within / section_heads;
-    const int first_held = (by_keys ? order : strips - 1 - order) * groups(), group = warp_group();
+    const int first_held = (by_keys ? order : strips - 1 - order) * groups(),
+              group = warp_number() / (GROUP_THREADS / WARP);
     block_state block;
     block.index = first_head + within % section_heads;
     block.sample = block.index / job.heads;
@@ -130,29 +131,34 @@ DEVICE block_state start_block(const flash_job &job)
     block.held_filled = reinterpret_cast<uint64_t *>(block.sides + recipe.stages);
     block.filled = block.held_filled + 1;
     block.emptied = block.filled + recipe.stages;
-    if (threadIdx.x == 0)
+    if (warp_number() == 0 && is_elected())
         start_loads(job, block);
     __syncthreads();
     return block;
 }
 
-/* Calls work(tile, first, second, side) for each tile of which the warp group sees anything. A stage is filled again
- * one turn after its use, by when the other groups are most likely done with it too. */
+/* Calls work(tile, first, second, side) for each tile of which the warp group sees anything. Among several groups, a
+ * stage is filled again one turn after its use, by when the others are most likely done with it too. */
 template <class Work> DEVICE void stream_tiles(const flash_job &job, const block_state &block, Work work)
 {
     const bool by_keys = recipe.pass == KEY_GRADIENT;
     const int own = block.first_row / SCORE_TILE;
     const bool has_rows = block.first_row < (by_keys ? job.keys : job.queries);
+    const bool loads = warp_number() == 0;
+    const int lag = groups() > 1;
     ring_place ring = {0, 0}, before = ring;
+    barrier_wait(block.held_filled, 0);
     ROLLED (int tile = block.first_tile; tile < block.end_tile; tile++) {
         const char *first = block.stages + ring.stage * 2 * tile_bytes();
         barrier_wait(&block.filled[ring.stage], ring.lap);
         if (has_rows && (!recipe.causal || (by_keys ? tile >= own : tile <= own)))
             work(tile, first, first + tile_bytes(), block.sides[ring.stage]);
         warp_arrive(&block.emptied[ring.stage]);
-        if (threadIdx.x == 0 && tile > block.first_tile && tile - 1 + recipe.stages < block.end_tile) {
-            barrier_wait(&block.emptied[before.stage], before.lap);
-            load_stage(job, block, tile - 1 + recipe.stages, before.stage);
+        const ring_place used = lag ? before : ring;
+        if (loads && tile - lag >= block.first_tile && tile - lag + recipe.stages < block.end_tile) {
+            barrier_wait(&block.emptied[used.stage], used.lap);
+            if (is_elected())
+                load_stage(job, block, tile - lag + recipe.stages, used.stage);
         }
         __syncwarp();
         before = ring;
@@ -162,34 +168,19 @@ template <class Work> DEVICE void stream_tiles(const flash_job &job, const block
 
 /* ---- Products ---- */
 
-struct held_rows {
-    const char *tile;
-    uint32_t words[MOST_WIDTH / 16][4];
-};
-
-DEVICE held_rows hold(const block_state &block, int which)
+DEVICE const char *held_tile(const block_state &block, int which)
 {
-    held_rows held;
-    held.tile = block.held + which * tile_bytes();
-    barrier_wait(block.held_filled, 0);
-    const int lane = threadIdx.x % WARP, row = threadIdx.x % GROUP_THREADS / WARP * 16 + lane % 16;
-    UNROLLED (int slice = 0; slice < (recipe.holds_registers ? recipe.width / 16 : 0); slice++)
-        load_matrices<false>(held.words[slice],
-                             held.tile + slice / SLICES * BOX_BYTES + swizzled(row, slice % SLICES * 2 + lane / 16));
-    return held;
+    return block.held + which * tile_bytes();
 }
 
-/* Starts scores = held streamed'. */
-DEVICE void multiply_rows(float (&scores)[SCORES], const held_rows &held, const char *streamed)
+/* Starts scores = held streamed'. The held rows are not kept in registers: CUDA 13.0's ptxas hands the registers of an
+ * operand that never changes to the next product. */
+DEVICE void multiply_rows(float (&scores)[SCORES], const char *held, const char *streamed)
 {
     UNROLLED (int slice = 0; slice < recipe.width / 16; slice++) {
         const int box = slice / SLICES * BOX_BYTES;
-        const uint64_t right = describe_tile(streamed + box, slice % SLICES, false);
-        if (recipe.holds_registers)
-            multiply_async(SCORE_TILE, recipe.dtype, scores, held.words[slice], right, false, slice > 0);
-        else
-            multiply_async(SCORE_TILE, recipe.dtype, scores, describe_tile(held.tile + box, slice % SLICES, false),
-                           right, false, slice > 0);
+        multiply_async(SCORE_TILE, recipe.dtype, scores, describe_tile(held + box, slice % SLICES, false),
+                       describe_tile(streamed + box, slice % SLICES, false), false, slice > 0);
     }
 }
 
@@ -220,6 +211,24 @@ DEVICE void add_weighted(float *sums, const rounded_weights &weights, const char
     multiply_weights(sums, weights, streamed);
     finish_products();
     pin_sums(sums, recipe.width / 2);
+}
+
+/* Undoes the rotary positions of the held rows. */
+DEVICE void rotate_back(const flash_job &job, const block_state &block, int end, float *sums)
+{
+    UNROLLED (int i = 0; i < (recipe.rotates ? recipe.width / 4 : 0); i += 2) {
+        const auto angles = [&](int which) {
+            const float *row = row_at<float>(job.angles[which], block, least(block.first_row + row_of(i), end - 1));
+            return *reinterpret_cast<const float2 *>(row + column_of(i));
+        };
+        const float2 cosines = angles(0), sines = angles(1);
+        UNROLLED (int k = 0; k < 2; k++) {
+            const float a = sums[i + k], b = sums[i + k + recipe.width / 4];
+            const float cosine = k ? cosines.y : cosines.x, sine = k ? sines.y : sines.x;
+            sums[i + k] = fmaf(a, cosine, b * sine);
+            sums[i + k + recipe.width / 4] = fmaf(b, cosine, -a * sine);
+        }
+    }
 }
 
 /* Writes the warp group's sums out by way of a held tile, which it then no longer holds. */
@@ -309,14 +318,13 @@ DEVICE float quad_maximum(float value)
 
 DEVICE void attend(const flash_job &job, const block_state &block)
 {
-    const held_rows q = hold(block, 0);
     const float factor = exponent_factor(job);
     float y[MOST_WIDTH / 2] = {}, maxima[2] = {-INFINITY, -INFINITY}, sums[2] = {};
     stream_tiles(job, block, [&](int tile, const char *k, const char *v, const query_tile &) {
         const uint32_t kept = kept_bits(job, block, tile);
         float scores[SCORES], raised[2] = {maxima[0], maxima[1]}, shifts[2], fades[2];
         start_products();
-        multiply_rows(scores, q, k);
+        multiply_rows(scores, held_tile(block, 0), k);
         finish_products();
         pin_sums(scores, SCORES);
         finish_scores(job, block, tile, scores);
@@ -387,14 +395,13 @@ DEVICE query_terms find_terms(const flash_job &job, const block_state &block, in
 
 /* Leaves the probabilities that dropout kept in `scores`, and the gradient of the scores in `slopes`. */
 template <class Terms>
-DEVICE void differentiate_scores(const flash_job &job, const block_state &block, int tile, const held_rows (&held)[2],
-                                 const char *first, const char *second, float (&scores)[SCORES],
-                                 float (&slopes)[SCORES], Terms terms_of)
+DEVICE void differentiate_scores(const flash_job &job, const block_state &block, int tile, const char *first,
+                                 const char *second, float (&scores)[SCORES], float (&slopes)[SCORES], Terms terms_of)
 {
     const uint32_t kept = kept_bits(job, block, tile);
     start_products();
-    multiply_rows(scores, held[0], first);
-    multiply_rows(slopes, held[1], second);
+    multiply_rows(scores, held_tile(block, 0), first);
+    multiply_rows(slopes, held_tile(block, 1), second);
     finish_products();
     pin_sums(scores, SCORES);
     pin_sums(slopes, SCORES);
@@ -410,24 +417,23 @@ DEVICE void differentiate_scores(const flash_job &job, const block_state &block,
 DEVICE void find_query_gradient(const flash_job &job, const block_state &block)
 {
     const query_terms terms[2] = {find_terms(job, block, row_of(0)), find_terms(job, block, row_of(2))};
-    const held_rows held[2] = {hold(block, 0), hold(block, 1)};
     float dq[MOST_WIDTH / 2] = {};
     stream_tiles(job, block, [&](int tile, const char *k, const char *v, const query_tile &) {
         float scores[SCORES], slopes[SCORES];
-        differentiate_scores(job, block, tile, held, k, v, scores, slopes, [&](int i) { return terms[i / 2 % 2]; });
+        differentiate_scores(job, block, tile, k, v, scores, slopes, [&](int i) { return terms[i / 2 % 2]; });
         add_weighted(dq, rounded(slopes), k);
     });
+    rotate_back(job, block, job.queries, dq);
     write_sums(job, block, 0, job.queries, dq, job.scale, job.scale);
 }
 
 /* Here the scores are transposed: their rows are keys. */
 DEVICE void find_key_gradients(const flash_job &job, const block_state &block)
 {
-    const held_rows held[2] = {hold(block, 0), hold(block, 1)};
     float dk[MOST_WIDTH / 2] = {}, dv[MOST_WIDTH / 2] = {};
     stream_tiles(job, block, [&](int tile, const char *q, const char *dy, const query_tile &side) {
         float scores[SCORES], slopes[SCORES];
-        differentiate_scores(job, block, tile, held, q, dy, scores, slopes, [&](int i) {
+        differentiate_scores(job, block, tile, q, dy, scores, slopes, [&](int i) {
             const auto own = [&](const float *all) {
                 const float2 pair = *reinterpret_cast<const float2 *>(all + column_of(i & ~1));
                 return i % 2 ? pair.y : pair.x;
@@ -444,8 +450,9 @@ DEVICE void find_key_gradients(const flash_job &job, const block_state &block)
         pin_sums(dk, recipe.width / 2);
         pin_sums(dv, recipe.width / 2);
     });
-    write_sums(job, block, 0, job.keys, dk, job.scale, job.scale);
     write_sums(job, block, 1, job.keys, dv, job.dropout_scale, job.dropout_scale);
+    rotate_back(job, block, job.keys, dk);
+    write_sums(job, block, 0, job.keys, dk, job.scale, job.scale);
 }
 
 COMPILED_KERNEL(flash_job)

@@ -109,7 +109,9 @@ static nvrtcResult compile(compiled_kernel *kernel, int capability)
     fprintf(stream, "#define KERNEL_NAME %s_kernel\n#define RECIPE_WORDS ", sources[kernel->source].name);
     for (size_t i = 0; i < kernel->recipe_bytes / sizeof *kernel->recipe; i++)
         fprintf(stream, "%d,", kernel->recipe[i]);
-    const bool written = fprintf(stream, "\n%s", sources[kernel->source].text) > 0;
+    const bool written = fprintf(stream, "\n#define CLUSTER %s\n%s",
+                                 ((const block_recipe *)kernel->recipe)->paired ? "__cluster_dims__(2, 1, 1)" : "",
+                                 sources[kernel->source].text) > 0;
     const nvrtcResult created =
         fclose(stream) || !written
             ? NVRTC_ERROR_OUT_OF_MEMORY

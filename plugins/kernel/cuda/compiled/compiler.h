@@ -29,15 +29,16 @@ typedef struct compiled_plan {
 snug_status compiled_request(const cuda_offer *node, kernel_source source, const block_recipe *recipe, size_t bytes);
 snug_status compiled_launch(snug_host *host, const snug_launch *launch, int32_t kernel, int64_t blocks, void *job);
 
-/* 16-bit elements along four axes, the innermost first, which a copy takes 64 at a time. */
+/* 16-bit elements along four axes, the innermost first. */
 typedef struct tensor_view {
     void *data;
     int64_t lengths[4], strides[4];
 } tensor_view;
 
-/* A copy takes `lines` along that axis. */
-snug_status map_boxes(snug_host *host, const tensor_view *view, int32_t axis, int32_t lines, tensor_map *out_map);
-/* Of [channel, x, y, sample]. A copy takes one tap of `lines` windows. */
+/* A copy takes `lines` along that axis, each of 16, 32 or 64 elements. */
+snug_status map_boxes(snug_host *host, const tensor_view *view, int32_t line, int32_t axis, int32_t lines,
+                      tensor_map *out_map);
+/* Of [channel, x, y, sample]. A copy takes 64 channels of one tap of `lines` windows. */
 snug_status map_windows(snug_host *host, const tensor_view *view, const window_axis *width, const window_axis *height,
                         int32_t lines, tensor_map *out_map);
 bool can_map_windows(const window_axis *axis, int64_t length);

@@ -37,14 +37,18 @@ static map_axes axes_of(const tensor_view *view)
     return axes;
 }
 
-snug_status map_boxes(snug_host *host, const tensor_view *view, int32_t axis, int32_t lines, tensor_map *out_map)
+snug_status map_boxes(snug_host *host, const tensor_view *view, int32_t line, int32_t axis, int32_t lines,
+                      tensor_map *out_map)
 {
     const map_axes axes = axes_of(view);
     const cuuint32_t steps[4] = {1, 1, 1, 1};
-    cuuint32_t box[4] = {TILE_DEPTH, 1, 1, 1};
+    cuuint32_t box[4] = {(cuuint32_t)line, 1, 1, 1};
     box[axis] = (cuuint32_t)lines;
+    const CUtensorMapSwizzle swizzle = line == TILE_DEPTH       ? CU_TENSOR_MAP_SWIZZLE_128B
+                                       : line == TILE_DEPTH / 2 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                                : CU_TENSOR_MAP_SWIZZLE_32B;
     DRIVER_TRY(host, cuTensorMapEncodeTiled, (CUtensorMap *)out_map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, view->data,
-               axes.lengths, axes.strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               axes.lengths, axes.strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return SNUG_OK;
 }

@@ -19,8 +19,14 @@ typedef struct rows_plan {
 
 /* The longest row whose mean a block can find. */
 enum { MOST_MEAN_COLUMNS = 4096 };
+/* The widest head that a product rotates. A tile must hold whole heads. */
+enum { WIDEST_ROTATED = 128 };
 /* Rows and columns are counted in 32 bits, past the last too. */
 enum { MOST_ROWS = 1 << 30 };
+
+#ifndef __cplusplus
+enum { WARP = 32, REGISTERS = 64 << 10 /* of a multiprocessor */ };
+#endif
 
 /* rows.c */
 
@@ -31,7 +37,7 @@ int32_t given_kind(const snug_tensor *given, const snug_type *type, axis_order o
 /* Says how many blocks share a column, and accepts the node. */
 snug_status accept_rows(const cuda_offer *node, const char *prefix, const row_program *program, int64_t parts,
                         snug_status (*run)(snug_host *, const snug_launch *));
-/* How many rows a thread can load at once in so many registers: a power of two, or 0. */
+/* How many rows a thread can load at once in so many registers, up to `most`. */
 int32_t rows_at_once(const row_program *program, int32_t registers, int32_t most);
 row_job aim_rows(const snug_launch *launch);
 

@@ -9,19 +9,19 @@ enum { SHARED_BYTES = 227 << 10, BARRIER_BYTES = 256, MOST_STAGES = 8, SLICE = 1
 /* Drivers up to 13.1 describe the windows of a smaller tensor wrongly. */
 enum { FEWEST_WINDOW_ELEMENTS = 64 << 10 };
 
-/* The registers of a thread that multiplies and of one that runs the epilogue add up to what the block starts with. */
+/* A block has all the registers of a multiprocessor, so the largest tiles leave the epilogue few warps. */
 typedef struct tiling {
-    int32_t rows, columns, epilogue_groups, multiplier_registers, epilogue_registers;
+    int32_t rows, columns, threads;
 } tiling;
 
-static const tiling tilings[] = {{128, 256, 1, 168, 136}, {256, 128, 1, 168, 136}, {128, 192, 1, 144, 184},
-                                 {128, 128, 2, 96, 120},  {128, 128, 1, 128, 216}, {256, 64, 2, 96, 120},
-                                 {256, 64, 1, 128, 216},  {128, 64, 2, 96, 120}};
+static const tiling tilings[] = {{128, 256, 384}, {256, 128, 384}, {128, 192, 512},
+                                 {128, 128, 512}, {256, 64, 512},  {128, 64, 512}};
 
 typedef struct product_plan {
     rows_plan rows;
-    int32_t term_count, tile_rows, tile_columns, blocks;
-    bool convolves, has_bias, depth_major[MOST_TERMS];
+    int32_t term_count, tile_rows, tile_columns, cluster, blocks;
+    bool convolves, has_bias;
+    term_recipe terms[MOST_TERMS];
     tensor_view left[MOST_TERMS], right[MOST_TERMS];
     char job[sizeof(product_job)]; /* which wants more alignment than a plan has */
 } product_plan;
@@ -34,12 +34,14 @@ static snug_status run_product(snug_host *host, const snug_launch *launch)
     job.rows = aim_rows(launch);
     job.bias = plan->has_bias ? launch->inputs[2 * plan->term_count].data : NULL;
     for (int32_t term = 0; term < plan->term_count; term++) {
+        const term_recipe *kind = &plan->terms[term];
         tensor_view left = plan->left[term], right = plan->right[term];
         left.data = launch->inputs[2 * term].data;
         right.data = launch->inputs[2 * term + 1].data;
         TRY(plan->convolves ? map_windows(host, &left, &job.width, &job.height, plan->tile_rows, &job.left[term])
-                            : map_boxes(host, &left, 1, plan->tile_rows, &job.left[term]));
-        TRY(map_boxes(host, &right, 2, plan->depth_major[term] ? TILE_DEPTH : plan->tile_columns, &job.right[term]));
+                            : map_boxes(host, &left, kind->depth, 1, plan->tile_rows, &job.left[term]));
+        TRY(map_boxes(host, &right, kind->depth_major ? TILE_DEPTH : kind->depth, 2,
+                      (kind->depth_major ? kind->depth : plan->tile_columns) / plan->cluster, &job.right[term]));
     }
     TRY(compiled_launch(host, launch, 0, plan->blocks, &job));
     return finish_rows(host, launch);
@@ -136,29 +138,36 @@ static void view_operands(snug_offer *offer, const region *fused, product_plan *
         view_windows(offer, plan, job);
     }
     for (int32_t term = 0; term < head->term_count; term++) {
-        plan->depth_major[term] = head->depth_major[term];
         if (!plan->convolves) {
             plan->left[term] = view_matrix(offer, 2 * term, fused->axis);
             const tensor_view right = view_matrix(offer, 2 * term + 1, 1);
             plan->right[term] =
                 (tensor_view){NULL, {right.lengths[0], 1, right.lengths[1], 1}, {1, 0, right.strides[1]}};
         }
+        const int32_t slices = (int32_t)divide_up(smaller(plan->left[term].lengths[0], TILE_DEPTH), SLICE);
+        plan->terms[term] = (term_recipe){
+            head->depth_major[term],
+            plan->convolves || getenv("XWIDE") ? TILE_DEPTH : power_of_two(slices * SLICE, TILE_DEPTH), slices};
         job->depth_tiles[term] = (int32_t)divide_up(plan->left[term].lengths[0], TILE_DEPTH);
     }
 }
 
 /* ---- Tiles ---- */
 
-static int32_t epilogue_rows_at_once(const tiling *tile, const row_program *program)
+/* The rows of a tile that a thread of the epilogue takes. */
+static int64_t epilogue_rows(const tiling *tile)
 {
-    const int32_t down = tile->epilogue_groups * GROUP_THREADS / power_of_two(tile->columns / ROW_PACK, GROUP_THREADS);
-    return rows_at_once(program, tile->epilogue_registers, (int32_t)smaller(tile->rows / down, 8));
+    return divide_up(tile->rows, (tile->threads - 2 * GROUP_THREADS - WARP) / (tile->columns / ROW_PACK));
 }
 
-/* For sums, a block keeps to one tile of columns. */
-static int64_t blocks_for(const cuda_offer *node, const row_program *program, int64_t row_tiles, int64_t column_tiles)
+static int64_t epilogue_batches(const tiling *tile, const row_program *program)
 {
-    const int64_t most = node->gpu->processors;
+    return divide_up(epilogue_rows(tile), greater(rows_at_once(program, REGISTERS / tile->threads, 8), 1));
+}
+
+/* For sums, a cluster keeps to one tile of columns. */
+static int64_t clusters_for(int64_t most, const row_program *program, int64_t row_tiles, int64_t column_tiles)
+{
     return smaller(row_tiles * column_tiles,
                    program->sum_count ? greater(most / column_tiles, 1) * column_tiles : most);
 }
@@ -167,27 +176,26 @@ static int64_t blocks_for(const cuda_offer *node, const row_program *program, in
 static double cycles_for(const cuda_offer *node, const tiling *tile, const row_program *program, const row_job *size,
                          int64_t depth)
 {
-    const double PRODUCTS = 2048, CACHE_BYTES = 42, MEMORY_BYTES = 12, LATENCY = 1200, STEP = 14;
-    const int32_t at_once = epilogue_rows_at_once(tile, program);
+    const double PRODUCTS = 2048, CACHE_BYTES = 42, MEMORY_BYTES = 12, LATENCY = 700, STEP = 30;
     const double elements = (double)tile->rows * tile->columns;
-    const double packs = (double)tile->rows * power_of_two(tile->columns / ROW_PACK, GROUP_THREADS) /
-                         (tile->epilogue_groups * GROUP_THREADS);
     double bytes = 0, waits = 0;
     for (const row_input *input = program->inputs; input < program->inputs + program->input_count; input++)
-        if (input->kind == BY_ELEMENT) {
+        if (input->kind == ANGLE) {
+            waits = (double)epilogue_batches(tile, program);
+        } else if (input->kind == BY_ELEMENT) {
             bytes += elements * (double)snug_dtype_bytes(input->dtype);
-            waits = at_once ? packs / at_once : 2 * packs;
+            waits = (double)epilogue_batches(tile, program);
         }
     for (int32_t k = 0; k < program->store_count; k++)
         bytes += elements * (double)snug_dtype_bytes(program->stores[k].dtype);
     const double steps = 2 + program->step_count + 2 * program->sum_count;
-    const double epilogue =
-        fmax(bytes / MEMORY_BYTES, waits * LATENCY + packs * steps * STEP * sqrt(tile->epilogue_groups));
+    const double epilogue = fmax(bytes / MEMORY_BYTES, waits * LATENCY + (double)epilogue_rows(tile) * steps * STEP);
     const double sums = (double)depth * fmax(elements / PRODUCTS, 2 * (tile->rows + tile->columns) / CACHE_BYTES);
     const int64_t row_tiles = divide_up(size->rows, tile->rows), column_tiles = divide_up(size->columns, tile->columns);
-    const int64_t waves = divide_up(row_tiles * column_tiles,
-                                    smaller(blocks_for(node, program, row_tiles, column_tiles), node->gpu->processors));
-    return (double)waves * fmax(sums, epilogue) + fmin(sums, epilogue);
+    const int64_t most = node->gpu->processors;
+    const int64_t waves =
+        divide_up(row_tiles * column_tiles, smaller(clusters_for(most, program, row_tiles, column_tiles), most));
+    return (double)(waves - 1) * fmax(sums, epilogue) + sums + fmax(bytes / MEMORY_BYTES, epilogue / 3);
 }
 
 static const tiling *choose_tiling(const cuda_offer *node, const row_program *program, const row_job *size,
@@ -197,7 +205,8 @@ static const tiling *choose_tiling(const cuda_offer *node, const row_program *pr
     if (getenv("XTILE"))
         return tilings + atoi(getenv("XTILE"));
     for (const tiling *tile = tilings; tile < tilings + sizeof tilings / sizeof *tilings; tile++)
-        if (cycles_for(node, tile, program, size, depth) < cycles_for(node, best, program, size, depth))
+        if (tile->columns % greater(2 * size->angle_columns, 1) == 0 &&
+            cycles_for(node, tile, program, size, depth) < cycles_for(node, best, program, size, depth))
             best = tile;
     return best;
 }
@@ -208,21 +217,17 @@ static product_recipe make_recipe(const product_plan *plan, const region *fused,
                   stage_bytes = (tile->rows + tile->columns) * LINE_BYTES;
     const int32_t stages = (int32_t)smaller((SHARED_BYTES - BARRIER_BYTES - result_bytes) / stage_bytes, MOST_STAGES);
     product_recipe recipe = {
-        .block = {(3 + tile->epilogue_groups) * GROUP_THREADS, 1, stages * stage_bytes + result_bytes + BARRIER_BYTES},
+        .block = {tile->threads, 1, stages * stage_bytes + result_bytes + BARRIER_BYTES, plan->cluster > 1},
         .dtype = fused->type.dtype,
         .tile_rows = tile->rows,
         .tile_columns = tile->columns,
         .stages = stages,
-        .multiplier_registers = tile->multiplier_registers,
-        .epilogue_registers = tile->epilogue_registers,
-        .at_once = (int32_t)greater(epilogue_rows_at_once(tile, &fused->program), 1),
+        .at_once = (int32_t)divide_up(epilogue_rows(tile), epilogue_batches(tile, &fused->program)),
         .has_bias = plan->has_bias,
         .convolves = plan->convolves,
         .term_count = plan->term_count,
         .program = fused->program};
-    for (int32_t term = 0; term < plan->term_count; term++)
-        recipe.terms[term] = (term_recipe){plan->depth_major[term],
-                                           (int32_t)divide_up(smaller(plan->left[term].lengths[0], TILE_DEPTH), SLICE)};
+    memcpy(recipe.terms, plan->terms, sizeof plan->terms);
     return recipe;
 }
 
@@ -230,6 +235,8 @@ snug_status plan_product_region(const cuda_offer *node)
 {
     /* Of the right operand: what stays in the cache while the left one passes. */
     enum { BAND_COLUMNS = 2048 };
+    /* From here on the epilogue waits for the sums, rather than they for it. */
+    enum { LONG_DEPTH = 1024 };
     const region *fused = region_of(node->offer->node);
     const row_program *program = &fused->program;
     product_plan *plan = node->choice->prepared = node->offer->allocate(node->offer, sizeof *plan);
@@ -245,14 +252,19 @@ snug_status plan_product_region(const cuda_offer *node)
         depth += plan->left[term].lengths[0] * job.height.taps * job.width.taps;
 
     const tiling *tile = choose_tiling(node, program, &plan->rows.job, depth);
+    plan->cluster = getenv("XPAIR") && depth >= atoi(getenv("XPAIR")) ? 2 : 1;
     plan->tile_rows = tile->rows;
     plan->tile_columns = tile->columns;
-    job.row_tiles = (int32_t)divide_up(plan->rows.job.rows, tile->rows);
+    job.row_tiles = (int32_t)divide_up(plan->rows.job.rows, (int64_t)tile->rows * plan->cluster);
     job.column_tiles = (int32_t)divide_up(plan->rows.job.columns, tile->columns);
-    job.band = program->sum_count
-                   ? job.column_tiles
-                   : (int32_t)divide_up(job.column_tiles, divide_up(plan->rows.job.columns, BAND_COLUMNS));
-    plan->blocks = (int32_t)blocks_for(node, program, job.row_tiles, job.column_tiles);
+    job.band =
+        program->sum_count
+            ? job.column_tiles
+            : (int32_t)divide_up(job.column_tiles, divide_up(plan->rows.job.columns,
+                                                             getenv("XBAND") ? atoi(getenv("XBAND")) : BAND_COLUMNS));
+    plan->blocks = plan->cluster * (int32_t)clusters_for(node->gpu->processors / plan->cluster, program, job.row_tiles,
+                                                         job.column_tiles);
+    job.lookahead = getenv("XAHEAD") ? atoi(getenv("XAHEAD")) : depth < LONG_DEPTH;
     memcpy(plan->job, &job, sizeof job);
 
     char prefix[100];

@@ -1,9 +1,11 @@
 /* A sum of matrix products, or a convolution as an implicit product, with a row program as its epilogue. For Hopper.
  *
- * A block stays on its multiprocessor and takes one tile after another. Its warp groups are specialised:
- *   - one thread of the first keeps a ring of stages filled, through the copy engine;
- *   - the next two each multiply half of the tile's rows, and put the rounded result in shared memory;
- *   - the rest run the epilogue from there, while the tensor cores are already on the next tile. */
+ * A block stays on its multiprocessor and takes one tile after another. Its warps are specialised:
+ *   - the first two groups each multiply half of the tile's rows, and put the rounded result in shared memory;
+ *   - the next warps run the epilogue from there, while the tensor cores are already on the next tile;
+ *   - the last warp keeps a ring of stages filled, through the copy engine.
+ * With the last tile there is nothing left to multiply, so the first groups help with its epilogue. The blocks of a
+ * pair have the same right operand, and each loads half of it for both. */
 #include "hopper.cuh"
 #include "rows.cuh"
 
@@ -12,8 +14,7 @@ namespace product
 
 RECIPE(product_recipe);
 
-constexpr int MULTIPLIERS = 2, FIRST_EPILOGUE_THREAD = (1 + MULTIPLIERS) * GROUP_THREADS;
-constexpr int LOADER_REGISTERS = 40, MOST_SUMS = 128;
+constexpr int MULTIPLIERS = 2, MULTIPLIER_THREADS = MULTIPLIERS * GROUP_THREADS, MOST_SUMS = 128;
 
 struct shared_layout {
     char *stages, *result;
@@ -36,14 +37,35 @@ struct tile_place {
     int row, column;
 };
 
+DEVICE int cluster_blocks()
+{
+    return recipe.block.paired ? 2 : 1;
+}
+
+DEVICE int place_in_cluster()
+{
+    return blockIdx.x % cluster_blocks();
+}
+
+DEVICE int first_tile()
+{
+    return blockIdx.x / cluster_blocks();
+}
+
+DEVICE int tile_step()
+{
+    return gridDim.x / cluster_blocks();
+}
+
 DEVICE tile_place place_of(const product_job &job, int tile)
 {
     const int band_tiles = job.band * job.row_tiles, first = tile / band_tiles * job.band, within = tile % band_tiles;
     const int width = least(job.band, job.column_tiles - first);
-    return {within / width * recipe.tile_rows, (first + within % width) * recipe.tile_columns};
+    return {(within / width * cluster_blocks() + place_in_cluster()) * recipe.tile_rows,
+            (first + within % width) * recipe.tile_columns};
 }
 
-#define EACH_TILE(tile) ROLLED (int tile = blockIdx.x; tile < job.row_tiles * job.column_tiles; tile += gridDim.x)
+#define EACH_TILE(tile) ROLLED (int tile = first_tile(); tile < job.row_tiles * job.column_tiles; tile += tile_step())
 
 DEVICE int taps_of(const window_axis &axis)
 {
@@ -52,12 +74,16 @@ DEVICE int taps_of(const window_axis &axis)
 
 DEVICE void load_right(const product_job &job, int term, char *to, int depth, int tap, int column, uint64_t *barrier)
 {
-    if (!recipe.terms[term].depth_major) {
-        copy_box(to, job.right[term], depth, tap, column, 0, barrier);
-        return;
+    const bool depth_major = recipe.terms[term].depth_major;
+    const int line = place_in_cluster() * (depth_major ? recipe.terms[term].depth : recipe.tile_columns) / 2;
+    to += line * (depth_major ? LINE_BYTES : 2 * recipe.terms[term].depth);
+    UNROLLED (int done = 0; done < (depth_major ? recipe.tile_columns : 1); done += TILE_DEPTH) {
+        const int x = depth_major ? column + done : depth, z = (depth_major ? depth : column) + line;
+        if (recipe.block.paired)
+            copy_box_to_pair(to + done * LINE_BYTES, job.right[term], x, tap, z, 0, barrier);
+        else
+            copy_box(to + done * LINE_BYTES, job.right[term], x, tap, z, 0, barrier);
     }
-    UNROLLED (int done = 0; done < recipe.tile_columns; done += TILE_DEPTH)
-        copy_box(to + done * LINE_BYTES, job.right[term], column + done, tap, depth, 0, barrier);
 }
 
 DEVICE void load_tiles(const product_job &job, const shared_layout &shared)
@@ -78,7 +104,8 @@ DEVICE void load_tiles(const product_job &job, const shared_layout &shared)
                         char *left = shared.stages + ring.stage * stage_bytes();
                         uint64_t *barrier = &shared.filled[ring.stage];
                         barrier_wait(&shared.emptied[ring.stage], ring.lap ^ 1);
-                        barrier_expect(barrier, stage_bytes());
+                        barrier_expect(barrier,
+                                       (recipe.tile_rows + recipe.tile_columns) * 2 * recipe.terms[term].depth);
                         if (recipe.convolves)
                             copy_pixels(left, job.left[term], depth, x, y, sample, tap_x * job.width.dilation,
                                         tap_y * job.height.dilation, barrier);
@@ -121,6 +148,15 @@ DEVICE void put_result(char *result, int first_row, const float *sums)
         }
 }
 
+DEVICE void give_back(uint64_t *emptied)
+{
+    const int lane = threadIdx.x % WARP;
+    if (!recipe.block.paired)
+        warp_arrive(emptied);
+    else if (lane < 2)
+        barrier_arrive_in(emptied, lane);
+}
+
 /* While one group waits for its products, those of the other keep the tensor cores busy. */
 DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, int group)
 {
@@ -134,6 +170,7 @@ DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, 
             start_from_bias(job, place_of(job, tile).column, sums);
         UNROLLED (int term = 0; term < recipe.term_count; term++) {
             const term_recipe kind = recipe.terms[term];
+            const int line_bytes = 2 * kind.depth;
             ROLLED (int turn = 0; turn < job.depth_tiles[term] * taps_of(job.height) * taps_of(job.width); turn++) {
                 const char *left = shared.stages + ring.stage * stage_bytes(),
                            *right = left + recipe.tile_rows * LINE_BYTES;
@@ -142,13 +179,15 @@ DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, 
                 start_products();
                 UNROLLED (int slice = 0; slice < kind.slices; slice++)
                     UNROLLED (int band = 0; band < bands(); band++)
-                        multiply_async(recipe.tile_columns, recipe.dtype, sums + band * recipe.tile_columns / 2,
-                                       describe_tile(left + (first_row + band * GROUP_ROWS) * LINE_BYTES, slice, false),
-                                       describe_tile(right, slice, kind.depth_major), kind.depth_major,
-                                       recipe.has_bias || term > 0 || slice > 0 || turn > 0);
+                        multiply_async(
+                            recipe.tile_columns, recipe.dtype, sums + band * recipe.tile_columns / 2,
+                            describe_tile(left + (first_row + band * GROUP_ROWS) * line_bytes, slice, false,
+                                          line_bytes),
+                            describe_tile(right, slice, kind.depth_major, kind.depth_major ? LINE_BYTES : line_bytes),
+                            kind.depth_major, recipe.has_bias || term > 0 || slice > 0 || turn > 0);
                 finish_products();
                 pin_sums(sums, count);
-                warp_arrive(&shared.emptied[ring.stage]);
+                give_back(&shared.emptied[ring.stage]);
                 advance(ring, recipe.stages);
             }
         }
@@ -158,62 +197,98 @@ DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, 
     }
 }
 
-/* With sums, the host has seen to it that a block keeps to one tile of columns. */
-DEVICE void run_epilogues(const product_job &job, const shared_layout &shared)
+/* Has the cache fetch what the epilogue will read beside the product. */
+DEVICE void prefetch_inputs(const row_job &job, tile_place at, int thread, int threads)
+{
+    constexpr int CACHE_LINE = 128;
+    UNROLLED (int k = 0; k < recipe.program.input_count; k++) {
+        const int size = recipe.program.inputs[k].dtype == SNUG_F32 ? 4 : 2,
+                  lines = recipe.tile_columns * size / CACHE_LINE;
+        ROLLED (int line = thread; recipe.program.inputs[k].kind == BY_ELEMENT && line < recipe.tile_rows * lines;
+                line += threads) {
+            const int row = at.row + line / lines, column = at.column + line % lines * (CACHE_LINE / size);
+            if (row < job.rows && column < job.columns)
+                prefetch_line(static_cast<const char *>(job.inputs[k]) + (row * job.row_strides[k] + column) * size);
+        }
+    }
+}
+
+/* Threads lie in rows of `across`, those of the epilogue's warps first. With sums, the host has seen to it that a block
+ * keeps to one tile of columns. */
+DEVICE void run_epilogues(const product_job &job, const shared_layout &shared, bool helps)
 {
     const row_program &program = recipe.program;
-    const int thread = threadIdx.x - FIRST_EPILOGUE_THREAD, threads = recipe.block.threads - FIRST_EPILOGUE_THREAD;
-    const int across = recipe.tile_columns / PACK, down = threads / (across == 24 ? 32 : across);
-    const int piece = thread % across, own_row = thread / across;
+    const int across = recipe.tile_columns / PACK, threads = recipe.block.threads - WARP;
+    const int own_rows = (threads - MULTIPLIER_THREADS) / across, all_rows = own_rows + MULTIPLIER_THREADS / across;
+    const int thread = helps ? threadIdx.x : threadIdx.x - MULTIPLIER_THREADS, piece = thread % across;
+    const int first_row = thread / across + (helps ? own_rows : 0);
+    const bool active = first_row < (helps ? all_rows : own_rows);
+    const int last_turn = (job.row_tiles * job.column_tiles - 1 - first_tile()) / tile_step();
     column_sums totals = {};
-    int lap = 0;
-    EACH_TILE(tile)
-    {
-        const tile_place at = place_of(job, tile);
-        const column_state state = start_column(program, job.rows, at.column + piece * PACK);
-        ROLLED (int first = own_row; first < (own_row < down ? recipe.tile_rows : 0); first += recipe.at_once * down) {
+    column_state state = start_column(program, job.rows, place_of(job, first_tile()).column + piece * PACK);
+    ROLLED (int turn = helps ? last_turn : 0; turn <= last_turn; turn++) {
+        const tile_place at = place_of(job, first_tile() + turn * tile_step());
+        if (!helps && turn + job.lookahead <= last_turn)
+            prefetch_inputs(job.rows, place_of(job, first_tile() + (turn + job.lookahead) * tile_step()), thread,
+                            threads - MULTIPLIER_THREADS);
+        if (program.sum_count == 0)
+            state = start_column(program, job.rows, at.column + piece * PACK);
+        const int down = turn == last_turn ? all_rows : own_rows,
+                  end = active ? least(recipe.tile_rows, job.rows.rows - at.row) : 0;
+        ROLLED (int first = first_row; first < end; first += recipe.at_once * down) {
             row_operands operands[MOST_AT_ONCE];
             UNROLLED (int r = 0; r < recipe.at_once; r++)
-                fetch_row(program, job.rows, state, at.row + first + r * down, operands[r]);
-            barrier_wait(shared.result_filled, lap);
-            UNROLLED (int r = 0; r < recipe.at_once; r++) {
-                const int row = first + r * down;
-                read_words(operands[r].inputs[0].words, shared.result + swizzled(row, piece, 2 * recipe.tile_columns));
-                run_rows(program, job.rows, state, operands + r, 1, at.row + row, 0, r == 0, totals, [](float *) {});
-            }
+                fetch_row(program, job.rows, state, at.row + least(first + r * down, end - 1), operands[r]);
+            barrier_wait(shared.result_filled, turn % 2);
+            UNROLLED (int r = 0; r < recipe.at_once; r++)
+                UNROLLED (int half = 0; half < (program.steps->operation == ROW_ROTATE ? 2 : 1); half++)
+                    read_words(operands[r].inputs[0].words + half * PACK / 2,
+                               shared.result + swizzled(least(first + r * down, end - 1),
+                                                        piece ^ half * job.rows.angle_columns / PACK,
+                                                        2 * recipe.tile_columns));
+            for_each_index(AS_CONSTANT(recipe.at_once), [&](auto r) {
+                if (first + r * down < end)
+                    run_rows<recipe>(job.rows, state, operands + r, 1, at.row + first + r * down, 0, r == 0, totals,
+                                     [](float *) {});
+            });
         }
-        barrier_wait(shared.result_filled, lap);
-        warp_arrive(shared.result_emptied);
-        lap ^= 1;
+        barrier_wait(shared.result_filled, turn % 2);
+        if (!helps)
+            warp_arrive(shared.result_emptied);
     }
-    leave_sums(program, job.rows, totals, place_of(job, blockIdx.x).column, blockIdx.x / job.column_tiles, thread,
-               threads, across, down, reinterpret_cast<double *>(shared.result), [&] { named_barrier(1, threads); });
+    leave_sums(program, job.rows, totals, place_of(job, first_tile()).column,
+               first_tile() / job.column_tiles * cluster_blocks() + place_in_cluster(),
+               active ? first_row * across + piece : -1, threads, across, all_rows,
+               reinterpret_cast<double *>(shared.stages), [&] { named_barrier(1, threads); });
 }
 
 COMPILED_KERNEL(product_job)
 {
     const shared_layout shared = lay_out_shared();
+    const int warp = warp_number(), warps = recipe.block.threads / WARP, multiplier_warps = MULTIPLIER_THREADS / WARP;
     if (threadIdx.x == 0) {
         UNROLLED (int stage = 0; stage < recipe.stages; stage++) {
             barrier_init(&shared.filled[stage], 1);
-            barrier_init(&shared.emptied[stage], MULTIPLIERS * GROUP_THREADS / WARP);
+            barrier_init(&shared.emptied[stage], multiplier_warps * cluster_blocks());
         }
-        barrier_init(shared.result_filled, MULTIPLIERS * GROUP_THREADS / WARP);
-        barrier_init(shared.result_emptied, (recipe.block.threads - FIRST_EPILOGUE_THREAD) / WARP);
+        barrier_init(shared.result_filled, multiplier_warps);
+        barrier_init(shared.result_emptied, warps - multiplier_warps - 1);
         publish_barriers();
     }
-    __syncthreads();
-    const int group = warp_group();
-    if (group == 0) {
-        shed_registers(LOADER_REGISTERS);
-        if (threadIdx.x == 0)
-            load_tiles(job, shared);
-    } else if (group <= MULTIPLIERS) {
-        claim_registers(recipe.multiplier_registers);
-        multiply_tiles(job, shared, group - 1);
-    } else {
-        claim_registers(recipe.epilogue_registers);
-        run_epilogues(job, shared);
+    if (recipe.block.paired)
+        cluster_barrier();
+    else
+        __syncthreads();
+    if (warp < multiplier_warps)
+        multiply_tiles(job, shared, warp / (GROUP_THREADS / WARP));
+    if (warp < warps - 1)
+        run_epilogues(job, shared, warp < multiplier_warps);
+    else if (is_elected())
+        load_tiles(job, shared);
+    /* Its partner may still be giving back a stage. */
+    if (recipe.block.paired) {
+        __syncwarp();
+        cluster_barrier();
     }
 }
 

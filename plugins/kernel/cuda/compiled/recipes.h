@@ -10,6 +10,7 @@
 /* The start of every recipe. The compiler leaves registers for `resident` blocks on a multiprocessor. */
 typedef struct block_recipe {
     int32_t threads, resident, shared_bytes;
+    int32_t paired; /* blocks come in clusters of two */
 } block_recipe;
 
 /* A CUtensorMap: a tensor as Hopper's copy engine, the TMA, reads it. */
@@ -22,10 +23,11 @@ typedef struct __attribute__((aligned(64))) tensor_map {
 enum { ROW_INPUTS = 16, ROW_STEPS = 24, ROW_VALUES = ROW_INPUTS + ROW_STEPS, ROW_STORES = 6, ROW_SUMS = 4 };
 /* A thread takes this many adjacent columns. */
 enum { ROW_PACK = 8 };
-enum { ROW_MEAN = MAP_OPERATION_COUNT };
+/* ROW_ROTATE applies rotary positions to a product's result, with an ANGLE input for the cosines and for the sines. */
+enum { ROW_MEAN = MAP_OPERATION_COUNT, ROW_ROTATE };
 
 /* The first four say along what a tensor varies. */
-typedef enum row_kind { SCALAR, BY_COLUMN, BY_ROW, BY_ELEMENT, PRODUCT_RESULT, DROPOUT_KEY } row_kind;
+typedef enum row_kind { SCALAR, BY_COLUMN, BY_ROW, BY_ELEMENT, PRODUCT_RESULT, DROPOUT_KEY, ANGLE } row_kind;
 
 typedef struct row_input {
     int32_t kind, dtype;
@@ -62,6 +64,8 @@ typedef struct row_dropout {
 typedef struct row_job {
     int32_t rows, columns;
     int32_t parts; /* blocks that share a column */
+    int32_t angle_rows,
+        angle_columns; /* of an ANGLE input, which repeats along both axes; half a head is its columns */
     const void *inputs[ROW_INPUTS];
     int64_t row_strides[ROW_INPUTS];
     void *stores[ROW_STORES];
@@ -91,13 +95,14 @@ enum { GROUP_THREADS = 128, GROUP_ROWS = 64, TILE_DEPTH = 64, LINE_BYTES = 2 * T
 
 typedef struct term_recipe {
     int32_t depth_major; /* the right operand is [depth, columns] rather than [columns, depth] */
-    int32_t slices;      /* of 16, in a tile's depth, that may hold anything but zeros */
+    int32_t depth;       /* of a tile: less for a thin term, as the copy engine is slow to fill in zeros */
+    int32_t slices;      /* of 16, in that depth, that may hold anything but zeros */
 } term_recipe;
 
 typedef struct product_recipe {
     block_recipe block;
     int32_t dtype, tile_rows, tile_columns, stages;
-    int32_t multiplier_registers, epilogue_registers, at_once;
+    int32_t at_once; /* rows that a thread of the epilogue loads before it uses any */
     int32_t has_bias, convolves;
     int32_t term_count;
     term_recipe terms[MOST_TERMS];
@@ -112,8 +117,9 @@ typedef struct window_axis {
 typedef struct product_job {
     tensor_map left[MOST_TERMS], right[MOST_TERMS];
     int32_t depth_tiles[MOST_TERMS];
-    int32_t row_tiles, column_tiles;
-    int32_t band; /* tiles are taken row by row, in bands of so many columns */
+    int32_t row_tiles, column_tiles; /* a pair of blocks takes two tiles, one above the other, which count as one */
+    int32_t band;                    /* tiles are taken row by row, in bands of so many columns */
+    int32_t lookahead;               /* the epilogue's inputs are prefetched for the tile that is so many turns away */
     window_axis height, width;
     int32_t flips; /* the weight's taps are read backwards */
     const float *bias;
@@ -131,8 +137,7 @@ enum { SCORE_TILE = 64 };
 typedef struct attention_recipe {
     block_recipe block;
     int32_t pass, dtype, width, stages;
-    int32_t causal, masked, drops;
-    int32_t holds_registers; /* the held rows are read from shared memory only once */
+    int32_t causal, masked, drops, rotates;
 } attention_recipe;
 
 /* What the gradients need of a tile's queries. See attention.cuh. */
@@ -153,7 +158,7 @@ typedef struct strided_heads {
 
 typedef struct flash_job {
     tensor_map q, k, v, dy;
-    strided_heads y, dy_rows, mask, results[2];
+    strided_heads y, dy_rows, mask, results[2], angles[2];
     float *stats;
     query_tile *terms;     /* [heads, query tiles] */
     const kept_tile *kept; /* [heads, query tiles, key tiles] */

@@ -53,6 +53,12 @@ void plan_rows(const cuda_offer *node, const region *fused, axis_order order, ro
     uint32_t overwritable = 0;
     for (int32_t k = fused->head.kind != NO_HEAD; k < program->input_count; k++) {
         const int32_t input = out_plan->first_input + k, kind = program->inputs[k].kind;
+        if (kind == ANGLE) {
+            const snug_type *angles = &offer->given[input].type;
+            out_plan->job.angle_columns = (int32_t)angles->shape[3];
+            out_plan->job.angle_rows = (int32_t)(angles->shape[0] * angles->shape[2]);
+            continue;
+        }
         out_plan->job.row_strides[k] = lay_out_input(offer, input, kind, &fused->type, order);
         overwritable |= (uint32_t)(kind == BY_ELEMENT) << input;
     }
@@ -77,7 +83,9 @@ snug_status accept_rows(const cuda_offer *node, const char *prefix, const row_pr
     size_t length = (size_t)snprintf(name, bytes, "%s", prefix);
     for (const row_step *step = program->steps; step < program->steps + program->step_count; step++)
         length += (size_t)snprintf(name + length, bytes - length, " %s",
-                                   step->operation == ROW_MEAN ? "mean" : map_operation_name(step->operation));
+                                   step->operation == ROW_MEAN     ? "mean"
+                                   : step->operation == ROW_ROTATE ? "rotary"
+                                                                   : map_operation_name(step->operation));
     for (int32_t k = 0; k < program->sum_count; k++)
         length += (size_t)snprintf(name + length, bytes - length, k == plan->moments ? " moments" : " sum");
     plan->job.parts = (int32_t)parts;
@@ -92,14 +100,14 @@ int32_t rows_at_once(const row_program *program, int32_t registers, int32_t most
     registers -= FOR_ARITHMETIC;
     for (const row_input *input = program->inputs; input < program->inputs + program->input_count; input++) {
         registers -= input->kind == BY_COLUMN ? ROW_PACK : 0;
-        each +=
-            input->kind == BY_ELEMENT ? (int32_t)snug_dtype_bytes(input->dtype) * ROW_PACK / 4 : input->kind == BY_ROW;
+        each += input->kind == ANGLE ? ROW_PACK + ROW_PACK / 4
+                : input->kind == BY_ELEMENT || input->kind == PRODUCT_RESULT
+                    ? (int32_t)snug_dtype_bytes(input->dtype) * ROW_PACK / 4
+                    : input->kind == BY_ROW;
     }
     for (int32_t k = 0; k < program->sum_count; k++)
         registers -= program->sums[k].moments ? 3 * ROW_PACK : ROW_PACK;
-    while (most > 0 && most * each > registers)
-        most /= 2;
-    return most;
+    return (int32_t)(each ? smaller(greater(registers, 0) / each, most) : most);
 }
 
 row_job aim_rows(const snug_launch *launch)

@@ -94,6 +94,12 @@ DEVICE void fetch_row(const row_program &program, const row_job &job, const colu
         if (program.inputs[k].kind == BY_ELEMENT)
             out_operands.inputs[k] =
                 fetch_aligned(job.inputs[k], offset + readable_column(job, state), program.inputs[k].dtype);
+        else if (program.inputs[k].kind == ANGLE)
+            out_operands.inputs[k] =
+                fetch_aligned(job.inputs[k],
+                              (int64_t)((unsigned)row % (unsigned)job.angle_rows) * job.angle_columns +
+                                  (state.column & (job.angle_columns - 1)),
+                              SNUG_F32);
         else if (program.inputs[k].kind == BY_ROW)
             out_operands.inputs[k].words[0] = __float_as_uint(load_float(input_of(program, job, k), offset));
     }
@@ -111,24 +117,24 @@ DEVICE pack drop(const row_job &job, const column_state &state, int step, int ro
     return values;
 }
 
-DEVICE float formula(int operation, float a, float b, float c, float d)
+/* The upper words of the product's result hold the pack of the head's other half. */
+DEVICE pack rotate(const row_job &job, const column_state &state, const raw_pack &result, snug_dtype dtype,
+                   const pack (&values)[ROW_VALUES])
 {
-#define FORMULA(name, result) \
-    case MAP_##name: return result;
-    switch (operation) {
-        COMMON_FORMULAS(FORMULA)
-    case MAP_where: return a != 0 ? b : c;
-    case MAP_normalize: return normalized(a, b, c, d);
-    default: return rare_function(operation, a, b);
-    }
-#undef FORMULA
+    const uint32_t *words = result.words + PACK / 2;
+    pack other = unpack({{words[0], words[1], words[2], words[3]}}, dtype);
+    const float sign = state.column & job.angle_columns ? 1 : -1;
+    EACH_OF_PACK (i)
+        other.at[i] = fmaf(values[0].at[i], values[1].at[i], sign * other.at[i] * values[2].at[i]);
+    return other;
 }
 
-DEVICE pack apply_step(const row_step &step, const pack (&values)[ROW_VALUES])
+template <class Operation>
+DEVICE pack apply_step(Operation operation, const row_step &step, const pack (&values)[ROW_VALUES])
 {
     pack result;
     EACH_OF_PACK (i)
-        result.at[i] = formula(step.operation, values[step.operands[0]].at[i], values[step.operands[1]].at[i],
+        result.at[i] = formula(operation, values[step.operands[0]].at[i], values[step.operands[1]].at[i],
                                values[step.operands[2]].at[i], values[step.operands[3]].at[i]);
     return result;
 }
@@ -173,53 +179,52 @@ DEVICE void add_row(const row_program &program, const pack (&values)[ROW_VALUES]
 
 /* `count` rows, `apart` from each other, take each step together. `means` turns the thread's part of each row's sum
  * into the mean of that row. */
-template <class Means>
-DEVICE void run_rows(const row_program &program, const row_job &job, const column_state &state,
-                     const row_operands *operands, int count, int first_row, int apart, bool may_be_first,
-                     column_sums &totals, Means means)
+template <auto &RECIPE_, class Means>
+DEVICE void run_rows(const row_job &job, const column_state &state, const row_operands *operands, int count,
+                     int first_row, int apart, bool may_be_first, column_sums &totals, Means means)
 {
+    const row_program &program = RECIPE_.program;
     pack values[MOST_TOGETHER][ROW_VALUES];
     UNROLLED (int r = 0; r < count; r++)
         UNROLLED (int k = 0; k < program.input_count; k++) {
             const row_input input = program.inputs[k];
             const raw_pack &raw = operands[r].inputs[k];
-            if (input.kind == BY_ELEMENT || input.kind == PRODUCT_RESULT)
+            if (input.kind == BY_ELEMENT || input.kind == PRODUCT_RESULT || input.kind == ANGLE)
                 values[r][k] = unpack(raw, input.dtype);
             else if (input.kind != DROPOUT_KEY)
                 values[r][k] = input.kind == BY_ROW ? filled_pack(__uint_as_float(raw.words[0])) : state.fixed[k];
             if (input.kind == PRODUCT_RESULT)
                 store_value(program, job, k, first_row + r * apart, state.column, values[r][k]);
         }
-    UNROLLED (int k = 0; k < program.step_count; k++) {
+    for_each_index(AS_CONSTANT(RECIPE_.program.step_count), [&](auto k) {
+        const auto operation = AS_CONSTANT(RECIPE_.program.steps[k].operation);
         const row_step &step = program.steps[k];
         float parts[MOST_TOGETHER];
-        if (step.operation == ROW_MEAN) {
-            UNROLLED (int r = 0; r < count; r++) {
-                const float *x = values[r][step.operands[0]].at;
-                parts[r] =
-                    state.column < job.columns ? ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7])) : 0;
-            }
+        if (operation == ROW_MEAN) {
+            UNROLLED (int r = 0; r < count; r++)
+                parts[r] = state.column < job.columns ? pack_sum(values[r][step.operands[0]]) : 0;
             means(parts);
         }
         UNROLLED (int r = 0; r < count; r++) {
             const int row = first_row + r * apart;
-            values[r][ROW_INPUTS + k] = step.operation == ROW_MEAN ? filled_pack(parts[r])
-                                        : step.operation == MAP_DROPOUT
-                                            ? drop(job, state, k, row, values[r][step.operands[0]])
-                                            : apply_step(step, values[r]);
+            values[r][ROW_INPUTS + k] =
+                operation == ROW_MEAN      ? filled_pack(parts[r])
+                : operation == ROW_ROTATE  ? rotate(job, state, operands[r].inputs[0], program.inputs->dtype, values[r])
+                : operation == MAP_DROPOUT ? drop(job, state, k, row, values[r][step.operands[0]])
+                                           : apply_step(operation, step, values[r]);
             store_value(program, job, ROW_INPUTS + k, row, state.column, values[r][ROW_INPUTS + k]);
         }
-    }
+    });
     UNROLLED (int r = 0; r < count; r++)
         if (first_row + r * apart < job.rows)
             add_row(program, values[r], may_be_first && r == 0, totals);
 }
 
-/* Adds up the sums of `down` rows of `across` threads in float64, and leaves them as partial sum `part`. All `threads`
- * call it, and `scratch` has a pack of doubles for each. */
+/* Adds up the sums of `down` rows of `across` threads in float64, and leaves them as partial sum `part`. The block's
+ * first `threads` call it, each with its place among those or with -1, and `scratch` has a pack of doubles for each. */
 template <class Barrier>
 DEVICE void leave_sums(const row_program &program, const row_job &job, const column_sums &totals, int first_column,
-                       int part, int thread, int threads, int across, int down, double *scratch, Barrier barrier)
+                       int part, int place, int threads, int across, int down, double *scratch, Barrier barrier)
 {
     UNROLLED (int k = 0; k < 2 * program.sum_count; k++) {
         if (k % 2 && !program.sums[k / 2].moments)
@@ -228,14 +233,15 @@ DEVICE void leave_sums(const row_program &program, const row_job &job, const col
         EACH_OF_PACK (i) {
             const double sum = totals.sums[k / 2].at[i], shift = totals.shifts[k / 2].at[i],
                          shifts = totals.rows * shift;
-            scratch[i * threads + thread] =
-                k % 2 ? totals.squares[k / 2].at[i] + (2 * sum + shifts) * shift : sum + shifts;
+            if (place >= 0)
+                scratch[i * threads + place] =
+                    k % 2 ? totals.squares[k / 2].at[i] + (2 * sum + shifts) * shift : sum + shifts;
         }
         barrier();
-        ROLLED (int own = thread; own < across * PACK; own += threads) {
+        ROLLED (int own = threadIdx.x; own < across * PACK; own += threads) {
             const int column = first_column + own % across * PACK + own / across;
             double sum = 0;
-            UNROLLED (int row = 0; row < down; row++)
+            for (int row = 0; row < down; row++)
                 sum += scratch[own / across * threads + row * across + own % across];
             if (column < job.columns)
                 job.partials[((int64_t)k * job.columns + column) * job.parts + part] = sum;

@@ -1,7 +1,7 @@
 /* Plans a row program that has no head. */
 #include "plans.h"
 
-enum { WARP = 32, THREADS = 256, REGISTERS = 64 << 10, WIDEST = THREADS * ROW_PACK };
+enum { THREADS = 256, WIDEST = THREADS * ROW_PACK };
 
 typedef struct sweep_plan {
     rows_plan rows;
@@ -98,20 +98,12 @@ static axis_order order_for_rows(const snug_offer *offer)
     return order;
 }
 
-static bool is_dense_as(const snug_tensor *given, const snug_type *type, axis_order order)
-{
-    snug_tensor dense = {*type, {0}, NULL};
-    lay_out(&dense, order);
-    const grid_strides wanted = broadcast_strides(&dense, type->rank), strides = broadcast_strides(given, type->rank);
-    return memcmp(&wanted, &strides, sizeof wanted) == 0;
-}
-
 /* If every input is a scalar or lies as the result will, the tensors may be cut into rows of any length. */
 static bool is_flat(const snug_offer *offer, const row_program *program, axis_order order)
 {
     for (int32_t k = 0; k < program->input_count; k++)
         if (program->inputs[k].kind != DROPOUT_KEY && distinct_elements(&offer->given[k]) > 1 &&
-            !is_dense_as(&offer->given[k], &offer->outputs->type, order))
+            !lies_densely(&offer->given[k], &offer->outputs->type, order))
             return false;
     return snug_type_elements(&offer->outputs->type) % ROW_PACK == 0;
 }
@@ -156,7 +148,7 @@ snug_status plan_sweep(const cuda_offer *node)
         if (step->operation == MAP_DROPOUT) {
             program->inputs[step->operands[1]].kind = DROPOUT_KEY;
             const snug_tensor plain = *offer->outputs;
-            regular = is_dense_as(&plain, type, order) && type->shape[fused.axis] % ROW_PACK == 0;
+            regular = lies_densely(&plain, type, order) && type->shape[fused.axis] % ROW_PACK == 0;
         }
     const bool flat = is_flat(offer, program, order);
     const int64_t columns = flat ? even_part(elements, WIDEST) : type->shape[fused.axis];

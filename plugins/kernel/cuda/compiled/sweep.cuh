@@ -43,9 +43,10 @@ COMPILED_KERNEL(sweep_job)
         row_operands operands[MOST_AT_ONCE];
         UNROLLED (int r = 0; r < recipe.at_once; r++)
             fetch_row(program, job.rows, state, first_row + r * down, operands[r]);
-        UNROLLED (int r = 0; r < recipe.at_once; r += together)
-            run_rows(program, job.rows, state, operands + r, together, first_row + r * down, down, r == 0, totals,
-                     [&](float *parts) { find_means(job.rows, parts, scratch_turn); });
+        for_each_index(AS_CONSTANT(recipe.has_means ? 1 : recipe.at_once), [&](auto r) {
+            run_rows<recipe>(job.rows, state, operands + r, together, first_row + r * down, down, r == 0, totals,
+                             [&](float *parts) { find_means(job.rows, parts, scratch_turn); });
+        });
     }
     leave_sums(program, job.rows, totals, first_column, part, threadIdx.x, recipe.block.threads, recipe.across, down,
                shared_memory<double>(), [] { __syncthreads(); });

@@ -187,6 +187,25 @@ DEVICE pack filled_pack(float value)
     return {{value, value, value, value, value, value, value, value}};
 }
 
+DEVICE float pack_sum(const pack &x)
+{
+    return ((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])) + ((x.at[4] + x.at[5]) + (x.at[6] + x.at[7]));
+}
+
+/* Converting to float64 is slow, so that is kept for squares that float32 cannot hold. */
+DEVICE double sum_of_squares(const pack &x)
+{
+    float quick = 0;
+    EACH_OF_PACK (i)
+        quick = fmaf(x.at[i], x.at[i], quick);
+    if (quick > 1e-30F && quick < 1e30F)
+        return quick;
+    double sum = 0;
+    EACH_OF_PACK (i)
+        sum += (double)x.at[i] * x.at[i];
+    return sum;
+}
+
 DEVICE void store_pack(elements y, int64_t offset, int count, const pack &values)
 {
     uint32_t words[PACK];

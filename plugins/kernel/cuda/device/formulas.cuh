@@ -1,4 +1,4 @@
-/* What the element-wise operations of one or two operands compute. */
+/* What the element-wise operations compute. */
 #ifndef CUDA_DEVICE_FORMULAS_CUH
 #define CUDA_DEVICE_FORMULAS_CUH
 
@@ -49,9 +49,9 @@
 // clang-format on
 
 /* What has long code and is seldom on a hot path. */
-DEVICE float rare_function(int operation, float a, float b)
+template <class Operation> DEVICE float rare_function(Operation operation, float a, float b)
 {
-    switch (operation) {
+    switch ((int)operation) {
     case MAP_log: return logf(a);
     case MAP_sin: return sinf(a);
     case MAP_cos: return cosf(a);
@@ -69,6 +69,20 @@ DEVICE float rare_function(int operation, float a, float b)
     case MAP_reciprocal: return 1 / a;
     default: return NAN;
     }
+}
+
+/* `operation` is a number, or a type that stands for one. */
+template <class Operation> DEVICE float formula(Operation operation, float a, float b, float c, float d)
+{
+#define FORMULA(name, result) \
+    case MAP_##name: return result;
+    switch ((int)operation) {
+        COMMON_FORMULAS(FORMULA)
+    case MAP_where: return a != 0 ? b : c;
+    case MAP_normalize: return normalized(a, b, c, d);
+    default: return rare_function(operation, a, b);
+    }
+#undef FORMULA
 }
 
 #endif

@@ -74,7 +74,7 @@ DEVICE uint32_t shared_address(const void *pointer)
 DEVICE void start_copy(void *to, const void *from)
 {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
                  "l"(__cvta_generic_to_global(from))
                  : "memory");
 #else
@@ -88,6 +88,22 @@ DEVICE void finish_copies()
     asm volatile("cp.async.wait_all;" ::: "memory");
 #else
     asm volatile("" ::: "memory");
+#endif
+}
+
+/* Makes the copies since the last call a group. */
+DEVICE void close_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/* Waits for all groups but the latest so many. */
+template <int GROUPS> DEVICE void finish_copies_but()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS) : "memory");
 #endif
 }
 

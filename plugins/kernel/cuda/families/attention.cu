@@ -1,8 +1,6 @@
 /* Plans attention. Heads that are too wide for the tiles decompose, into products that do store the scores. */
 #include "attention.cuh"
 
-constexpr int64_t LONGEST_SEQUENCE = 1 << 30;
-
 struct attention_code {
     bool half;
     int width, held_bytes, stage_bytes;
@@ -180,5 +178,6 @@ static snug_status plan_attention(const cuda_offer *node)
 const cuda_kernel attention_kernels[] = {
     {"standard", "attention", plan_attention, false},
     {"standard", "attention_grad", plan_attention, true},
+    {FUSED_DOMAIN, "rotated_attention_grad", plan_flash_attention, true},
     {},
 };

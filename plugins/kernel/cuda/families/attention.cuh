@@ -7,6 +7,8 @@
 /* The inputs that both operators have, counted from q. The gradient has dy before them. */
 enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS };
 
+constexpr int64_t LONGEST_SEQUENCE = 1 << 30;
+
 /* The job, without its tensors. */
 attention_job describe_attention(const cuda_offer *node);
 /* Accepts a node whose products run at that multiple of the GPU's float32 rate. */

@@ -1,6 +1,6 @@
 /* Plans attention for compiled/attention.cuh, and draws its dropout masks. */
 #include "attention.cuh"
-#include "compiled/compiler.h"
+#include "flash.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -61,7 +61,13 @@ static snug_status map_heads(snug_host *host, const snug_tensor &x, tensor_map *
     const int64_t *shape = x.type.shape;
     const tensor_view view = {
         x.data, {shape[3], shape[2], shape[1], shape[0]}, {1, x.strides[2], x.strides[1], x.strides[0]}};
-    return map_boxes(host, &view, 1, SCORE_TILE, out_map);
+    return map_boxes(host, &view, TILE_DEPTH, 1, SCORE_TILE, out_map);
+}
+
+static void aim_angles(const snug_launch *launch, int side, flash_job *job)
+{
+    for (int k = 0; k < 2 && launch->input_count > FIRST_ANGLES; k++)
+        job->angles[k] = strided(launch->inputs[FIRST_ANGLES + 2 * side + k]);
 }
 
 static snug_status run_flash(snug_host *host, const snug_launch *launch)
@@ -96,7 +102,9 @@ static snug_status run_flash(snug_host *host, const snug_launch *launch)
     job.dy_rows = strided(launch->inputs[0]);
     job.y = strided(inputs[RESULT]);
     job.terms = workspace_at<query_tile>(launch, plan.terms);
+    aim_angles(launch, QUERY, &job);
     TRY(compiled_launch(host, launch, 0, plan.blocks[0], &job));
+    aim_angles(launch, KEY, &job);
     job.results[0] = strided(launch->outputs[KEY]);
     job.results[1] = strided(launch->outputs[VALUE]);
     return compiled_launch(host, launch, 1, plan.blocks[1], &job);
@@ -112,23 +120,22 @@ static bool can_be_mapped(const snug_tensor &x)
 }
 
 struct pass_shape {
-    int groups, resident, stages, holds_registers;
+    int groups, resident, stages;
 };
 
 static snug_status request_pass(const cuda_offer *node, flash_plan *plan, int pass)
 {
     /* For heads of 64 and of 128. */
-    static const pass_shape shapes[2][3] = {{{2, 2, 4, 1}, {1, 3, 3, 0}, {1, 3, 3, 0}},
-                                            {{2, 1, 4, 1}, {2, 1, 4, 0}, {2, 1, 4, 0}}};
+    static const pass_shape shapes[2][3] = {{{2, 2, 4}, {1, 4, 2}, {1, 3, 3}}, {{2, 1, 4}, {2, 1, 4}, {2, 1, 4}}};
     const snug_tensor *inputs = node->offer->inputs + plan->gradient;
     const int width = inputs[QUERY].type.shape[3] > TILE_DEPTH ? 2 * TILE_DEPTH : TILE_DEPTH,
               tile_bytes = 2 * SCORE_TILE * width;
     pass_shape shape = shapes[width > TILE_DEPTH][pass];
     if (const char *x = getenv(pass == 0 ? "XA0" : pass == 1 ? "XA1" : "XA2"))
-        sscanf(x, "%d,%d,%d,%d", &shape.groups, &shape.resident, &shape.stages, &shape.holds_registers);
+        sscanf(x, "%d,%d,%d", &shape.groups, &shape.resident, &shape.stages);
     const int shared_bytes = (shape.groups * (pass == ATTEND ? 1 : 2) + 2 * shape.stages) * tile_bytes +
                              shape.stages * (int)sizeof(query_tile) + (1 + 2 * shape.stages) * (int)sizeof(uint64_t);
-    const attention_recipe recipe = {{shape.groups * GROUP_THREADS, shape.resident, shared_bytes},
+    const attention_recipe recipe = {{shape.groups * GROUP_THREADS, shape.resident, shared_bytes, false},
                                      pass,
                                      plan->job.dtype,
                                      width,
@@ -138,11 +145,23 @@ static snug_status request_pass(const cuda_offer *node, flash_plan *plan, int pa
                                      : strided(inputs[MASK]).strides[2] ? FULL_MASK
                                                                         : KEY_MASK,
                                      plan->job.drops,
-                                     shape.holds_registers};
+                                     node->offer->node->inputs.count > FIRST_ANGLES &&
+                                         node->offer->given[FIRST_ANGLES + 2 * (pass == KEY_GRADIENT)].type.dtype};
     plan->blocks[plan->compiled.count] =
         plan->job.all_heads.value *
         divide_up(tiles_of(pass == KEY_GRADIENT ? plan->job.keys : plan->job.queries), shape.groups);
     return compiled_request(node, ATTENTION_SOURCE, &recipe.block, sizeof recipe);
+}
+
+bool flash_suits(const snug_host *host, snug_attrs attrs, const snug_type *q, const snug_type *v, const snug_type *mask)
+{
+    const int64_t heads = q->shape[0] * q->shape[1], queries = q->shape[2], keys = v->shape[2], width = q->shape[3];
+    return q->dtype != SNUG_F32 && width > 0 && width % PACK == 0 && width <= MOST_FLASH_WIDTH &&
+           width == v->shape[3] && (float)snug_attr_float(attrs, "scale") > 0 &&
+           (!mask->dtype || mask->shape[3] == keys) &&
+           (snug_attr_float(attrs, "dropout") == 0 || keys <= MOST_DROPPED_KEYS) &&
+           most(queries, keys) <= LONGEST_SEQUENCE && heads * tiles_of(queries) * tiles_of(keys) <= INT32_MAX &&
+           compiles_for_hopper(host, heads * queries * keys);
 }
 
 snug_status plan_flash_attention(const cuda_offer *node)
@@ -150,13 +169,9 @@ snug_status plan_flash_attention(const cuda_offer *node)
     snug_offer *offer = node->offer;
     const bool gradient = node->variant;
     const snug_tensor *given = offer->given + gradient;
-    const snug_type &q = given[QUERY].type, &mask = given[MASK].type;
-    const attention_job job = describe_attention(node);
-    if (q.dtype == SNUG_F32 || q.shape[3] % PACK || q.shape[3] > MOST_FLASH_WIDTH ||
-        q.shape[3] != given[VALUE].type.shape[3] || !(job.scale > 0) || (mask.dtype && mask.shape[3] != job.keys) ||
-        (job.drops && job.keys > MOST_DROPPED_KEYS) || score_tiles(job) > INT32_MAX ||
-        !compiles_for_hopper(node->host, job.all_heads.value * job.queries * job.keys))
+    if (!flash_suits(node->host, node->attrs, &given[QUERY].type, &given[VALUE].type, &given[MASK].type))
         return SNUG_OK;
+    const attention_job job = describe_attention(node);
     flash_plan *plan = new_plan<flash_plan>(node);
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
@@ -165,7 +180,7 @@ snug_status plan_flash_attention(const cuda_offer *node)
     for (int k = 0; k < offer->node->inputs.count; k++)
         if (k - gradient == MASK
                 ? offer->given[k].strides[3] == 1
-                : k - gradient != STATS && offer->given[k].type.rank == 4 && can_be_mapped(offer->given[k]))
+                : k - gradient < STATS && offer->given[k].type.rank == 4 && can_be_mapped(offer->given[k]))
             take_as_given(offer, k);
     plan->terms = reserve_workspace(node, gradient * job.all_heads.value * tiles_of(job.queries) * sizeof(query_tile));
     plan->masks = reserve_workspace(node, job.drops * score_tiles(job) * sizeof(kept_tile));

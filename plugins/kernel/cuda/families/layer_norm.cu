@@ -26,10 +26,8 @@ KERNEL(THREADS) layer_norm(JOB layer_job job)
     const float share = 1 / (float)job.grid.columns;
     float mean = 0, squares = 0;
     if (job.center) {
-        for_packs(member, start, length, [&](int64_t column, int count) {
-            const pack x = load_pack(job.x, start + column, count);
-            mean += ((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])) + ((x.at[4] + x.at[5]) + (x.at[6] + x.at[7]));
-        });
+        for_packs(member, start, length,
+                  [&](int64_t column, int count) { mean += pack_sum(load_pack(job.x, start + column, count)); });
         mean = team_sum(mean, member.size) * share;
     }
     for_packs(member, start, length, [&](int64_t column, int count) {

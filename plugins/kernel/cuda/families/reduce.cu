@@ -143,12 +143,7 @@ DEVICE double sum_packs(const reduce_job &job, const team_member &member, int64_
     double sum = 0;
     for_packs(member, start, count, [&](int64_t column, int length) {
         const pack x = load_pack(job.x, start + column, length);
-        if (job.operation == NORM) {
-            EACH_OF_PACK (i)
-                sum += (double)x.at[i] * x.at[i];
-        } else {
-            sum += ((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])) + ((x.at[4] + x.at[5]) + (x.at[6] + x.at[7]));
-        }
+        sum += job.operation == NORM ? sum_of_squares(x) : pack_sum(x);
     });
     return sum;
 }
@@ -250,7 +245,7 @@ static bool has_columns(const reduce_job &job, axis_split *out_shape)
 
 static void cut_terms(reduce_job &job, bool floats)
 {
-    constexpr int64_t FEWEST_TURNS = 8; /* of a thread's loop */
+    constexpr int64_t FEWEST_TURNS = 4; /* of a thread's loop */
     const int64_t terms = job.reduced.count, term_stride = job.reduced_strides.along[job.reduced.rank - 1];
     const int64_t result_stride = job.kept_strides.along[job.kept.rank - 1];
     job.packed = floats && (job.operation == COMBINE_ADD || job.operation == NORM) && terms >= PACK &&
@@ -268,6 +263,9 @@ static snug_status plan_reduce(const cuda_offer *node)
 {
     snug_offer *offer = node->offer;
     const snug_tensor &x = offer->given[0];
+    TRY(node->variant == NORM ? plan_small_norm(node) : SNUG_OK);
+    if (node->choice->run)
+        return SNUG_OK;
     const uint32_t axes = reduced_axes(node);
     const bool floats = snug_dtype_is_float(x.type.dtype);
     reduce_job job = {};

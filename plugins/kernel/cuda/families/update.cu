@@ -1,17 +1,17 @@
 /* The optimizers' updates: one pass over a weight, its gradient and its moments, all in place. */
-#include "device/launch.cuh"
+#include "device/batches.cuh"
 
 enum { WEIGHT, GRADIENT, LR, GRADIENT_SCALE, APPLY, FIRST_MOMENT };
 
-/* A weight of up to so many elements goes to one block, which can then count the step as well. */
-constexpr int64_t ONE_BLOCK_ELEMENTS = 4 * THREADS * PACK;
+constexpr int64_t MOST_BLOCKS = 1 << 20;
 
-struct update_job {
+struct update_item {
     int64_t count;
-    int moments; /* they come before the step count, among both the inputs and the outputs */
+    int end_block, blocks;
+    uint8_t moments; /* they come before the step count, among both the inputs and the outputs */
     bool adam, nesterov, decoupled;
     float momentum, undamped, weight_decay;
-    float take1, beta2, take2, log_beta1, log_beta2, eps; /* take1 and take2 are one less each beta */
+    float one_minus_beta1, beta2, one_minus_beta2, log_beta1, log_beta2, eps;
     elements gradient;
     const float *lr, *gradient_scale, *old[3], *old_step;
     const uint8_t *apply;
@@ -25,7 +25,7 @@ struct step_factors {
     float shrink, rate, correction;
 };
 
-DEVICE step_factors factors_of(const update_job &job, float steps_done)
+DEVICE step_factors factors_of(const update_item &job, float steps_done)
 {
     const float lr = *job.lr, step = steps_done + 1;
     if (!job.adam)
@@ -38,7 +38,7 @@ DEVICE step_factors factors_of(const update_job &job, float steps_done)
             1 / sqrtf(-expm1f(step * job.log_beta2))};
 }
 
-DEVICE void sgd(const update_job &job, const step_factors &step, float g, float &w, float &buffer)
+DEVICE void sgd(const update_item &job, const step_factors &step, float g, float &w, float &buffer)
 {
     if (job.moments) {
         buffer = step.first ? g : fmaf(job.momentum, buffer, job.undamped * g);
@@ -47,19 +47,22 @@ DEVICE void sgd(const update_job &job, const step_factors &step, float g, float 
     w = fmaf(-step.lr, g, w);
 }
 
-DEVICE void adam(const update_job &job, const step_factors &step, float g, float &w, float &m, float &v)
+DEVICE void adam(const update_item &job, const step_factors &step, float g, float &w, float &m, float &v)
 {
-    m = fmaf(job.take1, g - m, m);
-    v = fmaf(job.beta2, v, job.take2 * g * g);
+    m = fmaf(job.one_minus_beta1, g - m, m);
+    v = fmaf(job.beta2, v, job.one_minus_beta2 * g * g);
     w = fmaf(-step.rate, m / fmaf(sqrtf(v), step.correction, job.eps), w * step.shrink);
 }
 
-KERNEL(THREADS) update(JOB update_job job)
+KERNEL(THREADS) update(JOB batch_job<update_item> batch)
 {
+    int block = blockIdx.x;
+    const update_item &job = item_of(batch, block);
     const bool apply = *job.apply;
     const float steps_done = job.moments ? *job.old_step : 0, decay = job.decoupled ? 0 : job.weight_decay;
     const step_factors step = factors_of(job, steps_done);
-    ROLLED (int64_t at = thread_number() * PACK; at < job.count; at += (int64_t)gridDim.x * THREADS * PACK) {
+    ROLLED (int64_t at = ((int64_t)block * THREADS + threadIdx.x) * PACK; at < job.count;
+            at += (int64_t)job.blocks * THREADS * PACK) {
         const int count = pack_count(job.count - at);
         const raw_pack raw = fetch_pack(job.gradient, at, count);
         pack state[3] = {};
@@ -81,16 +84,15 @@ KERNEL(THREADS) update(JOB update_job job)
             if (k <= job.moments)
                 store_pack(job.fresh[k], at, count, state[k]);
     }
-    if (job.moments && gridDim.x == 1) {
-        __syncthreads();
-        if (threadIdx.x == 0)
-            *job.fresh_step = steps_done + apply;
-    }
 }
 
-KERNEL(1) count_step(JOB update_job job)
+/* Apart, since every block of the update reads the old count. */
+KERNEL(WARP) count_steps(JOB batch_job<update_item> batch)
 {
-    *job.fresh_step = *job.old_step + (*job.apply != 0);
+    static_assert(batch_job<update_item>::MOST <= WARP, "a thread takes an item");
+    const update_item &job = batch.items[least<int>(threadIdx.x, batch.count - 1)];
+    if ((int)threadIdx.x < batch.count && job.moments)
+        *job.fresh_step = *job.old_step + (*job.apply != 0);
 }
 
 static int state_input(int output)
@@ -98,14 +100,9 @@ static int state_input(int output)
     return output == 0 ? WEIGHT : FIRST_MOMENT + output - 1;
 }
 
-static int64_t update_blocks(const update_job &job)
+static void describe_update(const snug_launch *launch, void *out_item)
 {
-    return job.count <= ONE_BLOCK_ELEMENTS ? 1 : least(divide_up(job.count, THREADS * PACK), 4 * ENOUGH_BLOCKS);
-}
-
-static snug_status run_update(snug_host *host, const snug_launch *launch)
-{
-    update_job job = plan_of<update_job>(launch);
+    update_item job = plan_of<update_item>(launch);
     job.gradient = elements_of(launch->inputs[GRADIENT]);
     job.lr = data_of<float>(launch->inputs[LR]);
     job.gradient_scale = data_of<float>(launch->inputs[GRADIENT_SCALE]);
@@ -118,20 +115,26 @@ static snug_status run_update(snug_host *host, const snug_launch *launch)
         job.old_step = data_of<float>(launch->inputs[FIRST_MOMENT + job.moments]);
         job.fresh_step = data_of<float>(launch->outputs[job.moments + 1]);
     }
-    const int64_t blocks = update_blocks(job);
-    TRY(launch_kernel(host, launch, update, {blocks, THREADS, 0}, job));
-    return job.moments && blocks > 1 ? launch_kernel(host, launch, count_step, {1, 1, 0}, job) : SNUG_OK;
+    memcpy(out_item, &job, sizeof job);
+}
+
+static snug_status run_updates(snug_host *host, const snug_launch *launch, const void *items, int32_t count)
+{
+    const batch_job<update_item> batch = gather_items<update_item>(items, count);
+    TRY(launch_kernel(host, launch, update, {batch.items[count - 1].end_block, THREADS, 0}, batch));
+    return launch_kernel(host, launch, count_steps, {1, WARP, 0}, batch);
 }
 
 static snug_status plan_update(const cuda_offer *node)
 {
     snug_offer *offer = node->offer;
-    update_job *job = new_plan<update_job>(node);
+    update_item *job = new_plan<update_item>(node);
     if (!job)
         return SNUG_OUT_OF_MEMORY;
     const auto number = [&](const char *name) { return snug_attr_float(node->attrs, name); };
     const int outputs = offer->node->output_count;
     job->count = snug_type_elements(&offer->outputs->type);
+    job->end_block = job->blocks = (int)least(divide_up(job->count, 2 * THREADS * PACK), MOST_BLOCKS);
     job->moments = outputs > 1 ? outputs - 2 : 0;
     job->adam = node->variant;
     job->nesterov = snug_attr_int(node->attrs, "nesterov");
@@ -139,15 +142,16 @@ static snug_status plan_update(const cuda_offer *node)
     job->momentum = (float)number("momentum");
     job->undamped = (float)(1 - number("dampening"));
     job->weight_decay = (float)number("weight_decay");
-    job->take1 = (float)(1 - number("beta1"));
+    job->one_minus_beta1 = (float)(1 - number("beta1"));
     job->beta2 = (float)number("beta2");
-    job->take2 = (float)(1 - number("beta2"));
+    job->one_minus_beta2 = (float)(1 - number("beta2"));
     job->log_beta1 = (float)log(number("beta1"));
     job->log_beta2 = (float)log(number("beta2"));
     job->eps = (float)number("eps");
     for (int k = 0; k < outputs; k++)
         offer->in_place[k] = 1U << state_input(k);
-    return accept_node(node, job->adam ? "adam" : "sgd", run_update, job->moments && update_blocks(*job) > 1 ? 2 : 1);
+    static const batcher updates = {UPDATE_BATCH, sizeof(update_item), describe_update, run_updates};
+    return accept_batched(node, job->adam ? "adam" : "sgd", &updates);
 }
 
 const cuda_kernel update_kernels[] = {

@@ -258,6 +258,27 @@ static bool add_member(snug_graph *graph, draft *grown, const snug_node *node)
                : snug_node_is(node, "layer_norm_grad") && add_layer_norm_gradient(graph, grown, node);
 }
 
+bool draft_rotate(snug_graph *graph, draft *products, const snug_node *turn, const snug_node *rotary)
+{
+    static const int64_t heads_first[] = {0, 2, 1, 3};
+    region *fused = &products->region;
+    const int64_t *shape = snug_type_of(graph, rotary->output)->shape, width = shape[3];
+    if (snug_attr_int(rotary->attrs, "inverse") || shape[1] * width != fused->type.shape[fused->axis] ||
+        memcmp(snug_attr_ints(turn->attrs, "axes"), heads_first, sizeof heads_first) != 0 || width < 2 * ROW_PACK ||
+        WIDEST_ROTATED % width)
+        return false;
+    row_program *program = &fused->program;
+    for (int32_t k = 1; k < 3; k++) {
+        products->values[program->input_count] = rotary->inputs.items[k];
+        program->inputs[program->input_count++] = (row_input){ANGLE, SNUG_F32};
+    }
+    program->steps[program->step_count++] = (row_step){ROW_ROTATE, {0, 1, 2}};
+    products->values[ROW_INPUTS] = products->values[0];
+    products->values[0] = SNUG_NO_VALUE;
+    products->rotary = rotary;
+    return true;
+}
+
 static bool is_stored(snug_graph *graph, const draft *grown, int32_t value)
 {
     return is_computed(grown, value) && grown->values[value] &&

@@ -15,6 +15,7 @@ typedef struct draft {
     snug_value sums[ROW_SUMS], scale;
     const snug_node *members[MOST_MEMBERS];
     int32_t member_count;
+    const snug_node *rotary; /* the region does its work, before the views that lead to it */
 } draft;
 
 /* These leave the draft spoilt if they return false. */
@@ -26,6 +27,8 @@ bool is_bare_sum(snug_graph *graph, const draft *products);
 /* Makes two such drafts one, whose result is that of the node that adds them. */
 bool draft_join(draft *later, const draft *earlier, const snug_node *sum);
 bool draft_add(snug_graph *graph, draft *grown, const snug_node *node);
+/* For a bare sum, which a reshape and then `turn` make heads of. Leaves the draft whole if it returns false. */
+bool draft_rotate(snug_graph *graph, draft *products, const snug_node *turn, const snug_node *rotary);
 
 /* The program's number for a value of the graph, or -1. */
 int32_t draft_find(const draft *grown, snug_value value);

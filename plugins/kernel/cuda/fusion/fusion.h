@@ -10,10 +10,18 @@ bool reshape_work(snug_host *host, snug_graph *graph);
 /* Those of its rules that have a file of their own. Each returns whether it replaced something. */
 bool pad_vocabulary(const snug_host *host, snug_graph *graph, const snug_node *product);
 bool fold_strides(const snug_host *host, snug_graph *graph, const snug_node *conv);
-/* What they add. */
-extern const snug_operator vocabulary_operators[], stem_operators[];
+bool rotate_attention_gradient(const snug_host *host, snug_graph *graph, const snug_node *gradient);
 
+bool fuse_thin_products(snug_host *host, snug_graph *graph);
 bool fuse_regions(snug_host *host, snug_graph *graph);
+
+/* What they add. */
+extern const snug_operator vocabulary_operators[], stem_operators[], rotary_operators[], thin_operators[];
+
+/* The node that alone reads a computed value, as its first input and in the same phase, if it is that operator. */
+const snug_node *only_reader(snug_graph *graph, snug_value value, const char *name);
+/* Zeroed, with an item for each computed value. On NULL the graph has failed. */
+void *allocate_by_value(snug_host *host, snug_graph *graph, size_t item_bytes);
 
 static inline bool is_fused(const snug_node *node, const char *name)
 {

@@ -116,6 +116,19 @@ static void grow(const growth *pass, kept_draft *kept, int32_t place)
     }
 }
 
+/* A projection that is cut into heads, and then rotated, ends there. */
+static bool add_rotary(const growth *pass, kept_draft *kept, int32_t place)
+{
+    snug_graph *graph = pass->graph;
+    const snug_node *cut =
+        is_bare_sum(graph, &kept->draft) ? only_reader(graph, kept->draft.values[0], "reshape") : NULL;
+    const snug_node *turn = cut ? only_reader(graph, cut->output, "transpose") : NULL;
+    const snug_node *rotary = turn ? only_reader(graph, turn->output, "rotary") : NULL;
+    return rotary && is_there(pass, &kept->draft, rotary->inputs.items[1], place, 0) &&
+           is_there(pass, &kept->draft, rotary->inputs.items[2], place, 0) &&
+           draft_rotate(graph, &kept->draft, turn, rotary);
+}
+
 /* What is element-wise alone is left to fuse_maps, which keeps apart the values that a strategy may want to remake. */
 static bool reduces(const row_program *program)
 {
@@ -131,7 +144,8 @@ static bool grow_from(const growth *pass, const snug_node *seed, int32_t place, 
     *out_kept = (kept_draft){.seed = seed, .first_place = place};
     if (draft_head(pass->host, graph, seed, &out_kept->draft)) {
         join_earlier_products(pass, out_kept, place);
-        grow(pass, out_kept, place);
+        if (!add_rotary(pass, out_kept, place))
+            grow(pass, out_kept, place);
         return true;
     }
     const bool sums = snug_node_is(seed, "sum") || is_fused(seed, "batch_statistics");
@@ -156,7 +170,8 @@ static bool is_worth_emitting(const kept_draft *kept)
     const region_head *head = &kept->draft.region.head;
     if (getenv("XALL"))
         return !kept->joined;
-    return !kept->joined && (head->kind == NO_HEAD || head->has_bias || kept->draft.member_count > 1);
+    return !kept->joined &&
+           (head->kind == NO_HEAD || head->has_bias || kept->draft.member_count > 1 || kept->draft.rotary);
 }
 
 static void find_regions(growth *pass, int32_t count)
@@ -192,6 +207,8 @@ static bool emit_regions(const growth *pass)
         graph->move_to(graph, kept->seed);
         for (int32_t k = 0; k < kept->draft.region.output_count; k++)
             graph->replace(graph, kept->replaced[k], kept->made + k);
+        if (kept->draft.rotary)
+            graph->replace(graph, kept->draft.rotary->output, kept->draft.rotary->inputs.items[0]);
         changed |= kept->made != SNUG_NO_VALUE;
     }
     return changed;
@@ -200,14 +217,9 @@ static bool emit_regions(const growth *pass)
 bool fuse_regions(snug_host *host, snug_graph *graph)
 {
     const int32_t count = graph->node_count(graph);
-    int64_t values = 1;
-    for (int32_t place = 0; place < count; place++)
-        values = greater(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
-    growth pass = {host, graph, host->allocate(host, values * (int64_t)sizeof(origin)), NULL};
-    if (!pass.origins) {
-        graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory while fusing %d nodes", count);
+    growth pass = {host, graph, allocate_by_value(host, graph, sizeof(origin)), NULL};
+    if (!pass.origins)
         return false;
-    }
     for (int32_t place = 0; place < count; place++)
         for (int32_t k = 0; k < graph->node(graph, place)->output_count; k++)
             pass.origins[graph->node(graph, place)->output + k].place = place;

@@ -2,6 +2,27 @@
 
 #include "common/emit.h"
 
+const snug_node *only_reader(snug_graph *graph, snug_value value, const char *name)
+{
+    const snug_node *reader = graph->value(graph, value)->uses == 1 ? graph->user(graph, value, 0) : NULL;
+    return is_free(reader, name) && reader->inputs.items[0] == value &&
+                   reader->phase == producer_of(graph, value)->phase
+               ? reader
+               : NULL;
+}
+
+void *allocate_by_value(snug_host *host, snug_graph *graph, size_t item_bytes)
+{
+    const int32_t count = graph->node_count(graph);
+    int64_t values = 1;
+    for (int32_t place = 0; place < count; place++)
+        values = greater(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
+    void *items = host->allocate(host, values * (int64_t)item_bytes);
+    if (!items)
+        graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory while fusing %d nodes", count);
+    return items;
+}
+
 /* ---- Element-wise programs, a step at a time ---- */
 
 static int32_t push(map_program *program, int32_t operation, int32_t a, int32_t b, int32_t c, int32_t d)
@@ -48,18 +69,24 @@ static snug_value emit_channel_sums(snug_graph *graph, snug_value x)
     return emit_reduce(graph, "sum", x, ((1U << snug_type_of(graph, x)->rank) - 1) & ~2U, false);
 }
 
-static snug_value emit_scale_gradient(snug_graph *graph, const snug_value *inputs, snug_type type)
+/* The scale's gradient, but for its factor rstd. */
+static snug_value emit_centred_sums(snug_graph *graph, const snug_value *inputs, snug_type type)
 {
     map_program program = {0};
-    const int32_t rstd = push_rstd(&program);
-    push_two(&program, MAP_mul, G, push_two(&program, MAP_mul, push_two(&program, MAP_sub, X, MEAN), rstd));
+    push_two(&program, MAP_mul, G, push_two(&program, MAP_sub, X, MEAN));
     type.dtype = SNUG_F32;
-    return emit_channel_sums(graph, emit_map(graph, &program, (snug_values){inputs, EPSILON + 1}, &type));
+    return emit_channel_sums(graph, emit_map(graph, &program, (snug_values){inputs, MEAN + 1}, &type));
 }
 
-static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, const snug_node *node)
+/* Where a residual block ends in two norms, both have this gradient, and so the same for their biases. */
+typedef struct bias_gradient {
+    snug_value of, sums;
+} bias_gradient;
+
+static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, const snug_node *node,
+                                      bias_gradient *last)
 {
-    enum { DSCALE = FIRST_OTHER, DBIAS, SHARE, INPUTS };
+    enum { CENTRED = FIRST_OTHER, DBIAS, SHARE, INPUTS };
     const snug_type *type = snug_type_of(graph, node->output);
     if (!suits_rows(host, type, 1))
         return false;
@@ -75,15 +102,20 @@ static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, 
         inputs[FIRST_OTHER] = by_channel(graph, given[5], type);
         inputs[G] = emit_rectified(graph, inputs, type);
     }
-    const snug_value dscale = emit_scale_gradient(graph, inputs, *type);
-    const snug_value dbias = emit_channel_sums(graph, emit_cast(graph, inputs[G], SNUG_F32));
-    inputs[DSCALE] = by_channel(graph, dscale, type);
+    const snug_value centred = emit_centred_sums(graph, inputs, *type);
+    const snug_value dscale = emit_binary(
+        graph, "mul", centred, emit_unary(graph, "rsqrt", emit_binary(graph, "add", given[4], inputs[EPSILON])));
+    if (last->of != inputs[G])
+        *last = (bias_gradient){inputs[G], emit_channel_sums(graph, emit_cast(graph, inputs[G], SNUG_F32))};
+    const snug_value dbias = last->sums;
+    inputs[CENTRED] = by_channel(graph, centred, type);
     inputs[DBIAS] = by_channel(graph, dbias, type);
     inputs[SHARE] = emit_scalar(graph, SNUG_F32, -(double)type->shape[1] / (double)snug_type_elements(type));
 
     map_program program = {0};
     const int32_t rstd = push_rstd(&program), level = push_two(&program, MAP_mul, DBIAS, SHARE);
-    const int32_t slope = push_two(&program, MAP_mul, push_two(&program, MAP_mul, DSCALE, SHARE), rstd);
+    const int32_t slope = push_two(
+        &program, MAP_mul, push_two(&program, MAP_mul, push_two(&program, MAP_mul, CENTRED, SHARE), rstd), rstd);
     const int32_t sum = push_two(&program, MAP_add, G, push(&program, MAP_normalize, X, MEAN, slope, level));
     push_two(&program, MAP_mul, sum, push_two(&program, MAP_mul, SCALE, rstd));
     graph->replace(graph, node->output, emit_map(graph, &program, (snug_values){inputs, INPUTS}, type));
@@ -94,14 +126,15 @@ static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, 
 
 /* ---- Gated units, such as SwiGLU ---- */
 
-/* The activation's own gradient reads its input anyway, so the gate's finds the activation again from there. */
+/* The activation's gradient reads its input anyway, so its result is found again wherever it is needed, and never kept.
+ */
 static bool remake_activation(const snug_host *host, snug_graph *graph, const snug_node *product)
 {
     const snug_type *type = snug_type_of(graph, product->output);
-    for (int32_t k = 0; k < 2 && product->phase == SNUG_PHASE_BACKWARD; k++) {
+    for (int32_t k = 0; k < 2; k++) {
         const snug_node *activation = producer_of(graph, product->inputs.items[k]);
         map_program program;
-        if (!(is_free(activation, "silu") || is_free(activation, "gelu")) || activation->phase != SNUG_PHASE_FORWARD ||
+        if (!(is_free(activation, "silu") || is_free(activation, "gelu")) ||
             !compiles(host, snug_type_elements(type)) ||
             !map_program_of(activation, type->dtype, type->dtype, &program))
             continue;
@@ -118,16 +151,19 @@ static bool remake_activation(const snug_host *host, snug_graph *graph, const sn
 bool reshape_work(snug_host *host, snug_graph *graph)
 {
     bool changed = false;
+    bias_gradient last = {0};
     for (int32_t index = 0, count = graph->node_count(graph); index < count && !graph->status; index++) {
         const snug_node *node = graph->node(graph, index);
         if (is_free(node, "batch_norm_grad") || is_fused(node, "batch_norm_relu_grad"))
-            changed |= split_batch_norm_gradient(host, graph, node);
+            changed |= split_batch_norm_gradient(host, graph, node, &last);
         else if (is_free(node, "mul"))
             changed |= remake_activation(host, graph, node);
         else if (is_free(node, "matmul"))
             changed |= pad_vocabulary(host, graph, node);
         else if (is_free(node, "conv"))
             changed |= fold_strides(host, graph, node);
+        else if (is_free(node, "attention_grad"))
+            changed |= rotate_attention_gradient(host, graph, node);
     }
     return changed;
 }

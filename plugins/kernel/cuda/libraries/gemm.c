@@ -131,15 +131,31 @@ static cublasStatus_t describe_preference(const gemm *call, bool may_split, cubl
 
 /* cuBLASLt 12.8 to 13.1 give each part of a split sum `depth / parts` terms, rounded up to whole tiles. Where there
  * is nothing to round, the remainder of that division is lost. No tile is shorter than 8. */
-static bool drops_terms(const gemm *call, const cublasLtMatmulAlgo_t *algorithm)
+static bool drops_terms(int64_t depth, int32_t parts)
 {
+    return parts > 1 && depth % parts != 0 && depth / parts % 8 == 0;
+}
+
+/* Gives such an algorithm fewer parts. Returns whether it is then sound. */
+static bool mend_split(const cuda_libraries *libraries, const gemm *call, descriptors *described,
+                       cublasLtMatmulHeuristicResult_t *offered)
+{
+    cublasLtMatmulAlgo_t *algorithm = &offered->algo;
+    cublasLtMatrixLayout_t layouts = described->layouts;
     int32_t parts = 0;
     size_t written = 0;
     if (cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts, sizeof parts,
                                              &written))
+        return false;
+    if (!drops_terms(call->shape.size[DEPTH], parts))
         return true;
-    const int64_t depth = call->shape.size[DEPTH];
-    return parts > 1 && depth % parts != 0 && depth / parts % 8 == 0;
+    while (drops_terms(call->shape.size[DEPTH], parts))
+        parts--;
+    cublasLtMatmulHeuristicResult_t checked;
+    return !cublasLtMatmulAlgoConfigSetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts, sizeof parts) &&
+           !cublasLtMatmulAlgoCheck(libraries->cublas, &described->operation, &layouts[RIGHT], &layouts[LEFT],
+                                    &layouts[RESULT], &layouts[RESULT], algorithm, &checked) &&
+           checked.workspaceSize <= offered->workspaceSize;
 }
 
 /* Takes the first sound algorithm in the heuristic's order. */
@@ -159,7 +175,8 @@ static cublasStatus_t choose_algorithm(const cuda_libraries *libraries, gemm *ca
                                            &layouts[RESULT], &layouts[RESULT], &preference, CANDIDATES, candidates,
                                            &count));
     for (int i = 0; i < count && !call->supported; i++) {
-        call->supported = candidates[i].state == CUBLAS_STATUS_SUCCESS && !drops_terms(call, &candidates[i].algo);
+        call->supported =
+            candidates[i].state == CUBLAS_STATUS_SUCCESS && mend_split(libraries, call, &described, &candidates[i]);
         call->workspace_bytes = call->supported ? (int64_t)candidates[i].workspaceSize : 0;
         memcpy(call->algorithm, &candidates[i].algo, sizeof call->algorithm);
     }
