@@ -382,7 +382,7 @@ static snug_status load_trained_weights(snug_runtime *runtime)
     if (!given || manifest_is_overridden(manifest, key))
         return SNUG_OK;
     const char *folder = manifest_resolve_path(manifest, &runtime->pool, "output.dir", given);
-    const char *path = folder ? path_join(&runtime->pool, folder, WEIGHTS_FILE(adapted)) : NULL;
+    const char *path = folder ? path_join(&runtime->pool, folder, TRAINED_FILE(adapted)) : NULL;
     NEED(path);
     if (access(path, F_OK)) {
         log_message(&runtime->context, SNUG_LOG_WARNING,

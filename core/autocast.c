@@ -33,15 +33,13 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     snug_dtype *dtypes = POOL_ARRAY(scratch, snug_dtype, count);
     NEED(inputs && dtypes);
     const snug_precision *table = TABLE(snug_precision, precision);
+    const snug_value *given = node->inputs.items;
     for (int32_t i = 0; i < count; i++)
-        dtypes[i] =
-            graph_type(graph, table->choose ? plain_of(stand_ins, node->inputs.items[i]) : node->inputs.items[i])
-                ->dtype;
+        dtypes[i] = graph_type(graph, table->choose ? plain_of(stand_ins, given[i]) : given[i])->dtype;
     if (table->choose)
         table->choose(&precision->host, &graph->public, node, dtypes);
     /* Of a 16-bit table, only what is picked out is converted. */
-    const state *picked =
-        node->op->view || snug_node_is(node, "gather") ? graph_value(graph, node->inputs.items[0])->state : NULL;
+    const state *picked = node->op->view || snug_node_is(node, "gather") ? graph_value(graph, given[0])->state : NULL;
     if (picked && picked->base && picked->spec.type.dtype != SNUG_F32)
         dtypes[0] = picked->spec.type.dtype;
 

@@ -90,7 +90,7 @@ static snug_value gradient_or_zeros(const training *training, int32_t leaf)
 static snug_status find_gradients(training *training)
 {
     graph *graph = training->graph;
-    const state_table *states = graph->model_states;
+    const state_table *states = &graph->model->states;
     step_graph *step = training->step;
     TRY(make_room(training, states->all.count + step->received.count));
     int32_t count = 0;
@@ -215,7 +215,7 @@ static snug_status accumulate(training *training)
 
 static snug_status find_leaf(training *training, const char *name, snug_value *out_leaf)
 {
-    state *weight = map_get(&training->graph->model_states->by_name, name);
+    state *weight = map_get(&training->graph->model->states.by_name, name);
     *out_leaf = weight ? graph_state_value(training->graph, weight) : SNUG_NO_VALUE;
     for (int32_t i = 0; i < MAX_FIELDS && !*out_leaf; i++)
         if (training->step->fields[i] &&

@@ -55,6 +55,9 @@ snug_status describe_plan(session *session, double milliseconds)
         slow += kernels && kernels->entry == set->config->folder->entry;
         on_host += is_host_bridge(kernels);
     }
+    int64_t traffic = 0;
+    for (int32_t i = 0; i < timeline->fetches.count; i++)
+        traffic += timeline->fetches.items[i].bytes;
     if (on_host > 0)
         log_message(context_of(session), SNUG_LOG_NOTE,
                     "%" PRId64 " of the step's tasks have no kernel for the device \"%s\", and run on the host with "
@@ -66,7 +69,8 @@ snug_status describe_plan(session *session, double milliseconds)
             SNUG_INT("peak_bytes", set->peak_bytes), SNUG_INT("unconstrained_bytes", set->unconstrained_bytes),
             SNUG_INT("micro_batch", set->micro_batch), SNUG_FLOAT("plan_ms", milliseconds),
             SNUG_INT("batch", set->batch), SNUG_INT("budget_bytes", set->budget == SNUG_NO_BUDGET ? 0 : set->budget),
-            SNUG_INT("weight_bytes", states_resident_bytes(&set->model->states, set->device)),
+            SNUG_INT("weight_bytes", plan_set_weight_bytes(set)), SNUG_INT("fetched_weight_bytes", set->fetching.bytes),
+            SNUG_INT("fetch_traffic_bytes", traffic),
             SNUG_INT("optimizer_bytes", states_resident_bytes(&set->states, set->device) - sums),
             SNUG_INT("gradient_sum_bytes", sums),
             SNUG_INT("data_bytes", set->staging.slot_bytes * set->staging.slots + session->data_bytes),

@@ -44,9 +44,9 @@ snug_status describe_ranks(session *session)
     ranks *ranks = &session->ranks;
     const plan_set *set = session->plans;
     const double rounds = (double)largest_share(set, set->batch) / (double)set->micro_batch;
-    double own[BALLOT_SUMS] = {
-        (double)plan_set_peak_bytes(set), (double)states_resident_bytes(&session->model.states, set->device),
-        rounds * bytes_of_micro_batch(ranks, &set->plans.items[0]->program), bytes_of_gradients(ranks, &set->states)};
+    double own[BALLOT_SUMS] = {(double)plan_set_peak_bytes(set), (double)plan_set_weight_bytes(set),
+                               rounds * bytes_of_micro_batch(ranks, &set->plans.items[0]->program),
+                               bytes_of_gradients(ranks, &set->states)};
     memcpy(ranks->ballots->sums, own, sizeof own);
     TRY(ranks_sum(ranks, own, BALLOT_SUMS));
     for (int32_t rank = 0; rank < ranks->sizes[SNUG_GROUP_ALL] && rank_is_first(ranks); rank++) {

@@ -57,12 +57,16 @@ static inline void device_close_store(device *device, snug_store **store)
     *store = NULL;
 }
 
-static inline bool device_may_offload(const device *device, const char *offload_dir)
+static inline bool device_has_stores(const device *device)
 {
     const snug_device *table = device->table;
     return table->reserve_events && table->record_event && table->wait_event && table->open_store &&
-           table->close_store && table->write_store && table->read_store && device->info.offload_rate > 0 &&
-           (offload_dir || device->info.offloads);
+           table->close_store && table->write_store && table->read_store && device->info.offload_rate > 0;
+}
+
+static inline bool device_may_offload(const device *device, const char *offload_dir)
+{
+    return device_has_stores(device) && (offload_dir || device->info.offloads);
 }
 
 #endif

@@ -29,10 +29,16 @@ snug_status plan_prepare(plan *plan)
     return SNUG_OK;
 }
 
+static char *address_at(const run *run, int64_t offset)
+{
+    return offset >= RING_START ? run->workspace->ring + (offset - RING_START) : run_arena(run) + offset;
+}
+
 char *location_address(const run *run, location location, int64_t arena_offset)
 {
     switch (location.storage->home) {
-    case IN_STATE: return location.storage->state->memory + location.offset;
+    case IN_STATE:
+        return (arena_offset ? address_at(run, arena_offset) : location.storage->state->memory) + location.offset;
     case IN_BATCH: return run->fields[location.storage->index] + location.offset;
     case IN_INBOX:
         return run->workspace->memory + run->flight * run->workspace->inbox_bytes + location.storage->inbox_offset +
@@ -106,6 +112,11 @@ static snug_status await_work(const run *run)
         program->may_fault ? DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, &fault, fault_address(run), sizeof fault)
                            : SNUG_OK;
     const snug_status waited = device_synchronize(device), status = waited ? waited : copied;
+    for (int32_t i = 0; !status && i < run->fetched; i++) {
+        const state *fetched = run->plan->timeline->fetches.items[i].state;
+        if (!fetched->store)
+            TRY(file_check_unchanged(&program->pool->context->fault, &fetched->stored.file->file));
+    }
     if (status == SNUG_FAILED && device->table->native_queue)
         context_record(program->pool->context, "%s; to learn the node, run again with train.profile",
                        program->pool->context->fault.message);
@@ -124,13 +135,24 @@ static snug_status run_transfer(const run *run, const launch *launch)
     snug_store *store = launch->state ? launch->state->store : run->workspace->store;
     const int64_t offset =
         launch->state ? launch->state->store_offset : run->flight * run->workspace->store_bytes + launch->store_offset;
-    char *memory = run_arena(run) + launch->offset;
+    char *memory = address_at(run, launch->offset);
     TRY(DEVICE_CALL(device, record_event, SNUG_QUEUE_COMPUTE, launch->event));
     TRY(DEVICE_CALL(device, wait_event, SNUG_QUEUE_COPY, launch->event));
-    if (launch->bytes > 0)
+    if (launch->state && !store)
+        TRY(DEVICE_CALL(device, read_file, launch->state->stored.file->file.descriptor, launch->state->stored.offset,
+                        memory, launch->bytes));
+    else if (launch->bytes > 0)
         TRY(launch->kind == LAUNCH_WRITE ? DEVICE_CALL(device, write_store, store, offset, memory, launch->bytes)
                                          : DEVICE_CALL(device, read_store, store, offset, memory, launch->bytes));
     return DEVICE_CALL(device, record_event, SNUG_QUEUE_COPY, launch->event + 1);
+}
+
+static snug_status start_due_fetches(run *run, int32_t step)
+{
+    const timeline *timeline = run->plan->timeline;
+    while (run->fetched < timeline->fetches.count && timeline->fetches.items[run->fetched].due <= step)
+        TRY(run_transfer(run, &timeline->fetches.items[run->fetched++]));
+    return SNUG_OK;
 }
 
 static snug_status run_exchange(const run *run, const launch *launch, bool idle)
@@ -194,11 +216,14 @@ static snug_status enqueue(run *run)
     void *queue = device->table->native_queue ? DEVICE_CALL(device, native_queue, SNUG_QUEUE_COMPUTE) : NULL;
     int32_t step = run->paused ? (int32_t)(timeline->pause - timeline->launches) + 1 : 0;
     memcpy(program->preamble, &run->scalars, sizeof run->scalars);
+    run->fetched = run->paused ? run->fetched : 0;
     if (!run->paused)
         TRY(ranks_defer(ranks, DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, run_arena(run), program->preamble,
                                            program->preamble_bytes)));
     for (run->paused = false; step < timeline->schedule.count && !run->paused; step++) {
         TRY(ranks_defer(ranks, check_before(run, step)));
+        if (!run->idle && !ranks->deferred)
+            TRY(ranks_defer(ranks, start_due_fetches(run, step)));
         const launch *launch = &timeline->launches[step];
         const bool idle = run->idle || ranks->deferred;
         run->paused = launch->kind == LAUNCH_PAUSE;

@@ -9,7 +9,8 @@ typedef struct workspace {
     device *device;
     ranks *ranks;
     char *memory; /* each flight's inbox, and then the arena, of which each flight has an equal part */
-    int64_t arena_bytes, inbox_bytes, flight_bytes;
+    char *ring;   /* for fetched weights; it follows those */
+    int64_t arena_bytes, inbox_bytes, flight_bytes, ring_bytes;
     int32_t flights;
     snug_store *store;   /* for offloaded activations */
     int64_t store_bytes; /* for each flight */
@@ -27,6 +28,7 @@ typedef struct run {
     bool committed;           /* set once lasting state has begun to change */
 
     int32_t flight;
+    int32_t fetched;             /* how many of the plan's fetches have started */
     bool paused;                 /* the next execute goes on from the pause */
     bool idle;                   /* it only takes part in the exchanges, with zeros */
     struct reduction *reduction; /* if not NULL, it hears of each gradient sum that is written */
@@ -45,7 +47,7 @@ snug_status plan_prepare(plan *plan);
 
 /* To the end or to the pause. Among several ranks, a failure is deferred and makes the rest of the run idle. */
 snug_status execute(run *run);
-/* Of what does not lie in the arena, or else lies at that offset. */
+/* Of what does not lie in the arena, or else lies at that offset, as a launch has it. */
 char *location_address(const run *run, location location, int64_t arena_offset);
 /* Of a launch's inputs and then its outputs. NULL for an input that is left out. */
 void *tensor_address(const run *run, const launch *launch, int32_t tensor);

@@ -55,31 +55,62 @@ typedef struct search {
     int64_t whole, budget, unconstrained, minimum;
     double unconstrained_seconds;
     plan_set *found;
+    int64_t nanoseconds; /* of its step, on the slowest rank */
 } search;
 
+static int64_t plain_arena_bytes(const plan_set *set)
+{
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < set->plans.count; i++)
+        bytes = LARGER(bytes, set->plans.items[i]->plain_arena_bytes * plan_copies(set, set->plans.items[i]));
+    return bytes;
+}
+
+/* Keeps the set if it fits, and is no slower than one that did. */
+static snug_status weigh(search *search, plan_set **set)
+{
+    ranks *ranks = (*set)->model->ranks;
+    for (int32_t i = 0; i < (*set)->plans.count; i++)
+        TRY(plan_schedule(*set, (*set)->plans.items[i]));
+    int64_t peak = plan_set_peak_bytes(*set),
+            nanoseconds = (int64_t)fmin(plan_set_step_seconds(*set, false) * 1e9, 0x1p62);
+    TRY(ranks_max(ranks, &peak));
+    TRY(ranks_max(ranks, &nanoseconds));
+    (*set)->peak_bytes = peak;
+    search->minimum = SMALLER(search->minimum, peak);
+    if (peak <= search->budget && (!search->found || nanoseconds <= search->nanoseconds)) {
+        plan_set *slower = search->found;
+        search->found = *set;
+        search->nanoseconds = nanoseconds;
+        *set = slower;
+    }
+    return SNUG_OK;
+}
+
+/* What the arena gets of the budget saves recomputing, and what the weights get saves fetching. The first try fetches
+ * all that it can. If that fits, the next leave the arena all that it could use, a quarter and a sixteenth of that. */
 static snug_status try_set(search *search, int64_t micro_batch, bool offload_state)
 {
-    plan_set *set = micro_batch == search->whole && !offload_state ? search->plain : NULL;
-    snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, offload_state, &set);
-    search->plain = set == search->plain ? NULL : search->plain;
-    if (!status) {
-        set->budget = search->budget;
-        set->unconstrained_bytes = search->unconstrained;
-        set->unconstrained_seconds = search->unconstrained_seconds;
-    }
-    for (int32_t i = 0; !status && i < set->plans.count; i++)
-        status = plan_schedule(set, set->plans.items[i]);
-    int64_t peak = status ? INT64_MAX : plan_set_peak_bytes(set);
-    if (!status) {
-        status = ranks_max(set->model->ranks, &peak);
-        set->peak_bytes = peak;
-    }
-    search->minimum = SMALLER(search->minimum, peak);
-    if (!status && peak <= search->budget)
-        search->found = set;
-    else
+    for (int64_t turn = 0, fetched = -1, fetches = 1; turn < 4 && fetches && (turn == 0 || search->found); turn++) {
+        plan_set *set = micro_batch == search->whole && !offload_state ? search->plain : NULL;
+        search->plain = set ? NULL : search->plain;
+        snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, offload_state, &set);
+        if (!status) {
+            set->budget = search->budget;
+            set->unconstrained_bytes = search->unconstrained;
+            set->unconstrained_seconds = search->unconstrained_seconds;
+            if (search->unconstrained > search->budget)
+                plan_set_leave_room(set, turn ? plain_arena_bytes(set) >> 2 * (turn - 1) : search->budget);
+            int64_t differs = set->fetching.bytes != fetched;
+            fetches = fetched = set->fetching.bytes;
+            status = ranks_max(set->model->ranks, &differs);
+            status = status ? status : ranks_max(set->model->ranks, &fetches);
+            status = status || !differs ? status : weigh(search, &set);
+        }
         plan_set_destroy(set);
-    return status;
+        TRY(status);
+    }
+    return SNUG_OK;
 }
 
 static snug_status try_size(search *search, int64_t micro_batch)
@@ -96,11 +127,7 @@ static snug_status run_search(search *search)
     const settings *settings = &request->like.config->settings;
     context *context = request->like.config->pool.context;
     TRY(compile_set(request, search->whole, false, &search->plain));
-    for (int32_t i = 0; i < search->plain->plans.count; i++)
-        search->unconstrained =
-            LARGER(search->unconstrained, search->plain->plans.items[i]->plain_arena_bytes *
-                                              plan_copies(search->plain, search->plain->plans.items[i]));
-    search->unconstrained += plan_set_held_bytes(search->plain);
+    search->unconstrained = plain_arena_bytes(search->plain) + plan_set_held_bytes(search->plain);
     TRY(ranks_max(request->like.model->ranks, &search->unconstrained));
     search->unconstrained_seconds = plan_set_step_seconds(search->plain, true);
     search->budget = request->budget          ? request->budget
@@ -169,6 +196,8 @@ snug_status fit(const fit_request *request, plan_set **out_set)
     search.whole = most > 0 ? SMALLER(search.whole, most) : search.whole;
     const snug_status status = run_search(&search);
     plan_set_destroy(search.plain);
-    *out_set = search.found;
+    if (status)
+        plan_set_destroy(search.found);
+    *out_set = status ? NULL : search.found;
     return status;
 }

@@ -1,5 +1,5 @@
-/* Finds how training meets the budget: by the strategy alone if it can, else with the optimizer's state offloaded,
- * else with the batch split. */
+/* Finds how training meets the budget: by the strategy and by fetching frozen weights if it can, else with the
+ * optimizer's state offloaded, else with the batch split. */
 #ifndef CORE_FIT_H
 #define CORE_FIT_H
 

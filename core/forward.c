@@ -354,7 +354,6 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
     graph->folder = config->folder;
     graph->model = request->model;
     graph->owner = request->model->instance;
-    graph->model_states = &request->model->states;
     graph->policy_states = request->policy_states;
     graph->freeze = config->settings.freeze;
     if (mode < MODE_EVALUATE)

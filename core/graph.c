@@ -201,11 +201,11 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
              " elements, which is float32 for a weight",
              spec.name ? spec.name : "", MAX_ELEMENTS);
     state *declared = NULL;
-    state_table *table = spec.role == SNUG_STATE_POLICY ? self->policy_states : self->model_states;
+    state_table *table = spec.role == SNUG_STATE_POLICY ? self->policy_states : &self->model->states;
     if (public->status || graph_check(self, state_declare(table, &spec, &declared)))
         return SNUG_NO_VALUE;
     const bool frozen = patterns_select(self->freeze, spec.name);
-    if (table == self->model_states && !declared->owner)
+    if (spec.role != SNUG_STATE_POLICY && !declared->owner)
         graph_check(self, model_adopt(self->model, declared, self->owner, frozen));
     declared->trains = spec.role == SNUG_STATE_WEIGHT && !frozen && !declared->base;
     return graph_state_value(self, declared);

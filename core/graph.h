@@ -59,7 +59,7 @@ typedef struct graph {
     instance *folder; /* the kernels that fold constants; NULL turns folding off */
     model *model;
     instance *owner; /* of the model's states that are declared next */
-    state_table *model_states, *policy_states;
+    state_table *policy_states;
     const snug_attr *freeze;
     bool retyped; /* a weight's value has the dtype in which it is held, rather than float32 */
     bool divided; /* a state's value is this rank's part of it, rather than the whole */

@@ -41,40 +41,28 @@ bool model_find_stored(const model *model, const tensor_files *files, const stat
     for (const char *const *alias = state->spec.aliases; *alias; alias++)
         for (int32_t i = 0; i < files->count && !out->file; i++)
             tensor_file_find(files->items[i], *alias, out);
-    return out->file;
-}
-
-bool stored_tensor_suits(const stored_tensor *tensor, const state *state)
-{
-    return tensor->type.dtype &&
-           snug_dtype_is_float(tensor->type.dtype) == snug_dtype_is_float(state->spec.type.dtype) &&
-           snug_type_same_shape(&tensor->type, &state->part.whole);
-}
-
-static void take_from(const model *model, const tensor_files *files, state *state)
-{
-    stored_tensor found;
-    if (model_find_stored(model, files, state, &found) && stored_tensor_suits(&found, state))
-        state->stored = found;
+    return out->type.dtype && snug_dtype_is_float(out->type.dtype) == snug_dtype_is_float(state->spec.type.dtype) &&
+           snug_type_same_shape(&out->type, &state->part.whole);
 }
 
 snug_status model_adopt(model *model, state *state, instance *owner, bool frozen)
 {
     const bool is_weight = state->spec.role == SNUG_STATE_WEIGHT, is_head = state->spec.flags & SNUG_STATE_FLAG_HEAD;
+    stored_tensor found;
     if (state_is_in_weights_file(state) && owner == model->instance) {
-        take_from(model, &model->files, state);
+        state->stored = model_find_stored(model, &model->files, state, &found) ? found : state->stored;
         if (!model->files.count && !is_head)
             state->stored.type.dtype = (snug_dtype)model->info.stored_dtype;
-        const bool has_own_files = model->info.weight_files || model->info.stored_dtype;
-        int32_t kept = !(has_own_files && is_weight && frozen && state->stored.type.dtype);
+        int32_t kept = !(model->info.weight_files && is_weight && frozen && state->stored.type.dtype);
         instance *adapter = model->adapter;
         if (adapter)
             TRY(TABLE(snug_adapter, adapter)
                     ->keep(&adapter->host, &state->spec, is_head && !state->stored.file, &kept));
         state->base = !kept;
     }
-    if (state_is_in_weights_file(state) && !state->base)
-        take_from(model, &model->adapter_files, state);
+    if (state_is_in_weights_file(state) && !state->base &&
+        model_find_stored(model, &model->adapter_files, state, &found))
+        state->stored = found;
     /* Vectors are small, and operators take them in float32. */
     const snug_dtype stored = state->stored.type.dtype;
     if (state->base && is_weight && state->spec.type.rank > 1 && (stored == SNUG_BF16 || stored == SNUG_F16))
@@ -98,38 +86,46 @@ static snug_status read_base(const snug_base *public, const char *name, int64_t 
     return model_read_first(model, weight, first, count, out, SNUG_F32);
 }
 
-static snug_status initialize(const model *model, const state *state, int64_t first, int64_t count, void *to,
-                              snug_dtype dtype)
+/* In the dtype of the tensor or, if that has no file, in the one that the owner declared. */
+static snug_status read_as_is(const model *model, const state *state, const stored_tensor *from, snug_state_chunk chunk)
 {
+    const int64_t size = snug_dtype_bytes(chunk.type.dtype);
     instance *owner = state->owner;
     const base_reader base = {{sizeof base.public, read_base}, model};
-    snug_state_chunk chunk = {
-        sizeof chunk, state->spec.name, state->part.whole, (uint64_t)model->seed, first, count, to};
-    chunk.type.dtype = dtype;
-    return instance_blame(owner, owner == model->adapter
-                                     ? TABLE(snug_adapter, owner)->initialize(&owner->host, &chunk, &base.public)
-                                     : TABLE(snug_model, owner)->initialize(&owner->host, &chunk));
+    if (!from->file)
+        return instance_blame(owner, owner == model->adapter
+                                         ? TABLE(snug_adapter, owner)->initialize(&owner->host, &chunk, &base.public)
+                                         : TABLE(snug_model, owner)->initialize(&owner->host, &chunk));
+    fault *fault = &from->file->context->fault;
+    return file_read(fault, &from->file->file, from->offset + chunk.first * size, chunk.data, chunk.count * size);
+}
+
+/* A first value can be read again, so that may be cancelled. A later one must not stop halfway. */
+static snug_status read_elements(const model *model, const state *state, const stored_tensor *from, int64_t first,
+                                 int64_t count, char *to, snug_dtype dtype)
+{
+    context *context = model->instance->context;
+    TRY(from == &state->stored ? poll_cancel(context) : SNUG_OK);
+    snug_state_chunk chunk = {sizeof chunk, state->spec.name, state->part.whole, (uint64_t)model->seed, first, 0, NULL};
+    chunk.type.dtype = from->file                              ? from->type.dtype
+                       : state->spec.role == SNUG_STATE_WEIGHT ? SNUG_F32
+                                                               : chunk.type.dtype;
+    int64_t buffer[CHUNK_ELEMENTS];
+    chunk.data = chunk.type.dtype == dtype ? to : (char *)buffer;
+    for (; chunk.first < first + count; chunk.first += chunk.count, to += chunk.count * snug_dtype_bytes(dtype)) {
+        chunk.count = chunk.type.dtype == dtype ? count : SMALLER(first + count - chunk.first, CHUNK_ELEMENTS);
+        TRY(read_as_is(model, state, from, chunk));
+        if (chunk.type.dtype != dtype && convert_elements(to, dtype, buffer, chunk.type.dtype, chunk.count) >= 0)
+            return FAIL(context, SNUG_BAD_INPUT, "an element of \"%s\" does not fit in %s", chunk.name,
+                        snug_dtype_name(dtype));
+    }
+    return state->base && from->file ? file_check_unchanged(&context->fault, &from->file->file) : SNUG_OK;
 }
 
 snug_status model_read_first(const model *model, const state *state, int64_t first, int64_t count, void *to,
                              snug_dtype dtype)
 {
-    context *context = model->instance->context;
-    TRY(poll_cancel(context));
-    if (state->stored.file) {
-        TRY(stored_tensor_read(&state->stored, first, count, to, dtype));
-        return file_check_unchanged(&context->fault, &state->stored.file->file);
-    }
-    const snug_dtype declared = state->spec.role == SNUG_STATE_WEIGHT ? SNUG_F32 : state->spec.type.dtype;
-    if (dtype == declared)
-        return initialize(model, state, first, count, to, dtype);
-    int64_t chunk[CHUNK_ELEMENTS];
-    for (int64_t done = 0, length; done < count; done += length) {
-        length = SMALLER(count - done, CHUNK_ELEMENTS);
-        TRY(initialize(model, state, first + done, length, chunk, declared));
-        convert_elements((char *)to + done * snug_dtype_bytes(dtype), dtype, chunk, declared, length);
-    }
-    return SNUG_OK;
+    return read_elements(model, state, &state->stored, first, count, to, dtype);
 }
 
 snug_status model_load_state(const model *model, device *device, state *state, const stored_tensor *from)
@@ -144,11 +140,10 @@ snug_status model_load_state(const model *model, device *device, state *state, c
             continue;
         count = SMALLER(count, most - waiting);
         char *to = direct ? state->memory + own * size : device->bounce + waiting * size;
-        TRY(from ? stored_tensor_read(from, first, count, to, dtype)
-                 : model_read_first(model, state, first, count, to, dtype));
+        TRY(read_elements(model, state, from, first, count, to, dtype));
         waiting += direct ? 0 : count;
         if (waiting == most || own + count == state_elements(state)) {
-            TRY(state_write(device, state, own + count - waiting, waiting, device->bounce, dtype));
+            TRY(state_transfer(device, state, own + count - waiting, waiting, device->bounce, true));
             waiting = 0;
         }
     }

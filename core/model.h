@@ -35,16 +35,15 @@ static inline int32_t target_field(const model *model)
 /* `weights` and `adapter_weights` are paths, or NULL. */
 snug_status model_open_files(model *model, const char *weights, const char *adapter_weights);
 void model_close_files(model *model);
-/* Looks under each of the state's names. `*out` has no file if it is not there. */
+/* Looks under each of the state's names, and returns whether what is there fits. If nothing is, `*out` has no file. */
 bool model_find_stored(const model *model, const tensor_files *files, const state *state, stored_tensor *out);
-bool stored_tensor_suits(const stored_tensor *tensor, const state *state);
 /* Settles whether a new state is part of the base, where its first value lies, and the dtype in which it is held. */
 snug_status model_adopt(model *model, state *state, instance *owner, bool frozen);
 
 /* Elements of the whole first value. */
 snug_status model_read_first(const model *model, const state *state, int64_t first, int64_t count, void *to,
                              snug_dtype dtype);
-/* Fills this rank's part of any state from a tensor of its shape or, with NULL, with its first value. */
+/* Fills this rank's part of any state from a tensor of its shape, such as its own `stored`. */
 snug_status model_load_state(const model *model, device *device, state *state, const stored_tensor *from);
 /* Fills `base_digest`, if there is a base. */
 snug_status model_digest_base(model *model, device *device);

@@ -59,9 +59,8 @@ static void remove_partial_files(const session *session)
     DIR *folder = opendir(settings_of(session)->output_dir);
     for (const struct dirent *file; folder && (file = readdir(folder));)
         if (pattern_matches(SNAPSHOT_PREFIX "*" PARTIAL_SUFFIX, file->d_name) ||
-            pattern_matches(format_short("%s.*" PARTIAL_SUFFIX, WEIGHTS_FILE(session->model.adapter)).text,
-                            file->d_name) ||
-            pattern_matches(SNUG_ADAPTER_CONFIG ".*" PARTIAL_SUFFIX, file->d_name))
+            pattern_matches(session->model.adapter ? "adapter_*" PARTIAL_SUFFIX : WEIGHTS_FILE ".*" PARTIAL_SUFFIX,
+                            file->d_name))
             unlink(path_of(session, file->d_name).text);
     if (folder)
         closedir(folder);
@@ -101,7 +100,7 @@ snug_status output_lock(session *session)
     TRY(lock(session));
     if (session->output.ours || settings->overwrite || !rank_is_first(&session->ranks) ||
         (snapshot_before(session, INT64_MAX) < 0 &&
-         access(path_of(session, WEIGHTS_FILE(session->model.adapter)).text, F_OK)))
+         access(path_of(session, TRAINED_FILE(session->model.adapter)).text, F_OK)))
         return SNUG_OK;
     return MANIFEST_FAIL(&session->config->manifest, "output.dir",
                          "%s holds another run; resume it (--resume), choose another folder, or set "
@@ -210,7 +209,7 @@ snug_status output_weights(session *session)
 {
     if (!session->output.open)
         return SNUG_OK;
-    const path saved = path_of(session, WEIGHTS_FILE(session->model.adapter));
+    const path saved = path_of(session, TRAINED_FILE(session->model.adapter));
     if (session->model.adapter && rank_is_first(&session->ranks))
         TRY(write_adapter_config(session));
     TRY(weights_save(session, saved.text));

@@ -57,22 +57,10 @@ int64_t state_stretch(const state *state, int64_t index, int64_t *out_own)
     return SMALLER(length, state_elements(state) - own);
 }
 
-snug_status state_write_whole(device *device, const state *state, const void *from, snug_dtype dtype)
-{
-    for (int64_t index = 0, own, length; index < snug_type_elements(&state->part.whole); index += length) {
-        length = state_stretch(state, index, &own);
-        if (own != NOT_HELD)
-            TRY(state_write(device, state, own, length, (const char *)from + index * snug_dtype_bytes(dtype), dtype));
-    }
-    return SNUG_OK;
-}
-
 /* Each element comes from one rank and is zero on the others, so a sum of integers carries its bits. */
 snug_status state_gather(ranks *ranks, device *device, const state *state, int64_t first, int64_t count, void *to)
 {
     const snug_dtype dtype = state->spec.type.dtype;
-    if (state->base)
-        return stored_tensor_read(&state->stored, first, count, to, dtype);
     if (!state_is_spread(state))
         return state_read(device, state, first, count, to, dtype);
     const int64_t size = snug_dtype_bytes(dtype), words = (count * size + 3) / 4;

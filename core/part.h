@@ -24,9 +24,8 @@ bool state_is_counted(const state *state, const ranks *ranks);
 /* How many elements of the whole, from `index`, lie together here, from `*out_own`; or are all NOT_HELD. */
 int64_t state_stretch(const state *state, int64_t index, int64_t *out_own);
 
-snug_status state_write_whole(device *device, const state *state, const void *from, snug_dtype dtype);
 /* All ranks call these for a state that is spread. The first keeps the dtype, and needs room for whole words of four
- * bytes. It reads the base from its file. For the second, `to` may be NULL. */
+ * bytes. For the second, `to` may be NULL. */
 snug_status state_gather(ranks *ranks, device *device, const state *state, int64_t first, int64_t count, void *to);
 snug_status state_read_whole(ranks *ranks, device *device, const state *state, void *to, snug_dtype dtype);
 

@@ -54,9 +54,29 @@ int32_t plan_copies(const plan_set *set, const plan *plan)
     return plan->signature.mode == MODE_ACCUMULATE ? set->flights : 1;
 }
 
+int64_t plan_set_weight_bytes(const plan_set *set)
+{
+    return states_resident_bytes(&set->model->states, set->device) - set->fetching.bytes + set->fetching.ring_bytes;
+}
+
+static void widen_ring(fetching *fetching, const program *program)
+{
+    for (int32_t i = 0; i < program->tasks.count; i++)
+        fetching->ring_bytes = LARGER(fetching->ring_bytes, ring_room_for_inputs(fetching, program->tasks.items[i]));
+}
+
+void plan_set_leave_room(plan_set *set, int64_t room)
+{
+    set->fetching = (fetching){0};
+    set->fetching = fetching_choose(set->model, set->device, set->config->settings.offload_dir,
+                                    plan_set_held_bytes(set) - set->budget + room);
+    for (int32_t i = 0; i < set->plans.count; i++)
+        widen_ring(&set->fetching, &set->plans.items[i]->program);
+}
+
 int64_t plan_set_held_bytes(const plan_set *set)
 {
-    return states_resident_bytes(&set->model->states, set->device) + states_resident_bytes(&set->states, set->device) +
+    return plan_set_weight_bytes(set) + states_resident_bytes(&set->states, set->device) +
            set->staging.slot_bytes * set->staging.slots + *set->data_bytes + set->flights * plan_set_inbox_bytes(set);
 }
 
@@ -140,7 +160,9 @@ static snug_status compile(plan_set *set, plan *plan, const step_request *reques
     NEED(plan->checked);
     set->exchange_groups |= plan->signature.mode == MODE_ACCUMULATE ? plan->program.exchange_groups : 0;
 
-    TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, set->device->info.offload_rate, &plan->timeline));
+    TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, set->device->info.offload_rate, &(fetching){0},
+                        &plan->timeline));
+    widen_ring(&set->fetching, &plan->program);
     plan->plain_arena_bytes = plan->timeline->arena_bytes;
     plan->plain_seconds = plan->timeline->seconds;
     timeline_destroy(plan->timeline);
@@ -186,7 +208,7 @@ static snug_status try_strategy(const plan_set *set, plan *plan, instance *strat
     const bool offloads = device_may_offload(set->device, set->config->settings.offload_dir);
     timeline_destroy(plan->timeline);
     plan->timeline = NULL;
-    TRY(timeline_create(&plan->program, strategy, target, offloads ? set->device->info.offload_rate : 0,
+    TRY(timeline_create(&plan->program, strategy, target, offloads ? set->device->info.offload_rate : 0, &set->fetching,
                         &plan->timeline));
     NEED(plan->timeline);
     return SNUG_OK;
@@ -262,16 +284,27 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
     plan *plan = *out_plan;
     const staging_need before = set->staging;
     set->staging.slot_bytes = LARGER(before.slot_bytes, slot_bytes_for(plan->needs, staged_samples));
-    const int64_t held = plan_set_held_bytes(set), allowance = set->budget - held;
+    const fetching fetched_before = set->fetching;
+    int64_t allowance = set->budget - plan_set_held_bytes(set);
     snug_status status = plan->timeline && !exceeds(set, plan, allowance) ? SNUG_OK : plan_schedule(set, plan);
+    /* An evaluation during training is halved instead, so that it does not slow the steps. */
+    if (!status && exceeds(set, plan, allowance) && (!set->trains || signature->mode < MODE_GRADIENTS))
+        plan_set_leave_room(set, plan->plain_arena_bytes * plan_copies(set, plan));
+    const bool moved = set->fetching.bytes != fetched_before.bytes;
+    set->fetching = moved ? set->fetching : fetched_before;
+    allowance = set->budget - plan_set_held_bytes(set);
+    if (moved)
+        status = plan_schedule(set, plan);
     if (!status && exceeds(set, plan, allowance))
-        status =
-            refuse_budget(set->pool.context, set->budget, held + plan->timeline->arena_bytes * plan_copies(set, plan));
-    if (status)
+        status = refuse_budget(set->pool.context, set->budget,
+                               set->budget - allowance + plan->timeline->arena_bytes * plan_copies(set, plan));
+    if (status) {
         set->staging = before;
+        set->fetching = fetched_before;
+    }
     for (int32_t i = set->plans.count - 1; i >= 0; i--) {
         const struct plan *known = set->plans.items[i];
-        if (status ? known == plan : exceeds(set, known, allowance))
+        if (known == plan ? status != SNUG_OK : !status && (moved || exceeds(set, known, allowance)))
             drop_plan(set, i);
     }
     return status;

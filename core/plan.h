@@ -41,6 +41,7 @@ typedef struct plan_set {
     int64_t peak_bytes, unconstrained_bytes; /* on the largest rank, as `fit` left it */
     double unconstrained_seconds;
     bool trains, offload_state;
+    fetching fetching;
     staging_need staging;
 
     state_table states; /* the optimizer's and the scaler's, and the sums of a split batch */
@@ -75,6 +76,9 @@ static inline bool plan_set_accumulates(const plan_set *set)
 int64_t plan_set_inbox_bytes(const plan_set *set);
 /* How many of a plan the arena holds at once. */
 int32_t plan_copies(const plan_set *set, const plan *plan);
+int64_t plan_set_weight_bytes(const plan_set *set);
+/* Fetches as few weights as leave `room` bytes for the arena. Timelines that were made before are then wrong. */
+void plan_set_leave_room(plan_set *set, int64_t room);
 /* All that the budget counts but the arena, and the arena that the set's plans need. */
 int64_t plan_set_held_bytes(const plan_set *set);
 int64_t plan_set_arena_bytes(const plan_set *set);

@@ -160,7 +160,8 @@ snug_status snapshot_save(session *session, const char *path);
 snug_status snapshot_load(session *session, const manifest *original, const char *path, bool *out_damaged);
 
 /* output.c */
-#define WEIGHTS_FILE(has_adapter) ((has_adapter) ? SNUG_ADAPTER_WEIGHTS : "weights.safetensors")
+#define WEIGHTS_FILE "weights.safetensors"
+#define TRAINED_FILE(has_adapter) ((has_adapter) ? SNUG_ADAPTER_WEIGHTS : WEIGHTS_FILE)
 snug_status output_lock(session *session);
 snug_status output_begin(session *session);
 snug_status output_resume(session *session, const manifest *original);

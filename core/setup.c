@@ -259,7 +259,8 @@ snug_status session_load_weights(session *session)
     TRY(states_allocate(states, &session->device, NULL));
     for (int32_t i = 0; i < states->all.count; i++)
         if (!states->all.items[i]->ready && !states->all.items[i]->base)
-            TRY(model_load_state(&session->model, &session->device, states->all.items[i], NULL));
+            TRY(model_load_state(&session->model, &session->device, states->all.items[i],
+                                 &states->all.items[i]->stored));
     session->weights_loaded = session->ranks.has_weights = true;
     const ranks *ranks = &session->ranks;
     return ranks->sizes[SNUG_GROUP_DATA] > 1 && !ranks->digests[DIGEST_WEIGHTS] ? digest_weights(session) : SNUG_OK;
@@ -269,16 +270,12 @@ snug_status session_prepare(session *session, plan *plan)
 {
     plan_set *set = session->plans;
     /* What shrinks goes first, so that the budget holds throughout. */
-    if (plan_set_arena_bytes(set) != session->workspace.arena_bytes)
+    if (plan_set_arena_bytes(set) != session->workspace.arena_bytes ||
+        set->fetching.ring_bytes != session->workspace.ring_bytes)
         workspace_release(&session->workspace);
     TRY(session_load_weights(session));
-    for (int32_t i = 0; i < session->model.states.all.count; i++) {
-        state *state = session->model.states.all.items[i];
-        if (state->base && !state->memory && !state->part.absent)
-            TRY(device_allocate(&session->device, state_bytes(state), &state->memory));
-        if (!state->ready)
-            TRY(model_load_state(&session->model, &session->device, state, NULL));
-    }
+    if (plan || set->trains)
+        TRY(fetching_place(&set->fetching, &session->model, &session->device, settings_of(session)->offload_dir));
     TRY(states_allocate(&set->states, &session->device, settings_of(session)->offload_dir));
     for (int32_t i = 0; i < set->states.all.count; i++) {
         state *state = set->states.all.items[i];

@@ -161,11 +161,6 @@ static snug_status restore_swaps(manifest *manifest, record *record)
     return SNUG_OK;
 }
 
-static bool is_saved(const state *state)
-{
-    return (state_is_in_weights_file(state) && !state->base) || state->spec.role == SNUG_STATE_POLICY;
-}
-
 /* Only a scaler's state may come or go, so that a run can resume in another precision. */
 static bool may_differ(const char *name)
 {
@@ -180,10 +175,10 @@ static snug_status compare(const tensor_file *file, const state_table *const tab
             const state *state = tables[t]->all.items[i];
             stored_tensor tensor;
             const bool found = tensor_file_find(file, state->spec.name, &tensor);
-            if (is_saved(state) && found && !types_equal(&tensor.type, &state->part.whole))
+            if (state_is_in_snapshot(state) && found && !types_equal(&tensor.type, &state->part.whole))
                 name_list_add(&differences, "%s is %s there and %s here", state->spec.name,
                               describe_type(&tensor.type).text, describe_type(&state->part.whole).text);
-            else if (is_saved(state) && !found && !may_differ(state->spec.name))
+            else if (state_is_in_snapshot(state) && !found && !may_differ(state->spec.name))
                 name_list_add(&differences, "it lacks %s", state->spec.name);
         }
     }
@@ -219,7 +214,7 @@ static snug_status read_states(session *session, const tensor_file *file, state_
         for (int32_t i = 0; i < tables[t]->all.count; i++) {
             state *state = tables[t]->all.items[i];
             stored_tensor tensor;
-            if (is_saved(state) && tensor_file_find(file, state->spec.name, &tensor))
+            if (state_is_in_snapshot(state) && tensor_file_find(file, state->spec.name, &tensor))
                 TRY(model_load_state(&session->model, &session->device, state, &tensor));
             else if (state->spec.role == SNUG_STATE_POLICY && state->ready)
                 TRY(state_fill(&session->device, state, state->spec.fill));

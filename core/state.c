@@ -29,6 +29,7 @@ snug_status state_declare(state_table *table, const snug_state_spec *spec, state
     state *added = POOL_NEW(table->pool, state);
     NEED(added);
     added->spec = *spec;
+    added->index = table->all.count;
     added->part.whole = spec->type;
     NEED(added->spec.name = pool_string(table->pool, spec->name));
     TRY(copy_aliases(table->pool, &added->spec));
@@ -82,7 +83,7 @@ void states_release(state_table *table, device *device)
     device_close_store(device, &table->store);
 }
 
-static snug_status transfer(device *device, const state *state, int64_t first, int64_t count, void *host, bool writing)
+snug_status state_transfer(device *device, const state *state, int64_t first, int64_t count, void *host, bool writing)
 {
     const int64_t size = snug_dtype_bytes(state->spec.type.dtype), offset = first * size, bytes = count * size;
     if (bytes == 0)
@@ -96,47 +97,32 @@ static snug_status transfer(device *device, const state *state, int64_t first, i
     return device_synchronize(device);
 }
 
-static snug_status transfer_as(device *device, const state *state, int64_t first, int64_t count, char *host,
-                               snug_dtype dtype, bool writing)
+snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype)
 {
-    const snug_dtype own = state->spec.type.dtype;
-    if (dtype == own)
-        return transfer(device, state, first, count, host, writing);
+    if (dtype == state->spec.type.dtype)
+        return state_transfer(device, state, first, count, to, false);
     for (int64_t done = 0, length; done < count; done += length) {
         length = SMALLER(count - done, state_chunk_elements(device, state));
-        char *chunk = device->bounce, *part = host + done * snug_dtype_bytes(dtype);
-        if (!writing)
-            TRY(transfer(device, state, first + done, length, chunk, false));
-        const int64_t bad = writing ? convert_elements(chunk, own, part, dtype, length)
-                                    : convert_elements(part, dtype, chunk, own, length);
+        TRY(state_transfer(device, state, first + done, length, device->bounce, false));
+        const int64_t bad = convert_elements((char *)to + done * snug_dtype_bytes(dtype), dtype, device->bounce,
+                                             state->spec.type.dtype, length);
         if (bad >= 0)
             return FAIL(device->instance->context, SNUG_BAD_INPUT, "element %" PRId64 " of \"%s\" does not fit in %s",
-                        first + done + bad, state->spec.name, snug_dtype_name(writing ? own : dtype));
-        if (writing)
-            TRY(transfer(device, state, first + done, length, chunk, true));
+                        first + done + bad, state->spec.name, snug_dtype_name(dtype));
     }
     return SNUG_OK;
 }
 
-snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype)
-{
-    return transfer_as(device, state, first, count, to, dtype, false);
-}
-
-snug_status state_write(device *device, const state *state, int64_t first, int64_t count, const void *from,
-                        snug_dtype dtype)
-{
-    return transfer_as(device, state, first, count, (char *)from, dtype, true);
-}
-
 snug_status state_fill(device *device, const state *state, double value)
 {
-    double chunk[CHUNK_ELEMENTS];
-    for (int32_t i = 0; i < CHUNK_ELEMENTS; i++)
-        chunk[i] = value;
-    const int64_t elements = state_elements(state);
-    for (int64_t done = 0; done < elements; done += CHUNK_ELEMENTS)
-        TRY(state_write(device, state, done, SMALLER(elements - done, CHUNK_ELEMENTS), chunk, SNUG_F64));
+    const snug_dtype dtype = state->spec.type.dtype;
+    const int64_t elements = state_elements(state), most = SMALLER(elements, state_chunk_elements(device, state));
+    for (int64_t i = 0; i < most; i++)
+        if (convert_elements(device->bounce + i * snug_dtype_bytes(dtype), dtype, &value, SNUG_F64, 1) >= 0)
+            return FAIL(device->instance->context, SNUG_BAD_INPUT, "\"%s\" cannot start as %g", state->spec.name,
+                        value);
+    for (int64_t done = 0; done < elements; done += most)
+        TRY(state_transfer(device, state, done, SMALLER(elements - done, most), device->bounce, true));
     return SNUG_OK;
 }
 
@@ -146,8 +132,8 @@ snug_status state_copy(device *device, const state *to, const state *from)
         return DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, to->memory, from->memory, state_bytes(to));
     const int64_t elements = state_elements(to), most = state_chunk_elements(device, to);
     for (int64_t done = 0; done < elements; done += most) {
-        TRY(transfer(device, from, done, SMALLER(elements - done, most), device->bounce, false));
-        TRY(transfer(device, to, done, SMALLER(elements - done, most), device->bounce, true));
+        TRY(state_transfer(device, from, done, SMALLER(elements - done, most), device->bounce, false));
+        TRY(state_transfer(device, to, done, SMALLER(elements - done, most), device->bounce, true));
     }
     return SNUG_OK;
 }

@@ -32,6 +32,7 @@ typedef struct route {
 
 typedef struct state {
     snug_state_spec spec; /* with the type of this rank's part */
+    int32_t index;        /* in its table */
     part part;
     route route;
     bool trains;
@@ -76,6 +77,11 @@ static inline bool state_is_in_weights_file(const state *state)
     return state->spec.role == SNUG_STATE_WEIGHT || state->spec.role == SNUG_STATE_BUFFER;
 }
 
+static inline bool state_is_in_snapshot(const state *state)
+{
+    return (state_is_in_weights_file(state) && !state->base) || state->spec.role == SNUG_STATE_POLICY;
+}
+
 static inline bool state_lasts_one_step(const state *state)
 {
     return state->spec.role >= STATE_GRADIENT_SUM;
@@ -98,10 +104,9 @@ static inline int64_t state_chunk_elements(const device *device, const state *st
     return device->bounce_bytes / snug_dtype_bytes(state->spec.type.dtype);
 }
 
-/* `count` elements from `first`, to or from host memory of any dtype. */
+/* `count` elements from `first`: to or from host memory as they are, or to it in any dtype. */
+snug_status state_transfer(device *device, const state *state, int64_t first, int64_t count, void *host, bool writing);
 snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype);
-snug_status state_write(device *device, const state *state, int64_t first, int64_t count, const void *from,
-                        snug_dtype dtype);
 snug_status state_fill(device *device, const state *state, double value);
 snug_status state_copy(device *device, const state *to, const state *from);
 

@@ -1,14 +1,17 @@
 #include "state_file.h"
 
+#include "part.h"
+
 #include <xxhash.h>
 
 typedef struct writer {
     context *context;
     ranks *ranks;
+    const model *model;
+    LIST(const state *) states;
     atomic_file file;
     XXH3_state_t *hash; /* NULL for no checksum */
     char *buffer;
-    const char *prefix;
 } writer;
 
 static snug_status put(writer *writer, const void *data, int64_t bytes)
@@ -29,21 +32,31 @@ static bool add_entry(json_t *header, const char *name, const snug_type *type, i
 }
 
 /* Wider elements come first, so that every tensor is aligned. */
-#define FOR_EACH_ALIGNED(state, states)                           \
-    for (int64_t size = 8; size > 0; size /= 2)                   \
-        for (int32_t index = 0; index < (states)->count; index++) \
-            if ((state) = (states)->items[index], snug_dtype_bytes((state)->spec.type.dtype) == size)
-
-static snug_status put_header(writer *writer, pool *scratch, const state_list *states, json_t *header)
+static snug_status list_states(writer *writer, pool *scratch, const state_table *policy)
 {
-    const state *state;
+    const state_table *own = &writer->model->states;
+    for (int64_t size = 8; size > 0; size /= 2) {
+        for (int32_t i = 0; i < own->all.count + (policy ? policy->all.count : 0); i++) {
+            const state *state = i < own->all.count ? own->all.items[i] : policy->all.items[i - own->all.count];
+            if (snug_dtype_bytes(state->spec.type.dtype) == size &&
+                (state->base ? !policy && !writer->model->adapter : state_is_in_snapshot(state)))
+                TRY(LIST_PUSH(scratch, writer->states, state));
+        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status put_header(writer *writer, pool *scratch, json_t *header)
+{
+    const char *prefix = writer->model->adapter && !writer->hash ? SNUG_ADAPTER_PREFIX : "";
     int64_t offset = 0;
-    FOR_EACH_ALIGNED (state, states)
-        TRY(annotate(writer->context,
-                     json_succeeded(writer->context,
-                                    add_entry(header, pool_format(scratch, "%s%s", writer->prefix, state->spec.name),
-                                              &state->part.whole, &offset)),
-                     "cannot name \"%s\" in a file", state->spec.name));
+    for (int32_t i = 0; i < writer->states.count; i++) {
+        const state *state = writer->states.items[i];
+        const bool added =
+            add_entry(header, pool_format(scratch, "%s%s", prefix, state->spec.name), &state->part.whole, &offset);
+        TRY(annotate(writer->context, json_succeeded(writer->context, added), "cannot name \"%s\" in a file",
+                     state->spec.name));
+    }
     TRY(json_succeeded(writer->context,
                        !writer->hash || add_entry(header, CHECKSUM_TENSOR, &(snug_type){SNUG_U8, 1, {8}}, &offset)));
     const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
@@ -56,18 +69,21 @@ static snug_status put_header(writer *writer, pool *scratch, const state_list *s
     return put(writer, text, 8 + padded);
 }
 
-static snug_status put_data(writer *writer, device *device, const state_list *states)
+static snug_status put_data(writer *writer, device *device)
 {
-    const state *state;
-    FOR_EACH_ALIGNED (state, states) {
-        const int64_t elements = snug_type_elements(&state->part.whole);
+    for (int32_t i = 0; i < writer->states.count; i++) {
+        const state *state = writer->states.items[i];
+        const int64_t elements = snug_type_elements(&state->part.whole),
+                      size = snug_dtype_bytes(state->spec.type.dtype);
         /* So that no rank's deadline has to cover the whole file. */
         TRY(ranks_agree(writer->ranks));
-        if (!state_is_spread(state) && !rank_is_first(writer->ranks))
+        if ((state->base || !state_is_spread(state)) && !rank_is_first(writer->ranks))
             continue;
         for (int64_t first = 0; first < elements; first += BUFFER_BYTES / size) {
             const int64_t count = SMALLER(elements - first, BUFFER_BYTES / size);
-            TRY(state_gather(writer->ranks, device, state, first, count, writer->buffer));
+            TRY(state->base
+                    ? model_read_first(writer->model, state, first, count, writer->buffer, state->spec.type.dtype)
+                    : state_gather(writer->ranks, device, state, first, count, writer->buffer));
             TRY(put(writer, writer->buffer, count * size));
         }
     }
@@ -75,22 +91,23 @@ static snug_status put_data(writer *writer, device *device, const state_list *st
     return writer->hash ? put(writer, &checksum, sizeof checksum) : SNUG_OK;
 }
 
-snug_status state_file_write(ranks *ranks, device *device, const char *path, const state_list *states,
-                             const char *prefix, json_t *metadata, bool with_checksum)
+snug_status state_file_write(const model *model, device *device, const char *path, const state_table *policy,
+                             json_t *metadata)
 {
-    context *context = device->instance->context;
+    ranks *ranks = model->ranks;
+    context *context = ranks->context;
     pool scratch = {.context = context};
-    writer writer = {context, ranks, .hash = with_checksum ? XXH3_createState() : NULL,
-                     .buffer = pool_allocate(&scratch, BUFFER_BYTES), .prefix = prefix};
+    writer writer = {context, ranks, model, .hash = policy ? XXH3_createState() : NULL,
+                     .buffer = pool_allocate(&scratch, BUFFER_BYTES)};
     json_t *header = json_pack("{sO}", "__metadata__", metadata);
-    snug_status status = json_succeeded(context, header && writer.buffer && (writer.hash || !with_checksum));
-    if (!status && writer.hash)
-        XXH3_64bits_reset(writer.hash);
+    snug_status status = json_succeeded(context, header && writer.buffer &&
+                                                     (!policy || (writer.hash && !XXH3_64bits_reset(writer.hash))));
+    status = status ? status : list_states(&writer, &scratch, policy);
     if (!status)
-        status = rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device, states);
+        status = rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device);
     if (!status && rank_is_first(ranks)) {
-        status = put_header(&writer, &scratch, states, header);
-        status = atomic_close(context, &writer.file, status ? status : put_data(&writer, device, states));
+        status = put_header(&writer, &scratch, header);
+        status = atomic_close(context, &writer.file, status ? status : put_data(&writer, device));
     }
     json_decref(header);
     XXH3_freeState(writer.hash);

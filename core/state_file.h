@@ -2,12 +2,11 @@
 #ifndef CORE_STATE_FILE_H
 #define CORE_STATE_FILE_H
 
-#include "part.h"
+#include "model.h"
 
-typedef LIST(state *) state_list;
-
-/* Atomically. All ranks call it, and the first writes. Names get `prefix`, and `metadata` is an object of strings. */
-snug_status state_file_write(ranks *ranks, device *device, const char *path, const state_list *states,
-                             const char *prefix, json_t *metadata, bool with_checksum);
+/* Atomically. All ranks call it, and the first writes. `metadata` is an object of strings. With `policy` it is a
+ * snapshot, which also has that state and a checksum. Only a file of weights with no adapter holds the base. */
+snug_status state_file_write(const model *model, device *device, const char *path, const state_table *policy,
+                             json_t *metadata);
 
 #endif

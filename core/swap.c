@@ -33,6 +33,7 @@ static state *forerunner(const plan_set *old, const state *state)
 
 static snug_status allocate_and_copy(session *session, const plan_set *old, plan_set *fresh)
 {
+    TRY(fetching_place(&fresh->fetching, &session->model, &session->device, fresh->config->settings.offload_dir));
     TRY(states_allocate(&fresh->states, &session->device, fresh->config->settings.offload_dir));
     for (int32_t i = 0; i < fresh->states.all.count; i++) {
         state *state = fresh->states.all.items[i];

@@ -123,21 +123,3 @@ snug_status tensor_file_verify(const tensor_file *file)
     heap_release(context, buffer, BUFFER_BYTES);
     return status;
 }
-
-snug_status stored_tensor_read(const stored_tensor *tensor, int64_t first, int64_t count, void *to, snug_dtype dtype)
-{
-    context *context = tensor->file->context;
-    const int64_t size = snug_dtype_bytes(tensor->type.dtype);
-    const bool converts = dtype != tensor->type.dtype;
-    int64_t chunk[CHUNK_ELEMENTS];
-    for (int64_t done = 0, length; done < count; done += length) {
-        length = converts ? SMALLER(count - done, CHUNK_ELEMENTS) : count;
-        TRY(file_read(&context->fault, &tensor->file->file, tensor->offset + (first + done) * size,
-                      converts ? chunk : to, length * size));
-        if (converts && convert_elements((char *)to + done * snug_dtype_bytes(dtype), dtype, chunk, tensor->type.dtype,
-                                         length) >= 0)
-            return FAIL(context, SNUG_BAD_INPUT, "%s holds an element that does not fit in %s", tensor->file->file.path,
-                        snug_dtype_name(dtype));
-    }
-    return SNUG_OK;
-}

@@ -35,6 +35,5 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
 void tensor_file_close(tensor_file *file);
 bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out);
 snug_status tensor_file_verify(const tensor_file *file);
-snug_status stored_tensor_read(const stored_tensor *tensor, int64_t first, int64_t count, void *to, snug_dtype dtype);
 
 #endif

@@ -119,13 +119,14 @@ static void wait_for_transfers(builder *builder, launch *kernel, int64_t offset,
     }
 }
 
-static snug_status add_kernel(builder *builder, launch *launch, int32_t step)
+static void add_kernel(builder *builder, launch *launch, int32_t step)
 {
     const task *task = launch->task;
     const interval *workspace = &builder->timeline->trace.intervals.items[step];
-    NEED(launch->offsets = POOL_ARRAY(&builder->timeline->pool, int64_t, task->input_count + task->output_count));
     for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
         const storage *storage = task->locations[i].storage;
+        if (launch->offsets[i] >= RING_START)
+            wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, false);
         if (!storage || storage->home != IN_ARENA)
             continue;
         if (i >= task->input_count)
@@ -143,7 +144,16 @@ static snug_status add_kernel(builder *builder, launch *launch, int32_t step)
     launch->start = builder->compute_free;
     launch->seconds = builder->program->problem.tasks[task->index].seconds;
     builder->compute_free += launch->seconds;
-    return SNUG_OK;
+}
+
+static void enqueue_transfer(builder *builder, launch *launch, double rate)
+{
+    launch->event = builder->timeline->events;
+    builder->timeline->events += 2;
+    launch->start = fmax(builder->compute_free, builder->copy_free);
+    launch->seconds = (double)launch->bytes / rate;
+    builder->copy_free = launch->start + launch->seconds;
+    builder->transfers[builder->transfer_count++] = launch;
 }
 
 static void add_transfer(builder *builder, launch *launch, snug_action action)
@@ -168,16 +178,74 @@ static void add_transfer(builder *builder, launch *launch, snug_action action)
         timeline->store_bytes += align_up(launch->bytes, STORE_ALIGNMENT);
     }
     launch->store_offset = builder->store_offset_of[buffer] - 1;
-    launch->event = timeline->events;
-    timeline->events += 2;
-    launch->start = fmax(builder->compute_free, builder->copy_free);
-    launch->seconds = (double)launch->bytes / builder->offload_rate;
-    builder->copy_free = launch->start + launch->seconds;
-    builder->transfers[builder->transfer_count++] = launch;
+    enqueue_transfer(builder, launch, builder->offload_rate);
 }
 
-static snug_status add_launches(const program *program, timeline *timeline, double offload_rate)
+/* Of the fetches, those from `oldest` on are in the ring, and the next goes to `head`. */
+typedef struct ring {
+    int32_t oldest, earliest_step;
+    int64_t head;
+} ring;
+
+/* A fetch is due as soon as the weights that it overwrites have been read. Those are always the oldest. */
+static snug_status push_fetch(timeline *timeline, ring *ring, const state *state)
 {
+    const launch *fetches = timeline->fetches.items;
+    const launch added = {LAUNCH_READ, .offset = RING_START + ring->head, .state = state, .bytes = state_bytes(state)};
+    ring->head += ring_room(state);
+    for (int32_t i = ring->oldest; i < timeline->fetches.count; i++)
+        if (fetches[i].offset < RING_START + ring->head && added.offset < fetches[i].offset + fetches[i].bytes)
+            for (; ring->oldest <= i; ring->oldest++)
+                ring->earliest_step = LARGER(ring->earliest_step, fetches[ring->oldest].last_read + 1);
+    TRY(LIST_PUSH(&timeline->pool, timeline->fetches, added));
+    timeline->fetches.items[timeline->fetches.count - 1].due = ring->earliest_step;
+    return SNUG_OK;
+}
+
+/* Several weights of one task are fetched side by side, so that none overwrites another. */
+static snug_status add_fetches(timeline *timeline, ring *ring, const fetching *fetching, int32_t step)
+{
+    const launch *reader = &timeline->launches[step];
+    const int64_t needed = ring_room_for_inputs(fetching, reader->task);
+    for (int32_t i = 0, pushed = 0; i < reader->task->input_count; i++) {
+        const state *state = fetched_input(fetching, reader->task, i);
+        if (!state)
+            continue;
+        int32_t found = needed == ring_room(state) ? ring->oldest : timeline->fetches.count;
+        while (found < timeline->fetches.count && timeline->fetches.items[found].state != state)
+            found++;
+        if (found == timeline->fetches.count) {
+            ring->head = pushed++ == 0 && ring->head + needed > fetching->ring_bytes ? 0 : ring->head;
+            TRY(push_fetch(timeline, ring, state));
+        }
+        timeline->fetches.items[found].last_read = step;
+        reader->offsets[i] = timeline->fetches.items[found].offset;
+    }
+    /* Other micro-batches use the ring during a pause. */
+    if (reader->task->kind == TASK_PAUSE)
+        *ring = (struct ring){timeline->fetches.count, step + 1, 0};
+    return SNUG_OK;
+}
+
+static snug_status begin_launches(const program *program, timeline *timeline, const fetching *fetching)
+{
+    ring ring = {0};
+    NEED(timeline->launches = POOL_ARRAY(&timeline->pool, launch, timeline->schedule.count));
+    for (int32_t step = 0; step < timeline->schedule.count; step++) {
+        launch *next = &timeline->launches[step];
+        *next = (launch){.task = task_of(program, timeline->schedule.actions[step]), .wait = NO_EVENT};
+        if (!next->task)
+            continue;
+        NEED(next->offsets = POOL_ARRAY(&timeline->pool, int64_t, next->task->input_count + next->task->output_count));
+        TRY(add_fetches(timeline, &ring, fetching, step));
+    }
+    return SNUG_OK;
+}
+
+static snug_status add_launches(const program *program, timeline *timeline, double offload_rate,
+                                const fetching *fetching)
+{
+    TRY(begin_launches(program, timeline, fetching));
     pool *pool = &timeline->pool;
     const int32_t count = timeline->commit = timeline->schedule.count, buffers = program->problem.buffer_count;
     builder builder = {program,
@@ -185,17 +253,15 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
                        offload_rate,
                        .offset_of = POOL_ARRAY(pool, int64_t, buffers),
                        .store_offset_of = POOL_ARRAY(pool, int64_t, buffers),
-                       .transfers = POOL_ARRAY(pool, const launch *, count)};
-    timeline->launches = POOL_ARRAY(pool, launch, count);
+                       .transfers = POOL_ARRAY(pool, const launch *, count + timeline->fetches.count)};
     timeline->result_offsets = POOL_ARRAY(pool, int64_t, program->results.count);
-    NEED(builder.offset_of && builder.store_offset_of && builder.transfers && timeline->launches &&
-         timeline->result_offsets);
-    for (int32_t step = 0; step < count; step++) {
+    NEED(builder.offset_of && builder.store_offset_of && builder.transfers && timeline->result_offsets);
+    for (int32_t step = 0, fetched = 0; step < count; step++) {
         launch *next = &timeline->launches[step];
-        next->task = task_of(program, timeline->schedule.actions[step]);
-        next->wait = NO_EVENT;
+        while (fetched < timeline->fetches.count && timeline->fetches.items[fetched].due <= step)
+            enqueue_transfer(&builder, &timeline->fetches.items[fetched++], fetching->rate);
         if (next->task && (next->task->kind == TASK_KERNEL || task_is_ordered(next->task)))
-            TRY(add_kernel(&builder, next, step));
+            add_kernel(&builder, next, step);
         else
             add_transfer(&builder, next, timeline->schedule.actions[step]);
         if (commits(next->task))
@@ -208,7 +274,8 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
     return SNUG_OK;
 }
 
-static snug_status build(const program *program, instance *strategy, const snug_problem *problem, timeline *timeline)
+static snug_status build(const program *program, instance *strategy, const snug_problem *problem,
+                         const fetching *fetching, timeline *timeline)
 {
     pool *pool = &timeline->pool;
     TRY(ask_strategy(pool, strategy, problem, &timeline->schedule));
@@ -217,11 +284,11 @@ static snug_status build(const program *program, instance *strategy, const snug_
     TRY(place_intervals(pool->context, timeline->trace.intervals.items, timeline->trace.intervals.count,
                         &timeline->arena_bytes));
     timeline->arena_bytes += program->preamble_bytes;
-    return add_launches(program, timeline, problem->offload_rate);
+    return add_launches(program, timeline, problem->offload_rate, fetching);
 }
 
 snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
-                            timeline **out_timeline)
+                            const fetching *fetching, timeline **out_timeline)
 {
     pool pool = {.context = program->pool->context};
     timeline *created = POOL_NEW(&pool, timeline);
@@ -230,7 +297,7 @@ snug_status timeline_create(const program *program, instance *strategy, int64_t 
     snug_problem problem = program->problem;
     problem.budget = budget;
     problem.offload_rate = offload_rate;
-    const snug_status status = build(program, strategy, &problem, created);
+    const snug_status status = build(program, strategy, &problem, fetching, created);
     if (status)
         timeline_destroy(created);
     *out_timeline = status ? NULL : created;

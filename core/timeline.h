@@ -2,7 +2,7 @@
 #ifndef CORE_TIMELINE_H
 #define CORE_TIMELINE_H
 
-#include "program.h"
+#include "fetch.h"
 #include "verify.h"
 
 typedef enum launch_kind {
@@ -15,11 +15,12 @@ typedef enum launch_kind {
 } launch_kind;
 
 enum { NO_EVENT = -1 };
+#define RING_START (INT64_C(1) << 61) /* offsets from here on lie in the ring of fetched weights */
 
 typedef struct launch {
     launch_kind kind;
     task *task;            /* NULL for an offloaded activation */
-    int64_t *offsets;      /* in the arena, of a kernel's tensors that lie there */
+    int64_t *offsets;      /* in the arena or the ring, of a kernel's tensors that lie there */
     int64_t offset;        /* in the arena, of a kernel's workspace or of what is transferred */
     int32_t wait;          /* the transfer that a kernel must wait for, or NO_EVENT */
     double start, seconds; /* by the cost model */
@@ -27,6 +28,7 @@ typedef struct launch {
     int32_t event;      /* a transfer uses this one and the next */
     const state *state; /* whose store it is, or NULL for that of activations */
     int64_t store_offset, bytes;
+    int32_t due, last_read; /* of a fetch: the launch that it starts before, and the last that reads it */
 
     /* Of the kernels that start here; see replay.h. */
     snug_recording *recording;
@@ -38,7 +40,8 @@ typedef struct timeline {
     pool pool;
     schedule schedule;
     trace trace;
-    launch *launches;    /* one for each action */
+    launch *launches; /* one for each action */
+    LIST(launch) fetches;
     int32_t commit;      /* the first launch that changes lasting state; from there a step must run to its end */
     const launch *pause; /* may be NULL */
     int32_t events;
@@ -51,7 +54,7 @@ typedef struct timeline {
 
 /* With no strategy, the tasks run in their listed order. `budget` is for the strategy, and may be missed. */
 snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
-                            timeline **out_timeline);
+                            const fetching *fetching, timeline **out_timeline);
 void timeline_destroy(timeline *timeline);
 
 #endif

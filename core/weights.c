@@ -1,6 +1,7 @@
 /* The model's weights and buffers as a safetensors file, under the model's own names. */
 #include "runtime.h"
 
+#include "part.h"
 #include "state_file.h"
 #include "text.h"
 
@@ -46,11 +47,11 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
     for (int32_t i = 0; i < model->states.all.count; i++) {
         const state *state = model->states.all.items[i];
         stored_tensor tensor;
-        const bool found = model_find_stored(model, files, state, &tensor);
+        const bool fits = model_find_stored(model, files, state, &tensor), found = tensor.file;
         const bool head = state->spec.flags & SNUG_STATE_FLAG_HEAD;
         /* Tables of indexes are not learnt, and PyTorch leaves many of them out of its files. */
         if (!state_is_in_weights_file(state) || (of_model ? state->owner != model->instance : state->base) ||
-            (found ? stored_tensor_suits(&tensor, state) : !snug_dtype_is_float(state->spec.type.dtype)))
+            (found ? fits : !snug_dtype_is_float(state->spec.type.dtype)))
             continue;
         /* A head that an adapter brings has been trained, and must not be passed over. */
         if (head && !(found && model->adapter && !of_model)) {
@@ -101,9 +102,11 @@ snug_status weights_check_first(session *session)
 {
     const model *model = &session->model;
     const manifest *manifest = &session->config->manifest;
-    if (model->files.count)
-        TRY(manifest_annotate(manifest, check(model, &model->files, true),
-                              settings_of(session)->weights ? "weights" : "model"));
+    if (!model->files.count && model->info.weight_files)
+        return MANIFEST_FAIL(manifest, "model", "%s",
+                             model->info.missing_weights ? model->info.missing_weights : "it has no weights");
+    const char *key = settings_of(session)->weights ? "weights" : "model";
+    TRY(model->files.count ? manifest_annotate(manifest, check(model, &model->files, true), key) : SNUG_OK);
     return model->adapter_files.count
                ? manifest_annotate(manifest, check_trained(session, &model->adapter_files), "adapter")
                : SNUG_OK;
@@ -119,8 +122,7 @@ static snug_status load(session *session, tensor_file *file)
     for (int32_t i = 0; i < model->states.all.count; i++) {
         state *state = model->states.all.items[i];
         stored_tensor tensor;
-        if (state_is_in_weights_file(state) && !state->base && model_find_stored(model, &files, state, &tensor) &&
-            stored_tensor_suits(&tensor, state))
+        if (state_is_in_weights_file(state) && !state->base && model_find_stored(model, &files, state, &tensor))
             TRY(model_load_state(model, &session->device, state, &tensor));
     }
     return weights_read_preparation(session, file);
@@ -137,11 +139,6 @@ snug_status weights_load(session *session, const char *path)
     return status;
 }
 
-static bool set_text(json_t *object, const char *key, const char *text)
-{
-    return !text || !json_object_set_new(object, key, json_string(text));
-}
-
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata)
 {
     if (session->torn)
@@ -149,25 +146,10 @@ snug_status save_states(session *session, const char *path, const state_table *p
                     "%s is not saved, since a step failed halfway through its update; load a snapshot", path);
     model *model = &session->model;
     TRY(model_digest_base(model, &session->device));
-    TRY(json_succeeded(context_of(session),
-                       metadata && set_text(metadata, "format", "pt") &&
-                           set_text(metadata, PREPARATION_KEY, session_preparation(session)) &&
-                           set_text(metadata, BASE_KEY, model->base_digest[0] ? model->base_digest : NULL)));
-    pool scratch = {.context = context_of(session)};
-    state_list saved = {0};
-    snug_status status = SNUG_OK;
-    const bool with_base = !policy && !model->adapter;
-    for (int32_t i = 0; i < model->states.all.count && !status; i++)
-        if (state_is_in_weights_file(model->states.all.items[i]) && (with_base || !model->states.all.items[i]->base))
-            status = LIST_PUSH(&scratch, saved, model->states.all.items[i]);
-    for (int32_t i = 0; policy && i < policy->all.count && !status; i++)
-        if (!state_lasts_one_step(policy->all.items[i]))
-            status = LIST_PUSH(&scratch, saved, policy->all.items[i]);
-    if (!status)
-        status = state_file_write(&session->ranks, &session->device, path, &saved,
-                                  model->adapter && !policy ? SNUG_ADAPTER_PREFIX : "", metadata, policy);
-    pool_release(&scratch);
-    return status;
+    json_t *own = json_pack("{ssss*ss*}", "format", "pt", PREPARATION_KEY, session_preparation(session), BASE_KEY,
+                            model->base_digest[0] ? model->base_digest : NULL);
+    TRY(json_succeeded(context_of(session), !json_object_update_new(metadata, own)));
+    return state_file_write(model, &session->device, path, policy, metadata);
 }
 
 snug_status weights_save(session *session, const char *path)
@@ -194,7 +176,7 @@ snug_status weights_exchange(session *session, const snug_array *weight, bool wr
 {
     const state_table *states = &session->model.states;
     TRY(session_load_weights(session));
-    const state *state = map_get(&states->by_name, weight->name);
+    state *state = map_get(&states->by_name, weight->name);
     if (!state || !state_is_in_weights_file(state)) {
         suggestion meant = {.given = weight->name};
         for (int32_t i = 0; i < states->all.count; i++)
@@ -210,11 +192,13 @@ snug_status weights_exchange(session *session, const snug_array *weight, bool wr
         return FAIL(context_of(session), SNUG_BAD_INPUT,
                     "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
                     weight->name);
-    if (state->base)
-        return model_read_first(&session->model, state, 0,
-                                answers_caller(session) ? snug_type_elements(&weight->type) : 0, weight->data,
-                                weight->type.dtype);
-    return writing ? state_write_whole(&session->device, state, weight->data, weight->type.dtype)
-                   : state_read_whole(&session->ranks, &session->device, state,
-                                      answers_caller(session) ? weight->data : NULL, weight->type.dtype);
+    const tensor_file array = {context_of(session),
+                               .file = {.data = weight->data, .bytes = snug_type_bytes(&weight->type)}};
+    if (writing)
+        return model_load_state(&session->model, &session->device, state, &(stored_tensor){&array, weight->type, 0});
+    void *to = answers_caller(session) ? weight->data : NULL;
+    if (!state->base)
+        return state_read_whole(&session->ranks, &session->device, state, to, weight->type.dtype);
+    return model_read_first(&session->model, state, 0, to ? snug_type_elements(&weight->type) : 0, to,
+                            weight->type.dtype);
 }

@@ -11,8 +11,10 @@ void workspace_release(workspace *workspace)
 
 static workspace needs_of(const plan_set *set)
 {
-    workspace needed = {
-        .arena_bytes = plan_set_arena_bytes(set), .inbox_bytes = plan_set_inbox_bytes(set), .flights = set->flights};
+    workspace needed = {.arena_bytes = plan_set_arena_bytes(set),
+                        .inbox_bytes = plan_set_inbox_bytes(set),
+                        .flights = set->flights,
+                        .ring_bytes = set->fetching.ring_bytes};
     for (int32_t i = 0; i < set->plans.count; i++) {
         const plan *plan = set->plans.items[i];
         const program *program = &plan->program;
@@ -35,13 +37,14 @@ snug_status workspace_fit(workspace *workspace, const plan_set *set)
     const struct workspace needed = needs_of(set);
     if (needed.arena_bytes != workspace->arena_bytes || needed.store_bytes != workspace->store_bytes ||
         needed.inbox_bytes != workspace->inbox_bytes || needed.flights != workspace->flights ||
-        needed.relayed_capacity > workspace->relayed_capacity)
+        needed.ring_bytes != workspace->ring_bytes || needed.relayed_capacity > workspace->relayed_capacity)
         workspace_release(workspace);
+    const int64_t before_ring = needed.flights * needed.inbox_bytes + needed.arena_bytes;
     if (!workspace->memory)
-        TRY(annotate(
-            set->pool.context,
-            device_allocate(device, needed.flights * needed.inbox_bytes + needed.arena_bytes, &workspace->memory),
-            "the step needs more memory than there is, so set a lower memory.budget"));
+        TRY(annotate(set->pool.context, device_allocate(device, before_ring + needed.ring_bytes, &workspace->memory),
+                     "the step needs more memory than there is, so set a lower memory.budget"));
+    workspace->ring = workspace->memory + before_ring;
+    workspace->ring_bytes = needed.ring_bytes;
     workspace->arena_bytes = needed.arena_bytes;
     workspace->inbox_bytes = needed.inbox_bytes;
     workspace->flight_bytes = needed.flight_bytes;

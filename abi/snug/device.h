@@ -86,6 +86,10 @@ typedef struct snug_device {
     /* [step] Optional. Measures what is in use beside this instance's allocations, such as a driver's own memory. */
     snug_status (*measure)(snug_host *host, int64_t *out_overhead_bytes, int64_t *out_free_bytes);
     const char *comm; /* optional: the comm plugin to use when the manifest names none */
+
+    /* [step] Optional, beside the events. On the copy queue, reads from a file that stays open until `synchronize`.
+     * Without it, frozen weights that do not fit are fetched from a store. */
+    snug_status (*read_file)(snug_host *host, int32_t descriptor, int64_t offset, void *to, int64_t bytes);
 } snug_device;
 
 #endif

@@ -23,10 +23,11 @@ typedef struct snug_model_info {
     const snug_model_input *inputs;
     int64_t max_samples; /* the most that one graph can take, so larger batches are split; 0 for no limit */
     /* Optional, ends with NULL: safetensors files that hold the first values, unless the manifest names `weights`. Only
-     * what they may lack is left to `initialize`. */
+     * what they may lack is left to `initialize`. The model's frozen weights are then a base, as in adapter.h. */
     const char *const *weight_files;
-    /* With no such files, the snug_dtype in which they would hold the weights, so that plans have their true size; else
-     * 0. A model that sets either has its frozen weights treated as an adapter's base is; see adapter.h. */
+    /* If that list is empty, the model can only be planned: the error for any other use, and the snug_dtype in which
+     * the files would hold the weights. */
+    const char *missing_weights;
     int64_t stored_dtype;
 } snug_model_info;
 

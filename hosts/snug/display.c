@@ -110,6 +110,8 @@ static void show_plan(display *screen, snug_attrs fields)
         {"budget_bytes", "budget"},
         {"unconstrained_bytes", "with nothing recomputed or offloaded"},
         {"offloaded_bytes", "offloaded, outside the budget"},
+        {"fetched_weight_bytes", "frozen weights that are fetched as needed, outside the budget"},
+        {"fetch_traffic_bytes", "fetched for each micro-batch"},
     };
     fputc('\n', out);
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)

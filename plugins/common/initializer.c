@@ -46,15 +46,10 @@ static snug_status grow(snug_host *host, initializer_table *table)
     return SNUG_OK;
 }
 
-bool initializer_is_recorded(const initializer_table *table, const char *name)
-{
-    return table->slots && slot_of(table, key_of(name))->key;
-}
-
 snug_status initializer_record(snug_host *host, initializer_table *table, const char *name, initializer rule)
 {
     const uint64_t key = key_of(name);
-    if (initializer_is_recorded(table, name))
+    if (table->slots && slot_of(table, key)->key)
         return SNUG_OK;
     const snug_status status = 2 * table->count < table->capacity ? SNUG_OK : grow(host, table);
     if (status)

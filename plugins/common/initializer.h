@@ -22,7 +22,6 @@ typedef struct initializer_table {
     int64_t capacity, count;
 } initializer_table;
 
-bool initializer_is_recorded(const initializer_table *table, const char *name);
 snug_status initializer_record(snug_host *host, initializer_table *table, const char *name, initializer rule);
 snug_status initializer_fill(snug_host *host, const initializer_table *table, const snug_state_chunk *chunk);
 

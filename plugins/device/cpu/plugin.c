@@ -102,6 +102,10 @@ static snug_status wait_for_copies(snug_host *host, int64_t count)
     const int error = queue_wait(&((cpu_device *)host->self)->copies, count);
     if (!error)
         return SNUG_OK;
+    if (((cpu_device *)host->self)->copies.weights_failed)
+        return host->fail(host, SNUG_IO_ERROR,
+                          "cannot read a frozen weight from the model's file: %s; has the file changed?",
+                          strerror(error));
     return host->fail(host, SNUG_IO_ERROR, "offloading failed: %s; check the disk of memory.offload_dir",
                       strerror(error));
 }
@@ -144,12 +148,17 @@ static snug_status wait_for_event(snug_host *host, int32_t queue, int32_t event)
     return queue == SNUG_QUEUE_COPY ? SNUG_OK : wait_for_copies(host, ((cpu_device *)host->self)->events[event]);
 }
 
-static snug_status open_store(snug_host *host, const char *directory, int64_t bytes, snug_store **out_store)
+static snug_status start_copy_thread(snug_host *host)
 {
     const int error = queue_start(&((cpu_device *)host->self)->copies);
-    if (error)
-        return host->fail(host, SNUG_FAILED, "cannot start the thread that offloads: %s", strerror(error));
-    return store_open(host, directory, bytes, out_store);
+    return error ? host->fail(host, SNUG_FAILED, "cannot start the thread that offloads: %s", strerror(error))
+                 : SNUG_OK;
+}
+
+static snug_status open_store(snug_host *host, const char *directory, int64_t bytes, snug_store **out_store)
+{
+    const snug_status status = start_copy_thread(host);
+    return status ? status : store_open(host, directory, bytes, out_store);
 }
 
 static void close_store(snug_host *host, snug_store *store)
@@ -162,14 +171,23 @@ static void close_store(snug_host *host, snug_store *store)
 
 static snug_status write_store(snug_host *host, snug_store *store, int64_t offset, const void *from, int64_t bytes)
 {
-    queue_submit(&((cpu_device *)host->self)->copies, (transfer){NULL, from, bytes, store, offset});
+    queue_submit(&((cpu_device *)host->self)->copies, (transfer){NULL, from, bytes, *store, .offset = offset});
     return SNUG_OK;
 }
 
 static snug_status read_store(snug_host *host, snug_store *store, int64_t offset, void *to, int64_t bytes)
 {
-    queue_submit(&((cpu_device *)host->self)->copies, (transfer){to, NULL, bytes, store, offset});
+    queue_submit(&((cpu_device *)host->self)->copies, (transfer){to, NULL, bytes, *store, .offset = offset});
     return SNUG_OK;
+}
+
+static snug_status read_file(snug_host *host, int32_t descriptor, int64_t offset, void *to, int64_t bytes)
+{
+    const snug_status status = start_copy_thread(host);
+    if (!status)
+        queue_submit(&((cpu_device *)host->self)->copies,
+                     (transfer){to, NULL, bytes, {descriptor, INT64_MAX}, offset, true});
+    return status;
 }
 
 static const snug_device table = {
@@ -190,6 +208,7 @@ static const snug_device table = {
     .close_store = close_store,
     .write_store = write_store,
     .read_store = read_store,
+    .read_file = read_file,
 };
 
 static const snug_option options[] = {

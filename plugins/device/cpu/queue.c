@@ -6,9 +6,9 @@ int transfer_run(const transfer *work)
 {
     if (work->bytes == 0)
         return 0;
-    if (work->store)
-        return work->from ? store_write(work->store, work->offset, work->from, work->bytes)
-                          : store_read(work->store, work->offset, work->to, work->bytes);
+    if (work->store.bytes)
+        return work->from ? store_write(&work->store, work->offset, work->from, work->bytes)
+                          : store_read(&work->store, work->offset, work->to, work->bytes);
     if (work->from)
         memmove(work->to, work->from, (size_t)work->bytes);
     else
@@ -31,6 +31,7 @@ static void *serve(void *argument)
             const int error = transfer_run(&work);
             pthread_mutex_lock(&queue->lock);
             queue->error = error;
+            queue->weights_failed = work.from_weights;
         }
         queue->finished++;
         pthread_cond_broadcast(&queue->changed);

@@ -8,13 +8,15 @@
 
 #define QUEUE_CAPACITY 256
 
-/* With a store, it stands for whichever of `to` and `from` is NULL. Without one, no `from` means zeros. */
+/* With a store that has bytes, that stands for whichever of `to` and `from` is NULL. Without one, no `from` means
+ * zeros. */
 typedef struct transfer {
     void *to;
     const void *from;
     int64_t bytes;
-    const snug_store *store;
+    snug_store store;
     int64_t offset;
+    bool from_weights; /* the store is a file of the model's */
 } transfer;
 
 typedef struct copy_queue {
@@ -23,7 +25,8 @@ typedef struct copy_queue {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     int64_t submitted, finished;
-    int error; /* the first errno since it was last cleared; later transfers are skipped */
+    int error;           /* the first errno since it was last cleared; later transfers are skipped */
+    bool weights_failed; /* it is of a transfer `from_weights` */
     transfer ring[QUEUE_CAPACITY];
 } copy_queue;
 

@@ -5,7 +5,7 @@
 typedef struct folder {
     architecture described;
     snug_dtype stored;
-    const char **weight_files; /* may be NULL */
+    weight_files files;
     initializer_table initializers;
 } folder;
 
@@ -34,7 +34,7 @@ static snug_status create(snug_host *host)
     const int64_t usable = self->described.model.positions - UNUSABLE_POSITIONS;
     if (!asked && usable > 0 && usable < USUAL_LENGTH)
         describe_tokens(self->described.input_count, usable, self->described.inputs);
-    return find_weight_files(host, path, &self->weight_files);
+    return find_weight_files(host, path, &self->files);
 }
 
 static void describe(snug_host *host, snug_model_info *out_info)
@@ -42,26 +42,22 @@ static void describe(snug_host *host, snug_model_info *out_info)
     const folder *self = host->self;
     out_info->input_count = self->described.input_count;
     out_info->inputs = self->described.inputs;
-    if (out_info->size <= offsetof(snug_model_info, stored_dtype))
-        return;
-    out_info->weight_files = self->weight_files;
-    out_info->stored_dtype = self->weight_files ? 0 : self->stored;
+    out_info->weight_files = self->files.paths;
+    out_info->missing_weights = self->files.advice;
+    out_info->stored_dtype = self->stored;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
 {
     folder *self = host->self;
-    network net = {.host = host, .initializers = &self->initializers, .pretrained = true};
+    network net = {.host = host, .initializers = &self->initializers};
     graph->output(graph, "logits",
                   self->described.family->build((module){.graph = graph, .net = &net}, &self->described, inputs));
 }
 
-/* Only a head may start fresh. */
 static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
 {
     const folder *self = host->self;
-    if (!initializer_is_recorded(&self->initializers, chunk->name))
-        return refuse_without_weights(host, snug_attr_string(host->options, "path"));
     return initializer_fill(host, &self->initializers, chunk);
 }
 

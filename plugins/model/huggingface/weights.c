@@ -2,10 +2,10 @@
 
 #include "common/json_file.h"
 
+#include <stdio.h>
+
 #define SINGLE_FILE "model.safetensors"
 #define INDEX_FILE SINGLE_FILE ".index.json"
-
-enum { MOST_SHARDS = 1000 };
 
 static snug_status look_for(snug_host *host, const char *folder, const char *name, const char **out_path)
 {
@@ -35,35 +35,38 @@ static void list_shards(json_file *index, const char *folder, const char **out_p
     json_decref(seen);
 }
 
-snug_status find_weight_files(snug_host *host, const char *folder, const char ***out_paths)
-{
-    const char **paths = host->allocate(host, (MOST_SHARDS + 1) * (int64_t)sizeof *paths), *index_path = NULL;
-    if (!paths || look_for(host, folder, SINGLE_FILE, paths) || look_for(host, folder, INDEX_FILE, &index_path))
-        return SNUG_OUT_OF_MEMORY;
-    *out_paths = paths[0] || index_path ? paths : NULL;
-    if (paths[0] || !index_path)
-        return SNUG_OK;
-    json_file index;
-    if (!json_file_open(host, folder, INDEX_FILE, &index))
-        list_shards(&index, folder, paths);
-    json_decref(index.root);
-    return index.status;
-}
-
-snug_status refuse_without_weights(snug_host *host, const char *folder)
+static snug_status advise(snug_host *host, const char *folder, weight_files *out)
 {
     const char *pickle = NULL;
     if (look_for(host, folder, "pytorch_model.bin", &pickle) ||
         (!pickle && look_for(host, folder, "pytorch_model.bin.index.json", &pickle)))
         return SNUG_OUT_OF_MEMORY;
     if (pickle)
-        return host->fail(
-            host, SNUG_BAD_INPUT,
+        snprintf(
+            out->advice, sizeof out->advice,
             "the weights are only in %s, and Snug reads no PyTorch pickle, as one can run code; download " SINGLE_FILE
             ", or load the model with transformers and call save_pretrained",
             pickle);
-    return host->fail(host, SNUG_BAD_INPUT,
-                      "%s has no " SINGLE_FILE " and no " INDEX_FILE
-                      ", so the model can only be planned; download its weights",
-                      folder);
+    else
+        snprintf(out->advice, sizeof out->advice,
+                 "%s has no " SINGLE_FILE " and no " INDEX_FILE
+                 ", so the model can only be planned; download its weights",
+                 folder);
+    return SNUG_OK;
+}
+
+snug_status find_weight_files(snug_host *host, const char *folder, weight_files *out_files)
+{
+    const char *index_path = NULL;
+    if (look_for(host, folder, SINGLE_FILE, out_files->paths) || look_for(host, folder, INDEX_FILE, &index_path))
+        return SNUG_OUT_OF_MEMORY;
+    if (out_files->paths[0])
+        return SNUG_OK;
+    if (!index_path)
+        return advise(host, folder, out_files);
+    json_file index;
+    if (!json_file_open(host, folder, INDEX_FILE, &index))
+        list_shards(&index, folder, out_files->paths);
+    json_decref(index.root);
+    return index.status;
 }

@@ -2,11 +2,16 @@
 #ifndef HUGGINGFACE_WEIGHTS_H
 #define HUGGINGFACE_WEIGHTS_H
 
+#include <limits.h>
 #include <snug/plugin.h>
 
-/* A list that ends with NULL; or NULL if the folder has no safetensors. */
-snug_status find_weight_files(snug_host *host, const char *folder, const char ***out_paths);
-/* Fails with what to do about that. */
-snug_status refuse_without_weights(snug_host *host, const char *folder);
+enum { MOST_SHARDS = 1000 };
+
+typedef struct weight_files {
+    const char *paths[MOST_SHARDS + 1]; /* ends with NULL */
+    char advice[PATH_MAX + 256];        /* if there are none */
+} weight_files;
+
+snug_status find_weight_files(snug_host *host, const char *folder, weight_files *out_files);
 
 #endif

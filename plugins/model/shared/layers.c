@@ -65,9 +65,7 @@ static snug_value declare(module at, int32_t role, const char *name, const char 
             *next++ = paths[i] + at.optional_prefix;
     }
 
-    const bool may_start_fresh = !at.net->pretrained || (at.state_flags & SNUG_STATE_FLAG_HEAD);
-    const snug_status status =
-        may_start_fresh ? initializer_record(at.net->host, at.net->initializers, state.path, rule) : SNUG_OK;
+    const snug_status status = initializer_record(at.net->host, at.net->initializers, state.path, rule);
     if (status)
         at.graph->fail(at.graph, status, "out of memory while declaring %s", state.path);
     const snug_state_spec spec = {sizeof spec, role, state.path, type, at.state_flags, .aliases = aliases};

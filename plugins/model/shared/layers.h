@@ -9,7 +9,6 @@
 typedef struct network {
     snug_host *host;
     initializer_table *initializers;
-    bool pretrained; /* only heads have initializers */
     int64_t streams; /* dropout streams given out so far */
 } network;
 

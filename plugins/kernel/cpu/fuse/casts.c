@@ -1,4 +1,5 @@
-/* Lets a bfloat16 product read a float32 weight, which it rounds as it packs it. The 16-bit copy is then never made. */
+/* Lets a product convert a weight as it packs it, so that the copy is never made: a bfloat16 product rounds a float32
+ * weight, and a float32 product widens a frozen one of 16 bits. */
 #include "fuse.h"
 
 static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *node)
@@ -6,16 +7,20 @@ static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *nod
     const bool plain = is_free(node, "matmul");
     if (!plain && !is_fused_as(node, "matmul_epilogue"))
         return false;
-    const snug_value_info *narrow = graph->value(graph, node->inputs.items[1]);
+    const snug_value_info *copy = graph->value(graph, node->inputs.items[1]);
     /* A copy that several products read, as in a recurrence, is worth its cost. */
-    if (!is_free(narrow->producer, "cast") || narrow->type.dtype != SNUG_BF16 || narrow->uses != 1)
+    if (!is_free(copy->producer, "cast") || copy->uses != 1)
         return false;
-    const snug_value wide = narrow->producer->inputs.items[0];
-    if (snug_type_of(graph, wide)->dtype != SNUG_F32 || bytes_held(graph, wide) > 0 || !products_round_weights(host))
+    const snug_value weight = copy->producer->inputs.items[0];
+    const snug_value_info *held = graph->value(graph, weight);
+    const bool rounds = copy->type.dtype == SNUG_BF16 && held->type.dtype == SNUG_F32 && products_round_weights(host);
+    const bool widens =
+        copy->type.dtype == SNUG_F32 && held->kind == SNUG_VALUE_STATE && snug_dtype_is_float(held->type.dtype);
+    if (!(rounds || widens) || bytes_held(graph, weight) > 0)
         return false;
     snug_value inputs[4];
     for (int32_t i = 0; i < node->inputs.count; i++)
-        inputs[i] = i == 1 ? wide : node->inputs.items[i];
+        inputs[i] = i == 1 ? weight : node->inputs.items[i];
     return substitute(graph, node, plain ? "cpu::matmul" : "cpu::matmul_epilogue",
                       (snug_values){inputs, node->inputs.count}, node->attrs);
 }

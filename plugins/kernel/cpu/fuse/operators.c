@@ -42,7 +42,8 @@ static snug_type product_type(snug_graph *graph, const snug_node *node)
     snug_type y = {.dtype = a->dtype, .rank = a->rank > b->rank ? a->rank : b->rank};
     bool valid = a->rank >= 2 && b->rank >= 2 && a->shape[a->rank - 1 - turn_a] == b->shape[b->rank - 2 + turn_b] &&
                  snug_dtype_is_float(a->dtype) &&
-                 (b->dtype == a->dtype || (a->dtype == SNUG_BF16 && b->dtype == SNUG_F32));
+                 (b->dtype == a->dtype || (a->dtype == SNUG_BF16 && b->dtype == SNUG_F32) ||
+                  (a->dtype == SNUG_F32 && snug_dtype_is_float(b->dtype)));
     for (int32_t back = 3; valid && back <= y.rank; back++) {
         const int64_t left = back <= a->rank ? a->shape[a->rank - back] : 1;
         const int64_t right = back <= b->rank ? b->shape[b->rank - back] : 1;
@@ -100,11 +101,11 @@ static const snug_operator fused_operators[] = {
              .infer = infer_avg_pool_relu_grad),
     OPERATOR("max_pool_relu_grad", "dy, x -> dx", "The gradient of `relu_max_pool`.", 2, 2, pool_attributes,
              .infer = infer_max_pool_relu_grad),
-    OPERATOR("matmul", "a, b, bias? -> y", "The standard `matmul` of a bfloat16 a, which rounds a float32 b itself.", 2,
-             3, matmul_attributes, .infer = infer_matmul, .traits = SNUG_OP_HEAVY),
+    OPERATOR("matmul", "a, b, bias? -> y", "The standard `matmul`, which converts b to the dtype of a itself.", 2, 3,
+             matmul_attributes, .infer = infer_matmul, .traits = SNUG_OP_HEAVY),
     OPERATOR("matmul_epilogue", "a, b, addend?, y? -> dx",
-             "`relu_grad(matmul(a, b) + addend, y)`, less the steps whose input is left out. It may round b too.", 2, 4,
-             matmul_attributes, .infer = infer_matmul_epilogue, .traits = SNUG_OP_HEAVY),
+             "`relu_grad(matmul(a, b) + addend, y)`, less the steps whose input is left out. It may convert b too.", 2,
+             4, matmul_attributes, .infer = infer_matmul_epilogue, .traits = SNUG_OP_HEAVY),
     OPERATOR("conv_grad_input_epilogue", "dy, w, addend?, y? -> dx", "The same for `conv_grad_input`.", 2, 4,
              conv_attributes, .infer = infer_conv_epilogue, .traits = SNUG_OP_HEAVY),
     {0},
