@@ -16,16 +16,6 @@ char *path_in(snug_host *host, const char *folder, const char *name)
     return path;
 }
 
-bool file_exists(snug_host *host, const char *path)
-{
-    snug_file *file = NULL;
-    int64_t bytes = 0;
-    if (host->open_file(host, path, &file, &bytes))
-        return false;
-    host->close_file(host, file);
-    return true;
-}
-
 static snug_status parse(json_file *file, snug_file *opened, int64_t bytes)
 {
     snug_host *host = file->host;

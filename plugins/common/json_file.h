@@ -14,7 +14,6 @@ typedef struct json_file {
 
 /* It lasts as long as the instance. NULL if there is no memory. */
 char *path_in(snug_host *host, const char *folder, const char *name);
-bool file_exists(snug_host *host, const char *path);
 
 snug_status json_file_open(snug_host *host, const char *folder, const char *name, json_file *out_file);
 void json_refuse(json_file *file, const char *key, const char *format, ...) SNUG_PRINTF(3);

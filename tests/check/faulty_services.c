@@ -1,6 +1,7 @@
 /* Bundled plugins of the larger kinds, each with a slot that may be wrong. */
 #include "faults.h"
 
+#include <snug/adapter.h>
 #include <snug/comm.h>
 #include <snug/data.h>
 #include <snug/device.h>
@@ -53,6 +54,23 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     return REAL(snug_model)->initialize(host, &changed);
 }
 
+static snug_status initialize_adapter(snug_host *host, const snug_state_chunk *chunk, const snug_base *base)
+{
+    snug_state_chunk changed = *chunk;
+    changed.first = has_fault("ignores the place") ? 0 : chunk->first;
+    const snug_status status = REAL(snug_adapter)->initialize(host, &changed, base);
+    if (has_fault("starts at zero"))
+        memset(chunk->data, 0, (size_t)chunk->count * sizeof(float));
+    if (has_fault("reads past the base"))
+        return base->read(base, "fc.bias", 0, 1 << 20, chunk->data);
+    return status;
+}
+
+static snug_status read_file(snug_host *host, int32_t descriptor, int64_t offset, void *to, int64_t bytes)
+{
+    return REAL(snug_device)->read_file(host, descriptor, has_fault("ignores the offset") ? 0 : offset, to, bytes);
+}
+
 static snug_status join(snug_host *host, snug_world *world)
 {
     if (has_fault("no deadline"))
@@ -83,10 +101,13 @@ void offer_service(const char *kind, snug_entry *entry)
     static snug_data data;
     static snug_model model;
     static snug_comm comm;
+    static snug_adapter adapter;
     if (strcmp(kind, "device") == 0) {
         device = *(const snug_device *)wrap(entry, kind, "cpu", &device);
         device.allocate = allocate;
         device.zero = zero;
+        device.read_file = read_file;
+        device.size = has_fault("of the first release") ? offsetof(snug_device, read_file) : device.size;
         device.parallel_for = parallel_for;
     } else if (strcmp(kind, "data") == 0) {
         data = *(const snug_data *)wrap(entry, kind, "synthetic", &data);
@@ -94,6 +115,9 @@ void offer_service(const char *kind, snug_entry *entry)
     } else if (strcmp(kind, "model") == 0) {
         model = *(const snug_model *)wrap(entry, kind, "zoo", &model);
         model.initialize = initialize;
+    } else if (strcmp(kind, "adapter") == 0) {
+        adapter = *(const snug_adapter *)wrap(entry, kind, "lora", &adapter);
+        adapter.initialize = initialize_adapter;
     } else if (strcmp(kind, "comm") == 0) {
         comm = *(const snug_comm *)wrap(entry, kind, "local", &comm);
         comm.join = join;

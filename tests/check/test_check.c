@@ -40,8 +40,9 @@ static void expect_findings(const finding *findings, const char *more)
 static void without_a_fault_every_kind_passes(void **state)
 {
     (void)state;
-    static const char *const kinds[] = {"loss",   "optimizer", "checkpoint", "precision", "scaler",   "rewrite",
-                                        "device", "data",      "model",      "comm",      "operator", "parallel"};
+    static const char *const kinds[] = {
+        "loss", "optimizer", "checkpoint", "precision", "scaler",   "rewrite", "device",
+        "data", "model",     "comm",       "operator",  "parallel", "adapter", "device of the first release"};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
         const outcome run = check_faulty(kinds[i], "");
         assert_contains(run.out, ": leaks\n");
@@ -75,7 +76,8 @@ static void wrong_shapes_are_found(void **state)
 static void wrong_gradients_are_found(void **state)
 {
     (void)state;
-    EXPECT({"operator gradient", "gradients", "finite differences"},
+    EXPECT({"adapter starts at zero", "results", "no gradient reaches it"},
+           {"operator gradient", "gradients", "finite differences"},
            {"operator no gradient", "gradients", "finite differences"},
            {"loss gradient", "gradients", "finite differences"});
 }
@@ -90,7 +92,9 @@ static void writes_out_of_bounds_are_found(void **state)
            {"loss overruns its state", "gradients", "past the end of memory from the host"},
            {"data overruns", "reads", "past the end of a field"},
            {"model overruns", "chunks", "past the end of the chunk"},
-           {"device zeroes too much", "memory", "out of bounds"});
+           {"device zeroes too much", "memory", "out of bounds"},
+           {"device ignores the offset", "offloading", "read from the file"},
+           {"adapter reads past the base", "results", "no such elements"});
 }
 
 static void results_that_do_not_repeat_are_found(void **state)
@@ -100,7 +104,8 @@ static void results_that_do_not_repeat_are_found(void **state)
            {"operator leaves some out", "bounds", "other rubbish"}, {"operator not in place", "bounds", "in place"},
            {"loss counts its calls", "repeats", "other bits"}, {"checkpoint wavers", "repeats", "other bits"},
            {"data counts its calls", "reads", "differs"}, {"data leaves a sample out", "reads", "not written whole"},
-           {"model ignores the place", "chunks", "how it is chunked"});
+           {"model ignores the place", "chunks", "how it is chunked"},
+           {"adapter ignores the place", "chunks", "how it is chunked"});
 }
 
 static void schedules_that_are_not_valid_are_found(void **state)

@@ -11,6 +11,7 @@
 static const struct {
     const char *file, *settings;
 } needs[] = {
+    {"adapter_lora.so", "--set use_dora=true"},
     {"checkpoint_manual.so", "--set keep=['*1*']"},
     {"data_arrays.so", "--set path=" FIXTURE("onnx/fixtures/lenet/train.npz")},
     {"data_cifar.so", "--set path=batch.bin"},
@@ -18,6 +19,7 @@ static const struct {
     {"data_images.so", "--set path=pictures --set size=8"},
     {"data_text.so", "--set path=prose.txt --set max_length=4 --set tokenizer=" FIXTURE("data/fixtures/bpe")},
     {"data_tokens.so", "--set path=tokens.bin --set max_length=4"},
+    {"model_huggingface.so", "--set path=" FIXTURE("language/fixtures/llama/model") " --set num_labels=2 --set seq=4"},
     {"model_onnx.so", "--set path=" FIXTURE("onnx/fixtures/lenet/script-1.onnx")},
     {"model_zoo.so", "--set name=bert --set layers=1 --set width=8 --set heads=2 --set seq=4 --set vocabulary=11"},
 };

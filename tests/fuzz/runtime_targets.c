@@ -1,4 +1,5 @@
-/* The parsers that are reached through a runtime: the manifest, ONNX, safetensors and snapshots. */
+/* The parsers that are reached through a runtime: the manifest, ONNX, safetensors, snapshots, and the files of
+ * Hugging Face's and PEFT's folders. */
 #include "targets.h"
 
 #include <dlfcn.h>
@@ -48,10 +49,10 @@ static const char *own_folder(void)
 /* Finding them as files for every input would take half of the time. */
 static void add_usual_plugins(snug_runtime *runtime)
 {
-    static const char *const names[] = {"device_cpu",     "model_zoo",     "model_onnx",         "data_synthetic",
-                                        "loss_mse",       "optimizer_sgd", "loss_cross_entropy", "optimizer_adamw",
-                                        "precision_fp32", "scaler_none",   "scaler_dynamic",     "checkpoint_auto",
-                                        "checkpoint_none"};
+    static const char *const names[] = {"device_cpu",      "model_zoo",         "model_onnx",         "data_synthetic",
+                                        "loss_mse",        "optimizer_sgd",     "loss_cross_entropy", "optimizer_adamw",
+                                        "precision_fp32",  "scaler_none",       "scaler_dynamic",     "checkpoint_auto",
+                                        "checkpoint_none", "model_huggingface", "adapter_lora",       "adapter_ia3"};
     static const snug_plugin *(*entry_points[sizeof names / sizeof *names])(void);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (!entry_points[i])
@@ -261,3 +262,63 @@ static void seed_snapshots(seed_fn *add)
 }
 
 const fuzz_target snapshot_target = {"snapshot", run_snapshot, seed_snapshots, mutate_json_number};
+
+#define LANGUAGE SNUG_SOURCE_DIR "/tests/language/fixtures"
+
+/* The input stands in for one file of a fixture. Its folder has weights only if `trains`. */
+static bool run_folder(const char *model, const char *rest, const char *path, const uint8_t *data, size_t bytes,
+                       bool trains)
+{
+    char manifest[2048];
+    snprintf(manifest, sizeof manifest,
+             "{\"model\": {\"use\": \"huggingface\", \"path\": \"%s\", \"seq\": 3}, " SMALL
+             ", \"train\": {\"batch\": 1}, \"optimizer\": \"sgd\", \"checkpoint\": \"none\", \"rewrites\": []%s}",
+             model, rest);
+    trial self;
+    begin(&self, manifest);
+    assert_int_equal(snug_add_file(self.runtime, path, bytes ? data : (const uint8_t *)"", (int64_t)bytes), SNUG_OK);
+    return end(&self, check(&self, trains ? snug_step(self.runtime, NULL, NULL) : snug_plan(self.runtime)));
+}
+
+static bool run_model_config(const uint8_t *data, size_t bytes)
+{
+    return run_folder("model", ", \"adapter\": \"lora\"", "model/config.json", data, bytes, false);
+}
+
+static void seed_model_configs(seed_fn *add)
+{
+    seed_with_files(add, LANGUAGE "/*/model/config.json");
+}
+
+const fuzz_target model_config_target = {"model_config", run_model_config, seed_model_configs, mutate_json_number};
+
+#define SHARD_INDEX LANGUAGE "/llama_whole/model/model.safetensors.index.json"
+
+static bool run_shard_index(const uint8_t *data, size_t bytes)
+{
+    return run_folder(LANGUAGE "/llama_whole/model", "", SHARD_INDEX, data, bytes, true);
+}
+
+static void seed_shard_index(seed_fn *add)
+{
+    seed_with_files(add, SHARD_INDEX);
+}
+
+const fuzz_target shard_index_target = {"shard_index", run_shard_index, seed_shard_index, NULL};
+
+static bool run_adapter_config(const uint8_t *data, size_t bytes)
+{
+    char adapter[1024];
+    snprintf(adapter, sizeof adapter, ", \"adapter\": {\"use\": \"%s\", \"path\": \"" LANGUAGE "/llama/adapter\"}",
+             bytes && memmem(data, bytes, "IA3", strlen("IA3")) ? "ia3" : "lora");
+    return run_folder(LANGUAGE "/llama/model", adapter, LANGUAGE "/llama/adapter/adapter_config.json", data, bytes,
+                      false);
+}
+
+static void seed_adapter_configs(seed_fn *add)
+{
+    seed_with_files(add, LANGUAGE "/*/adapter/adapter_config.json");
+}
+
+const fuzz_target adapter_config_target = {"adapter_config", run_adapter_config, seed_adapter_configs,
+                                           mutate_json_number};

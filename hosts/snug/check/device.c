@@ -3,6 +3,7 @@
 
 #include <snug/device.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { BYTES = 4099, START = 13, LENGTH = 1001, TASKS = 1000, MOST_THREADS = 1024 };
@@ -137,6 +138,19 @@ static void try_offloading(device *self)
     self->slots->close_store(self->host, store);
 }
 
+static void try_reading(device *self)
+{
+    doing("reading from a file");
+    FILE *file = tmpfile();
+    if (!file || fwrite(self->pattern, 1, BYTES, file) != BYTES || fflush(file))
+        skip("no temporary file can be written");
+    CALL(self, read_file, fileno(file), 2 * LENGTH, self->memory + START, LENGTH);
+    must_on(self->host, self->slots->synchronize(self->host));
+    fclose(file);
+    memcpy(self->wanted + START, self->pattern + 2 * LENGTH, LENGTH);
+    expect_memory(self, "what it read from the file is wrong");
+}
+
 void check_device_offloading(void)
 {
     const snug_device *slots = tested.entry->table;
@@ -147,6 +161,8 @@ void check_device_offloading(void)
     if (given != 7)
         flunk("it has only some of the slots for events and stores, which are optional as a whole");
     with_instance(run_trial, &(trial){try_offloading});
+    if (slots->size > offsetof(snug_device, read_file) && slots->read_file)
+        with_instance(run_trial, &(trial){try_reading});
 }
 
 static training train_on_device(void)

@@ -1,5 +1,6 @@
 #include "kinds.h"
 
+#include <snug/adapter.h>
 #include <snug/checkpoint.h>
 #include <snug/data.h>
 #include <snug/device.h>
@@ -12,6 +13,7 @@
 #include <snug/scaler.h>
 
 static const kind kinds[] = {
+    {"adapter", sizeof(snug_adapter), exercise_policy, {{"results", check_adapter}, {"chunks", check_adapter_chunks}}},
     {"checkpoint", sizeof(snug_checkpoint), exercise_checkpoint, {{"schedules", check_schedules}}},
     {"comm",
      sizeof(snug_comm),
@@ -19,7 +21,7 @@ static const kind kinds[] = {
      {{"exchanges", check_comm_exchanges}, {"deadline", check_comm_deadline}}},
     {"data", sizeof(snug_data), exercise_data, {{"reads", check_data_reads}}},
     {"device",
-     sizeof(snug_device),
+     offsetof(snug_device, read_file),
      exercise_device,
      {{"memory", check_device_memory},
       {"threads", check_device_threads},

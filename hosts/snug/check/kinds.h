@@ -13,7 +13,7 @@ typedef struct named_check {
 
 typedef struct kind {
     const char *name;
-    size_t table_bytes;
+    size_t table_bytes; /* at its first release */
     /* Puts the subject to ordinary use from its start to its end, and gives a hash of all that came out. */
     uint64_t (*exercise)(void);
     named_check checks[MOST_CHECKS]; /* beside those of every kind */
@@ -32,6 +32,7 @@ void check_leaks(void);
 uint64_t exercise_policy(void), exercise_checkpoint(void), exercise_model(void), exercise_parallel(void);
 void check_loss_gradients(void), check_loss_splits(void), check_optimizer_guards(void), check_precision(void);
 void check_scaler(void), check_schedules(void), check_rewrite(void), check_model_chunks(void), check_parallel(void);
+void check_adapter(void), check_adapter_chunks(void);
 /* operators.c */
 uint64_t exercise_operators(void), exercise_kernels(void);
 void check_shape_rules(void), check_gradient_rules(void), check_kernel_bounds(void), check_kernel_results(void);

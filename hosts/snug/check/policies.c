@@ -2,6 +2,7 @@
 #include "kinds.h"
 
 #include <math.h>
+#include <snug/adapter.h>
 #include <snug/checkpoint.h>
 #include <snug/loss.h>
 #include <snug/model.h>
@@ -33,7 +34,8 @@ static void expect_alike_without(small_model model, snug_runtime *runtime, doubl
 
 uint64_t exercise_policy(void)
 {
-    const bool reads_nodes = is_kind(tested.entry, "rewrite") || is_kind(tested.entry, "precision");
+    const bool reads_nodes =
+        is_kind(tested.entry, "rewrite") || is_kind(tested.entry, "precision") || is_kind(tested.entry, "adapter");
     return hash_training(0, train(open_with_subject(reads_nodes ? TRANSFORMER : MLP), MOST_STEPS));
 }
 
@@ -198,10 +200,10 @@ uint64_t exercise_model(void)
     return hash_training(0, train_model(tested.entry));
 }
 
-/* Fills the chunk as it is asked, and then again in three uneven parts, each between guards. */
-static snug_status initialize_in_parts(snug_host *host, const snug_state_chunk *chunk)
+/* Fills the chunk as it is asked, and then again in three uneven parts, each between guards. Only an adapter has a
+ * base. */
+static snug_status initialize_in_parts(snug_host *host, const snug_state_chunk *chunk, const snug_base *base)
 {
-    const snug_model *model = tested.entry->table;
     const int64_t size = snug_dtype_bytes(chunk->type.dtype);
     const int64_t edges[][2] = {
         {0, chunk->count}, {0, 1}, {1, chunk->count / 2 + 1}, {chunk->count / 2 + 1, chunk->count}};
@@ -214,7 +216,8 @@ static snug_status initialize_in_parts(snug_host *host, const snug_state_chunk *
             continue;
         rubbish = i ? 0x7B : 0xFF;
         part.data = new_guarded(part.count * size);
-        const snug_status status = model->initialize(host, &part);
+        const snug_status status = base ? ((const snug_adapter *)tested.entry->table)->initialize(host, &part, base)
+                                        : ((const snug_model *)tested.entry->table)->initialize(host, &part);
         char *place = (char *)chunk->data + edges[i][0] * size;
         if (i == 0)
             memcpy(place, part.data, (size_t)(part.count * size));
@@ -228,15 +231,72 @@ static snug_status initialize_in_parts(snug_host *host, const snug_state_chunk *
     return SNUG_OK;
 }
 
+static snug_status initialize_model_in_parts(snug_host *host, const snug_state_chunk *chunk)
+{
+    return initialize_in_parts(host, chunk, NULL);
+}
+
 void check_model_chunks(void)
 {
     snug_model table = *(const snug_model *)tested.entry->table;
     snug_entry watched = *tested.entry;
     table.size = sizeof table;
-    table.initialize = initialize_in_parts;
+    table.initialize = initialize_model_in_parts;
     watched.size = sizeof watched;
     watched.table = &table;
     train_model(&watched);
+}
+
+/* ---- Adapters ---- */
+
+static training train_with_adapter(small_model model, snug_adapter table)
+{
+    snug_entry watched = *tested.entry;
+    table.size = sizeof table;
+    watched.size = sizeof watched;
+    watched.table = &table;
+    doing("training %s", small_model_name(model));
+    snug_runtime *runtime = open_small_model(model);
+    add_with_operators(runtime, &watched);
+    choose_subject(runtime, "adapter");
+    return train(runtime, STEPS);
+}
+
+static void adapt_and_configure(snug_host *host, snug_graph *graph)
+{
+    const snug_adapter *adapter = tested.entry->table;
+    const char *text = NULL;
+    adapter->adapt(host, graph);
+    if (!graph->status && (adapter->configuration(host, &text) || !text || text[strspn(text, " \n")] != '{'))
+        flunk("it gives no JSON object for " SNUG_ADAPTER_CONFIG);
+}
+
+void check_adapter(void)
+{
+    const snug_option *option;
+    int index = 0;
+    while ((option = option_at(tested.entry->options, index++)) && strcmp(option->name, "path") != 0)
+        continue;
+    if (!option || option->type != SNUG_ATTR_STRING || !(option->flags & SNUG_OPTION_PATH))
+        flunk("it lacks the option \"path\", through which a trained adapter is loaded");
+    snug_adapter table = *(const snug_adapter *)tested.entry->table;
+    table.adapt = adapt_and_configure;
+    for (small_model model = MLP; model <= TRANSFORMER; model++) {
+        training run = train_with_adapter(model, table);
+        if (!changed_a_weight(&run))
+            flunk("no weight changed; with its first values, no gradient reaches it");
+        forget(&run);
+    }
+}
+
+void check_adapter_chunks(void)
+{
+    snug_adapter table = *(const snug_adapter *)tested.entry->table;
+    table.initialize = initialize_in_parts;
+    for (small_model model = MLP; model <= TRANSFORMER; model++) {
+        training run = train_with_adapter(model, table);
+        forget(&run);
+    }
 }
 
 /* ---- Parallel plugins, on two ranks of this process ---- */

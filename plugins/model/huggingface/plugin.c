@@ -6,6 +6,7 @@ typedef struct folder {
     architecture described;
     snug_dtype stored;
     weight_files files;
+    bool host_loads_weights;
     initializer_table initializers;
 } folder;
 
@@ -39,9 +40,12 @@ static snug_status create(snug_host *host)
 
 static void describe(snug_host *host, snug_model_info *out_info)
 {
-    const folder *self = host->self;
+    folder *self = host->self;
     out_info->input_count = self->described.input_count;
     out_info->inputs = self->described.inputs;
+    self->host_loads_weights = out_info->size > offsetof(snug_model_info, stored_dtype);
+    if (!self->host_loads_weights)
+        return;
     out_info->weight_files = self->files.paths;
     out_info->missing_weights = self->files.advice;
     out_info->stored_dtype = self->stored;
@@ -50,6 +54,8 @@ static void describe(snug_host *host, snug_model_info *out_info)
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
 {
     folder *self = host->self;
+    if (!self->host_loads_weights)
+        graph->fail(graph, SNUG_BAD_INPUT, "this libsnug is too old to load the folder's weights; update it");
     network net = {.host = host, .initializers = &self->initializers};
     graph->output(graph, "logits",
                   self->described.family->build((module){.graph = graph, .net = &net}, &self->described, inputs));

@@ -7,11 +7,16 @@
 #define SINGLE_FILE "model.safetensors"
 #define INDEX_FILE SINGLE_FILE ".index.json"
 
+/* Gives NULL for a file that cannot be opened. Fails only for lack of memory. */
 static snug_status look_for(snug_host *host, const char *folder, const char *name, const char **out_path)
 {
     char *path = path_in(host, folder, name);
-    *out_path = path && file_exists(host, path) ? path : NULL;
-    return path ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+    snug_file *file = NULL;
+    const snug_status status = path ? host->open_file(host, path, &file, &(int64_t){0}) : SNUG_OUT_OF_MEMORY;
+    if (!status)
+        host->close_file(host, file);
+    *out_path = status ? NULL : path;
+    return status == SNUG_OUT_OF_MEMORY ? status : SNUG_OK;
 }
 
 static void list_shards(json_file *index, const char *folder, const char **out_paths)

@@ -1,0 +1,13 @@
+if(NOT TARGET adapter_lora OR NOT TARGET model_onnx OR NOT TARGET data_arrays)
+  snug_leave_out("the plugins adapter_lora, model_onnx and data_arrays")
+  return()
+endif()
+
+add_library(language_test_support STATIC folders.c)
+target_link_libraries(language_test_support PUBLIC core_test_support)
+foreach(name families adapters fetching)
+  snug_test(${name} LIBRARIES language_test_support)
+endforeach()
+if(COMMAND snug_emulated_test)
+  snug_emulated_test(language_on_cuda LIBRARIES language_test_support)
+endif()
