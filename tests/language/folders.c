@@ -135,7 +135,8 @@ void open_deep_llama(harness *test, const char *folder, const char *settings)
                  "{'model': {'use': 'huggingface', 'path': '%s', 'seq': 4}, 'adapter': {'use': 'lora', 'r': 2, "
                  "'target_modules': ['q_proj', 'down_proj']}, 'data': {'train': 'synthetic'}, 'train': {'batch': 2, "
                  "'steps': 9}, "
-                 "'optimizer': {'use': 'sgd', 'lr': 0.1}, 'checkpoint': {'use': 'auto', 'effort': 0.01}}",
+                 "'device': {'threads': 1}, 'optimizer': {'use': 'sgd', 'lr': 0.1}, 'checkpoint': {'use': 'auto', "
+                 "'effort': 0.01}}",
                  folder);
     apply_settings(test, settings);
 }

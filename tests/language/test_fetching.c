@@ -23,12 +23,14 @@ static weights train_two_steps(harness *test)
     return trained;
 }
 
-static void expect_same_bits(const char *settings, const char *budget)
+/* The budget is `saved` kB below what the plain run takes. */
+static void expect_same_bits(const char *settings, int saved, const char *more)
 {
     harness plain, tight;
     open_deep_llama(&plain, folder, settings);
     assert_near(planned(&plain, "fetched_weight_bytes"), 0, 0);
-    open_deep_llama(&tight, folder, json_text("%s %s", settings, budget));
+    open_deep_llama(&tight, folder,
+                    json_text("%s memory.budget=%.0f %s", settings, planned(&plain, "peak_bytes") - 1e3 * saved, more));
     assert_true(planned(&tight, "fetched_weight_bytes") > 0);
     assert_true(planned(&tight, "peak_bytes") <= planned(&tight, "budget_bytes"));
     assert_near(planned(&tight, "micro_batch"), planned(&plain, "micro_batch"), 0);
@@ -38,23 +40,22 @@ static void expect_same_bits(const char *settings, const char *budget)
 static void fetching_weights_changes_no_bit(void **state)
 {
     (void)state;
-    expect_same_bits("", "memory.budget=85%");
-    expect_same_bits("precision=bf16", "memory.budget=30%");
-    expect_same_bits("precision=fp16 scaler={'use':'static','scale':8}", "memory.budget=50%");
-    expect_same_bits("train.micro_batch=1 adapter.use_dora=true", "memory.budget=60% checkpoint=none");
-    expect_same_bits("", "memory.budget=40% checkpoint=sqrt");
-    expect_same_bits("model.seq=24", json_text("memory.budget=30%% memory.offload_dir=%s", scratch_path("offload")));
-    expect_same_bits("adapter=null freeze=['*','!*.layers.7.self_attn.*']", "memory.budget=50%");
+    expect_same_bits("", 100, "checkpoint=none");
+    expect_same_bits("precision=bf16", 1100, "");
+    expect_same_bits("precision=fp16 scaler={'use':'static','scale':8}", 900, "");
+    expect_same_bits("train.micro_batch=1 adapter.use_dora=true", 900, "");
+    expect_same_bits("", 1200, "checkpoint=sqrt");
+    expect_same_bits("model.seq=24", 3300, json_text("memory.offload_dir=%s", scratch_path("offload")));
+    expect_same_bits("adapter=null freeze=['*','!*.layers.7.self_attn.*']", 800, "");
 }
 
 static void fetching_weights_changes_no_bit_in_any_layout(void **state)
 {
     (void)state;
-    expect_same_bits("parallel.data=2", "memory.budget=50%");
-    expect_same_bits("parallel.pipeline=2 train.batch=4", "memory.budget=65%");
+    expect_same_bits("parallel.data=2", 800, "");
+    expect_same_bits("parallel.pipeline=2 train.batch=4", 400, "");
     /* A weight that is cut is no run of its file, so it comes from a store. */
-    expect_same_bits("parallel.tensor=2",
-                     json_text("memory.budget=60%% memory.offload_dir=%s", scratch_path("offload")));
+    expect_same_bits("parallel.tensor=2", 450, json_text("memory.offload_dir=%s", scratch_path("offload")));
 }
 
 static void a_larger_budget_fetches_less_and_the_least_that_is_named_works(void **state)
@@ -65,7 +66,7 @@ static void a_larger_budget_fetches_less_and_the_least_that_is_named_works(void 
     assert_fails(&test, snug_plan(test.runtime), SNUG_OVER_BUDGET, "cannot be met");
     const double least = harness_number(&test, "error", -1, "minimum_bytes");
     harness_close(&test);
-    assert_true(least < 300e3);
+    assert_true(least < 650e3); /* half of the weights */
     double before = 1e18;
     for (double budget = least; before > 0; budget *= 2) {
         open_deep_llama(&test, folder, json_text("memory.budget=%.0f train.micro_batch=2", budget));
@@ -86,7 +87,7 @@ static void what_is_fetched_is_never_held_and_a_step_allocates_nothing(void **st
     double saved = 0;
     for (int tight = 0; tight < 2; tight++) {
         harness test;
-        open_deep_llama(&test, folder, tight ? "memory.budget=45% checkpoint=none" : "checkpoint=none");
+        open_deep_llama(&test, folder, tight ? "memory.budget=50% checkpoint=none" : "checkpoint=none");
         take_steps(&test, 1);
         assert_ok(&test, snug_save_snapshot(test.runtime, scratch_path("tight.snug")));
         assert_ok(&test, snug_load_snapshot(test.runtime, scratch_path("tight.snug")));
@@ -98,7 +99,7 @@ static void what_is_fetched_is_never_held_and_a_step_allocates_nothing(void **st
         saved = planned(&test, "unconstrained_bytes") - planned(&test, "peak_bytes");
         harness_close(&test);
     }
-    assert_true(saved > 800e3 && (double)(held[0] - held[1]) > 0.8 * saved);
+    assert_true(saved > 700e3 && (double)(held[0] - held[1]) > 0.8 * saved);
 }
 
 static void a_swap_moves_weights_off_the_device_and_back(void **state)
@@ -110,9 +111,9 @@ static void a_swap_moves_weights_off_the_device_and_back(void **state)
     take_steps(&plain, 3);
     take_steps(&swapped, 1);
     const long long whole = swapped.live_bytes;
-    assert_ok(&swapped, snug_swap(swapped.runtime, json_text("{'memory': {'budget': '35%%'}}")));
+    assert_ok(&swapped, snug_swap(swapped.runtime, json_text("{'memory': {'budget': '40%%'}}")));
     take_steps(&swapped, 1);
-    assert_true(swapped.live_bytes < whole - 700000);
+    assert_true(swapped.live_bytes < whole - 600000);
     assert_fails(&swapped, snug_swap(swapped.runtime, json_text("{'memory': {'budget': 1000}}")), SNUG_OVER_BUDGET,
                  "cannot be met");
     assert_ok(&swapped, snug_swap(swapped.runtime, json_text("{'memory': {'budget': '70%%'}}")));

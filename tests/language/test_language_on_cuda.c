@@ -20,7 +20,7 @@ static void weights_that_come_from_pinned_memory_change_no_bit(void **state)
     harness runs[2];
     for (int tight = 0; tight < 2; tight++) {
         open_deep_llama(&runs[tight], folder,
-                        json_text("device=cuda precision=bf16 %s", tight ? "memory.budget=35%" : ""));
+                        json_text("device=null device=cuda precision=bf16 %s", tight ? "memory.budget=35%" : ""));
         assert_true((planned(&runs[tight], "fetched_weight_bytes") > 0) == tight);
         assert_near(planned(&runs[tight], "host_tasks"), 0, 0);
         /* The second step is recorded, and the third replayed. */
