@@ -101,7 +101,7 @@ void states_release(state_table *table, device *device);
 
 static inline int64_t state_chunk_elements(const device *device, const state *state)
 {
-    return device->bounce_bytes / snug_dtype_bytes(state->spec.type.dtype);
+    return device->bounce_bytes / LARGER(snug_dtype_bytes(state->spec.type.dtype), 1);
 }
 
 /* `count` elements from `first`: to or from host memory as they are, or to it in any dtype. */

@@ -79,8 +79,8 @@ static snug_status put_data(writer *writer, device *device)
         TRY(ranks_agree(writer->ranks));
         if ((state->base || !state_is_spread(state)) && !rank_is_first(writer->ranks))
             continue;
-        for (int64_t first = 0; first < elements; first += BUFFER_BYTES / size) {
-            const int64_t count = SMALLER(elements - first, BUFFER_BYTES / size);
+        for (int64_t first = 0, count; first < elements; first += count) {
+            count = SMALLER(elements - first, BUFFER_BYTES / LARGER(size, 1));
             TRY(state->base
                     ? model_read_first(writer->model, state, first, count, writer->buffer, state->spec.type.dtype)
                     : state_gather(writer->ranks, device, state, first, count, writer->buffer));

@@ -132,11 +132,10 @@ const char *write_deep_llama(void)
 void open_deep_llama(harness *test, const char *folder, const char *settings)
 {
     harness_open(test,
-                 "{'model': {'use': 'huggingface', 'path': '%s', 'seq': 4}, 'adapter': {'use': 'lora', 'r': 2, "
-                 "'target_modules': ['q_proj', 'down_proj']}, 'data': {'train': 'synthetic'}, 'train': {'batch': 2, "
-                 "'steps': 9}, "
-                 "'device': {'threads': 1}, 'optimizer': {'use': 'sgd', 'lr': 0.1}, 'checkpoint': {'use': 'auto', "
-                 "'effort': 0.01}}",
+                 "{'model': {'use': 'huggingface', 'path': '%s', 'seq': 4}, 'data': {'train': 'synthetic'}, "
+                 "'adapter': {'use': 'lora', 'r': 2, 'target_modules': ['q_proj', 'down_proj']}, "
+                 "'train': {'batch': 2, 'steps': 9}, 'device': {'threads': 1}, "
+                 "'optimizer': {'use': 'sgd', 'lr': 0.1}, 'checkpoint': {'use': 'auto', 'effort': 0.01}}",
                  folder);
     apply_settings(test, settings);
 }

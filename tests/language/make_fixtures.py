@@ -87,7 +87,9 @@ def cases():
             shard_size="4KB",
             old_form={"rope_theta": 50.0, "rope_scaling": {"type": "linear", "factor": 2.0}},
         ),
-        "mistral": Case(tf.MistralForCausalLM, DECODER | {"sliding_window": 4}, lora(".*mlp.(up|down)_proj", use_dora=True)),
+        "mistral": Case(
+            tf.MistralForCausalLM, DECODER | {"sliding_window": 4}, lora(".*mlp.(up|down)_proj", use_dora=True)
+        ),
         "qwen2": Case(
             tf.Qwen2ForCausalLM,
             DECODER | window | {"max_window_layers": 1},

@@ -189,9 +189,8 @@ static void any_model_under_an_adapter_keeps_the_type_of_its_weights_file(void *
 {
     (void)state;
     harness test;
-    harness_open(&test, "{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 2, 'width': 2, 'depth': 1, 'num_classes': "
-                        "2}, 'adapter': 'lora', "
-                        "'weights': 'half.safetensors', " SYNTHETIC ", 'train': {'batch': 2}}");
+    harness_open(&test, "{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 2, 'width': 2, 'depth': 1}, "
+                        "'adapter': 'lora', 'weights': 'half.safetensors', " SYNTHETIC ", 'train': {'batch': 2}}");
     const char *header = json_text("{'layers.0.weight': {'dtype': 'F16', 'shape': [2, 2], 'data_offsets': [0, 8]}, "
                                    "'layers.0.bias': {'dtype': 'F16', 'shape': [2], 'data_offsets': [8, 12]}}");
     const uint16_t halves[] = {0x3C00, 0x4000, 0xC200, 0x3800, 0x3C00, 0x3C00};

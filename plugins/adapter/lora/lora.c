@@ -82,13 +82,13 @@ static void declare_factors(snug_host *host, snug_graph *graph, const layer *at,
     if (at->kind == CONVOLUTION) {
         const snug_type *weight = snug_type_of(graph, at->weight);
         const int64_t groups = snug_attr_int(at->node->attrs, "groups");
-        if (rank % groups)
+        if (groups > 1 && rank % groups)
             graph->fail(graph, SNUG_BAD_INPUT,
                         "r must be a multiple of the %" PRId64 " groups of \"%s\"; or name that in exclude_modules",
                         groups, at->module);
         a.rank = b.rank = weight->rank;
         memcpy(a.shape + 2, weight->shape + 2, (size_t)(weight->rank - 2) * sizeof *a.shape);
-        b.shape[1] /= groups;
+        b.shape[1] = groups > 1 ? rank / groups : rank;
     }
     const int64_t fan_in = snug_type_elements(&a) / rank;
     out->a = peft_weight(host, graph, at, "lora_A.weight", a, UNIFORM(1 / sqrt((double)fan_in)));

@@ -6,9 +6,9 @@
 #define COMMON_KEYS \
     "peft_type|target_modules|exclude_modules|modules_to_save|task_type|base_model_name_or_path|revision"
 /* They say how an adapter was made or is loaded, or go with a key that is refused. */
-#define IDLE_KEYS                                                                                                 \
-    "peft_version|auto_mapping|inference_mode|fan_in_fan_out|megatron_core|qalora_group_size|layers_pattern|eva_" \
-    "config"
+#define IDLE_KEYS                                                                              \
+    "peft_version|auto_mapping|inference_mode|fan_in_fan_out|megatron_core|qalora_group_size|" \
+    "layers_pattern|eva_config"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./:-"
 
 /* To the manifest a lone string is a list of one, so an expression is told by its characters. */

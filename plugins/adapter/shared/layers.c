@@ -17,7 +17,9 @@ static const char *module_of_weight(snug_graph *graph, const char *weight)
 {
     const size_t length = strlen(weight) - (ends_with(weight, ".weight") ? strlen(".weight") : 0);
     char *module = graph->allocate(graph, (int64_t)length + 1);
-    return module ? memcpy(module, weight, length) : "";
+    if (module)
+        snprintf(module, length + 1, "%s", weight);
+    return module ? module : "";
 }
 
 static bool is_weight(snug_graph *graph, const json_t *weights, snug_value id)

@@ -27,13 +27,13 @@ static snug_value gpt2(module root, const architecture *self, const snug_value *
 }
 
 /* clang-format off */
-#define LLAMA_LIKE(model_types, traits, keys)                                                                         \
-    {model_types, KEYS(                                                                                               \
-        "vocab_size": null, "hidden_size": null, "intermediate_size": null, "num_hidden_layers": null,                \
-        "num_attention_heads": null, "num_key_value_heads": null, "head_dim": null, "rms_norm_eps": 1e-6,             \
-        "hidden_act": "silu", "pad_token_id": null, "tie_word_embeddings": false, "attention_dropout": 0,             \
-        "rope_parameters": null, "rope_scaling": null, "rope_theta": 1e4, "partial_rotary_factor": null,              \
-        "original_max_position_embeddings": null) keys, traits, read_llama, build_llama, true}
+#define LLAMA_KEYS KEYS(                                                                                              \
+    "vocab_size": null, "hidden_size": null, "intermediate_size": null, "num_hidden_layers": null,                    \
+    "num_attention_heads": null, "num_key_value_heads": null, "head_dim": null, "rms_norm_eps": 1e-6,                 \
+    "hidden_act": "silu", "pad_token_id": null, "tie_word_embeddings": false, "attention_dropout": 0,                 \
+    "rope_parameters": null, "rope_scaling": null, "rope_theta": 1e4, "partial_rotary_factor": null,                  \
+    "original_max_position_embeddings": null)
+#define LLAMA_LIKE(types, traits, ...) {types, LLAMA_KEYS __VA_ARGS__, traits, read_llama, build_llama, true}
 #define QWEN_KEYS KEYS(                                                                                               \
     "max_position_embeddings": 32768, "num_key_value_heads": 32, "use_sliding_window": false, "sliding_window": 4096, \
     "max_window_layers": 28, "layer_types": null)

@@ -5,10 +5,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define KNOWN_KEYS                                                                                                     \
-    "rope_type|type|rope_theta|partial_rotary_factor|factor|original_max_position_embeddings|attention_factor|"        \
-    "low_freq_factor|high_freq_factor|beta_fast|beta_slow|mscale|mscale_all_dim|truncate|finetuned|short_factor|long_" \
-    "factor"
+#define KNOWN_KEYS                                                                                              \
+    "rope_type|type|rope_theta|partial_rotary_factor|factor|original_max_position_embeddings|attention_factor|" \
+    "low_freq_factor|high_freq_factor|beta_fast|beta_slow|mscale|mscale_all_dim|truncate|finetuned|"            \
+    "short_factor|long_factor"
 
 typedef struct scaling {
     json_file *config;
