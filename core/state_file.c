@@ -97,12 +97,14 @@ snug_status state_file_write(const model *model, device *device, const char *pat
     ranks *ranks = model->ranks;
     context *context = ranks->context;
     pool scratch = {.context = context};
-    writer writer = {context, ranks, model, .hash = policy ? XXH3_createState() : NULL,
-                     .buffer = pool_allocate(&scratch, BUFFER_BYTES)};
+    writer writer = {context, ranks, model, .hash = policy ? XXH3_createState() : NULL};
     json_t *header = json_pack("{sO}", "__metadata__", metadata);
-    snug_status status = json_succeeded(context, header && writer.buffer &&
-                                                     (!policy || (writer.hash && !XXH3_64bits_reset(writer.hash))));
+    snug_status status =
+        json_succeeded(context, header && (!policy || (writer.hash && !XXH3_64bits_reset(writer.hash))));
     status = status ? status : list_states(&writer, &scratch, policy);
+    /* Last, as a pool grows in proportion to what it holds. */
+    writer.buffer = status ? NULL : pool_allocate(&scratch, BUFFER_BYTES);
+    status = status || writer.buffer ? status : SNUG_OUT_OF_MEMORY;
     if (!status)
         status = rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device);
     if (!status && rank_is_first(ranks)) {
