@@ -3,11 +3,12 @@
 #   SNUG_HAS_CUDA, SNUG_HAS_CUDNN, SNUG_HAS_NCCL   the headers and libraries are there
 #   SNUG_REAL_CUDA                                 the plugins for real GPUs are built, and .cu files compile
 #   snug_cuda_headers                              all their headers, and SNUG_HAS_CUDNN and SNUG_HAS_NCCL as 0 or 1
-#   CUDA::cudart, CUDA::cublas, CUDA::cublasLt, snug_cudnn, snug_nccl   the real libraries
+#   CUDA::cudart, snug_cublaslt, snug_nvrtc, snug_cudnn, snug_nccl   the real libraries
 
 option(SNUG_CUDA "Build the CUDA plugins if the toolkit is found" ON)
 set(SNUG_CUDA_ARCHITECTURES "" CACHE STRING
     "As CMAKE_CUDA_ARCHITECTURES, such as 90-real or native; empty for compute capability 7.5 to 9.0 with PTX")
+set(SNUG_CUDA_ROOTS "" CACHE STRING "More folders with include and lib, for the libraries that the toolkit lacks")
 
 # snug_cuda_plugin([SOURCES ...] [LIBRARIES ...]) is snug_bundled_plugin for a plugin that calls the CUDA runtime.
 function(snug_cuda_plugin)
@@ -33,50 +34,58 @@ if(NOT CMAKE_CXX_COMPILER)
 endif()
 enable_language(CXX)
 find_package(CUDAToolkit QUIET)
-if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt OR CUDAToolkit_VERSION_MAJOR LESS 12
-   OR CUDAToolkit_VERSION_MAJOR GREATER 13)
+if(NOT CUDAToolkit_FOUND OR CUDAToolkit_VERSION_MAJOR LESS 12 OR CUDAToolkit_VERSION_MAJOR GREATER 13)
   return()
 endif()
-set(SNUG_HAS_CUDA 1)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_library(snug_cuda_headers INTERFACE)
 target_include_directories(snug_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
-# cuDNN 8 lacks calls that we make. Earlier NCCLs can crash or hang with communicators that do not block.
-set(cudnn_requirement "CUDNN_MAJOR >= 9")
-set(nccl_requirement "NCCL_VERSION_CODE >= 22700")
 include(CheckCSourceCompiles)
-function(snug_check_version name folder out)
-  set(CMAKE_REQUIRED_INCLUDES ${folder} ${CUDAToolkit_INCLUDE_DIRS})
-  set(CMAKE_REQUIRED_QUIET ON)
-  unset(${out} CACHE) # it may have been upgraded
-  check_c_source_compiles("#include <${name}.h>
-    _Static_assert(${${name}_requirement}, \"too old\");
-    int main(void) { return 0; }" ${out})
-  if(NOT ${out})
-    message(STATUS "Doing without the ${name} in ${folder}: Snug needs ${${name}_requirement}")
+# CMake's own idea of the toolkit's folders differs between its versions.
+get_filename_component(toolkit ${CUDAToolkit_BIN_DIR} DIRECTORY)
+get_filename_component(beside_runtime ${CUDA_cudart_LIBRARY} DIRECTORY)
+
+# Sets SNUG_HAS_<NAME> and makes snug_<name>. Python's wheels have a library under its versioned name alone.
+function(snug_find_cuda_library file major requirement)
+  string(TOUPPER ${file} NAME)
+  string(TOLOWER ${file} name)
+  find_path(${NAME}_INCLUDE_DIR ${file}.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${toolkit} PATHS ${SNUG_CUDA_ROOTS}
+            PATH_SUFFIXES include)
+  find_library(${NAME}_LIBRARY NAMES ${file} lib${file}.so.${major} NAMES_PER_DIR HINTS ${beside_runtime} ${toolkit}
+               PATHS ${SNUG_CUDA_ROOTS} PATH_SUFFIXES lib lib64)
+  unset(SNUG_${NAME}_IS_RECENT CACHE) # it may have been upgraded
+  if(NOT ${NAME}_INCLUDE_DIR OR NOT ${NAME}_LIBRARY)
+    message(STATUS "Doing without ${file}, which was not found: name its folder in SNUG_CUDA_ROOTS")
+    return()
   endif()
+  set(CMAKE_REQUIRED_INCLUDES ${CUDAToolkit_INCLUDE_DIRS} ${${NAME}_INCLUDE_DIR})
+  set(CMAKE_REQUIRED_QUIET ON)
+  check_c_source_compiles("#include <${file}.h>
+    _Static_assert(${requirement}, \"too old\");
+    int main(void) { return 0; }" SNUG_${NAME}_IS_RECENT)
+  if(NOT SNUG_${NAME}_IS_RECENT)
+    message(STATUS "Doing without the ${name} in ${${NAME}_INCLUDE_DIR}: Snug needs ${requirement}")
+    return()
+  endif()
+  set(SNUG_HAS_${NAME} 1 PARENT_SCOPE)
+  add_library(snug_${name} INTERFACE)
+  target_link_libraries(snug_${name} INTERFACE ${${NAME}_LIBRARY})
+  target_include_directories(snug_cuda_headers SYSTEM INTERFACE ${${NAME}_INCLUDE_DIR})
 endfunction()
 
-foreach(name cudnn nccl)
-  string(TOUPPER ${name} NAME)
-  find_path(${NAME}_INCLUDE_DIR ${name}.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  find_library(${NAME}_LIBRARY ${name} HINTS ${CUDAToolkit_LIBRARY_DIR})
-  if(NOT ${NAME}_INCLUDE_DIR OR NOT ${NAME}_LIBRARY)
-    unset(SNUG_${NAME}_IS_RECENT CACHE)
-  else()
-    snug_check_version(${name} ${${NAME}_INCLUDE_DIR} SNUG_${NAME}_IS_RECENT)
-  endif()
-  if(SNUG_${NAME}_IS_RECENT)
-    set(SNUG_HAS_${NAME} 1)
-    add_library(snug_${name} INTERFACE)
-    target_link_libraries(snug_${name} INTERFACE ${${NAME}_LIBRARY})
-    target_include_directories(snug_cuda_headers SYSTEM INTERFACE ${${NAME}_INCLUDE_DIR})
-  endif()
-  target_compile_definitions(snug_cuda_headers INTERFACE SNUG_HAS_${NAME}=${SNUG_HAS_${NAME}})
-endforeach()
+snug_find_cuda_library(cublasLt ${CUDAToolkit_VERSION_MAJOR} "CUBLAS_VER_MAJOR >= 12")
+snug_find_cuda_library(nvrtc ${CUDAToolkit_VERSION_MAJOR} "NVRTC_SUCCESS == 0")
+if(NOT SNUG_HAS_CUBLASLT OR NOT SNUG_HAS_NVRTC)
+  return()
+endif()
+set(SNUG_HAS_CUDA 1)
+# cuDNN 8 lacks calls that we make. Earlier NCCLs can crash or hang with communicators that do not block.
+snug_find_cuda_library(cudnn 9 "CUDNN_MAJOR >= 9")
+snug_find_cuda_library(nccl 2 "NCCL_VERSION_CODE >= 22700")
+target_compile_definitions(snug_cuda_headers INTERFACE SNUG_HAS_CUDNN=${SNUG_HAS_CUDNN} SNUG_HAS_NCCL=${SNUG_HAS_NCCL})
 
 # The driver cannot share an address space with AddressSanitizer, so such a build has only the emulated plugins.
 if(SNUG_SANITIZE)

@@ -1,17 +1,20 @@
 #!/usr/bin/env bash
-# Checks Snug on a real GPU in under ten minutes, and goes on after a failure. docs/cuda.md says more.
+# Checks Snug on a real GPU in about five minutes, and goes on after a failure. docs/cuda.md says more.
 #
-#   tests/gpu.sh --prepare    beforehand, on a machine that can install packages: gathers build/gpu-kit
-#   tests/gpu.sh              on the GPU's machine, which needs nvcc, CMake, PyTorch and that folder, but no network
-#   tests/gpu.sh --rehearse   the same steps with no GPU: on the emulation, at tiny sizes
+#   tests/gpu.sh --prepare                              where packages can be installed: gathers build/gpu-kit
+#   tests/gpu.sh [--logs FILE] [--rehearse] [STEP ...]  where there is a GPU, nvcc, CMake, PyTorch and that folder
 #
-# PYTHON names a Python that has PyTorch, torchvision and transformers. Logs go to build/gpu/logs.
+# Steps, all by default: kernels training language sanitizers speed pytorch repeats budgets ranks
+# The build comes first, and redoes only what changed. --logs names the archive of logs, build/gpu/logs.tgz by default.
+# --rehearse needs no GPU: it takes the same steps on the emulation, at tiny sizes.
+# PYTHON names a Python that has PyTorch, torchvision, transformers and PEFT.
 set -uo pipefail
+caller=$PWD
 cd "$(dirname "$0")/.." || exit
 
+STEPS=(kernels training language sanitizers speed pytorch repeats budgets ranks)
 kit=$PWD/build/gpu-kit build=$PWD/build/gpu python=${PYTHON:-python3}
-logs=$build/logs tests=$build/tests/bin
-LAST_SECOND=580
+logs=$build/logs tests=$build/tests/bin snug=$build/bin/snug
 
 # Copies a library and its headers, and describes them in a way that names no folder of this machine.
 gather() {
@@ -21,7 +24,7 @@ gather() {
   name=$(objdump -p "$file" | awk '$1 == "SONAME" { print $2 }')
   cp -L "$file" "$kit/lib"
   cp -L "$file" "$kit/lib/$name"
-  for header; do cp "$(gcc -M -include "$header" -x c /dev/null | grep -o "[^ ]*/$header" | head -n 1)" "$kit/include"; done
+  for header; do cp "$(gcc -M -include stdio.h -DPCRE2_CODE_UNIT_WIDTH=8 -include "$header" -x c /dev/null | grep -o "[^ ]*/$header" | head -n 1)" "$kit/include"; done
   # shellcheck disable=SC2016
   printf 'Name: %s\nDescription: %s\nVersion: %s\nCflags: -I${pcfiledir}/../../include\nLibs: -L${pcfiledir}/.. -l%s\n' \
     "$module" "$module" "$(pkg-config --modversion "$module")" "$library" >"$kit/lib/pkgconfig/$module.pc"
@@ -31,13 +34,18 @@ prepare() {
   set -e
   # shellcheck source=cmake/packages.sh
   source cmake/packages.sh
-  install_packages gcc pkg-config libjansson-dev libxxhash-dev zlib1g-dev libnanopb-dev libcmocka-dev
+  install_packages gcc pkg-config libjansson-dev libxxhash-dev zlib1g-dev libnanopb-dev libcmocka-dev libpcre2-dev \
+    libutf8proc-dev libjpeg-dev libpng-dev
   rm -rf "$kit"
   mkdir -p "$kit"/{bin,include,lib/pkgconfig}
   gather jansson jansson jansson.h jansson_config.h
   gather libxxhash xxhash xxhash.h
   gather zlib z zlib.h zconf.h
   gather cmocka cmocka cmocka.h
+  gather libpcre2-8 pcre2-8 pcre2.h
+  gather libutf8proc utf8proc utf8proc.h
+  gather libjpeg jpeg jpeglib.h jconfig.h jmorecfg.h jerror.h
+  gather libpng png png.h pngconf.h pnglibconf.h
   cp "$(gcc -print-file-name=libprotobuf-nanopb.a)" "$kit/lib"
   find /usr/include -maxdepth 2 \( -name pb.h -o -name pb_common.h -o -name 'pb_*code.h' \) -type f \
     -exec cp {} "$kit/include" \;
@@ -47,116 +55,163 @@ prepare() {
   du -sh "$kit"
 }
 
-# step NAME SECONDS COMMAND... runs it with a log of its own, and notes how it went.
-step() {
-  local name=$1 limit=$2 start=$SECONDS verdict=passed
+# judge NAME START STATUS notes how a run went.
+judge() {
+  local verdict="FAILED with status $3"
+  (($3 != 0)) || verdict=passed
+  (($3 != 124)) || verdict="FAILED: it took too long"
+  printf '%-22s %s (%d s)\n' "$1" "$verdict" $((SECONDS - $2)) | tee -a "$logs/summary"
+  (($3 == 0)) || tail -n 12 "$logs/$1.log" | cut -c 1-300 | sed 's/^/    /'
+  return "$3"
+}
+
+# run NAME SECONDS COMMAND... runs it with a log of its own.
+run() {
+  local name=$1 limit=$2 start=$SECONDS
   shift 2
-  ((limit < LAST_SECOND - SECONDS)) || limit=$((LAST_SECOND - SECONDS))
   ! $rehearsal || limit=3600
-  if ((limit < 1)); then
-    verdict="FAILED: no time was left"
-  else
-    timeout --kill-after 5 "$limit" "$@" >"$logs/$name.log" 2>&1
-    case $? in
-      0) ;;
-      124) verdict="FAILED: not done in $limit s" ;;
-      *) verdict="FAILED with status $?" ;;
-    esac
-  fi
-  printf '%-20s %s (%d s)\n' "$name" "$verdict" $((SECONDS - start)) | tee -a "$logs/summary"
-  [ "$verdict" = passed ] || tail -n 12 "$logs/$name.log" 2>/dev/null | cut -c 1-300 | sed 's/^/    /'
+  timeout --kill-after 5 "$limit" "$@" >"$logs/$name.log" 2>&1
+  judge "$name" $start $?
 }
 
-skip() { printf '%-20s skipped: %s\n' "$1" "$2" | tee -a "$logs/summary"; }
+skip() { printf '%-22s skipped: %s\n' "$1" "$2" | tee -a "$logs/summary"; }
 
-# Checks that time nothing share the GPU.
-beside() { if $rehearsal; then step "$@"; else step "$@" & fi; }
+# Checks that time nothing share the GPU, until `gather_runs`.
+beside() { if $rehearsal; then run "$@"; else run "$@" & running+=($!); fi; }
+gather_runs() { ((${#running[@]} == 0)) || wait "${running[@]}"; running=(); }
 
-# Where the toolkit has no cuDNN or NCCL, PyTorch's packages may.
-borrow_from_pytorch() {
-  local name folder
-  for name in cudnn nccl; do
-    [ ! -e "$(dirname "$(realpath "$(command -v nvcc)")")/../include/$name.h" ] || continue
-    folder=$("$python" -c "import nvidia.$name as package; print(list(package.__path__)[0])" 2>/dev/null) || continue
-    options+=("-D${name^^}_INCLUDE_DIR=$folder/include" "-D${name^^}_LIBRARY=$(echo "$folder/lib/lib$name".so.?)")
-    export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$folder/lib
-  done
-}
+wanted() { [[ " ${chosen[*]} " == *" $1 "* ]]; }
 
 build_snug() {
-  local options=(-DCMAKE_BUILD_TYPE=Release -DSNUG_BUILD_TESTS=ON -DSNUG_BUILD_SAMPLES=OFF "-DCMAKE_PREFIX_PATH=$kit"
-    "-DPKG_CONFIG_EXECUTABLE=$kit/bin/pkg-config" "-DSNUG_CUDA_ARCHITECTURES=$architectures")
-  local targets=(snug_gpu_checks) keep_going=(-k)
+  local wheels options targets=(snug_gpu_checks)
+  # What the toolkit lacks, PyTorch's wheels may have.
+  wheels=$("$python" -c 'import glob, nvidia; print(*(f for p in nvidia.__path__ for f in glob.glob(p + "/*")), sep=";")' 2>/dev/null)
+  options=(-DCMAKE_BUILD_TYPE=Release -DSNUG_BUILD_TESTS=ON -DSNUG_BUILD_SAMPLES=OFF "-DCMAKE_PREFIX_PATH=$kit"
+    "-DPKG_CONFIG_EXECUTABLE=$kit/bin/pkg-config" "-DSNUG_CUDA_ARCHITECTURES=$architectures" "-DSNUG_CUDA_ROOTS=$wheels")
   ! $rehearsal || targets+=(snug_emulated_plugins)
-  if command -v ninja >/dev/null; then options+=(-G Ninja) keep_going+=(0); fi
-  borrow_from_pytorch
-  step configure 60 cmake -S . -B "$build" "${options[@]}"
-  step build 240 cmake --build "$build" --parallel "$(nproc)" --target "${targets[@]}" -- "${keep_going[@]}"
+  [ -e "$build/Makefile" ] || ! command -v ninja >/dev/null || options+=(-G Ninja)
+  run configure 90 cmake -S . -B "$build" "${options[@]}" &&
+    run build 400 cmake --build "$build" --parallel "$(nproc)" --target "${targets[@]}"
 }
 
-# In four parts, as the CPU's side of it is slow.
-check_kernel_table() {
-  local part families
-  for part in 1 2 3 4; do
-    mapfile -t families < <("$tests/test_kernels" --device cuda --list | sed -n 's/^\([a-z]*\): .*/\1/p' | uniq |
-      sed -n "$part~4p")
-    beside "kernel-table-$part" 150 "$tests/test_kernels" --device cuda "${families[@]}"
+# In parts, as the CPU's side of it is slow.
+check_kernels() {
+  local part parts=$(($(nproc) / 2 + 1))
+  ((parts < 8)) || parts=8
+  for part in $(seq $parts); do beside "kernels-$part" 240 "$tests/test_kernels" --device cuda --part "$part/$parts"; done
+  beside kernels-without-cudnn 240 "$tests/test_kernels" --device cuda --without-cudnn convolution
+}
+
+check_training() {
+  beside training 240 "$tests/test_cuda_training" --thorough
+  beside training-compiled 240 env SNUG_CUDA_COMPILE_FROM=0 "$tests/test_cuda_training" 'no_budget*'
+}
+
+check_language() { beside language 240 "$tests/test_language_on_cuda"; }
+
+# A case of each kernel that shares memory between threads or uses the copy engine.
+check_sanitizers() {
+  local sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no) tool
+  local cases=('layer_norm([3,11,40]' 'matmul([1100,8]' 'matmul([2,131,264]' 'conv([3,24,9,7] last' '[1,1,70,64]')
+  if $rehearsal || ! command -v compute-sanitizer >/dev/null; then
+    skip sanitizers "they need a GPU and compute-sanitizer"
+    return
+  fi
+  for tool in memcheck racecheck; do
+    beside "$tool-compiled" 240 "${sanitize[@]}" --tool $tool "$tests/test_kernels" --device cuda "${cases[@]}"
+    beside "$tool-training" 240 "${sanitize[@]}" --tool $tool "$tests/test_cuda_training" 'a_swap*'
   done
-  beside without-cudnn 150 "$tests/test_kernels" --device cuda --without-cudnn convolution
+}
+
+check_pytorch() {
+  local model
+  for model in resnet50 gpt2 lora; do beside "pytorch-$model" 180 "$python" tests/bench/gpu_compare.py "${bench[@]}" $model; done
+}
+
+check_repeats() { run repeats 120 "$python" tests/bench/gpu_repeat.py repeats "${bench[@]}"; }
+check_budgets() { run budgets 180 "$python" tests/bench/gpu_repeat.py budgets "${bench[@]}"; }
+
+check_ranks() {
+  if ((gpus < 2)) || [ ! -x "$tests/test_nccl_gpu" ]; then
+    skip ranks "it needs NCCL and two GPUs"
+    return
+  fi
+  $rehearsal || run nccl 120 "$tests/test_nccl_gpu"
+  $rehearsal || run nccl-training 120 "$tests/test_nccl_training_gpu"
+  run ranks 120 "$python" tests/bench/gpu_repeat.py ranks "${bench[@]}" gpt2
+}
+
+take() {
+  local name
+  for name; do if wanted "$name"; then "check_$name"; fi; done
+  gather_runs
+}
+
+take_steps() {
+  local timing start
+  # PyTorch compiles meanwhile.
+  if wanted speed; then
+    timeout --kill-after 5 900 "$python" tests/bench/gpu_time.py --after "$logs/quiet" "${bench[@]}" >"$logs/speed.log" 2>&1 &
+    timing=$!
+  fi
+  if ! build_snug; then
+    ! wanted speed || kill "$timing"
+    return
+  fi
+  take kernels training language sanitizers
+  if wanted speed; then
+    touch "$logs/quiet"
+    start=$SECONDS
+    wait "$timing"
+    judge speed $start $?
+  fi
+  take pytorch
+  take repeats budgets ranks
 }
 
 check() {
-  local gpus=2 architectures=90-real bench=("$python" tests/bench/gpu_time.py "$build/bin/snug") name
-  local nccl_suite=$tests/test_nccl_gpu
+  local gpus=2 architectures=90-real bench=("$snug") running=() name
   [ -d "$kit" ] || { echo "There is no $kit: run tests/gpu.sh --prepare, and bring that folder." >&2; exit 2; }
   command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
   export PKG_CONFIG_LIBDIR=$kit/lib/pkgconfig PKG_CONFIG_PATH='' LD_LIBRARY_PATH=$kit/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-  export PYTHONUNBUFFERED=1 TORCHINDUCTOR_CACHE_DIR=$build/torch HF_HUB_OFFLINE=1
+  export PYTHONUNBUFFERED=1 TORCHINDUCTOR_CACHE_DIR=${TORCHINDUCTOR_CACHE_DIR:-$build/torch} HF_HUB_OFFLINE=1 OMP_WAIT_POLICY=passive
   unset SNUG_PLUGIN_PATH
   rm -rf "$logs"
   mkdir -p "$logs"
+  trap 'tar -C "$build" -czf "$archive" logs' EXIT
   if $rehearsal; then
     echo "This is a rehearsal on the emulation. It says nothing about a GPU." | tee "$logs/summary"
     export SNUG_PLUGIN_PATH=$build/tests/emulated SNUG_EMULATION=gpus=$gpus
-    bench+=(--rehearse)
-    nccl_suite=$tests/test_nccl
+    bench=(--rehearse "$snug")
   else
-    step machine 20 nvidia-smi --query-gpu=name,compute_cap,memory.total,driver_version --format=csv,noheader
+    run machine 20 nvidia-smi --query-gpu=name,compute_cap,memory.total,driver_version --format=csv,noheader || exit
     cat "$logs/machine.log"
     gpus=$(grep -c MiB "$logs/machine.log")
     architectures=$(sed -n 's/.*, \([0-9]*\)\.\([0-9]\), .* MiB.*/\1\2-real/p' "$logs/machine.log" | sort -u | paste -sd ';')
   fi
-
-  # PyTorch compiles while Snug does, and later finds that work in its cache.
-  for name in resnet50 gpt2; do beside "warm-up-$name" 300 "${bench[@]}" warm-up $name; done
-  build_snug
-  check_kernel_table
-  for name in every_call an_overflow a_swap no_budget no_full the_zoo exports; do
-    beside "${name//_/-}" 120 "$tests/test_cuda_training" --thorough "$name*"
-  done
-  if ! $rehearsal && command -v compute-sanitizer >/dev/null; then
-    beside memcheck 120 compute-sanitizer --error-exitcode 1 --report-api-errors no "$tests/test_cuda_training" 'no_budget*'
-  else
-    skip memcheck "it needs a GPU and compute-sanitizer"
-  fi
-  wait
-
-  if [ -x "$nccl_suite" ]; then step nccl 60 "$nccl_suite"; else skip nccl "NCCL was not found"; fi
-  [ ! -x "$nccl_suite" ] || step nccl-training 60 "${nccl_suite/test_nccl/test_nccl_training}"
-  if ((gpus > 1)); then step two-ranks 60 "${bench[@]}" ranks gpt2; else skip two-ranks "it needs two GPUs"; fi
-  for name in resnet50 gpt2; do step "budgets-$name" 60 "${bench[@]}" budgets $name; done
-  for name in resnet50 gpt2; do step "speed-$name" 150 "${bench[@]}" speed $name; done
+  take_steps
+  for name in "${STEPS[@]}"; do wanted "$name" || skip "$name" "it was not asked for"; done
 
   echo
-  grep -h '^resnet50\|^gpt2' "$logs"/{two-ranks,budgets-*,speed-*}.log 2>/dev/null
+  grep -hE '^(resnet50|gpt2|lora|The peak)' "$logs"/{speed,pytorch-*,repeats,budgets,ranks}.log 2>/dev/null
   echo
-  cat "$logs/summary"
+  grep FAILED "$logs/summary" || echo "Nothing failed in $SECONDS s."
+  echo "The logs are in $archive"
   ! grep -q FAILED "$logs/summary"
 }
 
-case "$*" in
-  "") rehearsal=false; check ;;
-  --rehearse) rehearsal=true; check ;;
-  --prepare) prepare ;;
-  *) echo "usage: tests/gpu.sh [--prepare | --rehearse]" >&2; exit 2 ;;
-esac
+rehearsal=false archive=$build/logs.tgz chosen=()
+while (($#)); do
+  case $1 in
+    --prepare) prepare; exit ;;
+    --rehearse) rehearsal=true ;;
+    --logs) archive=$(cd "$caller" && realpath "${2:?--logs needs a file}") || exit 2; shift ;;
+    *)
+      [[ " ${STEPS[*]} " == *" $1 "* ]] || { echo "There is no step or option $1. The steps: ${STEPS[*]}" >&2; exit 2; }
+      chosen+=("$1")
+      ;;
+  esac
+  shift
+done
+((${#chosen[@]})) || chosen=("${STEPS[@]}")
+check

@@ -1,9 +1,10 @@
-"""PyTorch's side of gpu_time.py. It builds one model and warms it up, and then answers each line on its input.
+"""PyTorch's side of gpu_time.py. It builds the model that its argument describes, compiles it, and prints a number.
 
-`time` gives the median milliseconds of a step, its loss read back as Snug's is; `peak` the operations a second of a
-large product; and `profile` the kernels of a step. The argument and the answers are JSON.
+Then it answers each line on its input. `time` gives the median milliseconds of a step, its loss read back as Snug's
+is, and `peak` the operations a second of a large product.
 """
 
+import itertools
 import json
 import statistics
 import sys
@@ -12,7 +13,7 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
-from torch_models import build
+from torch_models import build, llama_with_lora
 
 JOB = json.loads(sys.argv[1])
 DEVICE = JOB["device"]
@@ -20,14 +21,16 @@ DEVICE = JOB["device"]
 
 def make_step() -> Callable[[], None]:
     with torch.device(DEVICE):
-        model, inputs, labels = build(JOB["model"], JOB["batch"], JOB["seq"])
+        if JOB["model"] == "lora":
+            model = llama_with_lora(JOB["config"], JOB["adapter"])
+            inputs = labels = torch.randint(JOB["config"]["vocab_size"], (JOB["batch"], JOB["seq"]))
+        else:
+            model, inputs, labels = build(JOB["model"], JOB["batch"], JOB["seq"])
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     if JOB["seq"]:
         optimizer = torch.optim.AdamW(trained, lr=1e-5, fused=True)
     else:
         optimizer = torch.optim.SGD(trained, lr=0.01, momentum=0.9, fused=True)
-    scaler = torch.amp.GradScaler(DEVICE, init_scale=128, enabled=JOB["precision"] == "fp16")
-    dtype = {"fp16": torch.float16}.get(JOB["precision"], torch.bfloat16)
 
     def compute_loss() -> torch.Tensor:
         return model(inputs, labels=labels).loss if JOB["seq"] else nn.functional.cross_entropy(model(inputs), labels)
@@ -35,11 +38,10 @@ def make_step() -> Callable[[], None]:
     forward = compute_loss if JOB["mode"] == "eager" else torch.compile(compute_loss, mode=JOB["mode"])
 
     def step() -> None:
-        with torch.autocast(DEVICE, dtype, enabled=JOB["precision"] != "fp32"):
+        with torch.autocast(DEVICE, torch.bfloat16):
             loss = forward()
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
+        loss.backward()
+        optimizer.step()
         optimizer.zero_grad()
         loss.item()
 
@@ -61,28 +63,19 @@ def peak_rate() -> float:
     return repeats * 2 * side**3 / median_ms(lambda: [a @ b for _ in range(repeats)][-1][0, 0].item(), 5) * 1e3
 
 
-def profile(step: Callable[[], None]) -> list[tuple[float, int, str]]:
-    """Each kernel's milliseconds and launches."""
-    with torch.profiler.profile() as trace:
-        step()
-    kernels = [event for event in trace.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
-    return sorted(((event.device_time_total / 1e3, event.count, event.key) for event in kernels), reverse=True)
-
-
 def main() -> None:
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = JOB["tf32"]
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     step = make_step()
-    requests: dict[str, Callable[[], object]] = {
-        "warm-up": lambda: median_ms(step, 1),
+    requests: dict[str, Callable[[], float]] = {
+        "compile": lambda: 0 if JOB["mode"] == "eager" else median_ms(step, 1),
         "time": lambda: median_ms(step, JOB["steps"]),
         "peak": peak_rate,
-        "profile": lambda: profile(step),
     }
-    for line in sys.stdin:
+    for line in itertools.chain(["compile"], sys.stdin):
         answer = requests[line.strip()]()
         torch.cuda.empty_cache()  # the other sides need the memory
-        print(json.dumps(answer), flush=True)
+        print(answer, flush=True)
 
 
 if __name__ == "__main__":

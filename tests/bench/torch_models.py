@@ -1,5 +1,8 @@
 """The benchmark's models as PyTorch has them."""
 
+from pathlib import Path
+from typing import Any
+
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -14,15 +17,17 @@ class Checkpointed(nn.Module):
         return checkpoint(self.block, x, use_reentrant=False)
 
 
-def lora_on_smollm2() -> nn.Module:
-    """SmolLM2-1.7B's shape in bfloat16, with float32 adapters of rank 8 on every linear layer."""
+def llama_with_lora(config: dict[str, Any], adapter: dict[str, int], folder: Path | None = None) -> nn.Module:
+    """A base in bfloat16, which is saved in `folder`, with float32 adapters on every linear layer."""
     import peft
     import transformers
 
-    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24, "num_attention_heads": 32}
-    config = transformers.LlamaConfig(**sizes, vocab_size=49152, tie_word_embeddings=True, use_cache=False)
-    base = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    return peft.get_peft_model(base, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
+    base = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**config), dtype=torch.bfloat16
+    )
+    if folder:
+        base.save_pretrained(folder)
+    return peft.get_peft_model(base, peft.LoraConfig(**adapter, target_modules="all-linear")).train()
 
 
 def build(
@@ -30,12 +35,10 @@ def build(
 ) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
     """Return the model in training mode, a batch of inputs and its labels."""
     torch.manual_seed(0)
-    if name in ("bert", "gpt2", "lora"):
+    if name in ("bert", "gpt2"):
         import transformers
 
         tokens = torch.randint(30000, (batch, seq))
-        if name == "lora":
-            return lora_on_smollm2().train(), tokens, tokens
         if name == "gpt2":
             return transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)).train(), tokens, tokens
         return transformers.BertForSequenceClassification(transformers.BertConfig()).train(), tokens, tokens[:, 0] % 2

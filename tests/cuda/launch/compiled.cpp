@@ -84,6 +84,7 @@ static void multiply_async(int columns, int dtype, float *sums, const uint32_t *
 #include "compiled/attention.cuh"
 #include "compiled/product.cuh"
 #include "compiled/sweep.cuh"
+#include "compiled/thin.cuh"
 
 /* ---- Modules ---- */
 
@@ -138,6 +139,8 @@ static CUresult launch_function(CUfunction function, unsigned blocks, unsigned, 
                          ? enqueue<sweep_recipe, sweep_job, sweep::recipe, sweep::kernel>
                      : strcmp(module.name, "product_kernel") == 0
                          ? enqueue<product_recipe, product_job, product::recipe, product::kernel>
+                     : strcmp(module.name, "thin_kernel") == 0
+                         ? enqueue<thin_recipe, thin_job, thin::recipe, thin::kernel>
                          : enqueue<attention_recipe, flash_job, attention::recipe, attention::kernel>;
     emulation_call(module.name);
     return result_of(run(module, arguments[0], blocks, threads, shared_bytes, stream));

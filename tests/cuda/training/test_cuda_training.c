@@ -179,6 +179,25 @@ static void no_full_size_model_leaves_a_node_to_the_host(void **state)
     }
 }
 
+/* cuBLASLt may fail on such an operand, and an index of 32 bits would. */
+static void logits_past_2_to_the_31_train_as_in_parts(void **state)
+{
+    (void)state;
+    if (getenv("SNUG_PLUGIN_PATH"))
+        skip(); /* the emulation would take hours */
+    const char *manifest =
+        "{'model': {'use': 'zoo', 'name': 'gpt2', 'layers': 1, 'width': 64, 'heads': 1, 'seq': 1024}, " SYNTHETIC
+        ", 'train': {'batch': 44, 'micro_batch': %d}, 'optimizer': {'use': 'sgd', 'lr': 1}}";
+    const outcome parts = train(json_text(manifest, 4), "cuda", "fp32");
+    for (int i = 0; i < 2; i++) {
+        const deviation whole = deviation_from(&parts, json_text(manifest, 44), "cuda", precisions[i]);
+        print_message("%s: the weights stray by %.1e, the loss by %.1e\n", precisions[i], whole.weights, whole.loss);
+        assert_true(whole.weights <= (i ? 0x1p-6 : 1e-3) && whole.loss <= (i ? 0x1p-8 : 2e-5));
+    }
+    free(parts.before.values);
+    free(parts.after.values);
+}
+
 static void exports_train_as_on_the_cpu(void **state)
 {
     (void)state;
@@ -360,6 +379,7 @@ int main(int count, char **words)
         cmocka_unit_test(no_budget_changes_a_bit),
         cmocka_unit_test(the_zoo_trains_as_on_the_cpu),
         cmocka_unit_test(exports_train_as_on_the_cpu),
+        cmocka_unit_test(logits_past_2_to_the_31_train_as_in_parts),
         cmocka_unit_test(no_full_size_model_leaves_a_node_to_the_host),
     };
     return cmocka_run_group_tests_name("cuda_training", tests, NULL, NULL);

@@ -11,11 +11,12 @@
 enum { FEWEST_ELEMENTS = 1 << 18, MOST_THREADS = 8, MOST_ARCHITECTURES = 64 };
 
 /* Each with the headers that it needs. The build makes them. */
-extern const char sweep_source[], product_source[], attention_source[];
+extern const char sweep_source[], product_source[], attention_source[], thin_source[];
 
 static const struct {
     const char *name, *text;
-} sources[KERNEL_SOURCES] = {{"sweep", sweep_source}, {"product", product_source}, {"attention", attention_source}};
+} sources[KERNEL_SOURCES] = {
+    {"sweep", sweep_source}, {"product", product_source}, {"attention", attention_source}, {"thin", thin_source}};
 
 /* Recipes hold no lengths of axes, so there are few, and each lasts as long as the instance. */
 typedef struct compiled_kernel {

@@ -17,7 +17,13 @@ bool compiles(const snug_host *host, int64_t elements);
 /* The same for one that needs Hopper's instructions. */
 bool compiles_for_hopper(const snug_host *host, int64_t elements);
 
-typedef enum kernel_source { SWEEP_SOURCE, PRODUCT_SOURCE, ATTENTION_SOURCE, KERNEL_SOURCES } kernel_source;
+typedef enum kernel_source {
+    SWEEP_SOURCE,
+    PRODUCT_SOURCE,
+    ATTENTION_SOURCE,
+    THIN_SOURCE,
+    KERNEL_SOURCES
+} kernel_source;
 
 /* The first member of the plan of a node that has such kernels. */
 typedef struct compiled_plan {

@@ -29,7 +29,7 @@ function(append_file path)
 endfunction()
 
 set(code "")
-foreach(kernel sweep product attention)
+foreach(kernel sweep product attention thin)
   set_property(GLOBAL PROPERTY seen "")
   set_property(GLOBAL PROPERTY text "")
   append_file(${plugin}/compiled/prelude.cuh)

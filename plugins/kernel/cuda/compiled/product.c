@@ -235,8 +235,6 @@ snug_status plan_product_region(const cuda_offer *node)
 {
     /* Of the right operand: what stays in the cache while the left one passes. */
     enum { BAND_COLUMNS = 2048 };
-    /* From here on the epilogue waits for the sums, rather than they for it. */
-    enum { LONG_DEPTH = 1024 };
     const region *fused = region_of(node->offer->node);
     const row_program *program = &fused->program;
     product_plan *plan = node->choice->prepared = node->offer->allocate(node->offer, sizeof *plan);
@@ -264,7 +262,7 @@ snug_status plan_product_region(const cuda_offer *node)
                                                              getenv("XBAND") ? atoi(getenv("XBAND")) : BAND_COLUMNS));
     plan->blocks = plan->cluster * (int32_t)clusters_for(node->gpu->processors / plan->cluster, program, job.row_tiles,
                                                          job.column_tiles);
-    job.lookahead = getenv("XAHEAD") ? atoi(getenv("XAHEAD")) : depth < LONG_DEPTH;
+    job.lookahead = getenv("XAHEAD") ? atoi(getenv("XAHEAD")) : 1;
     memcpy(plan->job, &job, sizeof job);
 
     char prefix[100];

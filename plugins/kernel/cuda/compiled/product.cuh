@@ -228,9 +228,8 @@ DEVICE void run_epilogues(const product_job &job, const shared_layout &shared, b
     column_state state = start_column(program, job.rows, place_of(job, first_tile()).column + piece * PACK);
     ROLLED (int turn = helps ? last_turn : 0; turn <= last_turn; turn++) {
         const tile_place at = place_of(job, first_tile() + turn * tile_step());
-        if (!helps && turn + job.lookahead <= last_turn)
-            prefetch_inputs(job.rows, place_of(job, first_tile() + (turn + job.lookahead) * tile_step()), thread,
-                            threads - MULTIPLIER_THREADS);
+        if (!helps && job.lookahead)
+            prefetch_inputs(job.rows, at, thread, threads - MULTIPLIER_THREADS);
         if (program.sum_count == 0)
             state = start_column(program, job.rows, at.column + piece * PACK);
         const int down = turn == last_turn ? all_rows : own_rows,

@@ -126,6 +126,46 @@ typedef struct product_job {
     row_job rows;
 } product_job;
 
+/* ---- thin.cuh ---- */
+
+/* Tensor cores take a thin matrix in strips of 8 columns, and a block has registers for so many. */
+enum { STRIP = 8, MOST_STRIPS = 8 };
+enum { SQUARE = 256, THIN_THREADS = 128, THIN_STAGES = 4, THIN_STAGE_ELEMENTS = 8192 };
+/* A strip lies transposed in shared memory, with rows that start in different banks. */
+enum { STRIP_PITCH = SQUARE + 8, STRIP_ELEMENTS = STRIP * STRIP_PITCH };
+
+typedef struct strip_recipe {
+    int32_t along_rows; /* of x, rather than down its columns */
+    int32_t wide;       /* the thin matrix is float32 */
+} strip_recipe;
+
+typedef struct thin_recipe {
+    block_recipe block;
+    int32_t dtype, count;
+    strip_recipe strips[MOST_STRIPS];
+} thin_recipe;
+
+/* [length, width] */
+typedef struct strip_view {
+    void *data;
+    int64_t down, across;
+} strip_view;
+
+typedef struct thin_strip {
+    strip_view thin, result;
+    float *partials; /* [parts, length, STRIP] */
+    int32_t parts, length, width;
+    int32_t end_block; /* of the launch that adds up the parts */
+    float factor;
+} thin_strip;
+
+typedef struct thin_job {
+    const uint16_t *x;
+    int64_t row_stride;
+    int32_t rows, columns, count, dtype;
+    thin_strip strips[MOST_STRIPS];
+} thin_job;
+
 /* ---- attention.cuh ---- */
 
 enum { ATTEND, QUERY_GRADIENT, KEY_GRADIENT };

@@ -96,10 +96,14 @@ static int32_t infer_folded(snug_graph *graph, const snug_node *node, snug_type 
     (void)capacity;
     const snug_type *x = snug_type_of(graph, node->inputs.items[0]);
     *out_types = (snug_type){(snug_dtype)snug_attr_int(node->attrs, "dtype"), 4, {0}};
-    if (x->rank == 4 && snug_attr_get(node->attrs, "shape")->count == 4)
-        memcpy(out_types->shape, snug_attr_ints(node->attrs, "shape"), 4 * sizeof(int64_t));
-    else
-        graph->fail(graph, SNUG_BAD_INPUT, "it takes and gives four axes");
+    bool valid = x->rank == 4 && snug_dtype_is_float(x->dtype) && snug_dtype_is_float(out_types->dtype) &&
+                 snug_attr_get(node->attrs, "shape")->count == 4 && snug_attr_get(node->attrs, "strides")->count == 2 &&
+                 snug_attr_get(node->attrs, "pads")->count == 2;
+    for (int32_t axis = 0; valid && axis < 4; axis++)
+        valid = (out_types->shape[axis] = snug_attr_ints(node->attrs, "shape")[axis]) > 0;
+    const snug_type *deep = strcmp(node->op->name, "space_to_depth") == 0 ? out_types : x;
+    if (!valid || out_types->shape[0] != x->shape[0] || deep->shape[1] % ROW_PACK)
+        graph->fail(graph, SNUG_BAD_INPUT, "the folding is not valid: add a conv node, and let the kernels fuse it");
     return 1;
 }
 

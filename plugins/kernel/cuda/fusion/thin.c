@@ -147,9 +147,7 @@ static snug_value emit_pass(snug_graph *graph, const thin_pass *pass)
 bool fuse_thin_products(snug_host *host, snug_graph *graph)
 {
     const cuda_gpu *gpu = &((const cuda_state *)host->self)->gpu;
-    int32_t *levels = gpu->shared_bytes < THIN_SHARED_BYTES || gpu->capability < 80
-                          ? NULL
-                          : allocate_by_value(host, graph, sizeof *levels);
+    int32_t *levels = has_thin_products(gpu) ? allocate_by_value(host, graph, sizeof *levels) : NULL;
     if (!levels)
         return false;
     thin_pass *passes = find_passes(host, graph, levels);

@@ -3,15 +3,18 @@
 #ifndef CUDA_FUSION_THIN_H
 #define CUDA_FUSION_THIN_H
 
-#include <stdint.h>
+#include "compiled/compiler.h"
 
 /* With a thin t: `x t`, `x' t` and `t' x`. */
 typedef enum thin_form { ALONG_ROWS, DOWN_COLUMNS, DOWN_COLUMNS_FLIPPED } thin_form;
 
-/* Tensor cores take a thin matrix in strips of 8 columns, and a pass has registers for so many. */
-enum { STRIP = 8, MOST_STRIPS = 8 };
-/* Of compute capability 8.6, which has the least. */
-enum { THIN_SHARED_BYTES = 99 << 10 };
+/* Compute capability 8.0 and later have that much. */
+enum { THIN_SHARED_BYTES = 2 * (THIN_STAGES * THIN_STAGE_ELEMENTS + MOST_STRIPS * STRIP_ELEMENTS) };
+
+static inline bool has_thin_products(const cuda_gpu *gpu)
+{
+    return gpu->capability >= 80 && gpu->shared_bytes >= THIN_SHARED_BYTES;
+}
 
 static inline int64_t strips_of(int64_t rank)
 {
