@@ -118,6 +118,8 @@ check_sanitizers() {
     return
   fi
   for tool in memcheck racecheck; do
+    # racecheck does not follow the barriers in cuBLAS's own kernels.
+    [ $tool = memcheck ] || sanitize+=(--kernel-name-exclude kns=nvjet)
     beside "$tool-compiled" 240 "${sanitize[@]}" --tool $tool "$tests/test_kernels" --device cuda "${cases[@]}"
     beside "$tool-training" 240 "${sanitize[@]}" --tool $tool "$tests/test_cuda_training" 'a_swap*'
   done

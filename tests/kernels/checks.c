@@ -90,13 +90,15 @@ static bool is_close(long double got, long double wanted, tolerance allowed)
 
 /* ---- Kernels against the oracle ---- */
 
-/* cuDNN may round a convolution before its bias is added, which makes a chain of the two (docs/cuda.md). */
-static bool has_chain(const program *source, const subject *tested)
+/* cuDNN, and cuBLASLt for groups, may round a convolution before its bias is added, as PyTorch does. That makes a chain
+ * of the two (docs/cuda.md). */
+static bool has_chain(const kernel_case *test, const program *source, const subject *tested)
 {
-    const bool cudnn = strcmp(tested->kernels, "cuda") == 0 && !(tested->options && strstr(tested->options, "cudnn"));
+    const bool rounds_first = strcmp(tested->kernels, "cuda") == 0 &&
+                              (!(tested->options && strstr(tested->options, "cudnn")) || strstr(test->text, "groups="));
     for (const statement *node = source->statements; node < source->statements + source->count; node++)
         if ((node->op[0] && node->read) ||
-            (cudnn && strcmp(node->op, "conv") == 0 && node->arguments[2].kind == RESULT))
+            (rounds_first && strcmp(node->op, "conv") == 0 && node->arguments[2].kind == RESULT))
             return true;
     return false;
 }
@@ -197,7 +199,7 @@ static bool check_variant(const kernel_case *test, const subject *tested, varian
                (setting){tested->device, tested->kernels, how.threads, how.dtype, tested->plugin, tested->options},
                !(test->flags & FORWARD));
     const bool good = succeeded(test, where, &run, trial_run(&run, &got)) &&
-                      matches_oracle(test, where, &run, &got, oracle, has_chain(source, tested)) &&
+                      matches_oracle(test, where, &run, &got, oracle, has_chain(test, source, tested)) &&
                       repeats(test, where, &run, &got) && (is_cpu(tested) || stays_on_device(test, where, &run)) &&
                       (!tested->tuned || !(test->flags & TUNED) || is_tuned(test, where, &run));
     results_free(&got);

@@ -2,8 +2,8 @@
  * narrowed to the launches it conflicts with. Afterwards it is widened to all that nothing waits for yet, so that work
  * which others enqueue, and the end of the capture, come after everything. */
 #include "overlap.h"
+
 #include <stddef.h>
-#include <stdlib.h>
 
 /* After a window of launches, all wait for all. */
 enum { WINDOW = 256, WORD_BITS = 64, WINDOW_RANGES = 4096, MOST_RANGES = 512, MOST_ENDS = 2 };
@@ -40,7 +40,7 @@ typedef struct wrapped {
 
 typedef struct frontier {
     size_t count;
-    cudaGraphNode_t nodes[WINDOW * MOST_ENDS];
+    cudaGraphNode_t nodes[WINDOW * (MOST_ENDS + 1)];
 } frontier;
 
 typedef struct overlap {
@@ -100,7 +100,8 @@ static bool holds(const frontier *nodes, cudaGraphNode_t node)
 static void extend(frontier *nodes, const cudaGraphNode_t *more, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        nodes->nodes[nodes->count++] = more[i];
+        if (!holds(nodes, more[i]))
+            nodes->nodes[nodes->count++] = more[i];
 }
 
 static void add_range(footprint *work, const void *start, int64_t bytes, bool written)
@@ -179,7 +180,7 @@ static snug_status capture(snug_host *host, const snug_launch *launch, const foo
     cudaStream_t stream = cuda_stream(launch);
     capture_state now = {0};
     TRY(read_capture(host, stream, &now));
-    if (getenv("XSERIAL") || now.count > WINDOW)
+    if (now.count > WINDOW)
         return enqueue(host, launch, node, held);
     if (self->count == WINDOW || self->range_count + touched->count > WINDOW_RANGES || !is_as_left(self, &now)) {
         self->start.count = self->count = self->range_count = 0;
@@ -194,15 +195,22 @@ static snug_status capture(snug_host *host, const snug_launch *launch, const foo
     TRY(enqueue(host, launch, node, held));
     TRY(read_capture(host, stream, &now));
 
-    if (now.count > 0 && !holds(&before, now.nodes[0])) {
-        if (now.count > MOST_ENDS)
-            return host->fail(host, SNUG_FAILED, "its work ends in %zu branches", now.count);
-        for (; work->end_count < now.count; work->end_count++)
-            work->ends[work->end_count] = now.nodes[work->end_count];
+    /* A library may fork onto streams of its own. The frontier then has all their ends, and perhaps the old ones. */
+    for (size_t i = 0; i < now.count; i++)
+        if (!holds(&before, now.nodes[i]) && work->end_count++ < MOST_ENDS)
+            work->ends[work->end_count - 1] = now.nodes[i];
+    if (work->end_count > WINDOW)
+        return host->fail(host, SNUG_FAILED, "its work ends in %zu branches", work->end_count);
+    if (work->end_count > 0 && work->end_count <= MOST_ENDS) {
         self->count++;
         self->range_count += touched->count;
     }
     find_ends(self, NULL, (uint64_t[WINDOW / WORD_BITS]){0}, &self->left);
+    if (work->end_count > MOST_ENDS) {
+        for (size_t i = 0; i < now.count; i++)
+            extend(&self->left, &now.nodes[i], !holds(&before, now.nodes[i]));
+        self->count = 0; /* which ends the window */
+    }
     return set_frontier(host, stream, &self->left);
 }
 

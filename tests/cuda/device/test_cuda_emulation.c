@@ -172,6 +172,7 @@ static void a_capture_refuses_what_cannot_be_replayed(void **state)
     assert_cuda(cudaStreamWaitEvent(second, event, 0));
     assert_cuda(enqueue_add_one(second, device));
     assert_int_equal(cudaStreamEndCapture(first, &graph), cudaErrorStreamCaptureUnjoined);
+    assert_int_equal(emulation_take_misuses(), 1);
     assert_misuse(cudaStreamWaitEvent(first, event, 0));
 }
 

@@ -1,7 +1,7 @@
 /* cuBLASLt. An algorithm runs only on the problem that it was chosen for, and needs all the alignment that its
  * heuristic was promised. Like the real one on some GPUs, the heuristic declines a bias on a single row or column.
- * It has two faults that were seen on an H100: a split sum drops terms at some depths, and off the tensor cores a
- * product is rounded before anything is added to it. */
+ * It has two faults that were seen on an H100: a split sum drops terms at some depths, and a product is rounded
+ * before it is added to a result or, off the tensor cores, to a bias. */
 #include "emulation.h"
 #include "numbers.h"
 
@@ -405,7 +405,7 @@ static cudaError_t multiply(void *arguments)
                 for (int64_t k = 0; k < summed; k++)
                     sum += (double)a[row * depth + k] * b[column * depth + k];
                 sum *= job->alpha;
-                if (!job->chosen.on_tensor_cores)
+                if (!job->chosen.on_tensor_cores || (job->beta != 0 && result->rows > 1 && result->columns > 1))
                     sum = rounded_number(result->dtype, sum);
                 if (job->beta != 0)
                     sum += job->beta * read_number(job->data[C], result->dtype, place, false);

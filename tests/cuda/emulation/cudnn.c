@@ -471,7 +471,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                 "a tensor overlaps the result or the workspace");
     }
     const char *name = plan->engine == TENSOR_CORES ? "convolution on tensor cores" : "convolution off tensor cores";
-    return status_of(emulation_enqueue(handle->stream, name, emulate_convolution, &job, sizeof job));
+    /* The real one gives each group a stream of its own. */
+    const int64_t groups = job.shapes[CONVOLVED_X][1] / job.shapes[CONVOLVED_W][1];
+    return status_of(groups > 1 ? emulation_enqueue_aside(handle->stream, groups > 2 ? 4 : 2, name, emulate_convolution,
+                                                          &job, sizeof job)
+                                : emulation_enqueue(handle->stream, name, emulate_convolution, &job, sizeof job));
 }
 
 #endif

@@ -41,6 +41,9 @@ typedef cudaError_t emulation_work_fn(void *arguments);
 /* Enqueues work, or captures it. The stream must be the current GPU's. `name` must last as long as the process. */
 cudaError_t emulation_enqueue(cudaStream_t stream, const char *name, emulation_work_fn *work, const void *arguments,
                               size_t bytes);
+/* The same for a library that forks onto streams of its own, and joins them again. */
+cudaError_t emulation_enqueue_aside(cudaStream_t stream, int branches, const char *name, emulation_work_fn *work,
+                                    const void *arguments, size_t bytes);
 /* Counts a call, and gives the error that was injected for it, or else the current GPU's sticky one. */
 cudaError_t emulation_call(const char *name);
 /* The same for a call that allocates or waits, which is a misuse while this thread captures. */

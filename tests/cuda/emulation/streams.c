@@ -494,6 +494,9 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
     cudaError_t error = emulation_call(__func__);
     if (!error && (captured->spoiled || !is_joined(captured)))
         error = captured->spoiled ? cudaErrorStreamCaptureInvalidated : cudaErrorStreamCaptureUnjoined;
+    /* A GPU may take such a graph, and then nothing waits for that work. */
+    if (error == cudaErrorStreamCaptureUnjoined)
+        emulation_misuse("a capture ends with work that its stream does not wait for");
     if (error)
         graph_drop(captured);
     else
@@ -543,6 +546,33 @@ static cudaError_t describe_capture(cudaStream_t stream, enum cudaStreamCaptureS
     *out_nodes = stream->frontier;
     *out_count = stream->frontier_count;
     return cudaSuccess;
+}
+
+cudaError_t emulation_enqueue_aside(cudaStream_t stream, int branches, const char *name, emulation_work_fn *work,
+                                    const void *arguments, size_t bytes)
+{
+    enum cudaStreamCaptureStatus status;
+    const cudaGraphNode_t *nodes = NULL;
+    size_t count = 0;
+    machine_lock();
+    describe_capture(stream, &status, &(unsigned long long){0}, &nodes, &count);
+    cudaGraphNode_t *joined = calloc(count + (size_t)branches, sizeof(cudaGraphNode_t));
+    if (!joined)
+        abort();
+    for (size_t i = 0; i < count; i++)
+        joined[i] = nodes[i];
+    /* The last branch does the work. */
+    for (int branch = 0; nodes && branch < branches; branch++) {
+        set_frontier(stream, joined, count);
+        joined[count + (size_t)branch] = (cudaGraphNode_t)stream->captured;
+    }
+    machine_unlock();
+    const cudaError_t error = emulation_enqueue(stream, name, work, arguments, bytes);
+    machine_lock();
+    if (nodes)
+        set_frontier(stream, joined, count + (size_t)branches);
+    free(joined);
+    return machine_leave(error);
 }
 
 static cudaError_t update_capture(cudaStream_t stream, const cudaGraphNode_t *nodes, size_t count, unsigned flags)

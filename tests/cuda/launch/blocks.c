@@ -36,8 +36,7 @@ uint3 threadIdx, blockIdx, blockDim, gridDim;
 static struct {
     const queued_launch *launch;
     bool backwards, failed;
-    unsigned first, threads, thread; /* the cluster's first block and count of threads, and which of those runs */
-    unsigned started, finished, at_barrier[MAX_CLUSTER], at_cluster_barrier, ended[MAX_CLUSTER];
+    unsigned started, finished, at_barrier;
     worker *running, *waiting[MAX_THREADS];
     worker_list ready;
     warp warps[MAX_THREADS / LAUNCH_WARP];
@@ -47,7 +46,7 @@ static fiber host;
 static worker workers[MAX_THREADS];
 static unsigned workers_started;
 static worker_list idle;
-static _Alignas(SHARED_MARGIN) unsigned char shared[MAX_CLUSTER][SHARED_MARGIN + MAX_SHARED_BYTES + SHARED_MARGIN];
+static _Alignas(SHARED_MARGIN) unsigned char shared[SHARED_MARGIN + MAX_SHARED_BYTES + SHARED_MARGIN];
 
 void launch_trap(const char *why)
 {
@@ -64,7 +63,7 @@ static worker *next_worker(void)
 {
     if (block.ready.count > 0)
         return block.ready.items[--block.ready.count];
-    if (block.started == block.threads)
+    if (block.started == blockDim.x)
         return NULL;
     if (idle.count > 0)
         return idle.items[--idle.count];
@@ -72,32 +71,15 @@ static worker *next_worker(void)
     return fiber_start(&fresh->fiber, work) ? (workers_started++, fresh) : NULL;
 }
 
-static void become(unsigned thread)
-{
-    block.thread = thread;
-    threadIdx.x = thread < blockDim.x ? thread : thread - blockDim.x;
-    blockIdx.x = block.first + (thread >= blockDim.x);
-}
-
-unsigned block_thread(void)
-{
-    return block.thread;
-}
-
-static unsigned own_block(void)
-{
-    return blockIdx.x - block.first;
-}
-
 static void step_aside(void)
 {
     worker *self = block.running, *next = next_worker();
-    const unsigned thread = block.thread;
-    if (!next && block.finished < block.threads)
+    const unsigned thread = threadIdx.x;
+    if (!next && block.finished < blockDim.x)
         launch_trap("threads wait at a barrier or a warp's operation that others never reach");
     block.running = next ? next : self;
     fiber_switch(&self->fiber, next ? &next->fiber : &host);
-    become(thread);
+    threadIdx.x = thread;
 }
 
 static unsigned thread_in_turn(unsigned turn, unsigned count)
@@ -108,14 +90,13 @@ static unsigned thread_in_turn(unsigned turn, unsigned count)
 static void work(void)
 {
     for (worker *self = block.running;; step_aside()) {
-        while (block.started < block.threads && block.ready.count == 0) {
-            become(thread_in_turn(block.started++, block.threads));
+        while (block.started < blockDim.x && block.ready.count == 0) {
+            threadIdx.x = thread_in_turn(block.started++, blockDim.x);
             self->copy_count = self->closed_groups = 0;
             block.launch->entry(block.launch->kernel, block.launch->job);
             if (self->copy_count > 0)
                 launch_trap("it ends before its copies to shared memory");
             block.finished++;
-            block.ended[own_block()]++;
         }
         idle.items[idle.count++] = self;
     }
@@ -132,25 +113,15 @@ static void release(worker *const *waiting, unsigned count)
         step_aside();
 }
 
-static void meet(unsigned *arrived, unsigned first, unsigned count)
+void launch_barrier(void)
 {
-    block.waiting[block.thread] = block.running;
-    if (++*arrived < count) {
+    block.waiting[threadIdx.x] = block.running;
+    if (++block.at_barrier < blockDim.x) {
         step_aside();
         return;
     }
-    *arrived = 0;
-    release(block.waiting + first, count);
-}
-
-void launch_barrier(void)
-{
-    meet(&block.at_barrier[own_block()], own_block() * blockDim.x, blockDim.x);
-}
-
-void launch_cluster_barrier(void)
-{
-    meet(&block.at_cluster_barrier, 0, block.threads);
+    block.at_barrier = 0;
+    release(block.waiting, blockDim.x);
 }
 
 void block_sleep(waiters *list)
@@ -168,7 +139,7 @@ void block_wake(waiters *list)
 
 void launch_with_warp(launch_warp_fn *operation, void *operand)
 {
-    warp *own = &block.warps[block.thread / LAUNCH_WARP];
+    warp *own = &block.warps[threadIdx.x / LAUNCH_WARP];
     if (own->arrived > 0 && own->operation != operation)
         launch_trap("the lanes of its warp are at different operations");
     own->operation = operation;
@@ -185,20 +156,12 @@ void launch_with_warp(launch_warp_fn *operation, void *operand)
 
 void *launch_shared_memory(void)
 {
-    return shared[own_block()] + SHARED_MARGIN;
-}
-
-void *launch_in_block(void *memory, unsigned place)
-{
-    if (place >= block.launch->cluster || block.ended[place] == blockDim.x)
-        launch_trap("it reaches into a block that has ended, or that is not of its cluster");
-    return shared[place] + ((unsigned char *)memory - shared[own_block()]);
+    return shared + SHARED_MARGIN;
 }
 
 void block_check_shared(const void *memory, size_t bytes, size_t alignment)
 {
-    uintptr_t offset = (uintptr_t)memory - (uintptr_t)(shared[0] + SHARED_MARGIN);
-    offset -= block.launch->cluster > 1 && offset >= sizeof *shared ? sizeof *shared : 0;
+    const uintptr_t offset = (uintptr_t)memory - (uintptr_t)launch_shared_memory();
     if (offset % alignment || offset >= block.launch->shared_bytes || offset + bytes > block.launch->shared_bytes)
         launch_trap("an address is not that of aligned bytes of shared memory");
 }
@@ -238,9 +201,8 @@ void launch_finish_copies(int groups_left)
 static bool margins_are_whole(size_t shared_bytes)
 {
     unsigned char both = RUBBISH;
-    for (unsigned place = 0; place < block.launch->cluster; place++)
-        for (size_t k = 0; k < SHARED_MARGIN; k++)
-            both &= shared[place][k] & shared[place][SHARED_MARGIN + shared_bytes + k];
+    for (size_t k = 0; k < SHARED_MARGIN; k++)
+        both &= shared[k] & shared[SHARED_MARGIN + shared_bytes + k];
     return both == RUBBISH;
 }
 
@@ -257,19 +219,15 @@ bool run_block(const queued_launch *launch, unsigned index, bool backwards)
 {
     gridDim = (uint3){launch->blocks, 1, 1};
     blockDim = (uint3){launch->threads, 1, 1};
-    block.first = index;
-    block.threads = launch->cluster * launch->threads;
+    blockIdx.x = index;
     block.launch = launch;
     block.backwards = backwards;
     block.started = block.finished = 0;
-    for (unsigned place = 0; place < launch->cluster; place++) {
-        block.ended[place] = 0;
-        memset(shared[place], RUBBISH, SHARED_MARGIN + launch->shared_bytes + SHARED_MARGIN);
-    }
+    memset(shared, RUBBISH, SHARED_MARGIN + launch->shared_bytes + SHARED_MARGIN);
     if ((block.running = next_worker()))
         fiber_switch(&host, &block.running->fiber);
     const bool settled = hopper_end_block();
-    if (block.failed || block.finished < block.threads) {
+    if (block.failed || block.finished < launch->threads) {
         abandon_workers();
         return false;
     }

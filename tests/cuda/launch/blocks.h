@@ -4,22 +4,17 @@
 
 #include "launch.h"
 
-enum {
-    MAX_CLUSTER = 2,
-    MAX_THREADS = 1024 /* of a whole cluster */,
-    MAX_SHARED_BYTES = 228 << 10,
-    MAX_JOB_BYTES = 8192 /* with a recipe */
-};
+enum { MAX_THREADS = 1024, MAX_SHARED_BYTES = 228 << 10, MAX_JOB_BYTES = 8192 /* with a recipe */ };
 
 typedef struct queued_launch {
     launch_entry_fn *entry;
     launch_kernel_fn *kernel;
-    unsigned blocks, threads, cluster;
+    unsigned blocks, threads;
     size_t shared_bytes;
     _Alignas(64) char job[MAX_JOB_BYTES];
 } queued_launch;
 
-/* Runs the cluster that starts with that block. Returns false after a misuse. */
+/* Returns false after a misuse. */
 bool run_block(const queued_launch *launch, unsigned index, bool backwards);
 
 /* For what else makes threads wait. */
@@ -27,12 +22,10 @@ typedef struct waiters {
     struct worker *first;
 } waiters;
 
-/* Counted across the cluster. */
-unsigned block_thread(void);
 /* Steps aside until the list is woken. */
 void block_sleep(waiters *list);
 void block_wake(waiters *list);
-/* Traps unless the bytes lie in the cluster's shared memory. */
+/* Traps unless the bytes lie in the block's shared memory. */
 void block_check_shared(const void *memory, size_t bytes, size_t alignment);
 /* In hopper.c. Forgets the block's barriers, and returns whether nothing of the block was still under way. */
 bool hopper_end_block(void);

@@ -11,8 +11,6 @@
 
 #define RECIPE(type) static type recipe
 #define COMPILED_KERNEL(job_type) static void kernel(const job_type &job)
-#define cluster_barrier launch_cluster_barrier
-#define barrier_arrive_in(barrier, block) hopper_barrier_arrive((uint64_t *)launch_in_block(barrier, block), 0)
 #define named_barrier hopper_named_barrier
 #define barrier_init hopper_barrier_init
 #define barrier_arrive(barrier) hopper_barrier_arrive(barrier, 0)
@@ -26,7 +24,6 @@
 #define pin_sums(sums, count) (void)(count)
 #define warp_number() (int)(threadIdx.x / WARP)
 #define is_elected() (threadIdx.x % WARP == 0)
-#define prefetch_line(address) (void)*(const volatile char *)(address)
 
 #define AS_CONSTANT(value) (value)
 
@@ -38,22 +35,13 @@ template <class Visit> void for_each_index(int count, Visit visit)
 
 static uint32_t shared_address(const void *pointer)
 {
-    const bool second_of_pair = launch_in_block(shared_memory<char>(), 0) != shared_memory<char>();
-    return (uint32_t)second_of_pair << 24 | (uint32_t)(static_cast<const char *>(pointer) - shared_memory<char>());
+    return (uint32_t)(static_cast<const char *>(pointer) - shared_memory<char>());
 }
 
 static void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
 {
     const int place[] = {x, y, z, w};
     hopper_copy_tensor(to, &map, place, nullptr, barrier);
-}
-
-static void copy_box_to_pair(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
-{
-    const int place[] = {x, y, z, w};
-    for (unsigned block = 0; block < 2; block++)
-        hopper_copy_tensor(launch_in_block(to, block), &map, place, nullptr,
-                           static_cast<uint64_t *>(launch_in_block(barrier, block)));
 }
 
 static void copy_pixels(void *to, const tensor_map &map, int channel, int x, int y, int sample, int tap_x, int tap_y,
@@ -118,7 +106,6 @@ static cudaError_t enqueue(const CUmod_st &module, const void *argument, unsigne
         KERNEL(arguments.job);
     };
     void *arguments[] = {&launched};
-    launch_next_in_clusters(block.paired ? 2 : 1);
     const cudaError_t error =
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared_bytes);
     return error ? error : cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, shared_bytes, stream);

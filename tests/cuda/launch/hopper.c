@@ -103,7 +103,7 @@ static int barrier_count;
 static struct {
     int arrived;
     waiters waiting;
-} named[MAX_CLUSTER * NAMES];
+} named[NAMES];
 static warp_products products[MAX_THREADS / LAUNCH_WARP];
 
 bool hopper_end_block(void)
@@ -121,7 +121,6 @@ void hopper_named_barrier(int name, int threads)
 {
     if (name < 1 || name >= NAMES || threads % LAUNCH_WARP)
         launch_trap("there is no such barrier");
-    name += (int)(block_thread() / blockDim.x) * NAMES;
     if (++named[name].arrived < threads) {
         block_sleep(&named[name].waiting);
         return;
@@ -244,7 +243,7 @@ void hopper_copy_tensor(void *to, const void *map, const int place[4], const int
 
 static void start_products(void *const operands[LAUNCH_WARP])
 {
-    warp_products *own = &products[block_thread() / LAUNCH_WARP];
+    warp_products *own = &products[threadIdx.x / LAUNCH_WARP];
     if (own->count == MAX_PRODUCTS)
         launch_trap("it has more products under way than the emulation holds");
     for (int lane = 0; lane < LAUNCH_WARP; lane++)
@@ -299,7 +298,7 @@ static void multiply(const hopper_product lanes[LAUNCH_WARP])
 static void finish_products(void *const operands[LAUNCH_WARP])
 {
     (void)operands;
-    warp_products *own = &products[block_thread() / LAUNCH_WARP];
+    warp_products *own = &products[threadIdx.x / LAUNCH_WARP];
     for (int k = 0; k < own->count; k++)
         multiply(own->lanes[k]);
     own->count = 0;

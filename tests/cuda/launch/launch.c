@@ -44,20 +44,13 @@ cudaError_t launch_set_attribute(launch_kernel_fn *kernel, enum cudaFuncAttribut
     return cudaSuccess;
 }
 
-static _Thread_local unsigned next_cluster = 1;
-
-void launch_next_in_clusters(unsigned blocks)
-{
-    next_cluster = blocks;
-}
-
 static cudaError_t run_grid(void *arguments)
 {
     static bool backwards;
     const queued_launch *launch = arguments;
     backwards = !backwards;
-    for (unsigned turn = 0; turn < launch->blocks; turn += launch->cluster)
-        if (!run_block(launch, backwards ? launch->blocks - launch->cluster - turn : turn, backwards))
+    for (unsigned turn = 0; turn < launch->blocks; turn++)
+        if (!run_block(launch, backwards ? launch->blocks - 1 - turn : turn, backwards))
             return cudaErrorLaunchFailure;
     return cudaSuccess;
 }
@@ -65,15 +58,12 @@ static cudaError_t run_grid(void *arguments)
 cudaError_t launch_enqueue(launch_entry_fn *entry, launch_kernel_fn *kernel, const void *job, size_t job_bytes,
                            dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream)
 {
-    const unsigned cluster = next_cluster;
     int gpu = 0;
-    next_cluster = 1;
     cudaError_t error = emulation_call("cudaLaunchKernel");
     if (error || (error = cudaGetDevice(&gpu)))
         return emulation_set_last_error(error);
-    if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || cluster * block.x > MAX_THREADS || grid.x % cluster ||
-        grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1 || job_bytes > MAX_JOB_BYTES ||
-        shared_bytes > (size_t)limit_of(kernel, gpu, -1))
+    if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > MAX_THREADS || grid.y != 1 || grid.z != 1 ||
+        block.y != 1 || block.z != 1 || job_bytes > MAX_JOB_BYTES || shared_bytes > (size_t)limit_of(kernel, gpu, -1))
         return emulation_set_last_error(emulation_misuse(
             "no kernel can have %u x %u x %u blocks of %u x %u x %u threads, %zu bytes of arguments and %zu shared",
             grid.x, grid.y, grid.z, block.x, block.y, block.z, job_bytes, shared_bytes));
@@ -82,7 +72,6 @@ cudaError_t launch_enqueue(launch_entry_fn *entry, launch_kernel_fn *kernel, con
     launch.kernel = kernel;
     launch.blocks = grid.x;
     launch.threads = block.x;
-    launch.cluster = cluster;
     launch.shared_bytes = shared_bytes;
     memcpy(launch.job, job, job_bytes);
     error = emulation_enqueue(stream, "kernel", run_grid, &launch, offsetof(queued_launch, job) + job_bytes);

@@ -1,10 +1,9 @@
 /* The launch model on the host: blocks, threads, shared memory, barriers and what warps do together.
  *
- * Blocks, or clusters of them, run one after another. A thread runs until it must wait, and only then takes a stack of
- * its own, so kernels that never synchronise cost no switches. It is as unkind as a GPU may be. Shared memory starts as
- * NaN, a warp runs as far ahead as the barriers allow, a copy to shared memory lands only when it is waited for, and
- * every other launch takes its blocks and threads backwards. A barrier or a shuffle that some threads never reach is a
- * misuse. */
+ * Blocks run one after another. A thread runs until it must wait, and only then takes a stack of its own, so kernels
+ * that never synchronise cost no switches. It is as unkind as a GPU may be. Shared memory starts as NaN, a warp runs
+ * as far ahead as the barriers allow, a copy to shared memory lands only when it is waited for, and every other
+ * launch takes its blocks and threads backwards. A barrier or a shuffle that some threads never reach is a misuse. */
 #ifndef LAUNCH_LAUNCH_H
 #define LAUNCH_LAUNCH_H
 
@@ -28,9 +27,6 @@ cudaError_t launch_enqueue(launch_entry_fn *entry, launch_kernel_fn *kernel, con
                            dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream);
 cudaError_t launch_set_attribute(launch_kernel_fn *kernel, enum cudaFuncAttribute attribute, int value);
 
-/* Has the calling thread's next launch run its blocks so many at a time. */
-void launch_next_in_clusters(unsigned blocks);
-
 /* The rest is for running threads. */
 
 /* Reports a misuse, and ends the launch with an error. */
@@ -39,9 +35,6 @@ void *launch_shared_memory(void);
 /* Traps unless these are 16 aligned bytes of the block's shared memory. */
 void launch_check_shared(const void *memory);
 void launch_barrier(void);
-void launch_cluster_barrier(void);
-/* The same place of shared memory in that block of the cluster, which must not have ended. */
-void *launch_in_block(void *memory, unsigned place);
 void launch_start_copy(void *to, const void *from);
 void launch_close_copies(void);
 /* Of all but the latest so many groups. */

@@ -1,7 +1,9 @@
 # Small pieces, so that small cases have several.
 target_compile_definitions(emulated_kernel_cuda PRIVATE PIECE_BYTES=32768)
 
-snug_emulated_test(cuda_libraries LIBRARIES kernel_trials)
+add_library(cuda_observe STATIC observe.c)
+target_link_libraries(cuda_observe PUBLIC kernel_trials snug_cuda_emulation)
+snug_emulated_test(cuda_libraries LIBRARIES cuda_observe)
 add_dependencies(test_cuda_libraries emulated_kernel_cuda emulated_device_cuda)
 
 add_test(NAME cuda_library_table COMMAND test_kernels --device cuda matmul convolution)

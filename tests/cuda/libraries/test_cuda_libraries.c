@@ -1,29 +1,11 @@
 /* The routes through cuBLASLt and cuDNN that the table of cases does not reach, and which of them a node takes. */
-#include "emulation/emulation.h"
-#include "kernels/checks.h"
-#include "kernels/guard.h"
-#include "kernels/table.h"
 #include "kernels/trial.h"
+#include "observe.h"
 
 #include <stdlib.h>
 
 #define WITHOUT_CUDNN ", 'cudnn': false"
 #define ROUND_CONVOLUTION "conv([2,8,6,5] last, [16,8,3,3], [16] f32) pads=1,1,1,1"
-
-static int reset_machine(void **state)
-{
-    (void)state;
-    emulation_configure("");
-    return 0;
-}
-
-static int expect_no_misuse(void **state)
-{
-    (void)state;
-    const bool whole =
-        emulation_count("cudnnBackendCreateDescriptor") == emulation_count("cudnnBackendDestroyDescriptor");
-    return emulation_take_misuses() != 0 || !whole;
-}
 
 static void require_cudnn(void)
 {
@@ -31,45 +13,6 @@ static void require_cudnn(void)
         print_message("Skipping: cuDNN's headers are not installed.\n");
         skip();
     }
-}
-
-/* Against the oracle, under the guard, in every dtype that the flags allow. */
-static void expect_right(const char *options, unsigned flags, const char *text)
-{
-    const subject tested = {.device = "cuda",
-                            .kernels = "cuda",
-                            .options = options,
-                            .plugin = open_bundled_plugin("kernel", "cuda"),
-                            .tuned = true,
-                            .levels = {""},
-                            .level_count = 1};
-    assert_true(check_kernels(&(kernel_case){"libraries", text, flags}, &tested));
-}
-
-/* What one run with gradients gave. */
-typedef struct observed {
-    snug_status status;
-    const char *events, *message;
-    float first; /* of the output's elements, in float32 */
-} observed;
-
-static observed observe(const char *options, snug_dtype dtype, const char *text)
-{
-    program *source = program_parse(text, false);
-    trial run;
-    results got;
-    trial_open(&run, source, (setting){"cuda", "cuda", 1, dtype, NULL, options}, true);
-    observed seen = {.status = trial_run(&run, &got)};
-    seen.message = json_text("%s", snug_error_message(run.harness.runtime));
-    if (!seen.status) {
-        seen.first = (float)array_get(&got.arrays[0], 0);
-        assert_ok(&run.harness, snug_describe(run.harness.runtime, "tasks"));
-    }
-    seen.events = json_text("%s", run.harness.events);
-    results_free(&got);
-    trial_close(&run);
-    program_free(source);
-    return seen;
 }
 
 static void odd_sizes_are_padded_onto_tensor_cores_in_pieces(void **state)
@@ -120,6 +63,15 @@ static void random_convolutions_are_right_on_both_routes(void **state)
         expect_right(NULL, WHOLE, text);
         expect_right(WITHOUT_CUDNN, WHOLE, text);
     }
+}
+
+/* The second run is a graph, in which what follows must wait for all of cuDNN's streams. */
+static void groups_on_streams_of_their_own_are_waited_for(void **state)
+{
+    (void)state;
+    for (int groups = 2; groups <= 4; groups += 2)
+        expect_right(NULL, TUNED,
+                     json_text("tanh([2,8,5,5] last); conv(_, [8,%d,3,3]) groups=%d; tanh(_)", 8 / groups, groups));
 }
 
 static void a_sum_of_gradients_joins_the_product_before_it(void **state)
@@ -225,8 +177,6 @@ static void a_library_that_fails_is_named_with_the_node(void **state)
     assert_contains(seen.message, "set device.cudnn to false");
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, reset_machine, expect_no_misuse)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -234,6 +184,7 @@ int main(void)
         TEST(operands_that_cannot_be_addressed_go_in_pieces),
         TEST(batches_of_any_length_and_layout_work),
         TEST(random_convolutions_are_right_on_both_routes),
+        TEST(groups_on_streams_of_their_own_are_waited_for),
         TEST(a_sum_of_gradients_joins_the_product_before_it),
         TEST(tf32_is_used_only_when_the_manifest_asks),
         TEST(convolutions_take_cudnn_and_its_tensor_cores),

@@ -68,12 +68,14 @@ snug_status compiler_create(snug_host *host)
     if (!self)
         return SNUG_OUT_OF_MEMORY;
     const char *asked = getenv("SNUG_CUDA_COMPILE_FROM");
+    const bool never = asked && strcmp(asked, "never") == 0;
     char *end = NULL;
-    self->fewest_elements = asked && *asked ? strtoll(asked, &end, 10) : FEWEST_ELEMENTS;
+    self->fewest_elements = asked && *asked && !never ? strtoll(asked, &end, 10) : FEWEST_ELEMENTS;
     if (end && *end)
         return host->fail(host, SNUG_BAD_INPUT,
-                          "SNUG_CUDA_COMPILE_FROM is \"%s\": unset it, or give a count of elements", asked);
-    if (!nvrtc_knows(state->gpu.capability))
+                          "SNUG_CUDA_COMPILE_FROM is \"%s\": unset it, or give a count of elements or \"never\"",
+                          asked);
+    if (never || !nvrtc_knows(state->gpu.capability))
         self->fewest_elements = INT64_MAX;
     self->capability = state->gpu.capability;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -110,9 +112,7 @@ static nvrtcResult compile(compiled_kernel *kernel, int capability)
     fprintf(stream, "#define KERNEL_NAME %s_kernel\n#define RECIPE_WORDS ", sources[kernel->source].name);
     for (size_t i = 0; i < kernel->recipe_bytes / sizeof *kernel->recipe; i++)
         fprintf(stream, "%d,", kernel->recipe[i]);
-    const bool written = fprintf(stream, "\n#define CLUSTER %s\n%s",
-                                 ((const block_recipe *)kernel->recipe)->paired ? "__cluster_dims__(2, 1, 1)" : "",
-                                 sources[kernel->source].text) > 0;
+    const bool written = fprintf(stream, "\n%s", sources[kernel->source].text) > 0;
     const nvrtcResult created =
         fclose(stream) || !written
             ? NVRTC_ERROR_OUT_OF_MEMORY
@@ -152,8 +152,7 @@ static snug_status explain_failure(snug_host *host, const compiled_kernel *kerne
                     : NULL;
     if (log)
         nvrtcGetProgramLog(kernel->program, log);
-    host->fail(host, SNUG_FAILED,
-               "NVRTC failed with %s; set SNUG_CUDA_COMPILE_FROM to 99999999999999 to do without it: %s",
+    host->fail(host, SNUG_FAILED, "NVRTC failed with %s; SNUG_CUDA_COMPILE_FROM=never does without it, more slowly: %s",
                nvrtcGetErrorString(kernel->result), log ? log : "");
     if (log)
         host->release(host, log);

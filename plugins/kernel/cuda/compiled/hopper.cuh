@@ -13,13 +13,12 @@ DEVICE int swizzled(int line, int piece, int line_bytes = LINE_BYTES)
 }
 
 /* How wgmma finds an operand. A line holds the depth of one row or column; or, with `depth_major`, 64 columns at one
- * depth, and the next 64 follow a whole tile later. `slice` counts 16s of the depth. In a cluster, an address also has
- * the block's place in its upper bits. */
+ * depth, and the next 64 follow a whole tile later. `slice` counts 16s of the depth. */
 DEVICE uint64_t describe_tile(const char *tile, int slice, bool depth_major, int line_bytes = LINE_BYTES)
 {
-    constexpr uint32_t WHOLE_TILE = TILE_DEPTH * LINE_BYTES / 16, OWN_BITS = (1 << 18) - 1;
+    constexpr uint32_t WHOLE_TILE = TILE_DEPTH * LINE_BYTES / 16;
     const uint64_t eight_lines = 8 * line_bytes / 16, swizzle = line_bytes == LINE_BYTES ? 1 : line_bytes == 64 ? 2 : 3;
-    const uint32_t start = (shared_address(tile) & OWN_BITS) / 16 + slice * (depth_major ? LINE_BYTES : 2);
+    const uint32_t start = shared_address(tile) / 16 + slice * (depth_major ? LINE_BYTES : 2);
     return swizzle << 62 | eight_lines << 32 | ((depth_major ? WHOLE_TILE : 1) << 16 | start);
 }
 
@@ -50,17 +49,6 @@ DEVICE bool is_elected()
     return elected;
 }
 
-DEVICE void prefetch_line(const void *address)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
-/* For all threads of a cluster: blocks that run side by side, and can reach each other's shared memory. */
-DEVICE void cluster_barrier()
-{
-    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-}
-
 DEVICE void named_barrier(int name, int threads)
 {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
@@ -84,15 +72,6 @@ DEVICE void barrier_arrive(uint64_t *barrier)
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
-/* At the same barrier of that block of the cluster. */
-DEVICE void barrier_arrive_in(uint64_t *barrier, int block)
-{
-    asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
-                 "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(shared_address(barrier)),
-                 "r"(block)
-                 : "memory");
-}
-
 /* Also counts as an arrival. */
 DEVICE void barrier_expect(uint64_t *barrier, int bytes)
 {
@@ -100,11 +79,12 @@ DEVICE void barrier_expect(uint64_t *barrier, int bytes)
                  : "memory");
 }
 
-/* For the end of the phase with that parity. The one before the first counts as ended. */
+/* For the end of the phase with that parity. The one before the first counts as ended. A thread may
+ * sleep for up to so many nanoseconds, which saves power. */
 DEVICE void barrier_wait(uint64_t *barrier, int parity)
 {
     asm volatile("{ .reg .pred ended;\n"
-                 "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1, 1000000;\n"
                  "@!ended bra again; }" ::"r"(shared_address(barrier)),
                  "r"(parity)
                  : "memory");
@@ -126,15 +106,6 @@ DEVICE void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
                  "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w)
-                 : "memory");
-}
-
-/* To the same place in both blocks of a pair, each of whose barriers counts it. */
-DEVICE void copy_box_to_pair(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
-{
-    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(to)),
-                 "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w), "h"((uint16_t)3)
                  : "memory");
 }
 

@@ -17,8 +17,8 @@ int strcmp(const char *, const char *);
 
 /* The emulation has a variable in place of the constant. */
 #define RECIPE(type) __device__ constexpr type recipe = {RECIPE_WORDS}
-#define COMPILED_KERNEL(job_type)                                                                     \
-    extern "C" __global__ void CLUSTER __launch_bounds__(recipe.block.threads, recipe.block.resident) \
+#define COMPILED_KERNEL(job_type)                                                             \
+    extern "C" __global__ void __launch_bounds__(recipe.block.threads, recipe.block.resident) \
         KERNEL_NAME(const __grid_constant__ job_type job)
 
 /* Numbers as types. The compiler gives up on unrolling long loops, but not on these. */

@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { SHARED_BYTES = 227 << 10, BARRIER_BYTES = 256, MOST_STAGES = 8, SLICE = 16 };
 /* Drivers up to 13.1 describe the windows of a smaller tensor wrongly. */
@@ -19,7 +18,7 @@ static const tiling tilings[] = {{128, 256, 384}, {256, 128, 384}, {128, 192, 51
 
 typedef struct product_plan {
     rows_plan rows;
-    int32_t term_count, tile_rows, tile_columns, cluster, blocks;
+    int32_t term_count, tile_rows, tile_columns, blocks;
     bool convolves, has_bias;
     term_recipe terms[MOST_TERMS];
     tensor_view left[MOST_TERMS], right[MOST_TERMS];
@@ -41,7 +40,7 @@ static snug_status run_product(snug_host *host, const snug_launch *launch)
         TRY(plan->convolves ? map_windows(host, &left, &job.width, &job.height, plan->tile_rows, &job.left[term])
                             : map_boxes(host, &left, kind->depth, 1, plan->tile_rows, &job.left[term]));
         TRY(map_boxes(host, &right, kind->depth_major ? TILE_DEPTH : kind->depth, 2,
-                      (kind->depth_major ? kind->depth : plan->tile_columns) / plan->cluster, &job.right[term]));
+                      kind->depth_major ? kind->depth : plan->tile_columns, &job.right[term]));
     }
     TRY(compiled_launch(host, launch, 0, plan->blocks, &job));
     return finish_rows(host, launch);
@@ -146,8 +145,7 @@ static void view_operands(snug_offer *offer, const region *fused, product_plan *
         }
         const int32_t slices = (int32_t)divide_up(smaller(plan->left[term].lengths[0], TILE_DEPTH), SLICE);
         plan->terms[term] = (term_recipe){
-            head->depth_major[term],
-            plan->convolves || getenv("XWIDE") ? TILE_DEPTH : power_of_two(slices * SLICE, TILE_DEPTH), slices};
+            head->depth_major[term], plan->convolves ? TILE_DEPTH : power_of_two(slices * SLICE, TILE_DEPTH), slices};
         job->depth_tiles[term] = (int32_t)divide_up(plan->left[term].lengths[0], TILE_DEPTH);
     }
 }
@@ -165,8 +163,8 @@ static int64_t epilogue_batches(const tiling *tile, const row_program *program)
     return divide_up(epilogue_rows(tile), greater(rows_at_once(program, REGISTERS / tile->threads, 8), 1));
 }
 
-/* For sums, a cluster keeps to one tile of columns. */
-static int64_t clusters_for(int64_t most, const row_program *program, int64_t row_tiles, int64_t column_tiles)
+/* For sums, a block keeps to one tile of columns. */
+static int64_t blocks_for(int64_t most, const row_program *program, int64_t row_tiles, int64_t column_tiles)
 {
     return smaller(row_tiles * column_tiles,
                    program->sum_count ? greater(most / column_tiles, 1) * column_tiles : most);
@@ -194,7 +192,7 @@ static double cycles_for(const cuda_offer *node, const tiling *tile, const row_p
     const int64_t row_tiles = divide_up(size->rows, tile->rows), column_tiles = divide_up(size->columns, tile->columns);
     const int64_t most = node->gpu->processors;
     const int64_t waves =
-        divide_up(row_tiles * column_tiles, smaller(clusters_for(most, program, row_tiles, column_tiles), most));
+        divide_up(row_tiles * column_tiles, smaller(blocks_for(most, program, row_tiles, column_tiles), most));
     return (double)(waves - 1) * fmax(sums, epilogue) + sums + fmax(bytes / MEMORY_BYTES, epilogue / 3);
 }
 
@@ -202,8 +200,6 @@ static const tiling *choose_tiling(const cuda_offer *node, const row_program *pr
                                    int64_t depth)
 {
     const tiling *best = tilings;
-    if (getenv("XTILE"))
-        return tilings + atoi(getenv("XTILE"));
     for (const tiling *tile = tilings; tile < tilings + sizeof tilings / sizeof *tilings; tile++)
         if (tile->columns % greater(2 * size->angle_columns, 1) == 0 &&
             cycles_for(node, tile, program, size, depth) < cycles_for(node, best, program, size, depth))
@@ -216,17 +212,17 @@ static product_recipe make_recipe(const product_plan *plan, const region *fused,
     const int32_t result_bytes = 2 * tile->rows * tile->columns,
                   stage_bytes = (tile->rows + tile->columns) * LINE_BYTES;
     const int32_t stages = (int32_t)smaller((SHARED_BYTES - BARRIER_BYTES - result_bytes) / stage_bytes, MOST_STAGES);
-    product_recipe recipe = {
-        .block = {tile->threads, 1, stages * stage_bytes + result_bytes + BARRIER_BYTES, plan->cluster > 1},
-        .dtype = fused->type.dtype,
-        .tile_rows = tile->rows,
-        .tile_columns = tile->columns,
-        .stages = stages,
-        .at_once = (int32_t)divide_up(epilogue_rows(tile), epilogue_batches(tile, &fused->program)),
-        .has_bias = plan->has_bias,
-        .convolves = plan->convolves,
-        .term_count = plan->term_count,
-        .program = fused->program};
+    product_recipe recipe = {.block = {tile->threads, 1, stages * stage_bytes + result_bytes + BARRIER_BYTES},
+                             .dtype = fused->type.dtype,
+                             .tile_rows = tile->rows,
+                             .tile_columns = tile->columns,
+                             .stages = stages,
+                             .at_once =
+                                 (int32_t)divide_up(epilogue_rows(tile), epilogue_batches(tile, &fused->program)),
+                             .has_bias = plan->has_bias,
+                             .convolves = plan->convolves,
+                             .term_count = plan->term_count,
+                             .program = fused->program};
     memcpy(recipe.terms, plan->terms, sizeof plan->terms);
     return recipe;
 }
@@ -250,27 +246,19 @@ snug_status plan_product_region(const cuda_offer *node)
         depth += plan->left[term].lengths[0] * job.height.taps * job.width.taps;
 
     const tiling *tile = choose_tiling(node, program, &plan->rows.job, depth);
-    plan->cluster = getenv("XPAIR") && depth >= atoi(getenv("XPAIR")) ? 2 : 1;
     plan->tile_rows = tile->rows;
     plan->tile_columns = tile->columns;
-    job.row_tiles = (int32_t)divide_up(plan->rows.job.rows, (int64_t)tile->rows * plan->cluster);
+    job.row_tiles = (int32_t)divide_up(plan->rows.job.rows, tile->rows);
     job.column_tiles = (int32_t)divide_up(plan->rows.job.columns, tile->columns);
-    job.band =
-        program->sum_count
-            ? job.column_tiles
-            : (int32_t)divide_up(job.column_tiles, divide_up(plan->rows.job.columns,
-                                                             getenv("XBAND") ? atoi(getenv("XBAND")) : BAND_COLUMNS));
-    plan->blocks = plan->cluster * (int32_t)clusters_for(node->gpu->processors / plan->cluster, program, job.row_tiles,
-                                                         job.column_tiles);
-    job.lookahead = getenv("XAHEAD") ? atoi(getenv("XAHEAD")) : 1;
+    job.band = program->sum_count
+                   ? job.column_tiles
+                   : (int32_t)divide_up(job.column_tiles, divide_up(plan->rows.job.columns, BAND_COLUMNS));
+    plan->blocks = (int32_t)blocks_for(node->gpu->processors, program, job.row_tiles, job.column_tiles);
     memcpy(plan->job, &job, sizeof job);
 
     char prefix[100];
     snprintf(prefix, sizeof prefix, "%s %dx%d", plan->convolves ? "implicit product" : "product", tile->rows,
              tile->columns);
-    if (getenv("XNAME"))
-        snprintf(prefix, sizeof prefix, "product T%d M%d N%d K%d c%d", (int)(tile - tilings), plan->rows.job.rows,
-                 plan->rows.job.columns, (int)depth, plan->convolves);
     TRY(accept_rows(node, prefix, program, plan->blocks / job.column_tiles, run_product));
     node->choice->flops = 2 * (double)snug_type_elements(&fused->type) * (double)depth;
     node->choice->seconds = fmax(node->choice->seconds, node->choice->flops / (node->gpu->flops * HALF_SPEEDUP));

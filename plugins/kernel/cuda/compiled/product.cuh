@@ -4,8 +4,7 @@
  *   - the first two groups each multiply half of the tile's rows, and put the rounded result in shared memory;
  *   - the next warps run the epilogue from there, while the tensor cores are already on the next tile;
  *   - the last warp keeps a ring of stages filled, through the copy engine.
- * With the last tile there is nothing left to multiply, so the first groups help with its epilogue. The blocks of a
- * pair have the same right operand, and each loads half of it for both. */
+ * With the last tile there is nothing left to multiply, so the first groups help with its epilogue. */
 #include "hopper.cuh"
 #include "rows.cuh"
 
@@ -37,35 +36,15 @@ struct tile_place {
     int row, column;
 };
 
-DEVICE int cluster_blocks()
-{
-    return recipe.block.paired ? 2 : 1;
-}
-
-DEVICE int place_in_cluster()
-{
-    return blockIdx.x % cluster_blocks();
-}
-
-DEVICE int first_tile()
-{
-    return blockIdx.x / cluster_blocks();
-}
-
-DEVICE int tile_step()
-{
-    return gridDim.x / cluster_blocks();
-}
-
 DEVICE tile_place place_of(const product_job &job, int tile)
 {
     const int band_tiles = job.band * job.row_tiles, first = tile / band_tiles * job.band, within = tile % band_tiles;
     const int width = least(job.band, job.column_tiles - first);
-    return {(within / width * cluster_blocks() + place_in_cluster()) * recipe.tile_rows,
-            (first + within % width) * recipe.tile_columns};
+    return {within / width * recipe.tile_rows, (first + within % width) * recipe.tile_columns};
 }
 
-#define EACH_TILE(tile) ROLLED (int tile = first_tile(); tile < job.row_tiles * job.column_tiles; tile += tile_step())
+#define EACH_TILE(tile) \
+    ROLLED (int tile = (int)blockIdx.x; tile < job.row_tiles * job.column_tiles; tile += (int)gridDim.x)
 
 DEVICE int taps_of(const window_axis &axis)
 {
@@ -75,15 +54,9 @@ DEVICE int taps_of(const window_axis &axis)
 DEVICE void load_right(const product_job &job, int term, char *to, int depth, int tap, int column, uint64_t *barrier)
 {
     const bool depth_major = recipe.terms[term].depth_major;
-    const int line = place_in_cluster() * (depth_major ? recipe.terms[term].depth : recipe.tile_columns) / 2;
-    to += line * (depth_major ? LINE_BYTES : 2 * recipe.terms[term].depth);
-    UNROLLED (int done = 0; done < (depth_major ? recipe.tile_columns : 1); done += TILE_DEPTH) {
-        const int x = depth_major ? column + done : depth, z = (depth_major ? depth : column) + line;
-        if (recipe.block.paired)
-            copy_box_to_pair(to + done * LINE_BYTES, job.right[term], x, tap, z, 0, barrier);
-        else
-            copy_box(to + done * LINE_BYTES, job.right[term], x, tap, z, 0, barrier);
-    }
+    UNROLLED (int done = 0; done < (depth_major ? recipe.tile_columns : 1); done += TILE_DEPTH)
+        copy_box(to + done * LINE_BYTES, job.right[term], depth_major ? column + done : depth, tap,
+                 depth_major ? depth : column, 0, barrier);
 }
 
 DEVICE void load_tiles(const product_job &job, const shared_layout &shared)
@@ -148,15 +121,6 @@ DEVICE void put_result(char *result, int first_row, const float *sums)
         }
 }
 
-DEVICE void give_back(uint64_t *emptied)
-{
-    const int lane = threadIdx.x % WARP;
-    if (!recipe.block.paired)
-        warp_arrive(emptied);
-    else if (lane < 2)
-        barrier_arrive_in(emptied, lane);
-}
-
 /* While one group waits for its products, those of the other keep the tensor cores busy. */
 DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, int group)
 {
@@ -187,29 +151,13 @@ DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, 
                             kind.depth_major, recipe.has_bias || term > 0 || slice > 0 || turn > 0);
                 finish_products();
                 pin_sums(sums, count);
-                give_back(&shared.emptied[ring.stage]);
+                warp_arrive(&shared.emptied[ring.stage]);
                 advance(ring, recipe.stages);
             }
         }
         barrier_wait(shared.result_emptied, lap ^= 1);
         put_result(shared.result, first_row, sums);
         warp_arrive(shared.result_filled);
-    }
-}
-
-/* Has the cache fetch what the epilogue will read beside the product. */
-DEVICE void prefetch_inputs(const row_job &job, tile_place at, int thread, int threads)
-{
-    constexpr int CACHE_LINE = 128;
-    UNROLLED (int k = 0; k < recipe.program.input_count; k++) {
-        const int size = recipe.program.inputs[k].dtype == SNUG_F32 ? 4 : 2,
-                  lines = recipe.tile_columns * size / CACHE_LINE;
-        ROLLED (int line = thread; recipe.program.inputs[k].kind == BY_ELEMENT && line < recipe.tile_rows * lines;
-                line += threads) {
-            const int row = at.row + line / lines, column = at.column + line % lines * (CACHE_LINE / size);
-            if (row < job.rows && column < job.columns)
-                prefetch_line(static_cast<const char *>(job.inputs[k]) + (row * job.row_strides[k] + column) * size);
-        }
     }
 }
 
@@ -223,13 +171,11 @@ DEVICE void run_epilogues(const product_job &job, const shared_layout &shared, b
     const int thread = helps ? threadIdx.x : threadIdx.x - MULTIPLIER_THREADS, piece = thread % across;
     const int first_row = thread / across + (helps ? own_rows : 0);
     const bool active = first_row < (helps ? all_rows : own_rows);
-    const int last_turn = (job.row_tiles * job.column_tiles - 1 - first_tile()) / tile_step();
+    const int last_turn = (job.row_tiles * job.column_tiles - 1 - (int)blockIdx.x) / (int)gridDim.x;
     column_sums totals = {};
-    column_state state = start_column(program, job.rows, place_of(job, first_tile()).column + piece * PACK);
+    column_state state = start_column(program, job.rows, place_of(job, (int)blockIdx.x).column + piece * PACK);
     ROLLED (int turn = helps ? last_turn : 0; turn <= last_turn; turn++) {
-        const tile_place at = place_of(job, first_tile() + turn * tile_step());
-        if (!helps && job.lookahead)
-            prefetch_inputs(job.rows, at, thread, threads - MULTIPLIER_THREADS);
+        const tile_place at = place_of(job, (int)blockIdx.x + turn * (int)gridDim.x);
         if (program.sum_count == 0)
             state = start_column(program, job.rows, at.column + piece * PACK);
         const int down = turn == last_turn ? all_rows : own_rows,
@@ -255,8 +201,7 @@ DEVICE void run_epilogues(const product_job &job, const shared_layout &shared, b
         if (!helps)
             warp_arrive(shared.result_emptied);
     }
-    leave_sums(program, job.rows, totals, place_of(job, first_tile()).column,
-               first_tile() / job.column_tiles * cluster_blocks() + place_in_cluster(),
+    leave_sums(program, job.rows, totals, place_of(job, (int)blockIdx.x).column, (int)blockIdx.x / job.column_tiles,
                active ? first_row * across + piece : -1, threads, across, all_rows,
                reinterpret_cast<double *>(shared.stages), [&] { named_barrier(1, threads); });
 }
@@ -268,27 +213,19 @@ COMPILED_KERNEL(product_job)
     if (threadIdx.x == 0) {
         UNROLLED (int stage = 0; stage < recipe.stages; stage++) {
             barrier_init(&shared.filled[stage], 1);
-            barrier_init(&shared.emptied[stage], multiplier_warps * cluster_blocks());
+            barrier_init(&shared.emptied[stage], multiplier_warps);
         }
         barrier_init(shared.result_filled, multiplier_warps);
         barrier_init(shared.result_emptied, warps - multiplier_warps - 1);
         publish_barriers();
     }
-    if (recipe.block.paired)
-        cluster_barrier();
-    else
-        __syncthreads();
+    __syncthreads();
     if (warp < multiplier_warps)
         multiply_tiles(job, shared, warp / (GROUP_THREADS / WARP));
     if (warp < warps - 1)
         run_epilogues(job, shared, warp < multiplier_warps);
     else if (is_elected())
         load_tiles(job, shared);
-    /* Its partner may still be giving back a stage. */
-    if (recipe.block.paired) {
-        __syncwarp();
-        cluster_barrier();
-    }
 }
 
 } // namespace product

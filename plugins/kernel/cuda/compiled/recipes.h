@@ -10,7 +10,6 @@
 /* The start of every recipe. The compiler leaves registers for `resident` blocks on a multiprocessor. */
 typedef struct block_recipe {
     int32_t threads, resident, shared_bytes;
-    int32_t paired; /* blocks come in clusters of two */
 } block_recipe;
 
 /* A CUtensorMap: a tensor as Hopper's copy engine, the TMA, reads it. */
@@ -117,9 +116,8 @@ typedef struct window_axis {
 typedef struct product_job {
     tensor_map left[MOST_TERMS], right[MOST_TERMS];
     int32_t depth_tiles[MOST_TERMS];
-    int32_t row_tiles, column_tiles; /* a pair of blocks takes two tiles, one above the other, which count as one */
-    int32_t band;                    /* tiles are taken row by row, in bands of so many columns */
-    int32_t lookahead;               /* the epilogue's inputs are prefetched for the tile that is so many turns away */
+    int32_t row_tiles, column_tiles;
+    int32_t band; /* tiles are taken row by row, in bands of so many columns */
     window_axis height, width;
     int32_t flips; /* the weight's taps are read backwards */
     const float *bias;

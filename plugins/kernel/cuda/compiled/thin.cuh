@@ -1,5 +1,5 @@
 /* `thin_products`. A block streams a square of x through shared memory, and leaves its part of every sum that crosses
- * the square. */
+ * the square. Like a sweep, it starts from the last rows. */
 #include "device/elements.cuh"
 #include "recipes.h"
 
@@ -124,7 +124,8 @@ DEVICE void leave_part(const thin_strip &own, int part, int length, int first, c
 COMPILED_KERNEL(thin_job)
 {
     const int squares = (job.columns + SQUARE - 1) / SQUARE, warp = threadIdx.x / WARP;
-    const corner square = {(int)blockIdx.x / squares * SQUARE, (int)blockIdx.x % squares * SQUARE};
+    const int number = gridDim.x - 1 - blockIdx.x;
+    const corner square = {number / squares * SQUARE, number % squares * SQUARE};
     uint16_t *strips = shared_memory<uint16_t>() + THIN_STAGES * THIN_STAGE_ELEMENTS;
     UNROLLED (int turn = 0; turn < THIN_STAGES - 1; turn++)
         start_stage(job, square, turn);

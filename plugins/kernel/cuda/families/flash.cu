@@ -1,8 +1,6 @@
 /* Plans attention for compiled/attention.cuh, and draws its dropout masks. */
 #include "attention.cuh"
 #include "flash.h"
-#include <stdio.h>
-#include <stdlib.h>
 
 /* A mask has two bits for each score, which with more keys would far outweigh the tensors. */
 constexpr int64_t MOST_DROPPED_KEYS = 4096, MOST_FLASH_WIDTH = 128;
@@ -130,12 +128,10 @@ static snug_status request_pass(const cuda_offer *node, flash_plan *plan, int pa
     const snug_tensor *inputs = node->offer->inputs + plan->gradient;
     const int width = inputs[QUERY].type.shape[3] > TILE_DEPTH ? 2 * TILE_DEPTH : TILE_DEPTH,
               tile_bytes = 2 * SCORE_TILE * width;
-    pass_shape shape = shapes[width > TILE_DEPTH][pass];
-    if (const char *x = getenv(pass == 0 ? "XA0" : pass == 1 ? "XA1" : "XA2"))
-        sscanf(x, "%d,%d,%d", &shape.groups, &shape.resident, &shape.stages);
+    const pass_shape shape = shapes[width > TILE_DEPTH][pass];
     const int shared_bytes = (shape.groups * (pass == ATTEND ? 1 : 2) + 2 * shape.stages) * tile_bytes +
                              shape.stages * (int)sizeof(query_tile) + (1 + 2 * shape.stages) * (int)sizeof(uint64_t);
-    const attention_recipe recipe = {{shape.groups * GROUP_THREADS, shape.resident, shared_bytes, false},
+    const attention_recipe recipe = {{shape.groups * GROUP_THREADS, shape.resident, shared_bytes},
                                      pass,
                                      plan->job.dtype,
                                      width,

@@ -90,7 +90,7 @@ static snug_status plan_thin_products(const cuda_offer *node)
                                        reserve_workspace(node, parts * length * STRIP * sizeof(float))};
         }
     }
-    recipe.block = {THIN_THREADS, 2, THIN_SHARED_BYTES - 2 * (MOST_STRIPS - job.count) * STRIP_ELEMENTS, false};
+    recipe.block = {THIN_THREADS, 2, THIN_SHARED_BYTES - 2 * (MOST_STRIPS - job.count) * STRIP_ELEMENTS};
     recipe.dtype = job.dtype;
     recipe.count = job.count;
     TRY(accept_node(node, "thin products", run_thin_products, 2));

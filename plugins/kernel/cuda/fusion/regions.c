@@ -2,8 +2,6 @@
  * same phase that reads what it makes and whose other inputs are there by then. */
 #include "draft.h"
 
-#include <stdlib.h>
-
 /* Small tensors are made earlier for a region that needs them, through so many nodes at the most. */
 enum { NEGLIGIBLE = 8, MOST_PULLED = 4 };
 /* A product waits for another that it is added to, and keeps its operands alive, for at most so many nodes. */
@@ -168,8 +166,6 @@ static bool grow_from(const growth *pass, const snug_node *seed, int32_t place, 
 static bool is_worth_emitting(const kept_draft *kept)
 {
     const region_head *head = &kept->draft.region.head;
-    if (getenv("XALL"))
-        return !kept->joined;
     return !kept->joined &&
            (head->kind == NO_HEAD || head->has_bias || kept->draft.member_count > 1 || kept->draft.rotary);
 }

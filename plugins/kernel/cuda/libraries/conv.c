@@ -30,7 +30,7 @@ static snug_status run_conv(snug_host *host, const snug_launch *launch)
     if (shape->accumulates && shape->computed == CONV_INPUT)
         TRY(cuda_start_from(host, launch, launch->outputs, &launch->inputs[ADDEND]));
     /* Starting from the bias moves as many bytes as adding it afterwards would, and most engines round only once. */
-    if (shape->accumulates && shape->computed == CONV_OUTPUT) {
+    if (shape->accumulates && shape->computed == CONV_OUTPUT && !plan->route.adds_bias) {
         snug_tensor bias = {launch->outputs->type, {0, 1}, launch->inputs[2].data};
         bias.type.dtype = SNUG_F32;
         TRY(cuda_copy(host, launch, launch->outputs, &bias));

@@ -54,6 +54,7 @@ typedef struct conv_route {
     int64_t workspace_bytes;
     snug_status (*run)(snug_host *host, const snug_launch *launch, const void *plan, void *const data[CONV_TENSORS]);
     void (*release)(void *plan); /* optional */
+    bool adds_bias;              /* otherwise it adds to a result that starts as the bias */
 } conv_route;
 
 /* Leaves the route untouched if cuDNN is absent, is not wanted, or declines. */

@@ -79,7 +79,7 @@ snug_status route_through_cudnn(snug_host *host, snug_offer *offer, const conv_s
     const snug_tensor padded = conv_view(&plan->padded, CONV_INPUT, NULL);
     int64_t bytes = plan->pads ? snug_type_bytes(&padded.type) : 0;
     plan->library_workspace = reserve(&bytes, cudnn_engine_workspace_bytes(plan->engine));
-    *out_route = (conv_route){"cuDNN convolution", plan, bytes, run_cudnn, release_cudnn};
+    *out_route = (conv_route){"cuDNN convolution", plan, bytes, run_cudnn, release_cudnn, false};
     return SNUG_OK;
 }
 

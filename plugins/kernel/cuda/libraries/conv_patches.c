@@ -36,6 +36,12 @@ static int64_t patch_length(const conv_shape *shape)
     return conv_places(shape, CONV_WEIGHT) * channels_of(shape, source_of(shape));
 }
 
+/* Groups would each need their own. */
+static bool adds_bias(const conv_shape *shape)
+{
+    return shape->accumulates && shape->computed == CONV_OUTPUT && shape->groups == 1;
+}
+
 static gemm_shape shape_of_product(const conv_shape *shape, int64_t places)
 {
     const int64_t patch = patch_length(shape), groups = shape->groups;
@@ -71,8 +77,8 @@ static snug_status run_piece(snug_host *host, const snug_launch *launch, const p
     void *const for_weight[] = {rows, patches, plan->sums ? workspace + plan->sums_offset : data[CONV_WEIGHT]};
     void *const for_places[] = {patches, data[CONV_WEIGHT], rows};
     return product_run(host, launch, count == plan->piece_places ? &plan->whole : &plan->last,
-                       shape->computed == CONV_WEIGHT ? for_weight : for_places, NULL,
-                       workspace + plan->product_offset);
+                       shape->computed == CONV_WEIGHT ? for_weight : for_places,
+                       adds_bias(shape) ? launch->inputs[2].data : NULL, workspace + plan->product_offset);
 }
 
 static snug_status run_patches(snug_host *host, const snug_launch *launch, const void *prepared,
@@ -97,7 +103,9 @@ static snug_status plan_product(snug_host *host, const patch_plan *plan, int64_t
 {
     out_work->shape = shape_of_product(&plan->shape, places);
     out_work->shape.result_dtype = plan->sums ? SNUG_F32 : plan->shape.dtype;
-    out_work->term = plan->sums || plan->shape.accumulates ? ADD_RESULT : ADD_NOTHING;
+    out_work->term = adds_bias(&plan->shape)                 ? ADD_BIAS
+                     : plan->sums || plan->shape.accumulates ? ADD_RESULT
+                                                             : ADD_NOTHING;
     return product_plan(host, out_work);
 }
 
@@ -121,6 +129,6 @@ snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv
     int64_t bytes = plan->piece_places * row_bytes;
     plan->sums_offset = reserve(&bytes, plan->sums ? snug_type_elements(&weight.type) * (int64_t)sizeof(float) : 0);
     plan->product_offset = reserve(&bytes, greater(plan->whole.workspace_bytes, plan->last.workspace_bytes));
-    *out_route = (conv_route){"cuBLASLt convolution", plan, bytes, run_patches, NULL};
+    *out_route = (conv_route){"cuBLASLt convolution", plan, bytes, run_patches, NULL, adds_bias(shape)};
     return SNUG_OK;
 }
