@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Checks Snug on a real GPU in about five minutes, and goes on after a failure. docs/cuda.md says more.
+# Checks Snug on a real GPU in about six minutes, and goes on after a failure. docs/cuda.md says more.
 #
 #   tests/gpu.sh --prepare                              where packages can be installed: gathers build/gpu-kit
 #   tests/gpu.sh [--logs FILE] [--rehearse] [STEP ...]  where there is a GPU, nvcc, CMake, PyTorch and that folder
 #
-# Steps, all by default: kernels training language sanitizers speed pytorch repeats budgets ranks
+# Steps, all by default: kernels training language sanitizers pytorch repeats budgets speed ranks
 # The build comes first, and redoes only what changed. --logs names the archive of logs, build/gpu/logs.tgz by default.
 # --rehearse needs no GPU: it takes the same steps on the emulation, at tiny sizes.
 # PYTHON names a Python that has PyTorch, torchvision, transformers and PEFT.
@@ -12,7 +12,7 @@ set -uo pipefail
 caller=$PWD
 cd "$(dirname "$0")/.." || exit
 
-STEPS=(kernels training language sanitizers speed pytorch repeats budgets ranks)
+STEPS=(kernels training language sanitizers pytorch repeats budgets speed ranks)
 kit=$PWD/build/gpu-kit build=$PWD/build/gpu python=${PYTHON:-python3}
 logs=$build/logs tests=$build/tests/bin snug=$build/bin/snug
 
@@ -55,23 +55,21 @@ prepare() {
   du -sh "$kit"
 }
 
-# judge NAME START STATUS notes how a run went.
-judge() {
-  local verdict="FAILED with status $3"
-  (($3 != 0)) || verdict=passed
-  (($3 != 124)) || verdict="FAILED: it took too long"
-  printf '%-22s %s (%d s)\n' "$1" "$verdict" $((SECONDS - $2)) | tee -a "$logs/summary"
-  (($3 == 0)) || tail -n 12 "$logs/$1.log" | cut -c 1-300 | sed 's/^/    /'
-  return "$3"
-}
-
-# run NAME SECONDS COMMAND... runs it with a log of its own.
+# run NAME SECONDS COMMAND... runs it with a log of its own, and notes how it went.
 run() {
-  local name=$1 limit=$2 start=$SECONDS
+  local name=$1 limit=$2 start=$SECONDS verdict=passed
   shift 2
   ! $rehearsal || limit=3600
   timeout --kill-after 5 "$limit" "$@" >"$logs/$name.log" 2>&1
-  judge "$name" $start $?
+  case $? in
+    0) ;;
+    124) verdict="FAILED: not done in $limit s" ;;
+    *) verdict="FAILED with status $?" ;;
+  esac
+  printf '%-22s %s (%d s)\n' "$name" "$verdict" $((SECONDS - start)) | tee -a "$logs/summary"
+  [ "$verdict" != passed ] || return 0
+  grep -v '^\[ *\(RUN\|OK\) *\]' "$logs/$name.log" | tail -n 12 | cut -c 1-300 | sed 's/^/    /'
+  return 1
 }
 
 skip() { printf '%-22s skipped: %s\n' "$1" "$2" | tee -a "$logs/summary"; }
@@ -132,6 +130,7 @@ check_pytorch() {
 
 check_repeats() { run repeats 120 "$python" tests/bench/gpu_repeat.py repeats "${bench[@]}"; }
 check_budgets() { run budgets 180 "$python" tests/bench/gpu_repeat.py budgets "${bench[@]}"; }
+check_speed() { run speed 600 "$python" tests/bench/gpu_time.py "${bench[@]}"; }
 
 check_ranks() {
   if ((gpus < 2)) || [ ! -x "$tests/test_nccl_gpu" ]; then
@@ -147,28 +146,6 @@ take() {
   local name
   for name; do if wanted "$name"; then "check_$name"; fi; done
   gather_runs
-}
-
-take_steps() {
-  local timing start
-  # PyTorch compiles meanwhile.
-  if wanted speed; then
-    timeout --kill-after 5 900 "$python" tests/bench/gpu_time.py --after "$logs/quiet" "${bench[@]}" >"$logs/speed.log" 2>&1 &
-    timing=$!
-  fi
-  if ! build_snug; then
-    ! wanted speed || kill "$timing"
-    return
-  fi
-  take kernels training language sanitizers
-  if wanted speed; then
-    touch "$logs/quiet"
-    start=$SECONDS
-    wait "$timing"
-    judge speed $start $?
-  fi
-  take pytorch
-  take repeats budgets ranks
 }
 
 check() {
@@ -191,11 +168,15 @@ check() {
     gpus=$(grep -c MiB "$logs/machine.log")
     architectures=$(sed -n 's/.*, \([0-9]*\)\.\([0-9]\), .* MiB.*/\1\2-real/p' "$logs/machine.log" | sort -u | paste -sd ';')
   fi
-  take_steps
+  if build_snug; then
+    take kernels training language sanitizers
+    take pytorch
+    take repeats budgets speed ranks
+  fi
   for name in "${STEPS[@]}"; do wanted "$name" || skip "$name" "it was not asked for"; done
 
   echo
-  grep -hE '^(resnet50|gpt2|lora|The peak)' "$logs"/{speed,pytorch-*,repeats,budgets,ranks}.log 2>/dev/null
+  grep -hE '^(resnet50|gpt2|lora|The peak)' "$logs"/{pytorch-*,repeats,budgets,speed,ranks}.log 2>/dev/null
   echo
   grep FAILED "$logs/summary" || echo "Nothing failed in $SECONDS s."
   echo "The logs are in $archive"
@@ -206,10 +187,11 @@ rehearsal=false archive=$build/logs.tgz chosen=()
 while (($#)); do
   case $1 in
     --prepare) prepare; exit ;;
+    --help) sed -n '2,/^set /s/^# \?//p' tests/gpu.sh; exit ;;
     --rehearse) rehearsal=true ;;
     --logs) archive=$(cd "$caller" && realpath "${2:?--logs needs a file}") || exit 2; shift ;;
     *)
-      [[ " ${STEPS[*]} " == *" $1 "* ]] || { echo "There is no step or option $1. The steps: ${STEPS[*]}" >&2; exit 2; }
+      [[ " ${STEPS[*]} " == *" $1 "* ]] || { echo "There is no step or option $1. See --help." >&2; exit 2; }
       chosen+=("$1")
       ;;
   esac

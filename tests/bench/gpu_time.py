@@ -12,7 +12,6 @@ import json
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from gpu_runs import LORA, Bench, Workload
@@ -70,9 +69,7 @@ def compare(bench: Bench, work: Workload, peers: list[Peer], peak: float) -> boo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--after", type=Path, help="time nothing until this file exists")
-    bench = Bench(parser)
+    bench = Bench(argparse.ArgumentParser(description=__doc__))
     rehearse = bench.args.rehearse
     peers = {
         work.name: [Peer(work, mode, rehearse) for mode in (["eager"] if rehearse else MODES[work.name])]
@@ -81,8 +78,6 @@ def main() -> None:
     sides = list(itertools.chain(*peers.values()))
     for peer in sides:
         peer.answer()
-    while bench.args.after and not bench.args.after.exists():
-        time.sleep(0.1)
     peak = sides[0].ask("peak")
     if not rehearse:
         print(f"The peak, that of a large product in bf16, is {peak / 1e12:.0f} TFLOP/s.")

@@ -320,7 +320,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
     algorithm chosen = {ALGORITHM, {0}, 1, suits_tensor_cores(&what, &wanted), fingerprint(what), 0};
     for (int i = 0; i < MATRICES; i++) {
         const uint32_t alignment = chosen.alignments[i] = wanted.alignments[i];
-        REQUIRE(span_bytes(&what.layouts[i]) / (size_t)snug_dtype_bytes(what.layouts[i].dtype) <= INT32_MAX,
+        REQUIRE(span_bytes(&what.layouts[i]) <= INT32_MAX * (size_t)snug_dtype_bytes(what.layouts[i].dtype),
                 "an algorithm may fail on an operand that spans 2^31 elements");
         REQUIRE(alignment >= snug_dtype_bytes(what.layouts[i].dtype) && !(alignment & (alignment - 1)),
                 "%u is no alignment for that type", alignment);

@@ -551,7 +551,7 @@ static cudaError_t describe_capture(cudaStream_t stream, enum cudaStreamCaptureS
 cudaError_t emulation_enqueue_aside(cudaStream_t stream, int branches, const char *name, emulation_work_fn *work,
                                     const void *arguments, size_t bytes)
 {
-    enum cudaStreamCaptureStatus status;
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     const cudaGraphNode_t *nodes = NULL;
     size_t count = 0;
     machine_lock();

@@ -91,6 +91,16 @@ static void rotary_positions_take_no_pass_of_their_own(void **state)
     assert_int_equal(count_of(seen.events, "kernel=rotary"), 0);
 }
 
+static void an_odd_vocabulary_is_padded_only_where_the_copy_is_small(void **state)
+{
+    (void)state;
+    for (int rows = 16; rows <= 64; rows *= 4) {
+        const char *text = json_text(
+            "matmul([%d,24], [259,24] frozen) transpose_b=1; cross_entropy(_, [%d] i64 in=0:259) axis=1", rows, rows);
+        assert_int_equal(strstr(compiled_from("0", text).events, "unslice") != NULL, rows > 24);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -99,6 +109,7 @@ int main(void)
         TEST(failures_say_what_to_do),
         TEST(every_tiling_is_right),
         TEST(two_adapters_read_their_input_once_each_way),
+        TEST(an_odd_vocabulary_is_padded_only_where_the_copy_is_small),
         TEST(rotary_positions_take_no_pass_of_their_own),
     };
     return cmocka_run_group_tests_name("cuda_regions", tests, NULL, NULL);

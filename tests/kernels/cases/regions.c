@@ -40,6 +40,10 @@ static void add_products(void)
         add_case(TUNED, "matmul([3,90,72], [136,72] in=-0.2:0.2, [136] f32) transpose_b=1; %s", tail);
     add_case(TUNED, "x = [150,72]; g = matmul(x, [72,136] in=-0.2:0.2); u = matmul(x, [72,136] in=-0.2:0.2); silu(g); "
                     "mul(_, u); matmul(_, [136,72] in=-0.2:0.2)");
+    /* The product's region takes in a later, small node, from which a second region could grow that needs the first. */
+    add_case(TUNED,
+             "h = matmul([1,16,32], [32,32] in=-0.2:0.2); g = tanh([1,1,32]); m = mul(h, g); "
+             "slice(m) starts=0,0,0 steps=1,1,1 shape=1,1,32; add(g, _); layer_norm(_, [32] f32, [32] f32); add(m, _)");
     /* Low-rank adapters on two layers that read one input. */
     add_case(TUNED,
              "x = [2,75,136]; q = matmul(x, [72,136] frozen in=-0.2:0.2) transpose_b=1; matmul(x, [8,136] in=-0.2:0.2) "

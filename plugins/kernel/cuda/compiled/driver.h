@@ -6,11 +6,11 @@
 
 #include <cuda.h>
 
-#define DRIVER_FUNCTIONS(X)                                                                                    \
-    X(cuGetErrorName)                                                                                          \
-    X(cuModuleLoadData)                                                                                        \
-    X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuTensorMapEncodeTiled) \
-        X(cuTensorMapEncodeIm2col)
+// clang-format off
+#define DRIVER_FUNCTIONS(X)                                                                              \
+    X(cuGetErrorName) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) \
+    X(cuLaunchKernel) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+// clang-format on
 
 #define DRIVER_MEMBER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses): it is declared */
 typedef struct driver {

@@ -17,7 +17,9 @@ DEVICE int swizzled(int line, int piece, int line_bytes = LINE_BYTES)
 DEVICE uint64_t describe_tile(const char *tile, int slice, bool depth_major, int line_bytes = LINE_BYTES)
 {
     constexpr uint32_t WHOLE_TILE = TILE_DEPTH * LINE_BYTES / 16;
-    const uint64_t eight_lines = 8 * line_bytes / 16, swizzle = line_bytes == LINE_BYTES ? 1 : line_bytes == 64 ? 2 : 3;
+    const uint64_t eight_lines = 8 * (uint64_t)line_bytes / 16, swizzle = line_bytes == LINE_BYTES ? 1
+                                                                          : line_bytes == 64       ? 2
+                                                                                                   : 3;
     const uint32_t start = shared_address(tile) / 16 + slice * (depth_major ? LINE_BYTES : 2);
     return swizzle << 62 | eight_lines << 32 | ((depth_major ? WHOLE_TILE : 1) << 16 | start);
 }

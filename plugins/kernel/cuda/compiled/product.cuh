@@ -43,8 +43,10 @@ DEVICE tile_place place_of(const product_job &job, int tile)
     return {within / width * recipe.tile_rows, (first + within % width) * recipe.tile_columns};
 }
 
-#define EACH_TILE(tile) \
-    ROLLED (int tile = (int)blockIdx.x; tile < job.row_tiles * job.column_tiles; tile += (int)gridDim.x)
+DEVICE int tile_count(const product_job &job)
+{
+    return job.row_tiles * job.column_tiles;
+}
 
 DEVICE int taps_of(const window_axis &axis)
 {
@@ -63,8 +65,7 @@ DEVICE void load_tiles(const product_job &job, const shared_layout &shared)
 {
     const int taps = taps_of(job.height) * taps_of(job.width);
     ring_place ring = {0, 0};
-    EACH_TILE(tile)
-    {
+    ROLLED (int tile = blockIdx.x; tile < tile_count(job); tile += gridDim.x) {
         const tile_place at = place_of(job, tile);
         const int line = recipe.convolves ? at.row / job.width.results : 0,
                   sample = recipe.convolves ? line / job.height.results : 0;
@@ -128,8 +129,7 @@ DEVICE void multiply_tiles(const product_job &job, const shared_layout &shared, 
     float sums[MOST_SUMS] = {};
     ring_place ring = {0, 0};
     int lap = 0;
-    EACH_TILE(tile)
-    {
+    ROLLED (int tile = blockIdx.x; tile < tile_count(job); tile += gridDim.x) {
         if (recipe.has_bias)
             start_from_bias(job, place_of(job, tile).column, sums);
         UNROLLED (int term = 0; term < recipe.term_count; term++) {
@@ -171,7 +171,7 @@ DEVICE void run_epilogues(const product_job &job, const shared_layout &shared, b
     const int thread = helps ? threadIdx.x : threadIdx.x - MULTIPLIER_THREADS, piece = thread % across;
     const int first_row = thread / across + (helps ? own_rows : 0);
     const bool active = first_row < (helps ? all_rows : own_rows);
-    const int last_turn = (job.row_tiles * job.column_tiles - 1 - (int)blockIdx.x) / (int)gridDim.x;
+    const int last_turn = (tile_count(job) - 1 - (int)blockIdx.x) / (int)gridDim.x;
     column_sums totals = {};
     column_state state = start_column(program, job.rows, place_of(job, (int)blockIdx.x).column + piece * PACK);
     ROLLED (int turn = helps ? last_turn : 0; turn <= last_turn; turn++) {

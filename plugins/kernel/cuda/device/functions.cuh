@@ -19,12 +19,12 @@ DEVICE float softmax_shift(float maximum)
 /* These three keep NaN. */
 template <class T> DEVICE T maximum(T a, T b)
 {
-    return a > b || a != a ? a : b;
+    return a > b || a != a ? a : b; /* NOLINT(misc-redundant-expression) */
 }
 
 template <class T> DEVICE T minimum(T a, T b)
 {
-    return a < b || a != a ? a : b;
+    return a < b || a != a ? a : b; /* NOLINT(misc-redundant-expression) */
 }
 
 DEVICE float relu(float x)

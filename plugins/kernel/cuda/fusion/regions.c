@@ -20,6 +20,7 @@ typedef struct kept_draft {
 typedef struct origin {
     int32_t place;
     kept_draft *region;
+    bool pulled; /* an earlier region may need it, so it joins no later one, which may need that region */
 } origin;
 
 typedef struct growth {
@@ -49,6 +50,7 @@ static bool is_there(const growth *pass, const draft *grown, snug_value value, i
     bool there = depth < MOST_PULLED && (node->op->view || (small && node->op->traits & SNUG_OP_ELEMENTWISE));
     for (int32_t k = 0; there && k < node->inputs.count; k++)
         there = is_there(pass, grown, node->inputs.items[k], place, depth + 1);
+    pass->origins[node->output].pulled |= there;
     return there;
 }
 
@@ -73,7 +75,7 @@ static const snug_node *next_reader(const growth *pass, const draft *grown, int3
         for (int32_t use = 0; use < pass->graph->value(pass->graph, grown->values[k])->uses; use++) {
             const snug_node *reader = pass->graph->user(pass->graph, grown->values[k], use);
             const origin *at = reader ? &pass->origins[reader->output] : NULL;
-            if (at && !at->region && at->place > after && (computed || snug_node_is(reader, "sum")) &&
+            if (at && !at->region && !at->pulled && at->place > after && (computed || snug_node_is(reader, "sum")) &&
                 (!first || at->place < pass->origins[first->output].place))
                 first = reader;
         }
@@ -176,7 +178,8 @@ static void find_regions(growth *pass, int32_t count)
     kept_draft found;
     for (int32_t place = 0; place < count && !graph->status; place++) {
         const snug_node *seed = graph->node(graph, place);
-        if (seed->op->view || pass->origins[seed->output].region || !grow_from(pass, seed, place, &found))
+        if (seed->op->view || pass->origins[seed->output].region || pass->origins[seed->output].pulled ||
+            !grow_from(pass, seed, place, &found))
             continue;
         kept_draft *kept = graph->allocate(graph, sizeof *kept);
         if (!kept)
@@ -186,7 +189,7 @@ static void find_regions(growth *pass, int32_t count)
         pass->drafts = kept;
         for (int32_t k = 0; k < kept->draft.member_count; k++)
             for (int32_t i = 0; i < kept->draft.members[k]->output_count; i++)
-                pass->origins[kept->draft.members[k]->output + i] = (origin){place, kept};
+                pass->origins[kept->draft.members[k]->output + i] = (origin){place, kept, false};
     }
 }
 

@@ -5,7 +5,7 @@
 const snug_node *only_reader(snug_graph *graph, snug_value value, const char *name)
 {
     const snug_node *reader = graph->value(graph, value)->uses == 1 ? graph->user(graph, value, 0) : NULL;
-    return is_free(reader, name) && reader->inputs.items[0] == value &&
+    return reader && is_free(reader, name) && reader->inputs.items[0] == value &&
                    reader->phase == producer_of(graph, value)->phase
                ? reader
                : NULL;

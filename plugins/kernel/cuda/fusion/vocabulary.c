@@ -7,6 +7,8 @@
 
 /* Whole lines of the cache. With fewer classes, the product's own padding costs little. */
 enum { CLASS_STEP = 64, FEWEST_CLASSES = 4 * CLASS_STEP };
+/* The padded weight is a copy, which must be this many times smaller than the logits. */
+enum { LEAST_RATIO = 2 };
 
 static snug_value emit_padded(snug_graph *graph, snug_value x, int32_t axis, int64_t length)
 {
@@ -102,6 +104,7 @@ bool pad_vocabulary(const snug_host *host, snug_graph *graph, const snug_node *p
     const int64_t classes = last_length(graph, product->output), padded = next_multiple(classes, CLASS_STEP);
     if ((type->dtype != SNUG_BF16 && type->dtype != SNUG_F16) || classes % ROW_PACK == 0 || classes < FEWEST_CLASSES ||
         !compiles(host, snug_type_elements(type)) || snug_type_of(graph, inputs[1])->rank != 2 ||
+        snug_type_elements(type) < LEAST_RATIO * snug_type_elements(snug_type_of(graph, inputs[1])) ||
         !loss_reader(graph, product->output, "cross_entropy"))
         return false;
     graph->move_to(graph, product);

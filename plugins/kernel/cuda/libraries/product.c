@@ -111,7 +111,7 @@ static product_piece lay_out_piece(const snug_host *host, const product *work, i
             inner[operand] = inner_axis_of_stage(&source, operand);
         if (pads)
             size[inner[operand]] =
-                next_multiple(size[inner[operand]], TENSOR_ALIGNMENT / snug_dtype_bytes(source.dtype));
+                next_multiple(size[inner[operand]], TENSOR_ALIGNMENT / (source.dtype == SNUG_F32 ? 4 : 2));
     }
     for (int operand = 0; operand < OPERANDS; operand++) {
         const int rows = row_axis(operand), columns = column_axis(operand);
