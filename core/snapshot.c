@@ -5,6 +5,7 @@
 #include "text.h"
 
 #include <math.h>
+#include <snug/adapter.h>
 
 #define FORMAT_KEY "snug.snapshot"
 #define FORMAT_VERSION "1"
@@ -15,6 +16,7 @@ typedef struct record {
     progress progress;
     int64_t seed, batch, micro_batch, train_samples;
     json_t *swapped; /* the slots that swaps have changed, as they then stood */
+    json_t *adapter;
     bool has_fields;
     signature fields; /* the shapes that were planned for, if a program fed its own batches */
 } record;
@@ -59,6 +61,13 @@ static bool encode_fields(const session *session, json_t *json)
     return encoded;
 }
 
+/* NULL after a failure. */
+static json_t *adapter_config(instance *adapter)
+{
+    const char *text;
+    return TABLE(snug_adapter, adapter)->configuration(&adapter->host, &text) ? NULL : json_loads(text, 0, NULL);
+}
+
 static bool encode(const session *session, json_t *json)
 {
     const plan_set *set = session->plans;
@@ -78,6 +87,8 @@ static bool encode(const session *session, json_t *json)
         if (record.progress.swapped >> i & 1U)
             encoded = encoded && !json_object_set(record.swapped, swapped_keys[i], slot ? slot : json_null());
     }
+    if (session->model.adapter)
+        encoded = encoded && !json_object_set_new(json, "adapter", adapter_config(session->model.adapter));
     if (set->trains && !session->feeds[FEED_TRAIN].data)
         encoded = encoded && encode_fields(session, json);
     return encoded && (!isfinite(record.progress.best_loss) ||
@@ -122,6 +133,7 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
     const json_t *best = json_object_get(*out_json, "best_loss");
     out->progress.best_loss = best ? json_number_value(best) : INFINITY;
     out->swapped = json_object_get(*out_json, "swapped");
+    out->adapter = json_object_get(*out_json, "adapter");
     const json_t *fields = json_object_get(*out_json, "fields");
     out->has_fields = fields;
     for (size_t i = 0; i < MAX_FIELDS; i++) {
@@ -207,6 +219,19 @@ static snug_status check_run(const session *session, const record *record)
     return SNUG_OK;
 }
 
+/* An option such as lora_alpha changes what the same tensors mean. */
+static snug_status check_adapter(const session *session, json_t *saved)
+{
+    json_t *own = session->model.adapter ? adapter_config(session->model.adapter) : json_object(), *value;
+    const char *key, *other = NULL;
+    TRY(json_succeeded(context_of(session), own));
+    json_object_foreach (saved, key, value)
+        other = json_object_get(own, key) && !json_equal(value, json_object_get(own, key)) ? key : other;
+    json_decref(own);
+    return other ? FAIL(context_of(session), SNUG_BAD_INPUT, "its adapter has another %s; set that back", other)
+                 : SNUG_OK;
+}
+
 static snug_status read_states(session *session, const tensor_file *file, state_table *policy)
 {
     state_table *const tables[] = {&session->model.states, policy};
@@ -239,6 +264,7 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(candidate_prepare(session, manifest, batch, record->micro_batch < record->batch ? record->micro_batch : 0,
                           candidate));
     state_table none = {0}, *policy = batch ? &candidate->plans->states : &none;
+    TRY(check_adapter(session, record->adapter));
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
     bool same_base;
     TRY(weights_compare_base(session, file, &same_base));

@@ -162,6 +162,15 @@ static void a_snapshot_holds_only_what_trains_and_refuses_another_base(void **st
     assert_near(largest_difference(read_weights(&test), read_weights(&resumed)), 0, 1e-4);
     harness_close(&resumed);
 
+    static const char *const changes[][2] = {{"lora_alpha", "64"}, {"use_rslora", "true"}};
+    for (int k = 0; k < 2; k++) {
+        open_fixture(&resumed, "llama", json_text("%s adapter.%s=%s", settings, changes[k][0], changes[k][1]));
+        assert_fails(&resumed, snug_load_snapshot(resumed.runtime, path), SNUG_BAD_INPUT,
+                     json_text("its adapter has another %s", changes[k][0]));
+        assert_contains(resumed.events, json_text("has another %s than the manifest", changes[k][0]));
+        harness_close(&resumed);
+    }
+
     open_fixture(&resumed, "llama", json_text("%s model.path=%s", settings, slightly_other_base()));
     assert_fails(&resumed, snug_load_snapshot(resumed.runtime, path), SNUG_BAD_INPUT, "it is of another base");
     assert_ok(&resumed, snug_load_weights(resumed.runtime, scratch_path("lora.safetensors")));
@@ -224,6 +233,9 @@ static void an_adapter_that_does_not_fit_is_refused(void **state)
                    "adapter_model.safetensors does not fit the model, so name the base");
     expect_refusal("llama", "adapter.target_modules=['q_proj']",
                    "no use for model.layers.0.mlp.down_proj.lora_A.weight");
+    expect_refusal("llama", "adapter.exclude_modules=['qproj']", "exclude_modules: qproj picks no layer");
+    expect_refusal("llama", "adapter.exclude_modules=q_proj,k_proj", "read as a regular expression");
+    expect_refusal("llama", "adapter.target_modules=q_proj,k_proj", "read as a regular expression");
     expect_refusal("llama", "adapter.r=4", "is float32[2, 16], not float32[4, 16]");
     expect_refusal("llama", "model.path=" FIXTURES "/gpt2/model", "adapter_config.json: target_modules picks no layer");
     expect_refusal("bert", "model.num_labels=4", "classifier.weight is float32[3, 8], not float32[4, 8]");

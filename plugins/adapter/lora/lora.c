@@ -35,14 +35,15 @@ static snug_status create(snug_host *host)
     json_object_del(root, "init_lora_weights");
     self->rank = json_read_count(config, root, "r", 8, 1, HIGHEST_RANK);
     const double alpha = json_read_real(config, root, "lora_alpha", 8, 0, 1e9);
-    self->scale =
-        alpha / (json_read_flag(config, root, "use_rslora", false) ? sqrt((double)self->rank) : (double)self->rank);
+    const bool stabilized = json_read_flag(config, root, "use_rslora", false);
+    self->scale = alpha / (stabilized ? sqrt((double)self->rank) : (double)self->rank);
     self->dropout = json_read_real(config, root, "lora_dropout", 0, 0, 1);
     self->dora = json_read_flag(config, root, "use_dora", false);
     self->magnitudes = json_object();
-    /* Other readers of the folder have no defaults for these two, and take a whole alpha as an integer. */
+    /* Other readers of the folder have no defaults for these, and take a whole alpha as an integer. */
     json_went_well(
-        config, self->magnitudes && !json_object_set_new(root, "r", json_integer(self->rank)) &&
+        config, self->magnitudes && !json_object_set_new(root, "use_rslora", json_boolean(stabilized)) &&
+                    !json_object_set_new(root, "r", json_integer(self->rank)) &&
                     !json_object_set_new(root, "lora_alpha",
                                          alpha == floor(alpha) ? json_integer((json_int_t)alpha) : json_real(alpha)));
     return config->status;

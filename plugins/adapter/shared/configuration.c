@@ -36,6 +36,11 @@ static void lay_options_over(json_file *config, snug_attrs options)
                         : option->type == SNUG_ATTR_FLOAT ? json_real(option->real)
                         : option->type == SNUG_ATTR_BOOL  ? json_boolean(option->integer)
                                                           : json_integer(option->integer);
+        const json_t *saved = json_object_get(config->root, option->name);
+        if (saved && option->type != SNUG_ATTR_STRINGS &&
+            (json_number_value(saved) != json_number_value(value) || json_is_true(saved) != json_is_true(value)))
+            config->host->log(config->host, SNUG_LOG_WARNING,
+                              "%s has another %s than the manifest, whose value is used", config->path, option->name);
         json_went_well(config, !json_object_set_new(config->root, option->name, value));
     }
 }

@@ -66,6 +66,21 @@ static const char *name_in_vain(snug_host *host, const char *key, const selector
     return NULL;
 }
 
+#define AN_EXPRESSION "its string, which is no list and so is read as a regular expression,"
+
+static const char *exclusion_in_vain(const selector *excluded, const layer *layers, int32_t count)
+{
+    for (size_t k = 0; k < (excluded->expression ? 1 : json_array_size(excluded->names)); k++) {
+        const char *name = json_string_value(json_array_get(excluded->names, k));
+        bool found = false;
+        for (const layer *at = layers; at < layers + count; at++)
+            found |= name ? module_ends_with(at->module, name) : selector_takes(excluded, at->module);
+        if (!found)
+            return name ? name : AN_EXPRESSION;
+    }
+    return NULL;
+}
+
 static void check_names(snug_host *host, snug_graph *graph, const layer *layers, int32_t count)
 {
     const peft *self = host->self;
@@ -75,13 +90,20 @@ static void check_names(snug_host *host, snug_graph *graph, const layer *layers,
         graph->fail(graph, SNUG_BAD_INPUT,
                     "modules_to_save: no module \"%s\" has weights of its own; `snug plan --tasks` lists the weights",
                     saved);
-    if (!target && json_object_size(self->adapted) > 0)
+    const char *spared = snug_attr_get(host->options, "exclude_modules")->type
+                             ? exclusion_in_vain(&self->excluded, layers, count)
+                             : NULL;
+    if (!target && !spared && json_object_size(self->adapted) > 0)
         return;
     char endings[1024] = "";
     list_endings(layers, count, endings, sizeof endings);
-    graph->fail(graph, SNUG_BAD_INPUT,
-                "%s: target_modules%s%s picks no layer to adapt; the names of this model's layers end in%s",
-                self->config.path, target ? ": " : "", target ? target : "", endings);
+    const char *name = spared                                          ? spared
+                       : target                                        ? target
+                       : self->targets.expression && !self->all_linear ? AN_EXPRESSION
+                                                                       : NULL;
+    graph->fail(graph, SNUG_BAD_INPUT, "%s: %s%s%s picks no layer%s; the names of this model's layers end in%s",
+                self->config.path, spared ? "exclude_modules" : "target_modules", name ? ": " : "", name ? name : "",
+                spared ? "" : " to adapt", endings);
 }
 
 void peft_adapt(snug_host *host, snug_graph *graph, layer_fn *adapt)
