@@ -78,6 +78,8 @@ skip() { printf '%-22s skipped: %s\n' "$1" "$2" | tee -a "$logs/summary"; }
 beside() { if $rehearsal; then run "$@"; else run "$@" & running+=($!); fi; }
 gather_runs() { ((${#running[@]} == 0)) || wait "${running[@]}"; running=(); }
 
+refuse() { echo "$1" >&2; exit 2; }
+
 wanted() { [[ " ${chosen[*]} " == *" $1 "* ]]; }
 
 build_snug() {
@@ -150,7 +152,13 @@ take() {
 
 check() {
   local gpus=2 architectures=90-real bench=("$snug") running=() name
-  [ -d "$kit" ] || { echo "There is no $kit: run tests/gpu.sh --prepare, and bring that folder." >&2; exit 2; }
+  [ -d "$kit" ] || refuse "There is no $kit: run tests/gpu.sh --prepare, and bring that folder."
+  $rehearsal || command -v nvidia-smi >/dev/null || refuse "There is no nvidia-smi, and so no GPU. --rehearse needs none."
+  if wanted pytorch || wanted speed; then
+    "$python" -c 'import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))' \
+      torch torchvision transformers peft ||
+      refuse "The steps pytorch and speed need torch, torchvision, transformers and peft: set PYTHON to a Python with them."
+  fi
   command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
   export PKG_CONFIG_LIBDIR=$kit/lib/pkgconfig PKG_CONFIG_PATH='' LD_LIBRARY_PATH=$kit/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export PYTHONUNBUFFERED=1 TORCHINDUCTOR_CACHE_DIR=${TORCHINDUCTOR_CACHE_DIR:-$build/torch} HF_HUB_OFFLINE=1 OMP_WAIT_POLICY=passive
@@ -189,9 +197,14 @@ while (($#)); do
     --prepare) prepare; exit ;;
     --help) sed -n '2,/^set /s/^# \?//p' tests/gpu.sh; exit ;;
     --rehearse) rehearsal=true ;;
-    --logs) archive=$(cd "$caller" && realpath "${2:?--logs needs a file}") || exit 2; shift ;;
+    --logs)
+      archive=$(cd "$caller" && realpath -q -- "${2-}")
+      [[ ${2--} != -* && -n $archive && ! -d $archive && -w ${archive%/*}/ ]] ||
+        refuse "--logs needs the name of a file, in a folder that exists and can be written."
+      shift
+      ;;
     *)
-      [[ " ${STEPS[*]} " == *" $1 "* ]] || { echo "There is no step or option $1. See --help." >&2; exit 2; }
+      [[ " ${STEPS[*]} " == *" $1 "* ]] || refuse "There is no step or option $1. See --help."
       chosen+=("$1")
       ;;
   esac

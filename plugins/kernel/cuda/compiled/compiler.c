@@ -73,7 +73,7 @@ snug_status compiler_create(snug_host *host)
     const bool never = asked && strcmp(asked, "never") == 0;
     char *end = NULL;
     self->fewest_elements = asked && *asked && !never ? strtoll(asked, &end, 10) : FEWEST_ELEMENTS;
-    if (end && *end)
+    if (end && (*end || self->fewest_elements < 0))
         return host->fail(host, SNUG_BAD_INPUT,
                           "SNUG_CUDA_COMPILE_FROM is \"%s\": unset it, or give a count of elements or \"never\"",
                           asked);
