@@ -190,13 +190,6 @@ static CUmod_st &module_of(nvrtcProgram program)
     return *reinterpret_cast<CUmod_st *>(program);
 }
 
-nvrtcResult nvrtcVersion(int *major, int *minor)
-{
-    *major = CUDART_VERSION / 1000;
-    *minor = 0;
-    return NVRTC_SUCCESS;
-}
-
 nvrtcResult nvrtcGetNumSupportedArchs(int *numArchs)
 {
     *numArchs = sizeof architectures / sizeof *architectures;

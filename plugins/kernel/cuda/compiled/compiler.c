@@ -2,8 +2,6 @@
 
 #include "common/thread.h"
 
-#include <dlfcn.h>
-#include <limits.h>
 #include <nvrtc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -187,22 +185,6 @@ static snug_status load(snug_host *host, compiled_kernel *kernel)
     return SNUG_OK;
 }
 
-/* NVRTC looks for this on the loader's path alone, where a toolkit or a wheel seldom is. */
-static void load_builtins(void)
-{
-    nvrtcResult (*const within)(int *, int *) = nvrtcVersion;
-    void *address = NULL;
-    memcpy(&address, &within, sizeof address);
-    Dl_info library;
-    int major = 0, minor = 0;
-    const char *slash = dladdr(address, &library) ? strrchr(library.dli_fname, '/') : NULL;
-    char path[PATH_MAX];
-    if (slash && !nvrtcVersion(&major, &minor) &&
-        snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - library.dli_fname),
-                 library.dli_fname, major, minor) < PATH_MAX)
-        dlopen(path, RTLD_LAZY);
-}
-
 /* A kernel takes some tenths of a second, and a model has dozens. */
 static snug_status prepare(snug_host *host, void *prepared)
 {
@@ -213,8 +195,6 @@ static snug_status prepare(snug_host *host, void *prepared)
         wanted += is_wanted(kernel);
     if (wanted == 0)
         return SNUG_OK;
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_builtins);
     pthread_t threads[MOST_THREADS];
     const int64_t helpers = smaller(smaller(wanted, sysconf(_SC_NPROCESSORS_ONLN)), MOST_THREADS) - 1;
     while (started < helpers && thread_start(&threads[started], compile_wanted, self) == 0)
