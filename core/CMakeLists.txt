@@ -1,11 +1,12 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
 add_library(snug SHARED ${sources})
 add_library(Snug::snug ALIAS snug)
 target_link_libraries(snug PUBLIC snug_abi
                            PRIVATE PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
+target_include_directories(snug PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(snug PRIVATE SNUG_VERSION="${PROJECT_VERSION}")
 set_target_properties(snug PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                       LIBRARY_OUTPUT_DIRECTORY $<1:${SNUG_LIB_DIR}>)

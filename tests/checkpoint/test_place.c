@@ -1,7 +1,7 @@
 /* Offsets in the arena. */
 #include "support/harness.h"
 
-#include "core/place.h"
+#include "schedule/place.h"
 
 #include <stdlib.h>
 

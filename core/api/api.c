@@ -1,0 +1,446 @@
+/* The embedding API: checks arguments, brackets each call, and hands on. */
+#include "api/call.h"
+
+#include "base/file.h"
+#include "base/tensor.h"
+#include "base/text.h"
+
+#include <libgen.h>
+#include <math.h>
+#include <unistd.h>
+
+enum { MAX_MANIFEST_BYTES = 16 << 20 };
+
+static snug_status refuse_arguments(snug_runtime *runtime, const char *call)
+{
+    return FAIL(&runtime->context, SNUG_BAD_INPUT,
+                "%s: an argument is NULL or out of range, or a struct lacks its size", call);
+}
+
+#define PLAIN_CALL(valid, work)                                                                              \
+    return call_enter(runtime) ? call_leave(runtime, (valid) ? (work) : refuse_arguments(runtime, __func__)) \
+                               : SNUG_BAD_INPUT
+/* The rest are fields of the call, which every rank makes. */
+#define RANKS_CALL(valid, ...) PLAIN_CALL(valid, call_ranks(runtime, &(call){.work = __VA_ARGS__}))
+
+/* Defines a call's work, which can use `runtime`, `session`, `call` and `result`. */
+#define WORK(name, work)                                                                  \
+    static snug_status name(snug_runtime *runtime, const call *call, snug_result *result) \
+    {                                                                                     \
+        session *session = runtime->session;                                              \
+        (void)call, (void)result;                                                         \
+        return work;                                                                      \
+    }
+
+const char *snug_version(void)
+{
+    return SNUG_VERSION;
+}
+
+snug_status snug_create(const snug_config *config, snug_runtime **out_runtime)
+{
+    context boot = {0};
+    if (config)
+        copy_sized(&boot.config, sizeof boot.config, config);
+    if (out_runtime)
+        *out_runtime = NULL;
+    if (!out_runtime || !boot.config.allocate != !boot.config.release)
+        return SNUG_BAD_INPUT;
+    snug_runtime *runtime = heap_allocate(&boot, sizeof *runtime);
+    NEED(runtime);
+    runtime->context.config = boot.config;
+    pthread_mutex_init(&runtime->context.lock, NULL);
+    runtime->pool.context = &runtime->context;
+    runtime->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    const char *directory = runtime->c_locale ? path_join(&runtime->pool, NULL, ".") : NULL;
+    if (!directory || loader_init(&runtime->loader, &runtime->pool) ||
+        manifest_parse(&runtime->context, "the manifest", "{}", directory, &runtime->manifest)) {
+        snug_destroy(runtime);
+        return SNUG_OUT_OF_MEMORY;
+    }
+    *out_runtime = runtime;
+    return SNUG_OK;
+}
+
+void snug_destroy(snug_runtime *runtime)
+{
+    if (!call_enter(runtime))
+        return;
+    close_ranks(runtime);
+    manifest_release(&runtime->manifest);
+    pool_release(&runtime->pool);
+    fesetenv(&runtime->callers_float_mode);
+    uselocale(runtime->callers_locale);
+    if (runtime->c_locale)
+        freelocale(runtime->c_locale);
+    pthread_mutex_destroy(&runtime->context.lock);
+    context boot = {.config = runtime->context.config};
+    heap_release(&boot, runtime, sizeof *runtime);
+}
+
+const char *snug_error_message(const snug_runtime *runtime)
+{
+    return runtime ? runtime->context.fault.message : "there is no runtime";
+}
+
+/* Until there are weights or swaps, set-up holds nothing of the program's, so it can be undone. */
+static bool is_under_way(const snug_runtime *runtime)
+{
+    return runtime->session && (runtime->session->ranks.has_weights || runtime->session->progress.swapped);
+}
+
+static snug_status reopen_manifest(snug_runtime *runtime)
+{
+    if (is_under_way(runtime))
+        return FAIL(&runtime->context, SNUG_BAD_INPUT,
+                    "the runtime has weights, a swap or a new rate already, so its manifest can change only through "
+                    "snug_swap");
+    close_ranks(runtime);
+    return SNUG_OK;
+}
+
+/* The strings are in the runtime's pool. */
+static snug_status adopt_manifest(snug_runtime *runtime, const char *name, const char *text, const char *directory)
+{
+    NEED(name && text && directory);
+    manifest parsed;
+    TRY(reopen_manifest(runtime));
+    TRY(manifest_parse(&runtime->context, name, text, directory, &parsed));
+    manifest_release(&runtime->manifest);
+    runtime->manifest = parsed;
+    return SNUG_OK;
+}
+
+static snug_status read_manifest(snug_runtime *runtime, const char *path)
+{
+    char *text = NULL, *absolute = path_join(&runtime->pool, NULL, path);
+    NEED(absolute);
+    TRY(file_read_text(&runtime->pool, path, MAX_MANIFEST_BYTES, &text));
+    return adopt_manifest(runtime, pool_string(&runtime->pool, path), text, dirname(absolute));
+}
+
+snug_status snug_read_manifest(snug_runtime *runtime, const char *path)
+{
+    PLAIN_CALL(path, read_manifest(runtime, path));
+}
+
+snug_status snug_parse_manifest(snug_runtime *runtime, const char *text, const char *directory)
+{
+    PLAIN_CALL(text, adopt_manifest(runtime, "the manifest",
+                                    pool_string(&runtime->pool, text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0)),
+                                    path_join(&runtime->pool, NULL, directory ? directory : ".")));
+}
+
+static snug_status set_json(snug_runtime *runtime, const char *key, json_t *value)
+{
+    const char *directory = path_join(&runtime->pool, NULL, ".");
+    snug_status status = json_succeeded(&runtime->context, value && directory);
+    if (!status)
+        status = reopen_manifest(runtime);
+    if (!status)
+        status = manifest_set(&runtime->manifest, key, value, (origin){ORIGIN_OVERRIDE, directory});
+    json_decref(value);
+    return status;
+}
+
+static json_t *json_or_string(const char *text)
+{
+    json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    return value ? value : json_string_nocheck(text);
+}
+
+snug_status snug_set(snug_runtime *runtime, const char *key, const char *value)
+{
+    PLAIN_CALL(key && value, set_json(runtime, key, json_or_string(value)));
+}
+
+snug_status snug_add_plugin(snug_runtime *runtime, const struct snug_plugin *plugin)
+{
+    PLAIN_CALL(plugin, loader_embed(&runtime->loader, plugin));
+}
+
+snug_status snug_add_entry(snug_runtime *runtime, const struct snug_entry *entry, void *self)
+{
+    PLAIN_CALL(entry, loader_embed_entry(&runtime->loader, entry, self));
+}
+
+static snug_status add_file(snug_runtime *runtime, const char *path, const void *data, int64_t bytes)
+{
+    /* The path may be looked for as the manifest resolves it, or as a call is given it. */
+    const char *names[] = {path_join(&runtime->pool, runtime->manifest.directory, path),
+                           path_join(&runtime->pool, NULL, path), pool_string(&runtime->pool, path)};
+    for (int32_t i = 0; i < COUNT_OF(names); i++) {
+        memory_file *added =
+            pool_copy(&runtime->pool, &(memory_file){runtime->context.files, names[i], data, bytes}, sizeof *added);
+        NEED(added && names[i]);
+        runtime->context.files = added;
+    }
+    return SNUG_OK;
+}
+
+snug_status snug_add_file(snug_runtime *runtime, const char *path, const void *data, int64_t bytes)
+{
+    PLAIN_CALL(path && data && bytes >= 0, add_file(runtime, path, data, bytes));
+}
+
+WORK(plan_run, session_plan_run(session, NULL))
+
+snug_status snug_plan(snug_runtime *runtime)
+{
+    RANKS_CALL(true, plan_run, .only_plans = true);
+}
+
+/* A stop that comes too late for this run is not meant for the next. */
+static snug_status train(snug_runtime *runtime, const call *call, snug_result *result)
+{
+    (void)call, (void)result;
+    const snug_status status = session_train(runtime->session, &runtime->stop);
+    atomic_store(&runtime->stop, false);
+    return status;
+}
+
+snug_status snug_train(snug_runtime *runtime)
+{
+    RANKS_CALL(true, train);
+}
+
+static bool arrays_are_valid(const snug_array *arrays, int32_t count, bool filled)
+{
+    for (int32_t i = 0; arrays && filled && i < count; i++)
+        if (!arrays[i].name || !type_is_valid(&arrays[i].type) ||
+            (!arrays[i].data && snug_type_elements(&arrays[i].type)))
+            return false;
+    return count >= 0 && (arrays || count == 0);
+}
+
+static bool can_run(const snug_batch *batch, const snug_result *result)
+{
+    return (!batch || arrays_are_valid(batch->arrays, batch->count, false)) &&
+           (!result || result->size > sizeof result->size);
+}
+
+static snug_status step(snug_runtime *runtime, const call *call, snug_result *result)
+{
+    TRY(session_step(runtime->session, call->batch, result));
+    return result->samples ? SNUG_OK : FAIL(&runtime->context, SNUG_BAD_INPUT, "the training data has ended");
+}
+
+snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
+{
+    RANKS_CALL(can_run(batch, out_result), step, .batch = batch, .out_result = out_result);
+}
+
+WORK(evaluate, session_evaluate(session, call->batch, result))
+
+snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
+{
+    RANKS_CALL(can_run(batch, out_result), evaluate, .batch = batch, .out_result = out_result);
+}
+
+WORK(find_gradients, session_gradients(session, call->batch, call->arrays, call->count, result))
+
+snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients, int32_t count,
+                           snug_result *out_result)
+{
+    RANKS_CALL(batch && can_run(batch, out_result) && arrays_are_valid(gradients, count, true), find_gradients,
+               .batch = batch, .arrays = (snug_array *)gradients, .count = count, .out_result = out_result);
+}
+
+static snug_status swap(session *session, const char *text)
+{
+    json_t *changes = NULL;
+    TRY(parse_json(context_of(session), "the swap", text, &changes));
+    const snug_status status = session_swap(session, changes);
+    json_decref(changes);
+    return status;
+}
+
+WORK(make_swap, swap(session, call->text))
+
+snug_status snug_swap(snug_runtime *runtime, const char *changes)
+{
+    RANKS_CALL(changes, make_swap, .text = changes);
+}
+
+static snug_status get_rate(const session *session, double *out_rate)
+{
+    const config *config = session->config;
+    if (answers_caller(session))
+        *out_rate = config->groups.items[config->groups.count - 1].rate;
+    return SNUG_OK;
+}
+
+WORK(give_rate, get_rate(session, call->user))
+
+snug_status snug_get_learning_rate(snug_runtime *runtime, double *out_rate)
+{
+    RANKS_CALL(out_rate, give_rate, .only_plans = true, .user = out_rate);
+}
+
+/* The rate is no part of a plan. It goes into the manifest so that swaps and snapshots keep it. */
+static snug_status set_rate(session *session, double rate)
+{
+    config *config = session->config;
+    json_t *value = json_real(rate);
+    const snug_status status =
+        manifest_set(&config->manifest, "optimizer.lr", value, (origin){"set by the program", ""});
+    json_decref(value);
+    TRY(status);
+    session->progress.swapped |= SWAPPED_OPTIMIZER;
+    for (int32_t i = 0; i < config->groups.count; i++)
+        if (!config->groups.items[i].has_own_rate)
+            config->groups.items[i].rate = rate;
+    return SNUG_OK;
+}
+
+WORK(take_rate, set_rate(session, call->number))
+
+snug_status snug_set_learning_rate(snug_runtime *runtime, double rate)
+{
+    RANKS_CALL(rate >= 0 && isfinite(rate), take_rate, .number = rate);
+}
+
+void snug_cancel(snug_runtime *runtime)
+{
+    if (runtime)
+        atomic_store(&runtime->context.cancel, true);
+}
+
+void snug_stop(snug_runtime *runtime)
+{
+    if (runtime)
+        atomic_store(&runtime->stop, true);
+}
+
+WORK(predict, session_predict(session, call->batch, call->arrays, call->count))
+
+snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_array *outputs, int32_t count)
+{
+    RANKS_CALL(batch && can_run(batch, NULL) && arrays_are_valid(outputs, count, false), predict, .batch = batch,
+               .arrays = outputs, .count = count);
+}
+
+WORK(predict_data, session_predict_data(session, call->receive, call->user))
+
+snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
+{
+    RANKS_CALL(receive, predict_data, .receive = receive, .user = user);
+}
+
+WORK(encode_text, feed_encode(session, call->text, answers_caller(session) ? call->user : NULL))
+
+snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens)
+{
+    RANKS_CALL(text && out_tokens && out_tokens->size >= sizeof out_tokens->size, encode_text, .text = text,
+               .user = out_tokens);
+}
+
+WORK(decode_token, feed_decode(session, call->index, answers_caller(session) ? call->user : &(const char *){NULL}))
+
+snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
+{
+    RANKS_CALL(out_text, decode_token, .index = id, .user = (void *)out_text);
+}
+
+WORK(list_weight, weights_list(session, call->index, answers_caller(session) ? call->arrays : &(snug_array){0}))
+
+snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *out_weight)
+{
+    RANKS_CALL(out_weight && index >= 0, list_weight, .index = index, .arrays = out_weight);
+}
+
+WORK(read_weight, weights_exchange(session, call->arrays, false))
+
+snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight)
+{
+    RANKS_CALL(arrays_are_valid(weight, 1, true), read_weight, .arrays = (snug_array *)weight);
+}
+
+WORK(write_weight, weights_exchange(session, call->arrays, true))
+
+snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight)
+{
+    RANKS_CALL(arrays_are_valid(weight, 1, true), write_weight, .arrays = (snug_array *)weight);
+}
+
+WORK(save_weights, weights_save(session, call->text))
+
+snug_status snug_save_weights(snug_runtime *runtime, const char *path)
+{
+    RANKS_CALL(path, save_weights, .text = path);
+}
+
+WORK(replace_weights, weights_load(session, call->text))
+
+/* Before there are weights, the trained ones take the place of the manifest's, so that none are made in vain. */
+static snug_status load_trained_weights(snug_runtime *runtime)
+{
+    const manifest *manifest = &runtime->manifest;
+    const bool adapted = manifest_get(manifest, "adapter");
+    const char *given = json_string_value(manifest_get(manifest, "output.dir")),
+               *key = adapted ? "adapter.path" : "weights";
+    if (!given || manifest_is_overridden(manifest, key))
+        return SNUG_OK;
+    const char *folder = manifest_resolve_path(manifest, &runtime->pool, "output.dir", given);
+    const char *path = folder ? path_join(&runtime->pool, folder, TRAINED_FILE(adapted)) : NULL;
+    NEED(path);
+    if (access(path, F_OK)) {
+        log_message(&runtime->context, SNUG_LOG_WARNING,
+                    "%s holds no trained weights yet, so the starting ones are used", folder);
+        return SNUG_OK;
+    }
+    log_message(&runtime->context, SNUG_LOG_NOTE, "using the weights in %s", path);
+    return is_under_way(runtime) ? call_ranks(runtime, &(call){replace_weights, .text = path})
+                                 : set_json(runtime, key, json_string_nocheck(adapted ? folder : path));
+}
+
+snug_status snug_load_weights(snug_runtime *runtime, const char *path)
+{
+    PLAIN_CALL(true,
+               path ? call_ranks(runtime, &(call){replace_weights, .text = path}) : load_trained_weights(runtime));
+}
+
+WORK(save_snapshot, snapshot_save(session, call->text))
+
+snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)
+{
+    RANKS_CALL(path, save_snapshot, .text = path);
+}
+
+WORK(load_snapshot, snapshot_load(session, &runtime->manifest, call->text, &(bool){false}))
+
+snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
+{
+    RANKS_CALL(path, load_snapshot, .text = path);
+}
+
+WORK(resume, output_resume(session, &runtime->manifest))
+
+snug_status snug_resume(snug_runtime *runtime)
+{
+    RANKS_CALL(true, resume);
+}
+
+static snug_status describe_plugins(snug_runtime *runtime, bool as_schema)
+{
+    config *config = NULL;
+    snug_status status = config_open(&runtime->loader, &runtime->manifest, &config);
+    if (!status)
+        status = (as_schema ? describe_schema : loader_describe)(&runtime->loader, &config->listed);
+    config_destroy(config);
+    return status;
+}
+
+WORK(describe_topic, describe(session, call->text))
+
+snug_status snug_describe(snug_runtime *runtime, const char *topic)
+{
+    if (topic && is_one_of(topic, "plugins|schema"))
+        PLAIN_CALL(true, describe_plugins(runtime, is_one_of(topic, "schema")));
+    RANKS_CALL(topic, describe_topic, .only_plans = true, .text = topic);
+}
+
+snug_status snug_schedule_graph(snug_runtime *runtime, const char *path)
+{
+    PLAIN_CALL(path, schedule_bare_graph(runtime, path));
+}

@@ -1,0 +1,222 @@
+#include "api/call.h"
+
+#include <signal.h>
+
+typedef struct follower {
+    struct crew *crew;
+    snug_runtime *runtime;
+    snug_status status; /* of its last call */
+    bool has_thread;
+    pthread_t thread;
+} follower;
+
+typedef struct crew {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    const call *call; /* NULL asks the threads to end */
+    int64_t calls;
+    int32_t count, busy;
+    follower followers[];
+} crew;
+
+bool call_enter(snug_runtime *runtime)
+{
+    if (!runtime || atomic_exchange(&runtime->busy, true))
+        return false;
+    runtime->callers_locale = uselocale(runtime->c_locale);
+    fegetenv(&runtime->callers_float_mode);
+    fesetenv(FE_DFL_ENV);
+    runtime->context.fault.message[0] = 0;
+    pthread_mutex_lock(&runtime->context.lock);
+    runtime->context.caller = pthread_self();
+    pthread_mutex_unlock(&runtime->context.lock);
+    if (runtime->session && runtime->session->device.instance && runtime->session->device.table->enter)
+        runtime->session->device.table->enter(&runtime->session->device.instance->host);
+    return true;
+}
+
+snug_status call_leave(snug_runtime *runtime, snug_status status)
+{
+    context *context = &runtime->context;
+    log_flush(context);
+    if (status == SNUG_CANCELLED) {
+        atomic_store(&context->cancel, false);
+        context_record(context, "the call was cancelled");
+    }
+    if (status) {
+        const snug_attr fields[] = {SNUG_STRING("message", context->fault.message),
+                                    SNUG_INT("minimum_bytes", context->fault.minimum_bytes)};
+        send_event(context, "error", (snug_attrs){fields, status == SNUG_OVER_BUDGET ? 2 : 1});
+    } else {
+        context->fault.message[0] = 0;
+    }
+    if (runtime->session && runtime->session->device.instance && runtime->session->device.table->leave)
+        runtime->session->device.table->leave(&runtime->session->device.instance->host);
+    fesetenv(&runtime->callers_float_mode);
+    uselocale(runtime->callers_locale);
+    atomic_store(&runtime->busy, false);
+    return status;
+}
+
+static snug_status take_part(snug_runtime *runtime, const call *call, snug_result *result)
+{
+    return ranks_settle(&runtime->session->ranks, call->work(runtime, call, result));
+}
+
+static void *follow(void *argument)
+{
+    follower *self = argument;
+    crew *crew = self->crew;
+    for (int64_t done = 0;; done++) {
+        pthread_mutex_lock(&crew->lock);
+        while (crew->calls == done)
+            pthread_cond_wait(&crew->changed, &crew->lock);
+        const call *call = crew->call;
+        pthread_mutex_unlock(&crew->lock);
+        if (!call)
+            break;
+        call_enter(self->runtime);
+        self->status = call_leave(self->runtime, take_part(self->runtime, call, &(snug_result){0}));
+        pthread_mutex_lock(&crew->lock);
+        crew->busy--;
+        pthread_cond_broadcast(&crew->changed);
+        pthread_mutex_unlock(&crew->lock);
+    }
+    snug_destroy(self->runtime);
+    return NULL;
+}
+
+static void post(crew *crew, const call *call)
+{
+    pthread_mutex_lock(&crew->lock);
+    crew->call = call;
+    crew->calls++;
+    crew->busy = crew->count;
+    pthread_cond_broadcast(&crew->changed);
+    pthread_mutex_unlock(&crew->lock);
+}
+
+/* What the program has added, which stays the leader's. */
+static void lend_additions(const snug_runtime *leader, snug_runtime *follower)
+{
+    follower->loader.embedded = leader->loader.embedded;
+    follower->context.files = leader->context.files;
+}
+
+/* Ranks whose comm has failed cannot tell each other why. The first to notice knows the cause. */
+static snug_status find_first_break(snug_runtime *leader, snug_status status)
+{
+    double first_ms = leader->session->ranks.broken_ms;
+    for (const follower *other = leader->crew->followers; other < leader->crew->followers + leader->crew->count;
+         other++) {
+        const ranks *ranks = &other->runtime->session->ranks;
+        if (other->status && ranks->broken && ranks->broken_ms < first_ms) {
+            first_ms = ranks->broken_ms;
+            status = FAIL(&leader->context, other->status, "%s", other->runtime->context.fault.message);
+        }
+    }
+    return status;
+}
+
+static snug_status dispatch(snug_runtime *runtime, const call *call, snug_result *result)
+{
+    crew *crew = runtime->crew;
+    if (!crew)
+        return take_part(runtime, call, result);
+    for (int32_t i = 0; i < crew->count; i++)
+        lend_additions(runtime, crew->followers[i].runtime);
+    post(crew, call);
+    const snug_status status = take_part(runtime, call, result);
+    pthread_mutex_lock(&crew->lock);
+    while (crew->busy > 0)
+        pthread_cond_wait(&crew->changed, &crew->lock);
+    pthread_mutex_unlock(&crew->lock);
+    return status && runtime->session->ranks.broken ? find_first_break(runtime, status) : status;
+}
+
+static snug_status add_follower(snug_runtime *leader, follower *added, int32_t rank, bool only_plans)
+{
+    snug_config config = leader->context.config;
+    config.on_event = NULL;
+    if (snug_create(&config, &added->runtime))
+        return FAIL(&leader->context, SNUG_OUT_OF_MEMORY, "out of memory for rank %d", rank);
+    snug_runtime *runtime = added->runtime;
+    runtime->context.leader = &leader->context;
+    lend_additions(leader, runtime);
+    manifest_release(&runtime->manifest);
+    TRY(manifest_copy(&leader->manifest, &runtime->manifest));
+    runtime->manifest.context = &runtime->context;
+    const snug_status status = session_create(runtime, only_plans, rank, leader->session);
+    if (status)
+        return FAIL(&leader->context, status, "rank %d: %s", rank, runtime->context.fault.message);
+
+    sigset_t all, callers; /* the program's signals are for its own threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    const int error = pthread_create(&added->thread, NULL, follow, added);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    added->has_thread = !error;
+    return error ? FAIL(&leader->context, SNUG_FAILED, "cannot start the thread of rank %d: %s", rank, strerror(error))
+                 : SNUG_OK;
+}
+
+static snug_status gather_crew(snug_runtime *runtime, bool only_plans)
+{
+    const ranks *ranks = &runtime->session->ranks;
+    if (ranks->count == 1 || !(TABLE(snug_comm, ranks->control)->flags & SNUG_COMM_THREADS))
+        return SNUG_OK;
+    crew *crew = runtime->crew =
+        pool_allocate(&runtime->session->pool, (int64_t)(sizeof *crew + (size_t)ranks->count * sizeof(follower)));
+    NEED(crew);
+    crew->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    crew->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    for (int32_t rank = 1; rank < ranks->count; rank++) {
+        crew->followers[crew->count++].crew = crew;
+        TRY(add_follower(runtime, &crew->followers[rank - 1], rank, only_plans));
+    }
+    return SNUG_OK;
+}
+
+void close_ranks(snug_runtime *runtime)
+{
+    crew *crew = runtime->crew;
+    if (crew)
+        post(crew, NULL);
+    for (int32_t i = 0; crew && i < crew->count; i++) {
+        if (crew->followers[i].has_thread)
+            pthread_join(crew->followers[i].thread, NULL);
+        else
+            snug_destroy(crew->followers[i].runtime);
+    }
+    runtime->crew = NULL;
+    session_destroy(runtime);
+}
+
+static snug_status open_session(snug_runtime *runtime, const call *call, snug_result *result)
+{
+    (void)call, (void)result;
+    return session_open(runtime->session);
+}
+
+static snug_status open_ranks(snug_runtime *runtime, bool only_plans)
+{
+    TRY(session_create(runtime, only_plans, 0, NULL));
+    TRY(gather_crew(runtime, only_plans));
+    return dispatch(runtime, &(call){.work = open_session}, NULL);
+}
+
+snug_status call_ranks(snug_runtime *runtime, const call *call)
+{
+    if (runtime->session && runtime->session->ranks.preview && !call->only_plans)
+        close_ranks(runtime);
+    snug_status status = runtime->session ? SNUG_OK : open_ranks(runtime, call->only_plans);
+    if (status) {
+        close_ranks(runtime);
+        return status;
+    }
+    snug_result result;
+    TRY(dispatch(runtime, call, &result));
+    if (call->out_result)
+        fill_sized(call->out_result, &result, sizeof result);
+    return SNUG_OK;
+}

@@ -1,0 +1,31 @@
+/* A call of the API: what brackets it, and how it reaches the ranks that are threads of this runtime. */
+#ifndef CORE_CALL_H
+#define CORE_CALL_H
+
+#include "session/runtime.h"
+
+typedef struct call call;
+struct call {
+    /* Runs on every rank's runtime. `result` is that rank's own. */
+    snug_status (*work)(snug_runtime *runtime, const call *call, snug_result *result);
+    bool only_plans;
+    const char *text;
+    const snug_batch *batch;
+    snug_array *arrays;
+    int32_t count;
+    int64_t index;
+    double number;
+    snug_prediction_fn *receive;
+    void *user;
+    snug_result *out_result; /* the program's; may be NULL */
+};
+
+/* Refuses a call from a callback or a second thread, without touching what the running call is using. */
+bool call_enter(snug_runtime *runtime);
+snug_status call_leave(snug_runtime *runtime, snug_status status);
+
+/* Opens the session if need be, and returns when all ranks of this runtime are done. */
+snug_status call_ranks(snug_runtime *runtime, const call *call);
+void close_ranks(snug_runtime *runtime);
+
+#endif

@@ -1,0 +1,104 @@
+#include "base/context.h"
+
+#include <stdio.h>
+#include <time.h>
+#include <xxhash.h>
+
+void fault_record(fault *fault, const char *format, va_list arguments)
+{
+    char message[MESSAGE_BYTES]; /* an argument may be the old message */
+    vsnprintf(message, sizeof message, format, arguments);
+    memcpy(fault->message, message, strlen(message) + 1);
+}
+
+void context_record(context *context, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fault_record(&context->fault, format, arguments);
+    va_end(arguments);
+}
+
+snug_status annotate(context *context, snug_status status, const char *format, ...)
+{
+    if (status == SNUG_OK || status == SNUG_CANCELLED)
+        return status;
+    char place[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(place, sizeof place, format, arguments);
+    va_end(arguments);
+    const char *message = context->fault.message;
+    return FAIL(context, status, "%s: %s", place, message[0] ? message : "failed without saying why");
+}
+
+snug_status poll_cancel(context *context)
+{
+    const struct context *heeded = context->leader ? context->leader : context;
+    return atomic_load_explicit(&heeded->cancel, memory_order_relaxed) ? SNUG_CANCELLED : SNUG_OK;
+}
+
+void send_event(context *context, const char *event, snug_attrs fields)
+{
+    if (context->config.on_event && (context->rank == 0 || strcmp(event, "error") == 0 || strcmp(event, "log") == 0))
+        context->config.on_event(context->config.user, event, fields);
+}
+
+static bool is_news(context *context, const char *text, size_t length)
+{
+    const uint64_t hash = XXH3_64bits(text, length);
+    for (int32_t i = 0; i < REMEMBERED_MESSAGES; i++)
+        if (context->logged[i] == hash)
+            return false;
+    context->logged[context->logged_count++ % REMEMBERED_MESSAGES] = hash;
+    return true;
+}
+
+void log_formatted(context *context, int32_t level, const char *format, va_list arguments)
+{
+    if (context->rank > 0 && level != SNUG_LOG_WARNING)
+        return;
+    context = context->leader ? context->leader : context;
+    char text[MESSAGE_BYTES];
+    vsnprintf(text, sizeof text, format, arguments);
+    const size_t length = strlen(text);
+    pthread_mutex_lock(&context->lock);
+    if (context->pending_bytes + length + 2 <= sizeof context->pending && is_news(context, text, length)) {
+        context->pending[context->pending_bytes] = (char)level;
+        memcpy(context->pending + context->pending_bytes + 1, text, length + 1);
+        context->pending_bytes += length + 2;
+    }
+    const bool on_caller = pthread_equal(pthread_self(), context->caller);
+    pthread_mutex_unlock(&context->lock);
+    if (on_caller)
+        log_flush(context);
+}
+
+void log_message(context *context, int32_t level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_formatted(context, level, format, arguments);
+    va_end(arguments);
+}
+
+void log_flush(context *context)
+{
+    char pending[sizeof context->pending];
+    pthread_mutex_lock(&context->lock);
+    const size_t bytes = context->pending_bytes;
+    memcpy(pending, context->pending, bytes);
+    context->pending_bytes = 0;
+    pthread_mutex_unlock(&context->lock);
+    for (const char *next = pending; next < pending + bytes; next += strlen(next + 1) + 2)
+        send_event(context, "log",
+                   SNUG_ATTRS(SNUG_STRING("level", next[0] == SNUG_LOG_WARNING ? "warning" : "note"),
+                              SNUG_STRING("message", next + 1)));
+}
+
+double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}

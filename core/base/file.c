@@ -1,0 +1,181 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static snug_status refuse(fault *fault, snug_status status, const char *format, ...) SNUG_PRINTF(3);
+static snug_status refuse(fault *fault, snug_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fault_record(fault, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+char *path_join(pool *pool, const char *directory, const char *path)
+{
+    char working[PATH_MAX];
+    if (!directory)
+        directory = getcwd(working, sizeof working) ? working : ".";
+    while (path[0] == '.' && path[1] == '/' && path[2] != '/')
+        path += 2;
+    if (path[0] == '/' || strcmp(path, ".") == 0)
+        return pool_string(pool, path[0] == '/' ? path : directory);
+    return pool_format(pool, "%s/%s", strcmp(directory, "/") == 0 ? "" : directory, path);
+}
+
+snug_status file_open(const context *context, fault *fault, const char *path, snug_file *file)
+{
+    *file = (snug_file){.descriptor = -1};
+    snprintf(file->path, sizeof file->path, "%s", path);
+    for (const memory_file *supplied = context->files; supplied; supplied = supplied->next) {
+        if (strcmp(supplied->path, path) == 0) {
+            file->data = supplied->data;
+            file->bytes = supplied->bytes;
+            return SNUG_OK;
+        }
+    }
+    struct stat status;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->descriptor < 0 || fstat(file->descriptor, &status))
+        return refuse(fault, SNUG_BAD_INPUT, "cannot open %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return refuse(fault, SNUG_BAD_INPUT, "cannot read %s: it is not a regular file", path);
+    file->bytes = status.st_size;
+    file->modified = status.st_mtim;
+    return SNUG_OK;
+}
+
+snug_status file_check_unchanged(fault *fault, const snug_file *file)
+{
+    struct stat now;
+    if (file->data || (!fstat(file->descriptor, &now) && now.st_size == file->bytes &&
+                       memcmp(&now.st_mtim, &file->modified, sizeof now.st_mtim) == 0))
+        return SNUG_OK;
+    return refuse(fault, SNUG_IO_ERROR, "%s has changed while the run reads from it; restore it, and resume",
+                  file->path);
+}
+
+snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void *buffer, int64_t bytes)
+{
+    if (offset < 0 || bytes < 0 || offset > file->bytes || bytes > file->bytes - offset)
+        return refuse(fault, SNUG_BAD_INPUT,
+                      "%s is truncated or damaged: it has %" PRId64 " bytes, but %" PRId64
+                      " are needed at byte %" PRId64,
+                      file->path, file->bytes, bytes, offset);
+    if (file->data && bytes)
+        memcpy(buffer, file->data + offset, (size_t)bytes);
+    for (int64_t done = 0; !file->data && done < bytes;) {
+        const ssize_t got = pread(file->descriptor, (char *)buffer + done, (size_t)(bytes - done), offset + done);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return refuse(fault, SNUG_IO_ERROR, "cannot read %s: %s", file->path, got ? strerror(errno) : "it shrank");
+        done += LARGER(got, 0);
+    }
+    return SNUG_OK;
+}
+
+void file_close(snug_file *file)
+{
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    file->descriptor = -1;
+}
+
+static char *utf16_to_utf8(pool *pool, const unsigned char *in, int64_t bytes, int high)
+{
+    char *text = pool_allocate(pool, bytes / 2 * 3 + 1), *out = text;
+    for (int64_t i = 0; text && i + 1 < bytes; i += 2) {
+        uint32_t code = (uint32_t)in[i + high] << 8 | in[i + !high];
+        if (code >> 10 == 0x36 && i + 3 < bytes) {
+            i += 2;
+            code = 0x10000 + ((code & 0x3FF) << 10 | (in[i + high] & 3U) << 8 | in[i + !high]);
+        }
+        const int extra = (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF);
+        *out++ = (char)(extra ? 0xFF80U >> extra | code >> 6 * extra : code);
+        for (int k = extra - 1; k >= 0; k--)
+            *out++ = (char)(0x80 | (code >> 6 * k & 0x3F));
+    }
+    return text;
+}
+
+static snug_status read_to_end(pool *pool, int descriptor, const char *path, int64_t limit, char **out_text)
+{
+    char *text = NULL;
+    int32_t bytes = 0, capacity = 0;
+    for (ssize_t got = -1; got != 0; bytes += (int32_t)LARGER(got, 0)) {
+        if (bytes > limit)
+            return FAIL(pool->context, SNUG_BAD_INPUT, "%s is above the limit of %" PRId64 " bytes", path, limit);
+        text = pool_grow(pool, text, bytes, &capacity, 1);
+        NEED(bytes < capacity);
+        got = read(descriptor, text + bytes, (size_t)(capacity - bytes));
+        if (got < 0 && errno != EINTR)
+            return FAIL(pool->context, SNUG_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+    }
+    const unsigned char *raw = (const unsigned char *)text;
+    if (bytes >= 2 && ((raw[0] >= 0xFE && raw[1] >= 0xFE) || !raw[0] != !raw[1]))
+        NEED(text = utf16_to_utf8(pool, raw, bytes, raw[0] == 0xFF || !raw[1]));
+    else if (strlen(text) != (size_t)bytes)
+        return FAIL(pool->context, SNUG_BAD_INPUT, "%s is not text: byte %zu is zero", path, strlen(text));
+    *out_text = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+    return SNUG_OK;
+}
+
+snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text)
+{
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return FAIL(pool->context, SNUG_BAD_INPUT, "cannot open %s: %s", path, strerror(errno));
+    const snug_status status = read_to_end(pool, descriptor, path, limit, out_text);
+    close(descriptor);
+    return status;
+}
+
+static snug_status write_failed(context *context, const char *path)
+{
+    return FAIL(context, SNUG_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
+}
+
+snug_status write_all(context *context, int descriptor, const char *path, const void *data, int64_t bytes)
+{
+    for (int64_t done = 0; done < bytes;) {
+        const ssize_t put = write(descriptor, (const char *)data + done, (size_t)(bytes - done));
+        if (put < 0 && errno != EINTR)
+            return write_failed(context, path);
+        done += LARGER(put, 0);
+    }
+    return SNUG_OK;
+}
+
+snug_status atomic_open(context *context, const char *path, atomic_file *file)
+{
+    file->path = path;
+    snprintf(file->partial, sizeof file->partial, "%s.%ld" PARTIAL_SUFFIX, path, (long)gettid());
+    file->descriptor = open(file->partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    return file->descriptor < 0 ? write_failed(context, path) : SNUG_OK;
+}
+
+snug_status atomic_close(context *context, atomic_file *file, snug_status status)
+{
+    if (!status && fsync(file->descriptor))
+        status = write_failed(context, file->path);
+    if (close(file->descriptor) && !status)
+        status = write_failed(context, file->path);
+    if (!status && rename(file->partial, file->path))
+        status = write_failed(context, file->path);
+    if (status) {
+        unlink(file->partial);
+        return status;
+    }
+    /* The new name is durable only once its folder is. Some file systems cannot sync a folder. */
+    const int folder = open(dirname(file->partial), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0 && fsync(folder) && errno != EINVAL)
+        status = write_failed(context, file->path);
+    if (folder >= 0)
+        close(folder);
+    return status;
+}

@@ -1,0 +1,129 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdio.h>
+
+short_text format_short(const char *format, ...)
+{
+    short_text out;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out.text, sizeof out.text, format, arguments);
+    va_end(arguments);
+    return out;
+}
+
+short_text describe_type(const snug_type *type)
+{
+    name_list axes = {0};
+    for (int32_t axis = 0; axis < type->rank; axis++)
+        name_list_add(&axes, type->shape[axis] < 0 ? "any" : "%" PRId64, type->shape[axis]);
+    return format_short("%s[%s]", snug_dtype_name(type->dtype), axes.text);
+}
+
+short_text describe_bytes(int64_t bytes)
+{
+    if (bytes < 1 << 20)
+        return format_short("%" PRId64 " bytes", bytes);
+    return format_short("%" PRId64 " bytes (%.1f MiB)", bytes, (double)bytes / (1 << 20));
+}
+
+void name_list_add(name_list *list, const char *format, ...)
+{
+    char name[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    const size_t room = sizeof list->text - list->length;
+    const char *comma = list->count++ ? ", " : "";
+    if (room > sizeof name + sizeof ", ...")
+        list->length += (size_t)snprintf(list->text + list->length, room, "%s%s", comma, name);
+    else
+        snprintf(list->text + list->length, room, ", ...");
+}
+
+static int32_t edit_distance(const char *a, const char *b)
+{
+    enum { LONGEST = 128 };
+    const int32_t columns = (int32_t)strnlen(b, LONGEST);
+    int32_t row[LONGEST + 1];
+    for (int32_t j = 0; j <= columns; j++)
+        row[j] = j;
+    for (int32_t i = 0; i < LONGEST && a[i]; i++) {
+        int32_t diagonal = row[0]++;
+        for (int32_t j = 1; j <= columns; j++) {
+            const int32_t changed = diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]));
+            diagonal = row[j];
+            row[j] = SMALLER(changed, SMALLER(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[columns];
+}
+
+static bool are_initials(const char *initials, const char *words)
+{
+    for (const char *word = words; word; word = strchr(word, '_') ? strchr(word, '_') + 1 : NULL)
+        if (!*word || *initials++ != *word)
+            return false;
+    return !*initials;
+}
+
+void suggestion_consider(suggestion *suggestion, const char *name, size_t length)
+{
+    const short_text candidate = format_short("%.*s", (int)length, name);
+    int32_t distance = edit_distance(suggestion->given, candidate.text);
+    /* People write batch_size for batch, and learning_rate for lr. */
+    if (strstr(suggestion->given, candidate.text) || are_initials(candidate.text, suggestion->given))
+        distance = SMALLER(distance, 3);
+    if (suggestion->valid.count == 0 || distance < suggestion->distance) {
+        suggestion->distance = distance;
+        suggestion->nearest = candidate;
+    }
+    name_list_add(&suggestion->valid, "%s", candidate.text);
+}
+
+void suggestion_consider_all(suggestion *suggestion, const char *names)
+{
+    while (names && *names) {
+        const size_t length = strcspn(names, "|");
+        suggestion_consider(suggestion, names, length);
+        names += length + (names[length] == '|');
+    }
+}
+
+const char *suggestion_text(suggestion *suggestion)
+{
+    const name_list valid = suggestion->valid;
+    if (valid.count == 0)
+        return "there are none to choose from";
+    snprintf(suggestion->valid.text, sizeof valid.text, "did you mean \"%s\"? Valid: %s", suggestion->nearest.text,
+             valid.text);
+    return suggestion->valid.text;
+}
+
+bool is_one_of(const char *name, const char *names)
+{
+    while (names && *names) {
+        const size_t length = strcspn(names, "|");
+        if (strlen(name) == length && strncmp(name, names, length) == 0)
+            return true;
+        names += length + (names[length] == '|');
+    }
+    return false;
+}
+
+bool pattern_matches(const char *pattern, const char *name)
+{
+    return fnmatch(pattern + (pattern[0] == '!'), name, 0) == 0;
+}
+
+bool patterns_select(const snug_attr *patterns, const char *name)
+{
+    const char *const *items = patterns->data;
+    for (int32_t i = patterns->count - 1; i >= 0; i--)
+        if (pattern_matches(items[i], name))
+            return items[i][0] != '!';
+    return false;
+}

@@ -1,0 +1,204 @@
+#include "compile/program.h"
+
+#include "base/tensor.h"
+#include "plugin/offer.h"
+
+#include <math.h>
+
+static storage *output_of(const task *task, int32_t output)
+{
+    return task->locations[task->input_count + output].storage;
+}
+
+/* Whether the kernel lets an output overwrite what each of the task's reads of this storage, or state, sees. */
+static bool may_overwrite(const task *task, int32_t output, const storage *buffer, const state *state)
+{
+    const snug_tensor *written = &task->tensors[task->input_count + output];
+    for (int32_t i = 0; i < task->input_count; i++) {
+        const storage *read = task->locations[i].storage;
+        const snug_tensor *tensor = &task->tensors[i];
+        if (!read || (state ? read->state != state : read != buffer))
+            continue;
+        if (i >= 32 || !(task->in_place[output] >> i & 1U) || read->bytes != output_of(task, output)->bytes ||
+            !snug_type_same_shape(&tensor->type, &written->type) || !same_strides(tensor, written) ||
+            snug_type_bytes(&tensor->type) != read->bytes)
+            return false;
+    }
+    return true;
+}
+
+static void count_readers(const program *program)
+{
+    for (int32_t i = 0; i < program->tasks.count; i++) {
+        const task *task = program->tasks.items[i];
+        for (int32_t k = 0; k < task->input_count + task->output_count; k++) {
+            storage *storage = task->locations[k].storage;
+            if (!storage)
+                continue;
+            storage->readers = k < task->input_count ? storage->readers + (task->kind != TASK_PUT) : 0;
+            storage->last_reader = i;
+            if (storage->state || storage->becomes)
+                (storage->state ? storage->state : storage->becomes)->mark = 0;
+        }
+    }
+}
+
+/* A task that writes state is moved after every reader of the old version. That is safe if nothing but a put reads
+ * what it makes, and if no later task that writes state reads the old version. Those states are marked. */
+static void write_states_directly(task *task)
+{
+    for (int32_t i = 0; i < task->output_count; i++)
+        if (output_of(task, i)->readers > 0 || output_of(task, i)->is_result || task->kind != TASK_KERNEL)
+            return;
+    for (int32_t i = 0; i < task->output_count; i++) {
+        storage *output = output_of(task, i);
+        if (output->becomes && !output->becomes->mark && output->last_reader == task->index &&
+            may_overwrite(task, i, NULL, output->becomes)) {
+            output->home = IN_STATE;
+            output->state = output->becomes;
+            task->writes_state = true;
+        }
+    }
+    /* Any other version is left for a later copy, which is such a reader. */
+    for (int32_t i = 0; i < task->output_count; i++)
+        if (output_of(task, i)->becomes && output_of(task, i)->home == IN_ARENA)
+            task->writes_state = false;
+    for (int32_t i = 0; i < task->output_count && !task->writes_state; i++) {
+        output_of(task, i)->home = IN_ARENA;
+        output_of(task, i)->state = NULL;
+    }
+    for (int32_t i = 0; i < task->input_count && task->writes_state; i++)
+        if (task->locations[i].storage && task->locations[i].storage->state)
+            task->locations[i].storage->state->mark = 1;
+}
+
+void program_choose_overwrites(program *program)
+{
+    count_readers(program);
+    for (int32_t i = program->tasks.count - 1; i >= 0; i--)
+        write_states_directly(program->tasks.items[i]);
+}
+
+/* Prefers an input that the task is the last to read in the listed order, but any may be so under a schedule. */
+static storage *choose_reuse(const task *task, int32_t output)
+{
+    storage *chosen = NULL;
+    for (int32_t i = 0; i < task->input_count; i++) {
+        storage *input = task->locations[i].storage;
+        bool possible =
+            input && input->home == IN_ARENA && !input->is_result && may_overwrite(task, output, input, NULL);
+        for (int32_t k = 0; k < output; k++)
+            possible = possible && output_of(task, k)->reuses != input;
+        if (possible && (!chosen || (input->last_reader == task->index && chosen->last_reader != task->index)))
+            chosen = input;
+    }
+    return chosen;
+}
+
+static double estimate_seconds(const task *task, const snug_device_info *device)
+{
+    if (task_is_ordered(task))
+        return device->launch_seconds + (double)task->bytes_moved / device->memory_rate;
+    if (task->kind != TASK_KERNEL)
+        return (double)task->bytes_moved / device->offload_rate;
+    if (task->choice.seconds > 0 && isfinite(task->choice.seconds))
+        return task->choice.seconds;
+    return device->launch_seconds +
+           fmax(task->choice.flops / device->arithmetic_rate, (double)task->bytes_moved / device->memory_rate);
+}
+
+/* The empty buffers, plus 1, of the latest ordered task and of the pause. */
+typedef struct tokens {
+    int32_t latest, pause;
+} tokens;
+
+/* Other micro-batches change the sums and shadows during the pause, so whatever is listed after it must stay there. */
+static void add_tokens(program *program, const task *task, snug_task *out, snug_buffer *buffers, tokens *tokens)
+{
+    int32_t awaited = task_is_ordered(task) ? tokens->latest : 0;
+    for (int32_t i = 0; i < task->input_count + task->output_count && !awaited; i++) {
+        const state *touched = task->locations[i].storage ? task->locations[i].storage->state : NULL;
+        awaited = touched && state_lasts_one_step(touched) ? tokens->pause : 0;
+    }
+    if (awaited)
+        ((int32_t *)out->inputs)[out->input_count++] = awaited - 1;
+    if (!task_is_ordered(task))
+        return;
+    buffers[program->problem.buffer_count++] = (snug_buffer){0, task->index, -1, 0};
+    out->output_count++;
+    tokens->latest = program->problem.buffer_count;
+    tokens->pause = task->kind == TASK_PAUSE ? tokens->latest : tokens->pause;
+}
+
+static snug_status state_task(program *program, const device *device, task *task, snug_task *out, snug_buffer *buffers,
+                              int32_t *listed_by)
+{
+    const int64_t alignment = device->info.alignment;
+    int32_t *inputs = POOL_ARRAY(program->pool, int32_t, task->input_count + 1);
+    NEED(inputs);
+    *out = (snug_task){task->name,
+                       estimate_seconds(task, &device->info),
+                       align_up(task->choice.workspace_bytes, alignment),
+                       inputs,
+                       0,
+                       program->problem.buffer_count,
+                       0,
+                       task->phase,
+                       (task->heavy ? SNUG_TASK_HEAVY : 0U) |
+                           (task->writes_state || task->kind != TASK_KERNEL ? SNUG_TASK_ONCE : 0U)};
+    for (int32_t i = 0; i < task->input_count; i++) {
+        const storage *input = task->locations[i].storage;
+        if (input && input->home == IN_ARENA && listed_by[input->index] != task->index + 1) {
+            listed_by[input->index] = task->index + 1;
+            inputs[out->input_count++] = input->index;
+        }
+    }
+    for (int32_t i = 0; i < task->output_count; i++) {
+        storage *output = output_of(task, i);
+        if (output->home != IN_ARENA)
+            continue;
+        output->reuses = choose_reuse(task, i);
+        output->index = program->problem.buffer_count++;
+        buffers[output->index] =
+            (snug_buffer){align_up(output->bytes, alignment), task->index, output->reuses ? output->reuses->index : -1,
+                          output->is_result ? SNUG_BUFFER_RESULT : 0};
+        out->output_count++;
+    }
+    return SNUG_OK;
+}
+
+snug_status program_state_problem(program *program, const device *device)
+{
+    int32_t outputs = 0;
+    for (int32_t i = 0; i < program->tasks.count; i++) {
+        outputs += program->tasks.items[i]->output_count + task_is_ordered(program->tasks.items[i]);
+        program->may_fault |= program->tasks.items[i]->choice.explain != NULL;
+    }
+    snug_task *tasks = POOL_ARRAY(program->pool, snug_task, program->tasks.count);
+    snug_buffer *buffers = POOL_ARRAY(program->pool, snug_buffer, outputs);
+    int32_t *listed_by = POOL_ARRAY(program->pool, int32_t, outputs);
+    NEED(tasks && buffers && listed_by);
+    program->problem =
+        (snug_problem){sizeof(snug_problem), program->tasks.count, 0, tasks, buffers, SNUG_NO_BUDGET, 0, 1};
+    count_readers(program);
+    tokens tokens = {0};
+    for (int32_t i = 0; i < program->tasks.count; i++) {
+        TRY(state_task(program, device, program->tasks.items[i], &tasks[i], buffers, listed_by));
+        add_tokens(program, program->tasks.items[i], &tasks[i], buffers, &tokens);
+    }
+    return SNUG_OK;
+}
+
+void program_release(program *program)
+{
+    for (int32_t i = 0; i < program->tasks.count; i++)
+        choice_release(program->tasks.items[i]->kernels, &program->tasks.items[i]->choice);
+}
+
+const result *program_result(const program *program, const char *name)
+{
+    for (int32_t i = 0; i < program->results.count; i++)
+        if (!name || strcmp(program->results.items[i].name, name) == 0)
+            return &program->results.items[i];
+    return NULL;
+}

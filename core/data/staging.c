@@ -1,0 +1,191 @@
+#include "data/feed.h"
+
+#include <signal.h>
+
+static void upload_ahead(device *device, slot *slot)
+{
+    batch *batch = &slot->batch;
+    batch->uploaded = slot->host != slot->device && device->table->upload;
+    for (int32_t i = 0; i < MAX_FIELDS && batch->uploaded; i++)
+        if (batch->host[i])
+            batch->uploaded =
+                DEVICE_CALL(device, upload, batch->device[i], batch->host[i], batch->sample_bytes[i] * batch->samples);
+}
+
+static void *read_ahead(void *argument)
+{
+    staging *staging = argument;
+    pthread_mutex_lock(&staging->lock);
+    while (!staging->quitting) {
+        if (!staging->working) {
+            pthread_cond_wait(&staging->changed, &staging->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&staging->lock);
+        instance *data = staging->job.feed->data;
+        data->fault = &staging->job_fault;
+        staging->job_status = feed_read(&staging->job);
+        data->fault = &staging->context->fault;
+        if (!staging->job_status)
+            upload_ahead(staging->device, staging->job.slot);
+        pthread_mutex_lock(&staging->lock);
+        staging->working = false;
+        pthread_cond_broadcast(&staging->changed);
+    }
+    pthread_mutex_unlock(&staging->lock);
+    return NULL;
+}
+
+void staging_wait(staging *staging)
+{
+    if (!staging->has_thread)
+        return;
+    pthread_mutex_lock(&staging->lock);
+    while (staging->working)
+        pthread_cond_wait(&staging->changed, &staging->lock);
+    pthread_mutex_unlock(&staging->lock);
+    log_flush(staging->context);
+}
+
+/* If no thread can be had, batches are simply read when they are needed. */
+static void start_reading(staging *staging, const read_job *job)
+{
+    if (!staging->has_thread) {
+        staging->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        staging->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+        sigset_t all, callers; /* the program's signals are for its own threads */
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &callers);
+        staging->has_thread = pthread_create(&staging->thread, NULL, read_ahead, staging) == 0;
+        pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    }
+    if (!staging->has_thread)
+        return;
+    pthread_mutex_lock(&staging->lock);
+    staging->job = *job;
+    staging->working = job->slot->holds_training_batch = true;
+    pthread_cond_broadcast(&staging->changed);
+    pthread_mutex_unlock(&staging->lock);
+}
+
+static void release_slots(staging *staging)
+{
+    staging_wait(staging);
+    for (slot *slot = staging->slots; slot < staging->slots + COUNT_OF(staging->slots); slot++) {
+        if (slot->host && slot->host != slot->device && staging->device->table->release_staging)
+            DEVICE_CALL(staging->device, release_staging, slot->host);
+        else if (slot->host != slot->device)
+            heap_release(staging->context, slot->host, staging->size.slot_bytes);
+        device_release(staging->device, &slot->device);
+        *slot = (struct slot){0};
+    }
+    staging->size = (staging_need){0};
+}
+
+void staging_release(staging *staging)
+{
+    release_slots(staging);
+    if (!staging->has_thread)
+        return;
+    pthread_mutex_lock(&staging->lock);
+    staging->quitting = true;
+    pthread_cond_broadcast(&staging->changed);
+    pthread_mutex_unlock(&staging->lock);
+    pthread_join(staging->thread, NULL);
+    staging->has_thread = staging->quitting = false;
+}
+
+static snug_status allocate_slot(staging *staging, slot *slot)
+{
+    device *device = staging->device;
+    const int64_t bytes = staging->size.slot_bytes;
+    void *host = NULL;
+    TRY(device_allocate(device, bytes, &slot->device));
+    if (device->info.host_memory)
+        host = slot->device;
+    else if (device->table->allocate_staging)
+        TRY(DEVICE_CALL(device, allocate_staging, LARGER(bytes, 1), &host));
+    else
+        NEED(host = heap_allocate(staging->context, bytes));
+    slot->host = host;
+    return SNUG_OK;
+}
+
+snug_status staging_fit(staging *staging, staging_need size)
+{
+    if (size.slot_bytes == staging->size.slot_bytes && size.slots == staging->size.slots)
+        return SNUG_OK;
+    release_slots(staging);
+    staging->size = size;
+    snug_status status = SNUG_OK;
+    for (slot *slot = staging->slots; slot < staging->slots + size.slots && !status; slot++)
+        status = allocate_slot(staging, slot);
+    if (status)
+        release_slots(staging);
+    return status;
+}
+
+static bool holds(const slot *slot, position at)
+{
+    return slot->holds_training_batch && slot->batch.from.epoch == at.epoch && slot->batch.from.offset == at.offset;
+}
+
+slot *staging_take(staging *staging, position next)
+{
+    staging_wait(staging);
+    slot *taken = &staging->slots[staging->size.slots == 2 && holds(&staging->slots[0], next)];
+    taken->holds_training_batch = false;
+    return taken;
+}
+
+snug_status staging_next_training(staging *staging, read_job job, batch **out_batch)
+{
+    staging_wait(staging);
+    job.slot = &staging->slots[holds(&staging->slots[1], job.from)];
+    snug_status status = SNUG_OK;
+    if (!holds(job.slot, job.from) || (job.slot == staging->job.slot && staging->job_status == SNUG_CANCELLED)) {
+        status = feed_read(&job);
+    } else if (job.slot == staging->job.slot && staging->job_status) {
+        status = FAIL(staging->context, staging->job_status, "%s", staging->job_fault.message);
+    }
+    if (job.slot == staging->job.slot)
+        staging->job_status = SNUG_OK;
+    job.slot->holds_training_batch = !status;
+    *out_batch = &job.slot->batch;
+    TRY(annotate(staging->context, status, "%s", job.feed->place));
+    TRY(slot_upload(staging->device, job.slot));
+
+    job.from = job.slot->batch.next;
+    job.slot = &staging->slots[job.slot == staging->slots];
+    if (staging->size.slots == 2 && (*out_batch)->total > 0 && !holds(job.slot, job.from))
+        start_reading(staging, &job);
+    return SNUG_OK;
+}
+
+void slot_lay_out(slot *slot, const field_need *needs, int64_t total, share share)
+{
+    const int64_t samples = snug_share_length(total, share.rank, LARGER(share.ranks, 1));
+    batch *batch = &slot->batch;
+    *batch = (struct batch){samples, snug_share_start(total, share.rank, LARGER(share.ranks, 1)), total,
+                            .indexes = (int64_t *)slot->host};
+    int64_t offset = align_up(samples * (int64_t)sizeof(int64_t), HOST_ALIGNMENT);
+    for (int32_t i = 0; i < MAX_FIELDS; i++) {
+        if (!needs[i].type.dtype)
+            continue;
+        batch->host[i] = slot->host + offset;
+        batch->device[i] = slot->device + offset;
+        batch->sample_bytes[i] = snug_type_bytes(&needs[i].type) / needs[i].type.shape[0];
+        offset += align_up(batch->sample_bytes[i] * samples, HOST_ALIGNMENT);
+    }
+}
+
+snug_status slot_upload(device *device, const slot *slot)
+{
+    const batch *batch = &slot->batch;
+    for (int32_t i = 0; i < MAX_FIELDS && slot->host != slot->device && !batch->uploaded; i++)
+        if (batch->host[i])
+            TRY(DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, batch->device[i], batch->host[i],
+                            batch->sample_bytes[i] * batch->samples));
+    /* Should the batch be refused before it runs, the next is read into memory that the copy must be done with. */
+    return slot->host != slot->device && !batch->uploaded ? device_synchronize(device) : SNUG_OK;
+}

@@ -1,0 +1,48 @@
+/* The manifest as a JSON tree that knows where each part came from. A place is written like "swaps[0].memory". */
+#ifndef CORE_MANIFEST_H
+#define CORE_MANIFEST_H
+
+#include "base/memory.h"
+
+#include <jansson.h>
+
+typedef struct manifest {
+    context *context;
+    const char *name, *text, *directory;
+    json_t *root;
+    json_t *origins; /* for each place that was changed since: the label and directory of its origin */
+} manifest;
+
+/* Where a change came from. An empty `directory` is the manifest's. */
+typedef struct origin {
+    const char *label, *directory;
+} origin;
+
+#define ORIGIN_OVERRIDE "override"
+
+/* The strings must outlive the manifest and its copies. */
+snug_status manifest_parse(context *context, const char *name, const char *text, const char *directory, manifest *out);
+snug_status manifest_copy(const manifest *from, manifest *out);
+void manifest_release(manifest *manifest);
+
+/* Objects merge key by key, null removes a key, and a changed `use` drops the old options. */
+snug_status manifest_merge(manifest *manifest, const json_t *changes, origin origin);
+/* `key` has dots between its parts. */
+snug_status manifest_set(manifest *manifest, const char *key, json_t *value, origin origin);
+/* These give NULL when it is absent or null. A slot's name may be of a wrong type. */
+json_t *member_of(const json_t *object, const char *key);
+const json_t *name_in_slot(const json_t *slot);
+json_t *manifest_get(const manifest *manifest, const char *key);
+bool manifest_is_overridden(const manifest *manifest, const char *key);
+
+char *manifest_resolve_path(const manifest *manifest, pool *pool, const char *place, const char *path);
+/* Puts the file, line, column and place before the recorded message. */
+snug_status manifest_annotate(const manifest *manifest, snug_status status, const char *place);
+#define MANIFEST_FAIL(manifest, place, ...) \
+    (manifest_annotate(manifest, FAIL((manifest)->context, SNUG_BAD_INPUT, __VA_ARGS__), place), SNUG_BAD_INPUT)
+
+snug_status parse_json(context *context, const char *name, const char *text, json_t **out);
+/* For jansson's calls, which fail only for lack of memory. */
+snug_status json_succeeded(context *context, bool succeeded);
+
+#endif

@@ -1,0 +1,40 @@
+/* The manifest's keys that belong to the core rather than to a plugin. */
+#ifndef CORE_SETTINGS_H
+#define CORE_SETTINGS_H
+
+#include "manifest/options.h"
+
+#define SWAPPABLE_KEYS "checkpoint|memory|scaler|precision|optimizer|plugins"
+
+typedef struct settings {
+    const snug_attr *plugins, *kernels, *rewrites, *freeze;
+    const char *weights;
+
+    double holdout;
+    int64_t eval_samples;
+
+    /* For the numbers, 0 means that the manifest gives none. */
+    int64_t batch, micro_batch, steps, epochs, eval_every, patience, seed;
+    bool shuffle, freeze_batch_norm, keep_best, profile;
+    double clip_norm;
+
+    int64_t budget_bytes;
+    double budget_share;
+    const char *offload_dir;
+    bool early_update;
+
+    const char *output_dir;
+    int64_t snapshot_every, keep_snapshots;
+    bool overwrite;
+} settings;
+
+/* The table of a section such as "train", or with "" of the top level. */
+const snug_option *settings_keys(const char *section);
+snug_status settings_read(const manifest *manifest, pool *pool, settings *out);
+/* Checks that an object holds only keys that may change between steps, and `others`. */
+snug_status settings_check_swap(const manifest *manifest, pool *pool, const char *place, const json_t *swap,
+                                bool timed);
+/* Of an entry of `swaps` that settings_read has passed. */
+int64_t swap_step(const json_t *swap);
+
+#endif

@@ -1,0 +1,235 @@
+#include "plugin/config.h"
+
+#include "base/text.h"
+#include "graph/graph.h"
+#include "plugin/host_bridge.h"
+
+#include <math.h>
+#include <snug/kernel.h>
+#include <snug/precision.h>
+
+const snug_option loss_keys[] = {
+    SNUG_OPTION("output", STRING, NULL, .help = "the model's output; by default logits, or the only one"),
+    SNUG_OPTION("target", STRING, "\"labels\"", .help = "the data's field"),
+    {0},
+};
+
+const snug_option optimizer_keys[] = {
+    SNUG_OPTION("lr_reference_batch", INT, NULL, .help = "multiplies every rate by train.batch divided by this",
+                .min = 1, .max = INFINITY),
+    {0},
+};
+
+const snug_option group_keys[] = {
+    SNUG_OPTION("params", STRINGS, NULL, .help = "patterns of the weights' names", .flags = SNUG_OPTION_REQUIRED),
+    {0},
+};
+
+snug_status config_open(loader *loader, const manifest *manifest, config **out_config)
+{
+    pool pool = {.context = manifest->context};
+    config *config = *out_config = POOL_NEW(&pool, struct config);
+    NEED(config);
+    config->pool = pool;
+    config->loader = loader;
+    config->instances.pool = &config->pool;
+    TRY(manifest_copy(manifest, &config->manifest));
+    TRY(settings_read(manifest, &config->pool, &config->settings));
+    for (int32_t i = 0; i < loader->embedded.count; i++)
+        TRY(LIST_PUSH(&config->pool, config->listed, loader->embedded.items[i]));
+    const snug_attr *paths = config->settings.plugins;
+    for (int32_t i = 0; i < paths->count; i++) {
+        const library *opened = NULL;
+        TRY(manifest_annotate(manifest, loader_open(loader, ((const char *const *)paths->data)[i], &opened),
+                              "plugins"));
+        TRY(LIST_PUSH(&config->pool, config->listed, opened));
+    }
+    return SNUG_OK;
+}
+
+void config_destroy(config *config)
+{
+    if (!config)
+        return;
+    instances_destroy(&config->instances);
+    manifest_release(&config->manifest);
+    pool_release(&config->pool);
+}
+
+static snug_status create_from(config *config, instance_set *set, const entry *entry, const char *place,
+                               const json_t *options, const char *others, instance **out_instance)
+{
+    snug_attrs attrs;
+    TRY(options_read(&config->manifest, set->pool, place, options, entry->offered.options, others, &attrs));
+    return manifest_annotate(&config->manifest, instance_create(set, entry, attrs, out_instance), place);
+}
+
+snug_status config_create_slot(config *config, instance_set *set, const char *place, const char *kind,
+                               const char *fallback, const char *others, instance **out_instance)
+{
+    const json_t *slot = manifest_get(&config->manifest, place);
+    /* A count of ranks names no plugin. */
+    const json_t *name = json_is_number(slot) && strcmp(kind, "parallel") == 0 ? NULL : name_in_slot(slot);
+    if (!slot && !fallback)
+        return MANIFEST_FAIL(&config->manifest, place, "is missing; name a %s plugin, as {\"use\": name, ...}", kind);
+    if (name ? !json_is_string(name) : !fallback)
+        return MANIFEST_FAIL(&config->manifest, place, "expected the %s plugin's name, or {\"use\": name, ...}", kind);
+    const entry *entry = NULL;
+    TRY(manifest_annotate(
+        &config->manifest,
+        loader_find(config->loader, &config->listed, kind, name ? json_string_value(name) : fallback, &entry), place));
+    return create_from(config, set, entry, place, json_is_object(slot) ? slot : NULL, others, out_instance);
+}
+
+static bool is_kernel_for(const entry *entry, const char *device)
+{
+    return strcmp(entry->offered.kind, "kernel") == 0 &&
+           strcmp(((const snug_kernels *)entry->offered.table)->device, device) == 0;
+}
+
+static snug_status add_to_list(config *config, const entry *entry, const char *place, instance_list *list)
+{
+    if (list == &config->kernels && !is_kernel_for(entry, NAME_OF(config->instances.device)))
+        list = &config->host_kernels;
+    for (int32_t i = 0; i < list->count; i++)
+        if (list->items[i]->entry == entry)
+            return SNUG_OK;
+    instance *created = NULL;
+    TRY(operators_add(&config->pool, &config->operators, entry->library));
+    TRY(create_from(config, &config->instances, entry, place, NULL, NULL, &created));
+    return LIST_PUSH(&config->pool, *list, created);
+}
+
+static bool serves_device(const config *config, const entry *entry)
+{
+    return strcmp(entry->offered.kind, "kernel") != 0 || is_kernel_for(entry, NAME_OF(config->instances.device)) ||
+           is_kernel_for(entry, "cpu");
+}
+
+/* Those of the listed plugins come first, then the named ones or, if the manifest names none, the usual two. */
+static snug_status create_list(config *config, const char *kind, const char *place, const snug_attr *names,
+                               const char *const usual[2], instance_list *list)
+{
+    for (int32_t i = 0; i < config->listed.count; i++) {
+        const library *library = config->listed.items[i];
+        for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++)
+            if (strcmp(entry->offered.kind, kind) == 0 && serves_device(config, entry))
+                TRY(add_to_list(config, entry, place, list));
+    }
+    for (int32_t i = 0; i < (names->type ? names->count : 2); i++) {
+        const char *name = names->type ? ((const char *const *)names->data)[i] : usual[i];
+        if (!names->type && !loader_has_file(config->loader, kind, name)) {
+            log_message(config->pool.context, SNUG_LOG_NOTE,
+                        "the %s plugin \"%s\" is not installed, so steps may be slow", kind, name);
+            continue;
+        }
+        const entry *entry = NULL;
+        TRY(manifest_annotate(&config->manifest, loader_find(config->loader, &config->listed, kind, name, &entry),
+                              place));
+        if (names->type && !serves_device(config, entry))
+            return MANIFEST_FAIL(&config->manifest, place, "\"%s\" is for another device", name);
+        if (serves_device(config, entry))
+            TRY(add_to_list(config, entry, place, list));
+    }
+    return SNUG_OK;
+}
+
+static snug_status create_compiler(config *config)
+{
+    const entry *found = NULL;
+    TRY(loader_find(config->loader, &(library_list){0}, "operator", "standard", &found));
+    TRY(operators_add(&config->pool, &config->operators, found->library));
+    for (int32_t i = 0; i < config->listed.count; i++)
+        TRY(operators_add(&config->pool, &config->operators, config->listed.items[i]));
+    TRY(loader_find(config->loader, &(library_list){0}, "kernel", "reference", &found));
+    TRY(create_from(config, &config->instances, found, "kernels", NULL, NULL, &config->folder));
+    const char *const kernels[] = {NAME_OF(config->instances.device), "reference"}, *const rewrites[] = {"simplify",
+                                                                                                         "composites"};
+    TRY(create_list(config, "kernel", "kernels", config->settings.kernels, kernels, &config->kernels));
+    TRY(config->host_kernels.count > 0 ? add_host_bridge(config) : SNUG_OK);
+    return create_list(config, "rewrite", "rewrites", config->settings.rewrites, rewrites, &config->rewrites);
+}
+
+/* Reads some of the core's own keys from a slot whose other keys belong to the plugin. */
+static snug_status read_own_keys(config *config, const char *place, const json_t *slot, const snug_option *table,
+                                 snug_attrs *out)
+{
+    json_t *own = json_object();
+    snug_status status = json_succeeded(config->pool.context, own);
+    for (const snug_option *option = table; option->name && !status; option++)
+        if (json_object_get(slot, option->name))
+            status = json_succeeded(config->pool.context,
+                                    !json_object_set(own, option->name, json_object_get(slot, option->name)));
+    if (!status)
+        status = options_read(&config->manifest, &config->pool, place, own, table, NULL, out);
+    json_decref(own);
+    return status;
+}
+
+static snug_status create_loss(config *config)
+{
+    snug_attrs names;
+    TRY(read_own_keys(config, "loss", manifest_get(&config->manifest, "loss"), loss_keys, &names));
+    config->loss_output = snug_attr_string(names, "output");
+    config->loss_target = snug_attr_string(names, "target");
+    return config_create_slot(config, &config->instances, "loss", "loss", "cross_entropy", "use|output|target",
+                              &config->loss);
+}
+
+/* A group's options are the optimizer's, with its own laid over them. */
+static snug_status create_group(config *config, const instance *base, const char *place, const json_t *own)
+{
+    const snug_option *table = base->entry->offered.options;
+    snug_attrs chosen, given;
+    TRY(options_read(&config->manifest, &config->pool, place, own, table, "params", &given));
+    TRY(read_own_keys(config, place, own, group_keys, &chosen));
+    snug_attr *merged = POOL_ARRAY(&config->pool, snug_attr, given.count + base->host.options.count);
+    NEED(merged);
+    int32_t count = 0;
+    for (const snug_option *option = table; option->name; option++) {
+        const snug_attr *value = snug_attr_get(member_of(own, option->name) ? given : base->host.options, option->name);
+        if (value->type)
+            merged[count++] = *value;
+    }
+    group added = {snug_attr_get(chosen, "params"), NULL, member_of(own, "lr"), 0};
+    TRY(manifest_annotate(
+        &config->manifest,
+        instance_create(&config->instances, base->entry, (snug_attrs){merged, count}, &added.optimizer), place));
+    added.rate = snug_attr_float(added.optimizer->host.options, "lr");
+    return LIST_PUSH(&config->pool, config->groups, added);
+}
+
+static snug_status create_optimizer(config *config)
+{
+    instance *base = NULL;
+    snug_attrs own;
+    TRY(config_create_slot(config, &config->instances, "optimizer", "optimizer", "adamw",
+                           "use|schedule|groups|lr_reference_batch", &base));
+    TRY(read_own_keys(config, "optimizer", manifest_get(&config->manifest, "optimizer"), optimizer_keys, &own));
+    config->reference_batch = snug_attr_int(own, "lr_reference_batch");
+    const json_t *groups = manifest_get(&config->manifest, "optimizer.groups");
+    if (groups && (!json_is_array(groups) || json_array_size(groups) >= MAX_GROUPS))
+        return MANIFEST_FAIL(
+            &config->manifest, "optimizer.groups",
+            "expected a list of under %d groups, such as [{\"params\": [\"*.bias\"], \"weight_decay\": 0}]",
+            MAX_GROUPS);
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        TRY(create_group(config, base, format_short("optimizer.groups[%zu]", i).text, json_array_get(groups, i)));
+    TRY(LIST_PUSH(&config->pool, config->groups,
+                  (group){NULL, base, false, snug_attr_float(base->host.options, "lr")}));
+    return rate_schedule_read(&config->manifest, &config->pool, &config->schedule);
+}
+
+snug_status config_create_policies(config *config, instance *device, int32_t threads)
+{
+    instance_set *set = &config->instances;
+    set->device = device;
+    set->threads = threads;
+    TRY(create_compiler(config));
+    TRY(create_loss(config));
+    TRY(create_optimizer(config));
+    TRY(config_create_slot(config, set, "precision", "precision", "fp32", "use", &config->precision));
+    const char *scaler = TABLE(snug_precision, config->precision)->scaler;
+    TRY(config_create_slot(config, set, "scaler", "scaler", scaler ? scaler : "none", "use", &config->scaler));
+    return config_create_slot(config, set, "checkpoint", "checkpoint", "auto", "use", &config->checkpoint);
+}

@@ -1,0 +1,145 @@
+#include "plugin/host_bridge.h"
+
+#include "plugin/offer.h"
+
+#include <stdio.h>
+
+typedef struct bridge {
+    const instance_list *kernels;
+    char *room; /* for the largest node's tensors and workspace */
+    int64_t room_bytes;
+} bridge;
+
+typedef struct crossing {
+    instance *kernels;
+    snug_choice choice;
+    int64_t bytes;
+    char name[96];
+    snug_tensor tensors[]; /* on the host: the inputs, then the outputs */
+} crossing;
+
+/* From the first element to the end of the last. */
+static int64_t span_of(const snug_tensor *tensor)
+{
+    int64_t last = 0;
+    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
+        last += (tensor->type.shape[axis] - 1) * tensor->strides[axis];
+    return snug_type_elements(&tensor->type) > 0 ? (last + 1) * snug_dtype_bytes(tensor->type.dtype) : 0;
+}
+
+static snug_status prepare(snug_host *host, void *prepared)
+{
+    bridge *self = host->self;
+    crossing *node = prepared;
+    if (node->bytes > self->room_bytes || !self->room) {
+        char *room = host->allocate(host, node->bytes);
+        NEED(room);
+        host->release(host, self->room);
+        self->room = room;
+        self->room_bytes = node->bytes;
+    }
+    return node->choice.prepare ? node->choice.prepare(&node->kernels->host, node->choice.prepared) : SNUG_OK;
+}
+
+static snug_status copy_tensors(instance *device, const snug_tensor *to, const snug_tensor *from, int32_t count)
+{
+    const snug_device *table = TABLE(snug_device, device);
+    for (int32_t i = 0; i < count; i++)
+        if (span_of(&to[i]) > 0)
+            TRY(table->copy(&device->host, SNUG_QUEUE_COMPUTE, to[i].data, from[i].data, span_of(&to[i])));
+    return table->synchronize(&device->host);
+}
+
+static snug_status run(snug_host *host, const snug_launch *launch)
+{
+    crossing *node = launch->prepared;
+    instance *device = ((instance *)host)->device;
+    char *next = ((bridge *)host->self)->room;
+    for (int32_t i = 0; i < launch->input_count + launch->output_count; i++) {
+        node->tensors[i].data = node->tensors[i].type.dtype ? next : NULL;
+        next += align_up(span_of(&node->tensors[i]), HOST_ALIGNMENT);
+    }
+    snug_fault fault = {0};
+    const snug_launch on_host = {sizeof on_host,
+                                 launch->input_count,
+                                 launch->output_count,
+                                 node->tensors,
+                                 node->tensors + launch->input_count,
+                                 next,
+                                 NULL,
+                                 node->choice.prepared,
+                                 1,
+                                 &fault,
+                                 0};
+    TRY(copy_tensors(device, on_host.inputs, launch->inputs, launch->input_count));
+    TRY(node->choice.run(&node->kernels->host, &on_host));
+    if (fault.task && node->choice.explain)
+        return node->choice.explain(&node->kernels->host, node->choice.prepared, &fault);
+    return copy_tensors(device, launch->outputs, on_host.outputs, launch->output_count);
+}
+
+static void release(snug_host *host, void *prepared)
+{
+    (void)host;
+    crossing *node = prepared;
+    choice_release(node->kernels, &node->choice);
+}
+
+static snug_status take(snug_host *host, offer *offer, instance *kernels)
+{
+    const int32_t count = offer->input_count + offer->output_count;
+    crossing *node = pool_allocate(offer->lasting, (int64_t)(sizeof *node + (size_t)count * sizeof(snug_tensor)));
+    if (!node) {
+        choice_release(kernels, &offer->choice);
+        return SNUG_OUT_OF_MEMORY;
+    }
+    node->kernels = kernels;
+    node->choice = offer->choice;
+    snprintf(node->name, sizeof node->name, "%s", NAME_OF(kernels));
+    for (int32_t i = 0; i < count; i++) {
+        node->tensors[i] = offer->public.inputs[i];
+        node->bytes += align_up(span_of(&node->tensors[i]), HOST_ALIGNMENT);
+    }
+    instance *device = ((instance *)host)->device;
+    snug_device_info info = {.size = sizeof info};
+    TABLE(snug_device, device)->describe(&device->host, &info);
+    const double copying = (double)node->bytes / (info.offload_rate > 0 ? info.offload_rate : info.memory_rate);
+    node->bytes += node->choice.workspace_bytes;
+    offer->choice = (snug_choice){sizeof(snug_choice),
+                                  node->name,
+                                  node,
+                                  .flops = node->choice.flops,
+                                  .seconds = copying + node->choice.seconds + (count + 2) * info.launch_seconds,
+                                  .run = run,
+                                  .prepare = prepare,
+                                  .release = release};
+    return SNUG_OK;
+}
+
+/* The choice that is filled is the offer's own. */
+static snug_status choose(snug_host *host, snug_offer *public, snug_choice *out_choice)
+{
+    const instance_list *kernels = ((bridge *)host->self)->kernels;
+    for (int32_t i = 0; i < kernels->count && !public->node->op->decompose; i++) {
+        TRY(offer_make((offer *)public, kernels->items[i]));
+        if (out_choice->run)
+            return take(host, (offer *)public, kernels->items[i]);
+    }
+    return SNUG_OK;
+}
+
+static const snug_kernels table = {.size = sizeof table, .device = "", .choose = choose};
+static const entry bridge_entry = {.offered = {sizeof(snug_entry), "kernel", "host", .table = &table}};
+
+snug_status add_host_bridge(config *config)
+{
+    instance *created = NULL;
+    TRY(instance_create(&config->instances, &bridge_entry, SNUG_NO_ATTRS, &created));
+    NEED(created->host.self = pool_copy(&config->pool, &(bridge){.kernels = &config->host_kernels}, sizeof(bridge)));
+    return LIST_PUSH(&config->pool, config->kernels, created);
+}
+
+bool is_host_bridge(const instance *kernels)
+{
+    return kernels && kernels->entry == &bridge_entry;
+}

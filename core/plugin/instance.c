@@ -1,0 +1,152 @@
+#include "plugin/instance.h"
+
+#include "base/file.h"
+
+/* Precedes each allocation of an instance, so that what the plugin leaves behind can be freed. */
+typedef struct block {
+    struct block *next, **link;
+    int64_t bytes;
+} block;
+
+typedef struct open_file {
+    snug_file file;
+    struct open_file *next;
+} open_file;
+
+static snug_status host_fail(snug_host *host, snug_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fault_record(((instance *)host)->fault, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+static void host_log(snug_host *host, int32_t level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_formatted(((instance *)host)->context, level, format, arguments);
+    va_end(arguments);
+}
+
+static void *host_allocate(snug_host *host, int64_t bytes)
+{
+    instance *self = (instance *)host;
+    block *added = bytes >= 0 && bytes < INT64_MAX / 2 ? heap_try(self->context, bytes + HOST_ALIGNMENT) : NULL;
+    if (!added) {
+        host_fail(host, SNUG_OUT_OF_MEMORY, "out of memory: cannot allocate %" PRId64 " bytes", bytes);
+        return NULL;
+    }
+    pthread_mutex_lock(&self->context->lock);
+    *added = (block){self->blocks, &self->blocks, bytes + HOST_ALIGNMENT};
+    if (added->next)
+        added->next->link = &added->next;
+    self->blocks = added;
+    pthread_mutex_unlock(&self->context->lock);
+    return (char *)added + HOST_ALIGNMENT;
+}
+
+static void host_release(snug_host *host, void *memory)
+{
+    if (!memory)
+        return;
+    context *context = ((instance *)host)->context;
+    block *gone = (block *)((char *)memory - HOST_ALIGNMENT);
+    pthread_mutex_lock(&context->lock);
+    *gone->link = gone->next;
+    if (gone->next)
+        gone->next->link = gone->link;
+    pthread_mutex_unlock(&context->lock);
+    heap_release(context, gone, gone->bytes);
+}
+
+static snug_status host_poll_cancel(snug_host *host)
+{
+    instance *self = (instance *)host;
+    return self->stop && atomic_load(self->stop) ? SNUG_CANCELLED : poll_cancel(self->context);
+}
+
+static void host_parallel_for(snug_host *host, int64_t count, snug_work_fn *task, void *argument)
+{
+    instance *device = ((instance *)host)->device;
+    if (count > 1 && device && TABLE(snug_device, device)->parallel_for) {
+        TABLE(snug_device, device)->parallel_for(&device->host, count, task, argument);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        task(argument, i, 0);
+}
+
+static void host_close_file(snug_host *host, snug_file *file)
+{
+    for (open_file **link = &((instance *)host)->files; *link; link = &(*link)->next) {
+        if (&(*link)->file == file) {
+            *link = (*link)->next;
+            file_close(file);
+            host_release(host, file);
+            return;
+        }
+    }
+}
+
+static snug_status host_open_file(snug_host *host, const char *path, snug_file **out_file, int64_t *out_bytes)
+{
+    instance *self = (instance *)host;
+    open_file *opened = host_allocate(host, sizeof *opened);
+    NEED(opened);
+    opened->next = self->files;
+    self->files = opened;
+    const snug_status status = file_open(self->context, self->fault, path, &opened->file);
+    *out_file = status ? NULL : &opened->file;
+    *out_bytes = opened->file.bytes;
+    if (status)
+        host_close_file(host, &opened->file);
+    return status;
+}
+
+static snug_status host_read_file(snug_host *host, snug_file *file, int64_t offset, void *buffer, int64_t bytes)
+{
+    TRY(host_poll_cancel(host));
+    return file_read(((instance *)host)->fault, file, offset, buffer, bytes);
+}
+
+snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out_instance)
+{
+    context *context = set->pool->context;
+    instance *created = POOL_NEW(set->pool, instance);
+    NEED(created);
+    *created = (instance){
+        .host = {sizeof(snug_host), LARGER(set->threads, 1), options, NULL, host_fail, host_log, host_allocate,
+                 host_release, host_poll_cancel, host_parallel_for, host_open_file, host_read_file, host_close_file,
+                 set->local_rank, LARGER(set->core_sharers, 1)},
+        .context = context,
+        .fault = &context->fault,
+        .entry = entry,
+        .device = set->device,
+        .older = set->newest,
+    };
+    created->host.self = entry->self;
+    set->newest = *out_instance = created;
+    return entry->offered.create ? entry->offered.create(&created->host) : SNUG_OK;
+}
+
+void instances_destroy(instance_set *set)
+{
+    for (instance *gone = set->newest; gone; gone = gone->older) {
+        if (gone->entry->offered.destroy)
+            gone->entry->offered.destroy(&gone->host);
+        while (gone->files)
+            host_close_file(&gone->host, &gone->files->file);
+        while (gone->blocks)
+            host_release(&gone->host, (char *)gone->blocks + HOST_ALIGNMENT);
+    }
+    set->newest = NULL;
+}
+
+snug_status instance_blame(const instance *instance, snug_status status)
+{
+    if (status == SNUG_OK)
+        return status;
+    return annotate(instance->context, status, "%s \"%s\"", instance->entry->offered.kind, NAME_OF(instance));
+}

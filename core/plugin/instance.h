@@ -1,0 +1,39 @@
+/* One live use of a plugin's entry, and the services behind its snug_host. */
+#ifndef CORE_INSTANCE_H
+#define CORE_INSTANCE_H
+
+#include "plugin/loader.h"
+
+#include <snug/device.h>
+
+typedef struct instance {
+    snug_host host; /* first, so that a service can find the rest */
+    context *context;
+    fault *fault;      /* the context's, except while the data thread uses the instance */
+    atomic_bool *stop; /* if not NULL, a second flag that cancels what the plugin is doing */
+    const entry *entry;
+    struct instance *device;
+    struct block *blocks;
+    struct open_file *files;
+    struct instance *older;
+} instance;
+
+#define TABLE(type, instance) ((const type *)(instance)->entry->offered.table)
+#define NAME_OF(instance) ((instance)->entry->offered.name)
+
+/* Instances that end together, the newest first. */
+typedef struct instance_set {
+    pool *pool;
+    instance *device; /* NULL until there is one */
+    int32_t threads, local_rank, core_sharers;
+    instance *newest;
+} instance_set;
+
+/* `options` must last as long as the set. */
+snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out_instance);
+void instances_destroy(instance_set *set);
+
+/* Makes sure that a failed slot's message says which plugin it came from. */
+snug_status instance_blame(const instance *instance, snug_status status);
+
+#endif

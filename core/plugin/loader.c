@@ -1,0 +1,346 @@
+#include "plugin/loader.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "manifest/options.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <link.h>
+#include <snug/adapter.h>
+#include <snug/checkpoint.h>
+#include <snug/comm.h>
+#include <snug/data.h>
+#include <snug/device.h>
+#include <snug/kernel.h>
+#include <snug/loss.h>
+#include <snug/optimizer.h>
+#include <snug/parallel.h>
+#include <snug/precision.h>
+#include <snug/rewrite.h>
+#include <snug/scaler.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct kind {
+    const char *name;
+    size_t table_bytes;
+    size_t required[6]; /* offsets of the pointers that must be set */
+} kind;
+
+static const kind kinds[] = {
+    {"adapter",
+     sizeof(snug_adapter),
+     {offsetof(snug_adapter, keep), offsetof(snug_adapter, adapt), offsetof(snug_adapter, initialize),
+      offsetof(snug_adapter, configuration)}},
+    {"checkpoint", sizeof(snug_checkpoint), {offsetof(snug_checkpoint, schedule)}},
+    {"comm",
+     sizeof(snug_comm),
+     {offsetof(snug_comm, join), offsetof(snug_comm, add_group), offsetof(snug_comm, start),
+      offsetof(snug_comm, finish), offsetof(snug_comm, abort)}},
+    {"data", sizeof(snug_data), {offsetof(snug_data, describe), offsetof(snug_data, bind), offsetof(snug_data, read)}},
+    {"device",
+     sizeof(snug_device),
+     {offsetof(snug_device, describe), offsetof(snug_device, allocate), offsetof(snug_device, release),
+      offsetof(snug_device, copy), offsetof(snug_device, zero), offsetof(snug_device, synchronize)}},
+    {"kernel", sizeof(snug_kernels), {offsetof(snug_kernels, device), offsetof(snug_kernels, choose)}},
+    {"loss", sizeof(snug_loss), {offsetof(snug_loss, target_type), offsetof(snug_loss, emit)}},
+    {"model",
+     sizeof(snug_model),
+     {offsetof(snug_model, describe), offsetof(snug_model, build), offsetof(snug_model, initialize)}},
+    {"operator", sizeof(snug_operators), {offsetof(snug_operators, tables)}},
+    {"optimizer", sizeof(snug_optimizer), {offsetof(snug_optimizer, update)}},
+    {"parallel", sizeof(snug_parallel), {0}},
+    {"precision", sizeof(snug_precision), {0}},
+    {"rewrite", sizeof(snug_rewrite), {offsetof(snug_rewrite, run)}},
+    {"scaler", sizeof(snug_scaler), {0}},
+};
+
+static snug_status add_folder(loader *loader, const char *folder, size_t length)
+{
+    /* An empty or relative part would mean the working directory, which may hold anyone's files. */
+    if (length == 0 || folder[0] != '/')
+        return SNUG_OK;
+    const char *copy = pool_format(loader->pool, "%.*s", (int)length, folder);
+    NEED(copy);
+    return LIST_PUSH(loader->pool, loader->folders, copy);
+}
+
+snug_status loader_init(loader *loader, pool *pool)
+{
+    *loader = (struct loader){.pool = pool};
+    for (const char *path = secure_getenv("SNUG_PLUGIN_PATH"); path && *path;) {
+        const size_t length = strcspn(path, ":");
+        TRY(add_folder(loader, path, length));
+        path += length + (path[length] == ':');
+    }
+    Dl_info self;
+    char beside[PATH_MAX + sizeof "/snug"];
+    if (!dladdr(kinds, &self) || !realpath(self.dli_fname, beside))
+        return SNUG_OK;
+    memcpy(strrchr(beside, '/'), "/snug", sizeof "/snug");
+    return add_folder(loader, beside, strlen(beside));
+}
+
+static snug_status adopt_entry(pool *pool, const library *library, const snug_entry *offered, entry *out)
+{
+    copy_sized(&out->offered, sizeof out->offered, offered);
+    out->library = library;
+    offered = &out->offered;
+    if (!offered->kind || !offered->name || !offered->table)
+        return FAIL(pool->context, SNUG_BAD_INPUT, "an entry lacks its size, kind, name or table");
+    NEED(out->offered.options = options_copy_table(pool, offered->options));
+    for (const kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
+        if (strcmp(kind->name, offered->kind) != 0)
+            continue;
+        char *table = pool_allocate(pool, (int64_t)kind->table_bytes);
+        NEED(table);
+        copy_sized(table, kind->table_bytes, offered->table);
+        out->offered.table = table;
+        for (int32_t i = 0; i < COUNT_OF(kind->required) && kind->required[i]; i++)
+            if (memcmp(table + kind->required[i], &(void *){NULL}, sizeof(void *)) == 0)
+                return FAIL(pool->context, SNUG_BAD_INPUT,
+                            "the table of %s \"%s\" lacks its size or a required slot; see snug/%s.h", kind->name,
+                            offered->name, kind->name);
+    }
+    return SNUG_OK; /* a kind that is unknown here may be meant for a later release */
+}
+
+static snug_status adopt(loader *loader, const char *path, const snug_plugin *offered, const library **out_library)
+{
+    context *context = loader->pool->context;
+    snug_plugin plugin = {0};
+    if (offered)
+        copy_sized(&plugin, sizeof plugin, offered);
+    if (plugin.abi_version != SNUG_ABI_VERSION)
+        return FAIL(context, SNUG_BAD_INPUT,
+                    "it was built for ABI version %u, and this is version %d; rebuild it against this Snug's headers",
+                    plugin.abi_version, SNUG_ABI_VERSION);
+    library *library = POOL_NEW(loader->pool, struct library);
+    NEED(library && (library->path = pool_string(loader->pool, path)));
+    library->plugin = offered;
+    while (plugin.entries && plugin.entries[library->entry_count])
+        library->entry_count++;
+    NEED(library->entries = POOL_ARRAY(loader->pool, entry, library->entry_count));
+    for (int32_t i = 0; plugin.entries && plugin.entries[i]; i++)
+        TRY(adopt_entry(loader->pool, library, plugin.entries[i], &library->entries[i]));
+    *out_library = library;
+    return SNUG_OK;
+}
+
+snug_status loader_embed(loader *loader, const snug_plugin *plugin)
+{
+    const library *library = NULL;
+    TRY(annotate(loader->pool->context, adopt(loader, "the program's own plugin", plugin, &library),
+                 "cannot add a plugin"));
+    return LIST_PUSH(loader->pool, loader->embedded, library);
+}
+
+snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *self)
+{
+    const snug_entry *const entries[] = {entry, NULL};
+    TRY(loader_embed(loader, &(snug_plugin){sizeof(snug_plugin), SNUG_ABI_VERSION, entries}));
+    library *added = (library *)loader->embedded.items[loader->embedded.count - 1];
+    added->plugin = NULL;
+    added->entries[0].self = self;
+    return SNUG_OK;
+}
+
+/* The dynamic linker crashes on a truncated file rather than refuse it. */
+static snug_status check_whole(context *context, const char *path)
+{
+    snug_file file;
+    ElfW(Ehdr) header = {0};
+    snug_status status = file_open(context, &context->fault, path, &file);
+    if (!status && file.bytes >= (int64_t)sizeof header)
+        status = file_read(&context->fault, &file, 0, &header, sizeof header);
+    file_close(&file);
+    TRY(status);
+    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return FAIL(context, SNUG_BAD_INPUT, "it is not a shared object");
+    if (header.e_ident[EI_CLASS] == ELFCLASS64 &&
+        header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)file.bytes)
+        return FAIL(context, SNUG_BAD_INPUT, "the file is truncated");
+    return SNUG_OK;
+}
+
+/* Code is never unloaded, so the linker would hand back the old file's for a path that it knows. */
+static bool was_replaced(const void *code)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char line[PATH_MAX + 128], *rest;
+    bool replaced = false;
+    while (maps && fgets(line, sizeof line, maps) && strtoull(line, &rest, 16) <= (uintptr_t)code)
+        if ((uintptr_t)code < strtoull(rest + 1, NULL, 16))
+            replaced = strstr(line, " (deleted)\n");
+    if (maps)
+        fclose(maps);
+    return replaced;
+}
+
+static snug_status open_library(loader *loader, const char *path, const library **out_library)
+{
+    context *context = loader->pool->context;
+    TRY(check_whole(context, path));
+    const int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
+    void *known = dlopen(path, flags | RTLD_NOLOAD), *handle = known ? known : dlopen(path, flags);
+    if (!handle)
+        return FAIL(context, SNUG_BAD_INPUT, "%s", dlerror());
+    void *symbol = dlsym(handle, "snug_plugin_main");
+    dlclose(handle);
+    if (!symbol)
+        return FAIL(context, SNUG_BAD_INPUT, "it is no Snug plugin, as it does not export snug_plugin_main");
+    if (known && was_replaced(symbol))
+        return FAIL(context, SNUG_BAD_INPUT,
+                    "the file was replaced after this process loaded it; give the new one another name");
+    const snug_plugin *(*plugin_main)(void);
+    memcpy(&plugin_main, &symbol, sizeof symbol);
+    const snug_plugin *plugin = plugin_main();
+    for (int32_t i = 0; i < loader->opened.count; i++) {
+        *out_library = loader->opened.items[i];
+        if ((*out_library)->plugin == plugin)
+            return SNUG_OK;
+    }
+    TRY(adopt(loader, path, plugin, out_library));
+    return LIST_PUSH(loader->pool, loader->opened, *out_library);
+}
+
+snug_status loader_open(loader *loader, const char *path, const library **out_library)
+{
+    return annotate(loader->pool->context, open_library(loader, path, out_library), "cannot load the plugin %s", path);
+}
+
+static const entry *find_in(const library *library, const char *kind, const char *name)
+{
+    for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++)
+        if (strcmp(entry->offered.kind, kind) == 0 && strcmp(entry->offered.name, name) == 0)
+            return entry;
+    return NULL;
+}
+
+static bool find_file(const loader *loader, const char *kind, const char *name, char path[PATH_MAX])
+{
+    for (int32_t i = 0; i < loader->folders.count && !strchr(name, '/'); i++) {
+        snprintf(path, PATH_MAX, "%s/%s_%s.so", loader->folders.items[i], kind, name);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool loader_has_file(const loader *loader, const char *kind, const char *name)
+{
+    char path[PATH_MAX];
+    return find_file(loader, kind, name, path);
+}
+
+/* The files PREFIX*.so of every folder. */
+static glob_t list_files(const loader *loader, const char *prefix)
+{
+    glob_t found = {0};
+    for (int32_t i = 0; i < loader->folders.count; i++) {
+        char pattern[2 * PATH_MAX + 64];
+        size_t length = 0;
+        for (const char *at = loader->folders.items[i]; *at && length < 2 * PATH_MAX; pattern[length++] = *at++)
+            if (strchr("*?[\\", *at))
+                pattern[length++] = '\\';
+        snprintf(pattern + length, sizeof pattern - length, "/%s*.so", prefix);
+        glob(pattern, found.gl_pathv ? GLOB_APPEND : 0, NULL, &found);
+    }
+    return found;
+}
+
+snug_status loader_open_all(loader *loader)
+{
+    glob_t files = list_files(loader, "");
+    snug_status status = SNUG_OK;
+    for (size_t i = 0; i < files.gl_pathc && status != SNUG_OUT_OF_MEMORY; i++)
+        status = open_library(loader, files.gl_pathv[i], &(const library *){NULL});
+    globfree(&files);
+    return status == SNUG_OUT_OF_MEMORY ? status : SNUG_OK;
+}
+
+static snug_status not_found(const loader *loader, const library_list *listed, const char *kind, const char *name)
+{
+    suggestion meant = {.given = name};
+    for (int32_t i = 0; i < listed->count; i++)
+        for (int32_t k = 0; k < listed->items[i]->entry_count; k++) {
+            const snug_entry *entry = &listed->items[i]->entries[k].offered;
+            if (strcmp(entry->kind, kind) == 0)
+                suggestion_consider(&meant, entry->name, strlen(entry->name));
+        }
+    glob_t files = list_files(loader, format_short("%s_", kind).text);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        const char *stem = strrchr(files.gl_pathv[i], '/') + strlen(kind) + 2;
+        suggestion_consider(&meant, stem, strlen(stem) - strlen(".so"));
+    }
+    globfree(&files);
+    name_list folders = {0};
+    for (int32_t i = 0; i < loader->folders.count; i++)
+        name_list_add(&folders, "%s", loader->folders.items[i]);
+    return FAIL(loader->pool->context, SNUG_BAD_INPUT,
+                "no %s plugin \"%s\"; %s. Searched the manifest's \"plugins\", then for %s_%s.so in SNUG_PLUGIN_PATH "
+                "and beside libsnug: %s",
+                kind, name, suggestion_text(&meant), kind, name, folders.text);
+}
+
+snug_status loader_find(loader *loader, const library_list *listed, const char *kind, const char *name,
+                        const entry **out_entry)
+{
+    for (int32_t i = listed->count - 1; i >= 0; i--) {
+        *out_entry = find_in(listed->items[i], kind, name);
+        if (*out_entry)
+            return SNUG_OK;
+    }
+    char path[PATH_MAX];
+    if (!find_file(loader, kind, name, path))
+        return not_found(loader, listed, kind, name);
+    const library *library = NULL;
+    TRY(loader_open(loader, path, &library));
+    *out_entry = find_in(library, kind, name);
+    return *out_entry ? SNUG_OK
+                      : FAIL(loader->pool->context, SNUG_BAD_INPUT, "%s offers no %s \"%s\"", path, kind, name);
+}
+
+static void describe_library(context *context, const library *library)
+{
+    for (int32_t i = 0; i < library->entry_count; i++) {
+        const snug_entry *entry = &library->entries[i].offered;
+        send_event(context, "plugin",
+                   SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("name", entry->name),
+                              SNUG_STRING("summary", entry->summary ? entry->summary : ""),
+                              SNUG_STRING("path", library->path)));
+        for (const snug_option *option = entry->options; option->name; option++)
+            send_event(context, "option",
+                       SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("plugin", entry->name),
+                                  SNUG_STRING("name", option->name),
+                                  SNUG_STRING("type", attr_type_name(option->flags & SNUG_OPTION_MAP ? SNUG_ATTR_MAP
+                                                                                                     : option->type)),
+                                  SNUG_FLAG("required", option->flags & SNUG_OPTION_REQUIRED),
+                                  SNUG_STRING("default", option->fallback ? option->fallback : ""),
+                                  SNUG_STRING("choices", option->choices ? option->choices : ""),
+                                  SNUG_STRING("help", option->help ? option->help : "")));
+    }
+}
+
+snug_status loader_describe(loader *loader, const library_list *listed)
+{
+    context *context = loader->pool->context;
+    for (int32_t i = 0; i < listed->count; i++)
+        describe_library(context, listed->items[i]);
+    glob_t files = list_files(loader, "");
+    snug_status status = SNUG_OK;
+    for (size_t i = 0; i < files.gl_pathc && status != SNUG_OUT_OF_MEMORY; i++) {
+        const library *library = NULL;
+        status = open_library(loader, files.gl_pathv[i], &library);
+        if (status)
+            send_event(
+                context, "broken_plugin",
+                SNUG_ATTRS(SNUG_STRING("path", files.gl_pathv[i]), SNUG_STRING("message", context->fault.message)));
+        else
+            describe_library(context, library);
+    }
+    globfree(&files);
+    return status == SNUG_OUT_OF_MEMORY ? status : SNUG_OK;
+}

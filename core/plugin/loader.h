@@ -1,0 +1,45 @@
+/* Finds plugin files, opens them and checks what they offer. Libraries stay loaded for the runtime's life. */
+#ifndef CORE_LOADER_H
+#define CORE_LOADER_H
+
+#include "base/memory.h"
+
+/* An entry with its structs brought to today's size. */
+typedef struct entry {
+    snug_entry offered;
+    const struct library *library;
+    void *self; /* what its instances start with */
+} entry;
+
+typedef struct library {
+    const char *path;
+    const snug_plugin *plugin;
+    entry *entries;
+    int32_t entry_count;
+} library;
+
+typedef LIST(const library *) library_list;
+
+typedef struct loader {
+    pool *pool;
+    library_list opened;
+    library_list embedded; /* added by the program */
+    LIST(const char *) folders;
+} loader;
+
+snug_status loader_init(loader *loader, pool *pool);
+snug_status loader_embed(loader *loader, const snug_plugin *plugin);
+snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *self);
+/* Opens every installed file that can be opened. */
+snug_status loader_open_all(loader *loader);
+snug_status loader_open(loader *loader, const char *path, const library **out_library);
+
+/* Looks in `listed`, last first, and then for KIND_NAME.so in the folders. */
+snug_status loader_find(loader *loader, const library_list *listed, const char *kind, const char *name,
+                        const entry **out_entry);
+bool loader_has_file(const loader *loader, const char *kind, const char *name);
+
+/* Sends a "plugin" event for each entry of the listed and the installed libraries, and for each file that fails. */
+snug_status loader_describe(loader *loader, const library_list *listed);
+
+#endif

@@ -1,0 +1,64 @@
+#include "plugin/offer.h"
+
+#include "base/tensor.h"
+
+static void *allocate(snug_offer *public, int64_t bytes)
+{
+    return pool_allocate(((offer *)public)->lasting, bytes);
+}
+
+snug_status offer_init(offer *offer, pool *scratch, pool *lasting, const snug_node *node)
+{
+    const int32_t inputs = node->inputs.count, outputs = node->output_count;
+    snug_tensor *tensors = POOL_ARRAY(scratch, snug_tensor, 2 * inputs + outputs);
+    uint32_t *in_place = POOL_ARRAY(scratch, uint32_t, outputs);
+    NEED(tensors && in_place);
+    *offer = (struct offer){
+        .public = {sizeof(snug_offer), node, tensors, tensors + inputs, tensors + 2 * inputs, in_place, allocate,
+                   SNUG_NO_ATTRS},
+        .lasting = lasting,
+        .input_count = inputs,
+        .output_count = outputs,
+        .given = tensors,
+    };
+    return SNUG_OK;
+}
+
+void choice_release(instance *kernels, snug_choice *choice)
+{
+    if (choice->run && choice->release)
+        choice->release(&kernels->host, choice->prepared);
+    choice->run = NULL;
+}
+
+static bool answer_is_valid(const offer *offer)
+{
+    bool valid = offer->choice.workspace_bytes >= 0 && offer->choice.workspace_bytes <= MAX_ELEMENTS;
+    for (int32_t i = 0; i < offer->input_count; i++) {
+        const snug_tensor *wanted = &offer->public.inputs[i];
+        valid = valid && types_equal(&wanted->type, &offer->given[i].type) &&
+                (same_strides(wanted, &offer->given[i]) || is_dense(wanted));
+    }
+    for (int32_t i = 0; i < offer->output_count; i++)
+        valid = valid && is_dense(&offer->public.outputs[i]);
+    return valid;
+}
+
+snug_status offer_make(offer *offer, instance *kernels)
+{
+    for (int32_t i = 0; i < offer->input_count; i++)
+        offer->public.inputs[i] = row_major(&offer->given[i].type);
+    memset(offer->public.in_place, 0, (size_t)offer->output_count * sizeof(uint32_t));
+    offer->public.device_options = kernels->device ? kernels->device->host.options : SNUG_NO_ATTRS;
+    offer->choice = (snug_choice){.size = sizeof(snug_choice)};
+    TRY(poll_cancel(kernels->context));
+    snug_status status = TABLE(snug_kernels, kernels)->choose(&kernels->host, &offer->public, &offer->choice);
+    if (status)
+        offer->choice.run = NULL;
+    if (offer->choice.run && !answer_is_valid(offer)) {
+        choice_release(kernels, &offer->choice);
+        status = FAIL(kernels->context, SNUG_FAILED,
+                      "it asks for another type, strides that are not dense, or an impossible workspace");
+    }
+    return instance_blame(kernels, status);
+}

@@ -1,0 +1,23 @@
+/* Asks a kernel plugin whether it takes a node, and checks its answer. */
+#ifndef CORE_OFFER_H
+#define CORE_OFFER_H
+
+#include "plugin/instance.h"
+
+#include <snug/kernel.h>
+
+typedef struct offer {
+    snug_offer public; /* first, so that `allocate` can find the rest */
+    pool *lasting;
+    int32_t input_count, output_count;
+    snug_tensor *given;
+    snug_choice choice;
+} offer;
+
+/* Makes room for the node's tensors in `scratch`. The caller then fills `given` and `public.outputs`. */
+snug_status offer_init(offer *offer, pool *scratch, pool *lasting, const snug_node *node);
+/* The plugin took the node if `choice.run` is set afterwards, which it never is after a failure. */
+snug_status offer_make(offer *offer, instance *kernels);
+void choice_release(instance *kernels, snug_choice *choice);
+
+#endif

@@ -1,0 +1,270 @@
+#include "run/execute.h"
+
+#include "run/reduction.h"
+#include "run/replay.h"
+
+static bool has_work(const task *task)
+{
+    for (int32_t i = 0; i < task->output_count; i++)
+        if (snug_type_elements(&task->tensors[task->input_count + i].type) > 0)
+            return true;
+    return false;
+}
+
+static snug_status blame(const task *task, snug_status status)
+{
+    return annotate(task->kernels->context, status, "%s \"%s\"", task->op, task->name);
+}
+
+snug_status plan_prepare(plan *plan)
+{
+    for (int32_t i = 0; !plan->prepared && i < plan->program.tasks.count; i++) {
+        task *task = plan->program.tasks.items[i];
+        TRY(poll_cancel(plan->pool.context));
+        if (task->choice.prepare && has_work(task))
+            TRY(blame(task, task->choice.prepare(&task->kernels->host, task->choice.prepared)));
+        task->choice.prepare = NULL;
+    }
+    plan->prepared = true;
+    return SNUG_OK;
+}
+
+static char *address_at(const run *run, int64_t offset)
+{
+    return offset >= RING_START ? run->workspace->ring + (offset - RING_START) : run_arena(run) + offset;
+}
+
+char *location_address(const run *run, location location, int64_t arena_offset)
+{
+    switch (location.storage->home) {
+    case IN_STATE:
+        return (arena_offset ? address_at(run, arena_offset) : location.storage->state->memory) + location.offset;
+    case IN_BATCH: return run->fields[location.storage->index] + location.offset;
+    case IN_INBOX:
+        return run->workspace->memory + run->flight * run->workspace->inbox_bytes + location.storage->inbox_offset +
+               location.offset;
+    default: return run_arena(run) + arena_offset + location.offset;
+    }
+}
+
+void *tensor_address(const run *run, const launch *launch, int32_t tensor)
+{
+    const location at = launch->task->locations[tensor];
+    return at.storage ? location_address(run, at, launch->offsets[tensor]) : NULL;
+}
+
+static snug_fault *fault_address(const run *run)
+{
+    return (snug_fault *)(run_arena(run) + offsetof(step_scalars, fault));
+}
+
+snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed)
+{
+    const task *task = launch->task;
+    if (launch->wait != NO_EVENT)
+        TRY(DEVICE_CALL(run->workspace->device, wait_event, SNUG_QUEUE_COMPUTE, launch->wait));
+    if (!has_work(task))
+        return SNUG_OK;
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++)
+        task->tensors[i].data = tensor_address(run, launch, i);
+    const snug_launch arguments = {sizeof arguments,
+                                   task->input_count,
+                                   task->output_count,
+                                   task->tensors,
+                                   task->tensors + task->input_count,
+                                   run_arena(run) + launch->offset,
+                                   queue,
+                                   task->choice.prepared,
+                                   task->index + 1,
+                                   task->choice.explain ? fault_address(run) : NULL,
+                                   followed && launch[1].task->kernels == task->kernels && has_work(launch[1].task)};
+    const snug_status status = task->choice.run(&task->kernels->host, &arguments);
+    return status ? blame(task, status) : SNUG_OK;
+}
+
+/* A device reports a failure late. To wait for each kernel is the only way to learn whose it is. */
+static snug_status watch_kernel(const run *run, const launch *launch, void *queue)
+{
+    const task *task = launch->task;
+    /* A first launch loads code. That may wait for an exchange, and keep the thread of its other rank from launching.
+     */
+    TRY(ranks_finish(run->workspace->ranks));
+    const double start = now_ms();
+    TRY(run_kernel(run, launch, queue, false));
+    TRY(blame(task, device_synchronize(run->workspace->device)));
+    if (run->profiled)
+        send_event(task->kernels->context, "kernel",
+                   SNUG_ATTRS(SNUG_FLOAT("ms", now_ms() - start), SNUG_INT("task", task->index),
+                              SNUG_FLOAT("predicted_ms", launch->seconds * 1e3), SNUG_STRING("op", task->op),
+                              SNUG_STRING("kernel", task->choice.name), SNUG_STRING("name", task->name),
+                              SNUG_FLOAT("flops", task->choice.flops), SNUG_INT("bytes", task->bytes_moved)));
+    return SNUG_OK;
+}
+
+/* Waits for all that is enqueued, and reports what went wrong in it. */
+static snug_status await_work(const run *run)
+{
+    device *device = run->workspace->device;
+    const program *program = &run->plan->program;
+    snug_fault fault = {0};
+    TRY(ranks_finish(run->workspace->ranks));
+    const snug_status copied =
+        program->may_fault ? DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, &fault, fault_address(run), sizeof fault)
+                           : SNUG_OK;
+    const snug_status waited = device_synchronize(device), status = waited ? waited : copied;
+    for (int32_t i = 0; !status && i < run->fetched; i++) {
+        const state *fetched = run->plan->timeline->fetches.items[i].state;
+        if (!fetched->store)
+            TRY(file_check_unchanged(&program->pool->context->fault, &fetched->stored.file->file));
+    }
+    if (status == SNUG_FAILED && device->table->native_queue)
+        context_record(program->pool->context, "%s; to learn the node, run again with train.profile",
+                       program->pool->context->fault.message);
+    if (status || fault.task == 0)
+        return status;
+    const task *task =
+        fault.task > 0 && fault.task <= program->tasks.count ? program->tasks.items[fault.task - 1] : NULL;
+    if (!task || !task->choice.explain)
+        return FAIL(program->pool->context, SNUG_FAILED, "a kernel wrote outside its tensors");
+    return blame(task, task->choice.explain(&task->kernels->host, task->choice.prepared, &fault));
+}
+
+static snug_status run_transfer(const run *run, const launch *launch)
+{
+    device *device = run->workspace->device;
+    snug_store *store = launch->state ? launch->state->store : run->workspace->store;
+    const int64_t offset =
+        launch->state ? launch->state->store_offset : run->flight * run->workspace->store_bytes + launch->store_offset;
+    char *memory = address_at(run, launch->offset);
+    TRY(DEVICE_CALL(device, record_event, SNUG_QUEUE_COMPUTE, launch->event));
+    TRY(DEVICE_CALL(device, wait_event, SNUG_QUEUE_COPY, launch->event));
+    if (launch->state && !store)
+        TRY(DEVICE_CALL(device, read_file, launch->state->stored.file->file.descriptor, launch->state->stored.offset,
+                        memory, launch->bytes));
+    else if (launch->bytes > 0)
+        TRY(launch->kind == LAUNCH_WRITE ? DEVICE_CALL(device, write_store, store, offset, memory, launch->bytes)
+                                         : DEVICE_CALL(device, read_store, store, offset, memory, launch->bytes));
+    return DEVICE_CALL(device, record_event, SNUG_QUEUE_COPY, launch->event + 1);
+}
+
+static snug_status start_due_fetches(run *run, int32_t step)
+{
+    const timeline *timeline = run->plan->timeline;
+    while (run->fetched < timeline->fetches.count && timeline->fetches.items[run->fetched].due <= step)
+        TRY(run_transfer(run, &timeline->fetches.items[run->fetched++]));
+    return SNUG_OK;
+}
+
+static snug_status run_exchange(const run *run, const launch *launch, bool idle)
+{
+    device *device = run->workspace->device;
+    ranks *ranks = run->workspace->ranks;
+    snug_exchange exchange = launch->task->exchange;
+    exchange.from = tensor_address(run, launch, 0);
+    exchange.to = tensor_address(run, launch, 1);
+    if (launch->wait != NO_EVENT && !idle)
+        TRY(ranks_defer(ranks, DEVICE_CALL(device, wait_event, SNUG_QUEUE_COMPUTE, launch->wait)));
+    if (idle) {
+        exchange.from = (char *)exchange.to + launch->task->share_offset;
+        TRY(ranks_defer(ranks, DEVICE_CALL(device, zero, SNUG_QUEUE_COMPUTE, exchange.to,
+                                           exchange.count * snug_dtype_bytes(exchange.dtype))));
+    }
+    return annotate(ranks->context, ranks_start(ranks, &exchange, 1, false), "%s \"%s\"", launch->task->op,
+                    launch->task->name);
+}
+
+static snug_status check_before(run *run, int32_t step)
+{
+    const timeline *timeline = run->plan->timeline;
+    if (!run->committed)
+        TRY(poll_cancel(run->workspace->ranks->context));
+    /* A failed transfer or kernel must be known before any state changes. */
+    if (step == timeline->commit && (timeline->events > 0 || run->plan->program.may_fault))
+        TRY(await_work(run));
+    run->committed |= step == timeline->commit;
+    return SNUG_OK;
+}
+
+/* May run more than one, and leaves `*step` at the last. A recording is tied to its addresses. Where buckets of
+ * gradients start between recordings, those are short. */
+static snug_status run_launch(const run *run, int32_t *step, void *queue)
+{
+    enum { SHORT_RECORDING = 32 };
+    const timeline *timeline = run->plan->timeline;
+    const launch *launch = &timeline->launches[*step];
+    const int32_t count = timeline->schedule.count;
+    const bool reduces = run->workspace->ranks->sizes[SNUG_GROUP_DATA] > 1;
+    if (launch->kind != LAUNCH_KERNEL)
+        return launch->kind == LAUNCH_HOLD ? SNUG_OK : run_transfer(run, launch);
+    if (run->profiled || (queue && timeline->runs == 0))
+        TRY(watch_kernel(run, launch, queue));
+    else if (run->flight > 0)
+        TRY(run_kernel(run, launch, queue, false));
+    else
+        TRY(replay_kernels(run, step, reduces ? SMALLER(*step + SHORT_RECORDING, count) : count, queue));
+    for (; run->reduction && launch <= &timeline->launches[*step]; launch++)
+        TRY(reduction_hear(run->reduction, launch->task));
+    return SNUG_OK;
+}
+
+static snug_status enqueue(run *run)
+{
+    device *device = run->workspace->device;
+    ranks *ranks = run->workspace->ranks;
+    const program *program = &run->plan->program;
+    const timeline *timeline = run->plan->timeline;
+    void *queue = device->table->native_queue ? DEVICE_CALL(device, native_queue, SNUG_QUEUE_COMPUTE) : NULL;
+    int32_t step = run->paused ? (int32_t)(timeline->pause - timeline->launches) + 1 : 0;
+    memcpy(program->preamble, &run->scalars, sizeof run->scalars);
+    run->fetched = run->paused ? run->fetched : 0;
+    if (!run->paused)
+        TRY(ranks_defer(ranks, DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, run_arena(run), program->preamble,
+                                           program->preamble_bytes)));
+    for (run->paused = false; step < timeline->schedule.count && !run->paused; step++) {
+        TRY(ranks_defer(ranks, check_before(run, step)));
+        if (!run->idle && !ranks->deferred)
+            TRY(ranks_defer(ranks, start_due_fetches(run, step)));
+        const launch *launch = &timeline->launches[step];
+        const bool idle = run->idle || ranks->deferred;
+        run->paused = launch->kind == LAUNCH_PAUSE;
+        if (launch->kind == LAUNCH_EXCHANGE)
+            TRY(run_exchange(run, launch, idle));
+        else if (!idle && !run->paused)
+            TRY(ranks_defer(ranks, run_launch(run, &step, queue)));
+    }
+    return SNUG_OK;
+}
+
+snug_status execute(run *run)
+{
+    device *device = run->workspace->device;
+    ranks *ranks = run->workspace->ranks;
+    const snug_status status = enqueue(run);
+    if (status) {
+        /* The first failure says the most. */
+        const fault first = ranks->context->fault;
+        device_synchronize(device);
+        ranks->context->fault = first;
+        return status;
+    }
+    /* Ranks may have got to different buckets, so all are started before any is waited for. */
+    TRY(run->reduction ? reduction_flush(run->reduction) : SNUG_OK);
+    TRY(ranks_defer(ranks, await_work(run)));
+    if (run->paused || run->idle || ranks->deferred)
+        return SNUG_OK;
+    /* Libraries load their code in the first run, and the second is recorded. */
+    return run->plan->timeline->runs++ < 2 ? ranks_defer(ranks, device_report_overhead(device)) : SNUG_OK;
+}
+
+const char *result_address(const run *run, const result *result)
+{
+    return location_address(run, result->location,
+                            run->plan->timeline->result_offsets[result - run->plan->program.results.items]);
+}
+
+snug_status result_read(const run *run, const result *result, int64_t first, int64_t count, void *to, snug_dtype dtype)
+{
+    const state view = {.spec = {.name = result->name, .type = result->type},
+                        .memory = (char *)result_address(run, result)};
+    return state_read(run->workspace->device, &view, first, count, to, dtype);
+}

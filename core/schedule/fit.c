@@ -1,0 +1,203 @@
+#include "schedule/fit.h"
+
+#include <math.h>
+#include <snug/loss.h>
+
+/* A pipeline is idle while it fills and empties, which this many micro-batches for each stage make a small share. */
+enum { MICRO_BATCHES_PER_STAGE = 4 };
+
+static snug_status compile_share(const fit_request *request, plan_set *set, int64_t samples)
+{
+    const bool accumulates = plan_set_accumulates(set);
+    const int64_t sizes[] = {SMALLER(samples, set->micro_batch), samples % set->micro_batch};
+    plan *ignored;
+    for (int32_t i = 0; i < COUNT_OF(sizes) && sizes[i] > 0; i++) {
+        signature wanted = signature_for(request->train, accumulates ? MODE_ACCUMULATE : MODE_STEP, sizes[i]);
+        TRY(plan_find(set, &wanted, NULL, 0, &ignored));
+        wanted.mode = MODE_COUNT;
+        TRY(accumulates ? plan_find(set, &wanted, NULL, 0, &ignored) : SNUG_OK);
+    }
+    const signature closing = closing_signature(set, request->train, sizes[1] ? sizes[1] : sizes[0]);
+    return closing.variant && samples > 0 ? plan_find(set, &closing, NULL, 0, &ignored) : SNUG_OK;
+}
+
+/* Every rank plans for both sizes that a share can have, so that the first can speak for the others. */
+static snug_status compile_batch(const fit_request *request, plan_set *set, int64_t samples)
+{
+    TRY(compile_share(request, set, largest_share(set, samples)));
+    return compile_share(request, set, samples / set->model->ranks->sizes[SNUG_GROUP_DATA]);
+}
+
+/* Compiles every plan that a run is known to need: the full batch, the short last one, and evaluation. */
+static snug_status compile_set(const fit_request *request, int64_t micro_batch, bool offload_state, plan_set **out_set)
+{
+    TRY(plan_set_create(&request->like, out_set));
+    plan_set *set = *out_set;
+    set->trains = true;
+    set->micro_batch = set->eval_samples = micro_batch;
+    set->offload_state = offload_state;
+    set->budget = SNUG_NO_BUDGET;
+    const int64_t share = largest_share(set, set->batch);
+    set->flights = (int32_t)SMALLER(stages_after(set->model->ranks) + 1, (share + micro_batch - 1) / micro_batch);
+    TRY(compile_batch(request, set, set->batch));
+    TRY(compile_batch(request, set, request->train_samples % set->batch));
+    set->staging.slot_bytes = LARGER(set->staging.slot_bytes, slot_bytes_for(set->plans.items[0]->needs, share));
+    plan *ignored;
+    const signature update = update_signature(set),
+                    eval = signature_for(request->eval ? request->eval : request->train, MODE_EVALUATE, micro_batch);
+    TRY(plan_set_accumulates(set) ? plan_find(set, &update, NULL, 0, &ignored) : SNUG_OK);
+    return request->eval ? plan_find(set, &eval, NULL, 0, &ignored) : SNUG_OK;
+}
+
+typedef struct search {
+    const fit_request *request;
+    plan_set *plain; /* as the manifest asks, until it is tried */
+    int64_t whole, budget, unconstrained, minimum;
+    double unconstrained_seconds;
+    plan_set *found;
+    int64_t nanoseconds; /* of its step, on the slowest rank */
+} search;
+
+static int64_t plain_arena_bytes(const plan_set *set)
+{
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < set->plans.count; i++)
+        bytes = LARGER(bytes, set->plans.items[i]->plain_arena_bytes * plan_copies(set, set->plans.items[i]));
+    return bytes;
+}
+
+/* Keeps the set if it fits, and is no slower than one that did. */
+static snug_status weigh(search *search, plan_set **set)
+{
+    ranks *ranks = (*set)->model->ranks;
+    for (int32_t i = 0; i < (*set)->plans.count; i++)
+        TRY(plan_schedule(*set, (*set)->plans.items[i]));
+    int64_t peak = plan_set_peak_bytes(*set),
+            nanoseconds = (int64_t)fmin(plan_set_step_seconds(*set, false) * 1e9, 0x1p62);
+    TRY(ranks_max(ranks, &peak));
+    TRY(ranks_max(ranks, &nanoseconds));
+    (*set)->peak_bytes = peak;
+    search->minimum = SMALLER(search->minimum, peak);
+    if (peak <= search->budget && (!search->found || nanoseconds <= search->nanoseconds)) {
+        plan_set *slower = search->found;
+        search->found = *set;
+        search->nanoseconds = nanoseconds;
+        *set = slower;
+    }
+    return SNUG_OK;
+}
+
+/* What the arena gets of the budget saves recomputing, and what the weights get saves fetching. The first try fetches
+ * all that it can. If that fits, the next leave the arena all that it could use, a quarter and a sixteenth of that. */
+static snug_status try_set(search *search, int64_t micro_batch, bool offload_state)
+{
+    for (int64_t turn = 0, fetched = -1, fetches = 1; turn < 4 && fetches && (turn == 0 || search->found); turn++) {
+        plan_set *set = micro_batch == search->whole && !offload_state ? search->plain : NULL;
+        search->plain = set ? NULL : search->plain;
+        snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, offload_state, &set);
+        if (!status) {
+            set->budget = search->budget;
+            set->unconstrained_bytes = search->unconstrained;
+            set->unconstrained_seconds = search->unconstrained_seconds;
+            if (search->unconstrained > search->budget)
+                plan_set_leave_room(set, turn ? plain_arena_bytes(set) >> 2 * (turn - 1) : search->budget);
+            int64_t differs = set->fetching.bytes != fetched;
+            fetches = fetched = set->fetching.bytes;
+            status = ranks_max(set->model->ranks, &differs);
+            status = status ? status : ranks_max(set->model->ranks, &fetches);
+            status = status || !differs ? status : weigh(search, &set);
+        }
+        plan_set_destroy(set);
+        TRY(status);
+    }
+    return SNUG_OK;
+}
+
+static snug_status try_size(search *search, int64_t micro_batch)
+{
+    const plan_set *like = &search->request->like;
+    TRY(try_set(search, micro_batch, false));
+    const bool may_offload = device_may_offload(like->device, like->config->settings.offload_dir);
+    return !search->found && may_offload ? try_set(search, micro_batch, true) : SNUG_OK;
+}
+
+static snug_status run_search(search *search)
+{
+    const fit_request *request = search->request;
+    const settings *settings = &request->like.config->settings;
+    context *context = request->like.config->pool.context;
+    TRY(compile_set(request, search->whole, false, &search->plain));
+    search->unconstrained = plain_arena_bytes(search->plain) + plan_set_held_bytes(search->plain);
+    TRY(ranks_max(request->like.model->ranks, &search->unconstrained));
+    search->unconstrained_seconds = plan_set_step_seconds(search->plain, true);
+    search->budget = request->budget          ? request->budget
+                     : settings->budget_bytes ? settings->budget_bytes
+                     : settings->budget_share > 0
+                         ? (int64_t)fmin(ceil(settings->budget_share * (double)search->unconstrained), 0x1p62)
+                         : SNUG_NO_BUDGET;
+
+    const char *unsplittable = search->plain->plans.items[0]->unsplittable;
+    const bool may_split = request->may_split && !settings->micro_batch && !unsplittable;
+    const int64_t kept = may_split && request->micro_batch < search->whole ? request->micro_batch : 0;
+    if (kept > 0)
+        TRY(try_size(search, kept));
+    for (int64_t size = search->whole; !search->found; size = (size + 1) / 2) {
+        TRY(size == kept ? SNUG_OK : try_size(search, size));
+        if (size == 1 || !may_split)
+            break;
+    }
+    if (search->found)
+        return SNUG_OK;
+    refuse_budget(context, search->budget, search->minimum);
+    if (unsplittable && !settings->micro_batch && search->whole > 1)
+        context_record(context, "%s. The batch was not split, because %s; train.micro_batch splits it all the same",
+                       context->fault.message, unsplittable);
+    return SNUG_OVER_BUDGET;
+}
+
+/* Two samples show all that more would, and every rank takes the same. */
+static snug_status survey(const fit_request *request)
+{
+    model *model = request->like.model;
+    const signature shapes = signature_for(request->train, MODE_ACCUMULATE, model->info.max_samples == 1 ? 1 : 2);
+    step_graph step;
+    state_table unused = {.pool = &step.graph.pool};
+    const step_request asked = {model, request->like.config, &unused, &shapes, .survey = true};
+    const snug_status status = step_graph_build(&step, &asked, false);
+    pool_release(&step.graph.pool);
+    uint64_t *digest = &model->ranks->digests[DIGEST_MODEL];
+    *digest = status ? 0 : *digest + (uint64_t)request->train_samples;
+    TRY(status);
+    model->surveyed = true;
+    if (model->ranks->sizes[SNUG_GROUP_DATA] > 1 &&
+        !(TABLE(snug_loss, request->like.config->loss)->flags & SNUG_LOSS_INDEPENDENT))
+        log_message(model->ranks->context, SNUG_LOG_WARNING,
+                    "the loss mixes samples, and sees only those of its own rank, so the result is not one device's");
+    if (model->unsplittable && model->ranks->sizes[SNUG_GROUP_PIPELINE] > 1 &&
+        !request->like.config->settings.micro_batch)
+        log_message(model->ranks->context, SNUG_LOG_NOTE,
+                    "the stages take turns, since the batch is not split: %s; train.micro_batch splits it all the same",
+                    model->unsplittable);
+    return SNUG_OK;
+}
+
+snug_status fit(const fit_request *request, plan_set **out_set)
+{
+    const int64_t asked = request->like.config->settings.micro_batch, most = request->like.model->info.max_samples;
+    const model *model = request->like.model;
+    const int64_t stages = model->ranks->sizes[SNUG_GROUP_PIPELINE];
+    *out_set = NULL;
+    TRY(ranks_are_many(model->ranks) && !model->surveyed ? survey(request) : SNUG_OK);
+    search search = {
+        .request = request, .whole = largest_share(&request->like, request->like.batch), .minimum = INT64_MAX};
+    if (stages > 1 && !asked && !model->unsplittable)
+        search.whole = (search.whole - 1) / (MICRO_BATCHES_PER_STAGE * stages) + 1;
+    search.whole = asked ? SMALLER(search.whole, asked) : search.whole;
+    search.whole = most > 0 ? SMALLER(search.whole, most) : search.whole;
+    const snug_status status = run_search(&search);
+    plan_set_destroy(search.plain);
+    if (status)
+        plan_set_destroy(search.found);
+    *out_set = status ? NULL : search.found;
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Finds how training meets the budget: by the strategy and by fetching frozen weights if it can, else with the
+ * optimizer's state offloaded, else with the batch split. */
+#ifndef CORE_FIT_H
+#define CORE_FIT_H
+
+#include "schedule/plan.h"
+
+typedef struct fit_request {
+    plan_set like;          /* its pointers, `batch` and `staging` */
+    const signature *train; /* the largest shapes, at any number of samples */
+    const signature *eval;  /* NULL if there is no data to evaluate on */
+    int64_t train_samples;  /* in an epoch, or 0 if that is not known */
+    int64_t budget;         /* 0 for the manifest's */
+    int64_t micro_batch;    /* a size to keep if it fits, or 0 */
+    bool may_split;
+} fit_request;
+
+/* The first plan of the set is that of a full micro-batch. Nothing large is allocated. */
+snug_status fit(const fit_request *request, plan_set **out_set);
+
+#endif

@@ -1,0 +1,315 @@
+#include "schedule/timeline.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct ranked_action {
+    int32_t after; /* the step that it follows */
+    int32_t rank;  /* among those that follow the same step */
+    snug_action action;
+} ranked_action;
+
+static int by_rank(const void *left, const void *right)
+{
+    const ranked_action *a = left, *b = right;
+    return a->after != b->after ? a->after - b->after : a->rank - b->rank;
+}
+
+static task *task_of(const program *program, snug_action action)
+{
+    return action.kind == SNUG_ACTION_RUN ? program->tasks.items[action.index] : NULL;
+}
+
+static bool commits(const task *task)
+{
+    for (int32_t i = 0; task && task->writes_state && i < task->output_count; i++) {
+        const state *written = task->locations[task->input_count + i].storage->state;
+        if (written && !state_lasts_one_step(written))
+            return true;
+    }
+    return false;
+}
+
+/* Marks each state that the task reads with the latest step that does. */
+static void mark_reads(const task *task, int32_t step)
+{
+    for (int32_t i = 0; i < task->input_count; i++) {
+        state *read = task->locations[i].storage ? task->locations[i].storage->state : NULL;
+        if (read)
+            read->mark = LARGER(read->mark, step);
+    }
+}
+
+static void sink_writer(const task *task, ranked_action *ranked, const int32_t *step_of, int32_t barrier)
+{
+    ranked_action *own = &ranked[step_of[task->index]];
+    own->after = commits(task) ? LARGER(own->after, barrier) : own->after;
+    own->rank = 1 + task->index;
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
+        const storage *storage = task->locations[i].storage;
+        if (storage && i >= task->input_count && storage->state)
+            own->after = LARGER(own->after, storage->state->mark);
+        else if (storage && i < task->input_count && storage->producer && storage->producer->writes_state)
+            own->after = LARGER(own->after, ranked[step_of[storage->producer->index]].after);
+    }
+    mark_reads(task, own->after);
+}
+
+/* Strategies do not see state. So each task that writes it moves after the last reader of the old version and,
+ * unless updates may be early, after all that can fail. Each fetch moves one kernel ahead, to overlap it. */
+static snug_status settle(pool *pool, const program *program, schedule schedule)
+{
+    ranked_action *ranked = POOL_ARRAY(pool, ranked_action, schedule.count);
+    int32_t *step_of = POOL_ARRAY(pool, int32_t, program->tasks.count), barrier = 0, last_kernel = 0;
+    NEED(ranked && step_of);
+    for (int32_t i = 0; i < program->tasks.count; i++)
+        for (int32_t k = 0; k < program->tasks.items[i]->input_count + program->tasks.items[i]->output_count; k++)
+            if (program->tasks.items[i]->locations[k].storage && program->tasks.items[i]->locations[k].storage->state)
+                program->tasks.items[i]->locations[k].storage->state->mark = 0;
+    for (int32_t step = 0; step < schedule.count; step++) {
+        ranked[step] = (ranked_action){step, 0, schedule.actions[step]};
+        const task *task = task_of(program, schedule.actions[step]);
+        if (task && task->kind == TASK_FETCH)
+            ranked[step] = (ranked_action){last_kernel, step - schedule.count, schedule.actions[step]};
+        last_kernel = task && task->kind == TASK_KERNEL ? step : last_kernel;
+        barrier = !program->updates_early && (!task || task->phase != SNUG_PHASE_UPDATE) ? step : barrier;
+        if (task)
+            step_of[task->index] = step;
+        if (task && !task->writes_state)
+            mark_reads(task, step);
+    }
+    for (int32_t i = 0; i < program->tasks.count; i++)
+        if (program->tasks.items[i]->writes_state)
+            sink_writer(program->tasks.items[i], ranked, step_of, barrier);
+    qsort(ranked, (size_t)schedule.count, sizeof *ranked, by_rank);
+    for (int32_t step = 0; step < schedule.count; step++)
+        schedule.actions[step] = ranked[step].action;
+    return SNUG_OK;
+}
+
+typedef struct builder {
+    const program *program;
+    timeline *timeline;
+    double offload_rate;
+    int32_t copies_made;
+    int64_t *offset_of, *store_offset_of; /* for each buffer; the second is plus 1 */
+    const launch **transfers;             /* those from `awaited` on may be in flight */
+    int32_t transfer_count, awaited;
+    double compute_free, copy_free; /* when each queue is next idle, by the cost model */
+} builder;
+
+static void make_copy(builder *builder)
+{
+    const trace *trace = &builder->timeline->trace;
+    const copy *made = &trace->copies.items[builder->copies_made++];
+    builder->offset_of[made->buffer] = builder->program->preamble_bytes + trace->intervals.items[made->interval].offset;
+}
+
+/* A kernel waits for a transfer only when it needs that memory. The copy queue is in order, so one wait is enough. */
+static void wait_for_transfers(builder *builder, launch *kernel, int64_t offset, int64_t bytes, bool writes)
+{
+    for (int32_t i = builder->transfer_count - 1; i >= builder->awaited && bytes > 0; i--) {
+        const launch *transfer = builder->transfers[i];
+        if ((writes || transfer->kind == LAUNCH_READ) && offset < transfer->offset + transfer->bytes &&
+            transfer->offset < offset + bytes) {
+            kernel->wait = transfer->event + 1;
+            builder->awaited = i + 1;
+            builder->compute_free = fmax(builder->compute_free, transfer->start + transfer->seconds);
+        }
+    }
+}
+
+static void add_kernel(builder *builder, launch *launch, int32_t step)
+{
+    const task *task = launch->task;
+    const interval *workspace = &builder->timeline->trace.intervals.items[step];
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
+        const storage *storage = task->locations[i].storage;
+        if (launch->offsets[i] >= RING_START)
+            wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, false);
+        if (!storage || storage->home != IN_ARENA)
+            continue;
+        if (i >= task->input_count)
+            make_copy(builder);
+        launch->offsets[i] = builder->offset_of[storage->index];
+        wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, i >= task->input_count);
+    }
+    if (task_is_ordered(task)) {
+        make_copy(builder);
+        launch->kind = task->kind == TASK_PAUSE ? LAUNCH_PAUSE : LAUNCH_EXCHANGE;
+        builder->timeline->pause = task->kind == TASK_PAUSE ? launch : builder->timeline->pause;
+    }
+    launch->offset = builder->program->preamble_bytes + workspace->offset;
+    wait_for_transfers(builder, launch, launch->offset, workspace->bytes, true);
+    launch->start = builder->compute_free;
+    launch->seconds = builder->program->problem.tasks[task->index].seconds;
+    builder->compute_free += launch->seconds;
+}
+
+static void enqueue_transfer(builder *builder, launch *launch, double rate)
+{
+    launch->event = builder->timeline->events;
+    builder->timeline->events += 2;
+    launch->start = fmax(builder->compute_free, builder->copy_free);
+    launch->seconds = (double)launch->bytes / rate;
+    builder->copy_free = launch->start + launch->seconds;
+    builder->transfers[builder->transfer_count++] = launch;
+}
+
+static void add_transfer(builder *builder, launch *launch, snug_action action)
+{
+    const task *task = launch->task;
+    timeline *timeline = builder->timeline;
+    const bool writes = task ? task->kind == TASK_PUT : action.kind == SNUG_ACTION_STORE;
+    const int32_t buffer = task ? task->locations[!writes].storage->index : action.index;
+    if (writes && !task && builder->store_offset_of[buffer]) {
+        launch->kind = LAUNCH_HOLD;
+        launch->start = builder->compute_free;
+        return;
+    }
+    if (!writes)
+        make_copy(builder);
+    launch->kind = writes ? LAUNCH_WRITE : LAUNCH_READ;
+    launch->offset = builder->offset_of[buffer];
+    launch->state = task ? task->locations[writes].storage->state : NULL;
+    launch->bytes = task ? task->bytes_moved : builder->program->problem.buffers[buffer].bytes;
+    if (!task && !builder->store_offset_of[buffer]) {
+        builder->store_offset_of[buffer] = timeline->store_bytes + 1;
+        timeline->store_bytes += align_up(launch->bytes, STORE_ALIGNMENT);
+    }
+    launch->store_offset = builder->store_offset_of[buffer] - 1;
+    enqueue_transfer(builder, launch, builder->offload_rate);
+}
+
+/* Of the fetches, those from `oldest` on are in the ring, and the next goes to `head`. */
+typedef struct ring {
+    int32_t oldest, earliest_step;
+    int64_t head;
+} ring;
+
+/* A fetch is due as soon as the weights that it overwrites have been read. Those are always the oldest. */
+static snug_status push_fetch(timeline *timeline, ring *ring, const state *state)
+{
+    const launch *fetches = timeline->fetches.items;
+    const launch added = {LAUNCH_READ, .offset = RING_START + ring->head, .state = state, .bytes = state_bytes(state)};
+    ring->head += ring_room(state);
+    for (int32_t i = ring->oldest; i < timeline->fetches.count; i++)
+        if (fetches[i].offset < RING_START + ring->head && added.offset < fetches[i].offset + fetches[i].bytes)
+            for (; ring->oldest <= i; ring->oldest++)
+                ring->earliest_step = LARGER(ring->earliest_step, fetches[ring->oldest].last_read + 1);
+    TRY(LIST_PUSH(&timeline->pool, timeline->fetches, added));
+    timeline->fetches.items[timeline->fetches.count - 1].due = ring->earliest_step;
+    return SNUG_OK;
+}
+
+/* Several weights of one task are fetched side by side, so that none overwrites another. */
+static snug_status add_fetches(timeline *timeline, ring *ring, const fetching *fetching, int32_t step)
+{
+    const launch *reader = &timeline->launches[step];
+    const int64_t needed = ring_room_for_inputs(fetching, reader->task);
+    for (int32_t i = 0, pushed = 0; i < reader->task->input_count; i++) {
+        const state *state = fetched_input(fetching, reader->task, i);
+        if (!state)
+            continue;
+        int32_t found = needed == ring_room(state) ? ring->oldest : timeline->fetches.count;
+        while (found < timeline->fetches.count && timeline->fetches.items[found].state != state)
+            found++;
+        if (found == timeline->fetches.count) {
+            ring->head = pushed++ == 0 && ring->head + needed > fetching->ring_bytes ? 0 : ring->head;
+            TRY(push_fetch(timeline, ring, state));
+        }
+        timeline->fetches.items[found].last_read = step;
+        reader->offsets[i] = timeline->fetches.items[found].offset;
+    }
+    /* Other micro-batches use the ring during a pause. */
+    if (reader->task->kind == TASK_PAUSE)
+        *ring = (struct ring){timeline->fetches.count, step + 1, 0};
+    return SNUG_OK;
+}
+
+static snug_status begin_launches(const program *program, timeline *timeline, const fetching *fetching)
+{
+    ring ring = {0};
+    NEED(timeline->launches = POOL_ARRAY(&timeline->pool, launch, timeline->schedule.count));
+    for (int32_t step = 0; step < timeline->schedule.count; step++) {
+        launch *next = &timeline->launches[step];
+        *next = (launch){.task = task_of(program, timeline->schedule.actions[step]), .wait = NO_EVENT};
+        if (!next->task)
+            continue;
+        NEED(next->offsets = POOL_ARRAY(&timeline->pool, int64_t, next->task->input_count + next->task->output_count));
+        TRY(add_fetches(timeline, &ring, fetching, step));
+    }
+    return SNUG_OK;
+}
+
+static snug_status add_launches(const program *program, timeline *timeline, double offload_rate,
+                                const fetching *fetching)
+{
+    TRY(begin_launches(program, timeline, fetching));
+    pool *pool = &timeline->pool;
+    const int32_t count = timeline->commit = timeline->schedule.count, buffers = program->problem.buffer_count;
+    builder builder = {program,
+                       timeline,
+                       offload_rate,
+                       .offset_of = POOL_ARRAY(pool, int64_t, buffers),
+                       .store_offset_of = POOL_ARRAY(pool, int64_t, buffers),
+                       .transfers = POOL_ARRAY(pool, const launch *, count + timeline->fetches.count)};
+    timeline->result_offsets = POOL_ARRAY(pool, int64_t, program->results.count);
+    NEED(builder.offset_of && builder.store_offset_of && builder.transfers && timeline->result_offsets);
+    for (int32_t step = 0, fetched = 0; step < count; step++) {
+        launch *next = &timeline->launches[step];
+        while (fetched < timeline->fetches.count && timeline->fetches.items[fetched].due <= step)
+            enqueue_transfer(&builder, &timeline->fetches.items[fetched++], fetching->rate);
+        if (next->task && (next->task->kind == TASK_KERNEL || task_is_ordered(next->task)))
+            add_kernel(&builder, next, step);
+        else
+            add_transfer(&builder, next, timeline->schedule.actions[step]);
+        if (commits(next->task))
+            timeline->commit = SMALLER(timeline->commit, step);
+    }
+    for (int32_t i = 0; i < program->results.count; i++)
+        if (program->results.items[i].location.storage->home == IN_ARENA)
+            timeline->result_offsets[i] = builder.offset_of[program->results.items[i].location.storage->index];
+    timeline->seconds = fmax(builder.compute_free, builder.copy_free);
+    return SNUG_OK;
+}
+
+static snug_status build(const program *program, instance *strategy, const snug_problem *problem,
+                         const fetching *fetching, timeline *timeline)
+{
+    pool *pool = &timeline->pool;
+    TRY(ask_strategy(pool, strategy, problem, &timeline->schedule));
+    TRY(settle(pool, program, timeline->schedule));
+    TRY(verify_schedule(pool, problem, timeline->schedule, &timeline->trace));
+    TRY(place_intervals(pool->context, timeline->trace.intervals.items, timeline->trace.intervals.count,
+                        &timeline->arena_bytes));
+    timeline->arena_bytes += program->preamble_bytes;
+    return add_launches(program, timeline, problem->offload_rate, fetching);
+}
+
+snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
+                            const fetching *fetching, timeline **out_timeline)
+{
+    pool pool = {.context = program->pool->context};
+    timeline *created = POOL_NEW(&pool, timeline);
+    NEED(created);
+    created->pool = pool;
+    snug_problem problem = program->problem;
+    problem.budget = budget;
+    problem.offload_rate = offload_rate;
+    const snug_status status = build(program, strategy, &problem, fetching, created);
+    if (status)
+        timeline_destroy(created);
+    *out_timeline = status ? NULL : created;
+    return status;
+}
+
+void timeline_destroy(timeline *timeline)
+{
+    if (!timeline)
+        return;
+    for (int32_t step = 0; timeline->recorder && step < timeline->schedule.count; step++)
+        if (timeline->launches[step].recording)
+            DEVICE_CALL(timeline->recorder, release_recording, timeline->launches[step].recording);
+    pool_release(&timeline->pool);
+}

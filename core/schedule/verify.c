@@ -1,0 +1,149 @@
+#include "schedule/verify.h"
+
+enum { MAX_ACTIONS = 1 << 24 };
+
+typedef struct walk {
+    pool *pool;
+    const snug_problem *problem;
+    trace *trace;
+    int32_t *newest; /* for each buffer: its newest copy, plus 1 */
+    int32_t *runs;
+    bool *stored;
+} walk;
+
+#define WRONG(walk, ...) FAIL((walk)->pool->context, SNUG_FAILED, "its schedule is wrong: " __VA_ARGS__)
+
+static snug_status read_buffer(walk *walk, int32_t step, int32_t buffer)
+{
+    if (!walk->newest[buffer])
+        return WRONG(walk, "action %d reads buffer %d before task %d has made it", step, buffer,
+                     walk->problem->buffers[buffer].producer);
+    walk->trace->copies.items[walk->newest[buffer] - 1].last = step;
+    return SNUG_OK;
+}
+
+/* Until lifetimes are known, `interval` holds the copy that this one might be written over. */
+static snug_status make_buffer(walk *walk, int32_t step, int32_t buffer, int32_t reuses)
+{
+    TRY(LIST_PUSH(walk->pool, walk->trace->copies,
+                  (copy){buffer, step, step, reuses < 0 ? -1 : walk->newest[reuses] - 1}));
+    walk->newest[buffer] = walk->trace->copies.count;
+    return SNUG_OK;
+}
+
+static snug_status take_action(walk *walk, int32_t step, snug_action action)
+{
+    const snug_problem *problem = walk->problem;
+    const bool runs = action.kind == SNUG_ACTION_RUN, stores = action.kind == SNUG_ACTION_STORE;
+    if (action.index < 0 || action.index >= (runs ? problem->task_count : problem->buffer_count) || action.kind < 0 ||
+        action.kind > SNUG_ACTION_LOAD)
+        return WRONG(walk, "action %d has kind %d and index %d, which do not exist", step, action.kind, action.index);
+    TRY(LIST_PUSH(walk->pool, walk->trace->intervals,
+                  (interval){step, step, runs ? problem->tasks[action.index].workspace_bytes : 0, 0}));
+    if (!runs && !(problem->offload_rate > 0))
+        return WRONG(walk, "action %d offloads, which is not allowed here", step);
+    if (!runs && !stores && !walk->stored[action.index])
+        return WRONG(walk, "action %d loads buffer %d, which was not stored", step, action.index);
+    if (!runs) {
+        walk->stored[action.index] = true;
+        return stores ? read_buffer(walk, step, action.index) : make_buffer(walk, step, action.index, -1);
+    }
+    const snug_task *task = &problem->tasks[action.index];
+    if (walk->runs[action.index]++ && (task->flags & SNUG_TASK_ONCE))
+        return WRONG(walk, "action %d runs task %d again, which must run once", step, action.index);
+    walk->trace->recomputed += walk->runs[action.index] > 1;
+    for (int32_t i = 0; i < task->input_count; i++)
+        TRY(read_buffer(walk, step, task->inputs[i]));
+    for (int32_t buffer = task->first_output; buffer < task->first_output + task->output_count; buffer++)
+        TRY(make_buffer(walk, step, buffer, problem->buffers[buffer].reuses));
+    return SNUG_OK;
+}
+
+/* `change[step]` is by how much the total differs from that at the step before. */
+static int64_t peak_of(const int64_t *change, int32_t steps)
+{
+    int64_t total = 0, peak = 0;
+    for (int32_t step = 0; step < steps; step++) {
+        total += change[step];
+        peak = LARGER(peak, total);
+    }
+    return peak;
+}
+
+static snug_status find_intervals(walk *walk, int32_t steps)
+{
+    trace *trace = walk->trace;
+    int64_t *all = POOL_ARRAY(walk->pool, int64_t, steps + 1), *forward = POOL_ARRAY(walk->pool, int64_t, steps + 1);
+    NEED(all && forward);
+    for (int32_t i = 0; i < trace->copies.count; i++) {
+        copy *made = &trace->copies.items[i];
+        const snug_buffer *buffer = &walk->problem->buffers[made->buffer];
+        if ((buffer->flags & SNUG_BUFFER_RESULT) && walk->newest[made->buffer] == i + 1)
+            made->last = steps - 1;
+        const bool in_place = made->interval >= 0 && trace->copies.items[made->interval].last == made->first;
+        if (in_place) {
+            made->interval = trace->copies.items[made->interval].interval;
+            trace->intervals.items[made->interval].last = made->last;
+        } else {
+            made->interval = trace->intervals.count;
+            TRY(LIST_PUSH(walk->pool, trace->intervals, (interval){made->first, made->last, buffer->bytes, 0}));
+        }
+        if (walk->problem->tasks[buffer->producer].phase == SNUG_PHASE_FORWARD) {
+            forward[made->first + in_place] += buffer->bytes;
+            forward[made->last + 1] -= buffer->bytes;
+        }
+    }
+    for (int32_t i = 0; i < trace->intervals.count; i++) {
+        all[trace->intervals.items[i].first] += trace->intervals.items[i].bytes;
+        all[trace->intervals.items[i].last + 1] -= trace->intervals.items[i].bytes;
+    }
+    trace->live_bytes = peak_of(all, steps);
+    trace->activation_bytes = peak_of(forward, steps);
+    return SNUG_OK;
+}
+
+snug_status verify_schedule(pool *pool, const snug_problem *problem, schedule schedule, trace *out)
+{
+    *out = (trace){0};
+    walk walk = {pool,
+                 problem,
+                 out,
+                 POOL_ARRAY(pool, int32_t, problem->buffer_count),
+                 POOL_ARRAY(pool, int32_t, problem->task_count),
+                 POOL_ARRAY(pool, bool, problem->buffer_count)};
+    NEED(walk.newest && walk.runs && walk.stored);
+    for (int32_t step = 0; step < schedule.count; step++)
+        TRY(take_action(&walk, step, schedule.actions[step]));
+    for (int32_t i = 0; i < problem->task_count; i++)
+        if (!walk.runs[i])
+            return WRONG(&walk, "it never runs task %d (%s)", i, problem->tasks[i].name);
+    return find_intervals(&walk, schedule.count);
+}
+
+snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *problem, schedule *out)
+{
+    if (!strategy || problem->task_count == 0) {
+        *out = (schedule){POOL_ARRAY(pool, snug_action, problem->task_count), problem->task_count};
+        NEED(out->actions);
+        for (int32_t i = 0; i < out->count; i++)
+            out->actions[i].index = i;
+        return SNUG_OK;
+    }
+    snug_action *actions = NULL;
+    *out = (schedule){0};
+    TRY(instance_blame(strategy,
+                       TABLE(snug_checkpoint, strategy)->schedule(&strategy->host, problem, &actions, &out->count)));
+    const bool sane = actions && out->count >= 0 && out->count <= MAX_ACTIONS;
+    out->actions = sane ? pool_copy(pool, actions, out->count * (int64_t)sizeof *actions) : NULL;
+    strategy->host.release(&strategy->host, actions);
+    if (!sane)
+        return instance_blame(strategy,
+                              FAIL(pool->context, SNUG_FAILED,
+                                   "its schedule is wrong: it is missing, or has over %d actions", MAX_ACTIONS));
+    NEED(out->actions);
+    struct pool scratch = {.context = pool->context};
+    trace ignored;
+    const snug_status status = verify_schedule(&scratch, problem, *out, &ignored);
+    pool_release(&scratch);
+    return instance_blame(strategy, status);
+}

@@ -1,0 +1,34 @@
+/* Checks a schedule against the rules of snug/checkpoint.h, and works out how long each block lives. */
+#ifndef CORE_VERIFY_H
+#define CORE_VERIFY_H
+
+#include "plugin/instance.h"
+#include "schedule/place.h"
+
+#include <snug/checkpoint.h>
+
+typedef struct schedule {
+    snug_action *actions;
+    int32_t count;
+} schedule;
+
+/* What one run or load made of a buffer. */
+typedef struct copy {
+    int32_t buffer;
+    int32_t first, last;
+    int32_t interval; /* which it shares with the copy that it was written over */
+} copy;
+
+typedef struct trace {
+    LIST(copy) copies;        /* in the order in which they are made */
+    LIST(interval) intervals; /* first the workspace of each step, then those of the copies */
+    int64_t live_bytes;       /* at the peak */
+    int64_t activation_bytes; /* the most that results of the forward phase hold at once */
+    int32_t recomputed;       /* runs beyond each task's first */
+} trace;
+
+snug_status verify_schedule(pool *pool, const snug_problem *problem, schedule schedule, trace *out);
+/* Gives a schedule that has passed the verifier, in `pool`. With no strategy it is the listed order. */
+snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *problem, schedule *out);
+
+#endif

@@ -1,0 +1,259 @@
+/* A swap is a transaction: load, plan, allocate, and only then commit. */
+#include "session/runtime.h"
+
+#include "base/file.h"
+#include "base/tensor.h"
+#include "base/text.h"
+
+#include <unistd.h>
+
+const char *const swapped_keys[SWAPPED_KEY_COUNT] = {"optimizer", "precision", "scaler", "checkpoint", "memory"};
+
+snug_status candidate_prepare(session *session, const manifest *manifest, int64_t batch, int64_t micro_batch,
+                              candidate *out)
+{
+    *out = (candidate){0};
+    TRY(config_open(session->config->loader, manifest, &out->config));
+    TRY(config_create_policies(out->config, session->device.instance, session->device.info.threads));
+    return batch ? session_fit(session, out->config, batch, micro_batch, &out->plans) : SNUG_OK;
+}
+
+void candidate_release(candidate *candidate)
+{
+    plan_set_destroy(candidate->plans);
+    config_destroy(candidate->config);
+}
+
+/* The old state that carries over into this one: by name, type and shape. */
+static state *forerunner(const plan_set *old, const state *state)
+{
+    struct state *found = map_get(&old->states.by_name, state->spec.name);
+    return found && found->ready && types_equal(&found->spec.type, &state->spec.type) ? found : NULL;
+}
+
+static snug_status allocate_and_copy(session *session, const plan_set *old, plan_set *fresh)
+{
+    TRY(fetching_place(&fresh->fetching, &session->model, &session->device, fresh->config->settings.offload_dir));
+    TRY(states_allocate(&fresh->states, &session->device, fresh->config->settings.offload_dir));
+    for (int32_t i = 0; i < fresh->states.all.count; i++) {
+        state *state = fresh->states.all.items[i];
+        const struct state *from = forerunner(old, state);
+        if (from && (state->offloaded || from->offloaded))
+            TRY(state_copy(&session->device, state, from));
+        state->ready = from;
+    }
+    TRY(workspace_fit(&session->workspace, fresh));
+    TRY(plan_prepare(fresh->plans.items[0]));
+    return ranks_agree(&session->ranks);
+}
+
+/* Memory that both sets need is shared until it is known which of them goes on. */
+static snug_status carry_over(session *session, const plan_set *old, plan_set *fresh)
+{
+    for (int32_t i = 0; i < fresh->states.all.count; i++) {
+        state *state = fresh->states.all.items[i];
+        state->memory = forerunner(old, state) && !state->offloaded ? forerunner(old, state)->memory : NULL;
+    }
+    const snug_status status = allocate_and_copy(session, old, fresh);
+    for (int32_t i = 0; i < fresh->states.all.count; i++) {
+        state *state = fresh->states.all.items[i], *from = forerunner(old, state);
+        if (from && from->memory == state->memory)
+            (status ? state : from)->memory = NULL;
+    }
+    return status;
+}
+
+snug_status candidate_commit(session *session, candidate *candidate)
+{
+    /* The arena holds nothing. If the rest fails, the next step allocates the old size again. */
+    workspace_release(&session->workspace);
+    if (session->plans && candidate->plans && session->weights_loaded) {
+        const snug_status status = carry_over(session, session->plans, candidate->plans);
+        if (status)
+            workspace_release(&session->workspace);
+        TRY(status);
+    } else {
+        TRY(ranks_agree(&session->ranks));
+    }
+    const struct candidate old = {session->config, session->plans};
+    session->config = candidate->config;
+    session->plans = candidate->plans;
+    *candidate = old;
+    return SNUG_OK;
+}
+
+/* Appends a list of paths, or a lone one, to `paths`, unless they are there already. */
+static snug_status add_paths(const manifest *manifest, pool *scratch, const json_t *list, const char *directory,
+                             json_t *paths)
+{
+    for (size_t i = 0; list && i < (json_is_array(list) ? json_array_size(list) : 1); i++) {
+        const char *given = json_string_value(json_is_array(list) ? json_array_get(list, i) : list);
+        if (!given)
+            return FAIL(manifest->context, SNUG_BAD_INPUT, "a swap's plugins: expected a list of paths");
+        const char *path = directory ? path_join(scratch, directory, given)
+                                     : manifest_resolve_path(manifest, scratch, "plugins", given);
+        NEED(path);
+        bool known = false;
+        for (size_t k = 0; k < json_array_size(paths); k++)
+            known |= strcmp(json_string_value(json_array_get(paths, k)), path) == 0;
+        TRY(json_succeeded(manifest->context, known || !json_array_append_new(paths, json_string_nocheck(path))));
+    }
+    return SNUG_OK;
+}
+
+static snug_status merge_copy(manifest *manifest, pool *scratch, json_t *changes, json_t *paths, origin origin)
+{
+    TRY(json_succeeded(manifest->context, changes && paths));
+    json_object_del(changes, "after_step");
+    /* Plugins are added to those that are there. The two lists may be relative to different folders. */
+    if (json_object_get(changes, "plugins")) {
+        TRY(add_paths(manifest, scratch, manifest_get(manifest, "plugins"), NULL, paths));
+        TRY(add_paths(manifest, scratch, member_of(changes, "plugins"),
+                      origin.directory[0] ? origin.directory : manifest->directory, paths));
+        TRY(json_succeeded(manifest->context, !json_object_set(changes, "plugins", paths)));
+    }
+    return manifest_merge(manifest, changes, origin);
+}
+
+snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin)
+{
+    json_t *changes = json_deep_copy(swap), *paths = json_array();
+    pool scratch = {.context = manifest->context};
+    const snug_status status = merge_copy(manifest, &scratch, changes, paths, origin);
+    pool_release(&scratch);
+    json_decref(changes);
+    json_decref(paths);
+    return status;
+}
+
+/* A slot that gives options but no name means the plugin that is running, whose options another must not get. */
+static snug_status apply_swap(const config *running, const json_t *swap, origin origin, manifest *out)
+{
+    const instance *const plugins[] = {running->groups.items[0].optimizer, running->precision, running->scaler,
+                                       running->checkpoint};
+    TRY(manifest_copy(&running->manifest, out));
+    for (int32_t i = 0; i < COUNT_OF(plugins); i++) {
+        json_t *slot = manifest_get(out, swapped_keys[i]);
+        if (slot && !name_in_slot(slot) && member_of(swap, swapped_keys[i]))
+            TRY(json_succeeded(out->context, !json_object_set_new(slot, "use", json_string(NAME_OF(plugins[i])))));
+    }
+    return merge_swap(out, swap, origin);
+}
+
+snug_status session_reconfigure(session *session, const manifest *manifest)
+{
+    const plan_set *old = session->plans;
+    const bool trains = old && old->trains;
+    candidate candidate;
+    snug_status status =
+        candidate_prepare(session, manifest, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate);
+    if (!status)
+        status = candidate_commit(session, &candidate);
+    candidate_release(&candidate);
+    if (!status && trains)
+        describe_split(session->plans);
+    return status;
+}
+
+static snug_status swap(session *session, const json_t *changes, origin origin)
+{
+    manifest merged;
+    snug_status status = apply_swap(session->config, changes, origin, &merged);
+    if (!status)
+        status = session_reconfigure(session, &merged);
+    manifest_release(&merged);
+    TRY(status);
+
+    for (int32_t i = 0; i < SWAPPED_KEY_COUNT; i++)
+        session->progress.swapped |= json_object_get(changes, swapped_keys[i]) ? 1U << i : 0;
+    const plan_set *set = session->plans;
+    send_event(context_of(session), "swap",
+               SNUG_ATTRS(SNUG_INT("after_step", session->progress.step),
+                          SNUG_INT("peak_bytes", set ? set->peak_bytes : 0),
+                          SNUG_INT("micro_batch", set ? set->micro_batch : 0)));
+    return SNUG_OK;
+}
+
+snug_status session_swap(session *session, const json_t *changes)
+{
+    const manifest given = {context_of(session), "the swap", "{}", "", (json_t *)changes, NULL};
+    pool scratch = {.context = context_of(session)};
+    const char *directory = path_join(&scratch, NULL, ".");
+    snug_status status = directory ? settings_check_swap(&given, &scratch, "", changes, false) : SNUG_OUT_OF_MEMORY;
+    if (!status && settings_of(session)->batch && feed_is_named(session, FEED_TRAIN))
+        status = session_plan_training(session, NULL);
+    if (!status)
+        status = swap(session, changes, (origin){"in the swap", directory});
+    pool_release(&scratch);
+    return status;
+}
+
+static const char *missing_plugin_file(const manifest *manifest)
+{
+    const json_t *paths = manifest_get(manifest, "plugins");
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        if (access(json_string_value(json_array_get(paths, i)), F_OK) != 0)
+            return json_string_value(json_array_get(paths, i));
+    return NULL;
+}
+
+/* Leaves the candidate empty if the swap cannot be checked yet. */
+static snug_status check_swap(session *session, const config *before, size_t index, candidate *out)
+{
+    const json_t *swap = json_array_get(manifest_get(&before->manifest, "swaps"), index);
+    manifest merged;
+    snug_status status = apply_swap(before, swap, (origin){format_short("in swaps[%zu]", index).text, ""}, &merged);
+    const char *missing = !status && member_of(swap, "plugins") ? missing_plugin_file(&merged) : NULL;
+    int64_t postponed = missing != NULL; /* hosts may see different files */
+    status = status ? status : ranks_max(&session->ranks, &postponed);
+    if (missing)
+        log_message(context_of(session), SNUG_LOG_NOTE,
+                    "%s does not exist yet, so swaps[%zu] and those after it are checked when they are due", missing,
+                    index);
+    else if (!status && !postponed)
+        status = candidate_prepare(session, &merged, session->plans->batch, session->plans->micro_batch, out);
+    manifest_release(&merged);
+    return manifest_annotate(&before->manifest, status, format_short("swaps[%zu]", index).text);
+}
+
+snug_status session_plan_run(session *session, const snug_batch *first)
+{
+    TRY(session_plan_training(session, first));
+    if (session->swaps_checked)
+        return SNUG_OK;
+    const config *before = session->config;
+    const size_t count = json_array_size(manifest_get(&before->manifest, "swaps"));
+    candidate last = {0};
+    snug_status status = SNUG_OK;
+    for (size_t i = (size_t)session->progress.swaps_passed; !status && before && i < count; i++) {
+        candidate next = {0};
+        status = check_swap(session, before, i, &next);
+        candidate_release(&last);
+        last = next;
+        before = last.config;
+    }
+    candidate_release(&last);
+    session->swaps_checked = !status;
+    return status;
+}
+
+snug_status session_apply_due_swaps(session *session)
+{
+    for (progress *progress = &session->progress;; progress->swaps_passed++) {
+        /* The swap ends the configuration that holds it. */
+        json_t *due = json_array_get(manifest_get(&session->config->manifest, "swaps"), (size_t)progress->swaps_passed);
+        if (!due || swap_step(due) > progress->step)
+            return SNUG_OK;
+        TRY(ranks_agree(&session->ranks));
+        const short_text label = format_short("in swaps[%" PRId64 "]", progress->swaps_passed);
+        const snug_status status =
+            ranks_settle(&session->ranks, swap(session, json_incref(due), (origin){label.text, ""}));
+        json_decref(due);
+        if (status == SNUG_CANCELLED || session->ranks.broken)
+            return status;
+        if (status)
+            log_message(context_of(session), SNUG_LOG_WARNING,
+                        "the swap after step %" PRId64 " failed, and training goes on without it: %s", progress->step,
+                        context_of(session)->fault.message);
+    }
+}

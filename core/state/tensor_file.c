@@ -1,0 +1,125 @@
+#include "state/tensor_file.h"
+
+#include "base/tensor.h"
+
+#include <xxhash.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written in the host's byte order");
+
+enum { MAX_HEADER_BYTES = 100 << 20 };
+
+static const char *const dtype_names[] = {"", "F32", "BF16", "F16", "I64", "I32", "U8", "BOOL", "F64"};
+
+json_t *type_to_json(const snug_type *type)
+{
+    json_t *shape = json_array();
+    for (int32_t axis = 0; axis < type->rank; axis++)
+        json_array_append_new(shape, json_integer(type->shape[axis]));
+    json_t *json = json_array_size(shape) == (size_t)type->rank
+                       ? json_pack("{sssO}", "dtype", dtype_names[type->dtype], "shape", shape)
+                       : NULL;
+    json_decref(shape);
+    return json;
+}
+
+snug_type type_from_json(const json_t *json)
+{
+    const char *dtype = json_string_value(json_object_get(json, "dtype"));
+    const json_t *shape = json_object_get(json, "shape");
+    snug_type type = {0};
+    if (!dtype || json_array_size(shape) > SNUG_MAX_RANK)
+        return type;
+    type.rank = (int32_t)json_array_size(shape);
+    for (int32_t axis = 0; axis < type.rank; axis++)
+        type.shape[axis] = json_integer_value(json_array_get(shape, (size_t)axis));
+    for (snug_dtype known = 1; known < COUNT_OF(dtype_names); known++)
+        type.dtype = strcmp(dtype, dtype_names[known]) == 0 ? known : type.dtype;
+    return type;
+}
+
+static bool read_entry(const tensor_file *file, const json_t *entry, stored_tensor *out)
+{
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    const int64_t begin = json_integer_value(json_array_get(offsets, 0)),
+                  end = json_integer_value(json_array_get(offsets, 1));
+    if (!json_is_string(json_object_get(entry, "dtype")) || !json_is_array(json_object_get(entry, "shape")) ||
+        json_array_size(offsets) != 2 || begin < 0 || end < begin || end > file->file.bytes - file->data_start)
+        return false;
+    *out = (stored_tensor){file, type_from_json(entry), file->data_start + begin};
+    return !out->type.dtype || (type_is_valid(&out->type) && snug_type_bytes(&out->type) == end - begin);
+}
+
+snug_status tensor_file_open(context *context, const char *path, tensor_file *out)
+{
+    *out = (tensor_file){.context = context};
+    int64_t length = -1;
+    TRY(file_open(context, &context->fault, path, &out->file));
+    TRY(file_read(&context->fault, &out->file, 0, &length, sizeof length));
+    if (memcmp(&length, "version ", sizeof length) == 0)
+        return FAIL(context, SNUG_BAD_INPUT, "%s is a Git LFS pointer, not the weights; run `git lfs pull` there",
+                    path);
+    if (length < 2 || length > MAX_HEADER_BYTES || length > out->file.bytes - 8)
+        return FAIL(context, SNUG_BAD_INPUT,
+                    "%s is truncated, or is no safetensors file (a PyTorch pickle must be converted first)", path);
+    out->data_start = 8 + length;
+    char *text = heap_allocate(context, length + 1);
+    NEED(text);
+    snug_status status = file_read(&context->fault, &out->file, 8, text, length);
+    if (!status)
+        status = annotate(context, parse_json(context, "its header", text, &out->header),
+                          "%s is damaged, or is no safetensors file", path);
+    heap_release(context, text, length + 1);
+    TRY(status);
+
+    out->metadata = json_incref(json_object_get(out->header, "__metadata__"));
+    json_object_del(out->header, "__metadata__");
+    const char *name;
+    json_t *entry;
+    json_object_foreach (out->header, name, entry)
+        if (!read_entry(out, entry, &(stored_tensor){0}))
+            return FAIL(context, SNUG_BAD_INPUT,
+                        "%s is truncated or damaged: \"%s\" does not lie within it, or its size and shape differ", path,
+                        name);
+    return SNUG_OK;
+}
+
+void tensor_file_close(tensor_file *file)
+{
+    file_close(&file->file);
+    json_decref(file->header);
+    json_decref(file->metadata);
+}
+
+bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out)
+{
+    return read_entry(file, json_object_get(file->header, name), out);
+}
+
+snug_status tensor_file_verify(const tensor_file *file)
+{
+    context *context = file->context;
+    stored_tensor checksum;
+    const int64_t end = file->file.bytes - 8;
+    if (!tensor_file_find(file, CHECKSUM_TENSOR, &checksum) || checksum.offset != end)
+        return FAIL(context, SNUG_BAD_INPUT, "%s is damaged or is no snapshot: it does not end with a checksum",
+                    file->file.path);
+    char *buffer = heap_allocate(context, BUFFER_BYTES);
+    XXH3_state_t *hash = XXH3_createState();
+    snug_status status = buffer && hash ? SNUG_OK : FAIL(context, SNUG_OUT_OF_MEMORY, "out of memory for a checksum");
+    if (!status)
+        XXH3_64bits_reset(hash);
+    for (int64_t done = 0; !status && done < end; done += BUFFER_BYTES) {
+        status = poll_cancel(context)
+                     ? SNUG_CANCELLED
+                     : file_read(&context->fault, &file->file, done, buffer, SMALLER(end - done, BUFFER_BYTES));
+        XXH3_64bits_update(hash, buffer, (size_t)SMALLER(end - done, BUFFER_BYTES));
+    }
+    uint64_t stored = 0;
+    if (!status)
+        status = file_read(&context->fault, &file->file, end, &stored, sizeof stored);
+    if (!status && stored != XXH3_64bits_digest(hash))
+        status = FAIL(context, SNUG_BAD_INPUT, "%s is damaged: its checksum does not match", file->file.path);
+    XXH3_freeState(hash);
+    heap_release(context, buffer, BUFFER_BYTES);
+    return status;
+}
