@@ -86,23 +86,6 @@ void file_close(snug_file *file)
     file->descriptor = -1;
 }
 
-static char *utf16_to_utf8(pool *pool, const unsigned char *in, int64_t bytes, int high)
-{
-    char *text = pool_allocate(pool, bytes / 2 * 3 + 1), *out = text;
-    for (int64_t i = 0; text && i + 1 < bytes; i += 2) {
-        uint32_t code = (uint32_t)in[i + high] << 8 | in[i + !high];
-        if (code >> 10 == 0x36 && i + 3 < bytes) {
-            i += 2;
-            code = 0x10000 + ((code & 0x3FF) << 10 | (in[i + high] & 3U) << 8 | in[i + !high]);
-        }
-        const int extra = (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF);
-        *out++ = (char)(extra ? 0xFF80U >> extra | code >> 6 * extra : code);
-        for (int k = extra - 1; k >= 0; k--)
-            *out++ = (char)(0x80 | (code >> 6 * k & 0x3F));
-    }
-    return text;
-}
-
 static snug_status read_to_end(pool *pool, int descriptor, const char *path, int64_t limit, char **out_text)
 {
     char *text = NULL;
@@ -116,11 +99,9 @@ static snug_status read_to_end(pool *pool, int descriptor, const char *path, int
         if (got < 0 && errno != EINTR)
             return FAIL(pool->context, SNUG_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
     }
-    const unsigned char *raw = (const unsigned char *)text;
-    if (bytes >= 2 && ((raw[0] >= 0xFE && raw[1] >= 0xFE) || !raw[0] != !raw[1]))
-        NEED(text = utf16_to_utf8(pool, raw, bytes, raw[0] == 0xFF || !raw[1]));
-    else if (strlen(text) != (size_t)bytes)
-        return FAIL(pool->context, SNUG_BAD_INPUT, "%s is not text: byte %zu is zero", path, strlen(text));
+    if (strlen(text) != (size_t)bytes)
+        return FAIL(pool->context, SNUG_BAD_INPUT, "%s is not UTF-8 text: byte %zu is zero; save it as UTF-8", path,
+                    strlen(text));
     *out_text = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
     return SNUG_OK;
 }

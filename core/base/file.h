@@ -31,7 +31,7 @@ snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void 
 snug_status file_check_unchanged(fault *fault, const snug_file *file);
 void file_close(snug_file *file);
 
-/* Reads a text file of at most `limit` bytes, which may be a pipe, as UTF-8 with no byte-order mark. */
+/* Reads a UTF-8 file of at most `limit` bytes, which may be a pipe, and drops its byte-order mark. */
 snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text);
 
 snug_status write_all(context *context, int descriptor, const char *path, const void *data, int64_t bytes);

@@ -22,7 +22,8 @@ snug_status parse_json(context *context, const char *name, const char *text, jso
                     error.text,
                     json_error_code(&error) == json_error_invalid_syntax
                         ? " (JSON has no comments or trailing commas, and its quotes are plain double ones)"
-                        : "");
+                    : json_error_code(&error) == json_error_invalid_utf8 ? "; save it as UTF-8"
+                                                                         : "");
     if (json_is_object(*out))
         return SNUG_OK;
     json_decref(*out);

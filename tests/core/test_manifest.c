@@ -39,28 +39,19 @@ static void a_manifest_as_people_save_it_reads_as_a_clean_one(void **state)
     (void)state;
     static const char *const counts[] = {"10", "1e1", "10.0"};
     for (int form = 0; form < 6; form++) {
-        const char *plain = json_text(CLEAN, counts[form % 3], "@");
-        unsigned char saved[2000];
-        size_t length = 0;
-        const bool wide = form >= 2, big_endian = form >= 4, marked = form % 2;
-        uint16_t units[1000] = {0xFEFF};
-        size_t count = marked;
-        for (const char *at = plain; *at; at++) {
-            static const uint16_t name[] = {'d', 0xE9, 'j', 0xE0, '-', 0xD83D, 0xDE00};
-            if (*at == '\n')
-                units[count++] = '\r';
-            for (size_t i = 0; i < (*at == '@' ? 7 : 1); i++)
-                units[count++] = *at == '@' ? name[i] : (uint16_t)*at;
-        }
-        for (size_t i = 0; wide && i < count; i++) {
-            saved[length++] = (unsigned char)(big_endian ? units[i] >> 8 : units[i]);
-            saved[length++] = (unsigned char)(big_endian ? units[i] : units[i] >> 8);
-        }
-        if (!wide)
-            length = (size_t)snprintf((char *)saved, sizeof saved, "%s%s\r\n", marked ? "\xEF\xBB\xBF" : "",
-                                      json_text(CLEAN, counts[form], "d\xC3\xA9j\xC3\xA0-\xF0\x9F\x98\x80"));
-        trains_into_the_named_folder(saved, length);
+        const char *saved = json_text("%s" CLEAN "\r\n", form % 2 ? "\uFEFF" : "", counts[form % 3], "déjà-😀");
+        trains_into_the_named_folder(saved, strlen(saved));
     }
+}
+
+static void a_manifest_in_another_encoding_is_refused(void **state)
+{
+    (void)state;
+    static const uint16_t wide[] = u"\uFEFF{}";
+    harness test;
+    refuses("{'output': {'dir': 'd\xE9j\xE0'}}", "save it as UTF-8");
+    assert_fails(&test, plan_file(&test, wide, sizeof wide - 2), SNUG_BAD_INPUT, "save it as UTF-8");
+    harness_close(&test);
 }
 
 static void a_mistake_gives_file_place_and_the_nearest_valid_name(void **state)
@@ -224,6 +215,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_manifest_as_people_save_it_reads_as_a_clean_one),
+        cmocka_unit_test(a_manifest_in_another_encoding_is_refused),
         cmocka_unit_test(a_mistake_gives_file_place_and_the_nearest_valid_name),
         cmocka_unit_test(a_repeated_key_a_wrong_type_or_bad_json_is_refused),
         cmocka_unit_test(input_past_the_limits_is_refused_at_once),

@@ -18,7 +18,7 @@ static const char *const saved_forms[] = {
     "a;b c;kind\n1,5;-2.000;dog\n0,25;1.234,5;café\n",
     "sep=;\na;b c;kind\n1,5;\u22122\u00A0000;dog\n0,25;1\u202F234,5;café\n",
     "a\tb c\tkind\n1.5\t-2'000\tdog\n0.25\t1'234.5\tcafé\n",
-    "a|b c|kind\n1.5|-2,000|dog\n0.25|1,234.5|caf\xE9\n",
+    "a|b c|kind\n1.5|-2,000|dog\n0.25|1,234.5|café\n",
     "\"a\",\"b\nc\",\"kind\"\n\"1,5\",\"-2000\",\"dog\"\n\"0,25\",\"1234,5\",\"café\"\n",
     "\"Readings; \"\"a\"\", b\",,\nsaved today,,\n,,\n" HEADER "\n1.5,-2000,dog\n,,\n0.25,1234.5,café\n\n",
     "id, Kind ,note,B_C,A,,\n1, dog , \"x,\ny\",-2000,1.5,,\n2,café,5\" disk,1234.5, 0.25\n",
@@ -59,12 +59,29 @@ static void test_every_saved_form_reads_alike(void **state)
         load_pipe(&test, &model, saved_forms[i], COLUMNS);
         assert_clean_values(&test);
     }
+}
+
+static void test_text_is_utf8_unless_the_manifest_names_another_encoding(void **state)
+{
     static const uint16_t wide[] = u"\uFEFFa\tb c\tkind\r\n1.5\t-2000\tdog\r\n0.25\t1234.5\tcafé\r\n";
+    driver test;
+    (void)state;
     for (size_t mark = 0; mark < 2; mark++) {
         scratch_write("table.csv", wide + mark, sizeof wide - 2 - 2 * mark);
-        assert_loads(&test, "csv", &model, FILE_OPTIONS);
-        assert_clean_values(&test);
+        assert_refused("csv", &model, FILE_OPTIONS ", 'skip_bad': true", "line 1: it is not UTF-8");
+        for (int ordered = 0; ordered < 2; ordered++) {
+            assert_loads(&test, "csv", &model, json_text(FILE_OPTIONS ", 'encoding': 'UTF-16%s'", ordered ? "LE" : ""));
+            assert_clean_values(&test);
+        }
     }
+    scratch_write("table.csv", wide, sizeof wide - 7);
+    assert_refused("csv", &model, FILE_OPTIONS ", 'encoding': 'UTF-16'", "line 3 is not text in the encoding");
+    scratch_text("table.csv", HEADER "1,2,\xEA\xEE\xF2\n");
+    assert_refused("csv", &model, FILE_OPTIONS, "line 2: it is not UTF-8");
+    scratch_text("table.csv", "\xFF\xFE," HEADER "0,1,2,\xEA\xEE\xF2\n"); /* letters, and no byte-order mark */
+    assert_loads(&test, "csv", &model, FILE_OPTIONS ", 'encoding': 'windows-1251'");
+    assert_string_equal(test.info.class_names[0], "кот");
+    driver_close(&test);
     scratch_text("table.csv", "1.5;-2000;dog\n0.25;1234.5;caf\x82\n");
     assert_loads(&test, "csv", &model, FILE_OPTIONS ", 'names': ['a', 'b c', 'kind'], 'encoding': 'CP850'");
     assert_clean_values(&test);
@@ -244,6 +261,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_saved_form_reads_alike),
+        cmocka_unit_test(test_text_is_utf8_unless_the_manifest_names_another_encoding),
         cmocka_unit_test(test_bad_tables_are_refused_with_their_cause),
         cmocka_unit_test(test_the_manifest_settles_what_is_ambiguous),
         cmocka_unit_test(test_bad_rows_can_be_skipped_and_counted),

@@ -125,9 +125,6 @@ static void seed_csv(seed_fn *add)
     };
     for (size_t i = 0; i < COUNT_OF(files); i++)
         add(files[i], strlen(files[i]));
-    static const char wide[] = "0\xFF\xFE"
-                               "a\0,\0b\0 \0c\0,\0k\0i\0n\0d\0\n\0001\0,\0002\0,\0\x3D\xD8\0\xDE\n\0";
-    add(wide, sizeof wide - 1);
 }
 
 const fuzz_target csv_target = {"csv", run_csv, seed_csv, NULL};

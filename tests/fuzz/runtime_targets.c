@@ -136,11 +136,6 @@ static void seed_manifests(seed_fn *add)
         const char *text = json_text("%s{" MLP ", " SMALL ",\r\n%s}", i % 2 ? "\xEF\xBB\xBF" : "", rests[i]);
         add(text, strlen(text));
     }
-    const char *text = json_text("{" MLP ", " SMALL ", %s}", rests[0]);
-    uint16_t wide[512] = {0xFEFF};
-    for (size_t i = 0; text[i]; i++)
-        wide[i + 1] = (uint16_t)text[i];
-    add(wide, 2 * strlen(text) + 2);
 }
 
 const fuzz_target manifest_target = {"manifest", run_manifest, seed_manifests, mutate_json_number};

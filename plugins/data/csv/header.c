@@ -123,6 +123,7 @@ typedef struct search {
     const snug_attr *names; /* the option that stands in for a header */
     buffer text, cells;
     nearest_row nearest;
+    faults unread; /* of a row that cannot be read, and so may have been the header */
     bool found;
 } search;
 
@@ -135,8 +136,12 @@ static snug_status try_separator(table *sheet, char separator, int64_t rows, sea
     bool pending = false; /* a title has spaces too, so a header parted by them needs a row like it */
     for (int64_t row = 0; row < rows + pending && !state->found; row++) {
         const snug_status status = records_next(records, &quiet);
-        if (status == SAMPLE_SKIPPED)
-            continue;
+        if (status == SAMPLE_SKIPPED) {
+            state->unread = quiet;
+            if (state->names->count && sheet->bad.skip)
+                continue;
+            break;
+        }
         if (status != SNUG_OK || records->count == 0) /* quotes may only make sense with another separator */
             return status == UNCLOSED_QUOTE ? SNUG_OK : status;
         if (state->names->count) {
@@ -178,6 +183,8 @@ static snug_status search_for_header(table *sheet)
             sheet->records.separator = '\n';
         return SNUG_OK;
     }
+    if (state.unread.skipped)
+        return REFUSE(host, "%s", state.unread.first);
     if (state.names->count)
         return REFUSE(host, "%s has no row with a cell for each of the %d \"names\"", sheet->bad.path,
                       state.names->count);

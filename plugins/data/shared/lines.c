@@ -1,10 +1,13 @@
 #include "data/shared/lines.h"
 
 #include "data/shared/check.h"
+#include "data/shared/unicode.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 enum { MAX_GROWTH = 4 }; /* UTF-8 bytes for each byte of another encoding */
+enum { MARK_BYTES = sizeof "\uFEFF" - 1 };
 
 static snug_status read_raw(line_reader *reader)
 {
@@ -22,29 +25,6 @@ static snug_status read_raw(line_reader *reader)
     reader->raw_bytes += got;
     reader->ended = got == 0;
     return SNUG_OK;
-}
-
-/* Returns the encoding, or NULL if the start does not tell, and passes over a byte-order mark. */
-static const char *detect_encoding(line_reader *reader)
-{
-    static const struct {
-        const char *mark, *name;
-        int64_t bytes;
-    } marks[] = {{"\xFF\xFE\0\0", "UTF-32LE", 4},
-                 {"\0\0\xFE\xFF", "UTF-32BE", 4},
-                 {"\xEF\xBB\xBF", "UTF-8", 3},
-                 {"\xFF\xFE", "UTF-16LE", 2},
-                 {"\xFE\xFF", "UTF-16BE", 2}};
-    const char *raw = reader->raw;
-    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++) {
-        if (reader->raw_bytes >= marks[i].bytes && memcmp(raw, marks[i].mark, (size_t)marks[i].bytes) == 0) {
-            reader->first_offset = marks[i].bytes;
-            return marks[i].name;
-        }
-    }
-    if (reader->raw_bytes >= 4 && !raw[0] == !raw[2] && !raw[1] == !raw[3] && !raw[0] != !raw[1])
-        return raw[0] ? "UTF-16LE" : "UTF-16BE";
-    return NULL;
 }
 
 static snug_status refuse_if_binary(const line_reader *reader)
@@ -74,9 +54,7 @@ snug_status lines_open(ledger *memory, const char *path, const char *encoding, b
     while (reader->raw_bytes < 4 && !reader->ended)
         TRY(read_raw(reader));
     TRY(refuse_if_binary(reader));
-    const char *detected = detect_encoding(reader);
-    encoding = detected ? detected : encoding;
-    if (encoding && strcmp(encoding, "UTF-8") != 0) {
+    if (encoding) {
         reader->converter = iconv_open("UTF-8", encoding);
         reader->converts = (intptr_t)reader->converter != -1;
         if (!reader->converts)
@@ -89,10 +67,9 @@ snug_status lines_open(ledger *memory, const char *path, const char *encoding, b
 
 void lines_rewind(line_reader *reader)
 {
-    reader->offset = reader->first_offset;
     reader->number = 1;
-    reader->start = reader->text.bytes = reader->raw_bytes = 0;
-    reader->ended = reader->after_return = false;
+    reader->offset = reader->start = reader->text.bytes = reader->raw_bytes = 0;
+    reader->begun = reader->ended = reader->after_return = reader->stuck = false;
     if (reader->converts)
         iconv(reader->converter, NULL, NULL, NULL, NULL);
 }
@@ -103,20 +80,12 @@ snug_status lines_settle(line_reader *reader)
     return buffer_reserve(reader->memory, &reader->text, reader->limit + MAX_GROWTH * (int64_t)sizeof reader->raw);
 }
 
-/* What cannot be converted becomes a byte that UTF-8 forbids, so that its line is the one reported. */
 static void convert(line_reader *reader)
 {
     char *in = reader->raw, *out = (char *)reader->text.data + reader->text.bytes;
     size_t left = (size_t)reader->raw_bytes, room = (size_t)(reader->text.capacity - reader->text.bytes);
-    while (left && iconv(reader->converter, &in, &left, &out, &room) == (size_t)-1) {
-        if (errno == E2BIG || !room || (errno == EINVAL && !reader->ended))
-            break;
-        const size_t unit = left > 1 && reader->first_offset == 2 ? 2 : 1;
-        *out++ = '\xFF';
-        room--;
-        in += unit;
-        left -= unit;
-    }
+    reader->stuck = iconv(reader->converter, &in, &left, &out, &room) == (size_t)-1 &&
+                    (errno == EILSEQ || (errno == EINVAL && reader->ended));
     reader->text.bytes = out - (char *)reader->text.data;
     reader->raw_bytes = (int64_t)left;
     memmove(reader->raw, in, left);
@@ -125,6 +94,9 @@ static void convert(line_reader *reader)
 static snug_status refill(line_reader *reader)
 {
     buffer *text = &reader->text;
+    if (reader->stuck)
+        return REFUSE(reader->memory->host, "%s line %" PRId64 " is not text in the encoding that \"encoding\" names",
+                      reader->file.path, reader->number);
     text->bytes -= reader->start;
     if (reader->start)
         memmove(text->data, (char *)text->data + reader->start, (size_t)text->bytes);
@@ -159,15 +131,29 @@ snug_status lines_next(line_reader *reader, text_line *out_line)
         } else if (out_line->continues) { /* cut between characters */
             for (out_line->length--; length - out_line->length < 4 && (text[out_line->length] & 0xC0) == 0x80;)
                 out_line->length--;
-        } else if (!reader->ended) {
+        } else if (!reader->ended || reader->stuck) {
             TRY(refill(reader));
             continue;
         } else if (length == 0) {
             out_line->text = NULL;
         }
         reader->start += out_line->length + out_line->has_newline;
+        if (!reader->begun && length >= MARK_BYTES && memcmp(text, "\uFEFF", MARK_BYTES) == 0) {
+            out_line->text += MARK_BYTES;
+            out_line->length -= MARK_BYTES;
+        }
+        reader->begun = true;
         return SNUG_OK;
     }
+}
+
+snug_status line_check(const text_line *line, faults *bad)
+{
+    if (valid_utf8_bytes(line->text, line->length) == line->length && !memchr(line->text, 0, (size_t)line->length))
+        return SNUG_OK;
+    return fault(
+        bad,
+        "it is not UTF-8 text; save the file as UTF-8, or set \"encoding\", such as to \"windows-1252\" or \"UTF-16\"");
 }
 
 snug_status lines_drop_rest(line_reader *reader, text_line *line)

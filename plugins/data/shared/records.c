@@ -14,35 +14,6 @@ snug_status records_open(ledger *memory, const char *path, bool allow_pipe, reco
     TRY(lines_open(memory, path, encoding, allow_pipe, MAX_RECORD_BYTES, &out_reader->lines));
     if (out_reader->lines.file.is_pipe)
         out_reader->lines.limit = MAX_PIPE_RECORD_BYTES;
-    if (!encoding && !out_reader->lines.first_offset) {
-        out_reader->legacy = iconv_open("UTF-8", "WINDOWS-1252");
-        out_reader->has_legacy = (intptr_t)out_reader->legacy != -1;
-    }
-    return SNUG_OK;
-}
-
-/* A row's text grows to at most three times its bytes in the file. */
-static int64_t room_for(int64_t bytes)
-{
-    return 3 * bytes + 2;
-}
-
-/* Spreadsheets on Windows save in a legacy code page. Numbers read the same in all of them, so the usual one will do.
- */
-static snug_status append_line(record_reader *reader, const text_line *line, faults *bad)
-{
-    buffer *text = &reader->text;
-    if (memchr(line->text, 0, (size_t)line->length))
-        return fault(bad, "it holds a zero byte, so it is not text");
-    if (valid_utf8_bytes(line->text, line->length) == line->length)
-        return buffer_append(reader->lines.memory, text, line->text, line->length);
-    char *in = line->text, *out = (char *)text->data + text->bytes;
-    size_t left = (size_t)line->length, room = (size_t)(text->capacity - text->bytes);
-    if (!reader->has_legacy || iconv(reader->legacy, &in, &left, &out, &room) == (size_t)-1)
-        return fault(bad, "it is not valid text; save the file as UTF-8, or set \"encoding\"");
-    bad->host->log(bad->host, SNUG_LOG_WARNING,
-                   "%s is not UTF-8, so it is read as Windows-1252; if names look wrong, set \"encoding\"", bad->path);
-    text->bytes = out - (char *)text->data;
     return SNUG_OK;
 }
 
@@ -109,8 +80,9 @@ static snug_status read_record(record_reader *reader, faults *bad)
             return fault(bad, "the row is longer than the limit of %" PRId64 " bytes", reader->lines.limit);
         }
         const int64_t first = reader->text.bytes;
-        TRY(buffer_reserve(reader->lines.memory, &reader->text, room_for(bytes)));
-        TRY(append_line(reader, &line, bad));
+        TRY(buffer_reserve(reader->lines.memory, &reader->text, bytes + 2));
+        TRY(line_check(&line, bad));
+        TRY(buffer_append(reader->lines.memory, &reader->text, line.text, line.length));
         if ((state = split(reader, first, state)) != IN_QUOTES)
             return index_cells(reader);
         TRY(buffer_append(reader->lines.memory, &reader->text, "\n", 1));
@@ -138,16 +110,13 @@ const char *records_cell(const record_reader *reader, int32_t index)
 snug_status records_settle(record_reader *reader)
 {
     const int64_t limit = reader->lines.limit;
-    TRY(buffer_reserve(reader->lines.memory, &reader->text, room_for(limit)));
+    TRY(buffer_reserve(reader->lines.memory, &reader->text, limit + 2));
     TRY(buffer_reserve(reader->lines.memory, &reader->starts, (limit + 1) * (int64_t)sizeof(int32_t)));
     return lines_settle(&reader->lines);
 }
 
 void records_close(record_reader *reader)
 {
-    if (reader->has_legacy)
-        iconv_close(reader->legacy);
-    reader->has_legacy = false;
     if (reader->lines.memory) {
         buffer_free(reader->lines.memory, &reader->text);
         buffer_free(reader->lines.memory, &reader->starts);

@@ -197,9 +197,10 @@ static bool is_blank(text_line *line)
 static snug_status add_line(corpus *text, text_line *line, bool is_json)
 {
     text->bad.line = line->number;
-    if (valid_utf8_bytes(line->text, line->length) < line->length) {
+    const snug_status checked = line_check(line, &text->bad);
+    if (checked) {
         TRY(lines_drop_rest(&text->lines, line));
-        return fault(&text->bad, "it is not valid text; save the file as UTF-8, or set \"encoding\"");
+        return checked;
     }
     if (!is_json && text->task == TASK_RUNNING_TEXT) {
         TRY(tokenizer_write(text->tokenizer, line->text, line->length));
