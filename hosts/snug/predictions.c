@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <snug/half.h>
+#include <snug/util.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -39,14 +39,7 @@ snug_status predictions_open(predictions *writer, const char *path)
 
 static double element(const snug_array *array, int64_t index)
 {
-    switch (array->type.dtype) {
-    case SNUG_F32: return ((const float *)array->data)[index];
-    case SNUG_BF16: return snug_bf16_to_float(((const uint16_t *)array->data)[index]);
-    case SNUG_F16: return snug_f16_to_float(((const uint16_t *)array->data)[index]);
-    case SNUG_I64: return (double)((const int64_t *)array->data)[index];
-    case SNUG_I32: return ((const int32_t *)array->data)[index];
-    default: return ((const uint8_t *)array->data)[index];
-    }
+    return snug_load_real(array->data, array->type.dtype, index);
 }
 
 /* A leading apostrophe keeps a spreadsheet from taking text for a formula. A plain number is harmless. */

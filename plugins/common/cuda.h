@@ -8,6 +8,7 @@
 
 #include <cuda_runtime_api.h>
 #include <snug/kernel.h>
+#include <snug/util.h>
 
 /* Of the device's allocations and of every workspace. */
 enum { CUDA_ALIGNMENT = 256 };
@@ -28,12 +29,7 @@ static inline snug_status cuda_check(snug_host *host, cudaError_t error, const c
 }
 
 /* CUDA_TRY(host, cudaMemsetAsync, memory, 0, bytes, stream) returns from the caller if the call fails. */
-#define CUDA_TRY(host, function, ...)                                                          \
-    do {                                                                                       \
-        const snug_status cuda_status_ = cuda_check((host), function(__VA_ARGS__), #function); \
-        if (cuda_status_)                                                                      \
-            return cuda_status_;                                                               \
-    } while (0)
+#define CUDA_TRY(host, function, ...) SNUG_TRY(cuda_check((host), function(__VA_ARGS__), #function))
 
 /* No plugin links the driver, so that each loads where there is none. */
 static inline snug_status cuda_driver_function(snug_host *host, const char *symbol, void *out_function)

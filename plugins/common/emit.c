@@ -1,6 +1,6 @@
 #include "common/emit.h"
 
-#include <snug/half.h>
+#include <snug/util.h>
 
 snug_value emit_unary(snug_graph *graph, const char *op, snug_value x)
 {
@@ -17,30 +17,10 @@ snug_value emit_where(snug_graph *graph, snug_value condition, snug_value a, snu
     return graph->add(graph, "where", SNUG_VALUES(condition, a, b), SNUG_NO_ATTRS);
 }
 
-/* As `cast` does: NaN gives 0. */
-static int64_t saturate(double value, int64_t low, int64_t high)
-{
-    return value >= (double)high ? high : value > (double)low ? (int64_t)value : value <= (double)low ? low : 0;
-}
-
 snug_value emit_scalar(snug_graph *graph, snug_dtype dtype, double value)
 {
-    union {
-        float f32;
-        uint16_t half;
-        int64_t i64;
-        int32_t i32;
-        uint8_t u8;
-    } scalar = {0};
-    switch (dtype) {
-    case SNUG_BF16: scalar.half = snug_bf16_from_float((float)value); break;
-    case SNUG_F16: scalar.half = snug_f16_from_float((float)value); break;
-    case SNUG_I64: scalar.i64 = saturate(value, INT64_MIN, INT64_MAX); break;
-    case SNUG_I32: scalar.i32 = (int32_t)saturate(value, INT32_MIN, INT32_MAX); break;
-    case SNUG_U8: scalar.u8 = (uint8_t)saturate(value, 0, UINT8_MAX); break;
-    case SNUG_BOOL: scalar.u8 = value != 0; break;
-    default: scalar.f32 = (float)value; break;
-    }
+    snug_element scalar = {0};
+    snug_store_real(&scalar, dtype, 0, value);
     return graph->constant(graph, &(snug_type){.dtype = dtype}, &scalar);
 }
 

@@ -1,4 +1,5 @@
 #include "common/initializer.h"
+#include "util.h"
 
 #include <math.h>
 #include <snug/half.h>
@@ -51,9 +52,8 @@ snug_status initializer_record(snug_host *host, initializer_table *table, const 
     const uint64_t key = key_of(name);
     if (table->slots && slot_of(table, key)->key)
         return SNUG_OK;
-    const snug_status status = 2 * table->count < table->capacity ? SNUG_OK : grow(host, table);
-    if (status)
-        return status;
+    if (2 * table->count >= table->capacity)
+        TRY(grow(host, table));
     *slot_of(table, key) = (initializer_slot){key, rule};
     table->count++;
     return SNUG_OK;
@@ -123,18 +123,13 @@ static void draw_block(const fill_job *job, int64_t block, float out[BLOCK])
         out[i] = 0;
 }
 
-static int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 static void fill_part(void *argument, int64_t task, int32_t thread)
 {
     (void)thread;
     const fill_job *job = argument;
-    const int64_t end = smaller((task + 1) * ELEMENTS_PER_TASK, job->chunk->count);
+    const int64_t end = snug_min((task + 1) * ELEMENTS_PER_TASK, job->chunk->count);
     for (int64_t done = task * ELEMENTS_PER_TASK; done < end;) {
-        const int64_t element = job->chunk->first + done, count = smaller(BLOCK - element % BLOCK, end - done);
+        const int64_t element = job->chunk->first + done, count = snug_min(BLOCK - element % BLOCK, end - done);
         float block[BLOCK];
         draw_block(job, element / BLOCK, block);
         memcpy((float *)job->chunk->data + done, block + element % BLOCK, (size_t)count * sizeof *block);

@@ -82,15 +82,15 @@ static int64_t run_epoch(annealer *state, int64_t most_moves)
     state->best_slots = PLANNER_ARRAY(plan, int32_t, state->work.end);
     state->best = plan->best.score;
     state->improved = false;
-    state->target = larger(plan->goal, state->best.peak - state->best.peak / 16);
+    state->target = snug_max(plan->goal, state->best.peak - state->best.peak / 16);
     state->excess = profile_excess(&state->work.memory, state->target);
-    const int64_t moves = smaller((int64_t)state->current.count * MOVES_PER_RUN_IN_EPOCH, most_moves);
+    const int64_t moves = snug_min((int64_t)state->current.count * MOVES_PER_RUN_IN_EPOCH, most_moves);
     int64_t done = 0;
-    while (done < larger(moves, 1) && planner_continues(plan)) {
+    while (done < snug_max(moves, 1) && planner_continues(plan)) {
         state->work.events_moved = 0;
         for (int32_t move = 0; move < MOVES_PER_PRICING; move++)
             try_move(state);
-        done += larger(MOVES_PER_PRICING, state->work.events_moved / EVENTS_PER_MOVE);
+        done += snug_max(MOVES_PER_PRICING, state->work.events_moved / EVENTS_PER_MOVE);
         state->price *= state->excess > 0 ? PRICE_RISE : PRICE_FALL;
         state->price = fmin(fmax(state->price, state->usual_price / PRICE_RANGE), state->usual_price * PRICE_RANGE);
     }

@@ -33,7 +33,7 @@ static int64_t find_floor(const planner *plan)
             floor += buffer->bytes;
     }
     for (int32_t task = 0; task < plan->task_count; task++)
-        floor = larger(floor, task_footprint(plan, &plan->tasks[task]));
+        floor = snug_max(floor, task_footprint(plan, &plan->tasks[task]));
     return floor;
 }
 
@@ -60,7 +60,7 @@ static bool try_rule(searcher *state, eviction_rule rule)
 static void approach_floor(searcher *state)
 {
     const planner *plan = state->plan;
-    int64_t missed = larger(state->floor, plan->goal);
+    int64_t missed = snug_max(state->floor, plan->goal);
     for (int halving = 0; halving < HALVINGS && missed < plan->best.score.peak && can_go_on(state); halving++) {
         const int64_t limit = (int64_t)sqrt((double)missed * (double)plan->best.score.peak);
         if (!try_rule(state, (eviction_rule){.limit = limit, .neighbours = 1}) &&
@@ -95,8 +95,8 @@ static void try_greedy_passes(searcher *state)
 static void try_offloading(searcher *state)
 {
     const planner *plan = state->plan;
-    const int64_t limit = larger(plan->goal, state->floor);
-    const int64_t roomy = larger(limit - limit / 8, state->floor); /* leaves room for loads to start early */
+    const int64_t limit = snug_max(plan->goal, state->floor);
+    const int64_t roomy = snug_max(limit - limit / 8, state->floor); /* leaves room for loads to start early */
     for (int step = 0; step < TRANSFER_WEIGHTS && can_go_on(state); step++) {
         const double weight = step + 1 < TRANSFER_WEIGHTS ? pow(0.45, step) : 1e-9;
         try_rule(state, (eviction_rule){.limit = limit, .neighbours = 0.25, .transfers = weight});
@@ -109,7 +109,7 @@ static void anneal_in_rounds(searcher *state, double share)
 {
     planner *plan = state->plan;
     const double moves =
-        share * state->effort * (double)smaller((int64_t)plan->task_count * MOVES_PER_TASK, MOST_MOVES);
+        share * state->effort * (double)snug_min((int64_t)plan->task_count * MOVES_PER_TASK, MOST_MOVES);
     const double per_task = moves / plan->task_count;
     const int rounds = (int)ceil(per_task / MOVES_PER_TASK_IN_LONGEST_ROUND);
     for (int round = 0; round < rounds && !planner_is_done(plan); round++) {
@@ -125,7 +125,7 @@ static double anneal_towards_goal(searcher *state)
 {
     const planner *plan = state->plan;
     double spent = 0;
-    const int64_t enough = larger(plan->goal, state->floor + state->floor / 512);
+    const int64_t enough = snug_max(plan->goal, state->floor + state->floor / 512);
     for (int64_t before = INT64_MAX;
          spent < 0.5 && plan->best.score.peak > enough && plan->best.score.peak < before - before / 256;) {
         before = plan->best.score.peak;
@@ -161,7 +161,7 @@ static void search(planner *plan)
     const double share_left = 1 - anneal_towards_goal(&state);
     if (plan->goal == 0 && plan->problem->offload_rate == 0) {
         /* The last few bytes can cost any amount of time: give them up, and seek the least time for the rest. */
-        plan->goal = smaller(plan->best.score.peak + plan->best.score.peak / 512, peak_of_others);
+        plan->goal = snug_min(plan->best.score.peak + plan->best.score.peak / 512, peak_of_others);
         try_greedy_passes(&state);
         anneal_in_rounds(&state, share_left / 2);
     } else if (plan->goal >= state.floor && plan->best.score.peak - plan->goal <= plan->goal / 16) {

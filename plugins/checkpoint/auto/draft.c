@@ -145,7 +145,7 @@ bool draft_open(draft *work, planner *plan, const schedule *steps)
     for (int32_t step = 0; step < steps->count; step++) {
         const int32_t slot = (int32_t)((step + 1LL) * work->end / (steps->count + 1));
         add_run(work, slot, steps->actions[step].index);
-        work->fixed = steps->actions[step].index == plan->updates ? (int32_t)smaller(slot, work->fixed) : work->fixed;
+        work->fixed = steps->actions[step].index == plan->updates ? (int32_t)snug_min(slot, work->fixed) : work->fixed;
     }
     for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++)
         if (plan->buffers[buffer].flags & SNUG_BUFFER_RESULT)

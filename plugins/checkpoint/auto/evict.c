@@ -75,7 +75,7 @@ static void add_to_burst(const evictor *state, burst *tasks, const snug_task *ta
     for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
         if (state->plan->last_read[output] > state->now && !state->maker.held[output]) {
             tasks->bytes += state->plan->buffers[output].bytes;
-            tasks->when = (int32_t)smaller(tasks->when, next_read(state, output));
+            tasks->when = (int32_t)snug_min(tasks->when, next_read(state, output));
         }
 }
 

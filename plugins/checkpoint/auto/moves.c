@@ -92,7 +92,7 @@ static bool shift(mover *hand, int32_t slot)
     if (high == NO_SLOT || high > work->fixed)
         high = work->fixed;
     for (int32_t i = 0; i < task->input_count; i++)
-        low = (int32_t)larger(low, draft_made_at(work, task->inputs[i], slot));
+        low = (int32_t)snug_max(low, draft_made_at(work, task->inputs[i], slot));
     int32_t to;
     switch (random_below(&hand->random, 6)) {
     case 0: to = find_empty(hand, low + 1, 1, slot); break;

@@ -18,7 +18,7 @@ static stretch sum_leaf(const int64_t *changes)
     stretch sum = {changes[0], changes[0]};
     for (int32_t slot = 1; slot < SLOTS_PER_LEAF; slot++) {
         sum.change += changes[slot];
-        sum.peak = larger(sum.peak, sum.change);
+        sum.peak = snug_max(sum.peak, sum.change);
     }
     return sum;
 }
@@ -36,7 +36,7 @@ void profile_refresh(profile *memory)
             nodes[node] = sum_leaf(&memory->changes[(node - memory->leaf_count) * SLOTS_PER_LEAF]);
         } else {
             const stretch left = nodes[2 * node], right = nodes[2 * node + 1];
-            nodes[node] = (stretch){left.change + right.change, larger(left.peak, left.change + right.peak)};
+            nodes[node] = (stretch){left.change + right.change, snug_max(left.peak, left.change + right.peak)};
         }
         stale[count] = node / 2;
         count += node > 1 && !memory->is_stale[node / 2];
@@ -58,10 +58,10 @@ int64_t profile_excess(const profile *memory, int64_t limit)
 {
     if (profile_peak(memory) <= limit)
         return 0;
-    const int32_t parts = (int32_t)smaller(PARTS, memory->leaf_count);
+    const int32_t parts = (int32_t)snug_min(PARTS, memory->leaf_count);
     int64_t excess = 0, level = -limit;
     for (const stretch *part = &memory->nodes[parts]; part < &memory->nodes[2 * parts]; part++) {
-        excess += larger(level + part->peak, 0);
+        excess += snug_max(level + part->peak, 0);
         level += part->change;
     }
     return excess;

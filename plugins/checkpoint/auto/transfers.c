@@ -89,9 +89,9 @@ static void start_stores_early(retimer *state)
             continue;
         }
         /* The queue works in order, so no store may get ahead of one whose memory is needed sooner. */
-        last_start = (int32_t)larger(last_start, state->made[action.index] + 1);
+        last_start = (int32_t)snug_max(last_start, state->made[action.index] + 1);
         queue_free = fmax(queue_free, state->starts[last_start]) + MARGIN * transfer_seconds(state->plan, action.index);
-        int32_t end = (int32_t)larger(last_start, state->touched[action.index] + 1);
+        int32_t end = (int32_t)snug_max(last_start, state->touched[action.index] + 1);
         while (end < step && state->starts[end] < queue_free)
             end++;
         move_before(state, last_start, action);
@@ -105,7 +105,7 @@ static void start_loads_early(retimer *state)
 {
     planner *plan = state->plan;
     const schedule *trial = &plan->trial;
-    const int64_t limit = larger(plan->goal, planner_measure(plan, trial).peak);
+    const int64_t limit = snug_max(plan->goal, planner_measure(plan, trial).peak);
     begin_pass(state);
     double due = INFINITY;
     for (int32_t step = trial->count - 1; step >= 0; step--)
@@ -119,7 +119,7 @@ static void start_loads_early(retimer *state)
             continue;
         }
         const int64_t bytes = plan->buffers[action.index].bytes;
-        const int64_t earliest = larger(last_start, state->touched[action.index] + 1);
+        const int64_t earliest = snug_max(last_start, state->touched[action.index] + 1);
         int32_t start = step;
         while (start > earliest && state->starts[start] > state->due[step] && plan->profile[start - 1] + bytes <= limit)
             plan->profile[--start] += bytes;

@@ -48,8 +48,8 @@ static void merge_segments(boundaries *child, int32_t index)
 static void split_segment(population *pool, int32_t place)
 {
     boundaries *child = &pool->cutter.chosen;
-    place = (int32_t)smaller(larger(place, 1), pool->cutter.cuts.count);
-    place = cuts_smallest(&pool->cutter.cuts, (int32_t)larger(place - random_below(&pool->random, 6), 1), place);
+    place = (int32_t)snug_min(snug_max(place, 1), pool->cutter.cuts.count);
+    place = cuts_smallest(&pool->cutter.cuts, (int32_t)snug_max(place - random_below(&pool->random, 6), 1), place);
     int32_t index = 0;
     while (index < child->count && child->places[index] < place)
         index++;
@@ -117,7 +117,7 @@ void search_genetic(planner *plan, evolution settings)
         admit(&pool);
     }
     const int32_t patience = settings.iterations / 3 + 10;
-    for (int32_t iteration = 0, last_gain = 0; iteration < smaller(settings.iterations, last_gain + patience);
+    for (int32_t iteration = 0, last_gain = 0; iteration < snug_min(settings.iterations, last_gain + patience);
          iteration++)
         for (int32_t child = 0; child < pool.room; child++) {
             if (!planner_continues(plan))

@@ -51,7 +51,7 @@ bool planner_is_done(const planner *plan)
 static int64_t rank_by_memory(const planner *plan, score candidate)
 {
     if (!plan->weigh_activations)
-        return larger(candidate.peak, plan->goal);
+        return snug_max(candidate.peak, plan->goal);
     return candidate.peak + (candidate.peak > plan->listed.peak ? candidate.peak : candidate.activation_peak);
 }
 
@@ -130,8 +130,8 @@ score planner_measure(planner *plan, const schedule *steps)
             plan->profile[step] = held.bytes;
             set_live(plan, &held, action.index, action.kind != SNUG_ACTION_LOAD);
         }
-        result.peak = larger(result.peak, plan->profile[step]);
-        result.activation_peak = larger(result.activation_peak, held.activations);
+        result.peak = snug_max(result.peak, plan->profile[step]);
+        result.activation_peak = snug_max(result.activation_peak, held.activations);
     }
     return result;
 }
@@ -204,7 +204,7 @@ static void start_from_listed_order(planner *plan)
         plan->updates--;
     find_turn(plan);
     plan->listed = plan->best.score = planner_measure(plan, &plan->best);
-    plan->slight_bytes = plan->listed.peak / larger(plan->buffer_count, 1) / 64;
+    plan->slight_bytes = plan->listed.peak / snug_max(plan->buffer_count, 1) / 64;
 }
 
 snug_status planner_run(snug_host *host, const snug_problem *problem, search_fn *search, snug_action **out_actions,
@@ -217,8 +217,8 @@ snug_status planner_run(snug_host *host, const snug_problem *problem, search_fn 
         .buffers = problem->buffers,
         .task_count = problem->task_count,
         .buffer_count = problem->buffer_count,
-        .goal = problem->budget == SNUG_NO_BUDGET ? 0 : larger(problem->budget, 0),
-        .capacity = (int32_t)smaller((int64_t)problem->task_count * MOST_RUNS_PER_TASK + 64, INT32_MAX),
+        .goal = problem->budget == SNUG_NO_BUDGET ? 0 : snug_max(problem->budget, 0),
+        .capacity = (int32_t)snug_min((int64_t)problem->task_count * MOST_RUNS_PER_TASK + 64, INT32_MAX),
     };
     start_from_listed_order(&plan);
     if (search && !plan.status && plan.task_count > 0)

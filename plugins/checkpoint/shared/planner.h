@@ -5,6 +5,8 @@
 #ifndef CHECKPOINT_PLANNER_H
 #define CHECKPOINT_PLANNER_H
 
+#include "common/util.h"
+
 #include <snug/checkpoint.h>
 
 typedef struct score {
@@ -108,16 +110,6 @@ static inline uint64_t random_next(uint64_t *state)
 static inline int32_t random_below(uint64_t *state, int32_t limit)
 {
     return (int32_t)(((random_next(state) >> 32) * (uint64_t)limit) >> 32);
-}
-
-static inline int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
-static inline int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
 }
 
 /* Defines a plugin whose one entry is the strategy `name_`. */

@@ -19,8 +19,8 @@ static void hold_halves(remaker *maker, void *argument)
         const int64_t before = places->saved[start], rest = places->saved[places->count] - before;
         if (rest <= state->leaf_bytes)
             break;
-        const int64_t first = larger(cuts_find(places, before + rest / 3), start) + 1;
-        const int64_t last = smaller(larger(cuts_find(places, before + rest / 5 * 3), first), places->count - 1);
+        const int64_t first = snug_max(cuts_find(places, before + rest / 3), start) + 1;
+        const int64_t last = snug_min(snug_max(cuts_find(places, before + rest / 5 * 3), first), places->count - 1);
         start = chosen->places[chosen->count++] = cuts_smallest(places, (int32_t)first, (int32_t)last);
     }
     cuts_hold(places, chosen->places, chosen->count);

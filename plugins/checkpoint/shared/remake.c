@@ -16,7 +16,7 @@ bool remaker_open(remaker *maker, planner *plan)
     for (int32_t index = 0; index < plan->task_count; index++) {
         const snug_task *task = &plan->tasks[index];
         const int64_t slight =
-            larger((task_footprint(plan, task) - task->workspace_bytes) / SLIGHT_RATIO, plan->slight_bytes);
+            snug_max((task_footprint(plan, task) - task->workspace_bytes) / SLIGHT_RATIO, plan->slight_bytes);
         for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
             maker->always_held[output] = index >= plan->turn || (task->flags & SNUG_TASK_ONCE) || plan->stays[output] ||
                                          plan->buffers[output].bytes <= slight;
@@ -160,7 +160,7 @@ void cuts_survey(cuts *places)
             places->width[place + 1]++;
             places->width[places->last_read[output] + 1]--;
             places->saved[place + 1] += plan->last_read[output] >= plan->turn ? bytes : 0;
-            places->largest = larger(places->largest, bytes);
+            places->largest = snug_max(places->largest, bytes);
         }
     }
 }

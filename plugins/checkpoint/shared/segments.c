@@ -24,10 +24,10 @@ static void cut_by_threshold(segmenter *cutter, int64_t threshold)
     const cuts *places = &cutter->cuts;
     cutter->chosen.count = 0;
     for (int32_t start = 0;;) {
-        const int32_t last = (int32_t)larger(cuts_find(places, places->saved[start] + threshold), start + 1);
+        const int32_t last = (int32_t)snug_max(cuts_find(places, places->saved[start] + threshold), start + 1);
         if (last >= places->count)
             return;
-        const int32_t first = (int32_t)larger(cuts_find(places, places->saved[start] + threshold / 2), start) + 1;
+        const int32_t first = (int32_t)snug_max(cuts_find(places, places->saved[start] + threshold / 2), start) + 1;
         start = cutter->chosen.places[cutter->chosen.count++] = cuts_smallest(places, first, last);
     }
 }
@@ -86,7 +86,7 @@ static void cut_at_narrow_places(segmenter *cutter)
         else
             width = middle + 1;
     }
-    const int32_t spacing = (int32_t)larger(lround(sqrt(count_cuts_within(places, width))), 1);
+    const int32_t spacing = (int32_t)snug_max(lround(sqrt(count_cuts_within(places, width))), 1);
     cutter->chosen.count = 0;
     for (int32_t place = 1, seen = 0; place < places->count; place++)
         if (places->width[place] <= width && ++seen % spacing == 0)

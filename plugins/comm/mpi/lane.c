@@ -1,6 +1,7 @@
 #include "lane.h"
 
 #include "comm/shared/reduce.h"
+#include "common/util.h"
 
 enum {
     HEADER_BYTES = 64,
@@ -389,19 +390,14 @@ lane *lanes_begin(const group_table *groups, const snug_exchange *exchanges, int
     return busy;
 }
 
-static int64_t within(int64_t value, int64_t least, int64_t most)
-{
-    return value < least ? least : value > most ? most : value;
-}
-
 snug_status lanes_open(snug_host *host, group_table *groups, MPI_Comm communicator, neighbourhood *neighbours)
 {
     group *among = &groups->items[groups->count - 1];
     const int64_t size = among->size;
     if (size == 0)
         return SNUG_OK;
-    const int64_t bytes = within(WINDOW_BYTES / NARROWEST_WINDOW / size / 64 * 64, SHORTEST_MESSAGE, LONGEST_MESSAGE);
-    const int64_t window = within(WINDOW_BYTES / size / bytes, NARROWEST_WINDOW, WIDEST_WINDOW);
+    const int64_t bytes = clamp(WINDOW_BYTES / NARROWEST_WINDOW / size / 64 * 64, SHORTEST_MESSAGE, LONGEST_MESSAGE);
+    const int64_t window = clamp(WINDOW_BYTES / size / bytes, NARROWEST_WINDOW, WIDEST_WINDOW);
     const int64_t ends = 3 * size * window; /* a peer of a round of a lane, each with two messages and three requests */
     lane_set *set = host->allocate(host, (int64_t)sizeof *set + lane_count(among) * (int64_t)sizeof(lane));
     MPI_Request *requests = set ? host->allocate(host, 3 * ends * (int64_t)sizeof(MPI_Request)) : NULL;

@@ -173,7 +173,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
         if (item->scale != 1)
             fields[count].type.dtype = SNUG_F32;
         count++;
-        working_bytes = larger(working_bytes, unpack_bytes(item->region, &item->header));
+        working_bytes = snug_max(working_bytes, unpack_bytes(item->region, &item->header));
     }
     if (count == 0)
         return REFUSE(host, "%s holds no array of numbers", self->files[0].path);
@@ -210,7 +210,7 @@ static snug_status read_run(snug_host *host, const array *item, int64_t sample, 
                          total * format.bytes);
     char block[16384];
     for (int64_t done = 0, step; done < total; done += step) {
-        step = smaller((int64_t)sizeof block / format.bytes, total - done);
+        step = snug_min((int64_t)sizeof block / format.bytes, total - done);
         TRY(file_read(host, item->data.file, offset + done * format.bytes, block, step * format.bytes));
         const int64_t good = convert_numbers(format, block, step, item->scale, dtype, batch->data, row * width + done);
         if (good < step)

@@ -112,7 +112,7 @@ static snug_status check_size(const stream *source, const array_header *header)
 {
     int64_t elements = 1;
     for (int32_t axis = 0; axis < header->type.rank; axis++) {
-        const int64_t length = larger(header->type.shape[axis], 1);
+        const int64_t length = snug_max(header->type.shape[axis], 1);
         if (length > MAX_ELEMENTS / elements)
             return REFUSE(source->host, "%s has more than the limit of 2^48 elements", source->title);
         elements *= length;

@@ -35,7 +35,7 @@ void stream_close(stream *source)
 static snug_status take_input(stream *source, void *buffer, int64_t capacity, int64_t *out_bytes)
 {
     const int64_t offset = source->region.offset + source->consumed;
-    *out_bytes = smaller(capacity, source->region.bytes - source->consumed);
+    *out_bytes = snug_min(capacity, source->region.bytes - source->consumed);
     source->consumed += *out_bytes;
     return file_read(source->host, source->region.file, offset, buffer, *out_bytes);
 }

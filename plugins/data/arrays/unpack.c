@@ -14,13 +14,13 @@ static bool needs_transposing(const array_header *header)
 
 static int64_t tile_bytes(const array_header *header)
 {
-    return smaller((int64_t)TILE_SIDE * TILE_SIDE * header->format.bytes, header_data_bytes(header));
+    return snug_min((int64_t)TILE_SIDE * TILE_SIDE * header->format.bytes, header_data_bytes(header));
 }
 
 int64_t unpack_bytes(region place, const array_header *header)
 {
-    return larger(place.packing == PACKING_NONE ? 0 : STREAM_HELD_BYTES,
-                  needs_transposing(header) ? tile_bytes(header) : 0);
+    return snug_max(place.packing == PACKING_NONE ? 0 : STREAM_HELD_BYTES,
+                    needs_transposing(header) ? tile_bytes(header) : 0);
 }
 
 /* With no `copy` it only checks. */
@@ -28,7 +28,7 @@ static snug_status drain(stream *source, int64_t bytes, data_file *copy)
 {
     char block[32768];
     for (int64_t done = 0, step; done < bytes; done += step) {
-        step = smaller(sizeof block, bytes - done);
+        step = snug_min(sizeof block, bytes - done);
         TRY(source->host->poll_cancel(source->host));
         TRY(stream_read(source, block, step));
         if (copy)
@@ -56,7 +56,7 @@ static snug_status transpose(snug_host *host, const array_header *header, const 
     char run[TILE_SIDE * sizeof(double)];
     for (int64_t top = 0; top < samples; top += TILE_SIDE) {
         for (int64_t left = 0; left < width; left += TILE_SIDE) {
-            const int64_t rows = smaller(TILE_SIDE, samples - top), columns = smaller(TILE_SIDE, width - left);
+            const int64_t rows = snug_min(TILE_SIDE, samples - top), columns = snug_min(TILE_SIDE, width - left);
             TRY(host->poll_cancel(host));
             for (int64_t column = 0; column < columns; column++) {
                 const int64_t first = fortran_place(&header->type, left + column) * samples + top;

@@ -32,9 +32,9 @@ static snug_status read_record(snug_host *host, const data_file *file, int64_t o
 static snug_status find_end(snug_host *host, const data_file *file, int64_t *out_offset)
 {
     char block[4096];
-    const int64_t lowest = larger(0, file->bytes - END_BYTES - MAX_COMMENT);
+    const int64_t lowest = snug_max(0, file->bytes - END_BYTES - MAX_COMMENT);
     for (int64_t last = file->bytes - END_BYTES; last >= lowest;) {
-        const int64_t first = larger(lowest, last + 4 - (int64_t)sizeof block);
+        const int64_t first = snug_max(lowest, last + 4 - (int64_t)sizeof block);
         TRY(file_read(host, file, first, block, last + 4 - first));
         for (; last >= first; last--) {
             *out_offset = last;

@@ -91,7 +91,7 @@ static snug_status choose_window(csv *self)
     const table *sheet = &self->sheet;
     const snug_attr *horizon = snug_attr_get(options, "horizon");
     const int64_t window = snug_attr_int(options, "window");
-    self->span = self->window = larger(window, 1);
+    self->span = self->window = snug_max(window, 1);
     for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++)
         if (field->is_label)
             self->span += horizon->type ? horizon->integer : window && label_is_also_input(sheet, field);

@@ -22,7 +22,7 @@ typedef struct nearest_row {
 static char next_letter(const char **name)
 {
     while (space_bytes(*name) || **name == '_' || **name == '-')
-        *name += larger(space_bytes(*name), 1);
+        *name += snug_max(space_bytes(*name), 1);
     const char letter = **name;
     *name += letter != '\0';
     return letter >= 'A' && letter <= 'Z' ? (char)(letter - 'A' + 'a') : letter;

@@ -51,7 +51,7 @@ static snug_status next_record(table *sheet, faults *bad)
     while (records->count && (repeats_header(sheet) || is_comment(sheet)));
     if (records->count && (records->filled > sheet->header_count || records->count < sheet->header_count))
         return fault(bad, "the row has %d cells, but the header has %d%s",
-                     (int)larger(records->filled, smaller(records->count, sheet->header_count)), sheet->header_count,
+                     (int)snug_max(records->filled, snug_min(records->count, sheet->header_count)), sheet->header_count,
                      records->filled > sheet->header_count && records->separator == ','
                          ? "; a cell that holds a comma, such as 1,234 or 0,5, needs quotes"
                          : "");

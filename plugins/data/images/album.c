@@ -38,8 +38,8 @@ static snug_status add_picture(album *self, const char *path, const char *label,
     if (label)
         TRY(label_place ? classes_mark_text(self->classes, label, label_place, &item.mark)
                         : classes_mark_name(self->classes, label, &self->bad, &item.mark));
-    self->max_side = larger(self->max_side, larger(info.size[0], info.size[1]));
-    self->decoder_bytes = larger(self->decoder_bytes, info.decoder_bytes);
+    self->max_side = snug_max(self->max_side, snug_max(info.size[0], info.size[1]));
+    self->decoder_bytes = snug_max(self->decoder_bytes, info.decoder_bytes);
     TRY(buffer_append(self->memory, &self->paths, path, (int64_t)strlen(path) + 1));
     return buffer_append(self->memory, &self->pictures, &item, sizeof item);
 }
@@ -167,7 +167,8 @@ static snug_status choose_separator(record_reader *list, const char *path)
         list->separator = *separator;
         for (int row = 0; row < 4 && !found; row++) {
             const snug_status status = records_next(list, &quiet);
-            TRY(status > 0 ? status : SNUG_OK);
+            if (status > 0)
+                return status;
             found = list->count > 1 && is_picture_name(records_cell(list, 0));
         }
         lines_rewind(&list->lines);

@@ -8,7 +8,7 @@ enum { LANES = 4 };
 
 snug_status canvas_create(ledger *memory, const int64_t size[2], int64_t max_side, canvas *out_canvas)
 {
-    const int64_t longest = larger(size[0], size[1]), pixel_bytes = LANES * sizeof(float);
+    const int64_t longest = snug_max(size[0], size[1]), pixel_bytes = LANES * sizeof(float);
     canvas *self = out_canvas;
     *self = (canvas){.size = {size[0], size[1]}, .max_side = max_side};
     for (int axis = 0; axis < 2; axis++)

@@ -27,7 +27,7 @@ int32_t exif_orientation(const uint8_t *data, int64_t bytes)
 
 bool decoding_accepts_size(decoding *job)
 {
-    const int64_t width = job->info.size[0], height = job->info.size[1], side = larger(width, height);
+    const int64_t width = job->info.size[0], height = job->info.size[1], side = snug_max(width, height);
     if (side > MAX_SIDE || width * height > job->max_pixels)
         snprintf(job->problem, sizeof job->problem,
                  "it has %" PRId64 " by %" PRId64 " pixels, past the limit of %d on a side and %" PRId64

@@ -102,7 +102,7 @@ static snug_status load(images *self, const char *path, bool has_labels)
 {
     self->album = (album){.memory = &self->memory, .classes = has_labels ? &self->classes : NULL};
     TRY(album_load(&self->album, path));
-    TRY(canvas_create(&self->memory, self->size, larger(self->album.max_side, 1), &self->canvas));
+    TRY(canvas_create(&self->memory, self->size, snug_max(self->album.max_side, 1), &self->canvas));
     if (!has_labels && self->album.bad.skip)
         TRY(drop_undecodable(self));
     TRY(faults_report(&self->album.bad, path, album_count(&self->album)));

@@ -63,7 +63,7 @@ static boolean read_exif(j_decompress_ptr decoder)
     jpeg_job *self = (jpeg_job *)decoder;
     uint8_t data[EXIF_BYTES];
     const int high = next_byte(decoder), length = (high << 8 | next_byte(decoder)) - 2;
-    const int64_t kept = smaller(larger(length, 0), sizeof data);
+    const int64_t kept = snug_min(snug_max(length, 0), sizeof data);
     for (int64_t i = 0; i < kept; i++)
         data[i] = next_byte(decoder);
     decoder->src->skip_input_data(decoder, length - kept);

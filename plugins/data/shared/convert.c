@@ -1,7 +1,7 @@
 #include "data/shared/convert.h"
 
 #include <math.h>
-#include <snug/half.h>
+#include <snug/util.h>
 
 snug_dtype format_dtype(number_format format)
 {
@@ -59,28 +59,19 @@ double load_number(number_format format, const void *source)
 
 bool store_real(snug_dtype dtype, void *data, int64_t index, double value)
 {
-    float stored = (float)value;
-    switch (dtype) {
-    case SNUG_F64: ((double *)data)[index] = value; return true;
-    case SNUG_F32: ((float *)data)[index] = stored; break;
-    case SNUG_BF16: stored = snug_bf16_to_float(((uint16_t *)data)[index] = snug_bf16_from_float(stored)); break;
-    case SNUG_F16: stored = snug_f16_to_float(((uint16_t *)data)[index] = snug_f16_from_float(stored)); break;
-    default:
+    if (!snug_dtype_is_float(dtype))
         return value >= -0x1p63 && value < 0x1p63 && (double)(int64_t)value == value &&
                store_integer(dtype, data, index, (int64_t)value);
-    }
-    return !isinf(stored) || isinf(value);
+    snug_store_real(data, dtype, index, value);
+    return !isinf(snug_load_real(data, dtype, index)) || isinf(value);
 }
 
 bool store_integer(snug_dtype dtype, void *data, int64_t index, int64_t value)
 {
-    switch (dtype) {
-    case SNUG_I64: ((int64_t *)data)[index] = value; return true;
-    case SNUG_I32: return (((int32_t *)data)[index] = (int32_t)value) == value;
-    case SNUG_U8: return (((uint8_t *)data)[index] = (uint8_t)value) == value;
-    case SNUG_BOOL: return (((uint8_t *)data)[index] = value != 0) == value;
-    default: return snug_dtype_is_float(dtype) && store_real(dtype, data, index, (double)value);
-    }
+    if (snug_dtype_is_float(dtype))
+        return store_real(dtype, data, index, (double)value);
+    snug_store_integer(data, dtype, index, value);
+    return snug_load_integer(data, dtype, index) == value;
 }
 
 /* Pixels are the one common case that is both large and in need of converting. */

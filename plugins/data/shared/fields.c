@@ -22,7 +22,7 @@ const snug_model_input *main_input(const snug_data_context *context, const char 
 
 int64_t fixed_length(const snug_model_input *input, int32_t axis)
 {
-    return input && axis < input->type.rank ? larger(input->type.shape[axis], 0) : 0;
+    return input && axis < input->type.rank ? snug_max(input->type.shape[axis], 0) : 0;
 }
 
 const char *label_name(const snug_data_context *context)

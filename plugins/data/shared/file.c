@@ -123,9 +123,9 @@ snug_status file_write(snug_host *host, data_file *file, int64_t offset, const v
             return host->fail(host, SNUG_IO_ERROR,
                               "cannot write the temporary file for %s: %s; set TMPDIR to a folder with more room",
                               file->path, strerror(errno));
-        done += larger(put, 0);
+        done += snug_max(put, 0);
     }
-    file->bytes = larger(file->bytes, offset + bytes);
+    file->bytes = snug_max(file->bytes, offset + bytes);
     return SNUG_OK;
 }
 

@@ -116,7 +116,7 @@ snug_status lines_next(line_reader *reader, text_line *out_line)
 {
     for (int64_t length = 0;;) {
         char *text = (char *)reader->text.data + reader->start;
-        const int64_t available = reader->text.bytes - reader->start, end = smaller(available, reader->limit + 1);
+        const int64_t available = reader->text.bytes - reader->start, end = snug_min(available, reader->limit + 1);
         if (reader->after_return && available) {
             reader->start += *text == '\n';
             reader->after_return = false;

@@ -16,7 +16,7 @@ void *ledger_create_self(snug_host *host, int64_t bytes)
 void *ledger_allocate(ledger *memory, int64_t bytes)
 {
     memory->held += bytes;
-    memory->peak = larger(memory->peak, memory->held);
+    memory->peak = snug_max(memory->peak, memory->held);
     return memory->host->allocate(memory->host, bytes);
 }
 
@@ -46,7 +46,7 @@ snug_status buffer_reserve(ledger *memory, buffer *array, int64_t capacity)
 {
     if (array->data && capacity <= array->capacity)
         return SNUG_OK;
-    capacity = larger(larger(capacity, 64), array->capacity + array->capacity / 2);
+    capacity = snug_max(snug_max(capacity, 64), array->capacity + array->capacity / 2);
     void *data = ledger_allocate(memory, capacity);
     if (!data)
         return SNUG_OUT_OF_MEMORY;

@@ -35,7 +35,7 @@ int32_t names_find(const name_table *table, const char *name, int64_t length)
 
 static snug_status grow(ledger *memory, name_table *table)
 {
-    const int64_t slot_count = larger(16, 2 * table->slot_count);
+    const int64_t slot_count = snug_max(16, 2 * table->slot_count);
     int32_t *slots = ledger_allocate(memory, slot_count * (int64_t)sizeof *slots);
     if (!slots)
         return SNUG_OUT_OF_MEMORY;

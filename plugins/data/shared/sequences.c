@@ -22,9 +22,9 @@ snug_status sequences_choose_length(snug_host *host, const snug_data_context *co
                       "\"max_length\" is %" PRId64 ", but the model takes exactly %" PRId64 " tokens; leave it out",
                       asked, fixed);
     batches->is_fixed = fixed != 0;
-    batches->max_length = smaller(fixed ? fixed : asked ? asked : usual, MAX_SEQUENCE_LENGTH);
+    batches->max_length = snug_min(fixed ? fixed : asked ? asked : usual, MAX_SEQUENCE_LENGTH);
     batches->max_example =
-        fixed || asked || saved_length > 0 ? batches->max_length : larger(batches->max_length, DEFAULT_LENGTH);
+        fixed || asked || saved_length > 0 ? batches->max_length : snug_max(batches->max_length, DEFAULT_LENGTH);
     return SNUG_OK;
 }
 
@@ -33,7 +33,7 @@ static int64_t bucket(const sequences *batches, int64_t longest)
     int64_t length = SMALLEST_BUCKET;
     while (length < longest)
         length *= 2;
-    return batches->is_fixed ? batches->last_bucket : smaller(length, batches->last_bucket);
+    return batches->is_fixed ? batches->last_bucket : snug_min(length, batches->last_bucket);
 }
 
 snug_status sequences_offer(ledger *memory, const snug_data_context *context, sequences *batches, int64_t longest,
@@ -60,14 +60,14 @@ static int64_t count_tokens(const sequences *batches)
 
 int64_t sequences_count_windows(const sequences *batches)
 {
-    return (larger(count_tokens(batches) - batches->shifts, 0) + batches->max_length - 1) / batches->max_length;
+    return (snug_max(count_tokens(batches) - batches->shifts, 0) + batches->max_length - 1) / batches->max_length;
 }
 
 sequence sequences_window(const sequences *batches, int64_t index)
 {
     const int64_t first = index * batches->max_length;
     return (sequence){.first = first,
-                      .count = smaller(batches->max_length + batches->shifts, count_tokens(batches) - first)};
+                      .count = snug_min(batches->max_length + batches->shifts, count_tokens(batches) - first)};
 }
 
 void sequences_locate_window(const sequences *batches, int64_t index, char *out_text, int64_t capacity)
@@ -92,7 +92,7 @@ int64_t sequences_shape(const sequences *batches, const snug_read *read, int64_t
     for (int32_t f = 0; f < batches->fields.bound_count; f++) {
         snug_type *type = &read->arrays[f].type; /* which may have more axes, of length 1 */
         for (int32_t axis = 1; axis < type->rank; axis++)
-            type->shape[axis] = smaller(type->shape[axis], length);
+            type->shape[axis] = snug_min(type->shape[axis], length);
     }
     return length;
 }
@@ -103,7 +103,7 @@ static snug_status copy_tokens(snug_host *host, const sequences *batches, int64_
     char block[8192];
     const int32_t size = batches->format.bytes;
     for (int64_t done = 0, step; done < count; done += step) {
-        step = smaller((int64_t)sizeof block / size, count - done);
+        step = snug_min((int64_t)sizeof block / size, count - done);
         TRY(file_read(host, batches->tokens, (first + done) * size, block, step * size));
         const int64_t good =
             convert_numbers(batches->format, block, step, 1, array->type.dtype, array->data, place + done);
@@ -125,7 +125,7 @@ snug_status sequences_fill(snug_host *host, const sequences *batches, const snug
                            int64_t length, const sequence *sample)
 {
     const int64_t inputs = sample->count - batches->shifts, place = row * length,
-                  unscored = larger(sample->prompt - 1, 0);
+                  unscored = snug_max(sample->prompt - 1, 0);
     for (int32_t f = 0; f < batches->fields.bound_count; f++) {
         const snug_array *array = &read->arrays[f];
         const snug_range range = batches->fields.bound[f].range;

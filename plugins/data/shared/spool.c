@@ -7,7 +7,7 @@ snug_status spool_append(snug_host *host, spool *out, const void *data, int64_t 
     for (int64_t done = 0, step; done < bytes; done += step) {
         if (out->pending == sizeof out->block)
             TRY(spool_flush(host, out));
-        step = smaller(bytes - done, (int64_t)sizeof out->block - out->pending);
+        step = snug_min(bytes - done, (int64_t)sizeof out->block - out->pending);
         memcpy(out->block + out->pending, (const char *)data + done, (size_t)step);
         out->pending += step;
     }

@@ -80,7 +80,7 @@ static void fill_reals(uint64_t key, float low, snug_dtype dtype, void *data, in
 
 static void fill_indexes(uint64_t key, snug_range range, snug_dtype dtype, void *data, int64_t count)
 {
-    const int64_t low = range.high > 0 ? larger(range.low, 0) : range.low;
+    const int64_t low = range.high > 0 ? snug_max(range.low, 0) : range.low;
     const uint64_t choices = (uint64_t)range.high - (uint64_t)low;
     for (int64_t i = 0; i < count; i++)
         if (!store_integer(dtype, data, i, low + (int64_t)(hash_counter(key, (uint64_t)i) % choices)))

@@ -186,7 +186,7 @@ snug_status bpe_encode(tokenizer *self, const char *text, int64_t length, int64_
         if (end > stop && (*out_used > 0 || text != self->pending.data))
             break;
         for (int64_t place = *out_used; place < end; place += MAX_WORD_BYTES)
-            TRY(merge_word(self, text + place, smaller(end - place, MAX_WORD_BYTES)));
+            TRY(merge_word(self, text + place, snug_min(end - place, MAX_WORD_BYTES)));
         *out_used = end;
     }
     return SNUG_OK;

@@ -37,7 +37,7 @@ static snug_status save_example(corpus *text, sequence example, int64_t first_id
 {
     example.first = spool_bytes(&text->tokens) / (int64_t)sizeof(int32_t);
     example.line = text->bad.line;
-    text->longest = larger(text->longest, example.count);
+    text->longest = snug_max(text->longest, example.count);
     TRY(save_ids(text, first_id, example.count));
     return spool_append(text->bad.host, &text->examples, &example, sizeof example);
 }
@@ -50,7 +50,7 @@ static snug_status encode_sentence(corpus *text, const char *words, int64_t leng
     TRY(tokenizer_emit(coder, coder->first));
     TRY(encode(text, words, length));
     text->truncated += count_ids(text) > room;
-    coder->ids.bytes = smaller(count_ids(text), room) * (int64_t)sizeof(int32_t);
+    coder->ids.bytes = snug_min(count_ids(text), room) * (int64_t)sizeof(int32_t);
     TRY(tokenizer_emit(coder, coder->last));
     return count_ids(text) ? SNUG_OK : fault(&text->bad, "the text is empty");
 }
@@ -69,9 +69,9 @@ static snug_status add_completion(corpus *text, const char *words, int64_t lengt
     }
     if (count_ids(text) <= (completion != NULL))
         return fault(&text->bad, "the text is empty");
-    const int64_t kept = smaller(prompt, larger(room - (count_ids(text) - prompt), room / 2));
+    const int64_t kept = snug_min(prompt, snug_max(room - (count_ids(text) - prompt), room / 2));
     text->truncated += count_ids(text) > room;
-    return save_example(text, (sequence){.count = smaller(room, count_ids(text) - prompt + kept), .prompt = kept},
+    return save_example(text, (sequence){.count = snug_min(room, count_ids(text) - prompt + kept), .prompt = kept},
                         prompt - kept);
 }
 

@@ -71,7 +71,7 @@ static snug_status append_piece(const loader *state, const char *text, int64_t l
     tokenizer *self = state->self;
     for (int64_t place = 0, step; place < length; place += step) {
         int32_t code;
-        step = larger(1, utf8proc_iterate((const uint8_t *)text + place, length - place, &code));
+        step = snug_max(1, utf8proc_iterate((const uint8_t *)text + place, length - place, &code));
         const bool is_byte = self->is_bpe && code >= 0 && code < 256 + (int32_t)sizeof state->unprintable;
         const uint8_t byte = is_byte && code >= 256 ? state->unprintable[code - 256] : (uint8_t)code;
         TRY(buffer_append(self->memory, &self->scratch, is_byte ? (const char *)&byte : text + place,
@@ -127,7 +127,7 @@ static snug_status add_merge_line(const loader *state, const char *text, int64_t
 {
     const char *space = memchr(text, ' ', (size_t)length);
     const int64_t left = space ? space - text : length;
-    return add_merge(state, text, left, text + left + (space != NULL), larger(0, length - left - 1));
+    return add_merge(state, text, left, text + left + (space != NULL), snug_max(0, length - left - 1));
 }
 
 static snug_status add_special(tokenizer *self, const char *text, int32_t id, bool strips_left, bool strips_right)
@@ -314,7 +314,7 @@ static snug_status apply_config(const loader *state)
         self->end_of_text = self->last;
     self->padding = configured_token(state, "pad_token", self->is_bpe ? "<pad>" : "[PAD]");
     if (self->padding == NO_TOKEN)
-        self->padding = (int32_t)larger(self->end_of_text, 0);
+        self->padding = (int32_t)snug_max(self->end_of_text, 0);
     if (self->is_bpe)
         return flag_in(state->config, "add_prefix_space", false)
                    ? refuse_feature(state, "beside it the setting", "add_prefix_space")

@@ -120,7 +120,7 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
     int64_t longest = 0;
     for (int64_t row = 0; row < read->count; row++) {
         TRY(read_example(self, read->indexes[row], &example));
-        longest = larger(longest, example.count - batches->shifts);
+        longest = snug_max(longest, example.count - batches->shifts);
     }
     const int64_t length = sequences_shape(batches, read, longest);
     for (int64_t row = 0; row < read->count; row++) {

@@ -77,8 +77,8 @@ static snug_status encode_pending(tokenizer *self, int64_t stop)
                 break;
         const int64_t end = added && added->strips_left ? without_final_blanks(text, done, place) : place;
         if (end > done)
-            TRY((self->is_bpe ? bpe_encode : wordpiece_encode)(self, text + done, end - done, smaller(stop, end) - done,
-                                                               &used));
+            TRY((self->is_bpe ? bpe_encode : wordpiece_encode)(self, text + done, end - done,
+                                                               snug_min(stop, end) - done, &used));
         done += used;
         if (!added || place >= stop)
             break;

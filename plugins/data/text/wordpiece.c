@@ -97,7 +97,7 @@ snug_status wordpiece_encode(tokenizer *self, const char *text, int64_t length, 
     int64_t place = 0;
     for (*out_used = 0; place < stop;) {
         int32_t code;
-        place += larger(1, utf8proc_iterate((const uint8_t *)text + place, length - place, &code));
+        place += snug_max(1, utf8proc_iterate((const uint8_t *)text + place, length - place, &code));
         const utf8proc_category_t category = utf8proc_category(code);
         if (is_space(code, category))
             TRY(end_word(self, &current));

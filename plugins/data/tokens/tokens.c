@@ -15,7 +15,7 @@ typedef struct tokens {
 static snug_status detect_bits(snug_host *host, const data_file *file, int64_t *out_bits)
 {
     char block[16384];
-    const int64_t bytes = smaller(sizeof block, file->bytes);
+    const int64_t bytes = snug_min(sizeof block, file->bytes);
     int64_t largest[2] = {0, 0};
     TRY(file_read(host, file, 0, block, bytes));
     if (bytes >= 6 && memcmp(block, "\x93NUMPY", 6) == 0)
@@ -23,7 +23,7 @@ static snug_status detect_bits(snug_host *host, const data_file *file, int64_t *
     if (*out_bits)
         return SNUG_OK;
     for (int64_t i = 0; i < bytes / 2; i++)
-        largest[i % 2] = larger(largest[i % 2], (int64_t)load_unsigned(block + 2 * i, 2, false));
+        largest[i % 2] = snug_max(largest[i % 2], (int64_t)load_unsigned(block + 2 * i, 2, false));
     if (file->bytes % 4 || largest[1] >= 16)
         *out_bits = 16;
     else if (largest[1] == 0 || largest[0] >= 256)

@@ -1,4 +1,5 @@
 /* The tuned kernels of the `cpu` device. */
+#include "common/util.h"
 #include "cpu.h"
 
 #include <stdlib.h>
@@ -61,9 +62,7 @@ static snug_status create(snug_host *host)
     cpu_state *cpu = host->self = host->allocate(host, sizeof *cpu);
     if (!cpu)
         return SNUG_OUT_OF_MEMORY;
-    const snug_status status = choose_level(host, cpu);
-    if (status)
-        return status;
+    TRY(choose_level(host, cpu));
     cpu->rows = rows_of(cpu->level);
     cpu->flops = CORE_FLOPS_PER_LANE * lanes[cpu->level] * host->threads;
     cpu->bytes = CORE_BYTES * host->threads < BUS_BYTES ? CORE_BYTES * host->threads : BUS_BYTES;

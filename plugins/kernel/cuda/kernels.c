@@ -36,7 +36,7 @@ snug_status accept_batched(const cuda_offer *node, const char *name, const batch
 
 int64_t reserve_workspace(const cuda_offer *node, int64_t bytes)
 {
-    const int64_t start = divide_up(node->choice->workspace_bytes, CUDA_ALIGNMENT) * CUDA_ALIGNMENT;
+    const int64_t start = ceil_div(node->choice->workspace_bytes, CUDA_ALIGNMENT) * CUDA_ALIGNMENT;
     node->choice->workspace_bytes = start + bytes;
     return start;
 }

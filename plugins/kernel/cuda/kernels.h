@@ -4,6 +4,7 @@
 #define CUDA_KERNELS_H
 
 #include "common/cuda.h"
+#include "common/util.h"
 
 #include <math.h>
 
@@ -14,21 +15,9 @@ extern "C" {
 #include "kernel/shared/layout.h"
 #include "kernel/shared/program.h"
 
-#define TRY(call)                           \
-    do {                                    \
-        const snug_status status_ = (call); \
-        if (status_)                        \
-            return status_;                 \
-    } while (0)
-
 /* Tensor cores read this many bytes at once. Kernels are chosen by what they are promised of the addresses, so the
  * promise must hold wherever a plan puts a tensor. */
 enum { TENSOR_ALIGNMENT = 16 };
-
-static inline int64_t next_multiple(int64_t value, int64_t step)
-{
-    return divide_up(value, step) * step;
-}
 
 /* The least power of two that is at least `wanted`, but no more than `limit`. */
 static inline int power_of_two(int64_t wanted, int limit)

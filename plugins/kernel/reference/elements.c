@@ -2,38 +2,6 @@
 
 #include <math.h>
 
-void set_integer(const snug_tensor *y, int64_t offset, int64_t value)
-{
-    switch (y->type.dtype) {
-    case SNUG_I64: ((int64_t *)y->data)[offset] = value; break;
-    case SNUG_I32: ((int32_t *)y->data)[offset] = (int32_t)value; break;
-    case SNUG_U8: ((uint8_t *)y->data)[offset] = (uint8_t)value; break;
-    default: ((uint8_t *)y->data)[offset] = value != 0; break;
-    }
-}
-
-static int64_t saturate(double value, int64_t low, int64_t high)
-{
-    if (isnan(value))
-        return 0;
-    if (value <= (double)low)
-        return low;
-    return value >= (double)high ? high : (int64_t)value;
-}
-
-void set_real(const snug_tensor *y, int64_t offset, double value)
-{
-    switch (y->type.dtype) {
-    case SNUG_F32: ((float *)y->data)[offset] = (float)value; break;
-    case SNUG_BF16: ((uint16_t *)y->data)[offset] = snug_bf16_from_float((float)value); break;
-    case SNUG_F16: ((uint16_t *)y->data)[offset] = snug_f16_from_float((float)value); break;
-    case SNUG_I64: set_integer(y, offset, saturate(value, INT64_MIN, INT64_MAX)); break;
-    case SNUG_I32: set_integer(y, offset, saturate(value, INT32_MIN, INT32_MAX)); break;
-    case SNUG_U8: set_integer(y, offset, saturate(value, 0, UINT8_MAX)); break;
-    default: set_integer(y, offset, value != 0); break;
-    }
-}
-
 void move_element(const snug_tensor *y, int64_t y_offset, const snug_tensor *x, int64_t x_offset)
 {
     char *to = y->data;
@@ -120,15 +88,5 @@ static double real_min(double a, double b)
     return a < b || isnan(a) ? a : b;
 }
 
-static int64_t integer_max(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
-static int64_t integer_min(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 const combiner combine_add = {real_add, wrapping_add}, combine_mul = {real_mul, wrapping_mul},
-               combine_max = {real_max, integer_max}, combine_min = {real_min, integer_min};
+               combine_max = {real_max, snug_max}, combine_min = {real_min, snug_min};

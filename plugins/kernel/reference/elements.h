@@ -4,7 +4,7 @@
 
 #include "walk.h"
 
-#include <snug/half.h>
+#include <snug/util.h>
 
 static inline bool holds_reals(const snug_tensor *x)
 {
@@ -14,27 +14,24 @@ static inline bool holds_reals(const snug_tensor *x)
 /* For a tensor that does not hold reals. */
 static inline int64_t get_integer(const snug_tensor *x, int64_t offset)
 {
-    switch (x->type.dtype) {
-    case SNUG_I64: return ((const int64_t *)x->data)[offset];
-    case SNUG_I32: return ((const int32_t *)x->data)[offset];
-    default: return ((const uint8_t *)x->data)[offset];
-    }
+    return snug_load_integer(x->data, x->type.dtype, offset);
 }
 
 static inline double get_real(const snug_tensor *x, int64_t offset)
 {
-    switch (x->type.dtype) {
-    case SNUG_F32: return ((const float *)x->data)[offset];
-    case SNUG_BF16: return snug_bf16_to_float(((const uint16_t *)x->data)[offset]);
-    case SNUG_F16: return snug_f16_to_float(((const uint16_t *)x->data)[offset]);
-    default: return (double)get_integer(x, offset);
-    }
+    return snug_load_real(x->data, x->type.dtype, offset);
 }
 
-/* A narrower integer keeps the low bits. */
-void set_integer(const snug_tensor *y, int64_t offset, int64_t value);
-/* A 16-bit float is rounded from float32. An integer is truncated and held within its range, and NaN gives 0. */
-void set_real(const snug_tensor *y, int64_t offset, double value);
+static inline void set_integer(const snug_tensor *y, int64_t offset, int64_t value)
+{
+    snug_store_integer(y->data, y->type.dtype, offset, value);
+}
+
+static inline void set_real(const snug_tensor *y, int64_t offset, double value)
+{
+    snug_store_real(y->data, y->type.dtype, offset, value);
+}
+
 /* Copies the bits of one element between tensors of one dtype. */
 void move_element(const snug_tensor *y, int64_t y_offset, const snug_tensor *x, int64_t x_offset);
 /* Whether the element at `first` is greater than that at `second`, where NaN is greater than any number. */

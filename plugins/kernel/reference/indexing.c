@@ -1,4 +1,5 @@
 /* Gathers and scatters. Each pairs every element of a `list` with the element of a `table` that an index names. */
+#include "common/util.h"
 #include "elements.h"
 #include "reference.h"
 
@@ -53,9 +54,7 @@ static snug_status run_gather(snug_host *host, const snug_launch *launch)
     const indexing *how = launch->prepared;
     const snug_tensor *table = &launch->inputs[0], *indexes = &launch->inputs[1], *list = launch->outputs;
     const int64_t length = table->type.shape[how->axis], stride = table->strides[how->axis];
-    const snug_status status = check_indexes(host, how, indexes, length);
-    if (status)
-        return status;
+    TRY(check_indexes(host, how, indexes, length));
     for (walk at = walk_pairs(how, list, indexes, table); walk_next(&at);)
         for (int64_t i = 0; i < at.count; i++)
             move_element(list, walk_place(&at, 0, i), table,
@@ -92,9 +91,7 @@ static snug_status run_scatter(snug_host *host, const snug_launch *launch, int32
 {
     const indexing *how = launch->prepared;
     const snug_tensor *indexes = &launch->inputs[1], *y = launch->outputs;
-    const snug_status status = check_indexes(host, how, indexes, y->type.shape[how->axis]);
-    if (status)
-        return status;
+    TRY(check_indexes(host, how, indexes, y->type.shape[how->axis]));
     snug_tensor table = *y;
     if (needs_wide_table(how, y)) {
         table.type.dtype = SNUG_F32;

@@ -68,7 +68,7 @@ void lay_out(snug_tensor *tensor, axis_order order)
     int64_t stride = 1;
     for (int32_t place = tensor->type.rank - 1; place >= 0; place--) {
         tensor->strides[order.axes[place]] = stride;
-        stride *= greater(tensor->type.shape[order.axes[place]], 1);
+        stride *= snug_max(tensor->type.shape[order.axes[place]], 1);
     }
 }
 
@@ -81,7 +81,7 @@ int64_t distinct_elements(const snug_tensor *tensor)
 {
     int64_t elements = 1;
     for (int32_t axis = 0; axis < tensor->type.rank; axis++)
-        elements *= tensor->strides[axis] ? tensor->type.shape[axis] : smaller(tensor->type.shape[axis], 1);
+        elements *= tensor->strides[axis] ? tensor->type.shape[axis] : snug_min(tensor->type.shape[axis], 1);
     return elements;
 }
 

@@ -2,22 +2,9 @@
 #ifndef KERNEL_SHARED_LAYOUT_H
 #define KERNEL_SHARED_LAYOUT_H
 
+#include "common/util.h"
+
 #include <snug/kernel.h>
-
-static inline int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline int64_t greater(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
-static inline int64_t divide_up(int64_t a, int64_t b)
-{
-    return (a + b - 1) / b;
-}
 
 /* What reading every input and writing every output once moves. */
 double bytes_touched(const snug_offer *offer);

@@ -190,7 +190,7 @@ void fuse_maps(snug_host *host, snug_graph *graph)
     fusion pass = {.graph = graph, .count = graph->node_count(graph)};
     int64_t values = 0;
     for (int32_t place = 0; place < pass.count; place++)
-        values = greater(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
+        values = snug_max(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
     const int64_t nodes = pass.count + 1;
     pass.written =
         host->allocate(host, nodes * (int64_t)(sizeof(double) + sizeof(bool)) + 2 * values * (int64_t)sizeof(int32_t));

@@ -143,7 +143,7 @@ static bool step_is_valid(snug_graph *graph, const snug_node *node, const map_st
                           const snug_type *result)
 {
     bool valid =
-        step->operation >= 0 && step->operation < MAP_OPERATION_COUNT && step->batch_axis < greater(result->rank, 1);
+        step->operation >= 0 && step->operation < MAP_OPERATION_COUNT && step->batch_axis < snug_max(result->rank, 1);
     for (int32_t i = 0; valid && i < map_operand_count(step->operation); i++) {
         const int32_t operand = step->operands[i];
         const bool is_input = operand >= 0 && operand < node->inputs.count;

@@ -123,7 +123,7 @@ static bool is_triangle(snug_graph *graph, const score_path *path, snug_value x,
     const void *data = graph->constant_data(graph, x);
     for (int64_t row = 0; data && row < snug_type_elements(type) / keys; row++)
         for (int64_t key = 0, query = row % queries; key < keys; key++) {
-            const double element = element_at(type->dtype, data, row * keys + key);
+            const double element = snug_load_real(data, type->dtype, row * keys + key);
             const bool is_hidden = type->dtype == SNUG_BOOL ? element != seen : element <= hidden;
             if (key <= query ? element != seen : !is_hidden)
                 return false;

@@ -1,7 +1,6 @@
 #include "match.h"
 
 #include <math.h>
-#include <snug/half.h>
 
 bool apply_rules(snug_graph *graph, const snug_node *node, const rule *rules)
 {
@@ -84,18 +83,6 @@ snug_value as_vector(snug_graph *graph, snug_value value, snug_value whole, int3
     return emit_reshape(graph, reshape ? operand(reshape, 0) : value, &length, 1);
 }
 
-double element_at(snug_dtype dtype, const void *data, int64_t index)
-{
-    switch (dtype) {
-    case SNUG_F32: return ((const float *)data)[index];
-    case SNUG_BF16: return snug_bf16_to_float(((const uint16_t *)data)[index]);
-    case SNUG_F16: return snug_f16_to_float(((const uint16_t *)data)[index]);
-    case SNUG_I64: return (double)((const int64_t *)data)[index];
-    case SNUG_I32: return ((const int32_t *)data)[index];
-    default: return ((const uint8_t *)data)[index];
-    }
-}
-
 bool is_uniform(snug_graph *graph, snug_value value, double *out_number)
 {
     value = without_expand(graph, value);
@@ -104,7 +91,7 @@ bool is_uniform(snug_graph *graph, snug_value value, double *out_number)
     const char *data = info->kind == SNUG_VALUE_CONSTANT && bytes > 0 ? graph->constant_data(graph, value) : NULL;
     if (!data || memcmp(data, data + step, (size_t)(bytes - step)) != 0)
         return false;
-    *out_number = element_at(info->type.dtype, data, 0);
+    *out_number = snug_load_real(data, info->type.dtype, 0);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #define REWRITE_SHARED_MATCH_H
 
 #include "common/emit.h"
+#include "common/util.h"
 
 /* Returns what may stand for the node's first output once it is broadcast, or SNUG_NO_VALUE. */
 typedef snug_value rule_fn(snug_graph *graph, const snug_node *node);
@@ -36,7 +37,6 @@ snug_value repeat_on(snug_graph *graph, const snug_node *node, snug_value x);
  * a scale or a bias is. Else SNUG_NO_VALUE. */
 snug_value as_vector(snug_graph *graph, snug_value value, snug_value whole, int32_t first, int32_t last);
 
-double element_at(snug_dtype dtype, const void *data, int64_t index);
 /* Whether the value is a constant whose elements are all one number. */
 bool is_uniform(snug_graph *graph, snug_value value, double *out_number);
 bool is_all(snug_graph *graph, snug_value value, double number);

@@ -8,7 +8,7 @@ static bool is_progression(const snug_node *gather, const snug_type *type, const
     const snug_attr *frozen = snug_attr_get(gather->attrs, "frozen_index");
     *out_step = 1;
     for (int64_t i = 0; i < snug_type_elements(type); i++) {
-        double given = element_at(type->dtype, data, i);
+        double given = snug_load_real(data, type->dtype, i);
         if (given < 0 && snug_attr_int(gather->attrs, "wrap"))
             given += (double)limit;
         if (given < 0 || given >= (double)limit || (frozen->type && given == (double)frozen->integer))

@@ -157,7 +157,7 @@ static void offsets_reach_past_32_bits(void **)
     const snug_type type = {SNUG_BF16, 3, {70001, 3, 90001}};
     grid_strides strides = {{1, (int64_t)70001 * 90001, 70001}};
     const row_space space = cut_rows(merged_space(type, {{0, 1, 2}}, &strides, 1), PACK);
-    assert_int_equal(space.count, (int64_t)70001 * divide_up(3 * 90001, PACK));
+    assert_int_equal(space.count, (int64_t)70001 * ceil_div(3 * 90001, PACK));
     int64_t row = space.count - 1;
     const int64_t column = take_remainder(row, space.pieces) * PACK;
     assert_int_equal(offset_of(space.rows, strides, row) + column * strides.along[space.rows.rank],

@@ -22,7 +22,7 @@ static slide_axis plain_axis(int64_t length)
 static slide_axis axis_of(const conv_shape *shape, int index, bool turned)
 {
     const int64_t input = shape->input[index], output = shape->output[index], stride = shape->strides[index];
-    slide_axis axis = turned ? (slide_axis){divide_up(input, stride), output, input, .from_step = 1, .phases = stride}
+    slide_axis axis = turned ? (slide_axis){ceil_div(input, stride), output, input, .from_step = 1, .phases = stride}
                              : (slide_axis){output, input, output, .from_step = stride, .phases = 1};
     axis.taps = shape->kernel[index];
     axis.dilation = shape->dilations[index];
@@ -64,8 +64,8 @@ void cut_boxes(slide_grid *grid, int64_t places, int64_t image_unit)
     int64_t left = places / image_unit;
     for (int index = COLUMNS; index >= 0; index--) {
         slide_axis *axis = &grid->axes[index];
-        const int64_t unit = index == IMAGES ? image_unit : 1, most = at_least(left, 1) * unit;
-        axis->box = piece_length(axis->places, divide_up(axis->places, most), unit);
+        const int64_t unit = index == IMAGES ? image_unit : 1, most = snug_max(left, 1) * unit;
+        axis->box = piece_length(axis->places, ceil_div(axis->places, most), unit);
         left /= axis->places;
     }
 }
@@ -74,7 +74,7 @@ int64_t box_count(const slide_grid *grid)
 {
     int64_t count = 1;
     for (int axis = 0; axis < BOX_AXES; axis++)
-        count *= divide_up(grid->axes[axis].places, grid->axes[axis].box);
+        count *= ceil_div(grid->axes[axis].places, grid->axes[axis].box);
     return count;
 }
 
@@ -83,9 +83,9 @@ place_box box_at(const slide_grid *grid, int64_t number)
     place_box box;
     for (int index = COLUMNS; index >= 0; index--) {
         const slide_axis *axis = &grid->axes[index];
-        const int64_t pieces = divide_up(axis->places, axis->box);
+        const int64_t pieces = ceil_div(axis->places, axis->box);
         box.first[index] = number % pieces * axis->box;
-        box.size[index] = at_most(axis->box, axis->places - box.first[index]);
+        box.size[index] = snug_min(axis->box, axis->places - box.first[index]);
         number /= pieces;
     }
     return box;
@@ -109,7 +109,7 @@ band_layout lay_out_band(const slide_grid *grid, int64_t pitch, int64_t image_te
         const slide_axis *axis = &grid->axes[index];
         band.strides[index] = band.words;
         band.steps[index] = band.words * (axis->from_step / band_spacing(axis));
-        band.words *= divide_up(band_length(axis, axis->box), index == IMAGES ? image_terms : 1);
+        band.words *= ceil_div(band_length(axis, axis->box), index == IMAGES ? image_terms : 1);
     }
     return band;
 }
@@ -143,8 +143,8 @@ bool read_pixels(const slide_grid *grid, const place_box *box, pixel_box *images
         const slide_axis *axis = &grid->axes[index];
         const int64_t origin = box->first[index] * axis->from_step + axis->low, spacing = band_spacing(axis);
         const int64_t length = band_length(axis, box->size[index]);
-        const int64_t first = at_most(at_least(divide_up(-origin, spacing), 0), length);
-        const int64_t count = at_least(at_most(divide_up(axis->from - origin, spacing), length) - first, 0);
+        const int64_t first = snug_min(snug_max(ceil_div(-origin, spacing), 0), length);
+        const int64_t count = snug_max(snug_min(ceil_div(axis->from - origin, spacing), length) - first, 0);
         if (count > 0)
             images->data =
                 element_after(images->data, images->dtype, (origin + first * spacing) * images->strides[index]);
@@ -162,7 +162,7 @@ pixel_box written_pixels(const slide_grid *grid, const place_box *box, pixel_box
         const slide_axis *axis = &grid->axes[index];
         const int64_t first = box->first[index] * axis->phases;
         images.data = element_after(images.data, images.dtype, first * images.strides[index]);
-        images.size[index] = at_most(box->size[index] * axis->phases, axis->to - first);
+        images.size[index] = snug_min(box->size[index] * axis->phases, axis->to - first);
     }
     return images;
 }
@@ -191,7 +191,7 @@ int64_t list_offsets(int32_t *offsets, int64_t start, const int64_t size[BOX_AXE
 
 void list_bytes(fetch_list *list, const void *data, int64_t bytes)
 {
-    const int64_t count = at_most(divide_up(bytes, FETCH_BYTES), FETCH_CAPACITY - list->count);
+    const int64_t count = snug_min(ceil_div(bytes, FETCH_BYTES), FETCH_CAPACITY - list->count);
     uintptr_t *pieces = list->pieces + list->count;
     for (int64_t piece = 0; piece < count; piece++)
         pieces[piece] = (uintptr_t)data + (uintptr_t)piece * FETCH_BYTES;

@@ -88,7 +88,7 @@ static conv_problem read_problem(snug_offer *offer, conv_pass pass)
     const snug_type *w = pass == CONV_GRAD_WEIGHT ? &offer->outputs[0].type : &offer->inputs[1].type;
     put_channels_last(x);
     put_channels_last(y);
-    const int64_t groups = at_least(snug_attr_int(attrs, "groups"), 1);
+    const int64_t groups = snug_max(snug_attr_int(attrs, "groups"), 1);
     conv_problem problem = {
         .pass = pass,
         .shape = {x->type.shape[0], groups, w->shape[1], w->shape[0] / groups},
@@ -128,7 +128,7 @@ static snug_status plan_bias_gradient(snug_host *host, snug_offer *offer, const 
     work->operands[PRODUCT_C] = float_matrix(NULL, channels);
     int64_t floats = 0;
     product_plan(host, work, host->threads, &floats);
-    kernel->route.workspace_floats = at_least(kernel->route.workspace_floats, floats);
+    kernel->route.workspace_floats = snug_max(kernel->route.workspace_floats, floats);
     kernel->route.seconds += work->seconds;
     return SNUG_OK;
 }

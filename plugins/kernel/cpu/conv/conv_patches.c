@@ -24,7 +24,7 @@ static bool is_pointwise(const conv_shape *shape)
 /* Neighbouring groups become one whose weights are zero outside the blocks of the diagonal. */
 static conv_shape merge_groups(conv_shape shape)
 {
-    int64_t factor = at_least(MERGED_CHANNELS / at_least(at_least(shape.in_channels, shape.out_channels), 1), 1);
+    int64_t factor = snug_max(MERGED_CHANNELS / snug_max(snug_max(shape.in_channels, shape.out_channels), 1), 1);
     while (shape.groups % factor)
         factor--;
     shape.groups /= factor;
@@ -58,7 +58,7 @@ static void arrange_weights(void *argument, int64_t task, int32_t thread)
     const patch_route *plan = job->plan;
     const conv_shape *shape = &plan->problem.shape;
     const int64_t taps = volume(shape->kernel), columns = patch_columns(&plan->merged);
-    const int64_t end = at_most((task + 1) * WEIGHT_TASK_ROWS, shape->groups * shape->out_channels);
+    const int64_t end = snug_min((task + 1) * WEIGHT_TASK_ROWS, shape->groups * shape->out_channels);
     const matrix w = {job->data->w, plan->problem.weight_dtype, 1, taps};
     for (int64_t channel = task * WEIGHT_TASK_ROWS; channel < end; channel++) {
         float *row = job->data->workspace + plan->weights + channel * columns;
@@ -77,10 +77,10 @@ static void restore_weights(void *argument, int64_t task, int32_t thread)
     const patch_route *plan = job->plan;
     const conv_shape *shape = &plan->problem.shape, *merged = &plan->merged;
     const int64_t taps = volume(shape->kernel), pitch = merged->out_channels;
-    const int64_t end = at_most((task + 1) * WEIGHT_TASK_ROWS, shape->groups * shape->out_channels);
+    const int64_t end = snug_min((task + 1) * WEIGHT_TASK_ROWS, shape->groups * shape->out_channels);
     const matrix w = {job->data->w, plan->problem.weight_dtype, patch_columns(shape), 1};
     for (int64_t channel = task * WEIGHT_TASK_ROWS, count; channel < end; channel += count) {
-        count = at_most(end - channel, shape->out_channels - channel % shape->out_channels);
+        count = snug_min(end - channel, shape->out_channels - channel % shape->out_channels);
         float *sums = job->data->workspace + plan->weights + channel % pitch +
                       (channel / pitch * patch_columns(merged) + first_input(plan, channel)) * pitch;
         if (taps == 1)
@@ -96,7 +96,7 @@ static void move_weights(snug_host *host, const patch_route *plan, const conv_da
     patch_job job = {plan, blocks_of(host), data};
     const int64_t channels = plan->merged.groups * plan->merged.out_channels;
     if (plan->weights >= 0)
-        host->parallel_for(host, divide_up(channels, WEIGHT_TASK_ROWS), move, &job);
+        host->parallel_for(host, ceil_div(channels, WEIGHT_TASK_ROWS), move, &job);
 }
 
 /* The part of a convolution that makes one band of an image's gradient, and where that starts in x and in y. */
@@ -104,21 +104,21 @@ static conv_shape band_of(conv_shape shape, int axis, int64_t first, int64_t len
 {
     const int64_t reach = window_reach(&shape, axis), stride = shape.strides[axis];
     const int64_t start = first + shape.pads[axis], outputs = shape.output[axis];
-    *out_first_output = at_most(at_least(divide_up(start - reach, stride), 0), outputs);
+    *out_first_output = snug_min(snug_max(ceil_div(start - reach, stride), 0), outputs);
     shape.input[axis] = length;
-    shape.output[axis] = at_least(at_most(divide_up(start + length, stride), outputs) - *out_first_output, 0);
+    shape.output[axis] = snug_max(snug_min(ceil_div(start + length, stride), outputs) - *out_first_output, 0);
     shape.pads[axis] = start - *out_first_output * stride;
     return shape;
 }
 
 static int64_t band_count(const patch_route *plan)
 {
-    return divide_up(plan->merged.input[plan->band_axis], plan->band);
+    return ceil_div(plan->merged.input[plan->band_axis], plan->band);
 }
 
 static int64_t scatter_tasks(const patch_route *plan)
 {
-    return divide_up(plan->merged.batch, plan->task_images) * band_count(plan);
+    return ceil_div(plan->merged.batch, plan->task_images) * band_count(plan);
 }
 
 static void scatter_band(void *argument, int64_t task, int32_t thread)
@@ -131,13 +131,13 @@ static void scatter_band(void *argument, int64_t task, int32_t thread)
     int64_t first_output = 0;
     conv_shape part = band_count(plan) == 1 ? *whole
                                             : band_of(*whole, axis, first,
-                                                      at_most(plan->band, whole->input[axis] - first), &first_output);
-    part.batch = at_most(plan->task_images, whole->batch - image);
+                                                      snug_min(plan->band, whole->input[axis] - first), &first_output);
+    part.batch = snug_min(plan->task_images, whole->batch - image);
 
     const matrix x = {job->data->x, plan->problem.dtype, whole->groups * whole->in_channels, 1};
     const matrix y = {job->data->y, plan->problem.dtype, whole->groups * whole->out_channels, 1};
     const int64_t x_layer = volume(whole->input) / whole->input[axis];
-    const int64_t y_layer = volume(whole->output) / at_least(whole->output[axis], 1);
+    const int64_t y_layer = volume(whole->output) / snug_max(whole->output[axis], 1);
     const int64_t start = (image * volume(whole->input) + first * x_layer) * x.row_stride;
     const matrix dx = matrix_shifted(x, start);
     const matrix dy = matrix_at(y, image * volume(whole->output) + first_output * y_layer, 0);
@@ -188,7 +188,7 @@ static int64_t even_images(int64_t batch, int64_t most, int32_t threads)
 {
     int64_t best = most;
     for (int64_t images = most - 1; 2 * images >= most; images--)
-        if (divide_up(batch, images * threads) * images < divide_up(batch, best * threads) * best)
+        if (ceil_div(batch, images * threads) * images < ceil_div(batch, best * threads) * best)
             best = images;
     return best;
 }
@@ -200,13 +200,13 @@ static void cut_images(patch_route *plan, int32_t threads)
     const int axis = plan->band_axis = outermost_axis(shape);
     const int64_t pixels = shape->batch * volume(shape->output);
     const int64_t floats = shape->batch * volume(shape->input) * shape->groups * shape->in_channels;
-    const int64_t wanted = at_most(divide_up(floats, TASK_FLOATS / 4), pixels / (TASK_PIXELS / 2));
-    const int64_t tasks = round_up(at_least(wanted, 1), threads);
+    const int64_t wanted = snug_min(ceil_div(floats, TASK_FLOATS / 4), pixels / (TASK_PIXELS / 2));
+    const int64_t tasks = round_up(snug_max(wanted, 1), threads);
     /* The outputs at a band's edges are computed for its neighbour too, so it must be well above the window. */
     const int64_t reach = window_reach(shape, axis);
-    const int64_t bands = at_most(shape->batch < threads ? divide_up(tasks, at_least(shape->batch, 1))
-                                                         : divide_up(floats / shape->batch, TASK_FLOATS),
-                                  shape->input[axis] / at_least(4 * reach, 1));
+    const int64_t bands = snug_min(shape->batch < threads ? ceil_div(tasks, snug_max(shape->batch, 1))
+                                                          : ceil_div(floats / shape->batch, TASK_FLOATS),
+                                   shape->input[axis] / snug_max(4 * reach, 1));
     plan->band = piece_length(shape->input[axis], bands, 1);
     plan->task_images = bands > 1 ? 1 : even_images(shape->batch, piece_length(shape->batch, tasks, 1), threads);
 }
@@ -215,16 +215,16 @@ static void plan_scatter(const snug_host *host, patch_route *plan)
 {
     const conv_shape *shape = &plan->merged;
     cut_images(plan, host->threads);
-    const int64_t tasks = scatter_tasks(plan), bands = at_least(band_count(plan), 1);
-    const int64_t floats = plan->task_images * volume(shape->input) / at_least(shape->input[plan->band_axis], 1) *
+    const int64_t tasks = scatter_tasks(plan), bands = snug_max(band_count(plan), 1);
+    const int64_t floats = plan->task_images * volume(shape->input) / snug_max(shape->input[plan->band_axis], 1) *
                            plan->band * shape->groups * shape->in_channels;
     int64_t room = 0;
-    plan->work.size.rows = plan->task_images * divide_up(volume(shape->output), bands);
+    plan->work.size.rows = plan->task_images * ceil_div(volume(shape->output), bands);
     product_plan(host, &plan->work, 1, &room);
     plan->work.task.rows = INT64_MAX / 2;
     plan->band_sums = reserve_floats(&room, plan->problem.dtype == SNUG_F32 ? 0 : floats);
     plan->rooms = reserve_rooms(&plan->route.workspace_floats, room, tasks, host->threads);
-    plan->route.seconds = (double)divide_up(tasks, host->threads) *
+    plan->route.seconds = (double)ceil_div(tasks, host->threads) *
                           (plan->work.seconds + sizeof(float) * (double)floats / rates_of(host).bytes);
 }
 

@@ -23,23 +23,23 @@ typedef struct band {
 
 static int64_t bands_in_image(const depthwise_route *plan)
 {
-    return divide_up(plan->slide.output[plan->band_axis], plan->band);
+    return ceil_div(plan->slide.output[plan->band_axis], plan->band);
 }
 
 static int64_t channel_blocks(const depthwise_route *plan)
 {
-    return divide_up(plan->slide.groups, plan->pitch);
+    return ceil_div(plan->slide.groups, plan->pitch);
 }
 
 static band band_at(const depthwise_route *plan, int64_t number, int64_t block)
 {
     const conv_shape *slide = &plan->slide;
     band part = {.image = number / bands_in_image(plan), .channel = block * plan->pitch, .floats = plan->pitch};
-    part.channels = at_most(plan->pitch, slide->groups - part.channel);
+    part.channels = snug_min(plan->pitch, slide->groups - part.channel);
     part.first[plan->band_axis] = number % bands_in_image(plan) * plan->band;
     for (int axis = CONV_AXES - 1; axis >= 0; axis--) {
         part.size[axis] =
-            at_most(slide->output[axis] - part.first[axis], axis == plan->band_axis ? plan->band : INT64_MAX);
+            snug_min(slide->output[axis] - part.first[axis], axis == plan->band_axis ? plan->band : INT64_MAX);
         part.padded[axis] = (part.size[axis] - 1) * slide->strides[axis] + window_reach(slide, axis) + 1;
         part.distances[axis] = part.floats;
         part.floats *= part.padded[axis];
@@ -62,8 +62,8 @@ static void copy_padded(const depthwise_job *job, const band *part, void *images
     int64_t first[CONV_AXES], end[CONV_AXES], steps[CONV_AXES], offset = 0;
     for (int axis = 0; axis < CONV_AXES; axis++) {
         const int64_t origin = part->first[axis] * slide->strides[axis] - slide->pads[axis], gap = plan->spacing[axis];
-        first[axis] = at_least(divide_up(origin, gap), 0);
-        end[axis] = at_most(divide_up(origin + part->padded[axis], gap), slide->input[axis]);
+        first[axis] = snug_max(ceil_div(origin, gap), 0);
+        end[axis] = snug_min(ceil_div(origin + part->padded[axis], gap), slide->input[axis]);
         steps[axis] = gap * part->distances[axis];
         offset += (first[axis] * gap - origin) * part->distances[axis];
     }
@@ -113,7 +113,7 @@ static void convolve_band(void *argument, int64_t task, int32_t thread)
                              line % part.size[1] * slide->strides[1] * part.distances[1];
         for (int64_t pixel = 0; pixel < part.size[2]; pixel += CHANNEL_SUMS) {
             for (int i = 0; i < CHANNEL_SUMS; i++)
-                work.a[i] = start + at_most(pixel + i, part.size[2] - 1) * slide->strides[2] * pitch;
+                work.a[i] = start + snug_min(pixel + i, part.size[2] - 1) * slide->strides[2] * pitch;
             work.c = results + pixel * pitch;
             job->kernels->multiply_channels(&work);
         }
@@ -139,7 +139,7 @@ static void add_band_gradient(const depthwise_job *job, const band *part, float 
     for (int64_t first = 0; first < taps; first += CHANNEL_SUMS) {
         for (int i = 0; i < CHANNEL_SUMS; i++) {
             int64_t tap[CONV_AXES];
-            unravel(at_most(first + i, taps - 1), slide->kernel, tap);
+            unravel(snug_min(first + i, taps - 1), slide->kernel, tap);
             work.a[i] = copy;
             for (int axis = 0; axis < CONV_AXES; axis++)
                 work.a[i] += tap[axis] * slide->dilations[axis] * part->distances[axis];
@@ -219,20 +219,20 @@ bool plan_depthwise(const snug_host *host, const conv_problem *problem, depthwis
         return false;
     *plan = (depthwise_route){.route = {.name = "depthwise", .run = run_depthwise}, .problem = *problem};
     describe_slide(plan);
-    plan->pitch = piece_length(shape->groups, divide_up(shape->groups, BLOCK_CHANNELS), LINE_FLOATS);
+    plan->pitch = piece_length(shape->groups, ceil_div(shape->groups, BLOCK_CHANNELS), LINE_FLOATS);
     plan->band_axis = outermost_axis(slide);
     const int64_t length = slide->output[plan->band_axis], least = 2 * window_reach(slide, plan->band_axis);
     plan->band = length;
     while (plan->band * slide->strides[plan->band_axis] > 2 * least && plan->band > 1 &&
            padded_floats(plan, plan->band) > BAND_FLOATS)
-        plan->band = divide_up(plan->band, 2);
+        plan->band = ceil_div(plan->band, 2);
     if (padded_floats(plan, plan->band) > MAX_BAND_FLOATS)
         return false;
 
     const band part = band_at(plan, 0, 0);
     const int64_t bands = shape->batch * bands_in_image(plan), taps = volume(shape->kernel);
     if (problem->pass == CONV_GRAD_WEIGHT)
-        plan->parts = at_most(host->threads, bands);
+        plan->parts = snug_min(host->threads, bands);
     const int64_t rows = taps + CHANNEL_SUMS + 1 + (plan->parts ? volume(part.size) : part.size[2]);
     int64_t *floats = &plan->route.workspace_floats;
     reserve_floats(floats, plan->parts * taps * shape->groups);
@@ -243,6 +243,6 @@ bool plan_depthwise(const snug_host *host, const conv_problem *problem, depthwis
     const double results = (double)(volume(part.size) * plan->pitch);
     const double each = results * (double)taps * TAP_OPERATIONS / rates.flops +
                         (double)(snug_dtype_bytes(problem->dtype) + 2) * (results + (double)part.floats) / rates.bytes;
-    plan->route.seconds = (double)divide_up(bands * channel_blocks(plan), host->threads) * each;
+    plan->route.seconds = (double)ceil_div(bands * channel_blocks(plan), host->threads) * each;
     return true;
 }

@@ -24,7 +24,7 @@ typedef struct direct_room {
 
 static int64_t channel_words(const direct_route *plan)
 {
-    return divide_up(plan->grid.from_channels, plan->kernels->word_terms);
+    return ceil_div(plan->grid.from_channels, plan->kernels->word_terms);
 }
 
 static int64_t full_depth(const direct_route *plan)
@@ -39,7 +39,7 @@ static int64_t panel_stride(const direct_route *plan)
 
 static int64_t packed_channels(const direct_route *plan)
 {
-    return round_up(divide_up(PACKED_ROWS, grid_taps(&plan->grid)), 2);
+    return round_up(ceil_div(PACKED_ROWS, grid_taps(&plan->grid)), 2);
 }
 
 /* `room` may be NULL when only the size is wanted. */
@@ -47,7 +47,7 @@ static direct_room lay_out_room(const direct_route *plan, float *room)
 {
     const conv_kernels *kernels = plan->kernels;
     direct_room parts = {.floats = LINE_FLOATS};
-    parts.weights = take_floats(room, &parts.floats, divide_up(plan->columns, kernels->panel) * panel_stride(plan));
+    parts.weights = take_floats(room, &parts.floats, ceil_div(plan->columns, kernels->panel) * panel_stride(plan));
     parts.turned = take_floats(room, &parts.floats, packed_channels(plan) * grid_taps(&plan->grid) * kernels->panel);
     parts.band = take_floats(room, &parts.floats, plan->staged ? plan->band.words : 0);
     parts.step_offsets = take_floats(room, &parts.floats, full_depth(plan));
@@ -64,13 +64,13 @@ static int64_t *held_block(const direct_job *job, int64_t task, int32_t thread)
 
 static int64_t block_count(const direct_route *plan)
 {
-    return plan->grid.groups * divide_up(plan->grid.to_channels, plan->columns);
+    return plan->grid.groups * ceil_div(plan->grid.to_channels, plan->columns);
 }
 
 static channel_block block_at(const direct_route *plan, int64_t number)
 {
-    const int64_t across = divide_up(plan->grid.to_channels, plan->columns), first = number % across * plan->columns;
-    return (channel_block){number / across, first, at_most(plan->columns, plan->grid.to_channels - first)};
+    const int64_t across = ceil_div(plan->grid.to_channels, plan->columns), first = number % across * plan->columns;
+    return (channel_block){number / across, first, snug_min(plan->columns, plan->grid.to_channels - first)};
 }
 
 /* ---- Weights: the depth goes by phase, then by tap, then by channel ---- */
@@ -109,11 +109,11 @@ static void pack_weights(const direct_job *job, const direct_room *room, channel
     int32_t places[DIRECT_TAPS] = {0};
     order_taps(&plan->grid, places);
     for (int64_t column = 0; column < block.count; column += kernels->panel) {
-        const channel_block part = {block.group, block.first + column, at_most(block.count - column, kernels->panel)};
+        const channel_block part = {block.group, block.first + column, snug_min(block.count - column, kernels->panel)};
         const int64_t pitch = panel_pitch(kernels, part.count);
         float *panel = room->weights + column / kernels->panel * panel_stride(plan);
         for (int64_t source = 0, count; source < channels; source += count) {
-            count = at_most(packed_channels(plan), channels - source);
+            count = snug_min(packed_channels(plan), channels - source);
             turn_weights(job->blocks, &plan->problem, job->data->w, part, source, count,
                          float_matrix(room->turned, pitch));
             for (int64_t tap = 0; tap < taps; tap++)
@@ -204,7 +204,7 @@ static int64_t list_rows(const direct_route *plan, const direct_room *room, cons
 {
     int64_t size[BOX_AXES], steps[BOX_AXES], start = 0;
     for (int axis = 0; axis < BOX_AXES; axis++) {
-        size[axis] = at_least(divide_up(results->size[axis] - phase[axis], plan->grid.axes[axis].phases), 0);
+        size[axis] = snug_max(ceil_div(results->size[axis] - phase[axis], plan->grid.axes[axis].phases), 0);
         steps[axis] = results->strides[axis] * plan->grid.axes[axis].phases;
         start += results->strides[axis] * phase[axis];
     }
@@ -274,7 +274,7 @@ static void run_direct(snug_host *host, const conv_route *route, const conv_data
     const direct_route *plan = (const direct_route *)route;
     const bool forward = plan->problem.pass == CONV_FORWARD;
     direct_job job = {plan, blocks_of(host), data, forward ? data->x : data->y, forward ? data->y : data->x};
-    for (int32_t room = 0; room < at_most(task_count(plan), host->threads); room++)
+    for (int32_t room = 0; room < snug_min(task_count(plan), host->threads); room++)
         *held_block(&job, room, room) = -1;
     host->parallel_for(host, task_count(plan), correlate_box, &job);
 }
@@ -324,7 +324,7 @@ static double direct_seconds(const snug_host *host, const direct_route *plan)
 {
     const slide_grid *grid = &plan->grid;
     const thread_rates rates = rates_of(host);
-    const int64_t tasks = task_count(plan), mine = divide_up(tasks, host->threads);
+    const int64_t tasks = task_count(plan), mine = ceil_div(tasks, host->threads);
     const double share = (double)mine / (double)box_count(grid), places = share * (double)grid_places(grid);
     const double columns =
         (double)(round_up(grid->to_channels, plan->kernels->lanes) * grid->groups) / (double)block_count(plan);
@@ -344,7 +344,7 @@ bool plan_direct(const snug_host *host, const conv_problem *problem, direct_rout
     slide_grid *grid = &trial.grid;
     if (!grid_of(&problem->shape, problem->pass == CONV_GRAD_INPUT, grid) || grid_taps(grid) > DIRECT_TAPS ||
         phase_count(grid) > DIRECT_TAPS ||
-        (grid->groups > 1 && at_most(grid->from_channels, grid->to_channels) < NARROW_GROUP))
+        (grid->groups > 1 && snug_min(grid->from_channels, grid->to_channels) < NARROW_GROUP))
         return false;
     if (problem->pass == CONV_GRAD_WEIGHT)
         return plan_direct_weights(host, &trial, plan);

@@ -14,7 +14,7 @@
 static int64_t block_count(const direct_route *plan)
 {
     const slide_grid *grid = &plan->grid;
-    return grid->groups * divide_up(grid->from_channels, plan->rows) * divide_up(grid->to_channels, plan->columns);
+    return grid->groups * ceil_div(grid->from_channels, plan->rows) * ceil_div(grid->to_channels, plan->columns);
 }
 
 static int64_t all_outputs(const direct_route *plan)
@@ -31,8 +31,7 @@ gradient_task gradient_task_at(const gradient_job *job, int64_t number)
 {
     const direct_route *plan = job->plan;
     const slide_grid *grid = &plan->grid;
-    const int64_t down = divide_up(grid->from_channels, plan->rows),
-                  across = divide_up(grid->to_channels, plan->columns);
+    const int64_t down = ceil_div(grid->from_channels, plan->rows), across = ceil_div(grid->to_channels, plan->columns);
     gradient_task task = {.group = number / down / across % grid->groups,
                           .input = number % down * plan->rows,
                           .output = number / down % across * plan->columns,
@@ -40,9 +39,9 @@ gradient_task gradient_task_at(const gradient_job *job, int64_t number)
     task.first_box = box_count(grid) * task.part / plan->parts;
     task.end_box = box_count(grid) * (task.part + 1) / plan->parts;
     task.x = from_images(grid, job->data->x, plan->problem.dtype, task.group * grid->from_channels + task.input,
-                         at_most(plan->rows, grid->from_channels - task.input));
+                         snug_min(plan->rows, grid->from_channels - task.input));
     task.dy = to_images(grid, job->data->y, plan->problem.dtype, task.group * grid->to_channels + task.output,
-                        at_most(plan->columns, grid->to_channels - task.output));
+                        snug_min(plan->columns, grid->to_channels - task.output));
     task.bias = plan->problem.bias && task.input == 0;
     return task;
 }
@@ -52,7 +51,7 @@ staged_box take_staged_box(const direct_route *plan, float *room, int64_t *used)
     staged_box parts;
     /* A tile of the matrix unit may start at the band's last word. */
     parts.band = take_floats(room, used, plan->band.words * (1 + plan->problem.bias) + AMX_SIDE);
-    parts.panels = take_floats(room, used, divide_up(plan->columns, plan->kernels->panel) * panel_stride(plan));
+    parts.panels = take_floats(room, used, ceil_div(plan->columns, plan->kernels->panel) * panel_stride(plan));
     parts.step_offsets = take_floats(room, used, box_steps(plan));
     return parts;
 }
@@ -68,12 +67,12 @@ int64_t stage_box(const direct_route *plan, const gradient_task *task, const sta
     const conv_kernels *kernels = plan->kernels;
     const place_box box = box_at(&plan->grid, number);
     const pixel_box dy = written_pixels(&plan->grid, &box, task->dy);
-    const int64_t size[] = {divide_up(box.size[IMAGES], kernels->word_terms), box.size[LINES], box.size[COLUMNS]};
+    const int64_t size[] = {ceil_div(box.size[IMAGES], kernels->word_terms), box.size[LINES], box.size[COLUMNS]};
     stage_band(kernels->stage_images, &plan->grid, &box, task->x, &plan->band, room->band);
     for (int64_t column = 0; column < dy.channels; column += kernels->panel) {
         pixel_box part = dy;
         part.data = element_after(dy.data, dy.dtype, column);
-        part.channels = at_most(dy.channels - column, kernels->panel);
+        part.channels = snug_min(dy.channels - column, kernels->panel);
         const int64_t pitch = panel_pitch(kernels, part.channels), line = size[COLUMNS] * pitch;
         kernels->stage_images(room->panels + column / kernels->panel * panel_stride(plan),
                               (int64_t[]){size[LINES] * line, line, pitch}, &part);
@@ -149,9 +148,9 @@ static double gradient_seconds(const snug_host *host, const direct_route *plan)
 {
     const slide_grid *grid = &plan->grid;
     const thread_rates rates = rates_of(host);
-    const double rounds = (double)divide_up(plan->parts * block_count(plan), host->threads);
-    const double boxes = (double)divide_up(box_count(grid), plan->parts), steps = (double)box_steps(plan);
-    const double columns = (double)at_most(plan->columns, round_up(grid->to_channels, plan->kernels->lanes));
+    const double rounds = (double)ceil_div(plan->parts * block_count(plan), host->threads);
+    const double boxes = (double)ceil_div(box_count(grid), plan->parts), steps = (double)box_steps(plan);
+    const double columns = (double)snug_min(plan->columns, round_up(grid->to_channels, plan->kernels->lanes));
     const double sums = (double)round_up(plan->rows * grid_taps(grid), 2) * columns;
     const double staged = boxes * ((double)plan->band.words + steps * columns);
     const double staging_cost = on_tiles(plan->kernels) ? TILE_STAGING_COST : STAGING_COST + STREAMING_COST;
@@ -168,7 +167,7 @@ static void try_parts(const snug_host *host, direct_route *trial, direct_route *
     const int64_t blocks = block_count(trial), threads = host->threads;
     const int64_t counts[] = {1, threads / blocks, 2 * threads / blocks, threads};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-        trial->parts = at_most(at_least(counts[i], 1), box_count(&trial->grid));
+        trial->parts = snug_min(snug_max(counts[i], 1), box_count(&trial->grid));
         trial->route.seconds = gradient_seconds(host, trial);
         if (part_floats(trial) <= threads * PART_FLOATS && trial->route.seconds < best->route.seconds)
             *best = *trial;
@@ -192,12 +191,12 @@ static void refine_parts(const snug_host *host, direct_route *plan)
 bool plan_direct_weights(const snug_host *host, direct_route *trial, direct_route *plan)
 {
     const slide_grid *grid = &trial->grid;
-    const int64_t panel = trial->kernels->panel, least_rows = at_most(grid->from_channels, LINE_FLOATS);
+    const int64_t panel = trial->kernels->panel, least_rows = snug_min(grid->from_channels, LINE_FLOATS);
     plan->route.seconds = INFINITY;
-    for (int64_t down = divide_up(grid->from_channels, MOST_BLOCK_CHANNELS); trial->rows != least_rows; down *= 2) {
-        trial->rows = at_most(piece_length(grid->from_channels, down, LINE_FLOATS), grid->from_channels);
+    for (int64_t down = ceil_div(grid->from_channels, MOST_BLOCK_CHANNELS); trial->rows != least_rows; down *= 2) {
+        trial->rows = snug_min(piece_length(grid->from_channels, down, LINE_FLOATS), grid->from_channels);
         trial->columns = 0;
-        for (int64_t across = divide_up(grid->to_channels, MOST_BLOCK_CHANNELS); trial->columns != panel; across *= 2) {
+        for (int64_t across = ceil_div(grid->to_channels, MOST_BLOCK_CHANNELS); trial->columns != panel; across *= 2) {
             trial->columns = piece_length(grid->to_channels, across, panel);
             if (trial->rows * grid_taps(grid) * trial->columns <= trial->kernels->cache_floats * 3 / 8)
                 try_parts(host, trial, plan);

@@ -113,7 +113,7 @@ static inline bool on_tiles(const conv_kernels *kernels)
 /* The length of the rows of the panel that starts with `left` columns to go. */
 static inline int64_t panel_pitch(const conv_kernels *kernels, int64_t left)
 {
-    return at_most(round_up(left, kernels->lanes), kernels->panel);
+    return snug_min(round_up(left, kernels->lanes), kernels->panel);
 }
 
 #endif

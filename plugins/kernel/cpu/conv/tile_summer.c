@@ -22,7 +22,7 @@ static segments segments_of(const direct_route *plan)
     const slide_axis *columns = &plan->grid.axes[COLUMNS];
     const bool joined = columns->dilation == 1 && plan->band.strides[COLUMNS] == plan->rows;
     const int64_t taps = joined ? columns->taps : 1;
-    return (segments){grid_taps(&plan->grid) / taps, taps, divide_up(taps * plan->rows, AMX_SIDE)};
+    return (segments){grid_taps(&plan->grid) / taps, taps, ceil_div(taps * plan->rows, AMX_SIDE)};
 }
 
 /* `room` may be NULL when only the size is wanted. */
@@ -114,9 +114,9 @@ static int64_t room_floats(const direct_route *plan)
 static double box_flops(const direct_route *plan)
 {
     const segments cut = segments_of(plan);
-    const double rows = (double)at_most(plan->columns, round_up(plan->grid.to_channels, AMX_SIDE));
+    const double rows = (double)snug_min(plan->columns, round_up(plan->grid.to_channels, AMX_SIDE));
     const double columns = (double)(cut.count * cut.groups * AMX_SIDE);
-    const double runs = (double)divide_up(box_steps(plan), AMX_SIDE);
+    const double runs = (double)ceil_div(box_steps(plan), AMX_SIDE);
     return 2 * rows * (columns * (runs * TILE_RUN_STEPS + RELOADING_STEPS) + runs * TURNING_STEPS);
 }
 

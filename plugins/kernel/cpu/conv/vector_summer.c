@@ -10,7 +10,7 @@ typedef struct gradient_room {
 
 static int64_t sum_pitch(const direct_route *plan)
 {
-    return odd_lines(at_most(plan->columns, plan->grid.to_channels));
+    return odd_lines(snug_min(plan->columns, plan->grid.to_channels));
 }
 
 /* `room` may be NULL when only the size is wanted. */
@@ -89,7 +89,7 @@ static int64_t room_floats(const direct_route *plan)
 
 static double box_flops(const direct_route *plan)
 {
-    const int64_t columns = at_most(plan->columns, round_up(plan->grid.to_channels, plan->kernels->lanes));
+    const int64_t columns = snug_min(plan->columns, round_up(plan->grid.to_channels, plan->kernels->lanes));
     return 2.0 * (double)(round_up(plan->rows * grid_taps(&plan->grid), 2) * columns) *
            (double)(box_steps(plan) + TILE_OVERHEAD_STEPS);
 }

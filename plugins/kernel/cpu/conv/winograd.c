@@ -6,21 +6,21 @@
 
 row_stack take_rows(float *room, int64_t *used, int64_t rows, int64_t channels)
 {
-    const int64_t width = at_most(round_up(channels, LINE_FLOATS), STACK_CHANNELS);
-    const int64_t stride = odd_lines(divide_up(channels, STACK_CHANNELS) * WINOGRAD_PLANES * width);
+    const int64_t width = snug_min(round_up(channels, LINE_FLOATS), STACK_CHANNELS);
+    const int64_t stride = odd_lines(ceil_div(channels, STACK_CHANNELS) * WINOGRAD_PLANES * width);
     return (row_stack){take_floats(room, used, rows * stride), channels, width, stride};
 }
 
 panel_stack take_panels(const conv_kernels *kernels, float *room, int64_t *used, int64_t rows, int64_t channels)
 {
     const int64_t panel = rows * panel_pitch(kernels, channels);
-    const int64_t plane = odd_lines(divide_up(channels, kernels->panel) * panel);
+    const int64_t plane = odd_lines(ceil_div(channels, kernels->panel) * panel);
     return (panel_stack){take_floats(room, used, WINOGRAD_PLANES * plane), channels, panel, plane};
 }
 
 void *take_spare_pixel(const winograd_route *plan, float *room, int64_t *used)
 {
-    return take_floats(room, used, at_least(plan->from_channels, plan->to_channels));
+    return take_floats(room, used, snug_max(plan->from_channels, plan->to_channels));
 }
 
 void list_channel_offsets(int32_t *offsets, row_stack stack)
@@ -58,11 +58,11 @@ static pixel_box pixels_of(const winograd_job *job, winograd_role role, int64_t 
     int64_t offset = 0;
     for (int axis = 1; axis >= 0; axis--) {
         const int64_t tiles = (plan->to_size[axis] + TILE_SIDE - 1) / TILE_SIDE;
-        const int64_t origin = number % tiles * TILE_SIDE - (input ? plan->pads[axis] : 0), first = at_least(origin, 0);
+        const int64_t origin = number % tiles * TILE_SIDE - (input ? plan->pads[axis] : 0), first = snug_max(origin, 0);
         number /= tiles;
         out_start[axis] = first - origin;
         box.size[LINES + axis] =
-            at_most(size[axis], origin + winograd_side(role) + axis * (count - 1) * TILE_SIDE) - first;
+            snug_min(size[axis], origin + winograd_side(role) + axis * (count - 1) * TILE_SIDE) - first;
         offset += first * box.strides[LINES + axis];
     }
     box.data = element_after(input ? job->from : job->to, box.dtype, number * size[0] * box.strides[LINES] + offset);
@@ -90,9 +90,9 @@ void find_tile(const winograd_job *job, winograd_role role, int64_t number, void
 void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int64_t end, channel_block block,
                 fetch_list *list)
 {
-    const int64_t across = divide_up(job->plan->to_size[1], TILE_SIDE);
+    const int64_t across = ceil_div(job->plan->to_size[1], TILE_SIDE);
     for (int64_t count; first < end; first += count) {
-        count = at_most(end - first, across - first % across);
+        count = snug_min(end - first, across - first % across);
         pixel_box box = pixels_of(job, role, first, count, (int64_t[2]){0});
         box.data = element_after(box.data, box.dtype, block.first);
         box.channels = block.count;
@@ -111,7 +111,7 @@ void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64
 {
     for (int64_t end = channel + channels; channel < end; channel += STACK_CHANNELS) {
         const float *first = stack.data + plane * stack.width + channel_offset(stack, channel);
-        const int64_t count = at_most(rows, FETCH_CAPACITY - list->count);
+        const int64_t count = snug_min(rows, FETCH_CAPACITY - list->count);
         uintptr_t *pieces = list->pieces + list->count;
         for (int64_t row = 0; row < count; row++)
             pieces[row] = (uintptr_t)(first + row * stack.row_stride);
@@ -133,7 +133,7 @@ void spread_to_rows(const conv_kernels *kernels, const pixel_tile *tile, int64_t
     for (int64_t done = 0; done < stack.channels; done += STACK_CHANNELS)
         kernels->spread(
             tile,
-            &(plane_run){channel + done, at_most(stack.channels - done, STACK_CHANNELS),
+            &(plane_run){channel + done, snug_min(stack.channels - done, STACK_CHANNELS),
                          stack.data + row * stack.row_stride + channel_offset(stack, done), stack.width,
                          (done + STACK_CHANNELS < stack.channels ? WINOGRAD_PLANES * stack.width
                                                                  : stack.row_stride - channel_offset(stack, done)) *
@@ -145,7 +145,7 @@ void spread_to_panels(const conv_kernels *kernels, const pixel_tile *tile, int64
 {
     float *panel = stack.data;
     for (int64_t left = stack.channels; left > 0; left -= kernels->panel, panel += stack.panel_stride) {
-        const int64_t count = at_most(left, kernels->panel);
+        const int64_t count = snug_min(left, kernels->panel);
         const int64_t pitch = count == kernels->panel ? count : panel_pitch(kernels, left);
         kernels->spread(tile, &(plane_run){channel + stack.channels - left, count, panel + row * pitch,
                                            stack.plane_stride, pitch * (int64_t)sizeof(float)});
@@ -167,7 +167,7 @@ static bool suits_winograd(const conv_shape *shape)
             shape->input[axis] < TILE_SIDE || shape->output[axis] < TILE_SIDE || shape->pads[axis] < 0 ||
             shape->pads[axis] > 2 || shape->end_pads[axis] < 0 || shape->end_pads[axis] > 2)
             return false;
-    return at_least(shape->in_channels, shape->out_channels) <= MOST_CHANNELS && shape->groups == 1 &&
+    return snug_max(shape->in_channels, shape->out_channels) <= MOST_CHANNELS && shape->groups == 1 &&
            shape->batch > 0 && shape->in_channels >= 8 && shape->out_channels >= 8 && shape->kernel[0] == 1 &&
            shape->input[0] == 1 && shape->output[0] == 1 && shape->pads[0] == 0;
 }
@@ -190,7 +190,7 @@ bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_
         plan->from_size[axis] = (turned ? shape->output : shape->input)[axis + 1];
         plan->to_size[axis] = (turned ? shape->input : shape->output)[axis + 1];
         plan->pads[axis] = turned ? 2 - shape->pads[axis + 1] : shape->pads[axis + 1];
-        plan->tiles *= divide_up(plan->to_size[axis], TILE_SIDE);
+        plan->tiles *= ceil_div(plan->to_size[axis], TILE_SIDE);
     }
     if (problem->pass == CONV_GRAD_WEIGHT)
         plan_winograd_weights(host, plan);

@@ -24,7 +24,7 @@ static panel_stack shared_weights(const winograd_route *plan, float *workspace, 
     panel_stack stack = take_panels(plan->kernels, workspace, used, plan->from_channels, plan->task_columns);
     if (workspace)
         stack.data += block * WINOGRAD_PLANES * stack.plane_stride;
-    *used *= divide_up(plan->chunk, plan->task_columns);
+    *used *= ceil_div(plan->chunk, plan->task_columns);
     return stack;
 }
 
@@ -79,7 +79,7 @@ static void spread_weights(const winograd_job *job, const correlation_room *room
     panel_stack stack = room->weights;
     stack.channels = block.count;
     for (int64_t count; source < end; source += count) {
-        count = at_most(WEIGHT_GROUP, end - source);
+        count = snug_min(WEIGHT_GROUP, end - source);
         turn_weights(job->blocks, problem, job->data->w, block, source, count, float_matrix(windows, STACK_CHANNELS));
         for (int64_t k = 0; k < count; k++) {
             pixel_tile window;
@@ -94,7 +94,7 @@ static void list_weights(const winograd_job *job, const correlation_part *part, 
 {
     const conv_problem *problem = &job->plan->problem;
     const bool forward = problem->pass == CONV_FORWARD;
-    const int64_t sources = at_most(job->plan->task_rows, job->plan->from_channels - source);
+    const int64_t sources = snug_min(job->plan->task_rows, job->plan->from_channels - source);
     const int64_t filter = problem->shape.in_channels * WINDOW_TAPS;
     const int64_t start =
         forward ? part->column * filter + source * WINDOW_TAPS : source * filter + part->column * WINDOW_TAPS;
@@ -117,7 +117,7 @@ static void list_later(const winograd_job *job, const correlation_part *part, in
     }
     list_tiles(job, WINOGRAD_OUTPUT, part->tile, end, (channel_block){0, part->column, part->columns}, list);
     if (!plan->shares_tiles && part->column + part->columns == job->first + job->count)
-        list_tiles(job, WINOGRAD_INPUT, end, at_most(end + part->tiles, plan->tiles),
+        list_tiles(job, WINOGRAD_INPUT, end, snug_min(end + part->tiles, plan->tiles),
                    (channel_block){0, 0, plan->from_channels}, list);
 }
 
@@ -132,7 +132,7 @@ static void multiply_planes(const winograd_job *job, const correlation_room *roo
     list_later(job, part, source, &later);
     offset_product work = {.rows = part->tiles,
                            .columns = round_up(part->columns, plan->kernels->lanes),
-                           .depth = at_most(plan->task_rows, plan->from_channels - source),
+                           .depth = snug_min(plan->task_rows, plan->from_channels - source),
                            .row_offsets = room->tile_offsets,
                            .step_offsets = room->channel_offsets + source,
                            .c_offsets = room->sum_offsets,
@@ -184,13 +184,13 @@ static void share_weights(void *argument, int64_t task, int32_t thread)
     (void)thread;
     const winograd_job *job = argument;
     const winograd_route *plan = job->plan;
-    const int64_t groups = divide_up(plan->from_channels, WEIGHT_GROUP), source = task % groups * WEIGHT_GROUP;
+    const int64_t groups = ceil_div(plan->from_channels, WEIGHT_GROUP), source = task % groups * WEIGHT_GROUP;
     const int64_t column = task / groups * plan->task_columns;
     correlation_room room = shared_parts(job);
     room.weights = shared_weights(plan, job->data->workspace, &(int64_t){0}, task / groups);
     spread_weights(job, &room,
-                   (channel_block){0, job->first + column, at_most(plan->task_columns, job->count - column)}, source,
-                   at_most(source + WEIGHT_GROUP, plan->from_channels), source);
+                   (channel_block){0, job->first + column, snug_min(plan->task_columns, job->count - column)}, source,
+                   snug_min(source + WEIGHT_GROUP, plan->from_channels), source);
 }
 
 static void correlate_tiles(void *argument, int64_t task, int32_t thread)
@@ -199,10 +199,10 @@ static void correlate_tiles(void *argument, int64_t task, int32_t thread)
     const winograd_route *plan = job->plan;
     correlation_room room = open_room(job, task, thread);
     correlation_part part = {.tile = task * plan->task_tiles, .column = job->first};
-    part.tiles = at_most(plan->task_tiles, plan->tiles - part.tile);
+    part.tiles = snug_min(plan->task_tiles, plan->tiles - part.tile);
     spread_inputs(job, &room, part.tile, part.tiles, 0);
     for (int64_t block = 0; part.column < job->first + job->count; part.column += part.columns, block++) {
-        part.columns = at_most(plan->task_columns, job->first + job->count - part.column);
+        part.columns = snug_min(plan->task_columns, job->first + job->count - part.column);
         room.weights = shared_weights(plan, job->data->workspace, &(int64_t){0}, block);
         multiply_planes(job, &room, &part, 0);
         collect_outputs(job, &room, &part);
@@ -214,11 +214,10 @@ static void run_with_shared_weights(snug_host *host, const conv_route *route, co
     winograd_job job = start_job(host, route, data);
     const winograd_route *plan = job.plan;
     for (; job.first < plan->to_channels; job.first += plan->chunk) {
-        job.count = at_most(plan->chunk, plan->to_channels - job.first);
-        host->parallel_for(host,
-                           divide_up(job.count, plan->task_columns) * divide_up(plan->from_channels, WEIGHT_GROUP),
+        job.count = snug_min(plan->chunk, plan->to_channels - job.first);
+        host->parallel_for(host, ceil_div(job.count, plan->task_columns) * ceil_div(plan->from_channels, WEIGHT_GROUP),
                            share_weights, &job);
-        host->parallel_for(host, divide_up(plan->tiles, plan->task_tiles), correlate_tiles, &job);
+        host->parallel_for(host, ceil_div(plan->tiles, plan->task_tiles), correlate_tiles, &job);
     }
 }
 
@@ -230,22 +229,22 @@ static void share_tiles(void *argument, int64_t task, int32_t thread)
     const winograd_job *job = argument;
     const correlation_room room = shared_parts(job);
     const int64_t row = task * SPREAD_TASK_TILES;
-    spread_inputs(job, &room, job->first + row, at_most(SPREAD_TASK_TILES, job->count - row), row);
+    spread_inputs(job, &room, job->first + row, snug_min(SPREAD_TASK_TILES, job->count - row), row);
 }
 
 static void correlate_channels(void *argument, int64_t task, int32_t thread)
 {
     const winograd_job *job = argument;
     const winograd_route *plan = job->plan;
-    const int64_t runs = divide_up(job->count, plan->task_tiles), row = task % runs * plan->task_tiles;
+    const int64_t runs = ceil_div(job->count, plan->task_tiles), row = task % runs * plan->task_tiles;
     const int64_t column = task / runs * plan->task_columns;
-    const correlation_part part = {job->first + row, at_most(plan->task_tiles, job->count - row), column,
-                                   at_most(plan->task_columns, plan->to_channels - column)};
+    const correlation_part part = {job->first + row, snug_min(plan->task_tiles, job->count - row), column,
+                                   snug_min(plan->task_columns, plan->to_channels - column)};
     correlation_room room = open_room(job, task, thread);
     room.inputs.data += row * room.inputs.row_stride;
     for (int64_t source = 0; source < plan->from_channels; source += plan->task_rows) {
         spread_weights(job, &room, (channel_block){0, part.column, part.columns}, source,
-                       at_most(source + plan->task_rows, plan->from_channels), 0);
+                       snug_min(source + plan->task_rows, plan->from_channels), 0);
         multiply_planes(job, &room, &part, source);
     }
     collect_outputs(job, &room, &part);
@@ -256,10 +255,10 @@ static void run_with_shared_tiles(snug_host *host, const conv_route *route, cons
     winograd_job job = start_job(host, route, data);
     const winograd_route *plan = job.plan;
     for (; job.first < plan->tiles; job.first += plan->chunk) {
-        job.count = at_most(plan->chunk, plan->tiles - job.first);
-        host->parallel_for(host, divide_up(job.count, SPREAD_TASK_TILES), share_tiles, &job);
+        job.count = snug_min(plan->chunk, plan->tiles - job.first);
+        host->parallel_for(host, ceil_div(job.count, SPREAD_TASK_TILES), share_tiles, &job);
         host->parallel_for(host,
-                           divide_up(job.count, plan->task_tiles) * divide_up(plan->to_channels, plan->task_columns),
+                           ceil_div(job.count, plan->task_tiles) * ceil_div(plan->to_channels, plan->task_columns),
                            correlate_channels, &job);
     }
 }
@@ -269,19 +268,19 @@ static void run_with_shared_tiles(snug_host *host, const conv_route *route, cons
 /* Cuts into pieces of at most `most` tiles, so that those of all `blocks` divide evenly among the threads. */
 static int64_t even_tiles(int64_t tiles, int64_t most, int64_t blocks, int64_t threads)
 {
-    const int64_t tasks = round_up(divide_up(tiles, most) * blocks, threads);
-    return piece_length(tiles, divide_up(tasks, blocks), tiles > 8 * most ? OFFSET_TILE_ROWS : 2);
+    const int64_t tasks = round_up(ceil_div(tiles, most) * blocks, threads);
+    return piece_length(tiles, ceil_div(tasks, blocks), tiles > 8 * most ? OFFSET_TILE_ROWS : 2);
 }
 
 static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
 {
     const int64_t depth = plan->task_rows = plan->from_channels, threads = host->threads;
-    const int64_t chunks = divide_up(WINOGRAD_PLANES * depth * plan->to_channels, SHARED_FLOATS);
+    const int64_t chunks = ceil_div(WINOGRAD_PLANES * depth * plan->to_channels, SHARED_FLOATS);
     plan->chunk = piece_length(plan->to_channels, chunks, plan->task_columns);
     /* Few channels let a task stay in the second-level cache. With many, more tiles must share each weight. */
     plan->task_tiles = even_tiles(plan->tiles, depth <= STACK_CHANNELS ? 24 : 48, 1, threads);
-    const double rounds = (double)divide_up(divide_up(plan->tiles, plan->task_tiles), threads);
-    const int64_t spread = divide_up(plan->to_channels, plan->chunk) * round_up(depth, plan->kernels->lanes);
+    const double rounds = (double)ceil_div(ceil_div(plan->tiles, plan->task_tiles), threads);
+    const int64_t spread = ceil_div(plan->to_channels, plan->chunk) * round_up(depth, plan->kernels->lanes);
     const double weights = (double)(depth * plan->to_channels);
     plan->route.seconds =
         rounds * winograd_seconds(host, plan, (product_extent){plan->task_tiles, plan->to_channels, depth},
@@ -293,13 +292,13 @@ static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
 
 static void cut_for_shared_tiles(const snug_host *host, winograd_route *plan)
 {
-    const int64_t depth = plan->from_channels, blocks = divide_up(plan->to_channels, plan->task_columns);
+    const int64_t depth = plan->from_channels, blocks = ceil_div(plan->to_channels, plan->task_columns);
     plan->shares_tiles = true;
-    plan->task_rows = piece_length(depth, divide_up(depth, STACK_CHANNELS), WEIGHT_GROUP);
-    plan->chunk = piece_length(plan->tiles, divide_up(WINOGRAD_PLANES * depth * plan->tiles, SHARED_FLOATS), 1);
+    plan->task_rows = piece_length(depth, ceil_div(depth, STACK_CHANNELS), WEIGHT_GROUP);
+    plan->chunk = piece_length(plan->tiles, ceil_div(WINOGRAD_PLANES * depth * plan->tiles, SHARED_FLOATS), 1);
     plan->task_tiles = even_tiles(plan->chunk, MOST_TASK_TILES, blocks, host->threads);
-    const double rounds = (double)(divide_up(plan->tiles, plan->chunk) *
-                                   divide_up(blocks * divide_up(plan->chunk, plan->task_tiles), host->threads));
+    const double rounds = (double)(ceil_div(plan->tiles, plan->chunk) *
+                                   ceil_div(blocks * ceil_div(plan->chunk, plan->task_tiles), host->threads));
     const double shared = (double)(plan->tiles * depth) / (rounds * host->threads);
     const product_extent size = {plan->task_tiles, plan->task_columns,
                                  depth + depth / plan->task_rows * TILE_OVERHEAD_STEPS};
@@ -311,7 +310,7 @@ static void cut_for_shared_tiles(const snug_host *host, winograd_route *plan)
 
 void plan_winograd_correlation(const snug_host *host, winograd_route *plan)
 {
-    plan->task_columns = at_most(plan->to_channels, STACK_CHANNELS);
+    plan->task_columns = snug_min(plan->to_channels, STACK_CHANNELS);
     winograd_route other = *plan;
     cut_for_shared_weights(host, plan);
     cut_for_shared_tiles(host, &other);
@@ -319,8 +318,8 @@ void plan_winograd_correlation(const snug_host *host, winograd_route *plan)
         *plan = other;
     const correlation_room room = lay_out_room(plan, NULL, NULL);
     const int64_t tasks =
-        plan->shares_tiles ? divide_up(plan->chunk, plan->task_tiles) * divide_up(plan->to_channels, plan->task_columns)
-                           : divide_up(plan->tiles, plan->task_tiles);
+        plan->shares_tiles ? ceil_div(plan->chunk, plan->task_tiles) * ceil_div(plan->to_channels, plan->task_columns)
+                           : ceil_div(plan->tiles, plan->task_tiles);
     plan->route.workspace_floats = room.shared_floats;
     plan->rooms = reserve_rooms(&plan->route.workspace_floats, room.floats, tasks, host->threads);
 }

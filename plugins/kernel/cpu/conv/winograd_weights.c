@@ -25,7 +25,7 @@ static gradient_room lay_out_room(const winograd_route *plan, float *room)
     gradient_room parts = {.floats = 0};
     parts.inputs = take_rows(room, &parts.floats, plan->chunk, plan->task_rows);
     parts.outputs = take_panels(plan->kernels, room, &parts.floats, plan->chunk, plan->task_columns);
-    parts.sums = take_rows(room, &parts.floats, plan->task_rows, at_most(plan->task_columns, STACK_CHANNELS));
+    parts.sums = take_rows(room, &parts.floats, plan->task_rows, snug_min(plan->task_columns, STACK_CHANNELS));
     /* Each further block of columns has a stack of its own, unless one chunk is all and they can take turns. */
     if (plan->chunk < plan->task_tiles)
         for (int64_t column = STACK_CHANNELS; column < plan->task_columns; column += STACK_CHANNELS)
@@ -40,12 +40,12 @@ static gradient_room lay_out_room(const winograd_route *plan, float *room)
 
 static int64_t part_count(const winograd_route *plan)
 {
-    return divide_up(plan->tiles, plan->task_tiles);
+    return ceil_div(plan->tiles, plan->task_tiles);
 }
 
 static int64_t block_count(const winograd_route *plan)
 {
-    return divide_up(plan->from_channels, plan->task_rows) * divide_up(plan->to_channels, plan->task_columns);
+    return ceil_div(plan->from_channels, plan->task_rows) * ceil_div(plan->to_channels, plan->task_columns);
 }
 
 static matrix weight_gradient(const winograd_job *job)
@@ -67,7 +67,7 @@ static void spread_chunk(const winograd_job *job, const gradient_room *room, con
 static void list_next_chunk(const winograd_job *job, const gradient_room *room, const gradient_part *part,
                             fetch_list *list)
 {
-    const int64_t first = part->tile + job->plan->chunk, end = at_most(first + job->plan->chunk, part->end);
+    const int64_t first = part->tile + job->plan->chunk, end = snug_min(first + job->plan->chunk, part->end);
     list_tiles(job, WINOGRAD_INPUT, first, end, (channel_block){0, part->row, room->inputs.channels}, list);
     list_tiles(job, WINOGRAD_OUTPUT, first, end, (channel_block){0, part->column, room->outputs.channels}, list);
 }
@@ -102,7 +102,7 @@ static void multiply_planes(const winograd_job *job, const gradient_room *room, 
 static void collect_weights(const winograd_job *job, const gradient_room *room, float *sums, matrix to, int64_t columns)
 {
     for (int64_t first = 0, count; first < room->inputs.channels; first += count) {
-        count = at_most(WEIGHT_GROUP, room->inputs.channels - first);
+        count = snug_min(WEIGHT_GROUP, room->inputs.channels - first);
         for (int64_t row = 0; row < count; row++) {
             pixel_tile window;
             find_window(room->windows + row * WINDOW_TAPS * STACK_CHANNELS, STACK_CHANNELS, false, &window);
@@ -120,9 +120,9 @@ static gradient_room open_room(const winograd_job *job, float *memory, const gra
 {
     const winograd_route *plan = job->plan;
     gradient_room room = lay_out_room(plan, memory);
-    room.inputs.channels = at_most(plan->task_rows, plan->from_channels - part->row);
-    room.outputs.channels = at_most(plan->task_columns, plan->to_channels - part->column);
-    memset(room.zeros, 0, (size_t)at_least(plan->from_channels, plan->to_channels) * sizeof(float));
+    room.inputs.channels = snug_min(plan->task_rows, plan->from_channels - part->row);
+    room.outputs.channels = snug_min(plan->task_columns, plan->to_channels - part->column);
+    memset(room.zeros, 0, (size_t)snug_max(plan->from_channels, plan->to_channels) * sizeof(float));
     list_row_offsets(room.tile_offsets, room.inputs, plan->chunk);
     list_channel_offsets(room.channel_offsets, room.inputs);
     list_row_offsets(room.sum_offsets, room.sums, plan->task_rows);
@@ -134,9 +134,9 @@ static void sum_block(void *argument, int64_t task, int32_t thread)
     const winograd_job *job = argument;
     const winograd_route *plan = job->plan;
     const int64_t run = task / block_count(plan), block = task % block_count(plan), start = run * plan->task_tiles;
-    const int64_t across = divide_up(plan->to_channels, plan->task_columns);
+    const int64_t across = ceil_div(plan->to_channels, plan->task_columns);
     gradient_part part = {block / across * plan->task_rows, block % across * plan->task_columns, start,
-                          at_most(start + plan->task_tiles, plan->tiles)};
+                          snug_min(start + plan->task_tiles, plan->tiles)};
     const gradient_room room = open_room(job, room_of(plan->rooms, job->data->workspace, task, thread), &part);
     matrix to = weight_gradient(job);
     if (part_count(plan) > 1)
@@ -151,10 +151,10 @@ static void sum_block(void *argument, int64_t task, int32_t thread)
                            .adds_in_cache = true,
                            .dtype = SNUG_F32};
     for (; part.tile < part.end; part.tile += work.depth) {
-        work.depth = at_most(plan->chunk, part.end - part.tile);
+        work.depth = snug_min(plan->chunk, part.end - part.tile);
         spread_chunk(job, &room, &part, work.depth);
         for (int64_t column = 0; column < room.outputs.channels; column += STACK_CHANNELS) {
-            const int64_t columns = at_most(STACK_CHANNELS, room.outputs.channels - column);
+            const int64_t columns = snug_min(STACK_CHANNELS, room.outputs.channels - column);
             work.columns = round_up(columns, plan->kernels->lanes);
             work.c = room.sums.data + column / STACK_CHANNELS * stack_floats;
             work.addend = part.tile == start ? NULL : work.c;
@@ -182,16 +182,16 @@ void plan_winograd_weights(const snug_host *host, winograd_route *plan)
     const int64_t threads = host->threads, side = threads > 4 ? BLOCK_CHANNELS / 2 : BLOCK_CHANNELS;
     /* One chunk needs no sums but those of the columns in hand, so its blocks can be wider. */
     const int64_t width = plan->tiles <= CHUNK_TILES ? 2 * side : side;
-    plan->task_rows = piece_length(plan->from_channels, divide_up(plan->from_channels, side), LINE_FLOATS);
-    plan->task_columns = piece_length(plan->to_channels, divide_up(plan->to_channels, width), LINE_FLOATS);
+    plan->task_rows = piece_length(plan->from_channels, ceil_div(plan->from_channels, side), LINE_FLOATS);
+    plan->task_columns = piece_length(plan->to_channels, ceil_div(plan->to_channels, width), LINE_FLOATS);
     const int64_t blocks = block_count(plan), weights = plan->from_channels * plan->to_channels * WINDOW_TAPS;
     /* Several tasks a thread even out cores of unlike speeds, where each is long enough to repay its partial sums. */
     const int64_t even = blocks < 2 * threads && threads % blocks ? 2 * threads / blocks : threads / blocks;
     const int64_t rounds =
-        at_most(at_most(plan->tiles / (at_least(even, 1) * 3 * CHUNK_TILES), 4), PART_FLOATS / weights);
-    const int64_t parts = at_most(even * at_least(rounds, 1), plan->tiles / (CHUNK_TILES / 2));
+        snug_min(snug_min(plan->tiles / (snug_max(even, 1) * 3 * CHUNK_TILES), 4), PART_FLOATS / weights);
+    const int64_t parts = snug_min(even * snug_max(rounds, 1), plan->tiles / (CHUNK_TILES / 2));
     plan->task_tiles = piece_length(plan->tiles, parts, 1);
-    plan->chunk = piece_length(plan->task_tiles, divide_up(plan->task_tiles, CHUNK_TILES), 4);
+    plan->chunk = piece_length(plan->task_tiles, ceil_div(plan->task_tiles, CHUNK_TILES), 4);
 
     int64_t *floats = &plan->route.workspace_floats;
     const int64_t tasks = part_count(plan) * blocks;
@@ -202,6 +202,6 @@ void plan_winograd_weights(const snug_host *host, winograd_route *plan)
     const double chunks = (double)plan->task_tiles / (double)plan->chunk;
     const double transforms = (double)(plan->chunk * (size.rows + size.columns + TILE_TRANSFORMS)) +
                               2 * (double)(size.rows * size.columns) / chunks;
-    plan->route.seconds = (double)divide_up(tasks, threads) * chunks * winograd_seconds(host, plan, size, transforms);
+    plan->route.seconds = (double)ceil_div(tasks, threads) * chunks * winograd_seconds(host, plan, size, transforms);
     plan->route.run = run_gradient;
 }

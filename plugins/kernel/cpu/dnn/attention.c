@@ -66,13 +66,13 @@ static float *take(head *task, float *room, int64_t floats)
 static void lay_out_room(head *task, float *room)
 {
     const attention_plan *plan = task->plan;
-    const int64_t panel = task->kernels->panel, widest = at_least(plan->depth, plan->width);
+    const int64_t panel = task->kernels->panel, widest = snug_max(plan->depth, plan->width);
     /* A block is packed either way round, with a spare line after each panel. */
     const int64_t packed = round_up(plan->block, panel) * round_up(widest, panel) +
-                           divide_up(at_least(plan->block, widest), panel) * LINE_FLOATS;
+                           ceil_div(snug_max(plan->block, widest), panel) * LINE_FLOATS;
     task->packed_keys = take(task, room, packed);
     task->packed_values = take(task, room, packed);
-    const int64_t longest = plan->narrow->on_tiles ? at_least(widest, plan->block) : widest;
+    const int64_t longest = plan->narrow->on_tiles ? snug_max(widest, plan->block) : widest;
     task->packed_left = take(task, room, odd_lines(plan->strip) * round_up(longest, LINE_FLOATS));
     task->scores = take(task, room, plan->strip * plan->score_pitch);
     task->strip_mask = take(task, room, plan->copies_mask * plan->strip * plan->score_pitch);
@@ -82,7 +82,7 @@ static void lay_out_room(head *task, float *room)
     task->packed_plain_keys = take(task, room, used * packed);
     task->strip_q = take(task, room, used * plan->strip * plan->depth_pitch);
     task->strip_dy = take(task, room, used * plan->strip * plan->width_pitch);
-    task->pulls = take(task, room, used * plan->strip * at_least(plan->score_pitch, plan->width_pitch));
+    task->pulls = take(task, room, used * plan->strip * snug_max(plan->score_pitch, plan->width_pitch));
     task->dk = take(task, room, used * plan->block * plan->depth_pitch);
     task->dv = take(task, room, used * plan->block * plan->width_pitch);
 }
@@ -116,7 +116,7 @@ static const snug_tensor *tensor_of(const snug_launch *launch, int which)
 static void plan_fetches(head *task, const snug_launch *launch, int64_t index)
 {
     const attention_plan *plan = task->plan;
-    if (plan->keys > plan->block || plan->queries > at_most(plan->task_queries, SCORE_KEYS))
+    if (plan->keys > plan->block || plan->queries > snug_min(plan->task_queries, SCORE_KEYS))
         return;
     for (int which = 0; which < (plan->gradient ? MATRICES : DY); which++) {
         const snug_tensor *tensor = tensor_of(launch, which);
@@ -224,10 +224,10 @@ static score_strip strip_at(const head *task, meeting at)
 static bool next_strip(const head *task, meeting *at, int64_t end)
 {
     const attention_plan *plan = task->plan;
-    at->query = at_least(at->query + at->queries, plan->causal ? at->key : 0);
-    at->queries = at_most(plan->strip, end - at->query);
+    at->query = snug_max(at->query + at->queries, plan->causal ? at->key : 0);
+    at->queries = snug_min(plan->strip, end - at->query);
     at->keys =
-        at_most(plan->block, (plan->causal ? at_most(plan->keys, at->query + at->queries) : plan->keys) - at->key);
+        snug_min(plan->block, (plan->causal ? snug_min(plan->keys, at->query + at->queries) : plan->keys) - at->key);
     return at->queries > 0;
 }
 
@@ -251,7 +251,7 @@ static block_product weighted_product(const head *task, matrix to, bool adding, 
 static panels pack_block(const head *task, float *room, int which, int64_t key, bool transposed)
 {
     const attention_plan *plan = task->plan;
-    const int64_t keys = at_most(plan->block, plan->keys - key), width = which == K ? plan->depth : plan->width;
+    const int64_t keys = snug_min(plan->block, plan->keys - key), width = which == K ? plan->depth : plan->width;
     const matrix block = matrix_at(task->at[which], key, 0);
     return transposed ? plan->narrow->pack_right(room, matrix_transposed(block), width, keys)
                       : weighing_kernels(task)->pack_right(room, block, keys, width);
@@ -287,8 +287,8 @@ static void attend_to_block(const head *task, int64_t key, int64_t first, int64_
 static void attend(void *argument, int64_t number, int32_t thread)
 {
     const attention_plan *plan = ((const attention_job *)argument)->launch->prepared;
-    const int64_t pieces = divide_up(plan->queries, plan->task_queries), first = number % pieces * plan->task_queries;
-    const int64_t end = at_most(first + plan->task_queries, plan->queries);
+    const int64_t pieces = ceil_div(plan->queries, plan->task_queries), first = number % pieces * plan->task_queries;
+    const int64_t end = snug_min(first + plan->task_queries, plan->queries);
     const head task = open_head(argument, number / pieces, number, thread);
     const matrix sums = float_matrix(task.sums, plan->width_pitch);
     if (plan->keys == 0)
@@ -297,7 +297,7 @@ static void attend(void *argument, int64_t number, int32_t thread)
         task.stats[2 * query] = -INFINITY;
         task.stats[2 * query + 1] = 0;
     }
-    for (int64_t key = 0; key < (plan->causal ? at_most(plan->keys, end) : plan->keys); key += plan->block)
+    for (int64_t key = 0; key < (plan->causal ? snug_min(plan->keys, end) : plan->keys); key += plan->block)
         attend_to_block(&task, key, first, end);
     for (int64_t query = first; query < end; query++) {
         float *row = matrix_at(sums, query - first, 0).data;
@@ -388,7 +388,7 @@ static void differentiate(void *argument, int64_t number, int32_t thread)
     if (plan->keys == 0)
         task.kernels->zero(task.sums, plan->depth_pitch, plan->queries, plan->depth);
     for (int64_t key = 0; key < plan->keys; key += plan->block) {
-        const int64_t keys = at_most(plan->block, plan->keys - key);
+        const int64_t keys = snug_min(plan->block, plan->keys - key);
         task.kernels->zero(task.dk, plan->depth_pitch, keys, plan->depth);
         task.kernels->zero(task.dv, plan->width_pitch, keys, plan->width);
         differentiate_block(&task, key);
@@ -400,7 +400,7 @@ static void differentiate(void *argument, int64_t number, int32_t thread)
 
 static int64_t task_count(const attention_plan *plan)
 {
-    return plan->batch * plan->heads * (plan->gradient ? 1 : divide_up(plan->queries, plan->task_queries));
+    return plan->batch * plan->heads * (plan->gradient ? 1 : ceil_div(plan->queries, plan->task_queries));
 }
 
 static snug_status run_attention(snug_host *host, const snug_launch *launch)
@@ -433,7 +433,7 @@ static void estimate(const snug_host *host, const attention_plan *plan, snug_cho
     const double others = SOFTMAX_OPERATIONS + (plan->dropout > 0 ? DROPOUT_OPERATIONS : 0);
     const double bytes =
         sizeof(float) * (queries + keys) * (double)((plan->depth + plan->width) * (1 + plan->gradient));
-    const double heads = (double)(plan->batch * plan->heads), tasks = (double)at_least(task_count(plan), 1);
+    const double heads = (double)(plan->batch * plan->heads), tasks = (double)snug_max(task_count(plan), 1);
     const double gain = plan->narrow->on_tiles ? TILE_GAIN : 1;
     const thread_rates rates = rates_of(host);
     out_choice->flops = heads * scores * each;
@@ -450,7 +450,7 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
     const snug_attrs attrs = offer->node->attrs;
     const bool gradient = snug_node_is(offer->node, "attention_grad");
     const int64_t *q = offer->inputs[gradient + QUERY].type.shape, *v = offer->inputs[gradient + VALUE].type.shape;
-    const int64_t pieces = at_least(divide_up(q[2], TASK_QUERIES), divide_up(host->threads, at_least(q[0] * q[1], 1)));
+    const int64_t pieces = snug_max(ceil_div(q[2], TASK_QUERIES), ceil_div(host->threads, snug_max(q[0] * q[1], 1)));
     const snug_tensor *mask = &offer->given[gradient + MASK];
     const block_kernels *narrow = blocks_for(host, offer->inputs[0].type.dtype);
     *plan = (attention_plan){
@@ -471,14 +471,14 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
         .share = snug_random_share_of(&(snug_type){SNUG_F32, 4, {q[0], q[1], q[2], v[2]}}, 0,
                                       snug_attr_ints(attrs, "share")),
         .task_queries = piece_length(q[2], gradient ? 1 : pieces, narrow->rows),
-        .block = piece_length(v[2], divide_up(v[2], SCORE_KEYS), LINE_FLOATS),
+        .block = piece_length(v[2], ceil_div(v[2], SCORE_KEYS), LINE_FLOATS),
         .depth_pitch = odd_lines(q[3]),
         .width_pitch = odd_lines(v[3]),
     };
     /* A usual strip is whole tiles of rows, and whole vectors of the keys that causal rows see. */
     plan->strip = plan->causal
-                      ? at_most(narrow->strip, plan->task_queries)
-                      : piece_length(plan->task_queries, divide_up(plan->task_queries, STRIP_QUERIES), narrow->rows);
+                      ? snug_min(narrow->strip, plan->task_queries)
+                      : piece_length(plan->task_queries, ceil_div(plan->task_queries, STRIP_QUERIES), narrow->rows);
     plan->score_pitch = odd_lines(plan->block);
     head sizes = {.plan = plan, .kernels = blocks_of(host), .measuring = true};
     int64_t floats = 0;

@@ -3,7 +3,7 @@
 #ifndef CPU_DNN_BLOCKS_H
 #define CPU_DNN_BLOCKS_H
 
-#include <snug/base.h>
+#include "common/util.h"
 
 #define LINE_BYTES 64
 #define LINE_FLOATS 16 /* in a cache line, and in the widest vector */
@@ -12,31 +12,10 @@
 #define CHANNEL_SUMS 9 /* that a product channel by channel computes at once */
 #define UPCOMING 6     /* parts of memory that a product fetches ahead */
 
-static inline int64_t at_most(int64_t value, int64_t limit)
-{
-    return value < limit ? value : limit;
-}
-
-static inline int64_t at_least(int64_t value, int64_t limit)
-{
-    return value > limit ? value : limit;
-}
-
-/* For a dividend of either sign. */
-static inline int64_t divide_up(int64_t value, int64_t divisor)
-{
-    return value > 0 ? (value + divisor - 1) / divisor : value / divisor;
-}
-
-static inline int64_t round_up(int64_t value, int64_t unit)
-{
-    return divide_up(value, unit) * unit;
-}
-
 /* The length of each of about `parts` equal pieces, as a multiple of `unit`. Never 0. */
 static inline int64_t piece_length(int64_t total, int64_t parts, int64_t unit)
 {
-    return round_up(at_least(divide_up(total, at_least(parts, 1)), 1), unit);
+    return round_up(snug_max(ceil_div(total, snug_max(parts, 1)), 1), unit);
 }
 
 /* A pitch that spreads rows over all the sets of a cache. */

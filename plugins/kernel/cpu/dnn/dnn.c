@@ -27,7 +27,7 @@ void lay_out_axes(snug_tensor *tensor, const int32_t *order)
     int64_t stride = 1;
     for (int32_t place = tensor->type.rank - 1; place >= 0; place--) {
         tensor->strides[order[place]] = stride;
-        stride *= at_least(tensor->type.shape[order[place]], 1);
+        stride *= snug_max(tensor->type.shape[order[place]], 1);
     }
 }
 

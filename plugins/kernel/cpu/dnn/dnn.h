@@ -22,7 +22,7 @@ static inline int64_t reserve_floats(int64_t *workspace_floats, int64_t floats)
 static inline thread_rooms reserve_rooms(int64_t *workspace_floats, int64_t floats, int64_t tasks, int64_t threads)
 {
     const int64_t each = round_up(floats, LINE_FLOATS);
-    return (thread_rooms){reserve_floats(workspace_floats, each * at_most(tasks, threads)), each, tasks <= threads};
+    return (thread_rooms){reserve_floats(workspace_floats, each * snug_min(tasks, threads)), each, tasks <= threads};
 }
 
 static inline float *room_of(thread_rooms rooms, float *workspace, int64_t task, int32_t thread)

@@ -71,9 +71,9 @@ bool fuse_epilogues(snug_graph *graph)
     fusion pass = {.graph = graph, .value_count = 1};
     for (int32_t index = 0; index < count; index++) {
         const snug_node *node = graph->node(graph, index);
-        pass.value_count = (snug_value)at_least(pass.value_count, node->output + node->output_count);
+        pass.value_count = (snug_value)snug_max(pass.value_count, node->output + node->output_count);
         for (int32_t i = 0; i < node->inputs.count; i++)
-            pass.value_count = (snug_value)at_least(pass.value_count, node->inputs.items[i] + 1);
+            pass.value_count = (snug_value)snug_max(pass.value_count, node->inputs.items[i] + 1);
     }
     pass.places = graph->allocate(graph, pass.value_count * (int64_t)sizeof *pass.places);
     if (!pass.places)

@@ -28,8 +28,8 @@ static int64_t source_place(const conv_shape *shape, int axis, int64_t place, in
 static span reach_of(const conv_shape *shape, int64_t tap)
 {
     const int64_t origin = source_place(shape, 2, 0, tap), stride = shape->strides[2], width = shape->output[2];
-    const int64_t first = at_most(at_least(divide_up(-origin, stride), 0), width);
-    return (span){first, at_most(at_least(divide_up(shape->input[2] - origin, stride), first), width)};
+    const int64_t first = snug_min(snug_max(ceil_div(-origin, stride), 0), width);
+    return (span){first, snug_min(snug_max(ceil_div(shape->input[2] - origin, stride), first), width)};
 }
 
 /* Moves a run for the given pixels of every output line. Along the line, they are all `inside` or all padding. */
@@ -43,7 +43,7 @@ static void move_run(const patch_walk *walk, const column_run *run, span pixels,
     const matrix images = {walk->images.data, walk->images.dtype, shape->strides[2] * channels, 1};
     int64_t image = walk->image, layer = walk->place[0], line = walk->place[1];
     for (int64_t row = -walk->place[2]; row < block->rows; row += shape->output[2]) {
-        const int64_t first = at_least(pixels.first, -row), count = at_most(pixels.end, block->rows - row) - first;
+        const int64_t first = snug_max(pixels.first, -row), count = snug_min(pixels.end, block->rows - row) - first;
         const int64_t z = source_place(shape, 0, layer, run->tap[0]), y = source_place(shape, 1, line, run->tap[1]);
         const bool exists = inside && z >= 0 && z < shape->input[0] && y >= 0 && y < shape->input[1];
         if (count > 0) {
@@ -80,10 +80,10 @@ static void move_window_line(const patch_walk *walk, column_run run)
         return;
     for (; run.column < end_column; run.column += run.columns, run.channel = 0, run.tap[2]++) {
         const span reach = reach_of(shape, run.tap[2]);
-        run.columns = at_most(shape->in_channels - run.channel, end_column - run.column);
+        run.columns = snug_min(shape->in_channels - run.channel, end_column - run.column);
         move_run(walk, &run, (span){0, reach.first}, false);
-        move_run(walk, &run, (span){reach.first, at_most(reach.end, together.first)}, true);
-        move_run(walk, &run, (span){at_least(reach.first, together.end), reach.end}, true);
+        move_run(walk, &run, (span){reach.first, snug_min(reach.end, together.first)}, true);
+        move_run(walk, &run, (span){snug_max(reach.first, together.end), reach.end}, true);
         move_run(walk, &run, (span){reach.end, width}, false);
     }
 }
@@ -98,8 +98,8 @@ static void move_block(patch_walk walk)
         const int64_t column = walk.block.first_column + run.column;
         unravel(column / shape->in_channels, shape->kernel, run.tap);
         run.channel = column % shape->in_channels;
-        run.columns = at_most((shape->kernel[2] - run.tap[2]) * shape->in_channels - run.channel,
-                              walk.block.columns - run.column);
+        run.columns = snug_min((shape->kernel[2] - run.tap[2]) * shape->in_channels - run.channel,
+                               walk.block.columns - run.column);
         move_window_line(&walk, run);
     }
 }

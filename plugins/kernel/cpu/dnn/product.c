@@ -24,9 +24,9 @@ static matrix batch_operand(const product_job *job, int operand, int64_t batch)
 /* Takes one digit of a task's number, which says where the task starts along an axis. */
 static void take_piece(int64_t *number, int64_t total, int64_t piece, int64_t *out_first, int64_t *out_length)
 {
-    const int64_t pieces = at_least(divide_up(total, piece), 1);
+    const int64_t pieces = snug_max(ceil_div(total, piece), 1);
     *out_first = *number % pieces * piece;
-    *out_length = at_most(piece, total - *out_first);
+    *out_length = snug_min(piece, total - *out_first);
     *number /= pieces;
 }
 
@@ -118,7 +118,7 @@ static void add_up_rows(void *argument, int64_t task, int32_t thread)
 {
     (void)thread;
     const sum_job *job = argument;
-    const int64_t row = task * job->task_rows, rows = at_most(job->task_rows, job->rows - row);
+    const int64_t row = task * job->task_rows, rows = snug_min(job->task_rows, job->rows - row);
     const matrix sums = matrix_at(job->first_part, row, 0);
     const int64_t part_floats = job->rows * job->columns;
     job->kernels->add(sums.data, 0, (float *)sums.data + part_floats, part_floats, job->count - 1, rows * job->columns);
@@ -134,5 +134,5 @@ void add_up_parts(snug_host *host, matrix to, float *parts, int64_t count, int64
                    rows,
                    columns,
                    piece_length(SUM_TASK_FLOATS, columns, 8)};
-    host->parallel_for(host, divide_up(rows, job.task_rows), add_up_rows, &job);
+    host->parallel_for(host, ceil_div(rows, job.task_rows), add_up_rows, &job);
 }

@@ -66,13 +66,13 @@ static inline int64_t product_batches(const product *work)
 
 static inline int64_t depth_parts(const product *work)
 {
-    return at_least(divide_up(work->size.depth, work->task.depth), 1);
+    return snug_max(ceil_div(work->size.depth, work->task.depth), 1);
 }
 
 static inline int64_t product_tasks(const product *work)
 {
-    return product_batches(work) * divide_up(work->size.rows, work->task.rows) *
-           divide_up(work->size.columns, work->task.columns) * depth_parts(work);
+    return product_batches(work) * ceil_div(work->size.rows, work->task.rows) *
+           ceil_div(work->size.columns, work->task.columns) * depth_parts(work);
 }
 
 static inline bool is_float_rows(matrix operand)

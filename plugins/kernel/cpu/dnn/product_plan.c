@@ -22,16 +22,16 @@ static int64_t depth_limit(const product *work, int64_t columns)
         return PATCH_STRIP_DEPTH;
     if (work->form == PRODUCT_GATHER)
         return columns <= kernels->columns / 2 ? 2 * kernels->depth : kernels->depth;
-    const int64_t fitting = kernels->cached_floats / at_least(columns, 1) / LINE_FLOATS * LINE_FLOATS;
-    return at_most(fitting, 2 * kernels->depth) * kernels->depth_step;
+    const int64_t fitting = kernels->cached_floats / snug_max(columns, 1) / LINE_FLOATS * LINE_FLOATS;
+    return snug_min(fitting, 2 * kernels->depth) * kernels->depth_step;
 }
 
 static double task_seconds(const product *work, thread_rates rates)
 {
     const bool tiles = work->kernels->on_tiles;
-    const double rows = (double)at_most(work->task.rows, round_up(work->size.rows, tiles ? AMX_SIDE : 2));
-    const double columns = (double)at_most(work->task.columns, round_up(work->size.columns, work->kernels->lanes));
-    const double depth = (double)round_up(at_most(work->task.depth, work->size.depth), tiles ? 2 * AMX_SIDE : 1);
+    const double rows = (double)snug_min(work->task.rows, round_up(work->size.rows, tiles ? AMX_SIDE : 2));
+    const double columns = (double)snug_min(work->task.columns, round_up(work->size.columns, work->kernels->lanes));
+    const double depth = (double)round_up(snug_min(work->task.depth, work->size.depth), tiles ? 2 * AMX_SIDE : 1);
     const double passes = ceil(depth / (double)depth_limit(work, work->task.columns));
     const double flops = 2 * rows * columns * (depth / work->kernels->gain + TILE_OVERHEAD * passes);
     /* What the inner loop reads and writes itself is mostly fetched while it computes. */
@@ -54,7 +54,7 @@ static int64_t part_floats(const product *work)
 static double total_seconds(const product *work, thread_rates rates, int32_t threads)
 {
     const int64_t tasks = product_tasks(work), parts = part_floats(work);
-    return (double)divide_up(tasks, threads) * task_seconds(work, rates) +
+    return (double)ceil_div(tasks, threads) * task_seconds(work, rates) +
            sizeof(float) * (double)parts / (rates.bytes * threads) + BARRIER_SECONDS * ((tasks > 1) + (parts > 0));
 }
 
@@ -65,9 +65,9 @@ static void try_rows(product *work, product_extent *best, thread_rates rates, in
     const int64_t most = work->form == PRODUCT_SCATTER ? INT32_MAX
                          : holds_sums                  ? STAGED_FLOATS / work->task.columns
                                                        : TASK_ROWS;
-    const int64_t fewest = at_least(divide_up(work->size.rows, most), 1);
-    work->task.rows = at_least(work->size.rows, 1);
-    const int64_t others = at_least(product_tasks(work), 1), rounds = divide_up(others * fewest, threads);
+    const int64_t fewest = snug_max(ceil_div(work->size.rows, most), 1);
+    work->task.rows = snug_max(work->size.rows, 1);
+    const int64_t others = snug_max(product_tasks(work), 1), rounds = ceil_div(others * fewest, threads);
     const int64_t counts[] = {fewest, rounds * threads / others, (rounds + 1) * threads / others};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         work->task.rows = piece_length(work->size.rows, counts[i], work->kernels->rows);
@@ -83,7 +83,7 @@ static void cut(product *work, thread_rates rates, int32_t threads)
 {
     const block_kernels *kernels = work->kernels;
     const int64_t most = kernels->columns * (work->form == PRODUCT_PLAIN ? WIDEST : 1);
-    const int64_t widest = piece_length(at_most(work->size.columns, most), 1, kernels->panel);
+    const int64_t widest = piece_length(snug_min(work->size.columns, most), 1, kernels->panel);
     product_extent best = {1, 1, 1};
     work->seconds = INFINITY;
     for (int64_t parts = work->operands[PRODUCT_RECTIFIED].dtype ? 1 : threads; parts > 0; parts /= 2) {
@@ -127,16 +127,16 @@ static int64_t strip_limit(const product *work)
     if (work->form == PRODUCT_PLAIN)
         return work->kernels->strip;
     const int64_t length = work->form == PRODUCT_SCATTER ? work->task.columns : work->depth_block;
-    return at_least(at_most(PATCH_STRIP_FLOATS / length, 8 * work->kernels->strip), work->kernels->strip);
+    return snug_max(snug_min(PATCH_STRIP_FLOATS / length, 8 * work->kernels->strip), work->kernels->strip);
 }
 
 static void reserve_workspace(product *work, int32_t threads, int64_t *workspace_floats)
 {
     const bool patches = work->form == PRODUCT_GATHER_TRANSPOSED;
-    const int64_t depth = at_most(work->task.depth, work->size.depth), columns = work->task.columns;
-    work->depth_block = piece_length(depth, divide_up(depth, depth_limit(work, columns)),
+    const int64_t depth = snug_min(work->task.depth, work->size.depth), columns = work->task.columns;
+    work->depth_block = piece_length(depth, ceil_div(depth, depth_limit(work, columns)),
                                      LINE_FLOATS * (work->form == PRODUCT_PLAIN ? work->kernels->depth_step : 1));
-    work->strip = piece_length(work->task.rows, divide_up(work->task.rows, strip_limit(work)),
+    work->strip = piece_length(work->task.rows, ceil_div(work->task.rows, strip_limit(work)),
                                patches ? work->kernels->strip : work->kernels->rows);
     const bool holds_sums = work->form != PRODUCT_SCATTER && depth > work->depth_block;
     int64_t room = 0;
@@ -148,7 +148,7 @@ static void reserve_workspace(product *work, int32_t threads, int64_t *workspace
         reserve_floats(&room, product_stages(work) ? (holds_sums ? work->task.rows : work->strip) * columns : 0);
     work->rooms = reserve_rooms(workspace_floats, room, product_tasks(work), threads);
     work->parts = reserve_floats(workspace_floats, part_floats(work));
-    const int64_t busy = at_most(product_tasks(work), threads);
+    const int64_t busy = snug_min(product_tasks(work), threads);
     work->station_count = busy > 1 && work->task.rows >= HELPED_STRIPS * work->strip ? busy : 0;
     work->stations = reserve_floats(workspace_floats, work->station_count * (int64_t)(sizeof(station) / sizeof(float)));
 }

@@ -87,12 +87,12 @@ static void multiply_strip(const share *task, block_product *block, int64_t stri
 
 static int64_t rows_at(place at)
 {
-    return at_most(at.task->plan->strip, at.task->size.rows - at.row);
+    return snug_min(at.task->plan->strip, at.task->size.rows - at.row);
 }
 
 static int64_t depth_at(place at)
 {
-    return at_most(at.task->plan->depth_block, at.task->size.depth - at.done);
+    return snug_min(at.task->plan->depth_block, at.task->size.depth - at.done);
 }
 
 static fetch_runs result_lines(place at, matrix like_result)
@@ -155,7 +155,7 @@ static void multiply_block(place at, place next_block, station *own)
     const share *task = at.task;
     const int64_t strip = task->plan->strip;
     const panels b = right_block(task, task->first.depth + at.done, depth_at(at));
-    int64_t left = divide_up(task->size.rows, strip);
+    int64_t left = ceil_div(task->size.rows, strip);
     if (own) {
         own->block = at;
         own->b = b;
@@ -191,7 +191,7 @@ static bool help(station *other, float *room)
     share task = *other->block.task;
     task.room = room;
     const int64_t strip = task.plan->strip;
-    const int64_t number = divide_up(task.size.rows, strip) - 1 - atomic_fetch_add(&other->claimed_by_helpers, 1);
+    const int64_t number = ceil_div(task.size.rows, strip) - 1 - atomic_fetch_add(&other->claimed_by_helpers, 1);
     const place now = {&task, number * strip, other->block.done};
     run_strip(now, other->b, (place){number > 0 ? &task : NULL, now.row - strip, now.done}, (place){0});
     atomic_fetch_add(&other->done_by_helpers, 1);

@@ -51,7 +51,7 @@ static void open_piece(const channel_job *job, int64_t index, piece *at)
     at->row = slab * plan->rows + plan->rows * part / plan->parts;
     at->end_row = slab * plan->rows + plan->rows * (part + 1) / plan->parts;
     at->channel = index % plan->strips * WIDEST;
-    at->width = smaller(plan->channels - at->channel, WIDEST);
+    at->width = snug_min(plan->channels - at->channel, WIDEST);
     at->sums = job->sums + 2 * sum * plan->channels + at->channel;
     for (int32_t k = 0; k < COEFFICIENTS; k++)
         for (int64_t copy = 0; job->ready >> k & 1U && copy < plan->fold; copy++)
@@ -65,7 +65,7 @@ static void open_piece(const channel_job *job, int64_t index, piece *at)
 static channel_lines take_lines(const channel_job *job, piece *at, int64_t *out_offset)
 {
     const channel_plan *plan = job->plan;
-    const int64_t left = at->end_row - at->row, rows = smaller(plan->fold, left);
+    const int64_t left = at->end_row - at->row, rows = snug_min(plan->fold, left);
     const int64_t count = left >= CHANNEL_LINES * rows ? CHANNEL_LINES : 1,
                   offset = at->row * plan->channels + at->channel;
     at->row += count * rows;
@@ -126,7 +126,7 @@ static void for_pieces(snug_host *host, const channel_job *job, range_fn *run)
 {
     const channel_plan *plan = job->plan;
     for_ranges(host, plan->slabs * plan->parts * plan->strips,
-               divide_up(plan->rows, plan->parts) * smaller(plan->channels, WIDEST), run, job);
+               ceil_div(plan->rows, plan->parts) * snug_min(plan->channels, WIDEST), run, job);
 }
 
 /* Leaves each slab's totals in its first part. */
@@ -165,11 +165,11 @@ static void guess_centers(const void *argument, int64_t begin, int64_t end, int3
     (void)thread;
     const channel_job *job = argument;
     const channel_plan *plan = job->plan;
-    const int64_t samples = smaller(plan->rows, CENTER_ROWS);
+    const int64_t samples = snug_min(plan->rows, CENTER_ROWS);
     float room[WIDEST];
     for (int64_t index = begin; index < end; index++) {
         const int64_t slab = index / plan->strips, channel = index % plan->strips * WIDEST;
-        const int64_t width = smaller(plan->channels - channel, WIDEST);
+        const int64_t width = snug_min(plan->channels - channel, WIDEST);
         float *center = job->coefficients[CENTER] + slab * plan->channels + channel;
         job->rows->fill(center, 0, width);
         for (int64_t k = 0; k < samples; k++) {
@@ -256,7 +256,7 @@ static void finish_statistics(const channel_job *job, const channel_group *group
 static snug_status run_forward(snug_host *host, const snug_launch *launch)
 {
     channel_job job = start_job(host, launch);
-    for_ranges(host, job.plan->slabs * job.plan->strips, CENTER_ROWS * smaller(job.plan->channels, WIDEST),
+    for_ranges(host, job.plan->slabs * job.plan->strips, CENTER_ROWS * snug_min(job.plan->channels, WIDEST),
                guess_centers, &job);
     job.ready = 1U << CENTER;
     take_sums(host, &job);
@@ -336,15 +336,15 @@ static snug_status plan_channels(const vector_offer *node)
                            .slabs = grouped ? type->shape[0] : 1,
                            .channels = channels,
                            .groups = grouped ? snug_attr_int(node->attrs, "groups") : channels,
-                           .strips = divide_up(channels, WIDEST),
+                           .strips = ceil_div(channels, WIDEST),
                            .epsilon = snug_attr_float(node->attrs, "epsilon")};
     plan->rows = elements / channels / plan->slabs;
-    plan->parts =
-        smaller(parts_of_sum(node->host, plan->slabs * plan->strips, plan->rows * channels / plan->strips), plan->rows);
+    plan->parts = snug_min(parts_of_sum(node->host, plan->slabs * plan->strips, plan->rows * channels / plan->strips),
+                           plan->rows);
     plan->backwards = snug_type_bytes(type) > CACHED_BYTES;
     if (plan->backwards)
-        plan->parts = smaller(plan->parts * smaller(snug_type_bytes(type) / CACHED_BYTES, 4), plan->rows);
-    plan->fold = greater(smaller(BLOCK / channels, plan->rows / plan->parts / 8), 1);
+        plan->parts = snug_min(plan->parts * snug_min(snug_type_bytes(type) / CACHED_BYTES, 4), plan->rows);
+    plan->fold = snug_max(snug_min(BLOCK / channels, plan->rows / plan->parts / 8), 1);
 
     const axis_order order = with_axis_innermost(type->rank, 1);
     lay_out(&offer->inputs[0], order);

@@ -1,4 +1,5 @@
 /* Gathers and scatters. Each pairs a list with the places in a table that indexes name along one axis. */
+#include "common/util.h"
 #include "tiles.h"
 
 #include <inttypes.h>
@@ -101,7 +102,7 @@ static void add_slices(const void *argument, int64_t begin, int64_t end, int32_t
         if (job->adds_on && job->first[place] < 0)
             continue;
         for (int64_t start = 0; start < plan->inner; start += BLOCK) {
-            const int64_t width = smaller(plan->inner - start, BLOCK), offset = slice * plan->inner + start;
+            const int64_t width = snug_min(plan->inner - start, BLOCK), offset = slice * plan->inner + start;
             float *sum = row_target(job->table, offset, sum_room);
             if (job->adds_on)
                 read_row(job->rows, job->table, offset, width, sum);
@@ -122,9 +123,7 @@ static snug_status run_index_add(snug_host *host, const snug_launch *launch)
     int64_t *first = launch->workspace, *next = first + plan->length;
     const index_job job = {plan,  rows_in(host), launch->outputs,        launch->inputs, &launch->inputs[1],
                            first, next,          launch->input_count > 2};
-    const snug_status status = check_indexes(host, plan, job.indexes);
-    if (status)
-        return status;
+    TRY(check_indexes(host, plan, job.indexes));
     if (job.adds_on)
         start_from(host, launch->outputs, &launch->inputs[2]);
     memset(first, -1, (size_t)plan->length * sizeof *first);
@@ -188,9 +187,7 @@ static snug_status run_elements(snug_host *host, const snug_launch *launch)
     const bool gathers = plan->mode == GATHER;
     const index_job job = {plan, rows_in(host), gathers ? launch->inputs : launch->outputs,
                            gathers ? launch->outputs : &launch->inputs[2], .indexes = &launch->inputs[1]};
-    const snug_status status = check_indexes(host, plan, job.indexes);
-    if (status)
-        return status;
+    TRY(check_indexes(host, plan, job.indexes));
     if (!gathers)
         start_from(host, launch->outputs, launch->inputs);
     for_ranges(host, plan->lines.tiles, 4 * plan->count * tile_elements(&plan->lines), pair_lines, &job);
@@ -210,7 +207,7 @@ static index_plan *plan_indexes(const vector_offer *node, const snug_type *table
     snug_tensor distinct = node->offer->inputs[1];
     for (int32_t axis = 0; axis < distinct.type.rank; axis++)
         if (distinct.strides[axis] == 0)
-            distinct.type.shape[axis] = smaller(distinct.type.shape[axis], 1);
+            distinct.type.shape[axis] = snug_min(distinct.type.shape[axis], 1);
     plan->index_strides = broadcast_strides(&distinct, distinct.type.rank);
     plan->indexes = merge_axes(&distinct.type, row_major(), &plan->index_strides, 1);
     cut_tiles(&plan->indexes, 1, INT64_MAX);

@@ -61,15 +61,15 @@ typedef struct ranges {
 static void run_range(void *argument, int64_t task, int32_t thread)
 {
     const ranges *all = argument;
-    all->run(all->job, task * all->each, smaller((task + 1) * all->each, all->count), thread);
+    all->run(all->job, task * all->each, snug_min((task + 1) * all->each, all->count), thread);
 }
 
 void for_ranges(snug_host *host, int64_t count, int64_t elements, range_fn *run, const void *job)
 {
-    const int64_t tasks = smaller(count * elements / TASK_ELEMENTS, (int64_t)host->threads * TASKS_PER_THREAD);
+    const int64_t tasks = snug_min(count * elements / TASK_ELEMENTS, (int64_t)host->threads * TASKS_PER_THREAD);
     if (tasks > 1 && host->threads > 1) {
-        ranges all = {run, job, count, divide_up(count, tasks)};
-        host->parallel_for(host, divide_up(count, all.each), run_range, &all);
+        ranges all = {run, job, count, ceil_div(count, tasks)};
+        host->parallel_for(host, ceil_div(count, all.each), run_range, &all);
     } else if (count > 0) {
         run(job, 0, count, 0);
     }
@@ -94,6 +94,6 @@ void start_from(snug_host *host, const snug_tensor *output, const snug_tensor *i
 
 int64_t parts_of_sum(const snug_host *host, int64_t sums, int64_t elements)
 {
-    const int64_t wanted = host->threads > 1 ? divide_up(4 * (int64_t)host->threads, greater(sums, 1)) : 1;
-    return greater(smaller(wanted, elements / TASK_ELEMENTS), 1);
+    const int64_t wanted = host->threads > 1 ? ceil_div(4 * (int64_t)host->threads, snug_max(sums, 1)) : 1;
+    return snug_max(snug_min(wanted, elements / TASK_ELEMENTS), 1);
 }

@@ -1,5 +1,6 @@
 /* Kernels that work on each line along one axis: softmax, cross-entropy, layer norm, argmax and cumsum. That axis
  * is innermost in memory, so a line is read once and then stays in the cache. */
+#include "common/util.h"
 #include "kernels.h"
 
 #include <inttypes.h>
@@ -233,9 +234,7 @@ static snug_status run_lines(snug_host *host, const snug_launch *launch)
     const line_plan *plan = launch->prepared;
     line_job job = {plan, rows_in(host), launch, NULL};
     if (plan->kernel->labels >= 0) {
-        const snug_status status = check_labels(host, plan, &launch->inputs[plan->kernel->labels]);
-        if (status)
-            return status;
+        TRY(check_labels(host, plan, &launch->inputs[plan->kernel->labels]));
     }
     if (plan->kernel->sums_lines)
         job.sums = (float *)launch->workspace + host->threads * plan->room;
@@ -279,10 +278,11 @@ static snug_status plan_lines(const vector_offer *node)
 
     plan->parts = plan->lines;
     if (type->dtype != SNUG_F32)
-        plan->room = divide_up((kernel->dy >= 0 ? 2 : 1) * plan->length, 16) * 16;
+        plan->room = ceil_div((kernel->dy >= 0 ? 2 : 1) * plan->length, 16) * 16;
     int64_t workspace = node->host->threads * plan->room;
     if (kernel->sums_lines) {
-        plan->parts = smaller(greater(parts_of_sum(node->host, 1, elements), plan->lines / FLOAT32_LINES), plan->lines);
+        plan->parts =
+            snug_min(snug_max(parts_of_sum(node->host, 1, elements), plan->lines / FLOAT32_LINES), plan->lines);
         workspace += plan->parts * 2 * plan->length;
     }
     node->choice->workspace_bytes = workspace * (int64_t)sizeof(float);

@@ -30,7 +30,7 @@ static void drop_tile(const map_job *job, const map_step *step, const tile *at, 
     const int64_t span = share.span;
 
     patch indexes = tile_patch(&job->plan->space, at, &job->plan->strides[INDEX]);
-    const int64_t stride = greater(indexes.column_stride, 1);
+    const int64_t stride = snug_max(indexes.column_stride, 1);
     if (indexes.row_stride == indexes.columns * stride) {
         indexes.columns *= indexes.rows;
         indexes.rows = 1;
@@ -42,9 +42,9 @@ static void drop_tile(const map_job *job, const map_step *step, const tile *at, 
             const int64_t index = snug_random_whole_index(&share, own), place = row * indexes.columns + column;
             int64_t count = indexes.columns - column;
             if (span)
-                count = smaller(count, divide_up(span - index % span, stride));
+                count = snug_min(count, ceil_div(span - index % span, stride));
             if (share.period)
-                count = smaller(count, divide_up(share.run - own % share.run, stride));
+                count = snug_min(count, ceil_div(share.run - own % share.run, stride));
             job->rows->dropout(out + place, x + place, &stream, snug_random_position(key, span, index), stride, count);
             column += count;
         }

@@ -44,8 +44,8 @@ static move plan_move(const snug_tensor *to, int64_t offset, const snug_tensor *
     swap_numbers(plan.space.shape, closest, row);
     swap_numbers(plan.strides[0].along, closest, row);
     swap_numbers(plan.strides[1].along, closest, row);
-    const int64_t columns = RUN_ELEMENTS / greater(smaller(plan.space.shape[row], TRANSPOSED_SIDE), 1);
-    cut_tiles(&plan.space, RUN_ELEMENTS / greater(smaller(plan.space.shape[column], columns), 1), columns);
+    const int64_t columns = RUN_ELEMENTS / snug_max(snug_min(plan.space.shape[row], TRANSPOSED_SIDE), 1);
+    cut_tiles(&plan.space, RUN_ELEMENTS / snug_max(snug_min(plan.space.shape[column], columns), 1), columns);
     return plan;
 }
 

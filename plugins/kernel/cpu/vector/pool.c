@@ -1,6 +1,7 @@
 /* Pools over channels-last images, and their gradients. A window is a product of one range along each axis, so a
  * line of the result comes from combining a few whole lines and then pooling along that one. A gradient walks the
  * same taps the other way round, and so writes each element once. */
+#include "common/util.h"
 #include "kernels.h"
 
 #include <math.h>
@@ -167,7 +168,7 @@ static snug_status run_max_pool_grad(snug_host *host, const snug_launch *launch)
     pool_job job = {plan, rows_in(host), launch, NULL, 0};
     job.winners = (int32_t *)room_of(&job, host->threads, 0);
     for (; job.first_sample < plan->samples; job.first_sample += plan->wave) {
-        const int64_t samples = smaller(plan->wave, plan->samples - job.first_sample);
+        const int64_t samples = snug_min(plan->wave, plan->samples - job.first_sample);
         for_ranges(host, samples * lines_made(&plan->forward), 2 * plan->line, find_winners, &job);
         for_ranges(host, samples * lines_made(&plan->backward), 2 * plan->line, route_gradients, &job);
     }
@@ -198,14 +199,14 @@ static slide slide_of(snug_attrs attrs, const snug_type *x, const snug_type *y, 
 static int64_t taps_before(const slide *axis, int64_t window, int64_t limit)
 {
     const int64_t distance = limit - (window * axis->stride - axis->pad_start);
-    return distance <= 0 ? 0 : smaller((distance - 1) / axis->dilation + 1, axis->kernel);
+    return distance <= 0 ? 0 : snug_min((distance - 1) / axis->dilation + 1, axis->kernel);
 }
 
 /* Lists the pairs of a window and a place in it: by window, or for the gradient by place. */
 static snug_status list_taps(snug_offer *offer, const slide *axis, bool count_pad, bool by_place, pool_taps *out_taps)
 {
     const int64_t count = by_place ? axis->input : axis->output;
-    const int64_t most = axis->output * smaller(axis->kernel, axis->input);
+    const int64_t most = axis->output * snug_min(axis->kernel, axis->input);
     int64_t *first = offer->allocate(offer, (count + 2) * (int64_t)sizeof *first);
     int32_t *source = offer->allocate(offer, most * (int64_t)sizeof *source);
     float *weight = offer->allocate(offer, most * (int64_t)sizeof *weight);
@@ -250,7 +251,7 @@ static snug_status plan_routes(const vector_offer *node, pool_plan *plan, const 
 bool pool_fits(const snug_type *x, const snug_type *y)
 {
     const int64_t elements = snug_type_elements(x), windows = snug_type_elements(y);
-    return elements && windows && greater(elements, windows) / x->shape[0] / x->shape[1] <= INT32_MAX;
+    return elements && windows && snug_max(elements, windows) / x->shape[0] / x->shape[1] <= INT32_MAX;
 }
 
 static snug_status plan_pool(const vector_offer *node)
@@ -276,10 +277,8 @@ static snug_status plan_pool(const vector_offer *node)
     *plan = (pool_plan){.variant = node->variant,
                         .samples = x->shape[0],
                         .channels = x->shape[1],
-                        .line = divide_up(greater(x->shape[last], y->shape[last]) * x->shape[1], 16) * 16};
-    const snug_status status = plan_routes(node, plan, x, y);
-    if (status)
-        return status;
+                        .line = ceil_div(snug_max(x->shape[last], y->shape[last]) * x->shape[1], 16) * 16};
+    TRY(plan_routes(node, plan, x, y));
 
     const axis_order order = with_axis_innermost(x->rank, 1);
     for (int32_t k = 0; k < offer->node->inputs.count; k++)
@@ -287,7 +286,7 @@ static snug_status plan_pool(const vector_offer *node)
     lay_out(offer->outputs, order);
     offer->in_place[0] = offer->node->inputs.count > 1 ? 2 : 0;
     const int64_t sample_windows = snug_type_elements(y) / plan->samples;
-    plan->wave = routes ? smaller(divide_up(WAVE_WINDOWS, sample_windows), plan->samples) : 0;
+    plan->wave = routes ? snug_min(ceil_div(WAVE_WINDOWS, sample_windows), plan->samples) : 0;
     node->choice->workspace_bytes = 4 * (node->host->threads * ROOMS * plan->line + plan->wave * sample_windows);
 
     double taps = (double)(plan->samples * plan->channels);

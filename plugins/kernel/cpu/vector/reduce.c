@@ -94,7 +94,7 @@ static void reduce_across(const reduce_job *job, patch group, int64_t begin, int
     tile at = tile_at(&plan->reduced, begin);
     for (int64_t index = begin; index < end;) {
         job->rows->fill(running, reductions[plan->kind].identity, depth * group.columns);
-        for (const int64_t pause = smaller(index + FLOAT32_TERMS, end); index < pause; index++) {
+        for (const int64_t pause = snug_min(index + FLOAT32_TERMS, end); index < pause; index++) {
             const patch terms = tile_patch(&plan->reduced, &at, &plan->reduced_strides);
             const patch part = {group.offset + terms.offset, terms.columns, terms.column_stride, group.columns,
                                 group.column_stride};
@@ -165,7 +165,7 @@ static void join_parts(const void *argument, int64_t begin, int64_t end, int32_t
         for (int64_t k = begin; k < end; k++)
             totals[k] = combine(plan->kind, totals[k], totals[part * plan->results + k]);
     for (int64_t k = begin; k < end; k += BLOCK)
-        write_totals(job, k, totals + k, smaller(end - k, BLOCK));
+        write_totals(job, k, totals + k, snug_min(end - k, BLOCK));
 }
 
 static snug_status run_reduce(snug_host *host, const snug_launch *launch)
@@ -226,7 +226,7 @@ static snug_status plan_reduce(const vector_offer *node)
                      plan->kept.shape[last] >= SHORTEST_LINE;
     plan->long_runs = !plan->across && (x->type.dtype == SNUG_F32 || plan->kind == NORM) &&
                       plan->reduced_strides.along[column] == 1 && plan->reduced.shape[column] > BLOCK;
-    cut_tiles(&plan->kept, 1, plan->by_lines ? WIDE_GROUP : plan->across ? BLOCK : BLOCK / greater(plan->terms, 1));
+    cut_tiles(&plan->kept, 1, plan->by_lines ? WIDE_GROUP : plan->across ? BLOCK : BLOCK / snug_max(plan->terms, 1));
     if (plan->by_lines)
         cut_tiles(&plan->reduced, 1, FLOAT32_TERMS);
     else if (plan->across)
@@ -236,7 +236,7 @@ static snug_status plan_reduce(const vector_offer *node)
     else
         cut_runs(&plan->reduced, BLOCK);
     plan->parts = parts_of_sum(node->host, plan->kept.tiles, plan->terms * tile_elements(&plan->kept));
-    plan->parts = smaller(plan->parts, greater(plan->reduced.tiles, 1));
+    plan->parts = snug_min(plan->parts, snug_max(plan->reduced.tiles, 1));
     if (plan->parts > 1)
         node->choice->workspace_bytes = plan->parts * plan->results * (int64_t)sizeof(double);
     return accept_node(node, reductions[plan->kind].name, run_reduce, (double)snug_type_elements(&x->type),

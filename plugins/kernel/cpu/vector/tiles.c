@@ -12,28 +12,28 @@ void cut_tiles(grid *space, int64_t rows, int64_t columns)
     space->tiles = 1;
     for (int32_t axis = 0; axis < space->rank; axis++) {
         const int64_t wanted = axis == space->rank - 1 ? columns : axis == space->rank - 2 ? rows : 1;
-        space->tile_shape[axis] = greater(smaller(wanted, space->shape[axis]), 1);
-        space->tiles *= divide_up(space->shape[axis], space->tile_shape[axis]);
+        space->tile_shape[axis] = snug_max(snug_min(wanted, space->shape[axis]), 1);
+        space->tiles *= ceil_div(space->shape[axis], space->tile_shape[axis]);
     }
 }
 
 void cut_runs(grid *space, int64_t elements)
 {
-    cut_tiles(space, elements / greater(space->shape[space->rank - 1], 1), elements);
+    cut_tiles(space, elements / snug_max(space->shape[space->rank - 1], 1), elements);
 }
 
 static void measure_tile(const grid *space, tile *at)
 {
     const int32_t row = space->rank - 2, column = space->rank - 1;
-    at->rows = smaller(space->tile_shape[row], space->shape[row] - at->start[row]);
-    at->columns = smaller(space->tile_shape[column], space->shape[column] - at->start[column]);
+    at->rows = snug_min(space->tile_shape[row], space->shape[row] - at->start[row]);
+    at->columns = snug_min(space->tile_shape[column], space->shape[column] - at->start[column]);
 }
 
 tile tile_at(const grid *space, int64_t index)
 {
     tile at = {{0}, 0, 0};
     for (int32_t axis = space->rank - 1; index > 0; axis--) {
-        const int64_t count = divide_up(space->shape[axis], space->tile_shape[axis]);
+        const int64_t count = ceil_div(space->shape[axis], space->tile_shape[axis]);
         at.start[axis] = index % count * space->tile_shape[axis];
         index /= count;
     }
@@ -94,7 +94,7 @@ static void transpose_words(char *to, patch target, const char *from, patch sour
 {
     for (int64_t next_row = 0; next_row < source.rows; next_row += 4)
         for (int64_t next_column = 0; next_column < source.columns; next_column += 4) {
-            const int64_t row = smaller(next_row, source.rows - 4), column = smaller(next_column, source.columns - 4);
+            const int64_t row = snug_min(next_row, source.rows - 4), column = snug_min(next_column, source.columns - 4);
             transpose_square(to + 4 * (row * target.row_stride + column), 4 * target.row_stride,
                              from + 4 * (column * source.column_stride + row), 4 * source.column_stride);
         }

@@ -48,7 +48,7 @@ static void update_range(const void *argument, int64_t begin, int64_t end, int32
     const int64_t run = job->launch->inputs[GRADIENT].type.dtype == SNUG_F32 ? end - begin : BLOCK;
     _Alignas(64) float room[BLOCK];
     for (int64_t start = begin; start < end; start += run)
-        update_run(job, start, smaller(run, end - start), room);
+        update_run(job, start, snug_min(run, end - start), room);
 }
 
 static sgd_factors sgd_factors_of(const update_plan *plan, float lr, float gradient_scale, float steps_done)

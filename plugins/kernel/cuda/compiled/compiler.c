@@ -96,7 +96,7 @@ void compiler_destroy(snug_host *host)
 
 bool compiles(const snug_host *host, int64_t elements)
 {
-    return elements >= greater(compiler_of(host)->fewest_elements, 1);
+    return elements >= snug_max(compiler_of(host)->fewest_elements, 1);
 }
 
 bool compiles_for_hopper(const snug_host *host, int64_t elements)
@@ -196,7 +196,7 @@ static snug_status prepare(snug_host *host, void *prepared)
     if (wanted == 0)
         return SNUG_OK;
     pthread_t threads[MOST_THREADS];
-    const int64_t helpers = smaller(smaller(wanted, sysconf(_SC_NPROCESSORS_ONLN)), MOST_THREADS) - 1;
+    const int64_t helpers = snug_min(snug_min(wanted, sysconf(_SC_NPROCESSORS_ONLN)), MOST_THREADS) - 1;
     while (started < helpers && thread_start(&threads[started], compile_wanted, self) == 0)
         started++;
     compile_wanted(self);

@@ -62,8 +62,8 @@ static int64_t upper_corner(const window_axis *axis, int64_t length)
 bool can_map_windows(const window_axis *axis, int64_t length)
 {
     const int64_t upper = upper_corner(axis, length);
-    return axis->stride <= LONGEST_STEP && smaller(axis->corner, upper) >= INT8_MIN &&
-           greater(axis->corner, upper) <= INT8_MAX && (int64_t)(axis->taps - 1) * axis->dilation <= UINT8_MAX;
+    return axis->stride <= LONGEST_STEP && snug_min(axis->corner, upper) >= INT8_MIN &&
+           snug_max(axis->corner, upper) <= INT8_MAX && (int64_t)(axis->taps - 1) * axis->dilation <= UINT8_MAX;
 }
 
 snug_status map_windows(snug_host *host, const tensor_view *view, const window_axis *width, const window_axis *height,

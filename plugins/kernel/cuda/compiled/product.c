@@ -143,10 +143,10 @@ static void view_operands(snug_offer *offer, const region *fused, product_plan *
             plan->right[term] =
                 (tensor_view){NULL, {right.lengths[0], 1, right.lengths[1], 1}, {1, 0, right.strides[1]}};
         }
-        const int32_t slices = (int32_t)divide_up(smaller(plan->left[term].lengths[0], TILE_DEPTH), SLICE);
+        const int32_t slices = (int32_t)ceil_div(snug_min(plan->left[term].lengths[0], TILE_DEPTH), SLICE);
         plan->terms[term] = (term_recipe){
             head->depth_major[term], plan->convolves ? TILE_DEPTH : power_of_two(slices * SLICE, TILE_DEPTH), slices};
-        job->depth_tiles[term] = (int32_t)divide_up(plan->left[term].lengths[0], TILE_DEPTH);
+        job->depth_tiles[term] = (int32_t)ceil_div(plan->left[term].lengths[0], TILE_DEPTH);
     }
 }
 
@@ -155,19 +155,19 @@ static void view_operands(snug_offer *offer, const region *fused, product_plan *
 /* The rows of a tile that a thread of the epilogue takes. */
 static int64_t epilogue_rows(const tiling *tile)
 {
-    return divide_up(tile->rows, (tile->threads - 2 * GROUP_THREADS - WARP) / (tile->columns / ROW_PACK));
+    return ceil_div(tile->rows, (tile->threads - 2 * GROUP_THREADS - WARP) / (tile->columns / ROW_PACK));
 }
 
 static int64_t epilogue_batches(const tiling *tile, const row_program *program)
 {
-    return divide_up(epilogue_rows(tile), greater(rows_at_once(program, REGISTERS / tile->threads, 8), 1));
+    return ceil_div(epilogue_rows(tile), snug_max(rows_at_once(program, REGISTERS / tile->threads, 8), 1));
 }
 
 /* For sums, a block keeps to one tile of columns. */
 static int64_t blocks_for(int64_t most, const row_program *program, int64_t row_tiles, int64_t column_tiles)
 {
-    return smaller(row_tiles * column_tiles,
-                   program->sum_count ? greater(most / column_tiles, 1) * column_tiles : most);
+    return snug_min(row_tiles * column_tiles,
+                    program->sum_count ? snug_max(most / column_tiles, 1) * column_tiles : most);
 }
 
 /* A model in clock cycles of a multiprocessor, with figures from an H100. */
@@ -189,10 +189,10 @@ static double cycles_for(const cuda_offer *node, const tiling *tile, const row_p
     const double steps = 2 + program->step_count + 2 * program->sum_count;
     const double epilogue = fmax(bytes / MEMORY_BYTES, waits * LATENCY + (double)epilogue_rows(tile) * steps * STEP);
     const double sums = (double)depth * fmax(elements / PRODUCTS, 2 * (tile->rows + tile->columns) / CACHE_BYTES);
-    const int64_t row_tiles = divide_up(size->rows, tile->rows), column_tiles = divide_up(size->columns, tile->columns);
+    const int64_t row_tiles = ceil_div(size->rows, tile->rows), column_tiles = ceil_div(size->columns, tile->columns);
     const int64_t most = node->gpu->processors;
     const int64_t waves =
-        divide_up(row_tiles * column_tiles, smaller(blocks_for(most, program, row_tiles, column_tiles), most));
+        ceil_div(row_tiles * column_tiles, snug_min(blocks_for(most, program, row_tiles, column_tiles), most));
     return (double)(waves - 1) * fmax(sums, epilogue) + sums + fmax(bytes / MEMORY_BYTES, epilogue / 3);
 }
 
@@ -201,7 +201,7 @@ static const tiling *choose_tiling(const cuda_offer *node, const row_program *pr
 {
     const tiling *best = tilings;
     for (const tiling *tile = tilings; tile < tilings + sizeof tilings / sizeof *tilings; tile++)
-        if (tile->columns % greater(2 * size->angle_columns, 1) == 0 &&
+        if (tile->columns % snug_max(2 * size->angle_columns, 1) == 0 &&
             cycles_for(node, tile, program, size, depth) < cycles_for(node, best, program, size, depth))
             best = tile;
     return best;
@@ -211,14 +211,13 @@ static product_recipe make_recipe(const product_plan *plan, const region *fused,
 {
     const int32_t result_bytes = 2 * tile->rows * tile->columns,
                   stage_bytes = (tile->rows + tile->columns) * LINE_BYTES;
-    const int32_t stages = (int32_t)smaller((SHARED_BYTES - BARRIER_BYTES - result_bytes) / stage_bytes, MOST_STAGES);
+    const int32_t stages = (int32_t)snug_min((SHARED_BYTES - BARRIER_BYTES - result_bytes) / stage_bytes, MOST_STAGES);
     product_recipe recipe = {.block = {tile->threads, 1, stages * stage_bytes + result_bytes + BARRIER_BYTES},
                              .dtype = fused->type.dtype,
                              .tile_rows = tile->rows,
                              .tile_columns = tile->columns,
                              .stages = stages,
-                             .at_once =
-                                 (int32_t)divide_up(epilogue_rows(tile), epilogue_batches(tile, &fused->program)),
+                             .at_once = (int32_t)ceil_div(epilogue_rows(tile), epilogue_batches(tile, &fused->program)),
                              .has_bias = plan->has_bias,
                              .convolves = plan->convolves,
                              .term_count = plan->term_count,
@@ -248,11 +247,10 @@ snug_status plan_product_region(const cuda_offer *node)
     const tiling *tile = choose_tiling(node, program, &plan->rows.job, depth);
     plan->tile_rows = tile->rows;
     plan->tile_columns = tile->columns;
-    job.row_tiles = (int32_t)divide_up(plan->rows.job.rows, tile->rows);
-    job.column_tiles = (int32_t)divide_up(plan->rows.job.columns, tile->columns);
-    job.band = program->sum_count
-                   ? job.column_tiles
-                   : (int32_t)divide_up(job.column_tiles, divide_up(plan->rows.job.columns, BAND_COLUMNS));
+    job.row_tiles = (int32_t)ceil_div(plan->rows.job.rows, tile->rows);
+    job.column_tiles = (int32_t)ceil_div(plan->rows.job.columns, tile->columns);
+    job.band = program->sum_count ? job.column_tiles
+                                  : (int32_t)ceil_div(job.column_tiles, ceil_div(plan->rows.job.columns, BAND_COLUMNS));
     plan->blocks = (int32_t)blocks_for(node->gpu->processors, program, job.row_tiles, job.column_tiles);
     memcpy(plan->job, &job, sizeof job);
 

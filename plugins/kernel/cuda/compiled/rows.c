@@ -107,7 +107,7 @@ int32_t rows_at_once(const row_program *program, int32_t registers, int32_t most
     }
     for (int32_t k = 0; k < program->sum_count; k++)
         registers -= program->sums[k].moments ? 3 * ROW_PACK : ROW_PACK;
-    return (int32_t)(each ? smaller(greater(registers, 0) / each, most) : most);
+    return (int32_t)(each ? snug_min(snug_max(registers, 0) / each, most) : most);
 }
 
 row_job aim_rows(const snug_launch *launch)

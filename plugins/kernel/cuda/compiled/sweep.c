@@ -19,7 +19,7 @@ static snug_status run_sweep(snug_host *host, const snug_launch *launch)
 /* The largest power of two, up to `most`, that divides a number. */
 static int64_t even_part(int64_t number, int64_t most)
 {
-    return smaller(number & -number, most);
+    return snug_min(number & -number, most);
 }
 
 static sweep_recipe make_recipe(const row_program *program, int64_t packs)
@@ -27,10 +27,10 @@ static sweep_recipe make_recipe(const row_program *program, int64_t packs)
     sweep_recipe recipe = {.program = *program};
     for (int32_t k = 0; k < program->step_count; k++)
         recipe.has_means |= program->steps[k].operation == ROW_MEAN;
-    recipe.across = recipe.has_means     ? (int32_t)next_multiple(packs, WARP)
+    recipe.across = recipe.has_means     ? (int32_t)round_up(packs, WARP)
                     : program->sum_count ? power_of_two(packs, WARP)
-                                         : (int32_t)greater(power_of_two(packs, WARP), even_part(packs, THREADS));
-    const int32_t threads = recipe.block.threads = (int32_t)greater(THREADS / recipe.across, 1) * recipe.across;
+                                         : (int32_t)snug_max(power_of_two(packs, WARP), even_part(packs, THREADS));
+    const int32_t threads = recipe.block.threads = (int32_t)snug_max(THREADS / recipe.across, 1) * recipe.across;
     /* Rows that take each step together hold their values in float32 meanwhile. */
     const int32_t most = recipe.has_means && program->input_count > 4 ? 2 : 4;
     for (recipe.block.resident = recipe.has_means || program->sum_count ? 512 / threads : 3;; recipe.block.resident--) {
@@ -38,7 +38,7 @@ static sweep_recipe make_recipe(const row_program *program, int64_t packs)
         if (recipe.at_once > 1 || recipe.block.resident == 1)
             break;
     }
-    recipe.at_once = (int32_t)greater(recipe.at_once, 1);
+    recipe.at_once = (int32_t)snug_max(recipe.at_once, 1);
     recipe.block.shared_bytes = program->sum_count
                                     ? threads * ROW_PACK * (int32_t)sizeof(double)
                                     : recipe.has_means * 2 * threads / WARP * recipe.at_once * (int32_t)sizeof(float);
@@ -51,16 +51,16 @@ static snug_status accept_sweep(const cuda_offer *node, const row_program *progr
     sweep_plan *plan = node->choice->prepared;
     const row_job *rows = &plan->rows.job;
     const sweep_recipe recipe = make_recipe(program, rows->columns / ROW_PACK);
-    const int64_t tiles = divide_up(rows->columns / ROW_PACK, recipe.across);
-    const int64_t batches = divide_up(rows->rows, recipe.block.threads / recipe.across * recipe.at_once);
-    const int64_t at_a_time = greater(node->gpu->processors * recipe.block.resident / tiles, 1);
+    const int64_t tiles = ceil_div(rows->columns / ROW_PACK, recipe.across);
+    const int64_t batches = ceil_div(rows->rows, recipe.block.threads / recipe.across * recipe.at_once);
+    const int64_t at_a_time = snug_max(node->gpu->processors * recipe.block.resident / tiles, 1);
     /* For sums there are few blocks, which take turns. Else each has a short stretch, to pay for its set-up. */
     bool sets_up = false;
     for (int32_t k = 0; k < program->input_count; k++)
         sets_up |= program->inputs[k].kind == BY_COLUMN;
-    const int64_t turns = program->sum_count ? divide_up(batches, at_a_time)
-                                             : smaller(divide_up(batches, WAVES * at_a_time), sets_up ? MOST_TURNS : 1);
-    const int64_t parts = divide_up(batches, turns);
+    const int64_t turns = program->sum_count ? ceil_div(batches, at_a_time)
+                                             : snug_min(ceil_div(batches, WAVES * at_a_time), sets_up ? MOST_TURNS : 1);
+    const int64_t parts = ceil_div(batches, turns);
     plan->job = (sweep_job){.tiles = (int32_t)tiles,
                             .turns = (int32_t)turns,
                             .part_step = program->sum_count ? 1 : (int32_t)turns,
@@ -152,7 +152,7 @@ snug_status plan_sweep(const cuda_offer *node)
         }
     const bool flat = is_flat(offer, program, order);
     const int64_t columns = flat ? even_part(elements, WIDEST) : type->shape[fused.axis];
-    if (!regular || columns % ROW_PACK || greater(elements / columns, columns) > MOST_ROWS ||
+    if (!regular || columns % ROW_PACK || snug_max(elements / columns, columns) > MOST_ROWS ||
         !classify_inputs(offer, flat, order, program))
         return SNUG_OK;
 

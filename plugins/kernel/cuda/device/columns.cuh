@@ -23,12 +23,12 @@ inline column_grid make_column_grid(axis_split shape)
 {
     /* Fewer rows would not pay for a thread's set-up, and more would cost its float32 sums too many digits. */
     constexpr int64_t FEWEST_ROWS = 8, MOST_ROWS = 256;
-    const int across = power_of_two(divide_up(shape.inner, PACK), WARP), down = THREADS / across;
-    const int64_t tiles = divide_up(shape.inner, across * PACK);
-    const int64_t wanted = divide_up(shape.length * shape.outer * tiles, ENOUGH_BLOCKS * down);
+    const int across = power_of_two(ceil_div(shape.inner, PACK), WARP), down = THREADS / across;
+    const int64_t tiles = ceil_div(shape.inner, across * PACK);
+    const int64_t wanted = ceil_div(shape.length * shape.outer * tiles, ENOUGH_BLOCKS * down);
     const int64_t part_rows = down * least(most(wanted, FEWEST_ROWS), MOST_ROWS);
     return {shape.outer, shape.length,        shape.inner,
-            across,      make_divisor(tiles), make_divisor(divide_up(shape.length, part_rows)),
+            across,      make_divisor(tiles), make_divisor(ceil_div(shape.length, part_rows)),
             part_rows};
 }
 
@@ -112,7 +112,7 @@ DEVICE void leave_partials(const column_grid &grid, const column_site &site, dou
 /* The team that adds up so many partial sums. */
 inline int partial_team(int64_t count)
 {
-    return power_of_two(divide_up(count, 2), WARP);
+    return power_of_two(ceil_div(count, 2), WARP);
 }
 
 DEVICE double sum_partials(const team_member &member, const double *partials, int64_t count)

@@ -83,7 +83,7 @@ struct row_space {
 /* The space has at least two axes. */
 inline row_space cut_rows(index_space space, int piece)
 {
-    const int64_t columns = space.lengths[--space.rank].value, pieces = divide_up(columns, piece);
+    const int64_t columns = space.lengths[--space.rank].value, pieces = ceil_div(columns, piece);
     space.count /= columns; /* NOLINT(clang-analyzer-core.DivideZero): it assumes a space with no axes */
     return {space, columns, make_divisor(pieces), space.count * pieces};
 }

@@ -24,7 +24,7 @@ struct launch_shape {
 /* One thread for each item. */
 inline launch_shape threads_for(int64_t items)
 {
-    return {divide_up(items, THREADS), THREADS, 0};
+    return {ceil_div(items, THREADS), THREADS, 0};
 }
 
 /* Static, as are the two below, because jobs and plans of different files may share a name. */

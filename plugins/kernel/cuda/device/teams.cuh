@@ -11,7 +11,7 @@ constexpr int TEAM_SHARED_BYTES = THREADS / WARP * 16;
 /* A team for so many pieces of work, with a few for each thread. */
 inline int team_for(int64_t pieces)
 {
-    return pieces <= 4 * WARP ? power_of_two(pieces, WARP) : power_of_two(divide_up(pieces, 4), THREADS);
+    return pieces <= 4 * WARP ? power_of_two(pieces, WARP) : power_of_two(ceil_div(pieces, 4), THREADS);
 }
 
 inline launch_shape teams_for(int64_t count, int team)

@@ -50,7 +50,7 @@ static attention_job job_of(const snug_launch *launch, const snug_tensor *inputs
 static snug_status launch_over(snug_host *host, const snug_launch *launch, void (*kernel)(attention_job),
                                const attention_job &job, int rows)
 {
-    const int64_t blocks = job.all_heads.value * divide_up(rows, HELD_ROWS);
+    const int64_t blocks = job.all_heads.value * ceil_div(rows, HELD_ROWS);
     return launch_kernel(host, launch, kernel,
                          {blocks, ATTENTION_THREADS, plan_of<attention_plan>(launch).shared_bytes}, job);
 }

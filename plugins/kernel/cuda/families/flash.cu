@@ -40,7 +40,7 @@ KERNEL(GROUP_THREADS) draw_masks(JOB mask_job job)
 
 static int64_t tiles_of(int64_t rows)
 {
-    return divide_up(rows, SCORE_TILE);
+    return ceil_div(rows, SCORE_TILE);
 }
 
 static int64_t score_tiles(const attention_job &job)
@@ -145,7 +145,7 @@ static snug_status request_pass(const cuda_offer *node, flash_plan *plan, int pa
                                          node->offer->given[FIRST_ANGLES + 2 * (pass == KEY_GRADIENT)].type.dtype};
     plan->blocks[plan->compiled.count] =
         plan->job.all_heads.value *
-        divide_up(tiles_of(pass == KEY_GRADIENT ? plan->job.keys : plan->job.queries), shape.groups);
+        ceil_div(tiles_of(pass == KEY_GRADIENT ? plan->job.keys : plan->job.queries), shape.groups);
     return compiled_request(node, ATTENTION_SOURCE, &recipe.block, sizeof recipe);
 }
 

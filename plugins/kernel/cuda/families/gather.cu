@@ -58,7 +58,7 @@ static snug_status plan_gather(const cuda_offer *node)
     const int64_t indexes = snug_type_elements(&offer->given[1].type);
     job->size = (int)snug_dtype_bytes(offer->given->type.dtype);
     job->row_bytes = x.inner * job->size;
-    job->pieces = make_divisor(divide_up(job->row_bytes, RUN_BYTES));
+    job->pieces = make_divisor(ceil_div(job->row_bytes, RUN_BYTES));
     job->index_count = make_divisor(indexes);
     job->count = x.outer * indexes * job->pieces.value;
     job->length = x.length;

@@ -142,7 +142,7 @@ static snug_status plan_layer_norm(const cuda_offer *node)
     const snug_type &type = node->offer->given->type;
     const axis_split shape = split_at_axis(&type, row_major(), type.rank - 1);
     job->grid = make_column_grid({1, shape.outer, shape.length});
-    job->team = team_for(divide_up(shape.length, PACK));
+    job->team = team_for(ceil_div(shape.length, PACK));
     job->center = snug_attr_int(node->attrs, "center");
     job->epsilon = (float)snug_attr_float(node->attrs, "epsilon");
     const bool gradient = node->variant;

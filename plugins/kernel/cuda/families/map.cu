@@ -335,7 +335,7 @@ static launch_shape shape_of(map_job &job, int spare_planes)
     int threads = MAP_THREADS;
     while (threads * thread_bytes > PLAIN_SHARED_BYTES)
         threads /= 2;
-    return {divide_up(job.space.count, (int64_t)job.rounds * threads), threads, threads * thread_bytes};
+    return {ceil_div(job.space.count, (int64_t)job.rounds * threads), threads, threads * thread_bytes};
 }
 
 snug_status plan_map(const cuda_offer *node)

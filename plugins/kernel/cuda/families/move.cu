@@ -166,8 +166,8 @@ static snug_status transpose(snug_host *host, const snug_launch *launch, const e
     const int64_t rows = pair.space.lengths[axis].value, columns = pair.space.lengths[last].value;
     const tile_job job = {make_space(shape, last),
                           {pair.strides[TO], pair.strides[FROM]},
-                          make_divisor(divide_up(columns, TILE)),
-                          make_divisor(divide_up(rows, TILE)),
+                          make_divisor(ceil_div(columns, TILE)),
+                          make_divisor(ceil_div(rows, TILE)),
                           rows,
                           columns,
                           pair.strides[TO].along[axis],
@@ -302,10 +302,10 @@ static snug_status run_concat(snug_host *host, const snug_launch *launch)
             target.data = job.to + start;
             TRY(cuda_copy(host, launch, &target, part));
         } else if (row_bytes > 0) {
-            const int64_t pieces = divide_up(row_bytes, RUN_BYTES);
+            const int64_t pieces = ceil_div(row_bytes, RUN_BYTES);
             const int64_t first_block = job.count ? job.parts[job.count - 1].end_block : 0;
             job.parts[job.count++] = {static_cast<const char *>(part->data), start, row_bytes,
-                                      first_block + divide_up(job.rows * pieces, THREADS), make_divisor(pieces)};
+                                      first_block + ceil_div(job.rows * pieces, THREADS), make_divisor(pieces)};
             if (job.count == PARTS_A_LAUNCH)
                 TRY(flush_parts(host, launch, job));
         }
@@ -324,7 +324,7 @@ static snug_status plan_concat(const cuda_offer *node)
     for (int k = 0; k < offer->node->inputs.count; k++)
         take_as_given(offer, k);
     lay_out(offer->outputs, plan->order);
-    return accept_node(node, "concat", run_concat, (int)divide_up(offer->node->inputs.count, PARTS_A_LAUNCH));
+    return accept_node(node, "concat", run_concat, (int)ceil_div(offer->node->inputs.count, PARTS_A_LAUNCH));
 }
 
 /* ---- unslice, and its sum with another tensor ---- */

@@ -235,7 +235,7 @@ static snug_status plan_pool(const cuda_offer *node)
         places *= job->axes[axis].reach;
     }
     job->channels = x.shape[1];
-    job->packs = make_divisor(divide_up(job->channels, PACK));
+    job->packs = make_divisor(ceil_div(job->channels, PACK));
     job->maximum = node->variant & MAXIMUM;
     job->count_pad = snug_attr_int(node->attrs, "count_pad");
     const axis_order order = with_axis_innermost(x.rank, 1);

@@ -253,17 +253,18 @@ static void cut_terms(reduce_job &job, bool floats)
     const int turn = job.packed ? PACK : 1;
     /* Neighbouring threads should read neighbouring elements. */
     const bool side_by_side = job.kept.count >= WARP && result_stride > 0 && result_stride < term_stride;
-    job.team = side_by_side ? 1 : team_for(divide_up(terms, turn));
-    const int64_t wanted_parts = divide_up(ENOUGH_BLOCKS * THREADS, most<int64_t>(job.kept.count, 1) * job.team);
-    job.part_terms = most(divide_up(terms, wanted_parts * job.team * turn), FEWEST_TURNS) * job.team * turn;
-    job.parts = most<int64_t>(divide_up(terms, job.part_terms), 1);
+    job.team = side_by_side ? 1 : team_for(ceil_div(terms, turn));
+    const int64_t wanted_parts = ceil_div(ENOUGH_BLOCKS * THREADS, most<int64_t>(job.kept.count, 1) * job.team);
+    job.part_terms = most(ceil_div(terms, wanted_parts * job.team * turn), FEWEST_TURNS) * job.team * turn;
+    job.parts = most<int64_t>(ceil_div(terms, job.part_terms), 1);
 }
 
 static snug_status plan_reduce(const cuda_offer *node)
 {
     snug_offer *offer = node->offer;
     const snug_tensor &x = offer->given[0];
-    TRY(node->variant == NORM ? plan_small_norm(node) : SNUG_OK);
+    if (node->variant == NORM)
+        TRY(plan_small_norm(node));
     if (node->choice->run)
         return SNUG_OK;
     const uint32_t axes = reduced_axes(node);
@@ -343,7 +344,7 @@ static snug_status run_cumsum(snug_host *host, const snug_launch *launch)
     scan_job job = plan_of<scan_job>(launch);
     job.x = elements_of(launch->inputs[0]);
     job.y = elements_of(launch->outputs[0]);
-    const launch_shape shape = {divide_up(job.lines * job.team, THREADS), THREADS, THREADS * sizeof(double)};
+    const launch_shape shape = {ceil_div(job.lines * job.team, THREADS), THREADS, THREADS * sizeof(double)};
     return launch_kernel(host, launch, snug_dtype_is_float(job.x.dtype) ? scan<double> : scan<int64_t>, shape, job);
 }
 
@@ -363,7 +364,7 @@ static snug_status plan_cumsum(const cuda_offer *node)
     job->inner = make_divisor(shape.inner);
     job->team = power_of_two(
         least(shape.length / SHORTEST_STRETCH, ENOUGH_BLOCKS * THREADS / most<int64_t>(job->lines, 1)), THREADS);
-    job->stretch = divide_up(shape.length, job->team);
+    job->stretch = ceil_div(shape.length, job->team);
     job->reverse = snug_attr_int(node->attrs, "reverse");
     offer->in_place[0] = 1;
     return accept_node(node, "running sum", run_cumsum, 1);

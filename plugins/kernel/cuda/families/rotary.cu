@@ -59,7 +59,7 @@ static snug_status plan_rotary(const cuda_offer *node)
         job->strides[k] = broadcast_strides(k == Y ? offer->outputs : &offer->inputs[k], 4);
     }
     job->half = shape[3] / 2;
-    job->packs = make_divisor(divide_up(job->half, PACK));
+    job->packs = make_divisor(ceil_div(job->half, PACK));
     job->heads = make_divisor(shape[1]);
     job->tokens = make_divisor(shape[2]);
     job->threads = shape[0] * shape[1] * shape[2] * job->packs.value;

@@ -203,7 +203,7 @@ static snug_status sort_entries(snug_host *host, const snug_launch *launch, cons
     list.entries = workspace_at<entry>(launch, plan.lists[0]);
     list.report = report_of(launch);
     const int64_t count = list.space.count;
-    TRY(launch_kernel(host, launch, list_entries, {divide_up(count, FIRST_RUN), FIRST_RUN, FIRST_RUN * sizeof(entry)},
+    TRY(launch_kernel(host, launch, list_entries, {ceil_div(count, FIRST_RUN), FIRST_RUN, FIRST_RUN * sizeof(entry)},
                       list));
     *out_sorted = list.entries;
     for (int64_t run = FIRST_RUN, side = 1; run < count; run *= 2, side ^= 1) {
@@ -250,7 +250,7 @@ static snug_status accept_scatter(const cuda_offer *node, scatter_plan *plan, co
     job.count = plan->list.space.count;
     job.length = y.length;
     job.inner = y.inner;
-    job.pieces = make_divisor(divide_up(y.inner, floats ? PACK : 1));
+    job.pieces = make_divisor(ceil_div(y.inner, floats ? PACK : 1));
     job.combination = combination;
     if (floats && combination == COMBINE_ADD && job.count >= SHORTEST_STRETCH * SHORTEST_STRETCH) {
         job.stretch = SHORTEST_STRETCH;

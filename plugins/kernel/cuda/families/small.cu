@@ -72,7 +72,7 @@ snug_status plan_small_map(const cuda_offer *node)
     const snug_type &type = offer->outputs->type;
     const int64_t count = snug_type_elements(&type);
     map_program program;
-    map_item item = {{}, (int)divide_up(count, THREADS), (int)count, {(uint8_t)type.dtype}, 0, 0, {}};
+    map_item item = {{}, (int)ceil_div(count, THREADS), (int)count, {(uint8_t)type.dtype}, 0, 0, {}};
     if (count > MOST_MAPPED || offer->node->inputs.count == 0 ||
         !map_program_of(offer->node, offer->given->type.dtype, type.dtype, &program) || !describe_steps(program, &item))
         return SNUG_OK;

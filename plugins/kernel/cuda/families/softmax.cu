@@ -171,7 +171,7 @@ static snug_status accept_softmax(const cuda_offer *node, int scores, const char
     job->rows = shape.outer;
     job->length = job->row_stride = shape.length;
     job->classes = snug_attr_int(node->attrs, "classes") ? snug_attr_int(node->attrs, "classes") : shape.length;
-    job->team = team_for(divide_up(shape.length, PACK));
+    job->team = team_for(ceil_div(shape.length, PACK));
     job->variant = node->variant;
     job->ignore_index = snug_attr_int(node->attrs, "ignore_index");
     job->smoothing = (float)snug_attr_float(node->attrs, "label_smoothing");

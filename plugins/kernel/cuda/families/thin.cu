@@ -50,7 +50,7 @@ static snug_status run_thin_products(snug_host *host, const snug_launch *launch)
         aim(job.strips[k].result, launch->outputs[plan.places[k].product], plan.places[k].column);
         job.strips[k].partials = workspace_at<float>(launch, plan.places[k].partials);
     }
-    TRY(compiled_launch(host, launch, 0, divide_up(job.rows, SQUARE) * divide_up(job.columns, SQUARE), &job));
+    TRY(compiled_launch(host, launch, 0, ceil_div(job.rows, SQUARE) * ceil_div(job.columns, SQUARE), &job));
     return launch_kernel(host, launch, add_up_squares, {job.strips[job.count - 1].end_block, THREADS, 0}, job);
 }
 
@@ -74,9 +74,9 @@ static snug_status plan_thin_products(const cuda_offer *node)
         take_as_given(offer, 1 + product);
         const snug_tensor &thin = offer->inputs[1 + product], &result = offer->outputs[product];
         const bool flipped = forms[product] == DOWN_COLUMNS_FLIPPED;
-        const int64_t length = result.type.shape[flipped], parts = divide_up(thin.type.shape[0], SQUARE);
+        const int64_t length = result.type.shape[flipped], parts = ceil_div(thin.type.shape[0], SQUARE);
         for (int column = 0; column < thin.type.shape[1]; column += STRIP, job.count++) {
-            blocks += (int)divide_up(length * STRIP, THREADS);
+            blocks += (int)ceil_div(length * STRIP, THREADS);
             recipe.strips[job.count] = {forms[product] == ALONG_ROWS, thin.type.dtype == SNUG_F32};
             job.strips[job.count] = {{nullptr, thin.strides[0], thin.strides[1]},
                                      {nullptr, result.strides[flipped], result.strides[!flipped]},

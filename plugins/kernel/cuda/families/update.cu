@@ -134,7 +134,7 @@ static snug_status plan_update(const cuda_offer *node)
     const auto number = [&](const char *name) { return snug_attr_float(node->attrs, name); };
     const int outputs = offer->node->output_count;
     job->count = snug_type_elements(&offer->outputs->type);
-    job->end_block = job->blocks = (int)least(divide_up(job->count, 2 * THREADS * PACK), MOST_BLOCKS);
+    job->end_block = job->blocks = (int)least(ceil_div(job->count, 2 * THREADS * PACK), MOST_BLOCKS);
     job->moments = outputs > 1 ? outputs - 2 : 0;
     job->adam = node->variant;
     job->nesterov = snug_attr_int(node->attrs, "nesterov");

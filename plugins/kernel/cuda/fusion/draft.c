@@ -8,7 +8,7 @@ bool suits_rows(const snug_host *host, const snug_type *type, int32_t axis)
 {
     const int64_t elements = snug_type_elements(type);
     return type->rank >= 2 && snug_dtype_is_float(type->dtype) && compiles(host, elements) &&
-           type->shape[axis] % ROW_PACK == 0 && greater(elements / type->shape[axis], type->shape[axis]) <= MOST_ROWS;
+           type->shape[axis] % ROW_PACK == 0 && snug_max(elements / type->shape[axis], type->shape[axis]) <= MOST_ROWS;
 }
 
 /* ---- Heads ---- */
@@ -20,7 +20,7 @@ static bool read_window(const snug_node *node, region_head *head)
         const int64_t stride = snug_attr_ints(node->attrs, "strides")[axis],
                       pad = snug_attr_ints(node->attrs, "pads")[axis];
         const int64_t dilation = snug_attr_ints(node->attrs, "dilations")[axis];
-        suits &= greater(greater(stride, pad), dilation) <= INT8_MAX && (stride == 1 || head->kind == CONV_HEAD);
+        suits &= snug_max(snug_max(stride, pad), dilation) <= INT8_MAX && (stride == 1 || head->kind == CONV_HEAD);
         head->strides[axis] = (int32_t)stride;
         head->dilations[axis] = (int32_t)dilation;
         head->pads[axis] = (int32_t)pad;

@@ -26,7 +26,7 @@ static bool describe_dropout(const region *fused, const map_step *step, row_drop
     *out_rule =
         (row_dropout){(uint32_t)step->stream, (uint32_t)threshold,
                       snug_random_share_of(&fused->type, step->batch_axis, NULL).span, dropout_scale(step->rate)};
-    return fused->axis == fused->type.rank - 1 && step->batch_axis < smaller(1, fused->axis) && !step->share[2] &&
+    return fused->axis == fused->type.rank - 1 && step->batch_axis < snug_min(1, fused->axis) && !step->share[2] &&
            threshold <= UINT32_MAX;
 }
 
@@ -57,7 +57,7 @@ static int32_t infer_region(snug_graph *graph, const snug_node *node, snug_type 
                     "the region is not valid: add standard nodes, and let the kernels fuse them");
         return 0;
     }
-    memcpy(out_types, fused->outputs, (size_t)smaller(fused->output_count, capacity) * sizeof *out_types);
+    memcpy(out_types, fused->outputs, (size_t)snug_min(fused->output_count, capacity) * sizeof *out_types);
     return fused->output_count;
 }
 

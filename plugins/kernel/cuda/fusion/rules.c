@@ -16,7 +16,7 @@ void *allocate_by_value(snug_host *host, snug_graph *graph, size_t item_bytes)
     const int32_t count = graph->node_count(graph);
     int64_t values = 1;
     for (int32_t place = 0; place < count; place++)
-        values = greater(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
+        values = snug_max(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
     void *items = host->allocate(host, values * (int64_t)item_bytes);
     if (!items)
         graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory while fusing %d nodes", count);

@@ -70,9 +70,9 @@ bool fold_strides(const snug_host *host, snug_graph *graph, const snug_node *con
     folding how = {snug_attr_ints(conv->attrs, "strides"), snug_attr_ints(conv->attrs, "pads"), *x, *w};
     if (how.strides[0] > w->shape[2] || how.strides[1] > w->shape[3])
         return false;
-    how.image.shape[1] = how.weight.shape[1] = next_multiple(x->shape[1] * how.strides[0] * how.strides[1], ROW_PACK);
+    how.image.shape[1] = how.weight.shape[1] = round_up(x->shape[1] * how.strides[0] * how.strides[1], ROW_PACK);
     for (int32_t axis = 2; axis < 4; axis++) {
-        how.weight.shape[axis] = divide_up(w->shape[axis], how.strides[axis - 2]);
+        how.weight.shape[axis] = ceil_div(w->shape[axis], how.strides[axis - 2]);
         how.image.shape[axis] = y->shape[axis] + how.weight.shape[axis] - 1;
     }
     graph->move_to(graph, conv);

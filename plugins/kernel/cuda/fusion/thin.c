@@ -5,7 +5,7 @@
 #include "fusion.h"
 #include "kernel/shared/operators.h"
 
-#include <snug/half.h>
+#include <snug/util.h>
 
 /* A pass takes the products within so many nodes, since their operands and results live longer for it. */
 enum { LONGEST_WAIT = 128 };
@@ -59,10 +59,7 @@ static void take_in_factor(snug_graph *graph, const snug_node *product, thin_pro
     const snug_type *type = snug_type_of(graph, other);
     const void *data = snug_type_elements(type) == 1 ? graph->constant_data(graph, other) : NULL;
     if (data) {
-        found->factor =
-            type->dtype == SNUG_F32
-                ? *(const float *)data
-                : (type->dtype == SNUG_F16 ? snug_f16_to_float : snug_bf16_to_float)(*(const uint16_t *)data);
+        found->factor = (float)snug_load_real(data, type->dtype, 0);
         found->result = user->output;
     }
 }
@@ -90,7 +87,7 @@ static bool is_thin(const snug_host *host, snug_graph *graph, const snug_node *n
     const int64_t columns = columns_of(graph, out_found->x), rank = out_found->rank;
     take_in_factor(graph, node, out_found);
     return x->dtype != SNUG_F32 && suits_rows(host, x, x->rank - 1) && rank > 0 && rank <= MOST_RANK &&
-           smaller(columns, snug_type_elements(x) / columns) >= LEAST_RATIO * rank;
+           snug_min(columns, snug_type_elements(x) / columns) >= LEAST_RATIO * rank;
 }
 
 /* A node's level is the most thin products on any path to it. Those of one level cannot need each other. */
@@ -104,7 +101,7 @@ static thin_pass *find_passes(const snug_host *host, snug_graph *graph, int32_t 
         int32_t level = 0;
         for (int32_t k = 0; k < node->inputs.count; k++)
             if (producer_of(graph, node->inputs.items[k]))
-                level = (int32_t)greater(level, levels[producer_of(graph, node->inputs.items[k])->output]);
+                level = (int32_t)snug_max(level, levels[producer_of(graph, node->inputs.items[k])->output]);
         levels[node->output] = level + thin;
         if (!thin)
             continue;
@@ -170,7 +167,7 @@ static int32_t infer_thin_products(snug_graph *graph, const snug_node *node, snu
     const snug_attr *forms = snug_attr_get(node->attrs, "forms");
     const snug_type *x = snug_type_of(graph, node->inputs.items[0]);
     bool valid = x->rank == 2 && (x->dtype == SNUG_BF16 || x->dtype == SNUG_F16) && x->shape[1] % ROW_PACK == 0 &&
-                 greater(x->shape[0], x->shape[1]) <= MOST_ROWS && forms->count == node->inputs.count - 1 &&
+                 snug_max(x->shape[0], x->shape[1]) <= MOST_ROWS && forms->count == node->inputs.count - 1 &&
                  snug_attr_get(node->attrs, "factors")->count == forms->count;
     int64_t strips = 0;
     for (int32_t k = 0; valid && k < forms->count; k++) {

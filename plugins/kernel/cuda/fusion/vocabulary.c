@@ -101,7 +101,7 @@ bool pad_vocabulary(const snug_host *host, snug_graph *graph, const snug_node *p
 {
     const snug_type *type = snug_type_of(graph, product->output);
     const snug_value *inputs = product->inputs.items;
-    const int64_t classes = last_length(graph, product->output), padded = next_multiple(classes, CLASS_STEP);
+    const int64_t classes = last_length(graph, product->output), padded = round_up(classes, CLASS_STEP);
     if ((type->dtype != SNUG_BF16 && type->dtype != SNUG_F16) || classes % ROW_PACK == 0 || classes < FEWEST_CLASSES ||
         !compiles(host, snug_type_elements(type)) || snug_type_of(graph, inputs[1])->rank != 2 ||
         snug_type_elements(type) < LEAST_RATIO * snug_type_elements(snug_type_of(graph, inputs[1])) ||

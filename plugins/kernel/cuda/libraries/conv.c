@@ -67,7 +67,7 @@ static conv_shape read_shape(const snug_offer *offer, conv_tensor computed)
 {
     const snug_attrs attrs = offer->node->attrs;
     const snug_type *types[CONV_TENSORS];
-    conv_shape shape = {.groups = greater(snug_attr_int(attrs, "groups"), 1),
+    conv_shape shape = {.groups = snug_max(snug_attr_int(attrs, "groups"), 1),
                         .dtype = offer->outputs->type.dtype,
                         .axes = offer->outputs->type.rank - 2,
                         .computed = computed};
@@ -109,7 +109,7 @@ snug_status choose_conv(snug_host *host, snug_offer *offer, conv_tensor computed
     out_choice->name = plan->route.name;
     out_choice->flops =
         2 * (double)(output.length * output.inner) * (double)(shape->inputs * conv_places(shape, CONV_WEIGHT));
-    out_choice->workspace_bytes = greater(plan->route.workspace_bytes, sums);
+    out_choice->workspace_bytes = snug_max(plan->route.workspace_bytes, sums);
     accept_route(host, offer, out_choice);
     out_choice->run = run_conv;
     out_choice->release = release_conv;

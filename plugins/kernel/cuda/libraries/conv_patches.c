@@ -67,7 +67,7 @@ static snug_status run_piece(snug_host *host, const snug_launch *launch, const p
                              void *const data[CONV_TENSORS])
 {
     const conv_shape *shape = &plan->shape;
-    const int64_t count = smaller(plan->places - first, plan->piece_places);
+    const int64_t count = snug_min(plan->places - first, plan->piece_places);
     char *workspace = launch->workspace;
     void *patches = plan->gathers ? workspace : data[source_of(shape)];
     if (plan->gathers)
@@ -119,7 +119,7 @@ snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv
     plan->places = shape->samples * conv_places(shape, counterpart_of(shape));
     const int64_t row_bytes = plan->gathers ? shape->groups * patch_length(shape) * snug_dtype_bytes(shape->dtype) : 0;
     plan->piece_places =
-        row_bytes ? smaller(next_multiple(PIECE_BYTES / row_bytes + 1, PLACE_STEP), plan->places) : plan->places;
+        row_bytes ? snug_min(round_up(PIECE_BYTES / row_bytes + 1, PLACE_STEP), plan->places) : plan->places;
     plan->sums = shape->computed == CONV_WEIGHT && plan->piece_places < plan->places;
     TRY(plan_product(host, plan, plan->piece_places, &plan->whole));
     if (plan->places && plan->places % plan->piece_places)
@@ -128,7 +128,7 @@ snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv
     const snug_tensor weight = conv_view(shape, CONV_WEIGHT, NULL);
     int64_t bytes = plan->piece_places * row_bytes;
     plan->sums_offset = reserve(&bytes, plan->sums ? snug_type_elements(&weight.type) * (int64_t)sizeof(float) : 0);
-    plan->product_offset = reserve(&bytes, greater(plan->whole.workspace_bytes, plan->last.workspace_bytes));
+    plan->product_offset = reserve(&bytes, snug_max(plan->whole.workspace_bytes, plan->last.workspace_bytes));
     *out_route = (conv_route){"cuBLASLt convolution", plan, bytes, run_patches, NULL, adds_bias(shape)};
     return SNUG_OK;
 }

@@ -240,13 +240,13 @@ static cudnnStatus_t list_candidates(cudnn_engine *engine, cudnnBackendHeurMode_
     int64_t count = 0;
     PASS_ON(cudnnBackendGetAttribute(*heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0,
                                      &count, NULL));
-    const int64_t wanted = smaller(count, MOST_CANDIDATES);
+    const int64_t wanted = snug_min(count, MOST_CANDIDATES);
     for (int64_t i = 0; i < wanted; i++)
         PASS_ON(cudnnBackendCreateDescriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, &candidates[i]));
     if (wanted)
         PASS_ON(cudnnBackendGetAttribute(*heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
                                          wanted, &count, candidates));
-    *out_count = smaller(count, wanted);
+    *out_count = snug_min(count, wanted);
     return CUDNN_STATUS_SUCCESS;
 }
 

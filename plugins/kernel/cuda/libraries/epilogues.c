@@ -49,7 +49,7 @@ bool libraries_fuse(snug_graph *graph)
     pass at = {.graph = graph, .values = 1};
     for (int32_t index = 0; index < count; index++) {
         const snug_node *node = graph->node(graph, index);
-        at.values = (snug_value)greater(at.values, node->output + node->output_count);
+        at.values = (snug_value)snug_max(at.values, node->output + node->output_count);
     }
     if (!(at.ages = graph->allocate(graph, at.values * (int64_t)sizeof *at.ages)))
         return false;

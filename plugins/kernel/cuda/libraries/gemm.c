@@ -114,7 +114,7 @@ static cublasStatus_t describe_preference(const gemm *call, bool may_split, cubl
     const int64_t elements = size[BATCH] * (size[ROWS] * size[COLUMNS] + (size[ROWS] + size[COLUMNS]) * size[DEPTH]);
     PASS_ON(cublasLtMatmulPreferenceInit(preference));
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t,
-        smaller(greater(4 * elements, LEAST_WORKSPACE), MOST_WORKSPACE));
+        snug_min(snug_max(4 * elements, LEAST_WORKSPACE), MOST_WORKSPACE));
     /* A sum that is split must keep its parts in float32. Algorithms that do not split are always allowed. */
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
         may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_NONE);

@@ -93,7 +93,7 @@ static void lay_out_stage(product_piece *piece, int operand, int inner)
 
 static int64_t bias_bytes(const product *work)
 {
-    const int64_t elements = work->term == ADD_BIAS ? next_multiple(work->shape.size[COLUMNS], TENSOR_ALIGNMENT) : 0;
+    const int64_t elements = work->term == ADD_BIAS ? round_up(work->shape.size[COLUMNS], TENSOR_ALIGNMENT) : 0;
     return elements * snug_dtype_bytes(work->shape.result_dtype);
 }
 
@@ -111,7 +111,7 @@ static product_piece lay_out_piece(const snug_host *host, const product *work, i
             inner[operand] = inner_axis_of_stage(&source, operand);
         if (pads)
             size[inner[operand]] =
-                next_multiple(size[inner[operand]], TENSOR_ALIGNMENT / (source.dtype == SNUG_F32 ? 4 : 2));
+                round_up(size[inner[operand]], TENSOR_ALIGNMENT / (source.dtype == SNUG_F32 ? 4 : 2));
     }
     for (int operand = 0; operand < OPERANDS; operand++) {
         const int rows = row_axis(operand), columns = column_axis(operand);
@@ -130,11 +130,11 @@ static void cut_into_pieces(const snug_host *host, product *work)
 {
     const int64_t *size = work->shape.size;
     work->cut = BATCH;
-    work->whole = lay_out_piece(host, work, smaller(size[BATCH], MOST_BATCH));
-    const int64_t pieces = divide_up(work->whole.workspace_bytes, PIECE_BYTES);
+    work->whole = lay_out_piece(host, work, snug_min(size[BATCH], MOST_BATCH));
+    const int64_t pieces = ceil_div(work->whole.workspace_bytes, PIECE_BYTES);
     product trial = *work;
     for (trial.cut = 0; pieces > 1 && size[BATCH] <= MOST_BATCH && trial.cut < GEMM_AXES; trial.cut++) {
-        const int64_t length = next_multiple(divide_up(size[trial.cut], pieces), PIECE_STEP);
+        const int64_t length = round_up(ceil_div(size[trial.cut], pieces), PIECE_STEP);
         if (trial.cut == DEPTH || length >= size[trial.cut])
             continue;
         const product_piece piece = lay_out_piece(host, &trial, length);
@@ -156,7 +156,7 @@ static snug_status plan_piece(snug_host *host, product *work, product_piece *pie
     }
     piece->library_workspace = reserve(&piece->workspace_bytes, piece->call.workspace_bytes);
     work->plain |= !piece->call.supported;
-    work->workspace_bytes = greater(work->workspace_bytes, piece->workspace_bytes);
+    work->workspace_bytes = snug_max(work->workspace_bytes, piece->workspace_bytes);
     return SNUG_OK;
 }
 

@@ -28,7 +28,7 @@ static inline cuda_libraries *libraries_of(const snug_host *host)
 /* Adds a part to a workspace, and returns its offset. */
 static inline int64_t reserve(int64_t *workspace_bytes, int64_t bytes)
 {
-    const int64_t offset = next_multiple(*workspace_bytes, CUDA_ALIGNMENT);
+    const int64_t offset = round_up(*workspace_bytes, CUDA_ALIGNMENT);
     *workspace_bytes = offset + bytes;
     return offset;
 }

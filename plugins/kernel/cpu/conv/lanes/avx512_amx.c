@@ -21,7 +21,7 @@ typedef struct dealt_tile {
 static offset_dealer dealer_of(const int32_t *offsets, int64_t count)
 {
     const int64_t stride = count > 1 ? offsets[1] - offsets[0] : 1, span = offsets[count - 1] - offsets[0];
-    return (offset_dealer){offsets, count, 0, stride, (int)at_most(at_least(span / stride, 1), AMX_SIDE)};
+    return (offset_dealer){offsets, count, 0, stride, (int)snug_min(snug_max(span / stride, 1), AMX_SIDE)};
 }
 
 static void deal_tile(offset_dealer *dealer, dealt_tile *tile)
@@ -46,7 +46,7 @@ typedef struct fetcher {
 
 static fetcher fetcher_of(const uintptr_t *pieces, int64_t count, int64_t steps)
 {
-    return (fetcher){pieces, count, 0, count, at_least(steps, 1)};
+    return (fetcher){pieces, count, 0, count, snug_max(steps, 1)};
 }
 
 INLINE void fetch_some(fetcher *at)
@@ -76,7 +76,7 @@ INLINE void widen_row(floats out[2], const void *from, int64_t at, int count)
 
 INLINE void finish_rows(const offset_product *work, held_square *held, int most)
 {
-    const int end = (int)at_most(held->row + most, held->rows), columns = held->columns;
+    const int end = (int)snug_min(held->row + most, held->rows), columns = held->columns;
     for (int row = held->row; row < end; row++) {
         if (held->items[row] < 0)
             continue;
@@ -102,7 +102,7 @@ INLINE void finish_rows(const offset_product *work, held_square *held, int most)
 INLINE void multiply_square(const offset_product *work, square_form form, tile_pair left, int64_t column,
                             held_square *held, fetcher *fetches, int rows_a_step)
 {
-    const int columns = (int)at_most(work->columns - column, SQUARE_SIDE);
+    const int columns = (int)snug_min(work->columns - column, SQUARE_SIDE);
     const float *b = work->b + column / SQUARE_SIDE * work->panel_stride;
     const tile_pair right = {b, b + AMX_SIDE, form.wide ? SQUARE_SIDE : AMX_SIDE};
     if (work->bias) {
@@ -132,10 +132,10 @@ static void multiply_offsets(const offset_product *given)
     if (work.rows == 0)
         return;
     const int64_t steps = work.depth / work.run;
-    const int rows_a_step = (int)divide_up(SQUARE_SIDE, at_least(steps, 1));
+    const int rows_a_step = (int)ceil_div(SQUARE_SIDE, snug_max(steps, 1));
     offset_dealer dealer = dealer_of(work.row_offsets, work.rows);
     fetcher fetches = fetcher_of(work.fetches, work.fetch_count,
-                                 divide_up(work.rows, SQUARE_SIDE) * divide_up(work.columns, SQUARE_SIDE) * steps);
+                                 ceil_div(work.rows, SQUARE_SIDE) * ceil_div(work.columns, SQUARE_SIDE) * steps);
     held_square held;
     held.row = held.rows = held.columns = 0;
     open_tiles(dealer.height, (int)work.run);
@@ -171,7 +171,7 @@ static void turn_runs(float *to, const float *dy, int64_t pitch, const dealt_run
         const int32_t *items = runs->tiles[run].items;
         floats rows[AMX_SIDE];
         UNROLLED(k, AMX_SIDE)
-        rows[k] = _mm512_maskz_loadu_ps(items[k] < 0 ? 0 : 0xFFFF, dy + at_least(items[k], 0) * pitch);
+        rows[k] = _mm512_maskz_loadu_ps(items[k] < 0 ? 0 : 0xFFFF, dy + snug_max(items[k], 0) * pitch);
         turn_square(rows);
         UNROLLED(k, AMX_SIDE)
         store(to + k * AMX_SIDE, rows[k], LANES);
@@ -202,7 +202,7 @@ static void multiply_turned(const turned_product *given)
     offset_dealer dealer = dealer_of(work.step_offsets, work.depth);
     fetcher fetches =
         fetcher_of(work.fetches, work.fetch_count,
-                   divide_up(work.rows, SQUARE_SIDE) * divide_up(work.groups, 2) * divide_up(work.depth, AMX_SIDE));
+                   ceil_div(work.rows, SQUARE_SIDE) * ceil_div(work.groups, 2) * ceil_div(work.depth, AMX_SIDE));
     dealt_runs runs;
     runs.stride = dealer.stride;
     open_tiles(AMX_SIDE, dealer.height);

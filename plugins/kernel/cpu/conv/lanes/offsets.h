@@ -207,8 +207,8 @@ EACH_WIDTH(TILE_FUNCTIONS)
 static void multiply_offsets(const offset_product *work)
 {
     static void (*const functions[][ROWS / 2])(offset_tile *) = {EACH_WIDTH(TILE_NAMES)};
-    const int64_t tiles = divide_up(work->rows, ROWS) * divide_up(work->columns, PANEL_COLUMNS);
-    const int64_t quota = at_most(divide_up(work->fetch_count, at_least(tiles, 1)), work->depth / STEPS);
+    const int64_t tiles = ceil_div(work->rows, ROWS) * ceil_div(work->columns, PANEL_COLUMNS);
+    const int64_t quota = snug_min(ceil_div(work->fetch_count, snug_max(tiles, 1)), work->depth / STEPS);
     int64_t unfetched = work->fetch_count;
     offset_tile tile;
     tile.work = work;
@@ -218,13 +218,13 @@ static void multiply_offsets(const offset_product *work)
     for (tile.row = 0; tile.row < work->rows; tile.row += tile.rows) {
         /* Two tiles of four rows keep the arithmetic busier than one of six and one of two. */
         const int64_t left = work->rows - tile.row;
-        tile.rows = (int)(left > ROWS && left <= ROWS + 2 ? 4 : at_most(left, ROWS));
+        tile.rows = (int)(left > ROWS && left <= ROWS + 2 ? 4 : snug_min(left, ROWS));
         for (tile.column = 0; tile.column < work->columns; tile.column += PANEL_COLUMNS) {
-            tile.columns = (int)at_most(work->columns - tile.column, PANEL_COLUMNS);
+            tile.columns = (int)snug_min(work->columns - tile.column, PANEL_COLUMNS);
             tile.b = work->b + tile.column / PANEL_COLUMNS * work->panel_stride;
             tile.fetch = tile.fetch_end;
             if (unfetched > 0)
-                tile.fetch_end += at_most(quota, unfetched);
+                tile.fetch_end += snug_min(quota, unfetched);
             unfetched -= quota;
             if (work->adds_in_cache)
                 fetch_sums(&tile);

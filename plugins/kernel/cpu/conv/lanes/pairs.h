@@ -19,7 +19,7 @@ static void pad_narrow_pixels(float *to, const int64_t *strides, pixel_box box)
     box.size[COLUMNS] = 1;
     EACH_PIXEL(
         box, 1, to, strides, for (int64_t column = 0; column < columns; column += pixels) {
-            const int64_t count = at_most(pixels, columns - column);
+            const int64_t count = snug_min(pixels, columns - column);
             const __m512i dense = _mm512_maskz_loadu_epi16((1U << count * channels) - 1,
                                                            (const uint16_t *)box.data + source + column * channels);
             store(target + column * strides[COLUMNS], (floats)_mm512_maskz_permutexvar_epi16(kept, order, dense),

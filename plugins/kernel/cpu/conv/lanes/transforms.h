@@ -132,7 +132,7 @@ INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_til
 #if LANES == 16
 #define EACH_CHANNEL_VECTOR(count, ...)                               \
     for (int64_t i = 0, row_end = (count); i < row_end; i += LANES) { \
-        const int n = (int)at_most(row_end - i, LANES);               \
+        const int n = (int)snug_min(row_end - i, LANES);              \
         __VA_ARGS__;                                                  \
     }
 #else

@@ -80,7 +80,7 @@ INLINE void pack_steps(panels to, matrix from, snug_dtype dtype, int64_t lines, 
 
 INLINE panels pack(float *room, matrix from, int64_t lines, int64_t depth, bool left)
 {
-    const panels to = {.data = room, .panel_stride = divide_up(depth, STEP_DEPTH) * TILE_WORDS};
+    const panels to = {.data = room, .panel_stride = ceil_div(depth, STEP_DEPTH) * TILE_WORDS};
     const bool along = from.column_stride == 1, wide = from.dtype == SNUG_F32;
     const int64_t whole_lines = along ? lines & -AMX_SIDE : from.row_stride == 1 ? lines & -SQUARE_SIDE : 0;
     const int64_t whole_depth = depth & -STEP_DEPTH;
@@ -95,8 +95,8 @@ INLINE panels pack(float *room, matrix from, int64_t lines, int64_t depth, bool 
     for (int64_t line = 0; line < lines; line += AMX_SIDE)
         for (int64_t step = line < whole_lines ? whole_depth : 0; step < depth; step += STEP_DEPTH)
             pack_edge(room + line / AMX_SIDE * to.panel_stride + step / STEP_DEPTH * TILE_WORDS,
-                      matrix_at(from, line, step), (int)at_most(lines - line, AMX_SIDE),
-                      (int)at_most(depth - step, STEP_DEPTH), left);
+                      matrix_at(from, line, step), (int)snug_min(lines - line, AMX_SIDE),
+                      (int)snug_min(depth - step, STEP_DEPTH), left);
     return to;
 }
 
@@ -170,8 +170,8 @@ typedef struct square_walk {
 INLINE void multiply_square(square_walk *walk, square_form form, int64_t row, int64_t column)
 {
     const block_product *work = walk->work;
-    const int rows = (int)at_most(work->rows - row, SQUARE_SIDE);
-    const int columns = (int)at_most(work->columns - column, SQUARE_SIDE);
+    const int rows = (int)snug_min(work->rows - row, SQUARE_SIDE);
+    const int columns = (int)snug_min(work->columns - column, SQUARE_SIDE);
     const bool whole = rows % AMX_SIDE == 0 && columns % AMX_SIDE == 0;
     const float *a = work->a.data + row / AMX_SIDE * work->a.panel_stride;
     const float *b = work->b.data + column / AMX_SIDE * work->b.panel_stride;
@@ -208,8 +208,8 @@ INLINE void multiply_square(square_walk *walk, square_form form, int64_t row, in
 static void multiply(const block_product *work)
 {
     _Alignas(LINE_BYTES) float spilled[SQUARE_SIDE * SQUARE_SIDE], edge[SQUARE_SIDE * SQUARE_SIDE];
-    square_walk walk = {work, spilled, edge, .steps = divide_up(work->depth, STEP_DEPTH)};
-    walk.rows_a_step = (int)divide_up(SQUARE_SIDE, at_least(walk.steps, 1));
+    square_walk walk = {work, spilled, edge, .steps = ceil_div(work->depth, STEP_DEPTH)};
+    walk.rows_a_step = (int)ceil_div(SQUARE_SIDE, snug_max(walk.steps, 1));
     open_tiles(AMX_SIDE, AMX_SIDE);
     for (int64_t row = 0; row < work->rows; row += SQUARE_SIDE)
         for (int64_t column = 0; column < work->columns; column += SQUARE_SIDE)

@@ -31,7 +31,7 @@ INLINE void deal_pairs(panels to, int64_t width, matrix from, snug_dtype dtype, 
         const bool alone = row + 1 == depth;
         float *pairs = (float *)to.data + row / 2 * to.depth_stride;
         for (int64_t column = 0; column < columns; column += width, pairs += to.panel_stride) {
-            const int64_t first = row * from.row_stride + column, count = at_most(columns - column, width);
+            const int64_t first = row * from.row_stride + column, count = snug_min(columns - column, width);
             int64_t i = 0;
             for (; !alone && i + 2 * LANES <= count; i += 2 * LANES) {
                 UNROLLED(k, size)
@@ -43,7 +43,7 @@ INLINE void deal_pairs(panels to, int64_t width, matrix from, snug_dtype dtype, 
                 UNROLLED(k, 2)
                 fetch_now((uintptr_t)from.data +
                           (uintptr_t)((first + ahead + k * from.row_stride + i + LANES - 1) * size));
-                store(pairs + i, pair_rows(from, dtype, first + i, alone, (int)at_most(count - i, LANES)), LANES);
+                store(pairs + i, pair_rows(from, dtype, first + i, alone, (int)snug_min(count - i, LANES)), LANES);
             }
         }
     }
@@ -93,14 +93,14 @@ static void turn_pairs_at_edge(float *to, matrix b, int depth, int columns)
 
 static panels pair_right(float *room, matrix b, int64_t depth, int64_t columns)
 {
-    const int64_t panel_stride = PANEL * divide_up(depth, 2) + LINE_FLOATS;
+    const int64_t panel_stride = PANEL * ceil_div(depth, 2) + LINE_FLOATS;
     const panels packed = {room, panel_stride, PANEL, 0};
     if (b.column_stride == 1)
         return pair_across_rows(packed, PANEL, b, depth, columns);
     for (int64_t column = 0; column < columns; column += LANES) {
         float *to = room + column / PANEL * panel_stride + column % PANEL;
         for (int64_t step = 0; step < depth; step += 2 * LANES) {
-            const int length = (int)at_most(depth - step, 2 * LANES), count = (int)at_most(columns - column, LANES);
+            const int length = (int)snug_min(depth - step, 2 * LANES), count = (int)snug_min(columns - column, LANES);
             const matrix square = matrix_at(b, step, column);
             if (b.row_stride != 1 || length < 2 * LANES || count < LANES)
                 turn_pairs_at_edge(to + step / 2 * PANEL, square, length, count);
@@ -116,7 +116,7 @@ static panels pair_right(float *room, matrix b, int64_t depth, int64_t columns)
 static void multiply_pairs(const block_product *work)
 {
     block_product paired = *work;
-    paired.depth = divide_up(work->depth, 2);
+    paired.depth = ceil_div(work->depth, 2);
     block_multiply(&paired);
 }
 

@@ -42,9 +42,9 @@ static inline fetch_cursor cursor_at(const fetch_runs *memory)
     const int64_t skew = (int64_t)((uintptr_t)memory->data % LINE_BYTES);
     const bool alike = memory->run_distance % LINE_BYTES == 0; /* every run starts at that place in a line */
     const int64_t reach = alike ? (skew + memory->bytes - 1) & -LINE_BYTES : memory->bytes - 1;
-    const int64_t count = round_up(divide_up(reach, LINE_BYTES) + 1, FETCHES);
+    const int64_t count = round_up(ceil_div(reach, LINE_BYTES) + 1, FETCHES);
     const uintptr_t start = (uintptr_t)memory->data - (uintptr_t)(alike ? skew : 0);
-    const uintptr_t step = (uintptr_t)at_least(divide_up(reach, count - 1), 1);
+    const uintptr_t step = (uintptr_t)snug_max(ceil_div(reach, count - 1), 1);
     const uintptr_t run_bytes = (uintptr_t)count * step, run_distance = (uintptr_t)memory->run_distance;
     const uintptr_t last = start + (uintptr_t)(memory->runs - 1) * run_distance + run_bytes;
     return (fetch_cursor){start, start + run_bytes, last, step, run_distance, run_bytes};

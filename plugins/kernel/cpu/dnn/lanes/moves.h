@@ -74,12 +74,12 @@ static void transpose_edge(matrix to, matrix from, int rows, int columns)
 /* Along a side that is long enough, the last square overlaps the one before it. */
 INLINE void transpose(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
 {
-    const int height = (int)at_most(rows, LANES), width = (int)at_most(columns, LANES);
+    const int height = (int)snug_min(rows, LANES), width = (int)snug_min(columns, LANES);
     to.dtype = to_dtype;
     from.dtype = dtype;
     for (int64_t next_column = 0; next_column < columns; next_column += LANES) {
         for (int64_t next_row = 0; next_row < rows; next_row += LANES) {
-            const int64_t row = at_most(next_row, rows - height), column = at_most(next_column, columns - width);
+            const int64_t row = snug_min(next_row, rows - height), column = snug_min(next_column, columns - width);
             const matrix target = matrix_at(to, row, column), source = matrix_at(from, row, column);
             if (height == LANES && width == LANES)
                 transpose_square(target, to_dtype, source, dtype, LANES, LANES);

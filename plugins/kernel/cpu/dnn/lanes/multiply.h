@@ -193,10 +193,10 @@ static void block_multiply(const block_product *work)
     int next_memory = 0;
     for (int64_t row = 0; row < work->rows; row += TILE_ROWS) {
         register_tile part = {.a = work->a.data + row / TILE_ROWS * work->a.panel_stride,
-                              .rows = (int)at_most(work->rows - row, TILE_ROWS),
+                              .rows = (int)snug_min(work->rows - row, TILE_ROWS),
                               .fetched = &fetched};
         for (int64_t column = 0; column < work->columns; column += PANEL) {
-            part.columns = (int)at_most(work->columns - column, PANEL);
+            part.columns = (int)snug_min(work->columns - column, PANEL);
             part.b = work->b.data + column / PANEL * work->b.panel_stride;
             part.c = work->c + row * work->c_pitch + column;
             part.addend = work->addend ? work->addend + row * work->addend_pitch + column : NULL;

@@ -32,13 +32,13 @@ static panels block_pack_left(float *room, matrix a, int64_t rows, int64_t depth
 
 static panels block_pack_right(float *room, matrix b, int64_t depth, int64_t columns)
 {
-    const int64_t panel_stride = PANEL * depth + LINE_FLOATS, width = (at_most(columns, PANEL) + LANES - 1) & -LANES;
+    const int64_t panel_stride = PANEL * depth + LINE_FLOATS, width = (snug_min(columns, PANEL) + LANES - 1) & -LANES;
     if (b.column_stride == 1 && width == PANEL) {
         WITH_DTYPE(b.dtype, deal_rows(room, panel_stride, b, known, depth, columns));
     } else {
         for (int64_t column = 0; column < columns; column += PANEL)
             block_copy(float_matrix(room + column / PANEL * panel_stride, width), matrix_at(b, 0, column), depth,
-                       at_most(columns - column, PANEL));
+                       snug_min(columns - column, PANEL));
     }
     return (panels){room, panel_stride, width, 0};
 }

@@ -103,7 +103,7 @@ INLINE void sum_norms_as(snug_dtype dtype, norm_sum sum, int terms, bool both_no
             if (terms == 2)
                 total += term_at(dtype, sum.terms[1], both_normalized, row, i, n);
             look_ahead((const char *)sum.out + (row + i) * (dtype == SNUG_F32 ? 4 : 2));
-            store_as(dtype, sum.out, row + i, larger(least, total), n);
+            store_as(dtype, sum.out, row + i, lanes_max(least, total), n);
         });
 }
 

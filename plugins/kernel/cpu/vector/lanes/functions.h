@@ -44,7 +44,7 @@ INLINE floats with_sign(floats x, floats sign)
 
 INLINE floats maximum(floats a, floats b)
 {
-    return pick(is_nan(a), a, larger(a, b));
+    return pick(is_nan(a), a, lanes_max(a, b));
 }
 
 INLINE floats nearest(floats x)

@@ -183,7 +183,7 @@ INLINE floats square_root(floats x)
 }
 
 /* The second, if either is NaN. */
-INLINE floats larger(floats a, floats b)
+INLINE floats lanes_max(floats a, floats b)
 {
 #ifdef X86
     return X86(max_ps)(a, b);

@@ -33,11 +33,11 @@ static void row_pool_gather(float *out, const float *x, const pool_term *term, i
 {
     const floats least = splat(term->rectified ? 0 : -INFINITY), weight = splat(term->maximum ? 1 : term->weight);
     if (term->first)
-        EACH_VECTOR(count, store(out + i, larger(least, fetch(x + i, n)) * weight, n));
+        EACH_VECTOR(count, store(out + i, lanes_max(least, fetch(x + i, n)) * weight, n));
     else if (term->maximum)
-        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), larger(least, fetch(x + i, n))), n));
+        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), lanes_max(least, fetch(x + i, n))), n));
     else
-        EACH_VECTOR(count, store(out + i, mul_add(larger(least, fetch(x + i, n)), weight, load(out + i, n)), n));
+        EACH_VECTOR(count, store(out + i, mul_add(lanes_max(least, fetch(x + i, n)), weight, load(out + i, n)), n));
 }
 
 static void row_pool_sum(float *out, const float *line, const pool_taps *given, int64_t channels)

@@ -74,7 +74,7 @@ static void strip_weigh(const score_strip *given, float *shrinks)
         EACH_VECTOR(row.count, {
             const floats score = first_of(full_score(row, strip.scale, i, n), n, -INFINITY);
             store(row.scores + i, score, LANES);
-            best = larger(score, best);
+            best = lanes_max(score, best);
         });
         shrinks[number] = strip.stats[2 * number];
         strip.stats[2 * number] = largest_lane(best);

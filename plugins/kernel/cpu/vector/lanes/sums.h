@@ -134,7 +134,7 @@ INLINE float signed_max(const float *x, float sign, int64_t count)
     EACH_VECTOR(count, {
         const floats value = fetch(x + i, n) * sign;
         nan |= is_nan(value);
-        best = larger(n == LANES ? value : pick(first_lanes(n), value, best), best);
+        best = lanes_max(n == LANES ? value : pick(first_lanes(n), value, best), best);
     });
     float result = best[0];
     for (int k = 1; k < LANES; k++)
