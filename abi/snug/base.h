@@ -76,6 +76,8 @@ typedef struct snug_tokens {
     int64_t count;
     int64_t min_length, max_length; /* of the model's input, which may be padded on the right */
     int64_t end_of_text;            /* the id with which the model ends a text, or -1 */
+    const int64_t *end_ids;         /* all that end a text or a reply, that one among them */
+    int64_t end_id_count;
 } snug_tokens;
 
 /* Returns 0 for an unknown type. */

@@ -66,6 +66,15 @@ typedef struct snug_data {
      * text may be only a part of a character. */
     snug_status (*encode)(snug_host *host, const char *text, snug_tokens *out_tokens);
     snug_status (*decode)(snug_host *host, int64_t id, const char **out_text);
+    /* [load] Optional, the three together, beside those two. This one takes the place of `describe` and `bind` where
+     * only the tokenizer is wanted, and gives only `held_bytes`. */
+    snug_status (*open_tokenizer)(snug_host *host, const snug_data_context *context, snug_data_info *out_info);
+    /* [load] As `encode`, for a conversation in the model's chat template, up to where the assistant's reply starts.
+     * It is JSON: a list of messages, or an object with "messages" and optionally "tools". */
+    snug_status (*encode_chat)(snug_host *host, const char *conversation, snug_tokens *out_tokens);
+    /* [load] What the last of these ids adds to the text of those before it: whole characters, and nothing for a
+     * special token. The text lasts until the next call. */
+    snug_status (*decode_next)(snug_host *host, const int64_t *ids, int64_t count, const char **out_text);
 } snug_data;
 
 #endif

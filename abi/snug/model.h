@@ -29,6 +29,12 @@ typedef struct snug_model_info {
      * the files would hold the weights. */
     const char *missing_weights;
     int64_t stored_dtype;
+    /* Optional: the folder with the files that prepare its inputs, such as tokenizer.json. */
+    const char *folder;
+    int64_t max_length; /* the most tokens that a sample may have; 0 if it does not say */
+    /* 1 if a row of tokens may hold several samples. Each starts where the input "position_ids" is 0, and sees no
+     * other. */
+    int64_t takes_packed_samples;
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

@@ -236,23 +236,37 @@ snug_status feed_open(session *session, feed_kind kind, feed **out_feed)
     return SNUG_OK;
 }
 
-static snug_status open_tokenizer(session *session, instance **out_data)
+/* Data that is not open yet is left unread, if its plugin can do without. */
+snug_status feed_tokenizer(session *session, instance **out_data)
 {
     const manifest *manifest = &session->config->manifest;
     const feed_kind kind = manifest_get(manifest, places[FEED_PREDICT]) ? FEED_PREDICT : FEED_TRAIN;
-    feed *feed = NULL;
+    feed *feed = &session->feeds[kind];
     staging_wait(&session->staging);
-    TRY(feed_open(session, kind, &feed));
-    *out_data = feed->data;
-    if (!TABLE(snug_data, feed->data)->encode || !TABLE(snug_data, feed->data)->decode)
-        return MANIFEST_FAIL(manifest, places[kind], "has no tokenizer; the plugin \"text\" has one");
+    *out_data = session->tokenizer ? session->tokenizer : feed->data;
+    if (*out_data && TABLE(snug_data, *out_data)->encode)
+        return SNUG_OK;
+    TRY(inherit_options(manifest));
+    TRY(config_create_slot(session->config, &session->instances, places[kind], "data", "text", "use", out_data));
+    if (!TABLE(snug_data, *out_data)->encode || !TABLE(snug_data, *out_data)->decode)
+        TRY(config_create_slot(session->config, &session->instances, "tokenizer", "data", "text", "use", out_data));
+    if (TABLE(snug_data, *out_data)->open_tokenizer) {
+        const snug_data_context context = {sizeof context, &session->model.info, NULL, session->saved_preparation};
+        snug_data_info info = {.size = sizeof info};
+        TRY(TABLE(snug_data, *out_data)->open_tokenizer(&(*out_data)->host, &context, &info));
+        session->data_bytes += info.held_bytes;
+    } else {
+        TRY(feed_open(session, kind, &feed));
+        *out_data = feed->data;
+    }
+    session->tokenizer = *out_data;
     return SNUG_OK;
 }
 
 snug_status feed_encode(session *session, const char *text, snug_tokens *out_tokens)
 {
     instance *data = NULL;
-    TRY(open_tokenizer(session, &data));
+    TRY(feed_tokenizer(session, &data));
     snug_tokens tokens = {.size = sizeof tokens};
     TRY(TABLE(snug_data, data)->encode(&data->host, text, &tokens));
     if (out_tokens)
@@ -263,6 +277,6 @@ snug_status feed_encode(session *session, const char *text, snug_tokens *out_tok
 snug_status feed_decode(session *session, int64_t id, const char **out_text)
 {
     instance *data = NULL;
-    TRY(open_tokenizer(session, &data));
+    TRY(feed_tokenizer(session, &data));
     return TABLE(snug_data, data)->decode(&data->host, id, out_text);
 }

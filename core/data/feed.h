@@ -100,6 +100,8 @@ bool feed_is_named(const session *session, feed_kind kind);
 snug_status feed_open(session *session, feed_kind kind, feed **out_feed);
 /* Runs on either thread, and writes its errors to the instance's fault. */
 snug_status feed_read(const read_job *job);
+/* The data that has a tokenizer, or else the plugin "text" on the model's own. */
+snug_status feed_tokenizer(session *session, instance **out_data);
 snug_status feed_encode(session *session, const char *text, snug_tokens *out_tokens);
 snug_status feed_decode(session *session, int64_t id, const char **out_text);
 

@@ -42,6 +42,7 @@ typedef struct session {
     workspace workspace;
 
     feed feeds[FEED_COUNT];
+    instance *tokenizer; /* once one is needed */
     int64_t data_bytes;
     staging staging;
     signature train_fields;

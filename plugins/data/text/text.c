@@ -67,6 +67,29 @@ static snug_status offer_fields(text *self, const snug_data_context *context, sn
                            source->has_fractions ? SNUG_F32 : SNUG_I64);
 }
 
+static snug_status load_tokenizer(text *self, const snug_data_context *context)
+{
+    snug_host *host = self->memory.host;
+    const char *folder = snug_attr_string(host->options, "tokenizer");
+    if (!folder && context->model->size > offsetof(snug_model_info, folder))
+        folder = context->model->folder;
+    if (!folder)
+        return REFUSE(
+            host, "the model has no tokenizer of its own; give \"tokenizer\", a folder, to the data plugin \"text\"");
+    return tokenizer_load(&self->memory, folder, &self->tokenizer);
+}
+
+static snug_status open_tokenizer(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
+{
+    text *self = ledger_create_self(host, sizeof *self);
+    if (!self)
+        return SNUG_OUT_OF_MEMORY;
+    TRY(sequences_choose_length(host, context, 0, &self->batches));
+    TRY(load_tokenizer(self, context));
+    out_info->held_bytes = self->memory.peak;
+    return SNUG_OK;
+}
+
 static snug_status describe(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
 {
     text *self = ledger_create_self(host, sizeof *self);
@@ -74,11 +97,13 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     json_t *saved;
     if (!self)
         return SNUG_OUT_OF_MEMORY;
+    if (!path)
+        return REFUSE(host, "\"path\" is missing; name the file to read");
     TRY(preparation_load(host, context, "text", &saved));
     const snug_status status = prepare(self, context, saved);
     json_decref(saved);
     TRY(status);
-    TRY(tokenizer_load(&self->memory, snug_attr_string(host->options, "tokenizer"), &self->tokenizer));
+    TRY(load_tokenizer(self, context));
     TRY(corpus_load(&self->corpus, path));
     TRY(offer_fields(self, context, out_info));
     TRY(classes_finish(&self->classes, path, out_info));
@@ -187,9 +212,8 @@ static void destroy(snug_host *host)
 }
 
 static const snug_option options[] = {
-    SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
-                .help = "plain text or JSON Lines"),
-    SNUG_OPTION("tokenizer", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
+    SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH, .help = "plain text or JSON Lines"),
+    SNUG_OPTION("tokenizer", STRING, NULL, .flags = SNUG_OPTION_PATH,
                 .help = "a folder with tokenizer.json, or vocab.json and merges.txt, or vocab.txt"),
     MAX_LENGTH_OPTION,
     SNUG_OPTION("keys", STRING, NULL, .flags = SNUG_OPTION_MAP,
@@ -200,7 +224,14 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data table = {sizeof table, describe, bind_fields, read_samples, locate, encode, decode};
+static const snug_data table = {.size = sizeof table,
+                                .describe = describe,
+                                .bind = bind_fields,
+                                .read = read_samples,
+                                .locate = locate,
+                                .encode = encode,
+                                .decode = decode,
+                                .open_tokenizer = open_tokenizer};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -8,7 +8,7 @@ static void read_gpt2(json_file *config, int64_t typical_length, architecture *o
     require_whole_heads(config, "n_head", model);
     read_tokens(config, model);
     model->inner_width = json_read_count(config, config->root, "n_inner", 4 * model->width, 1, MOST_FEATURES);
-    model->positions = read_size(config, "n_positions");
+    model->positions = out->max_length = read_size(config, "n_positions");
     model->tied = json_read_flag(config, config->root, "tie_word_embeddings", true);
     model->activation = read_activation(config, "activation_function");
     model->epsilon = read_rate(config, "layer_norm_epsilon");

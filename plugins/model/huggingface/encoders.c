@@ -8,7 +8,7 @@ static void read_bert(json_file *config, int64_t typical_length, architecture *o
     require_whole_heads(config, "num_attention_heads", model);
     read_tokens(config, model);
     model->inner_width = read_size(config, "intermediate_size");
-    model->positions = read_size(config, "max_position_embeddings");
+    model->positions = out->max_length = read_size(config, "max_position_embeddings");
     model->token_types = read_size(config, "type_vocab_size");
     model->activation = read_activation(config, "hidden_act");
     model->epsilon = read_rate(config, "layer_norm_eps");
@@ -31,6 +31,7 @@ static void read_roberta(json_file *config, int64_t typical_length, architecture
     read_bert(config, typical_length, out);
     if (out->model.padding_token == NO_TOKEN)
         json_refuse(config, "pad_token_id", "is missing, and positions are counted from it");
+    out->max_length -= out->model.padding_token + 1;
 }
 
 static snug_value roberta(module root, const architecture *self, const snug_value *inputs)
@@ -53,7 +54,7 @@ static void read_distilbert(json_file *config, int64_t typical_length, architect
     require_whole_heads(config, "n_heads", model);
     read_tokens(config, model);
     model->inner_width = read_size(config, "hidden_dim");
-    model->positions = read_size(config, "max_position_embeddings");
+    model->positions = out->max_length = read_size(config, "max_position_embeddings");
     model->activation = read_activation(config, "activation");
     model->epsilon = 1e-12;
     model->embedding_dropout = model->residual_dropout = read_rate(config, "dropout");

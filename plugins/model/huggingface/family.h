@@ -10,7 +10,8 @@ enum { MOST_FEATURES = 1 << 24, MOST_LAYERS = 2000, MOST_INPUTS = 3 };
 typedef struct architecture {
     const struct family *family;
     transformer model;
-    void *details; /* the family's own */
+    void *details;      /* the family's own */
+    int64_t max_length; /* of a sample, in tokens */
     int32_t input_count;
     snug_model_input inputs[MOST_INPUTS];
 } architecture;

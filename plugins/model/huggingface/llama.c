@@ -78,6 +78,7 @@ void read_llama(json_file *config, int64_t typical_length, architecture *out)
     own->mlp_bias = json_read_flag(config, root, "mlp_bias", false);
     own->score_cap = json_read_real(config, root, "attn_logit_softcapping", 0, 0, 1e9);
     own->logit_cap = json_read_real(config, root, "final_logit_softcapping", 0, 0, 1e9);
+    out->max_length = read_size(config, "max_position_embeddings");
     read_layers(config, own);
     for (int sliding = 0; sliding < 2; sliding++)
         read_rope(config, own->traits, own->head_width, sliding, &own->positions[sliding]);

@@ -49,6 +49,10 @@ static void describe(snug_host *host, snug_model_info *out_info)
     out_info->weight_files = self->files.paths;
     out_info->missing_weights = self->files.advice;
     out_info->stored_dtype = self->stored;
+    if (out_info->size <= offsetof(snug_model_info, takes_packed_samples))
+        return;
+    out_info->folder = snug_attr_string(host->options, "path");
+    out_info->max_length = self->described.max_length;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
