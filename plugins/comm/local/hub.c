@@ -1,6 +1,7 @@
 #include "hub.h"
 
 #include "comm/shared/reduce.h"
+#include "common/util.h"
 
 #include <sched.h>
 
@@ -105,7 +106,7 @@ static void locate(seat *self, const lane *own, piece *work)
     if (kind == SNUG_REDUCE_SCATTER || kind == SNUG_ALL_GATHER)
         while ((end = share_start(exchange, owner + 1, work->parties)) <= first)
             owner++;
-    work->count = end - first < PIECE_BYTES / width ? end - first : PIECE_BYTES / width;
+    work->count = snug_min(end - first, PIECE_BYTES / width);
     const int64_t in_share = first - share_start(exchange, owner, work->parties);
     const int32_t source = kind == SNUG_ALL_GATHER ? owner : work->terms.root;
     for (int32_t i = 0; i < work->parties; i++) {

@@ -96,7 +96,7 @@ static span span_of(const lane *self, const part *at, int32_t member)
     const int64_t width = width_of(exchange);
     const int64_t first = (shares ? share_start(exchange, member, self->peer_count) : 0) + at->offset;
     const int64_t left = (shares ? share_start(exchange, member + 1, self->peer_count) : exchange->count) - first;
-    return (span){first * width, at->offset * width, (left < 0 ? 0 : left < at->length ? left : at->length) * width};
+    return (span){first * width, at->offset * width, clamp(left, 0, at->length) * width};
 }
 
 static char *message(const lane *self, char *messages, int32_t peer)

@@ -1,5 +1,6 @@
 /* A container's CPU quota. More busy threads than it pays for are stopped in turn, and hold up every barrier. */
 #include "cores.h"
+#include "common/util.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -42,7 +43,7 @@ static int ancestry_cores(const char *mount, const char *controllers, const char
     snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, group);
     for (int cores = INT_MAX;;) {
         const int allowed = group_cores(folder, !*controllers);
-        cores = allowed < cores ? allowed : cores;
+        cores = (int)snug_min(allowed, cores);
         char *last = strrchr(folder, '/');
         if (!last || (size_t)(last - folder) < root)
             return cores;
@@ -69,7 +70,7 @@ int quota_cores(const char *membership, const char *mount)
             continue;
         *group++ = 0;
         const int allowed = !*controllers || lists_cpu(controllers) ? ancestry_cores(mount, controllers, group) : cores;
-        cores = allowed < cores ? allowed : cores;
+        cores = (int)snug_min(allowed, cores);
     }
     return cores;
 }

@@ -1,4 +1,5 @@
 /* The `cpu` device. The compute queue is the calling thread, so its work is over when the call returns. */
+#include "common/util.h"
 #include "queue.h"
 #include "team.h"
 
@@ -79,7 +80,7 @@ static void transfer_piece(void *argument, int64_t piece, int32_t thread)
     const int64_t start = piece * PIECE_BYTES, left = whole->bytes - start;
     transfer_run(&(transfer){.to = (char *)whole->to + start,
                              .from = whole->from ? (const char *)whole->from + start : NULL,
-                             .bytes = left < PIECE_BYTES ? left : PIECE_BYTES});
+                             .bytes = snug_min(left, PIECE_BYTES)});
 }
 
 static snug_status copy(snug_host *host, int32_t queue, void *to, const void *from, int64_t bytes)

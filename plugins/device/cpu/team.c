@@ -2,6 +2,7 @@
  * taken holds up nobody, unless it is in the middle of a task. */
 #include "team.h"
 
+#include "common/util.h"
 #include "cores.h"
 
 #include <limits.h>
@@ -32,8 +33,7 @@ snug_status team_create(snug_host *host, team *threads, int32_t size)
     if (size == 0) {
         /* OpenMP knows the affinity mask as it was before OMP_PROC_BIND pinned this thread to one core. */
         const int cores = omp_get_num_procs(), quota = quota_cores("/proc/self/cgroup", "/sys/fs/cgroup");
-        size = (cores < quota ? cores : quota) / (host->core_sharers > 1 ? host->core_sharers : 1);
-        size = size > 1 ? size : 1;
+        size = (int32_t)snug_max(snug_min(cores, quota) / snug_max(host->core_sharers, 1), 1);
     }
     if (host->core_sharers > 1 && omp_get_proc_bind() != omp_proc_bind_false)
         host->log(host, SNUG_LOG_WARNING,
@@ -114,7 +114,7 @@ static unsigned wait_for_change(beacon *watched, unsigned old, int64_t spin_nano
 static void wake(beacon *watched, int64_t most)
 {
     if (watched->sleepers)
-        syscall(SYS_futex, &watched->value, FUTEX_WAKE_PRIVATE, (int)(most < INT_MAX ? most : INT_MAX), NULL, NULL, 0);
+        syscall(SYS_futex, &watched->value, FUTEX_WAKE_PRIVATE, (int)snug_min(most, INT_MAX), NULL, NULL, 0);
 }
 
 /* Each thread starts on its own run of tasks, which the last kernel may have left in its cache, and then helps the

@@ -2,6 +2,7 @@
 #ifndef CPU_CPU_H
 #define CPU_CPU_H
 
+#include "kernel/shared/fusion.h"
 #include "vector/rows.h"
 
 #include <snug/kernel.h>
@@ -21,18 +22,12 @@ typedef struct cpu_state {
 /* Convolutions, matrix products and attention. It leaves the choice untouched for an operator of another family. */
 snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 
-/* Moves the readers of products into them. Returns whether it changed anything. */
-bool fuse_epilogues(snug_graph *graph);
+epilogue_fn dnn_emit_epilogue;
 /* Whether bfloat16 products can take a float32 right operand at no cost. */
 bool products_round_weights(const snug_host *host);
 
 /* Every other kernel. It leaves the choice untouched in the same way. */
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
-
-static inline bool is_fused_as(const snug_node *node, const char *name)
-{
-    return strcmp(node->domain, "cpu") == 0 && strcmp(node->op->name, name) == 0;
-}
 
 /* Fusion, and the operators that it adds. */
 void fuse_graph(snug_host *host, snug_graph *graph);

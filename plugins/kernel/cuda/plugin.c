@@ -59,8 +59,8 @@ static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_c
 
 static void fuse(snug_host *host, snug_graph *graph)
 {
-    if (!apply_rules(graph, NULL) && !reshape_work(host, graph) && !fuse_thin_products(host, graph) &&
-        !fuse_regions(host, graph) && !libraries_fuse(graph))
+    if (!apply_fusion_rules(graph, NULL) && !reshape_work(host, graph) && !fuse_thin_products(host, graph) &&
+        !fuse_regions(host, graph) && !fuse_epilogues(graph, libraries_emit_epilogue))
         fuse_maps(host, graph);
 }
 

@@ -1,5 +1,6 @@
 #include "window.h"
 
+#include "common/util.h"
 #include "elements.h"
 
 static point make_point(const int64_t *values, int32_t count, int64_t fallback)
@@ -44,7 +45,7 @@ snug_tensor as_volume(const snug_tensor *image)
 static int64_t steps_to_reach(int64_t distance, int64_t step, int64_t count)
 {
     const int64_t steps = distance <= 0 ? 0 : (distance - 1) / step + 1;
-    return steps < count ? steps : count;
+    return snug_min(steps, count);
 }
 
 /* The i below `counts` for which start + i * step lies in the input, or in the input and its padding. */

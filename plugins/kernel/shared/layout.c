@@ -31,7 +31,7 @@ static bool takes_memory(const snug_tensor *tensor, int32_t axis)
     return tensor->type.shape[axis] > 1 && tensor->strides[axis] > 0;
 }
 
-axis_order memory_order(const snug_tensor *tensor)
+axis_order stride_order(const snug_tensor *tensor)
 {
     axis_order order = row_major();
     for (int32_t outer = 0; outer < tensor->type.rank; outer++)
@@ -57,7 +57,7 @@ axis_order leading_order(const snug_offer *offer)
         const int64_t score = 2 * distinct_elements(input) + (rank > 2 && input->strides[1] == 1);
         if (rank == offer->outputs->type.rank && score > best) {
             best = score;
-            order = memory_order(input);
+            order = stride_order(input);
         }
     }
     return order;

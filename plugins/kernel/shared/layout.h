@@ -17,7 +17,7 @@ typedef struct axis_order {
 axis_order row_major(void);
 axis_order with_axis_innermost(int32_t rank, int32_t axis);
 /* Broadcast axes and those of length 1 keep their row-major places. */
-axis_order memory_order(const snug_tensor *tensor);
+axis_order stride_order(const snug_tensor *tensor);
 /* The order of the input that is largest in memory, among those of the output's rank. */
 axis_order leading_order(const snug_offer *offer);
 /* Makes the strides dense in that order. */

@@ -41,10 +41,10 @@ static double bytes_of(snug_graph *graph, snug_value value)
 
 double bytes_held(snug_graph *graph, snug_value value)
 {
-    const snug_node *producer = graph->value(graph, value)->producer;
+    const snug_node *producer = producer_of(graph, value);
     for (int32_t depth = 0; producer && producer->op->view && depth < VIEW_DEPTH; depth++) {
         value = producer->inputs.items[0];
-        producer = graph->value(graph, value)->producer;
+        producer = producer_of(graph, value);
     }
     return producer ? bytes_of(graph, value) : 0;
 }
@@ -88,7 +88,7 @@ static bool add_member(snug_graph *graph, group *fused, const snug_node *node)
 /* A reader in a later phase does not count, since the value might be dropped until then. */
 static bool held_anyway(const fusion *pass, const group *fused, snug_value value)
 {
-    if (!pass->graph->value(pass->graph, value)->producer || input_number(fused, value) < fused->input_count)
+    if (!producer_of(pass->graph, value) || input_number(fused, value) < fused->input_count)
         return true;
     const int32_t last = pass->last_reads[value];
     return last > fused->place && pass->graph->node(pass->graph, last)->phase == fused->members[0]->phase;
@@ -113,7 +113,7 @@ static int32_t latest_input(const fusion *pass, const group *fused, int32_t limi
     int32_t latest = -1;
     for (int32_t k = 0; k < fused->input_count; k++) {
         const snug_value input = fused->inputs[k];
-        if (pass->graph->value(pass->graph, input)->producer && pass->places[input] < limit &&
+        if (producer_of(pass->graph, input) && pass->places[input] < limit &&
             (latest < 0 || pass->places[input] > pass->places[fused->inputs[latest]]))
             latest = k;
     }
@@ -176,7 +176,7 @@ static void survey(fusion *pass)
         const snug_node *node = pass->graph->node(pass->graph, place);
         pass->written[place + 1] = pass->written[place];
         for (int32_t k = 0; k < node->inputs.count; k++)
-            if (pass->graph->value(pass->graph, node->inputs.items[k])->producer)
+            if (producer_of(pass->graph, node->inputs.items[k]))
                 pass->last_reads[node->inputs.items[k]] = place;
         for (int32_t k = 0; k < node->output_count; k++) {
             pass->places[node->output + k] = place;
@@ -188,10 +188,7 @@ static void survey(fusion *pass)
 void fuse_maps(snug_host *host, snug_graph *graph)
 {
     fusion pass = {.graph = graph, .count = graph->node_count(graph)};
-    int64_t values = 0;
-    for (int32_t place = 0; place < pass.count; place++)
-        values = snug_max(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
-    const int64_t nodes = pass.count + 1;
+    const int64_t values = value_limit(graph), nodes = pass.count + 1;
     pass.written =
         host->allocate(host, nodes * (int64_t)(sizeof(double) + sizeof(bool)) + 2 * values * (int64_t)sizeof(int32_t));
     if (!pass.written) {

@@ -30,6 +30,15 @@ int32_t infer_as(snug_graph *graph, const snug_node *node, const char *plain, in
     return count;
 }
 
+int32_t infer_product(snug_graph *graph, const snug_node *node, const char *plain, snug_type *out_types,
+                      int32_t capacity)
+{
+    snug_node product = *node;
+    product.op = graph->find_operator(graph, plain);
+    product.inputs = SNUG_VALUES(node->inputs.items[0], node->inputs.items[1], SNUG_NO_VALUE);
+    return product.op->infer(graph, &product, out_types, capacity);
+}
+
 static int32_t infer_batch_norm_relu_grad(snug_graph *graph, const snug_node *node, snug_type *out_types,
                                           int32_t capacity)
 {

@@ -11,6 +11,9 @@ void require_type(snug_graph *graph, const snug_node *node, int32_t input, const
  * names the output whose type one more input has. */
 int32_t infer_as(snug_graph *graph, const snug_node *node, const char *plain, int32_t extra_like, snug_type *out_types,
                  int32_t capacity);
+/* That of the standard product `plain` on the node's first two inputs, with no bias. */
+int32_t infer_product(snug_graph *graph, const snug_node *node, const char *plain, snug_type *out_types,
+                      int32_t capacity);
 
 #define REQUIRED(name, type) \
     SNUG_OPTION(name, type, NULL, .help = "as in the standard operator", .flags = SNUG_OPTION_REQUIRED)

@@ -4,37 +4,6 @@
 
 enum { NORM_X, NORM_SCALE, NORM_BIAS, NORM_MEAN, NORM_VARIANCE };
 
-bool is_free(const snug_node *node, const char *name)
-{
-    return snug_node_is(node, name) && !node->claimed;
-}
-
-const snug_node *producer_of(snug_graph *graph, snug_value value)
-{
-    return graph->value(graph, value)->producer;
-}
-
-const snug_node *private_source(snug_graph *graph, const snug_node *user, int32_t input, const char *name)
-{
-    const snug_value_info *read = graph->value(graph, user->inputs.items[input]);
-    const bool found = is_free(read->producer, name) && read->uses == 1 && read->producer->phase == user->phase;
-    return found ? read->producer : NULL;
-}
-
-bool same_shapes(snug_graph *graph, snug_value a, snug_value b)
-{
-    return snug_type_same_shape(snug_type_of(graph, a), snug_type_of(graph, b));
-}
-
-bool substitute(snug_graph *graph, const snug_node *old, const char *op, snug_values inputs, snug_attrs attrs)
-{
-    graph->move_to(graph, old);
-    const snug_value fused = graph->add(graph, op, inputs, attrs);
-    for (int32_t k = 0; !graph->status && k < old->output_count; k++)
-        graph->replace(graph, old->output + k, fused + k);
-    return true;
-}
-
 static snug_value emit_normalize(snug_graph *graph, const snug_node *norm, snug_value mean, snug_value gain)
 {
     static const map_program program = {1, {{.operation = MAP_normalize, .operands = {0, 1, 2, 3}}}};
@@ -78,15 +47,15 @@ static bool split_batch_norm_fixed(snug_graph *graph, const snug_node *norm)
 static bool rectify_batch_norm_grad(snug_graph *graph, const snug_node *gradient)
 {
     const snug_value *inputs = gradient->inputs.items;
-    const snug_node *mask = private_source(graph, gradient, 0, "relu_grad");
+    const snug_node *mask = exclusive_producer(graph, gradient, 0, "relu_grad");
     const snug_node *relu = mask ? producer_of(graph, mask->inputs.items[1]) : NULL;
-    const snug_node *norm = is_free(relu, "relu") ? producer_of(graph, relu->inputs.items[0]) : NULL;
-    if (!is_free(norm, "batch_norm") || relu->inputs.items[0] != norm->output ||
+    const snug_node *norm = is_unclaimed(relu, "relu") ? producer_of(graph, relu->inputs.items[0]) : NULL;
+    if (!is_unclaimed(norm, "batch_norm") || relu->inputs.items[0] != norm->output ||
         inputs[1] != norm->inputs.items[NORM_X] || inputs[2] != norm->inputs.items[NORM_SCALE] ||
         inputs[3] != norm->output + 1 || inputs[4] != norm->output + 2 ||
-        !same_shapes(graph, mask->inputs.items[0], norm->output))
+        !same_shape(graph, mask->inputs.items[0], norm->output))
         return false;
-    return substitute(
+    return replace_node(
         graph, gradient, FUSED_DOMAIN "::batch_norm_relu_grad",
         SNUG_VALUES(mask->inputs.items[0], inputs[1], inputs[2], inputs[3], inputs[4], norm->inputs.items[NORM_BIAS]),
         gradient->attrs);
@@ -98,34 +67,34 @@ static bool add_sparsely(snug_graph *graph, const snug_node *sum)
 {
     const snug_value *terms = sum->inputs.items;
     const snug_type *type = snug_type_of(graph, sum->output);
-    if (!snug_dtype_is_float(type->dtype) || !same_shapes(graph, terms[0], terms[1]))
+    if (!snug_dtype_is_float(type->dtype) || !same_shape(graph, terms[0], terms[1]))
         return false;
     for (int32_t k = 1; k >= 0; k--) {
-        const snug_node *slice = private_source(graph, sum, k, "unslice");
-        const snug_node *sparse = slice ? slice : private_source(graph, sum, k, "index_add");
+        const snug_node *slice = exclusive_producer(graph, sum, k, "unslice");
+        const snug_node *sparse = slice ? slice : exclusive_producer(graph, sum, k, "index_add");
         const snug_value *inputs = sparse ? sparse->inputs.items : NULL;
         if (!sparse || bytes_held(graph, inputs[0]) > (double)snug_type_bytes(type))
             continue;
-        return slice ? substitute(graph, sum, FUSED_DOMAIN "::add_to_slice", SNUG_VALUES(inputs[0], terms[1 - k]),
-                                  sparse->attrs)
-                     : substitute(graph, sum, FUSED_DOMAIN "::index_add_to",
-                                  SNUG_VALUES(inputs[0], inputs[1], terms[1 - k]), sparse->attrs);
+        return slice ? replace_node(graph, sum, FUSED_DOMAIN "::add_to_slice", SNUG_VALUES(inputs[0], terms[1 - k]),
+                                    sparse->attrs)
+                     : replace_node(graph, sum, FUSED_DOMAIN "::index_add_to",
+                                    SNUG_VALUES(inputs[0], inputs[1], terms[1 - k]), sparse->attrs);
     }
     return false;
 }
 
 static const char *narrow_reader(const snug_node *node, snug_value wide)
 {
-    if (is_free(node, "norm"))
+    if (is_unclaimed(node, "norm"))
         return "norm";
     int32_t reads = 0;
     for (int32_t k = 0; node && k < node->inputs.count; k++)
         reads += node->inputs.items[k] == wide;
     if (reads != 1 || node->inputs.count < 2 || node->inputs.items[1] != wide)
         return NULL;
-    return is_free(node, "sgd_update")    ? FUSED_DOMAIN "::sgd_update"
-           : is_free(node, "adam_update") ? FUSED_DOMAIN "::adam_update"
-                                          : NULL;
+    return is_unclaimed(node, "sgd_update")    ? FUSED_DOMAIN "::sgd_update"
+           : is_unclaimed(node, "adam_update") ? FUSED_DOMAIN "::adam_update"
+                                               : NULL;
 }
 
 /* A 16-bit gradient that is widened only for its norm and its update waits for them as it is, in half the memory. */
@@ -145,8 +114,8 @@ static bool skip_widening(snug_graph *graph, const snug_node *cast)
         snug_value inputs[8];
         for (int32_t k = 0; k < reader->inputs.count; k++)
             inputs[k] = reader->inputs.items[k] == wide ? narrow : reader->inputs.items[k];
-        substitute(graph, reader, narrow_reader(reader, wide), (snug_values){inputs, reader->inputs.count},
-                   reader->attrs);
+        replace_node(graph, reader, narrow_reader(reader, wide), (snug_values){inputs, reader->inputs.count},
+                     reader->attrs);
     }
     return true;
 }
@@ -161,13 +130,13 @@ static const fusion_rule shared_rules[] = {{"batch_norm", split_batch_norm},
 static bool apply_first(snug_graph *graph, const snug_node *node, const fusion_rule *rules)
 {
     for (const fusion_rule *rule = rules; rule && rule->name; rule++)
-        if (is_free(node, rule->name) && snug_type_elements(snug_type_of(graph, node->output)) > 0 &&
+        if (is_unclaimed(node, rule->name) && snug_type_elements(snug_type_of(graph, node->output)) > 0 &&
             rule->apply(graph, node))
             return true;
     return false;
 }
 
-bool apply_rules(snug_graph *graph, const fusion_rule *own_rules)
+bool apply_fusion_rules(snug_graph *graph, const fusion_rule *own_rules)
 {
     bool changed = false;
     /* Backwards, so that a gradient still finds its batch norm whole. */

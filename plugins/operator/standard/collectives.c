@@ -1,5 +1,6 @@
 /* Operators that join the ranks of a group. A value that every rank holds whole also has its whole gradient on every
  * rank, which makes these two pairs each other's gradients. */
+#include "common/util.h"
 #include "standard.h"
 
 #include <snug/comm.h>
@@ -23,7 +24,7 @@ GRADIENT(replicate, add_related(graph, node, "all_reduce", SNUG_VALUES(dy), SNUG
 static int64_t at_least_one(const snug_node *node, const char *name)
 {
     const int64_t given = snug_attr_int(node->attrs, name);
-    return given > 1 ? given : 1;
+    return snug_max(given, 1);
 }
 
 /* The attributes deal out an axis of this length. */

@@ -1,4 +1,5 @@
 /* Chooses the cuts that make the most loaded stage as light as possible. */
+#include "common/util.h"
 #include "layers.h"
 
 #include <math.h>
@@ -35,7 +36,7 @@ static void add_up(const layer *layers, int32_t count, layer *sums)
 
 void balance(snug_graph *graph, const layer *layers, int32_t count, int32_t stages, int32_t *out_firsts)
 {
-    const int64_t places = count < MOST_CANDIDATES ? count : MOST_CANDIDATES, row = places + 1;
+    const int64_t places = snug_min(count, MOST_CANDIDATES), row = places + 1;
     layer *sums = graph->allocate(graph, (count + 1) * (int64_t)sizeof *sums);
     /* For the first so many stages, ending at each place: the least load of the heaviest, and where the last starts. */
     double *heaviest = graph->allocate(graph, (stages + 1) * row * (int64_t)sizeof *heaviest);

@@ -67,7 +67,7 @@ static bool multiply_out(const candidate *match, snug_value value, int depth, po
     if (is_uniform(graph, value, &out->at[0][0]))
         return isfinite(out->at[0][0]);
 
-    const snug_node *node = graph->value(graph, value)->producer;
+    const snug_node *node = producer_of(graph, value);
     polynomial left, right = {0};
     if (depth == 0 || !is_arithmetic(node) || !multiply_out(match, operand(node, 0), depth - 1, &left))
         return false;
@@ -128,7 +128,7 @@ static snug_value search_input(candidate match, snug_value value, int depth)
 {
     match.x = value;
     snug_value found = try_candidate(&match);
-    const snug_node *node = match.graph->value(match.graph, value)->producer;
+    const snug_node *node = producer_of(match.graph, value);
     for (int side = 0; side < 2 && !found && depth > 0 && is_arithmetic(node); side++)
         found = search_input(match, operand(node, side), depth - 1);
     return found;
@@ -136,7 +136,7 @@ static snug_value search_input(candidate match, snug_value value, int depth)
 
 static snug_value search_gate(candidate match, snug_value value, int depth)
 {
-    const snug_node *node = match.graph->value(match.graph, value)->producer;
+    const snug_node *node = producer_of(match.graph, value);
     for (size_t i = 0; i < sizeof activations / sizeof *activations; i++)
         if (snug_node_is(node, activations[i].gate)) {
             match.gate = node;

@@ -14,7 +14,7 @@ static void remove_factor(product *terms, int32_t index)
 static bool open_factor(snug_graph *graph, product *terms, int32_t index)
 {
     factor *item = &terms->factors[index];
-    const snug_node *node = graph->value(graph, item->value)->producer;
+    const snug_node *node = producer_of(graph, item->value);
     double number;
     if (is_uniform(graph, item->value, &number) && isnormal(number)) {
         terms->coefficient *= item->divides ? 1 / number : number;
@@ -39,7 +39,7 @@ product factorize(snug_graph *graph, snug_value value)
     for (int32_t index = 0, steps = 0; index < terms.count && steps < MOST_STEPS;) {
         /* A product that others read is computed anyway, and taking it apart would compute it twice. */
         const snug_value item = terms.factors[index].value;
-        const bool is_shared = item != value && graph->value(graph, item)->producer && !used_once(graph, item);
+        const bool is_shared = item != value && producer_of(graph, item) && !used_once(graph, item);
         if (!is_shared && open_factor(graph, &terms, index))
             steps++;
         else

@@ -7,7 +7,7 @@
 /* x, if the value is x less its mean over those axes. */
 static snug_value centered_input(snug_graph *graph, snug_value value, uint32_t axes)
 {
-    const snug_node *node = graph->value(graph, value)->producer;
+    const snug_node *node = producer_of(graph, value);
     const bool subtracts = snug_node_is(node, "sub");
     for (int side = subtracts; side < 2 && (subtracts || snug_node_is(node, "add")); side++) {
         const reduction mean = reduction_of(graph, operand(node, side), "sum");
@@ -20,7 +20,7 @@ static snug_value centered_input(snug_graph *graph, snug_value value, uint32_t a
 
 static snug_value squared_input(snug_graph *graph, snug_value value)
 {
-    const snug_node *node = graph->value(graph, value)->producer;
+    const snug_node *node = producer_of(graph, value);
     const bool is_square = (snug_node_is(node, "mul") && operand(node, 0) == operand(node, 1)) ||
                            (snug_node_is(node, "pow") && is_all(graph, operand(node, 1), 2));
     return is_square && same_shape(graph, operand(node, 0), value) ? operand(node, 0) : SNUG_NO_VALUE;
@@ -35,7 +35,7 @@ typedef struct spread {
 
 static spread spread_of(snug_graph *graph, factor item)
 {
-    const snug_node *root = graph->value(graph, item.value)->producer;
+    const snug_node *root = producer_of(graph, item.value);
     if (!snug_node_is(root, item.divides ? "sqrt" : "rsqrt") &&
         !(snug_node_is(root, "pow") && is_all(graph, operand(root, 1), item.divides ? 0.5 : -0.5)))
         return (spread){0};

@@ -41,7 +41,7 @@ static bool step_of(snug_graph *graph, const snug_node *node, int32_t side, scor
 
 static bool trace_from(snug_graph *graph, snug_value scores, int32_t depth, score_path *path)
 {
-    const snug_node *node = graph->value(graph, scores)->producer;
+    const snug_node *node = producer_of(graph, scores);
     if (!node || !used_once(graph, scores))
         return false;
     if (snug_node_is(node, "matmul")) {
@@ -156,7 +156,7 @@ static void hide(builder *build, score_step step, int depth)
         build->inputs->causal = true;
         return;
     }
-    const snug_node *node = graph->value(graph, without_expand(graph, step.operand))->producer;
+    const snug_node *node = producer_of(graph, without_expand(graph, step.operand));
     const bool negates = snug_node_is(node, "not");
     if (depth == 0 || !(negates || snug_node_is(node, step.inverse ? "or" : "and"))) {
         build->inputs->mask = emit_fill(build, &step, build->inputs->mask, 0, -INFINITY);
@@ -231,7 +231,7 @@ static bool apply_step(builder *build, const score_step *step)
 static bool is_learned(snug_graph *graph, snug_value value)
 {
     for (int depth = 0; depth < DEEPEST_LOOK; depth++) {
-        const snug_node *node = graph->value(graph, value)->producer;
+        const snug_node *node = producer_of(graph, value);
         if (!node || !(node->op->view || snug_node_is(node, "gather")))
             break;
         value = operand(node, 0);
@@ -266,7 +266,7 @@ static snug_value without_scale(snug_graph *graph, snug_value x, int depth, doub
         *scale *= inner.factor;
         return without_scale(graph, inner.value, depth - 1, scale);
     }
-    const snug_node *view = graph->value(graph, x)->producer;
+    const snug_node *view = producer_of(graph, x);
     if (!snug_node_is(view, "reshape") && !snug_node_is(view, "transpose") && !snug_node_is(view, "expand"))
         return x;
     const snug_value source = without_scale(graph, operand(view, 0), depth - 1, scale);

@@ -20,22 +20,6 @@ bool apply_rules(snug_graph *graph, const snug_node *node, const rule *rules)
     return false;
 }
 
-const snug_node *made_by(snug_graph *graph, snug_value value, const char *op)
-{
-    const snug_node *node = graph->value(graph, value)->producer;
-    return snug_node_is(node, op) && node->output == value ? node : NULL;
-}
-
-bool used_once(snug_graph *graph, snug_value value)
-{
-    return graph->value(graph, value)->uses == 1;
-}
-
-bool same_shape(snug_graph *graph, snug_value a, snug_value b)
-{
-    return snug_type_same_shape(snug_type_of(graph, a), snug_type_of(graph, b));
-}
-
 snug_value without_expand(snug_graph *graph, snug_value value)
 {
     const snug_node *expand = made_by(graph, value, "expand");

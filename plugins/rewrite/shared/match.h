@@ -1,8 +1,10 @@
-/* Looking at a graph, for rewrites. Every search here is bounded, which keeps a pass linear. */
+/* The rule driver of the rewrites, and their matchers for constants and broadcasts. Every search here is bounded, which
+ * keeps a pass linear. */
 #ifndef REWRITE_SHARED_MATCH_H
 #define REWRITE_SHARED_MATCH_H
 
 #include "common/emit.h"
+#include "common/match.h"
 #include "common/util.h"
 
 /* Returns what may stand for the node's first output once it is broadcast, or SNUG_NO_VALUE. */
@@ -17,15 +19,6 @@ typedef struct rule {
 /* Replaces the node's output by the first rule that has an answer, and returns whether one had. */
 bool apply_rules(snug_graph *graph, const snug_node *node, const rule *rules);
 
-static inline snug_value operand(const snug_node *node, int32_t index)
-{
-    return index < node->inputs.count ? node->inputs.items[index] : SNUG_NO_VALUE;
-}
-
-/* The node, if the value is the first output of that standard operator, else NULL. */
-const snug_node *made_by(snug_graph *graph, snug_value value, const char *op);
-bool used_once(snug_graph *graph, snug_value value);
-bool same_shape(snug_graph *graph, snug_value a, snug_value b);
 snug_value without_expand(snug_graph *graph, snug_value value);
 /* The same type at a higher rank, as broadcasting sees it. */
 snug_type padded_to_rank(const snug_type *type, int32_t rank);

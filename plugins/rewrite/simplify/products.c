@@ -48,7 +48,7 @@ static snug_value absorb_bias(snug_graph *graph, const snug_node *node)
 {
     for (int side = 0; side < 2; side++) {
         const snug_value y = operand(node, side);
-        const snug_node *product = graph->value(graph, y)->producer;
+        const snug_node *product = producer_of(graph, y);
         const bool is_conv = snug_node_is(product, "conv");
         if ((!is_conv && !snug_node_is(product, "matmul")) || operand(product, 2) || !used_once(graph, y))
             continue;

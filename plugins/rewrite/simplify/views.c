@@ -43,7 +43,7 @@ static bool cut_at_axes(const walk *order, const snug_type *type, walk *out_cut,
         for (int64_t wanted = type->shape[axis]; wanted > 1;) {
             if (rest.length == 1)
                 rest = order->runs[next++];
-            const int64_t length = wanted < rest.length ? wanted : rest.length;
+            const int64_t length = snug_min(wanted, rest.length);
             if (length < 2 || wanted % length || rest.length % length)
                 return false;
             rest.length /= length;

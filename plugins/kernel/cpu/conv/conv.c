@@ -73,10 +73,7 @@ static snug_status run_conv(snug_host *host, const snug_launch *launch)
 
 static void put_channels_last(snug_tensor *tensor)
 {
-    int32_t order[SNUG_MAX_RANK] = {0};
-    for (int32_t axis = 1; axis < tensor->type.rank; axis++)
-        order[axis] = axis == tensor->type.rank - 1 ? 1 : axis + 1;
-    lay_out_axes(tensor, order);
+    lay_out(tensor, with_axis_innermost(tensor->type.rank, 1));
 }
 
 /* Also asks for the layouts that every route works on. */

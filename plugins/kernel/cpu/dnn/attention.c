@@ -413,15 +413,15 @@ static snug_status run_attention(snug_host *host, const snug_launch *launch)
 /* Heads are usually views of a projection's result, [B, S, H, E], and go back to that. */
 static void choose_layouts(snug_offer *offer, bool gradient)
 {
-    static const int32_t heads_inside[] = {0, 2, 1, 3};
+    static const axis_order heads_inside = {{0, 2, 1, 3}};
     for (int32_t i = 0; i < offer->node->inputs.count; i++)
         if (i - gradient != RANDOM_KEY && i - gradient != STATS && offer->given[i].type.dtype)
-            memcpy(offer->inputs[i].strides, offer->given[i].strides, sizeof offer->given[i].strides);
+            take_as_given(offer, i);
     if (!gradient)
-        lay_out_axes(&offer->outputs[0], heads_inside);
+        lay_out(&offer->outputs[0], heads_inside);
     for (int32_t i = QUERY; gradient && i <= VALUE; i++)
         if (offer->given[1 + i].strides[1] < offer->given[1 + i].strides[2])
-            lay_out_axes(&offer->outputs[i], heads_inside);
+            lay_out(&offer->outputs[i], heads_inside);
 }
 
 static void estimate(const snug_host *host, const attention_plan *plan, snug_choice *out_choice)

@@ -22,15 +22,6 @@ bool products_round_weights(const snug_host *host)
     return blocks_for(host, SNUG_BF16) != blocks_of(host);
 }
 
-void lay_out_axes(snug_tensor *tensor, const int32_t *order)
-{
-    int64_t stride = 1;
-    for (int32_t place = tensor->type.rank - 1; place >= 0; place--) {
-        tensor->strides[order[place]] = stride;
-        stride *= snug_max(tensor->type.shape[order[place]], 1);
-    }
-}
-
 void accept_epilogue(snug_offer *offer)
 {
     for (int32_t i = EPILOGUE_ADDEND; i < EPILOGUE_INPUTS; i++)

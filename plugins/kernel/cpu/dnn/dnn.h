@@ -49,15 +49,12 @@ static inline const block_kernels *blocks_of(const snug_host *host)
     return blocks_for(host, SNUG_F32);
 }
 
-/* Makes a tensor dense, with its axes in memory in the given order, outermost first. */
-void lay_out_axes(snug_tensor *tensor, const int32_t *order);
-
 /* The inputs of a product with an epilogue, after its own two. Both are optional, and lie as its output does. */
 enum { EPILOGUE_ADDEND = 2, EPILOGUE_RECTIFIED, EPILOGUE_INPUTS };
 
 static inline bool has_epilogue(const snug_node *node)
 {
-    return is_fused_as(node, "matmul_epilogue") || is_fused_as(node, "conv_grad_input_epilogue");
+    return is_fused(node, "matmul_epilogue") || is_fused(node, "conv_grad_input_epilogue");
 }
 
 /* Lays those inputs out, and lets the output take the addend's place. */

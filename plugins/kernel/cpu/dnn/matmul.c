@@ -72,7 +72,7 @@ static product read_product(const snug_offer *offer)
 snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     for (int i = 0; i < 2; i++)
-        memcpy(offer->inputs[i].strides, offer->given[i].strides, sizeof offer->given[i].strides);
+        take_as_given(offer, i);
     const product work = read_product(offer);
     out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
     if (has_epilogue(offer->node))

@@ -4,12 +4,12 @@
 
 static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *node)
 {
-    const bool plain = is_free(node, "matmul");
-    if (!plain && !is_fused_as(node, "matmul_epilogue"))
+    const bool plain = is_unclaimed(node, "matmul");
+    if (!plain && !is_fused(node, "matmul_epilogue"))
         return false;
     const snug_value_info *copy = graph->value(graph, node->inputs.items[1]);
     /* A copy that several products read, as in a recurrence, is worth its cost. */
-    if (!is_free(copy->producer, "cast") || copy->uses != 1)
+    if (!is_unclaimed(copy->producer, "cast") || copy->uses != 1)
         return false;
     const snug_value weight = copy->producer->inputs.items[0];
     const snug_value_info *held = graph->value(graph, weight);
@@ -21,8 +21,8 @@ static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *nod
     snug_value inputs[4];
     for (int32_t i = 0; i < node->inputs.count; i++)
         inputs[i] = i == 1 ? weight : node->inputs.items[i];
-    return substitute(graph, node, plain ? "cpu::matmul" : "cpu::matmul_epilogue",
-                      (snug_values){inputs, node->inputs.count}, node->attrs);
+    return replace_node(graph, node, plain ? "cpu::matmul" : "cpu::matmul_epilogue",
+                        (snug_values){inputs, node->inputs.count}, node->attrs);
 }
 
 bool fuse_weight_casts(snug_host *host, snug_graph *graph)

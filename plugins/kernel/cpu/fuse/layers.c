@@ -2,21 +2,20 @@
 
 static bool rectify_pool_grad(snug_graph *graph, const snug_node *mask)
 {
-    const snug_node *average = private_source(graph, mask, 0, "avg_pool_grad");
-    const snug_node *pool = average ? average : private_source(graph, mask, 0, "max_pool_grad");
+    const snug_node *average = exclusive_producer(graph, mask, 0, "avg_pool_grad");
+    const snug_node *pool = average ? average : exclusive_producer(graph, mask, 0, "max_pool_grad");
     const snug_value y = mask->inputs.items[1];
-    if (!pool || !(average ? same_shapes(graph, y, pool->output) : y == pool->inputs.items[1]) ||
+    if (!pool || !(average ? same_shape(graph, y, pool->output) : y == pool->inputs.items[1]) ||
         !pool_fits(snug_type_of(graph, y), snug_type_of(graph, pool->inputs.items[0])))
         return false;
-    return substitute(graph, mask, average ? "cpu::avg_pool_relu_grad" : "cpu::max_pool_relu_grad",
-                      SNUG_VALUES(pool->inputs.items[0], y), pool->attrs);
+    return replace_node(graph, mask, average ? "cpu::avg_pool_relu_grad" : "cpu::max_pool_relu_grad",
+                        SNUG_VALUES(pool->inputs.items[0], y), pool->attrs);
 }
 
 /* Whether the node gives the same result if it reads x in place of `y`, which is relu(x). */
 static bool rectifies_anyway(const snug_node *node, snug_value y)
 {
-    return node && strcmp(node->domain, "cpu") == 0 && node->inputs.items[0] != y &&
-           (strcmp(node->op->name, "avg_pool_relu_grad") == 0 || strcmp(node->op->name, "max_pool_relu_grad") == 0);
+    return (is_fused(node, "avg_pool_relu_grad") || is_fused(node, "max_pool_relu_grad")) && operand(node, 0) != y;
 }
 
 /* The ReLU's input is then kept in place of its result. After anything but a heavy node, the ReLU is better off in
@@ -26,7 +25,7 @@ static bool rectify_pool(snug_graph *graph, const snug_node *pool)
     const snug_value y = pool->inputs.items[0];
     const snug_value_info *rectified = graph->value(graph, y);
     const snug_node *relu = rectified->producer;
-    if (!is_free(relu, "relu") || relu->phase != pool->phase || rectified->uses > 2 ||
+    if (!is_unclaimed(relu, "relu") || relu->phase != pool->phase || rectified->uses > 2 ||
         !pool_fits(&rectified->type, snug_type_of(graph, pool->output)))
         return false;
     const snug_value x = relu->inputs.items[0];
@@ -36,8 +35,8 @@ static bool rectify_pool(snug_graph *graph, const snug_node *pool)
     for (int32_t use = 0; use < rectified->uses; use++)
         if (graph->user(graph, y, use) != pool && !rectifies_anyway(graph->user(graph, y, use), y))
             return false;
-    substitute(graph, pool, is_free(pool, "max_pool") ? "cpu::relu_max_pool" : "cpu::relu_avg_pool", SNUG_VALUES(x),
-               pool->attrs);
+    replace_node(graph, pool, is_unclaimed(pool, "max_pool") ? "cpu::relu_max_pool" : "cpu::relu_avg_pool",
+                 SNUG_VALUES(x), pool->attrs);
     graph->replace(graph, y, x);
     return true;
 }
@@ -47,5 +46,5 @@ static const fusion_rule rules[] = {
 
 bool fuse_layers(snug_graph *graph)
 {
-    return apply_rules(graph, rules);
+    return apply_fusion_rules(graph, rules);
 }

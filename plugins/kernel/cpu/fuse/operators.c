@@ -78,10 +78,7 @@ static int32_t infer_matmul_epilogue(snug_graph *graph, const snug_node *node, s
 
 static int32_t infer_conv_epilogue(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
-    snug_node plain = *node;
-    plain.op = graph->find_operator(graph, "conv_grad_input");
-    plain.inputs = SNUG_VALUES(node->inputs.items[0], node->inputs.items[1], SNUG_NO_VALUE);
-    const int32_t count = plain.op->infer(graph, &plain, out_types, capacity);
+    const int32_t count = infer_product(graph, node, "conv_grad_input", out_types, capacity);
     require_others(graph, node, out_types);
     return count;
 }
@@ -124,6 +121,6 @@ const snug_entry fused_operator_entry = {
 
 void fuse_graph(snug_host *host, snug_graph *graph)
 {
-    if (!fuse_layers(graph) && !fuse_epilogues(graph) && !fuse_weight_casts(host, graph))
+    if (!fuse_layers(graph) && !fuse_epilogues(graph, dnn_emit_epilogue) && !fuse_weight_casts(host, graph))
         fuse_maps(host, graph);
 }

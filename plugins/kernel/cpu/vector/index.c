@@ -230,7 +230,7 @@ static snug_status plan_slices(const vector_offer *node)
     plan->count = snug_type_elements(&offer->given[1].type);
 
     /* With one axis of indexes both sides have the same axes, and so can keep the input's order. */
-    const axis_order order = offer->given[1].type.rank == 1 ? memory_order(offer->given) : row_major();
+    const axis_order order = offer->given[1].type.rank == 1 ? stride_order(offer->given) : row_major();
     lay_out(offer->inputs, order);
     lay_out(offer->outputs, order);
     plan->outer = plan->inner = 1;

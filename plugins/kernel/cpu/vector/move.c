@@ -30,7 +30,7 @@ static move plan_move(const snug_tensor *to, int64_t offset, const snug_tensor *
 {
     const int32_t rank = from->type.rank;
     move plan = {.strides = {broadcast_strides(to, rank), broadcast_strides(from, rank)}, .offset = offset};
-    plan.space = merge_axes(&from->type, memory_order(to), plan.strides, 2);
+    plan.space = merge_axes(&from->type, stride_order(to), plan.strides, 2);
     const int32_t row = plan.space.rank - 2, column = row + 1;
     const int64_t *source = plan.strides[1].along;
     int32_t closest = column;

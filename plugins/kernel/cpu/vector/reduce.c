@@ -183,7 +183,7 @@ static snug_status run_reduce(snug_host *host, const snug_launch *launch)
 static void plan_grids(reduce_plan *plan, const snug_tensor *x, uint32_t axes, snug_tensor *y)
 {
     const int32_t rank = x->type.rank;
-    const axis_order order = memory_order(x);
+    const axis_order order = stride_order(x);
     snug_tensor kept = *x, reduced = *x;
     for (int32_t place = 0; place < rank; place++) {
         const int32_t axis = order.axes[place];

@@ -51,7 +51,7 @@ static snug_status plan_gather(const cuda_offer *node)
     gather_job *job = new_plan<gather_job>(node);
     if (!job)
         return SNUG_OUT_OF_MEMORY;
-    const axis_order order = offer->given[1].type.rank == 1 ? memory_order(offer->given) : row_major();
+    const axis_order order = offer->given[1].type.rank == 1 ? stride_order(offer->given) : row_major();
     lay_out(offer->inputs, order);
     lay_out(offer->outputs, order);
     const axis_split x = split_at_axis(&offer->given->type, order, (int)snug_attr_int(node->attrs, "axis"));

@@ -140,7 +140,7 @@ static element_move_job pair_elements(const snug_tensor &to, const snug_tensor &
                             elements_of(from),
                             to.type.dtype == from.type.dtype && !adds ? (int)snug_dtype_bytes(to.type.dtype) : 0,
                             adds};
-    job.space = merged_space(to.type, memory_order(&to), job.strides, 2);
+    job.space = merged_space(to.type, stride_order(&to), job.strides, 2);
     return job;
 }
 

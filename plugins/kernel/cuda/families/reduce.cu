@@ -216,13 +216,13 @@ static index_space space_of_axes(const snug_tensor &x, uint32_t axes, grid_strid
     for (int axis = 0; axis < type.rank; axis++)
         type.shape[axis] = axes >> axis & 1 ? type.shape[axis] : 1;
     *out_strides = broadcast_strides(&x, type.rank);
-    return merged_space(type, memory_order(&x), out_strides, 1);
+    return merged_space(type, stride_order(&x), out_strides, 1);
 }
 
 /* The kept axes lie in the result as they do in x. */
 static void lay_out_result(snug_tensor *y, const snug_tensor &x, uint32_t axes)
 {
-    axis_order order = memory_order(&x);
+    axis_order order = stride_order(&x);
     if (y->type.rank < x.type.rank)
         for (int place = 0, kept = 0; place < x.type.rank; place++) {
             const int axis = order.axes[place];
@@ -355,7 +355,7 @@ static snug_status plan_cumsum(const cuda_offer *node)
     scan_job *job = new_plan<scan_job>(node);
     if (!job)
         return SNUG_OUT_OF_MEMORY;
-    const axis_order order = memory_order(offer->given);
+    const axis_order order = stride_order(offer->given);
     lay_out(offer->inputs, order);
     lay_out(offer->outputs, order);
     const axis_split shape = split_at_axis(&offer->given->type, order, (int)snug_attr_int(node->attrs, "axis"));

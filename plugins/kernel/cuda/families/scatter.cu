@@ -281,7 +281,7 @@ static snug_status plan_index_add(const cuda_offer *node)
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     const snug_tensor &indexes = offer->given[1];
-    const axis_order order = indexes.type.rank == 1 ? memory_order(offer->given) : row_major();
+    const axis_order order = indexes.type.rank == 1 ? stride_order(offer->given) : row_major();
     lay_out(offer->inputs, order);
     lay_out(offer->outputs, order);
     const axis_split y = split_at_axis(&offer->outputs->type, order, (int)snug_attr_int(node->attrs, "axis"));

@@ -136,7 +136,7 @@ snug_status plan_small_norm(const cuda_offer *node)
     static const batcher norms = {NORM_BATCH, sizeof(norm_item), describe_norm,
                                   run_items<norm_item, small_norms, THREADS, TEAM_SHARED_BYTES>};
     const snug_tensor &x = node->offer->given[0];
-    if (snug_type_elements(&x.type) > MOST_NORMED || !lies_densely(&x, &x.type, memory_order(&x)))
+    if (snug_type_elements(&x.type) > MOST_NORMED || !lies_densely(&x, &x.type, stride_order(&x)))
         return SNUG_OK;
     take_as_given(node->offer, 0);
     return accept_batched(node, "small norm", &norms);

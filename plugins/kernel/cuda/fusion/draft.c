@@ -30,10 +30,10 @@ static bool read_window(const snug_node *node, region_head *head)
 
 bool draft_head(const snug_host *host, snug_graph *graph, const snug_node *node, draft *out_draft)
 {
-    const head_kind kind = is_free(node, "matmul")            ? MATMUL_HEAD
-                           : is_free(node, "conv")            ? CONV_HEAD
-                           : is_free(node, "conv_grad_input") ? CONV_GRAD_INPUT_HEAD
-                                                              : NO_HEAD;
+    const head_kind kind = is_unclaimed(node, "matmul")            ? MATMUL_HEAD
+                           : is_unclaimed(node, "conv")            ? CONV_HEAD
+                           : is_unclaimed(node, "conv_grad_input") ? CONV_GRAD_INPUT_HEAD
+                                                                   : NO_HEAD;
     if (kind == NO_HEAD)
         return false;
     const snug_value *inputs = node->inputs.items, bias = node->inputs.count > 2 ? inputs[2] : SNUG_NO_VALUE;
@@ -57,7 +57,7 @@ bool is_bare_sum(snug_graph *graph, const draft *products)
 {
     const row_program *program = &products->region.program;
     return products->region.head.kind == MATMUL_HEAD && program->step_count + program->sum_count == 0 &&
-           graph->value(graph, products->values[0])->uses == 1;
+           used_once(graph, products->values[0]);
 }
 
 bool draft_join(draft *later, const draft *earlier, const snug_node *sum)

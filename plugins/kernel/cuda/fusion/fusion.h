@@ -18,15 +18,8 @@ bool fuse_regions(snug_host *host, snug_graph *graph);
 /* What they add. */
 extern const snug_operator vocabulary_operators[], stem_operators[], rotary_operators[], thin_operators[];
 
-/* The node that alone reads a computed value, as its first input and in the same phase, if it is that operator. */
-const snug_node *only_reader(snug_graph *graph, snug_value value, const char *name);
 /* Zeroed, with an item for each computed value. On NULL the graph has failed. */
 void *allocate_by_value(snug_host *host, snug_graph *graph, size_t item_bytes);
-
-static inline bool is_fused(const snug_node *node, const char *name)
-{
-    return node && strcmp(node->op->name, name) == 0 && strcmp(node->domain, FUSED_DOMAIN) == 0;
-}
 
 /* Whether a row program can be compiled for a tensor with its columns along that axis. */
 bool suits_rows(const snug_host *host, const snug_type *type, int32_t axis);

@@ -89,7 +89,7 @@ static void join_earlier_products(const growth *pass, kept_draft *kept, int32_t 
     while (is_bare_sum(pass->graph, &kept->draft)) {
         const snug_value own = kept->draft.values[0];
         const snug_node *sum = pass->graph->user(pass->graph, own, 0);
-        if (!is_free(sum, "add") || sum->phase != kept->seed->phase)
+        if (!is_unclaimed(sum, "add") || sum->phase != kept->seed->phase)
             return;
         const snug_value addend = sum->inputs.items[sum->inputs.items[0] == own];
         kept_draft *earlier = producer_of(pass->graph, addend) ? pass->origins[addend].region : NULL;
@@ -121,9 +121,9 @@ static bool add_rotary(const growth *pass, kept_draft *kept, int32_t place)
 {
     snug_graph *graph = pass->graph;
     const snug_node *cut =
-        is_bare_sum(graph, &kept->draft) ? only_reader(graph, kept->draft.values[0], "reshape") : NULL;
-    const snug_node *turn = cut ? only_reader(graph, cut->output, "transpose") : NULL;
-    const snug_node *rotary = turn ? only_reader(graph, turn->output, "rotary") : NULL;
+        is_bare_sum(graph, &kept->draft) ? exclusive_user(graph, kept->draft.values[0], "reshape") : NULL;
+    const snug_node *turn = cut ? exclusive_user(graph, cut->output, "transpose") : NULL;
+    const snug_node *rotary = turn ? exclusive_user(graph, turn->output, "rotary") : NULL;
     return rotary && is_there(pass, &kept->draft, rotary->inputs.items[1], place, 0) &&
            is_there(pass, &kept->draft, rotary->inputs.items[2], place, 0) &&
            draft_rotate(graph, &kept->draft, turn, rotary);

@@ -28,7 +28,7 @@ bool rotate_attention_gradient(const snug_host *host, snug_graph *graph, const s
         return false;
     snug_value replaced[3] = {gradient->output, gradient->output + 1, gradient->output + 2};
     for (int32_t k = 0; k < 2; k++) {
-        const snug_node *rotary = only_reader(graph, replaced[k], "rotary");
+        const snug_node *rotary = exclusive_user(graph, replaced[k], "rotary");
         if (!rotary || !snug_attr_int(rotary->attrs, "inverse") || !has_angles(graph, rotary, gradient->phase))
             continue;
         memcpy(inputs + FIRST_ANGLES + 2 * k, rotary->inputs.items + 1, 2 * sizeof *inputs);

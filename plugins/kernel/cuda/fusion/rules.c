@@ -2,24 +2,11 @@
 
 #include "common/emit.h"
 
-const snug_node *only_reader(snug_graph *graph, snug_value value, const char *name)
-{
-    const snug_node *reader = graph->value(graph, value)->uses == 1 ? graph->user(graph, value, 0) : NULL;
-    return reader && is_free(reader, name) && reader->inputs.items[0] == value &&
-                   reader->phase == producer_of(graph, value)->phase
-               ? reader
-               : NULL;
-}
-
 void *allocate_by_value(snug_host *host, snug_graph *graph, size_t item_bytes)
 {
-    const int32_t count = graph->node_count(graph);
-    int64_t values = 1;
-    for (int32_t place = 0; place < count; place++)
-        values = snug_max(values, graph->node(graph, place)->output + graph->node(graph, place)->output_count);
-    void *items = host->allocate(host, values * (int64_t)item_bytes);
+    void *items = host->allocate(host, value_limit(graph) * (int64_t)item_bytes);
     if (!items)
-        graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory while fusing %d nodes", count);
+        graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory while fusing %d nodes", graph->node_count(graph));
     return items;
 }
 
@@ -134,7 +121,7 @@ static bool remake_activation(const snug_host *host, snug_graph *graph, const sn
     for (int32_t k = 0; k < 2; k++) {
         const snug_node *activation = producer_of(graph, product->inputs.items[k]);
         map_program program;
-        if (!(is_free(activation, "silu") || is_free(activation, "gelu")) ||
+        if (!(is_unclaimed(activation, "silu") || is_unclaimed(activation, "gelu")) ||
             !compiles(host, snug_type_elements(type)) ||
             !map_program_of(activation, type->dtype, type->dtype, &program))
             continue;
@@ -154,15 +141,15 @@ bool reshape_work(snug_host *host, snug_graph *graph)
     bias_gradient last = {0};
     for (int32_t index = 0, count = graph->node_count(graph); index < count && !graph->status; index++) {
         const snug_node *node = graph->node(graph, index);
-        if (is_free(node, "batch_norm_grad") || is_fused(node, "batch_norm_relu_grad"))
+        if (is_unclaimed(node, "batch_norm_grad") || is_fused(node, "batch_norm_relu_grad"))
             changed |= split_batch_norm_gradient(host, graph, node, &last);
-        else if (is_free(node, "mul"))
+        else if (is_unclaimed(node, "mul"))
             changed |= remake_activation(host, graph, node);
-        else if (is_free(node, "matmul"))
+        else if (is_unclaimed(node, "matmul"))
             changed |= pad_vocabulary(host, graph, node);
-        else if (is_free(node, "conv"))
+        else if (is_unclaimed(node, "conv"))
             changed |= fold_strides(host, graph, node);
-        else if (is_free(node, "attention_grad"))
+        else if (is_unclaimed(node, "attention_grad"))
             changed |= rotate_attention_gradient(host, graph, node);
     }
     return changed;

@@ -17,7 +17,7 @@ static snug_value emit_folded(snug_graph *graph, const char *op, snug_value x, c
     static const int64_t none[2];
     /* It narrows as it goes. */
     const snug_node *cast = producer_of(graph, x);
-    if (is_free(cast, "cast") && snug_type_of(graph, cast->inputs.items[0])->dtype == SNUG_F32)
+    if (is_unclaimed(cast, "cast") && snug_type_of(graph, cast->inputs.items[0])->dtype == SNUG_F32)
         x = cast->inputs.items[0];
     return graph->add(graph, op, SNUG_VALUES(x),
                       SNUG_ATTRS(SNUG_INTS("strides", strides, 2), SNUG_INTS("pads", pads ? pads : none, 2),
@@ -54,7 +54,7 @@ static void fold_weight_gradient(snug_graph *graph, const snug_node *gradient, s
 /* What the backward pass reads in place of the forward pass's narrow copy of an input is another cast of it. */
 static snug_value before_cast(snug_graph *graph, snug_value x)
 {
-    return is_free(producer_of(graph, x), "cast") ? producer_of(graph, x)->inputs.items[0] : x;
+    return is_unclaimed(producer_of(graph, x), "cast") ? producer_of(graph, x)->inputs.items[0] : x;
 }
 
 bool fold_strides(const snug_host *host, snug_graph *graph, const snug_node *conv)
@@ -82,7 +82,7 @@ bool fold_strides(const snug_host *host, snug_graph *graph, const snug_node *con
                    graph->add(graph, "conv", SNUG_VALUES(image, weight, inputs[2]), SNUG_ATTRS(PLAIN_WINDOW)));
     for (int32_t index = 0, count = graph->node_count(graph); index < count && !graph->status; index++) {
         const snug_node *node = graph->node(graph, index);
-        if (is_free(node, "conv_grad_weight") &&
+        if (is_unclaimed(node, "conv_grad_weight") &&
             before_cast(graph, node->inputs.items[0]) == before_cast(graph, inputs[0]) &&
             snug_type_of(graph, node->output)->dtype == w->dtype &&
             snug_type_same_shape(snug_type_of(graph, node->output), w) && has_same_window(conv, node))

@@ -37,7 +37,7 @@ static int64_t columns_of(snug_graph *graph, snug_value x)
 static snug_value behind_reshapes(snug_graph *graph, snug_value x)
 {
     const snug_node *view = producer_of(graph, x);
-    return is_free(view, "reshape") && columns_of(graph, view->inputs.items[0]) == columns_of(graph, x)
+    return is_unclaimed(view, "reshape") && columns_of(graph, view->inputs.items[0]) == columns_of(graph, x)
                ? behind_reshapes(graph, view->inputs.items[0])
                : x;
 }
@@ -46,14 +46,15 @@ static snug_value behind_reshapes(snug_graph *graph, snug_value x)
 static snug_value behind_cast(snug_graph *graph, snug_value x)
 {
     const snug_node *cast = producer_of(graph, x);
-    const snug_value_info *source = graph->value(graph, is_free(cast, "cast") ? cast->inputs.items[0] : SNUG_NO_VALUE);
+    const snug_value_info *source =
+        graph->value(graph, is_unclaimed(cast, "cast") ? cast->inputs.items[0] : SNUG_NO_VALUE);
     return source->kind == SNUG_VALUE_STATE && source->type.dtype == SNUG_F32 ? cast->inputs.items[0] : x;
 }
 
 static void take_in_factor(snug_graph *graph, const snug_node *product, thin_product *found)
 {
-    const snug_node *user = only_reader(graph, product->output, "mul");
-    if (!user || !same_shapes(graph, user->output, product->output))
+    const snug_node *user = exclusive_user(graph, product->output, "mul");
+    if (!user || !same_shape(graph, user->output, product->output))
         return;
     const snug_value other = user->inputs.items[1];
     const snug_type *type = snug_type_of(graph, other);
@@ -66,7 +67,7 @@ static void take_in_factor(snug_graph *graph, const snug_node *product, thin_pro
 
 static bool is_thin(const snug_host *host, snug_graph *graph, const snug_node *node, thin_product *out_found)
 {
-    if (!is_free(node, "matmul") || node->inputs.items[2])
+    if (!is_unclaimed(node, "matmul") || node->inputs.items[2])
         return false;
     const snug_value a = node->inputs.items[0], b = node->inputs.items[1];
     const bool flips_a = snug_attr_int(node->attrs, "transpose_a"), flips_b = snug_attr_int(node->attrs, "transpose_b");

@@ -57,9 +57,9 @@ static void pad_readers(snug_graph *graph, snug_value narrow, snug_value padded)
 
 static void pad_reader(snug_graph *graph, const snug_node *reader, snug_value narrow, snug_value padded)
 {
-    if (is_free(reader, "matmul") && reader->phase == SNUG_PHASE_BACKWARD)
+    if (is_unclaimed(reader, "matmul") && reader->phase == SNUG_PHASE_BACKWARD)
         pad_product(graph, reader, narrow, padded);
-    if (!is_free(reader, "reshape") || last_length(graph, reader->output) != last_length(graph, narrow))
+    if (!is_unclaimed(reader, "reshape") || last_length(graph, reader->output) != last_length(graph, narrow))
         return;
     snug_type type = *snug_type_of(graph, reader->output);
     type.shape[type.rank - 1] = last_length(graph, padded);
@@ -77,7 +77,7 @@ static const snug_node *loss_reader(snug_graph *graph, snug_value logits, const 
 {
     for (int32_t use = 0; use < graph->value(graph, logits)->uses; use++) {
         const snug_node *reader = graph->user(graph, logits, use);
-        if (is_free(reader, name) && snug_attr_int(reader->attrs, "axis") == snug_type_of(graph, logits)->rank - 1)
+        if (is_unclaimed(reader, name) && snug_attr_int(reader->attrs, "axis") == snug_type_of(graph, logits)->rank - 1)
             return reader;
     }
     return NULL;

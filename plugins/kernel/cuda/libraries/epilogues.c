@@ -1,77 +1,24 @@
-/* In the backward pass, a product whose only reader adds another gradient to it accumulates onto that gradient. */
+/* The epilogue that the libraries take: a product accumulates onto another gradient, as a GEMM does with beta = 1. */
 #include "libraries.h"
 
 #include "kernel/shared/operators.h"
 #include "routes.h"
 
-/* What one pass knows. */
-typedef struct pass {
-    snug_graph *graph;
-    int32_t *ages; /* for each value that it has met, one more than its producer's index; 0 for a leaf */
-    snug_value values;
-} pass;
-
-/* The fused operator for the node that makes `value`. The node stays where it is, since moving it later would keep
- * its operands alive, so `addend` must be older. */
-static const char *fused_operator(const pass *at, snug_value value, snug_value addend)
+snug_value libraries_emit_epilogue(snug_graph *graph, const snug_node *product, epilogue_kind kind, snug_value other)
 {
-    const snug_value_info *info = at->graph->value(at->graph, value);
-    const snug_node *node = info->producer;
-    if (!node || node->claimed || node->phase != SNUG_PHASE_BACKWARD || info->uses != 1 || value >= at->values ||
-        addend >= at->values || at->ages[addend] >= at->ages[value] || !snug_dtype_is_float(info->type.dtype) ||
-        !snug_type_same_shape(&info->type, snug_type_of(at->graph, addend)))
-        return NULL;
-    if (snug_node_is(node, "matmul"))
-        return node->inputs.items[2] ? NULL : "cuda::matmul_add";
+    const bool matmul = snug_node_is(product, "matmul") && !operand(product, 2);
     /* cuDNN's quick engines for groups may not accumulate. */
-    return snug_node_is(node, "conv_grad_input") && snug_attr_int(node->attrs, "groups") == 1
-               ? "cuda::conv_grad_input_add"
-               : NULL;
-}
-
-static bool fuse_sum(const pass *at, const snug_node *sum, snug_value value, snug_value addend)
-{
-    snug_graph *graph = at->graph;
-    const char *op = fused_operator(at, value, addend);
-    if (!op)
-        return false;
-    const snug_node *node = graph->value(graph, value)->producer;
-    graph->move_to(graph, node);
-    graph->replace(
-        graph, sum->output,
-        graph->add(graph, op, SNUG_VALUES(node->inputs.items[0], node->inputs.items[1], addend), node->attrs));
-    return true;
-}
-
-bool libraries_fuse(snug_graph *graph)
-{
-    const int32_t count = graph->node_count(graph);
-    pass at = {.graph = graph, .values = 1};
-    for (int32_t index = 0; index < count; index++) {
-        const snug_node *node = graph->node(graph, index);
-        at.values = (snug_value)snug_max(at.values, node->output + node->output_count);
-    }
-    if (!(at.ages = graph->allocate(graph, at.values * (int64_t)sizeof *at.ages)))
-        return false;
-    bool changed = false;
-    for (int32_t index = 0; index < count && !graph->status; index++) {
-        const snug_node *node = graph->node(graph, index);
-        const snug_value *inputs = node->inputs.items;
-        for (int32_t i = 0; i < node->output_count; i++)
-            at.ages[node->output + i] = index + 1;
-        if (snug_node_is(node, "add") && !node->claimed)
-            changed |= fuse_sum(&at, node, inputs[0], inputs[1]) || fuse_sum(&at, node, inputs[1], inputs[0]);
-    }
-    return changed;
+    const bool conv = snug_node_is(product, "conv_grad_input") && snug_attr_int(product->attrs, "groups") == 1;
+    if (kind != EPILOGUE_ADD || !(matmul || conv))
+        return SNUG_NO_VALUE;
+    return graph->add(graph, matmul ? "cuda::matmul_add" : "cuda::conv_grad_input_add",
+                      SNUG_VALUES(operand(product, 0), operand(product, 1), other), product->attrs);
 }
 
 static int32_t infer_sum(snug_graph *graph, const snug_node *node, const char *op, snug_type *out_types,
                          int32_t capacity)
 {
-    snug_node product = *node;
-    product.op = graph->find_operator(graph, op);
-    product.inputs = SNUG_VALUES(node->inputs.items[0], node->inputs.items[1], SNUG_NO_VALUE);
-    const int32_t count = product.op->infer(graph, &product, out_types, capacity);
+    const int32_t count = infer_product(graph, node, op, out_types, capacity);
     if (count)
         require_type(graph, node, ADDEND, out_types);
     return count;

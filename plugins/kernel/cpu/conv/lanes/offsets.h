@@ -26,20 +26,6 @@ typedef struct offset_tile {
 /* Makes the compiler read a tile again. What it kept instead would lie in vector registers, behind the arithmetic. */
 #define FORGET(tile) __asm__("" : "+r"(tile))
 
-/* Left to choose among the instruction's forms, compilers move the sums between registers, and spill some. */
-INLINE floats add_product(floats sum, floats a, floats b)
-{
-#ifdef HAS_BFLOAT16
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#elif LANES > 4
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return mul_add(a, b, sum);
-#endif
-}
-
 INLINE void add_step(floats sums[ROWS][VECTORS], const float *const a[ROWS], int64_t offset, const float *b, int rows,
                      int vectors, int first_sum)
 {
@@ -52,7 +38,7 @@ INLINE void add_step(floats sums[ROWS][VECTORS], const float *const a[ROWS], int
         memcpy(&word, a[row] + offset, sizeof word);
         const floats left = splat(word);
         UNROLLED(v, vectors)
-        sums[row][first_sum + v] = add_product(sums[row][first_sum + v], left, right[v]);
+        sums[row][first_sum + v] = accumulate(sums[row][first_sum + v], left, right[v]);
     }
 }
 

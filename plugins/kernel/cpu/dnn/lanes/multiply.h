@@ -21,20 +21,6 @@ typedef struct register_tile {
     fetch_cursor *fetched;
 } register_tile;
 
-/* Left to choose among the instruction's forms, compilers move the sums between registers, and spill some. */
-INLINE floats accumulate(floats sum, floats a, floats b)
-{
-#ifdef HAS_BFLOAT16
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#elif LANES > 4
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return mul_add(a, b, sum);
-#endif
-}
-
 INLINE uint16_t *rounded_of(const register_tile *part)
 {
 #ifdef HAS_BFLOAT16

@@ -2,6 +2,7 @@
 #ifndef CPU_LANES_DROPOUT_H
 #define CPU_LANES_DROPOUT_H
 
+#include "common/util.h"
 #include "functions.h"
 
 enum {
@@ -90,7 +91,7 @@ static void row_dropout(float *out, const float *x, const dropout_stream *stream
     const float scale = stream->scale;
     uint32_t room[DROPOUT_WORDS + PHILOX_WORDS];
     for (int64_t start = 0; start < count; start += DROPOUT_WORDS) {
-        const int64_t length = count - start < DROPOUT_WORDS ? count - start : DROPOUT_WORDS;
+        const int64_t length = snug_min(count - start, DROPOUT_WORDS);
         const uint32_t *random =
             random_words(room, stream, first + (uint64_t)(start * stride), (uint64_t)stride, (uint64_t)length);
         EACH_VECTOR(length, {

@@ -2,6 +2,7 @@
 #ifndef CPU_LANES_SCORES_H
 #define CPU_LANES_SCORES_H
 
+#include "common/util.h"
 #include "dropout.h"
 
 typedef struct score_row {
@@ -14,7 +15,7 @@ INLINE score_row score_row_of(const score_strip *strip, int64_t row)
 {
     const int64_t seen = strip->first_seen + row;
     return (score_row){strip->scores + row * strip->pitch, strip->mask ? strip->mask + row * strip->mask_pitch : NULL,
-                       seen < strip->keys ? seen : strip->keys};
+                       snug_min(seen, strip->keys)};
 }
 
 INLINE floats full_score(score_row row, float scale, int64_t i, int n)
