@@ -5,6 +5,7 @@ endif()
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_test(NAME promises COMMAND ${here}/test_promises.sh)
+add_test(NAME pytorch_page COMMAND ${here}/test_pytorch_page.sh $<TARGET_FILE:snug_command>)
 add_test(NAME layers COMMAND ${here}/check_layers.sh ${PROJECT_SOURCE_DIR})
 add_test(NAME layers_check COMMAND ${here}/test_check_layers.sh)
 add_test(NAME install COMMAND ${here}/test_install.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_CUDA_COMPILER})
