@@ -18,23 +18,23 @@ typedef struct searcher {
     planner *plan;
     double effort;
     int64_t work_left;
-    int64_t floor; /* no schedule needs less */
+    int64_t lower_bound; /* no schedule needs less */
     uint64_t seed;
 } searcher;
 
-/* What stays is all there together when the updates start. */
-static int64_t find_floor(const planner *plan)
+/* All pinned buffers are live together when the updates start. */
+static int64_t find_lower_bound(const planner *plan)
 {
-    int64_t floor = 0;
+    int64_t lower_bound = 0;
     for (int32_t index = 0; index < plan->buffer_count; index++) {
         const snug_buffer *buffer = &plan->buffers[index];
         if ((buffer->flags & SNUG_BUFFER_RESULT) ||
-            (buffer->producer < plan->updates && plan->last_read[index] >= plan->updates))
-            floor += buffer->bytes;
+            (buffer->producer < plan->update_start && plan->last_use[index] >= plan->update_start))
+            lower_bound += buffer->bytes;
     }
     for (int32_t task = 0; task < plan->task_count; task++)
-        floor = snug_max(floor, task_footprint(plan, &plan->tasks[task]));
-    return floor;
+        lower_bound = snug_max(lower_bound, task_footprint(plan, &plan->tasks[task]));
+    return lower_bound;
 }
 
 static bool can_go_on(searcher *state)
@@ -56,11 +56,11 @@ static bool try_rule(searcher *state, eviction_rule rule)
     return false;
 }
 
-/* Halves its way to the lowest limit that a greedy pass meets. */
-static void approach_floor(searcher *state)
+/* Bisects for the lowest limit that a greedy pass meets. */
+static void bisect_limit(searcher *state)
 {
     const planner *plan = state->plan;
-    int64_t missed = snug_max(state->floor, plan->goal);
+    int64_t missed = snug_max(state->lower_bound, plan->goal);
     for (int halving = 0; halving < HALVINGS && missed < plan->best.score.peak && can_go_on(state); halving++) {
         const int64_t limit = (int64_t)sqrt((double)missed * (double)plan->best.score.peak);
         if (!try_rule(state, (eviction_rule){.limit = limit, .neighbours = 1}) &&
@@ -82,21 +82,22 @@ static eviction_rule nth_rule(int64_t limit, int n)
 static void try_greedy_passes(searcher *state)
 {
     const planner *plan = state->plan;
-    for (int n = 0; n < 2 + GREEDY_PASSES * state->effort && plan->goal >= state->floor && can_go_on(state); n++) {
+    for (int n = 0; n < 2 + GREEDY_PASSES * state->effort && plan->goal >= state->lower_bound && can_go_on(state);
+         n++) {
         try_rule(state, nth_rule(plan->goal, n));
         if (n >= PASSES_BEFORE_GIVING_UP && !planner_fits(plan, plan->best.score))
             break;
     }
     state->work_left += GREEDY_WORK / 2;
-    approach_floor(state);
+    bisect_limit(state);
 }
 
 /* From transfers that count in full to transfers that are all but free, as they are while tasks hide them. */
 static void try_offloading(searcher *state)
 {
     const planner *plan = state->plan;
-    const int64_t limit = snug_max(plan->goal, state->floor);
-    const int64_t roomy = snug_max(limit - limit / 8, state->floor); /* leaves room for loads to start early */
+    const int64_t limit = snug_max(plan->goal, state->lower_bound);
+    const int64_t roomy = snug_max(limit - limit / 8, state->lower_bound); /* leaves room for loads to start early */
     for (int step = 0; step < TRANSFER_WEIGHTS && can_go_on(state); step++) {
         const double weight = step + 1 < TRANSFER_WEIGHTS ? pow(0.45, step) : 1e-9;
         try_rule(state, (eviction_rule){.limit = limit, .neighbours = 0.25, .transfers = weight});
@@ -113,9 +114,9 @@ static void anneal_in_rounds(searcher *state, double share)
     const double per_task = moves / plan->task_count;
     const int rounds = (int)ceil(per_task / MOVES_PER_TASK_IN_LONGEST_ROUND);
     for (int round = 0; round < rounds && !planner_is_done(plan); round++) {
-        const double heat = sqrt(per_task / rounds) / 40;
-        anneal(plan, (int64_t)(0.8 * moves / rounds), heat, state->seed++);
-        anneal(plan, (int64_t)(0.2 * moves / rounds), heat / 8, state->seed++);
+        const double start_temperature = sqrt(per_task / rounds) / 40;
+        anneal(plan, (int64_t)(0.8 * moves / rounds), start_temperature, state->seed++);
+        anneal(plan, (int64_t)(0.2 * moves / rounds), start_temperature / 8, state->seed++);
     }
 }
 
@@ -125,7 +126,7 @@ static double anneal_towards_goal(searcher *state)
 {
     const planner *plan = state->plan;
     double spent = 0;
-    const int64_t enough = snug_max(plan->goal, state->floor + state->floor / 512);
+    const int64_t enough = snug_max(plan->goal, state->lower_bound + state->lower_bound / 512);
     for (int64_t before = INT64_MAX;
          spent < 0.5 && plan->best.score.peak > enough && plan->best.score.peak < before - before / 256;) {
         before = plan->best.score.peak;
@@ -154,7 +155,7 @@ static void search(planner *plan)
     const bool host_gives_effort = plan->problem->size > offsetof(snug_problem, effort) && plan->problem->effort > 0;
     const double effort =
         snug_attr_float(plan->host->options, "effort") * (host_gives_effort ? plan->problem->effort : 1);
-    searcher state = {plan, effort, GREEDY_WORK, find_floor(plan), 0};
+    searcher state = {plan, effort, GREEDY_WORK, find_lower_bound(plan), 0};
     try_other_strategies(plan);
     const int64_t peak_of_others = plan->best.score.peak;
     try_greedy_passes(&state);
@@ -164,7 +165,7 @@ static void search(planner *plan)
         plan->goal = snug_min(plan->best.score.peak + plan->best.score.peak / 512, peak_of_others);
         try_greedy_passes(&state);
         anneal_in_rounds(&state, share_left / 2);
-    } else if (plan->goal >= state.floor && plan->best.score.peak - plan->goal <= plan->goal / 16) {
+    } else if (plan->goal >= state.lower_bound && plan->best.score.peak - plan->goal <= plan->goal / 16) {
         anneal_in_rounds(&state, share_left);
     }
     state.work_left = GREEDY_WORK;

@@ -1,5 +1,6 @@
-/* A schedule of runs that is cheap to edit: its runs lie in a row of mostly empty slots, so that adding or removing
- * one takes logarithmic time. Edits are then kept or undone together. */
+/* A draft is a schedule of runs that is cheap to edit: its runs lie in a row of mostly empty slots, so that adding
+ * or removing one takes logarithmic time. It keeps liveness and the memory profile up to date. Edits are then kept
+ * or undone together. */
 #ifndef AUTO_DRAFT_H
 #define AUTO_DRAFT_H
 
@@ -7,12 +8,12 @@
 
 enum { NO_TASK = -1, NO_SLOT = -1, MOST_EDITS = 128 };
 
-/* The slots at which one buffer is made or read, in order. */
-typedef struct history {
+/* The slots at which one buffer is defined or used, in order. */
+typedef struct def_use_chain {
     int32_t *events;
-    int32_t count, room;
+    int32_t count, capacity;
     int64_t bytes;
-} history;
+} def_use_chain;
 
 typedef struct edit {
     int32_t slot;
@@ -25,7 +26,7 @@ typedef struct draft {
     int32_t end;    /* runs lie before this slot */
     int32_t fixed;  /* and those from this one on are not to be edited */
     int32_t *runs;  /* of each task */
-    history *histories;
+    def_use_chain *chains;
     profile memory;
     int32_t length;
     double seconds;
@@ -45,9 +46,9 @@ bool draft_remove(draft *work, int32_t slot);
 void draft_keep(draft *work);
 void draft_undo(draft *work);
 
-/* Where the copy that a reader at this slot would take is made, or NO_SLOT. */
-int32_t draft_made_at(const draft *work, int32_t buffer, int32_t slot);
+/* The reaching definition: where the copy that a reader at this slot would take is made, or NO_SLOT. */
+int32_t draft_reaching_def(const draft *work, int32_t buffer, int32_t slot);
 /* The next slot that reads that copy, or NO_SLOT. */
-int32_t draft_next_read(const draft *work, int32_t buffer, int32_t slot);
+int32_t draft_next_use(const draft *work, int32_t buffer, int32_t slot);
 
 #endif

@@ -1,4 +1,5 @@
-/* The memory at each of a row of slots, as a segment tree over its changes from slot to slot. */
+/* The memory profile: the live bytes at each of a row of slots, as a segment tree over their changes from slot to
+ * slot. */
 #ifndef AUTO_PROFILE_H
 #define AUTO_PROFILE_H
 

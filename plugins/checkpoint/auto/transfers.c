@@ -1,5 +1,5 @@
-/* Hides transfers behind tasks. The greedy pass stores a buffer when memory runs out, and loads it when it is read.
- * Here a store starts as soon as the buffer is made, and a load ahead of time. */
+/* Overlaps the transfers of offloading with tasks. The greedy pass stores a buffer when memory runs out, and loads
+ * it when it is read. Here a store starts as soon as the buffer is made, and a load is prefetched. */
 #include "search.h"
 
 #include <math.h>
@@ -101,7 +101,7 @@ static void start_stores_early(retimer *state)
     end_pass(state);
 }
 
-static void start_loads_early(retimer *state)
+static void prefetch_loads(retimer *state)
 {
     planner *plan = state->plan;
     const schedule *trial = &plan->trial;
@@ -175,7 +175,7 @@ score submit_with_transfers(planner *plan)
     if (!plan->status)
         start_stores_early(&state);
     if (!plan->status && !trial_is_full(plan)) {
-        start_loads_early(&state);
+        prefetch_loads(&state);
         plan->trial.score = planner_measure(plan, &plan->trial);
         plan->trial.score.seconds = time_both_queues(plan);
         planner_offer(plan, &plan->trial);

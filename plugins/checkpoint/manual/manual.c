@@ -1,4 +1,4 @@
-#include "checkpoint/shared/remake.h"
+#include "checkpoint/shared/recompute.h"
 #include "common/text.h"
 
 static const snug_option options[] = {
@@ -18,20 +18,20 @@ static void check_patterns(planner *plan, const snug_attr *patterns)
             plan->status = plan->host->fail(plan->host, SNUG_BAD_INPUT,
                                             "checkpoint.keep: \"%s\" matches no task. Tasks have names such as \"%s\", "
                                             "and `snug plan --tasks` lists them",
-                                            items[i], plan->tasks[plan->turn / 2].name);
+                                            items[i], plan->tasks[plan->forward_end / 2].name);
     }
 }
 
 /* Returns the place after the last task that is named. */
-static int32_t hold_named(remaker *maker, const snug_attr *patterns)
+static int32_t keep_named(recomputer *recompute, const snug_attr *patterns)
 {
     int32_t end = 0;
-    for (int32_t index = 0; index < maker->plan->turn; index++) {
-        const snug_task *task = &maker->plan->tasks[index];
+    for (int32_t index = 0; index < recompute->plan->forward_end; index++) {
+        const snug_task *task = &recompute->plan->tasks[index];
         if (!patterns_select(patterns, task->name))
             continue;
         for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
-            maker->held[output] = true;
+            recompute->kept[output] = true;
         end = index + 1;
     }
     return end;
@@ -41,16 +41,16 @@ static void search(planner *plan)
 {
     const snug_attr *patterns = snug_attr_get(plan->host->options, "keep");
     check_patterns(plan, patterns);
-    remaker maker;
-    if (!remaker_open(&maker, plan))
+    recomputer recompute;
+    if (!recomputer_open(&recompute, plan))
         return;
     plan->goal = 0; /* the user's choice holds even where the budget has room for more */
-    const int32_t end = hold_named(&maker, patterns);
-    remaker_submit(&maker, NULL, NULL);
+    const int32_t end = keep_named(&recompute, patterns);
+    recomputer_submit(&recompute, NULL, NULL);
     /* What follows the last kept tensor is needed at once, so dropping it may gain nothing. */
-    hold_named(&maker, patterns);
-    remaker_hold_from(&maker, end);
-    remaker_submit(&maker, NULL, NULL);
+    keep_named(&recompute, patterns);
+    recomputer_keep_from(&recompute, end);
+    recomputer_submit(&recompute, NULL, NULL);
     if (plan->best.count == plan->task_count)
         plan->host->log(plan->host, SNUG_LOG_NOTE,
                         "checkpoint.keep would not lower the peak, so nothing is recomputed");

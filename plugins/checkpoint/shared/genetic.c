@@ -1,11 +1,12 @@
-/* Evolves the segment boundaries of the threshold grid. */
+/* A genetic algorithm over segment boundaries. Its first population comes from the grid of thresholds that `sqrt`
+ * tries. */
 #include "checkpoint/shared/segments.h"
 #include "checkpoint/shared/strategies.h"
 
 typedef struct population {
     segmenter cutter;
     boundaries *members; /* best first */
-    int32_t count, room;
+    int32_t count, capacity;
     uint64_t random;
 } population;
 
@@ -19,17 +20,17 @@ static void copy_boundaries(boundaries *to, const boundaries *from)
 /* Lets the chosen boundaries take the place of the worst member. Returns whether they are the new best. */
 static bool admit(population *pool)
 {
-    const planner *plan = pool->cutter.maker.plan;
+    const planner *plan = pool->cutter.recompute.plan;
     const boundaries *child = &pool->cutter.chosen;
     int32_t rank = 0;
     while (rank < pool->count && planner_prefers(plan, pool->members[rank].score, child->score))
         rank++;
-    if (rank == pool->room)
+    if (rank == pool->capacity)
         return false;
     /* An equal replaces its twin: the pool stays varied, and drifts along changes that do not show yet. */
     const bool twin = rank < pool->count && !planner_prefers(plan, child->score, pool->members[rank].score);
     if (!twin) {
-        pool->count += pool->count < pool->room;
+        pool->count += pool->count < pool->capacity;
         const boundaries spare = pool->members[pool->count - 1];
         memmove(&pool->members[rank + 1], &pool->members[rank], (size_t)(pool->count - 1 - rank) * sizeof spare);
         pool->members[rank] = spare;
@@ -76,27 +77,27 @@ static void mutate(population *pool)
 }
 
 /* The mother's boundaries up to a random place, then the father's. */
-static void cross(population *pool, const boundaries *mother, const boundaries *father)
+static void crossover(population *pool, const boundaries *mother, const boundaries *father)
 {
     boundaries *child = &pool->cutter.chosen;
-    const int32_t joint = random_below(&pool->random, pool->cutter.cuts.count + 1);
+    const int32_t crossover_point = random_below(&pool->random, pool->cutter.cuts.count + 1);
     child->count = 0;
-    for (int32_t i = 0; i < mother->count && mother->places[i] <= joint; i++)
+    for (int32_t i = 0; i < mother->count && mother->places[i] <= crossover_point; i++)
         child->places[child->count++] = mother->places[i];
     for (int32_t i = 0; i < father->count; i++)
-        if (father->places[i] > joint)
+        if (father->places[i] > crossover_point)
             child->places[child->count++] = father->places[i];
 }
 
-static const boundaries *pick_parent(population *pool)
+static const boundaries *select_parent(population *pool)
 {
     return &pool->members[random_below(&pool->random, 1 + random_below(&pool->random, pool->count))];
 }
 
 static bool breed(population *pool)
 {
-    const boundaries *mother = pick_parent(pool);
-    cross(pool, mother, random_below(&pool->random, 4) == 0 ? pick_parent(pool) : mother);
+    const boundaries *mother = select_parent(pool);
+    crossover(pool, mother, random_below(&pool->random, 4) == 0 ? select_parent(pool) : mother);
     do
         mutate(pool);
     while (random_below(&pool->random, 3) == 0);
@@ -106,12 +107,12 @@ static bool breed(population *pool)
 
 void search_genetic(planner *plan, evolution settings)
 {
-    population pool = {.room = settings.pool, .random = settings.seed};
+    population pool = {.capacity = settings.pool, .random = settings.seed};
     if (!segmenter_open(&pool.cutter, plan))
         return;
-    pool.members = PLANNER_ARRAY(plan, boundaries, pool.room);
-    for (int32_t i = 0; i < pool.room && !plan->status; i++)
-        pool.members[i].places = PLANNER_ARRAY(plan, int32_t, plan->turn);
+    pool.members = PLANNER_ARRAY(plan, boundaries, pool.capacity);
+    for (int32_t i = 0; i < pool.capacity && !plan->status; i++)
+        pool.members[i].places = PLANNER_ARRAY(plan, int32_t, plan->forward_end);
     for (int32_t point = 0; point < settings.tries && planner_continues(plan); point++) {
         segmenter_try_threshold(&pool.cutter, point, settings.tries);
         admit(&pool);
@@ -119,7 +120,7 @@ void search_genetic(planner *plan, evolution settings)
     const int32_t patience = settings.iterations / 3 + 10;
     for (int32_t iteration = 0, last_gain = 0; iteration < snug_min(settings.iterations, last_gain + patience);
          iteration++)
-        for (int32_t child = 0; child < pool.room; child++) {
+        for (int32_t child = 0; child < pool.capacity; child++) {
             if (!planner_continues(plan))
                 return;
             if (breed(&pool))

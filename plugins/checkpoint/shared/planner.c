@@ -1,7 +1,7 @@
 #include "checkpoint/shared/planner.h"
 
 /* Nested recomputation runs a task about log2(n) / 2 times; far more than that is never worth having. */
-enum { MOST_RUNS_PER_TASK = 12 };
+enum { MAX_RUNS_PER_TASK = 12 };
 
 struct scratch {
     struct scratch *previous;
@@ -45,14 +45,14 @@ bool planner_fits(const planner *plan, score candidate)
 
 bool planner_is_done(const planner *plan)
 {
-    return planner_fits(plan, plan->best.score) && plan->best.score.seconds <= plan->listed.seconds * (1 + 1e-9);
+    return planner_fits(plan, plan->best.score) && plan->best.score.seconds <= plan->baseline.seconds * (1 + 1e-9);
 }
 
 static int64_t rank_by_memory(const planner *plan, score candidate)
 {
     if (!plan->weigh_activations)
         return snug_max(candidate.peak, plan->goal);
-    return candidate.peak + (candidate.peak > plan->listed.peak ? candidate.peak : candidate.activation_peak);
+    return candidate.peak + (candidate.peak > plan->baseline.peak ? candidate.peak : candidate.activation_peak);
 }
 
 bool planner_prefers(const planner *plan, score candidate, score other)
@@ -83,32 +83,32 @@ int64_t task_footprint(const planner *plan, const snug_task *task)
     return bytes;
 }
 
-/* What is held at one point of a walk from the last step to the first. */
-typedef struct holding {
+/* Liveness analysis goes from the last step to the first. This is what is live at one point of it. */
+typedef struct live_bytes {
     int64_t bytes, activations;
-} holding;
+} live_bytes;
 
 /* Returns whether that changed anything. */
-static bool set_live(planner *plan, holding *held, int32_t buffer, bool live)
+static bool set_live(planner *plan, live_bytes *live_now, int32_t buffer, bool live)
 {
     if (plan->live[buffer] == live)
         return false;
     plan->live[buffer] = live;
     const int64_t change = live ? plan->buffers[buffer].bytes : -plan->buffers[buffer].bytes;
-    held->bytes += change;
-    if (plan->buffers[buffer].producer < plan->turn)
-        held->activations += change;
+    live_now->bytes += change;
+    if (plan->buffers[buffer].producer < plan->forward_end)
+        live_now->activations += change;
     return true;
 }
 
-static int64_t step_back_over_task(planner *plan, holding *held, const snug_task *task)
+static int64_t step_back_over_task(planner *plan, live_bytes *live_now, const snug_task *task)
 {
-    int64_t bytes = held->bytes + task->workspace_bytes;
+    int64_t bytes = live_now->bytes + task->workspace_bytes;
     for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
-        if (!set_live(plan, held, output, false))
+        if (!set_live(plan, live_now, output, false))
             bytes += plan->buffers[output].bytes;
     for (int32_t i = 0; i < task->input_count; i++)
-        if (set_live(plan, held, task->inputs[i], true) && !task_overwrites(plan, task, task->inputs[i]))
+        if (set_live(plan, live_now, task->inputs[i], true) && !task_overwrites(plan, task, task->inputs[i]))
             bytes += plan->buffers[task->inputs[i]].bytes;
     return bytes;
 }
@@ -116,22 +116,22 @@ static int64_t step_back_over_task(planner *plan, holding *held, const snug_task
 score planner_measure(planner *plan, const schedule *steps)
 {
     score result = {0, 0, 0};
-    holding held = {0, 0};
+    live_bytes live_now = {0, 0};
     for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++)
         if (plan->buffers[buffer].flags & SNUG_BUFFER_RESULT)
-            set_live(plan, &held, buffer, true);
+            set_live(plan, &live_now, buffer, true);
     for (int32_t step = steps->count - 1; step >= 0; step--) {
         const snug_action action = steps->actions[step];
         if (action.kind == SNUG_ACTION_RUN) {
-            plan->profile[step] = step_back_over_task(plan, &held, &plan->tasks[action.index]);
+            plan->profile[step] = step_back_over_task(plan, &live_now, &plan->tasks[action.index]);
             result.seconds += plan->tasks[action.index].seconds;
         } else {
-            set_live(plan, &held, action.index, true);
-            plan->profile[step] = held.bytes;
-            set_live(plan, &held, action.index, action.kind != SNUG_ACTION_LOAD);
+            set_live(plan, &live_now, action.index, true);
+            plan->profile[step] = live_now.bytes;
+            set_live(plan, &live_now, action.index, action.kind != SNUG_ACTION_LOAD);
         }
         result.peak = snug_max(result.peak, plan->profile[step]);
-        result.activation_peak = snug_max(result.activation_peak, held.activations);
+        result.activation_peak = snug_max(result.activation_peak, live_now.activations);
     }
     return result;
 }
@@ -157,7 +157,7 @@ score planner_submit(planner *plan)
 }
 
 /* The place that best parts forward tasks from the others, or else the one after the peak. */
-static void find_turn(planner *plan)
+static void find_forward_end(planner *plan)
 {
     int32_t lead = 0, best_lead = 0;
     bool has_phases = false;
@@ -166,7 +166,7 @@ static void find_turn(planner *plan)
         lead += plan->tasks[task].phase == SNUG_PHASE_FORWARD ? 1 : -1;
         if (lead > best_lead) {
             best_lead = lead;
-            plan->turn = task + 1;
+            plan->forward_end = task + 1;
         }
     }
     if (has_phases)
@@ -174,7 +174,7 @@ static void find_turn(planner *plan)
     const int64_t peak = planner_measure(plan, &plan->best).peak;
     for (int32_t task = plan->task_count - 1; task >= 0; task--)
         if (plan->profile[task] == peak)
-            plan->turn = task + 1;
+            plan->forward_end = task + 1;
 }
 
 static void start_from_listed_order(planner *plan)
@@ -183,28 +183,28 @@ static void start_from_listed_order(planner *plan)
     plan->trial.actions = PLANNER_ARRAY(plan, snug_action, plan->capacity);
     plan->profile = PLANNER_ARRAY(plan, int64_t, plan->capacity);
     plan->live = PLANNER_ARRAY(plan, bool, plan->buffer_count);
-    plan->last_read = PLANNER_ARRAY(plan, int32_t, plan->buffer_count);
-    plan->stays = PLANNER_ARRAY(plan, bool, plan->buffer_count);
+    plan->last_use = PLANNER_ARRAY(plan, int32_t, plan->buffer_count);
+    plan->pinned = PLANNER_ARRAY(plan, bool, plan->buffer_count);
     if (plan->status)
         return;
     for (int32_t index = 0; index < plan->task_count; index++) {
         const snug_task *task = &plan->tasks[index];
         plan->best.actions[plan->best.count++] = (snug_action){SNUG_ACTION_RUN, index};
         for (int32_t output = task->first_output; output < end_of_outputs(task); output++) {
-            plan->last_read[output] = index;
-            plan->stays[output] = plan->buffers[output].flags & SNUG_BUFFER_RESULT;
+            plan->last_use[output] = index;
+            plan->pinned[output] = plan->buffers[output].flags & SNUG_BUFFER_RESULT;
         }
         for (int32_t i = 0; i < task->input_count; i++) {
-            plan->last_read[task->inputs[i]] = index;
-            plan->stays[task->inputs[i]] |= task->phase == SNUG_PHASE_UPDATE;
+            plan->last_use[task->inputs[i]] = index;
+            plan->pinned[task->inputs[i]] |= task->phase == SNUG_PHASE_UPDATE;
         }
     }
-    plan->updates = plan->task_count;
-    while (plan->updates > 0 && plan->tasks[plan->updates - 1].phase == SNUG_PHASE_UPDATE)
-        plan->updates--;
-    find_turn(plan);
-    plan->listed = plan->best.score = planner_measure(plan, &plan->best);
-    plan->slight_bytes = plan->listed.peak / snug_max(plan->buffer_count, 1) / 64;
+    plan->update_start = plan->task_count;
+    while (plan->update_start > 0 && plan->tasks[plan->update_start - 1].phase == SNUG_PHASE_UPDATE)
+        plan->update_start--;
+    find_forward_end(plan);
+    plan->baseline = plan->best.score = planner_measure(plan, &plan->best);
+    plan->negligible_bytes = plan->baseline.peak / snug_max(plan->buffer_count, 1) / 64;
 }
 
 snug_status planner_run(snug_host *host, const snug_problem *problem, search_fn *search, snug_action **out_actions,
@@ -218,7 +218,7 @@ snug_status planner_run(snug_host *host, const snug_problem *problem, search_fn 
         .task_count = problem->task_count,
         .buffer_count = problem->buffer_count,
         .goal = problem->budget == SNUG_NO_BUDGET ? 0 : snug_max(problem->budget, 0),
-        .capacity = (int32_t)snug_min((int64_t)problem->task_count * MOST_RUNS_PER_TASK + 64, INT32_MAX),
+        .capacity = (int32_t)snug_min((int64_t)problem->task_count * MAX_RUNS_PER_TASK + 64, INT32_MAX),
     };
     start_from_listed_order(&plan);
     if (search && !plan.status && plan.task_count > 0)

@@ -1,7 +1,15 @@
-/* One call of a strategy: the problem, scratch memory, and the best schedule so far.
+/* One call of a gradient checkpointing (rematerialisation) strategy: the problem, scratch memory, and the best
+ * schedule so far.
  *
- * A search writes a schedule into `trial` and submits it. The best one starts as the listed order and gives way only
- * to a better one, so no strategy's peak is above that of the listed order. Errors stick in `status`. */
+ * - A run is one execution of a task, and a recomputation is any after its first.
+ * - A schedule is a list of steps: runs, and the stores and loads that offload a buffer.
+ * - The baseline is the schedule that runs each task once, in the order in which the host lists them.
+ * - A buffer is live from a run of its producer to the last use of that copy. The profile is the live bytes at each
+ *   step, and the peak is its maximum.
+ * - The forward pass of a graph without phases is the tasks up to the baseline's peak.
+ *
+ * A search writes a schedule into `trial` and submits it. The best one starts as the baseline and gives way only to
+ * a better one, so no strategy's peak is above the baseline's. Errors stick in `status`. */
 #ifndef CHECKPOINT_PLANNER_H
 #define CHECKPOINT_PLANNER_H
 
@@ -11,7 +19,7 @@
 
 typedef struct score {
     int64_t peak;
-    int64_t activation_peak; /* counting only what is made before the turn */
+    int64_t activation_peak; /* counting only the forward pass's outputs */
     double seconds;
 } score;
 
@@ -33,15 +41,15 @@ typedef struct planner {
 
     int64_t goal;           /* peaks up to this are equally good, so that time decides; 0 seeks the least memory */
     bool weigh_activations; /* also count activations that do not set the peak */
-    int32_t turn;       /* the tasks before this make what the rest read: the forward pass, or the climb to the peak */
-    int32_t updates;    /* the tasks from here on are updates, and stay as they are */
-    int32_t capacity;   /* longer schedules are given up */
-    int32_t *last_read; /* of each buffer in the listed order; its producer if it has no reader */
-    /* Of each buffer: it is a result, or an update reads it. The host runs updates only when all else is done, so to
-     * bring such a buffer back for one would hold up the rest. */
-    bool *stays;
-    int64_t slight_bytes; /* buffers up to this size are not worth dropping */
-    score listed;
+    int32_t forward_end;    /* the first task after the forward pass */
+    int32_t update_start;   /* the tasks from here on are updates, and stay as they are */
+    int32_t capacity;       /* longer schedules are given up */
+    int32_t *last_use;      /* of each buffer in the baseline; its producer if it has no reader */
+    /* Of each buffer: it is a result, or an update reads it. The host runs updates only when all else is done, so
+     * recomputing or reloading such a buffer for one would hold up the rest. */
+    bool *pinned;
+    int64_t negligible_bytes; /* buffers up to this size are not worth evicting */
+    score baseline;
     schedule trial, best;
 
     int64_t *profile; /* the memory at each step of the schedule that was measured last */
@@ -95,7 +103,7 @@ static inline int32_t end_of_outputs(const snug_task *task)
 
 /* Whether one of the task's outputs may be written over this input. */
 bool task_overwrites(const planner *plan, const snug_task *task, int32_t input);
-/* The bytes that must be held while the task runs, whatever the schedule. */
+/* The bytes that are live while the task runs, whatever the schedule. */
 int64_t task_footprint(const planner *plan, const snug_task *task);
 
 /* SplitMix64. */

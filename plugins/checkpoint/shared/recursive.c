@@ -1,4 +1,5 @@
-/* Nested recomputation: whenever tasks run, keep only the cuts at 1/2, 3/4, 7/8... of the way through them. */
+/* Recursive checkpointing, in O(log n) memory: whenever tasks run, keep only the cuts at 1/2, 3/4, 7/8... of the way
+ * through them. */
 #include "checkpoint/shared/segments.h"
 #include "checkpoint/shared/strategies.h"
 
@@ -7,9 +8,9 @@ typedef struct halving {
     int64_t leaf_bytes; /* a stretch that saves no more than this is kept whole */
 } halving;
 
-static void hold_halves(remaker *maker, void *argument)
+static void keep_halves(recomputer *recompute, void *argument)
 {
-    (void)maker;
+    (void)recompute;
     halving *state = argument;
     cuts *places = &state->cutter.cuts;
     boundaries *chosen = &state->cutter.chosen;
@@ -23,7 +24,7 @@ static void hold_halves(remaker *maker, void *argument)
         const int64_t last = snug_min(snug_max(cuts_find(places, before + rest / 5 * 3), first), places->count - 1);
         start = chosen->places[chosen->count++] = cuts_smallest(places, (int32_t)first, (int32_t)last);
     }
-    cuts_hold(places, chosen->places, chosen->count);
+    cuts_keep(places, chosen->places, chosen->count);
 }
 
 void search_recursive(planner *plan)
@@ -32,11 +33,11 @@ void search_recursive(planner *plan)
     if (!segmenter_open(&state.cutter, plan))
         return;
     const int64_t least = state.cutter.cuts.largest / 2;
-    state.leaf_bytes = state.cutter.cuts.saved[plan->turn];
+    state.leaf_bytes = state.cutter.cuts.saved[plan->forward_end];
     while (state.leaf_bytes > least && planner_continues(plan)) {
         state.leaf_bytes = state.leaf_bytes / 3 * 2;
-        hold_halves(&state.cutter.maker, &state);
-        if (planner_fits(plan, remaker_submit(&state.cutter.maker, hold_halves, &state)))
+        keep_halves(&state.cutter.recompute, &state);
+        if (planner_fits(plan, recomputer_submit(&state.cutter.recompute, keep_halves, &state)))
             return;
     }
 }

@@ -6,16 +6,16 @@
 
 bool segmenter_open(segmenter *cutter, planner *plan)
 {
-    if (planner_fits(plan, plan->listed) || plan->turn == 0)
+    if (planner_fits(plan, plan->baseline) || plan->forward_end == 0)
         return false;
-    cutter->chosen = (boundaries){.places = PLANNER_ARRAY(plan, int32_t, plan->turn)};
-    return remaker_open(&cutter->maker, plan) && cuts_open(&cutter->cuts, &cutter->maker);
+    cutter->chosen = (boundaries){.places = PLANNER_ARRAY(plan, int32_t, plan->forward_end)};
+    return recomputer_open(&cutter->recompute, plan) && cuts_open(&cutter->cuts, &cutter->recompute);
 }
 
 score segmenter_submit(segmenter *cutter)
 {
-    cuts_hold(&cutter->cuts, cutter->chosen.places, cutter->chosen.count);
-    return cutter->chosen.score = remaker_submit(&cutter->maker, NULL, NULL);
+    cuts_keep(&cutter->cuts, cutter->chosen.places, cutter->chosen.count);
+    return cutter->chosen.score = recomputer_submit(&cutter->recompute, NULL, NULL);
 }
 
 /* Ends each segment at the smallest cut that leaves it between half full and full. */
@@ -32,13 +32,13 @@ static void cut_by_threshold(segmenter *cutter, int64_t threshold)
     }
 }
 
-/* The last segment is never run again, so it takes in as many of the others as the goal allows. */
+/* The last segment is never recomputed, so it takes in as many of the others as the goal allows. */
 static void lengthen_last_segment(segmenter *cutter)
 {
     boundaries fitting = cutter->chosen;
     for (int32_t too_few = 0; too_few + 1 < fitting.count;) {
         cutter->chosen.count = (too_few + fitting.count) / 2;
-        if (planner_fits(cutter->maker.plan, segmenter_submit(cutter)))
+        if (planner_fits(cutter->recompute.plan, segmenter_submit(cutter)))
             fitting = cutter->chosen;
         else
             too_few = cutter->chosen.count;
@@ -52,7 +52,7 @@ void segmenter_try_threshold(segmenter *cutter, int32_t point, int32_t points)
     const double most_segments = 4 * sqrt(cutter->cuts.count);
     const double segments = pow(most_segments, (point + 0.5) / points);
     cut_by_threshold(cutter, (int64_t)((double)cutter->cuts.saved[cutter->cuts.count] / segments));
-    if (planner_fits(cutter->maker.plan, segmenter_submit(cutter)))
+    if (planner_fits(cutter->recompute.plan, segmenter_submit(cutter)))
         lengthen_last_segment(cutter);
 }
 
@@ -79,7 +79,7 @@ static void cut_at_narrow_places(segmenter *cutter)
     const cuts *places = &cutter->cuts;
     const int32_t enough = (int32_t)sqrt(places->count);
     int32_t width = 1;
-    for (int32_t wide = cutter->maker.plan->buffer_count; width < wide;) {
+    for (int32_t wide = cutter->recompute.plan->buffer_count; width < wide;) {
         const int32_t middle = (width + wide) / 2;
         if (count_cuts_within(places, middle) >= enough)
             wide = middle;
@@ -103,18 +103,19 @@ void search_memory(planner *plan)
 }
 
 /* Where no task is marked as heavy, those that take more than the mean time count as such. */
-static void hold_heavy_outputs(remaker *maker)
+static void keep_heavy_outputs(recomputer *recompute)
 {
-    const planner *plan = maker->plan;
+    const planner *plan = recompute->plan;
     bool marked = false;
     double seconds = 0;
-    for (int32_t task = 0; task < plan->turn; task++) {
+    for (int32_t task = 0; task < plan->forward_end; task++) {
         marked |= (plan->tasks[task].flags & SNUG_TASK_HEAVY) != 0;
         seconds += plan->tasks[task].seconds;
     }
     for (int32_t buffer = 0; buffer < plan->buffer_count; buffer++) {
         const snug_task *task = &plan->tasks[plan->buffers[buffer].producer];
-        maker->held[buffer] |= marked ? (task->flags & SNUG_TASK_HEAVY) != 0 : task->seconds * plan->turn > seconds;
+        recompute->kept[buffer] |=
+            marked ? (task->flags & SNUG_TASK_HEAVY) != 0 : task->seconds * plan->forward_end > seconds;
     }
 }
 
@@ -123,10 +124,10 @@ void search_speed(planner *plan)
     segmenter cutter;
     if (!segmenter_open(&cutter, plan))
         return;
-    hold_heavy_outputs(&cutter.maker);
-    remaker_submit(&cutter.maker, NULL, NULL);
-    /* A residual stream is one long chain of cheap tasks, which would otherwise come back all at once. */
-    hold_heavy_outputs(&cutter.maker);
+    keep_heavy_outputs(&cutter.recompute);
+    recomputer_submit(&cutter.recompute, NULL, NULL);
+    /* A residual stream is one long chain of cheap tasks, which would otherwise be recomputed all at once. */
+    keep_heavy_outputs(&cutter.recompute);
     cut_at_narrow_places(&cutter);
     segmenter_submit(&cutter);
 }

@@ -1,5 +1,5 @@
-/* The searches behind the strategies. Each submits its schedules to the planner, and does nothing if the listed
- * order meets the goal. */
+/* The searches behind the strategies. Each submits its schedules to the planner, and does nothing if the baseline
+ * meets the goal. */
 #ifndef CHECKPOINT_STRATEGIES_H
 #define CHECKPOINT_STRATEGIES_H
 
