@@ -1,6 +1,6 @@
 /* One core's peak arithmetic rate in GFLOP/s, for step_time.py: peak fp32|bf16|avx2. It prints 0 where the CPU has no
  * instruction for bfloat16, or no AVX2. */
-#include "kernel/cpu/dnn/matrix_unit.h"
+#include "kernel/cpu/dnn/amx_permission.h"
 
 #include <stdint.h>
 #include <stdio.h>
@@ -62,7 +62,7 @@ static burst_fn *burst_of(const char *variant)
 {
     const int widest = strcmp(variant, "fp32") == 0;
 #ifdef __x86_64__
-    if (strcmp(variant, "bf16") == 0 && claim_matrix_unit())
+    if (strcmp(variant, "bf16") == 0 && request_amx())
         return matrix_unit_burst;
     if (strcmp(variant, "bf16") == 0)
         return __builtin_cpu_supports("avx512bf16") ? bfloat16_burst : NULL;

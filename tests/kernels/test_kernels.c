@@ -8,7 +8,7 @@
  * every Nth case, from the Kth on. */
 #include "checks.h"
 #include "guard.h"
-#include "plugins/kernel/cpu/dnn/matrix_unit.h"
+#include "plugins/kernel/cpu/dnn/amx_permission.h"
 #include "table.h"
 
 #include <snug/operator.h>
@@ -150,7 +150,7 @@ static void find_cpu_levels(void)
 {
     tested.level_count = 0;
 #ifdef __x86_64__
-    add_level("amx", claim_matrix_unit());
+    add_level("amx", request_amx());
     add_level("avx512", __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
     add_level("avx2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));

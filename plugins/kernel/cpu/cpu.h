@@ -16,7 +16,7 @@ typedef struct cpu_state {
     const vector_rows *rows; /* of that level */
     /* Nominal rates a second over all threads, for cost estimates: peak arithmetic, and traffic to memory. */
     double flops, bytes;
-    bool allows_tiles; /* SNUG_CPU_ISA does not rule out Intel's matrix unit */
+    bool allows_amx; /* SNUG_CPU_ISA does not rule out AMX */
 } cpu_state;
 
 /* Convolutions, matrix products and attention. It leaves the choice untouched for an operator of another family. */

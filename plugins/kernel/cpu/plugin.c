@@ -33,8 +33,8 @@ static snug_status choose_level(snug_host *host, cpu_state *cpu)
     static const char *const names[] = {[CPU_BASELINE] = "baseline", [CPU_AVX2] = "avx2", [CPU_AVX512] = "avx512"};
     const char *cap = getenv("SNUG_CPU_ISA");
     cpu->level = supported_level();
-    cpu->allows_tiles = !cap || !*cap || strcmp(cap, "amx") == 0;
-    if (cpu->allows_tiles)
+    cpu->allows_amx = !cap || !*cap || strcmp(cap, "amx") == 0;
+    if (cpu->allows_amx)
         return SNUG_OK;
     for (cpu_level level = CPU_BASELINE; level <= CPU_AVX512; level++) {
         if (strcmp(cap, names[level]) == 0) {

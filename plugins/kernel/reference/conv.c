@@ -34,8 +34,8 @@ static snug_status run_conv(snug_host *host, const snug_launch *launch)
 }
 
 /* Adds up the gradient of one channel of one sample in `sums`. */
-static void spread_to_plane(const convolution *conv, const snug_tensor *dy, const snug_tensor *w, int64_t n, int64_t c,
-                            double *sums)
+static void accumulate_plane(const convolution *conv, const snug_tensor *dy, const snug_tensor *w, int64_t n, int64_t c,
+                             double *sums)
 {
     const int64_t first_output = c / conv->inputs * conv->outputs;
     FOR_EACH_POINT (tap, whole_box(conv->window.kernel)) {
@@ -56,7 +56,7 @@ static snug_status run_conv_grad_input(snug_host *host, const snug_launch *launc
     for (int64_t n = 0; n < conv->samples; n++)
         for (int64_t c = 0; c < conv->groups * conv->inputs; c++) {
             memset(launch->workspace, 0, (size_t)plane_bytes(&conv->window));
-            spread_to_plane(conv, &dy, &w, n, c, launch->workspace);
+            accumulate_plane(conv, &dy, &w, n, c, launch->workspace);
             store_plane(&conv->window, &dx, n, c, launch->workspace);
         }
     return SNUG_OK;

@@ -65,8 +65,8 @@ static snug_status run_pool(snug_host *host, const snug_launch *launch)
 }
 
 /* Adds up the gradient of one channel of one sample in `sums`. Only a maximum needs `x`. */
-static void spread_to_plane(const pooling *pool, const snug_tensor *dy, const snug_tensor *x, int64_t n, int64_t c,
-                            double *sums)
+static void accumulate_plane(const pooling *pool, const snug_tensor *dy, const snug_tensor *x, int64_t n, int64_t c,
+                             double *sums)
 {
     FOR_EACH_POINT (place, whole_box(pool->window.output)) {
         const double gradient = get_real(dy, volume_offset(dy, n, c, place));
@@ -91,7 +91,7 @@ static snug_status run_pool_grad(snug_host *host, const snug_launch *launch)
     for (int64_t n = 0; n < dx.type.shape[0]; n++)
         for (int64_t c = 0; c < dx.type.shape[1]; c++) {
             memset(launch->workspace, 0, (size_t)plane_bytes(&pool->window));
-            spread_to_plane(pool, &dy, &x, n, c, launch->workspace);
+            accumulate_plane(pool, &dy, &x, n, c, launch->workspace);
             store_plane(&pool->window, &dx, n, c, launch->workspace);
         }
     return SNUG_OK;

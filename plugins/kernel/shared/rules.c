@@ -36,15 +36,15 @@ static bool split_batch_norm_fixed(snug_graph *graph, const snug_node *norm)
 {
     const snug_value *inputs = norm->inputs.items;
     graph->move_to(graph, norm);
-    const snug_value spread =
+    const snug_value padded_variance =
         emit_with_scalar(graph, "add", inputs[NORM_VARIANCE], snug_attr_float(norm->attrs, "epsilon"));
-    const snug_value gain = emit_binary(graph, "mul", inputs[NORM_SCALE], emit_unary(graph, "rsqrt", spread));
+    const snug_value gain = emit_binary(graph, "mul", inputs[NORM_SCALE], emit_unary(graph, "rsqrt", padded_variance));
     graph->replace(graph, norm->output, emit_normalize(graph, norm, inputs[NORM_MEAN], gain));
     return true;
 }
 
 /* The gradient of relu(batch_norm(x)) then needs x alone, and not the result as well. */
-static bool rectify_batch_norm_grad(snug_graph *graph, const snug_node *gradient)
+static bool fuse_relu_batch_norm_grad(snug_graph *graph, const snug_node *gradient)
 {
     const snug_value *inputs = gradient->inputs.items;
     const snug_node *mask = exclusive_producer(graph, gradient, 0, "relu_grad");
@@ -122,7 +122,7 @@ static bool skip_widening(snug_graph *graph, const snug_node *cast)
 
 static const fusion_rule shared_rules[] = {{"batch_norm", split_batch_norm},
                                            {"batch_norm_fixed", split_batch_norm_fixed},
-                                           {"batch_norm_grad", rectify_batch_norm_grad},
+                                           {"batch_norm_grad", fuse_relu_batch_norm_grad},
                                            {"add", add_sparsely},
                                            {"cast", skip_widening},
                                            {0}};

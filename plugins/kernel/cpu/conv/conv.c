@@ -5,12 +5,12 @@ typedef struct conv_kernel {
     conv_pass pass;
     union {
         conv_route route;
-        patch_route patches;
+        im2col_route patches;
         direct_route direct;
         winograd_route winograd;
         depthwise_route depthwise;
     };
-    product *bias_gradient; /* optional: a row of ones times dy */
+    gemm *bias_gradient; /* optional: a row of ones times dy */
 } conv_kernel;
 
 const conv_kernels *conv_kernels_for(const snug_host *host, snug_dtype dtype)
@@ -19,7 +19,7 @@ const conv_kernels *conv_kernels_for(const snug_host *host, snug_dtype dtype)
 #ifdef __x86_64__
     const block_kernels *blocks = blocks_for(host, dtype);
     if (blocks != blocks_of(host))
-        return blocks->on_tiles ? &conv_kernels_amx : &conv_kernels_avx512_bf16;
+        return blocks->uses_amx ? &conv_kernels_amx : &conv_kernels_avx512_bf16;
     if (cpu->level != CPU_BASELINE)
         return cpu->level == CPU_AVX512 ? &conv_kernels_avx512 : &conv_kernels_avx2;
 #else
@@ -29,8 +29,8 @@ const conv_kernels *conv_kernels_for(const snug_host *host, snug_dtype dtype)
     return &conv_kernels_baseline;
 }
 
-void turn_weights(const block_kernels *blocks, const conv_problem *problem, void *weights, channel_block block,
-                  int64_t source, int64_t sources, matrix to)
+void transpose_weights(const block_kernels *blocks, const conv_problem *problem, void *weights, channel_block block,
+                       int64_t source, int64_t sources, matrix to)
 {
     const int64_t taps = volume(problem->shape.kernel), filter = problem->shape.in_channels * taps;
     const matrix w = matrix_shifted((matrix){weights, problem->weight_dtype, 1, filter},
@@ -62,12 +62,12 @@ static snug_status run_conv(snug_host *host, const snug_launch *launch)
                                            : NULL,
         .workspace = launch->workspace,
         .addend = epilogue ? launch->inputs[EPILOGUE_ADDEND].data : NULL,
-        .rectified = epilogue ? launch->inputs[EPILOGUE_RECTIFIED].data : NULL,
+        .relu_mask = epilogue ? launch->inputs[EPILOGUE_RELU_MASK].data : NULL,
     };
     kernel->route.run(host, &kernel->route, &data);
     if (kernel->bias_gradient)
-        product_run(host, kernel->bias_gradient,
-                    (void *[PRODUCT_OPERANDS]){&(float){1}, data.y, launch->outputs[1].data}, launch->workspace);
+        gemm_run(host, kernel->bias_gradient, (void *[GEMM_OPERANDS]){&(float){1}, data.y, launch->outputs[1].data},
+                 launch->workspace);
     return SNUG_OK;
 }
 
@@ -97,7 +97,7 @@ static conv_problem read_problem(snug_offer *offer, conv_pass pass)
     if (has_epilogue(offer->node)) {
         accept_epilogue(offer);
         problem.addend = offer->inputs[EPILOGUE_ADDEND].type.dtype != 0;
-        problem.rectified = offer->inputs[EPILOGUE_RECTIFIED].type.dtype != 0;
+        problem.relu_mask = offer->inputs[EPILOGUE_RELU_MASK].type.dtype != 0;
     }
     conv_shape *shape = &problem.shape;
     for (int axis = 0, own = problem.axes - CONV_AXES; axis < CONV_AXES; axis++, own++) {
@@ -116,15 +116,15 @@ static snug_status plan_bias_gradient(snug_host *host, snug_offer *offer, const 
                                       conv_kernel *kernel)
 {
     const int64_t channels = problem->shape.groups * problem->shape.out_channels;
-    product *work = kernel->bias_gradient = offer->allocate(offer, sizeof *work);
+    gemm *work = kernel->bias_gradient = offer->allocate(offer, sizeof *work);
     if (!work)
         return SNUG_OUT_OF_MEMORY;
-    work->size = (product_extent){1, channels, problem->shape.batch * volume(problem->shape.output)};
-    work->operands[PRODUCT_A] = (matrix){NULL, SNUG_F32, 0, 0};
-    work->operands[PRODUCT_B] = (matrix){NULL, problem->dtype, channels, 1};
-    work->operands[PRODUCT_C] = float_matrix(NULL, channels);
+    work->size = (gemm_extent){1, channels, problem->shape.batch * volume(problem->shape.output)};
+    work->operands[GEMM_A] = (matrix){NULL, SNUG_F32, 0, 0};
+    work->operands[GEMM_B] = (matrix){NULL, problem->dtype, channels, 1};
+    work->operands[GEMM_C] = float_matrix(NULL, channels);
     int64_t floats = 0;
-    product_plan(host, work, host->threads, &floats);
+    gemm_plan(host, work, host->threads, &floats);
     kernel->route.workspace_floats = snug_max(kernel->route.workspace_floats, floats);
     kernel->route.seconds += work->seconds;
     return SNUG_OK;
@@ -136,7 +136,7 @@ static snug_status plan_route(snug_host *host, snug_offer *offer, const conv_pro
     if (!kernel)
         return SNUG_OUT_OF_MEMORY;
     kernel->pass = problem->pass;
-    plan_patches(host, problem, &kernel->patches);
+    plan_im2col(host, problem, &kernel->patches);
     const bool plain = !has_epilogue(offer->node);
     direct_route direct;
     if (plan_direct(host, problem, &direct) && direct.route.seconds < kernel->route.seconds)

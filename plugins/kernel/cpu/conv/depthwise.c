@@ -89,12 +89,12 @@ static void convolve_band(void *argument, int64_t task, int32_t thread)
     const depthwise_job *job = argument;
     const depthwise_route *plan = job->plan;
     const conv_shape *slide = &plan->slide;
-    const bool turned = plan->problem.pass == CONV_GRAD_INPUT;
+    const bool transposed = plan->problem.pass == CONV_GRAD_INPUT;
     const band part = band_at(plan, task / channel_blocks(plan), task % channel_blocks(plan));
     const int64_t taps = volume(slide->kernel), pitch = plan->pitch;
-    float *copy = room_of(plan->rooms, job->data->workspace, task, thread), *weights = copy + plan->factors;
+    float *copy = scratch_of(plan->scratch, job->data->workspace, task, thread), *weights = copy + plan->factors;
     float *bias = weights + taps * pitch, *results = bias + pitch;
-    copy_padded(job, &part, turned ? job->data->y : job->data->x, copy);
+    copy_padded(job, &part, transposed ? job->data->y : job->data->x, copy);
     job->kernels->copy(float_matrix(weights, pitch),
                        matrix_at((matrix){job->data->w, plan->problem.weight_dtype, 1, taps}, 0, part.channel), taps,
                        part.channels);
@@ -105,8 +105,8 @@ static void convolve_band(void *argument, int64_t task, int32_t thread)
     channel_product work = {.b = weights, .pitch = pitch, .channels = part.channels, .addend = bias};
     for (int axis = 0; axis < CONV_AXES; axis++) {
         work.terms[axis] = slide->kernel[axis];
-        work.a_steps[axis] = (turned ? -1 : 1) * slide->dilations[axis] * part.distances[axis];
-        copy += turned ? window_reach(slide, axis) * part.distances[axis] : 0;
+        work.a_steps[axis] = (transposed ? -1 : 1) * slide->dilations[axis] * part.distances[axis];
+        copy += transposed ? window_reach(slide, axis) * part.distances[axis] : 0;
     }
     for (int64_t line = 0; line < part.size[0] * part.size[1]; line++) {
         const float *start = copy + line / part.size[1] * slide->strides[0] * part.distances[0] +
@@ -117,7 +117,7 @@ static void convolve_band(void *argument, int64_t task, int32_t thread)
             work.c = results + pixel * pitch;
             job->kernels->multiply_channels(&work);
         }
-        job->kernels->copy(result_line(plan, turned ? job->data->x : job->data->y, &part, line),
+        job->kernels->copy(result_line(plan, transposed ? job->data->x : job->data->y, &part, line),
                            float_matrix(results, pitch), part.size[2], part.channels);
     }
 }
@@ -156,7 +156,7 @@ static void sum_gradient_part(void *argument, int64_t task, int32_t thread)
     const int64_t block = task % channel_blocks(plan), share = task / channel_blocks(plan);
     const int64_t bands = plan->slide.batch * bands_in_image(plan), taps = volume(plan->slide.kernel);
     const band first = band_at(plan, 0, block);
-    float *copy = room_of(plan->rooms, job->data->workspace, task, thread);
+    float *copy = scratch_of(plan->scratch, job->data->workspace, task, thread);
     float *sums = copy + plan->factors + volume(first.size) * plan->pitch;
     job->kernels->zero(sums, 0, 1, round_up(taps, CHANNEL_SUMS) * plan->pitch);
     for (int64_t number = bands * share / plan->parts; number < bands * (share + 1) / plan->parts; number++) {
@@ -179,19 +179,19 @@ static void run_depthwise(snug_host *host, const conv_route *route, const conv_d
     host->parallel_for(host, task_count(plan), plan->parts ? sum_gradient_part : convolve_band,
                        &(depthwise_job){plan, blocks_of(host), data});
     if (plan->parts)
-        add_up_parts(host, (matrix){data->w, plan->problem.weight_dtype, 1, taps}, data->workspace, plan->parts, taps,
-                     plan->slide.groups);
+        reduce_partials(host, (matrix){data->w, plan->problem.weight_dtype, 1, taps}, data->workspace, plan->parts,
+                        taps, plan->slide.groups);
 }
 
-/* The input's gradient is a convolution of dy, spaced out by the strides, with the window turned round. */
+/* The input's gradient is a convolution of dy, spaced out by the strides, with the window flipped. */
 static void describe_slide(depthwise_route *plan)
 {
     const conv_shape *shape = &plan->problem.shape;
-    const bool turned = plan->problem.pass == CONV_GRAD_INPUT;
+    const bool transposed = plan->problem.pass == CONV_GRAD_INPUT;
     plan->slide = *shape;
     for (int axis = 0; axis < CONV_AXES; axis++) {
-        plan->spacing[axis] = turned ? shape->strides[axis] : 1;
-        if (!turned)
+        plan->spacing[axis] = transposed ? shape->strides[axis] : 1;
+        if (!transposed)
             continue;
         plan->slide.input[axis] = shape->output[axis];
         plan->slide.output[axis] = shape->input[axis];
@@ -237,7 +237,7 @@ bool plan_depthwise(const snug_host *host, const conv_problem *problem, depthwis
     int64_t *floats = &plan->route.workspace_floats;
     reserve_floats(floats, plan->parts * taps * shape->groups);
     plan->factors = part.floats;
-    plan->rooms = reserve_rooms(floats, part.floats + rows * plan->pitch, task_count(plan), host->threads);
+    plan->scratch = reserve_scratch(floats, part.floats + rows * plan->pitch, task_count(plan), host->threads);
 
     const thread_rates rates = rates_of(host);
     const double results = (double)(volume(part.size) * plan->pitch);

@@ -8,12 +8,12 @@
 #define LEAST_BOX_STEPS 32
 #define MOST_BLOCK_CHANNELS 256
 #define PAIR_OF_ONES 0x1.007Fp0F
-#define TILE_STAGING_COST 0.5   /* the matrix unit leaves little time in which to fetch */
+#define TILE_STAGING_COST 0.5   /* AMX leaves little time in which to prefetch */
 #define PART_FLOATS (256 << 10) /* of partial sums for each thread */
 
 static int64_t block_count(const direct_route *plan)
 {
-    const slide_grid *grid = &plan->grid;
+    const window_grid *grid = &plan->grid;
     return grid->groups * ceil_div(grid->from_channels, plan->rows) * ceil_div(grid->to_channels, plan->columns);
 }
 
@@ -30,7 +30,7 @@ static int64_t filter_length(const direct_route *plan)
 gradient_task gradient_task_at(const gradient_job *job, int64_t number)
 {
     const direct_route *plan = job->plan;
-    const slide_grid *grid = &plan->grid;
+    const window_grid *grid = &plan->grid;
     const int64_t down = ceil_div(grid->from_channels, plan->rows), across = ceil_div(grid->to_channels, plan->columns);
     gradient_task task = {.group = number / down / across % grid->groups,
                           .input = number % down * plan->rows,
@@ -46,41 +46,41 @@ gradient_task gradient_task_at(const gradient_job *job, int64_t number)
     return task;
 }
 
-staged_box take_staged_box(const direct_route *plan, float *room, int64_t *used)
+staged_box take_staged_box(const direct_route *plan, float *scratch, int64_t *used)
 {
     staged_box parts;
-    /* A tile of the matrix unit may start at the band's last word. */
-    parts.band = take_floats(room, used, plan->band.words * (1 + plan->problem.bias) + AMX_SIDE);
-    parts.panels = take_floats(room, used, ceil_div(plan->columns, plan->kernels->panel) * panel_stride(plan));
-    parts.step_offsets = take_floats(room, used, box_steps(plan));
+    /* A tile of AMX may start at the band's last word. */
+    parts.band = take_scratch(scratch, used, plan->band.words * (1 + plan->problem.bias) + AMX_SIDE);
+    parts.panels = take_scratch(scratch, used, ceil_div(plan->columns, plan->kernels->panel) * panel_stride(plan));
+    parts.step_offsets = take_scratch(scratch, used, box_steps(plan));
     return parts;
 }
 
-void stage_ones(const direct_route *plan, const staged_box *room)
+void stage_ones(const direct_route *plan, const staged_box *scratch)
 {
     for (int64_t word = 0; word < plan->band.words; word++)
-        room->band[plan->band.words + word] = plan->kernels->word_terms == 1 ? 1 : PAIR_OF_ONES;
+        scratch->band[plan->band.words + word] = plan->kernels->word_terms == 1 ? 1 : PAIR_OF_ONES;
 }
 
-int64_t stage_box(const direct_route *plan, const gradient_task *task, const staged_box *room, int64_t number)
+int64_t stage_box(const direct_route *plan, const gradient_task *task, const staged_box *scratch, int64_t number)
 {
     const conv_kernels *kernels = plan->kernels;
     const place_box box = box_at(&plan->grid, number);
     const pixel_box dy = written_pixels(&plan->grid, &box, task->dy);
     const int64_t size[] = {ceil_div(box.size[IMAGES], kernels->word_terms), box.size[LINES], box.size[COLUMNS]};
-    stage_band(kernels->stage_images, &plan->grid, &box, task->x, &plan->band, room->band);
+    stage_band(kernels->stage_images, &plan->grid, &box, task->x, &plan->band, scratch->band);
     for (int64_t column = 0; column < dy.channels; column += kernels->panel) {
         pixel_box part = dy;
         part.data = element_after(dy.data, dy.dtype, column);
         part.channels = snug_min(dy.channels - column, kernels->panel);
         const int64_t pitch = panel_pitch(kernels, part.channels), line = size[COLUMNS] * pitch;
-        kernels->stage_images(room->panels + column / kernels->panel * panel_stride(plan),
+        kernels->stage_images(scratch->panels + column / kernels->panel * panel_stride(plan),
                               (int64_t[]){size[LINES] * line, line, pitch}, &part);
     }
-    return list_offsets(room->step_offsets, 0, size, plan->band.steps);
+    return list_offsets(scratch->step_offsets, 0, size, plan->band.steps);
 }
 
-void list_box_after(const direct_route *plan, const gradient_task *task, int64_t number, fetch_list *list)
+void list_box_after(const direct_route *plan, const gradient_task *task, int64_t number, prefetch_list *list)
 {
     list->count = 0;
     if (number + 1 == task->end_box)
@@ -88,8 +88,8 @@ void list_box_after(const direct_route *plan, const gradient_task *task, int64_t
     const place_box box = box_at(&plan->grid, number + 1);
     pixel_box x = task->x;
     read_pixels(&plan->grid, &box, &x, (int64_t[BOX_AXES]){0});
-    list_fetches(list, x);
-    list_fetches(list, written_pixels(&plan->grid, &box, task->dy));
+    list_prefetches(list, x);
+    list_prefetches(list, written_pixels(&plan->grid, &box, task->dy));
 }
 
 static float *partial_biases(const gradient_job *job)
@@ -108,29 +108,29 @@ matrix gradient_results(const gradient_job *job, const gradient_task *task, floa
     return matrix_at(dw, output, task->input * grid_taps(&plan->grid));
 }
 
-static const gradient_summer *summer_of(const direct_route *plan)
+static const gradient_method *method_of(const direct_route *plan)
 {
-    return on_tiles(plan->kernels) ? &tile_summer : &vector_summer;
+    return uses_amx(plan->kernels) ? &amx_gradient : &vector_gradient;
 }
 
 static void run_gradient(snug_host *host, const conv_route *route, const conv_data *data)
 {
     const direct_route *plan = (const direct_route *)route;
     gradient_job job = {plan, blocks_of(host), data};
-    host->parallel_for(host, plan->parts * block_count(plan), summer_of(plan)->sum_block, &job);
+    host->parallel_for(host, plan->parts * block_count(plan), method_of(plan)->sum_block, &job);
     if (plan->parts == 1)
         return;
     const int64_t outputs = all_outputs(plan), filter = filter_length(plan);
-    add_up_parts(host, (matrix){data->w, plan->problem.weight_dtype, filter, 1}, data->workspace, plan->parts, outputs,
-                 filter);
+    reduce_partials(host, (matrix){data->w, plan->problem.weight_dtype, filter, 1}, data->workspace, plan->parts,
+                    outputs, filter);
     if (plan->problem.bias)
-        add_up_parts(host, float_matrix(data->bias, outputs), partial_biases(&job), plan->parts, 1, outputs);
+        reduce_partials(host, float_matrix(data->bias, outputs), partial_biases(&job), plan->parts, 1, outputs);
 }
 
 static void choose_boxes(direct_route *plan)
 {
     const int64_t terms = plan->kernels->word_terms;
-    const int64_t pitch = plan->rows < 2 * LINE_FLOATS ? plan->rows : odd_lines(plan->rows);
+    const int64_t pitch = plan->rows < 2 * LINE_FLOATS ? plan->rows : padded_pitch(plan->rows);
     for (int64_t steps = BOX_STEPS; steps >= LEAST_BOX_STEPS; steps /= 2) {
         cut_boxes(&plan->grid, steps * terms, terms);
         plan->band = lay_out_band(&plan->grid, pitch, terms);
@@ -146,15 +146,15 @@ static int64_t part_floats(const direct_route *plan)
 
 static double gradient_seconds(const snug_host *host, const direct_route *plan)
 {
-    const slide_grid *grid = &plan->grid;
+    const window_grid *grid = &plan->grid;
     const thread_rates rates = rates_of(host);
     const double rounds = (double)ceil_div(plan->parts * block_count(plan), host->threads);
     const double boxes = (double)ceil_div(box_count(grid), plan->parts), steps = (double)box_steps(plan);
     const double columns = (double)snug_min(plan->columns, round_up(grid->to_channels, plan->kernels->lanes));
     const double sums = (double)round_up(plan->rows * grid_taps(grid), 2) * columns;
     const double staged = boxes * ((double)plan->band.words + steps * columns);
-    const double staging_cost = on_tiles(plan->kernels) ? TILE_STAGING_COST : STAGING_COST + STREAMING_COST;
-    return rounds * (boxes * summer_of(plan)->box_flops(plan) / (OFFSET_PEAK_SHARE * rates.flops) +
+    const double staging_cost = uses_amx(plan->kernels) ? TILE_STAGING_COST : STAGING_COST + STREAMING_COST;
+    return rounds * (boxes * method_of(plan)->box_flops(plan) / (INDIRECT_PEAK_SHARE * rates.flops) +
                      sizeof(float) * (staging_cost * staged + sums) / rates.bytes) +
            sizeof(float) * (double)part_floats(plan) / (rates.bytes * host->threads);
 }
@@ -190,7 +190,7 @@ static void refine_parts(const snug_host *host, direct_route *plan)
 
 bool plan_direct_weights(const snug_host *host, direct_route *trial, direct_route *plan)
 {
-    const slide_grid *grid = &trial->grid;
+    const window_grid *grid = &trial->grid;
     const int64_t panel = trial->kernels->panel, least_rows = snug_min(grid->from_channels, LINE_FLOATS);
     plan->route.seconds = INFINITY;
     for (int64_t down = ceil_div(grid->from_channels, MOST_BLOCK_CHANNELS); trial->rows != least_rows; down *= 2) {
@@ -207,8 +207,8 @@ bool plan_direct_weights(const snug_host *host, direct_route *trial, direct_rout
     refine_parts(host, plan);
     int64_t *floats = &plan->route.workspace_floats;
     reserve_floats(floats, part_floats(plan));
-    plan->rooms =
-        reserve_rooms(floats, summer_of(plan)->room_floats(plan), plan->parts * block_count(plan), host->threads);
+    plan->scratch =
+        reserve_scratch(floats, method_of(plan)->scratch_floats(plan), plan->parts * block_count(plan), host->threads);
     plan->route.name = "direct";
     plan->route.sums_bias = true;
     plan->route.run = run_gradient;

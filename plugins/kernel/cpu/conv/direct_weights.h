@@ -1,4 +1,4 @@
-/* The tasks of the weights' gradient by the direct route, which vectors and the matrix unit sum each in their way. */
+/* The tasks of the weights' gradient by the direct route, which vectors and AMX sum each in their way. */
 #ifndef CPU_CONV_DIRECT_WEIGHTS_H
 #define CPU_CONV_DIRECT_WEIGHTS_H
 
@@ -23,21 +23,21 @@ typedef struct staged_box {
     int32_t *step_offsets;
 } staged_box;
 
-typedef struct gradient_summer {
+typedef struct gradient_method {
     snug_work_fn *sum_block; /* takes a gradient_job */
-    int64_t (*room_floats)(const direct_route *plan);
+    int64_t (*scratch_floats)(const direct_route *plan);
     double (*box_flops)(const direct_route *plan); /* that vectors do in the time of one box */
-} gradient_summer;
+} gradient_method;
 
-extern const gradient_summer vector_summer, tile_summer;
+extern const gradient_method vector_gradient, amx_gradient;
 
 gradient_task gradient_task_at(const gradient_job *job, int64_t number);
-/* `room` may be NULL when only the size is wanted. */
-staged_box take_staged_box(const direct_route *plan, float *room, int64_t *used);
-void stage_ones(const direct_route *plan, const staged_box *room);
+/* `scratch` may be NULL when only the size is wanted. */
+staged_box take_staged_box(const direct_route *plan, float *scratch, int64_t *used);
+void stage_ones(const direct_route *plan, const staged_box *scratch);
 /* Returns the depth. */
-int64_t stage_box(const direct_route *plan, const gradient_task *task, const staged_box *room, int64_t number);
-void list_box_after(const direct_route *plan, const gradient_task *task, int64_t number, fetch_list *list);
+int64_t stage_box(const direct_route *plan, const gradient_task *task, const staged_box *scratch, int64_t number);
+void list_box_after(const direct_route *plan, const gradient_task *task, int64_t number, prefetch_list *list);
 /* Where a task's sums go: a row for each output channel, with the taps innermost. */
 matrix gradient_results(const gradient_job *job, const gradient_task *task, float **out_biases);
 

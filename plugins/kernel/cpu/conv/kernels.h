@@ -1,27 +1,29 @@
-/* The inner loops of convolutions, compiled once for each instruction set. They work on words, each of which holds one
- * float32 or, where the CPU multiplies that type itself, two bfloat16 that are neighbours in the sum. */
+/* The microkernels, packing and Winograd transforms of convolutions, compiled once for each instruction set. They
+ * work on words, each of which holds one float32 or, where the CPU multiplies that type itself, two bfloat16 that
+ * are neighbours in the sum. To stage pixels is to pack them as words. */
 #ifndef CPU_CONV_KERNELS_H
 #define CPU_CONV_KERNELS_H
 
 #include "dnn/blocks.h"
 
-#define OFFSET_TILE_ROWS 6
+#define INDIRECT_TILE_ROWS 6
 #define WINOGRAD_SIDE 6 /* of an input tile, which gives 4 x 4 outputs of a 3 x 3 window */
 #define WINOGRAD_PLANES 36
-#define TURNED_RUNS 32 /* of steps, that are multiplied at once */
-#define TURNED_FLOATS (2 * TURNED_RUNS * AMX_SIDE * AMX_SIDE)
-#define FETCH_BYTES 256
-#define FETCH_CAPACITY 2048
+#define TRANSPOSED_RUNS 32 /* of steps, that are multiplied at once */
+#define TRANSPOSED_FLOATS (2 * TRANSPOSED_RUNS * AMX_SIDE * AMX_SIDE)
+#define PREFETCH_BYTES 256
+#define PREFETCH_CAPACITY 2048
 
-/* Memory that is needed next, in pieces of FETCH_BYTES. Addresses are numbers, as a piece may end past its tensor. */
-typedef struct fetch_list {
+/* Memory that is needed next, in pieces of PREFETCH_BYTES. Addresses are numbers, as a piece may end past its
+ * tensor. */
+typedef struct prefetch_list {
     int64_t count;
-    uintptr_t pieces[FETCH_CAPACITY];
-} fetch_list;
+    uintptr_t pieces[PREFETCH_CAPACITY];
+} prefetch_list;
 
 /* c[c_offsets[i] + j] = the sum over k of a[row_offsets[i] + step_offsets[k]] b[k][j]. The offsets let a window slide
  * over an image that is never unfolded. */
-typedef struct offset_product {
+typedef struct indirect_gemm {
     int64_t rows, columns, depth;
     const float *a;
     const int32_t *row_offsets, *step_offsets, *c_offsets;
@@ -29,30 +31,30 @@ typedef struct offset_product {
     int64_t panel_stride;
     void *c;
     snug_dtype dtype; /* of c, and of the two that lie as it does */
-    /* The rest are optional. The addend may be c. The result is zero where `rectified` is not above zero. */
-    const void *addend, *rectified;
+    /* The rest are optional. The addend may be c. The result is zero where `relu_mask` is not above zero. */
+    const void *addend, *relu_mask;
     const float *bias;
-    const uintptr_t *fetches; /* to bring into the cache meanwhile */
-    int64_t fetch_count;
-    int64_t run;        /* for the matrix unit: the steps come in runs of this many neighbours, at most AMX_SIDE */
-    bool adds_in_cache; /* c is float32 and lies in an outer cache, so each tile fetches its own part first */
-} offset_product;
+    const uintptr_t *prefetches; /* issued during the arithmetic */
+    int64_t prefetch_count;
+    int64_t run;        /* for AMX: the steps come in runs of this many neighbours, at most AMX_SIDE */
+    bool adds_in_cache; /* c is float32 and lies in an outer cache, so each tile prefetches its own part first */
+} indirect_gemm;
 
-/* For the matrix unit, which needs pixels side by side in its left operand: sums[i][AMX_SIDE g + j] = the sum over k
- * of dy[k][i] band[step_offsets[k] + group_offsets[g] + j]. It multiplies what lies between two steps by zero. */
-typedef struct turned_product {
+/* For AMX, which needs pixels side by side in its left operand: sums[i][AMX_SIDE g + j] = the sum over k of dy[k][i]
+ * band[step_offsets[k] + group_offsets[g] + j]. It multiplies what lies between two steps by zero. */
+typedef struct transposed_gemm {
     int64_t rows, groups, depth;
     const float *dy; /* in panels, as `b` above */
     int64_t panel_stride;
     const float *band;
     const int32_t *step_offsets, *group_offsets;
-    float *turned; /* room for TURNED_FLOATS */
-    float *sums;   /* with whole tiles of rows */
+    float *transposed; /* room for TRANSPOSED_FLOATS */
+    float *sums;       /* with whole tiles of rows */
     int64_t pitch;
     bool adding;
-    const uintptr_t *fetches;
-    int64_t fetch_count;
-} turned_product;
+    const uintptr_t *prefetches;
+    int64_t prefetch_count;
+} transposed_gemm;
 
 enum { IMAGES, LINES, COLUMNS, BOX_AXES };
 
@@ -63,7 +65,7 @@ typedef struct pixel_box {
     int64_t size[BOX_AXES], strides[BOX_AXES], channels;
 } pixel_box;
 
-/* Turns a box into words. A float32 that joins a pair must hold a bfloat16 value, and one with no partner gets 0. */
+/* Converts a box to words. A float32 that joins a pair must hold a bfloat16 value, and one with no partner gets 0. */
 typedef void stage_fn(float *to, const int64_t to_strides[BOX_AXES], const pixel_box *from);
 
 typedef enum winograd_role { WINOGRAD_INPUT, WINOGRAD_WEIGHT, WINOGRAD_OUTPUT } winograd_role;
@@ -77,7 +79,7 @@ static inline int winograd_side(winograd_role role)
 typedef struct pixel_tile {
     winograd_role role;
     snug_dtype dtype;
-    int64_t ahead; /* the bytes to the next tile, which is fetched meanwhile */
+    int64_t ahead; /* the bytes to the next tile, which is prefetched meanwhile */
     void *pixels[WINOGRAD_SIDE][WINOGRAD_SIDE];
 } pixel_tile;
 
@@ -86,28 +88,28 @@ typedef struct plane_run {
     int64_t channel, channels;
     float *planes;
     int64_t stride;
-    int64_t ahead; /* the bytes to the next run, which is fetched meanwhile */
+    int64_t ahead; /* the bytes to the next run, which is prefetched meanwhile */
 } plane_run;
 
 typedef struct conv_kernels {
     int64_t lanes, panel, rows;
     int64_t word_terms;   /* 1 or 2 */
     int64_t cache_floats; /* a nominal second-level cache */
-    void (*multiply)(const offset_product *work);
-    void (*multiply_turned)(const turned_product *work); /* only the matrix unit's table has it */
-    stage_fn *stage_channels, *stage_images;             /* which pair neighbours along that axis */
+    void (*multiply)(const indirect_gemm *work);
+    void (*multiply_transposed)(const transposed_gemm *work); /* only AMX's table has it */
+    stage_fn *stage_channels, *stage_images;                  /* which pair neighbours along that axis */
     /* From a tile to the planes, and back. For the roles that a forward pass moves the other way, these are the
-     * adjoints. An input is never collected. Tables for pairs have neither. */
-    void (*spread)(const pixel_tile *tile, const plane_run *run);
-    void (*collect)(const pixel_tile *tile, const plane_run *run, const float *bias);
+     * adjoints. An input is never transformed back. Tables for pairs have neither. */
+    void (*transform)(const pixel_tile *tile, const plane_run *run);
+    void (*inverse_transform)(const pixel_tile *tile, const plane_run *run, const float *bias);
 } conv_kernels;
 
 extern const conv_kernels conv_kernels_baseline, conv_kernels_avx2, conv_kernels_avx512, conv_kernels_avx512_bf16,
     conv_kernels_amx;
 
-static inline bool on_tiles(const conv_kernels *kernels)
+static inline bool uses_amx(const conv_kernels *kernels)
 {
-    return kernels->multiply_turned != NULL;
+    return kernels->multiply_transposed != NULL;
 }
 
 /* The length of the rows of the panel that starts with `left` columns to go. */

@@ -4,23 +4,23 @@
 #define MOST_CHANNELS 16384      /* so that offsets fit in 32 bits */
 #define TRANSFORM_OPERATIONS 600 /* a transform takes as long as this much arithmetic in a product */
 
-row_stack take_rows(float *room, int64_t *used, int64_t rows, int64_t channels)
+row_stack take_rows(float *scratch, int64_t *used, int64_t rows, int64_t channels)
 {
     const int64_t width = snug_min(round_up(channels, LINE_FLOATS), STACK_CHANNELS);
-    const int64_t stride = odd_lines(ceil_div(channels, STACK_CHANNELS) * WINOGRAD_PLANES * width);
-    return (row_stack){take_floats(room, used, rows * stride), channels, width, stride};
+    const int64_t stride = padded_pitch(ceil_div(channels, STACK_CHANNELS) * WINOGRAD_PLANES * width);
+    return (row_stack){take_scratch(scratch, used, rows * stride), channels, width, stride};
 }
 
-panel_stack take_panels(const conv_kernels *kernels, float *room, int64_t *used, int64_t rows, int64_t channels)
+panel_stack take_panels(const conv_kernels *kernels, float *scratch, int64_t *used, int64_t rows, int64_t channels)
 {
     const int64_t panel = rows * panel_pitch(kernels, channels);
-    const int64_t plane = odd_lines(ceil_div(channels, kernels->panel) * panel);
-    return (panel_stack){take_floats(room, used, WINOGRAD_PLANES * plane), channels, panel, plane};
+    const int64_t plane = padded_pitch(ceil_div(channels, kernels->panel) * panel);
+    return (panel_stack){take_scratch(scratch, used, WINOGRAD_PLANES * plane), channels, panel, plane};
 }
 
-void *take_spare_pixel(const winograd_route *plan, float *room, int64_t *used)
+void *take_spare_pixel(const winograd_route *plan, float *scratch, int64_t *used)
 {
-    return take_floats(room, used, snug_max(plan->from_channels, plan->to_channels));
+    return take_scratch(scratch, used, snug_max(plan->from_channels, plan->to_channels));
 }
 
 void list_channel_offsets(int32_t *offsets, row_stack stack)
@@ -38,12 +38,12 @@ void list_row_offsets(int32_t *offsets, row_stack stack, int64_t rows)
 winograd_job winograd_job_of(const snug_host *host, const conv_route *route, const conv_data *data)
 {
     const winograd_route *plan = (const winograd_route *)route;
-    const bool turned = plan->problem.pass == CONV_GRAD_INPUT;
+    const bool flipped = plan->problem.pass == CONV_GRAD_INPUT;
     return (winograd_job){.plan = plan,
                           .blocks = blocks_of(host),
                           .data = data,
-                          .from = turned ? data->y : data->x,
-                          .to = turned ? data->x : data->y};
+                          .from = flipped ? data->y : data->x,
+                          .to = flipped ? data->x : data->y};
 }
 
 /* The pixels that exist of `count` tiles side by side, and where in the first they start. */
@@ -88,7 +88,7 @@ void find_tile(const winograd_job *job, winograd_role role, int64_t number, void
 }
 
 void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int64_t end, channel_block block,
-                fetch_list *list)
+                prefetch_list *list)
 {
     const int64_t across = ceil_div(job->plan->to_size[1], TILE_SIDE);
     for (int64_t count; first < end; first += count) {
@@ -96,22 +96,22 @@ void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int6
         pixel_box box = pixels_of(job, role, first, count, (int64_t[2]){0});
         box.data = element_after(box.data, box.dtype, block.first);
         box.channels = block.count;
-        list_fetches(list, box);
+        list_prefetches(list, box);
     }
 }
 
-void list_share(const fetch_list *whole, int plane, fetch_list *list)
+void list_share(const prefetch_list *whole, int plane, prefetch_list *list)
 {
     const int64_t first = whole->count * plane / WINOGRAD_PLANES, end = whole->count * (plane + 1) / WINOGRAD_PLANES;
     list->count = end - first;
     memcpy(list->pieces, whole->pieces + first, (size_t)list->count * sizeof *list->pieces);
 }
 
-void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64_t channels, fetch_list *list)
+void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64_t channels, prefetch_list *list)
 {
     for (int64_t end = channel + channels; channel < end; channel += STACK_CHANNELS) {
         const float *first = stack.data + plane * stack.width + channel_offset(stack, channel);
-        const int64_t count = snug_min(rows, FETCH_CAPACITY - list->count);
+        const int64_t count = snug_min(rows, PREFETCH_CAPACITY - list->count);
         uintptr_t *pieces = list->pieces + list->count;
         for (int64_t row = 0; row < count; row++)
             pieces[row] = (uintptr_t)(first + row * stack.row_stride);
@@ -119,19 +119,20 @@ void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64
     }
 }
 
-void find_window(float *lines, int64_t pitch, bool turned, pixel_tile *out_tile)
+void find_window(float *lines, int64_t pitch, bool flipped, pixel_tile *out_tile)
 {
     out_tile->role = WINOGRAD_WEIGHT;
     out_tile->dtype = SNUG_F32;
     for (int row = 0; row < 3; row++)
         for (int column = 0, tap = 3 * row; column < 3; column++, tap++)
-            out_tile->pixels[row][column] = lines + (turned ? WINDOW_TAPS - 1 - tap : tap) * pitch;
+            out_tile->pixels[row][column] = lines + (flipped ? WINDOW_TAPS - 1 - tap : tap) * pitch;
 }
 
-void spread_to_rows(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, row_stack stack, int64_t row)
+void transform_to_rows(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, row_stack stack,
+                       int64_t row)
 {
     for (int64_t done = 0; done < stack.channels; done += STACK_CHANNELS)
-        kernels->spread(
+        kernels->transform(
             tile,
             &(plane_run){channel + done, snug_min(stack.channels - done, STACK_CHANNELS),
                          stack.data + row * stack.row_stride + channel_offset(stack, done), stack.width,
@@ -140,23 +141,23 @@ void spread_to_rows(const conv_kernels *kernels, const pixel_tile *tile, int64_t
                              (int64_t)sizeof(float)});
 }
 
-void spread_to_panels(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, panel_stack stack,
-                      int64_t row)
+void transform_to_panels(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, panel_stack stack,
+                         int64_t row)
 {
     float *panel = stack.data;
     for (int64_t left = stack.channels; left > 0; left -= kernels->panel, panel += stack.panel_stride) {
         const int64_t count = snug_min(left, kernels->panel);
         const int64_t pitch = count == kernels->panel ? count : panel_pitch(kernels, left);
-        kernels->spread(tile, &(plane_run){channel + stack.channels - left, count, panel + row * pitch,
-                                           stack.plane_stride, pitch * (int64_t)sizeof(float)});
+        kernels->transform(tile, &(plane_run){channel + stack.channels - left, count, panel + row * pitch,
+                                              stack.plane_stride, pitch * (int64_t)sizeof(float)});
     }
 }
 
-double winograd_seconds(const snug_host *host, const winograd_route *plan, product_extent size, double transforms)
+double winograd_seconds(const snug_host *host, const winograd_route *plan, gemm_extent size, double transforms)
 {
     const double sums = (double)round_up(size.rows, 2) * (double)round_up(size.columns, plan->kernels->lanes);
     const double products = 2.0 * WINOGRAD_PLANES * sums * (double)(size.depth + TILE_OVERHEAD_STEPS);
-    return (products / OFFSET_PEAK_SHARE + transforms * TRANSFORM_OPERATIONS) / rates_of(host).flops;
+    return (products / INDIRECT_PEAK_SHARE + transforms * TRANSFORM_OPERATIONS) / rates_of(host).flops;
 }
 
 /* On tiny images some taps meet only padding. Their gradient must be exactly zero, and here it would be noise. */
@@ -177,19 +178,19 @@ bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_
     const conv_shape *shape = &problem->shape;
     if (!suits_winograd(shape))
         return false;
-    const bool turned = problem->pass == CONV_GRAD_INPUT;
+    const bool flipped = problem->pass == CONV_GRAD_INPUT;
     *plan = (winograd_route){
         .route.name = "winograd",
         .problem = *problem,
         .kernels = conv_kernels_for(host, SNUG_F32),
-        .from_channels = turned ? shape->out_channels : shape->in_channels,
-        .to_channels = turned ? shape->in_channels : shape->out_channels,
+        .from_channels = flipped ? shape->out_channels : shape->in_channels,
+        .to_channels = flipped ? shape->in_channels : shape->out_channels,
         .tiles = shape->batch,
     };
     for (int axis = 0; axis < 2; axis++) {
-        plan->from_size[axis] = (turned ? shape->output : shape->input)[axis + 1];
-        plan->to_size[axis] = (turned ? shape->input : shape->output)[axis + 1];
-        plan->pads[axis] = turned ? 2 - shape->pads[axis + 1] : shape->pads[axis + 1];
+        plan->from_size[axis] = (flipped ? shape->output : shape->input)[axis + 1];
+        plan->to_size[axis] = (flipped ? shape->input : shape->output)[axis + 1];
+        plan->pads[axis] = flipped ? 2 - shape->pads[axis + 1] : shape->pads[axis + 1];
         plan->tiles *= ceil_div(plan->to_size[axis], TILE_SIDE);
     }
     if (problem->pass == CONV_GRAD_WEIGHT)

@@ -1,5 +1,6 @@
-/* Convolutions with 3 x 3 windows in a quarter of the multiplications (Lavin and Gray 2016). Tiles of pixels and the
- * weights are each spread over 36 planes, in every one of which the convolution is a plain matrix product. */
+/* Winograd's F(4 x 4, 3 x 3), which takes a quarter of the multiplications (Lavin and Gray 2016). Tiles of pixels
+ * and the weights are each transformed to 6 x 6 points. A plane is one of those points over all tiles and channels,
+ * and in each the convolution is a plain GEMM. */
 #ifndef CPU_CONV_WINOGRAD_H
 #define CPU_CONV_WINOGRAD_H
 
@@ -31,11 +32,11 @@ typedef struct panel_stack {
     int64_t channels, panel_stride, plane_stride;
 } panel_stack;
 
-/* These take room as take_floats does. */
-row_stack take_rows(float *room, int64_t *used, int64_t rows, int64_t channels);
-panel_stack take_panels(const conv_kernels *kernels, float *room, int64_t *used, int64_t rows, int64_t channels);
+/* These take scratch as take_scratch does. */
+row_stack take_rows(float *scratch, int64_t *used, int64_t rows, int64_t channels);
+panel_stack take_panels(const conv_kernels *kernels, float *scratch, int64_t *used, int64_t rows, int64_t channels);
 /* Stands in for the pixels that lie outside the image. */
-void *take_spare_pixel(const winograd_route *plan, float *room, int64_t *used);
+void *take_spare_pixel(const winograd_route *plan, float *scratch, int64_t *used);
 
 static inline int64_t channel_offset(row_stack stack, int64_t channel)
 {
@@ -49,20 +50,21 @@ winograd_job winograd_job_of(const snug_host *host, const conv_route *route, con
 /* Tile `number` of the images that the correlation reads, or of those that it writes. */
 void find_tile(const winograd_job *job, winograd_role role, int64_t number, void *spare, pixel_tile *out_tile);
 void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int64_t end, channel_block block,
-                fetch_list *list);
+                prefetch_list *list);
 /* Starts a list with one plane's share of another. */
-void list_share(const fetch_list *whole, int plane, fetch_list *list);
-void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64_t channels, fetch_list *list);
+void list_share(const prefetch_list *whole, int plane, prefetch_list *list);
+void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64_t channels, prefetch_list *list);
 /* The window in nine lines of a buffer, a line for each tap. */
-void find_window(float *lines, int64_t pitch, bool turned, pixel_tile *out_tile);
+void find_window(float *lines, int64_t pitch, bool flipped, pixel_tile *out_tile);
 
 /* From the tile's channel `channel` on, as many as the stack has. */
-void spread_to_rows(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, row_stack stack, int64_t row);
-void spread_to_panels(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, panel_stack stack,
-                      int64_t row);
+void transform_to_rows(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, row_stack stack,
+                       int64_t row);
+void transform_to_panels(const conv_kernels *kernels, const pixel_tile *tile, int64_t channel, panel_stack stack,
+                         int64_t row);
 
 /* For estimates: the products over all planes, and as many transforms of one channel. */
-double winograd_seconds(const snug_host *host, const winograd_route *plan, product_extent size, double transforms);
+double winograd_seconds(const snug_host *host, const winograd_route *plan, gemm_extent size, double transforms);
 
 void plan_winograd_correlation(const snug_host *host, winograd_route *plan);
 void plan_winograd_weights(const snug_host *host, winograd_route *plan);

@@ -1,18 +1,18 @@
-/* The forward pass, and the input's gradient, which is the same with the window turned round. The threads first spread
- * the smaller of the tiles and the weights for all to share. Each task then spreads its own part of the other. */
+/* The forward pass, and the input's gradient, which is the same with the window flipped. The threads first transform
+ * the smaller of the tiles and the weights for all to share. Each task then transforms its own part of the other. */
 #include "winograd.h"
 
 #define SHARED_FLOATS (2560 << 10) /* the most that is shared at once */
-#define SPREAD_TASK_TILES 4
+#define TRANSFORM_TASK_TILES 4
 #define MOST_TASK_TILES 96 /* where tiles are shared */
 
-typedef struct correlation_room {
+typedef struct correlation_scratch {
     row_stack inputs, sums;
     panel_stack weights;
     void *zeros, *dump;
     int32_t *tile_offsets, *channel_offsets, *sum_offsets;
     int64_t shared_floats, floats;
-} correlation_room;
+} correlation_scratch;
 
 /* The tiles and the channels that a task writes. */
 typedef struct correlation_part {
@@ -29,28 +29,28 @@ static panel_stack shared_weights(const winograd_route *plan, float *workspace, 
 }
 
 /* Both may be NULL when only the sizes are wanted. */
-static correlation_room lay_out_room(const winograd_route *plan, float *workspace, float *room)
+static correlation_scratch lay_out_scratch(const winograd_route *plan, float *workspace, float *scratch)
 {
-    correlation_room parts = {.floats = 0};
+    correlation_scratch parts = {.floats = 0};
     if (plan->shares_tiles) {
         parts.inputs = take_rows(workspace, &parts.shared_floats, plan->chunk, plan->from_channels);
-        parts.weights = take_panels(plan->kernels, room, &parts.floats, plan->task_rows, plan->task_columns);
+        parts.weights = take_panels(plan->kernels, scratch, &parts.floats, plan->task_rows, plan->task_columns);
     } else {
-        parts.inputs = take_rows(room, &parts.floats, plan->task_tiles, plan->from_channels);
+        parts.inputs = take_rows(scratch, &parts.floats, plan->task_tiles, plan->from_channels);
         parts.weights = shared_weights(plan, workspace, &parts.shared_floats, 0);
     }
-    parts.sums = take_rows(room, &parts.floats, plan->task_tiles, plan->task_columns);
+    parts.sums = take_rows(scratch, &parts.floats, plan->task_tiles, plan->task_columns);
     parts.zeros = take_spare_pixel(plan, workspace, &parts.shared_floats);
-    parts.dump = take_spare_pixel(plan, room, &parts.floats);
-    parts.tile_offsets = take_floats(room, &parts.floats, plan->task_tiles);
-    parts.sum_offsets = take_floats(room, &parts.floats, plan->task_tiles);
-    parts.channel_offsets = take_floats(room, &parts.floats, plan->from_channels);
+    parts.dump = take_spare_pixel(plan, scratch, &parts.floats);
+    parts.tile_offsets = take_scratch(scratch, &parts.floats, plan->task_tiles);
+    parts.sum_offsets = take_scratch(scratch, &parts.floats, plan->task_tiles);
+    parts.channel_offsets = take_scratch(scratch, &parts.floats, plan->from_channels);
     return parts;
 }
 
-static correlation_room shared_parts(const winograd_job *job)
+static correlation_scratch shared_parts(const winograd_job *job)
 {
-    return lay_out_room(job->plan, job->data->workspace, NULL);
+    return lay_out_scratch(job->plan, job->data->workspace, NULL);
 }
 
 static winograd_job start_job(const snug_host *host, const conv_route *route, const conv_data *data)
@@ -60,37 +60,38 @@ static winograd_job start_job(const snug_host *host, const conv_route *route, co
     return job;
 }
 
-static void spread_inputs(const winograd_job *job, const correlation_room *room, int64_t first, int64_t count,
-                          int64_t row)
+static void transform_inputs(const winograd_job *job, const correlation_scratch *scratch, int64_t first, int64_t count,
+                             int64_t row)
 {
     for (int64_t i = 0; i < count; i++) {
         pixel_tile tile;
-        find_tile(job, WINOGRAD_INPUT, first + i, room->zeros, &tile);
-        spread_to_rows(job->plan->kernels, &tile, 0, room->inputs, row + i);
+        find_tile(job, WINOGRAD_INPUT, first + i, scratch->zeros, &tile);
+        transform_to_rows(job->plan->kernels, &tile, 0, scratch->inputs, row + i);
     }
 }
 
 /* Of the channels from `source` to before `end` on the side that is read, to the stack's rows from `row` on. */
-static void spread_weights(const winograd_job *job, const correlation_room *room, channel_block block, int64_t source,
-                           int64_t end, int64_t row)
+static void transform_weights(const winograd_job *job, const correlation_scratch *scratch, channel_block block,
+                              int64_t source, int64_t end, int64_t row)
 {
     const conv_problem *problem = &job->plan->problem;
     _Alignas(64) float windows[WEIGHT_GROUP * WINDOW_TAPS * STACK_CHANNELS];
-    panel_stack stack = room->weights;
+    panel_stack stack = scratch->weights;
     stack.channels = block.count;
     for (int64_t count; source < end; source += count) {
         count = snug_min(WEIGHT_GROUP, end - source);
-        turn_weights(job->blocks, problem, job->data->w, block, source, count, float_matrix(windows, STACK_CHANNELS));
+        transpose_weights(job->blocks, problem, job->data->w, block, source, count,
+                          float_matrix(windows, STACK_CHANNELS));
         for (int64_t k = 0; k < count; k++) {
             pixel_tile window;
             find_window(windows + k * WINDOW_TAPS * STACK_CHANNELS, STACK_CHANNELS, problem->pass == CONV_GRAD_INPUT,
                         &window);
-            spread_to_panels(job->plan->kernels, &window, 0, stack, row++);
+            transform_to_panels(job->plan->kernels, &window, 0, stack, row++);
         }
     }
 }
 
-static void list_weights(const winograd_job *job, const correlation_part *part, int64_t source, fetch_list *list)
+static void list_weights(const winograd_job *job, const correlation_part *part, int64_t source, prefetch_list *list)
 {
     const conv_problem *problem = &job->plan->problem;
     const bool forward = problem->pass == CONV_FORWARD;
@@ -98,15 +99,15 @@ static void list_weights(const winograd_job *job, const correlation_part *part, 
     const int64_t filter = problem->shape.in_channels * WINDOW_TAPS;
     const int64_t start =
         forward ? part->column * filter + source * WINDOW_TAPS : source * filter + part->column * WINDOW_TAPS;
-    list_fetches(list, (pixel_box){element_after(job->data->w, problem->weight_dtype, start),
-                                   problem->weight_dtype,
-                                   {1, 1, forward ? part->columns : sources},
-                                   {0, 0, filter},
-                                   (forward ? sources : part->columns) * WINDOW_TAPS});
+    list_prefetches(list, (pixel_box){element_after(job->data->w, problem->weight_dtype, start),
+                                      problem->weight_dtype,
+                                      {1, 1, forward ? part->columns : sources},
+                                      {0, 0, filter},
+                                      (forward ? sources : part->columns) * WINDOW_TAPS});
 }
 
 /* What the transforms that follow the products will read and write. */
-static void list_later(const winograd_job *job, const correlation_part *part, int64_t source, fetch_list *list)
+static void list_later(const winograd_job *job, const correlation_part *part, int64_t source, prefetch_list *list)
 {
     const winograd_route *plan = job->plan;
     const int64_t end = part->tile + part->tiles;
@@ -121,60 +122,61 @@ static void list_later(const winograd_job *job, const correlation_part *part, in
                    (channel_block){0, 0, plan->from_channels}, list);
 }
 
-/* Adds the terms of the channels from `source` on that the room's weights hold. */
-static void multiply_planes(const winograd_job *job, const correlation_room *room, const correlation_part *part,
+/* Adds the terms of the channels from `source` on that the scratch's weights hold. */
+static void multiply_planes(const winograd_job *job, const correlation_scratch *scratch, const correlation_part *part,
                             int64_t source)
 {
     const winograd_route *plan = job->plan;
-    const int64_t stride = room->weights.plane_stride;
+    const int64_t stride = scratch->weights.plane_stride;
     const bool cached = plan->from_channels <= STACK_CHANNELS && plan->to_channels <= STACK_CHANNELS;
-    fetch_list later, upcoming;
+    prefetch_list later, prefetches;
     list_later(job, part, source, &later);
-    offset_product work = {.rows = part->tiles,
-                           .columns = round_up(part->columns, plan->kernels->lanes),
-                           .depth = snug_min(plan->task_rows, plan->from_channels - source),
-                           .row_offsets = room->tile_offsets,
-                           .step_offsets = room->channel_offsets + source,
-                           .c_offsets = room->sum_offsets,
-                           .panel_stride = room->weights.panel_stride,
-                           .adds_in_cache = true,
-                           .dtype = SNUG_F32,
-                           .fetches = upcoming.pieces};
+    indirect_gemm work = {.rows = part->tiles,
+                          .columns = round_up(part->columns, plan->kernels->lanes),
+                          .depth = snug_min(plan->task_rows, plan->from_channels - source),
+                          .row_offsets = scratch->tile_offsets,
+                          .step_offsets = scratch->channel_offsets + source,
+                          .c_offsets = scratch->sum_offsets,
+                          .panel_stride = scratch->weights.panel_stride,
+                          .adds_in_cache = true,
+                          .dtype = SNUG_F32,
+                          .prefetches = prefetches.pieces};
     for (int plane = 0; plane < WINOGRAD_PLANES; plane++) {
-        list_share(&later, plane, &upcoming);
+        list_share(&later, plane, &prefetches);
         if (!cached && plane + 1 < WINOGRAD_PLANES) {
-            list_bytes(&upcoming, room->weights.data + (plane + 1) * stride, stride * (int64_t)sizeof(float));
-            list_plane(room->inputs, plane + 1, part->tiles, source, work.depth, &upcoming);
+            list_bytes(&prefetches, scratch->weights.data + (plane + 1) * stride, stride * (int64_t)sizeof(float));
+            list_plane(scratch->inputs, plane + 1, part->tiles, source, work.depth, &prefetches);
         }
-        work.fetch_count = upcoming.count;
-        work.a = room->inputs.data + plane * room->inputs.width;
-        work.b = room->weights.data + plane * stride;
-        work.c = room->sums.data + plane * room->sums.width;
+        work.prefetch_count = prefetches.count;
+        work.a = scratch->inputs.data + plane * scratch->inputs.width;
+        work.b = scratch->weights.data + plane * stride;
+        work.c = scratch->sums.data + plane * scratch->sums.width;
         work.addend = source ? work.c : NULL;
         plan->kernels->multiply(&work);
     }
 }
 
-static void collect_outputs(const winograd_job *job, const correlation_room *room, const correlation_part *part)
+static void inverse_transform_outputs(const winograd_job *job, const correlation_scratch *scratch,
+                                      const correlation_part *part)
 {
     for (int64_t i = 0; i < part->tiles; i++) {
         pixel_tile tile;
-        find_tile(job, WINOGRAD_OUTPUT, part->tile + i, room->dump, &tile);
-        const plane_run run = {part->column, part->columns, room->sums.data + i * room->sums.row_stride,
-                               room->sums.width, room->sums.row_stride * (int64_t)sizeof(float)};
-        job->plan->kernels->collect(&tile, &run, job->plan->problem.bias ? job->data->bias : NULL);
+        find_tile(job, WINOGRAD_OUTPUT, part->tile + i, scratch->dump, &tile);
+        const plane_run run = {part->column, part->columns, scratch->sums.data + i * scratch->sums.row_stride,
+                               scratch->sums.width, scratch->sums.row_stride * (int64_t)sizeof(float)};
+        job->plan->kernels->inverse_transform(&tile, &run, job->plan->problem.bias ? job->data->bias : NULL);
     }
 }
 
-static correlation_room open_room(const winograd_job *job, int64_t task, int32_t thread)
+static correlation_scratch open_scratch(const winograd_job *job, int64_t task, int32_t thread)
 {
     float *workspace = job->data->workspace;
-    const correlation_room room =
-        lay_out_room(job->plan, workspace, room_of(job->plan->rooms, workspace, task, thread));
-    list_row_offsets(room.tile_offsets, room.inputs, job->plan->task_tiles);
-    list_row_offsets(room.sum_offsets, room.sums, job->plan->task_tiles);
-    list_channel_offsets(room.channel_offsets, room.inputs);
-    return room;
+    const correlation_scratch scratch =
+        lay_out_scratch(job->plan, workspace, scratch_of(job->plan->scratch, workspace, task, thread));
+    list_row_offsets(scratch.tile_offsets, scratch.inputs, job->plan->task_tiles);
+    list_row_offsets(scratch.sum_offsets, scratch.sums, job->plan->task_tiles);
+    list_channel_offsets(scratch.channel_offsets, scratch.inputs);
+    return scratch;
 }
 
 /* ---- With shared weights ---- */
@@ -186,26 +188,26 @@ static void share_weights(void *argument, int64_t task, int32_t thread)
     const winograd_route *plan = job->plan;
     const int64_t groups = ceil_div(plan->from_channels, WEIGHT_GROUP), source = task % groups * WEIGHT_GROUP;
     const int64_t column = task / groups * plan->task_columns;
-    correlation_room room = shared_parts(job);
-    room.weights = shared_weights(plan, job->data->workspace, &(int64_t){0}, task / groups);
-    spread_weights(job, &room,
-                   (channel_block){0, job->first + column, snug_min(plan->task_columns, job->count - column)}, source,
-                   snug_min(source + WEIGHT_GROUP, plan->from_channels), source);
+    correlation_scratch scratch = shared_parts(job);
+    scratch.weights = shared_weights(plan, job->data->workspace, &(int64_t){0}, task / groups);
+    transform_weights(job, &scratch,
+                      (channel_block){0, job->first + column, snug_min(plan->task_columns, job->count - column)},
+                      source, snug_min(source + WEIGHT_GROUP, plan->from_channels), source);
 }
 
 static void correlate_tiles(void *argument, int64_t task, int32_t thread)
 {
     const winograd_job *job = argument;
     const winograd_route *plan = job->plan;
-    correlation_room room = open_room(job, task, thread);
+    correlation_scratch scratch = open_scratch(job, task, thread);
     correlation_part part = {.tile = task * plan->task_tiles, .column = job->first};
     part.tiles = snug_min(plan->task_tiles, plan->tiles - part.tile);
-    spread_inputs(job, &room, part.tile, part.tiles, 0);
+    transform_inputs(job, &scratch, part.tile, part.tiles, 0);
     for (int64_t block = 0; part.column < job->first + job->count; part.column += part.columns, block++) {
         part.columns = snug_min(plan->task_columns, job->first + job->count - part.column);
-        room.weights = shared_weights(plan, job->data->workspace, &(int64_t){0}, block);
-        multiply_planes(job, &room, &part, 0);
-        collect_outputs(job, &room, &part);
+        scratch.weights = shared_weights(plan, job->data->workspace, &(int64_t){0}, block);
+        multiply_planes(job, &scratch, &part, 0);
+        inverse_transform_outputs(job, &scratch, &part);
     }
 }
 
@@ -227,9 +229,9 @@ static void share_tiles(void *argument, int64_t task, int32_t thread)
 {
     (void)thread;
     const winograd_job *job = argument;
-    const correlation_room room = shared_parts(job);
-    const int64_t row = task * SPREAD_TASK_TILES;
-    spread_inputs(job, &room, job->first + row, snug_min(SPREAD_TASK_TILES, job->count - row), row);
+    const correlation_scratch scratch = shared_parts(job);
+    const int64_t row = task * TRANSFORM_TASK_TILES;
+    transform_inputs(job, &scratch, job->first + row, snug_min(TRANSFORM_TASK_TILES, job->count - row), row);
 }
 
 static void correlate_channels(void *argument, int64_t task, int32_t thread)
@@ -240,14 +242,14 @@ static void correlate_channels(void *argument, int64_t task, int32_t thread)
     const int64_t column = task / runs * plan->task_columns;
     const correlation_part part = {job->first + row, snug_min(plan->task_tiles, job->count - row), column,
                                    snug_min(plan->task_columns, plan->to_channels - column)};
-    correlation_room room = open_room(job, task, thread);
-    room.inputs.data += row * room.inputs.row_stride;
+    correlation_scratch scratch = open_scratch(job, task, thread);
+    scratch.inputs.data += row * scratch.inputs.row_stride;
     for (int64_t source = 0; source < plan->from_channels; source += plan->task_rows) {
-        spread_weights(job, &room, (channel_block){0, part.column, part.columns}, source,
-                       snug_min(source + plan->task_rows, plan->from_channels), 0);
-        multiply_planes(job, &room, &part, source);
+        transform_weights(job, &scratch, (channel_block){0, part.column, part.columns}, source,
+                          snug_min(source + plan->task_rows, plan->from_channels), 0);
+        multiply_planes(job, &scratch, &part, source);
     }
-    collect_outputs(job, &room, &part);
+    inverse_transform_outputs(job, &scratch, &part);
 }
 
 static void run_with_shared_tiles(snug_host *host, const conv_route *route, const conv_data *data)
@@ -256,7 +258,7 @@ static void run_with_shared_tiles(snug_host *host, const conv_route *route, cons
     const winograd_route *plan = job.plan;
     for (; job.first < plan->tiles; job.first += plan->chunk) {
         job.count = snug_min(plan->chunk, plan->tiles - job.first);
-        host->parallel_for(host, ceil_div(job.count, SPREAD_TASK_TILES), share_tiles, &job);
+        host->parallel_for(host, ceil_div(job.count, TRANSFORM_TASK_TILES), share_tiles, &job);
         host->parallel_for(host,
                            ceil_div(job.count, plan->task_tiles) * ceil_div(plan->to_channels, plan->task_columns),
                            correlate_channels, &job);
@@ -269,7 +271,7 @@ static void run_with_shared_tiles(snug_host *host, const conv_route *route, cons
 static int64_t even_tiles(int64_t tiles, int64_t most, int64_t blocks, int64_t threads)
 {
     const int64_t tasks = round_up(ceil_div(tiles, most) * blocks, threads);
-    return piece_length(tiles, ceil_div(tasks, blocks), tiles > 8 * most ? OFFSET_TILE_ROWS : 2);
+    return piece_length(tiles, ceil_div(tasks, blocks), tiles > 8 * most ? INDIRECT_TILE_ROWS : 2);
 }
 
 static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
@@ -280,11 +282,11 @@ static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
     /* Few channels let a task stay in the second-level cache. With many, more tiles must share each weight. */
     plan->task_tiles = even_tiles(plan->tiles, depth <= STACK_CHANNELS ? 24 : 48, 1, threads);
     const double rounds = (double)ceil_div(ceil_div(plan->tiles, plan->task_tiles), threads);
-    const int64_t spread = ceil_div(plan->to_channels, plan->chunk) * round_up(depth, plan->kernels->lanes);
+    const int64_t transform = ceil_div(plan->to_channels, plan->chunk) * round_up(depth, plan->kernels->lanes);
     const double weights = (double)(depth * plan->to_channels);
     plan->route.seconds =
-        rounds * winograd_seconds(host, plan, (product_extent){plan->task_tiles, plan->to_channels, depth},
-                                  (double)(plan->task_tiles * (spread + plan->to_channels + TILE_TRANSFORMS)) +
+        rounds * winograd_seconds(host, plan, (gemm_extent){plan->task_tiles, plan->to_channels, depth},
+                                  (double)(plan->task_tiles * (transform + plan->to_channels + TILE_TRANSFORMS)) +
                                       2 * weights / (rounds * (double)threads)) +
         rounds * STREAMING_COST * sizeof(float) * WINOGRAD_PLANES * weights / rates_of(host).bytes;
     plan->route.run = run_with_shared_weights;
@@ -300,8 +302,8 @@ static void cut_for_shared_tiles(const snug_host *host, winograd_route *plan)
     const double rounds = (double)(ceil_div(plan->tiles, plan->chunk) *
                                    ceil_div(blocks * ceil_div(plan->chunk, plan->task_tiles), host->threads));
     const double shared = (double)(plan->tiles * depth) / (rounds * host->threads);
-    const product_extent size = {plan->task_tiles, plan->task_columns,
-                                 depth + depth / plan->task_rows * TILE_OVERHEAD_STEPS};
+    const gemm_extent size = {plan->task_tiles, plan->task_columns,
+                              depth + depth / plan->task_rows * TILE_OVERHEAD_STEPS};
     plan->route.seconds =
         rounds *
         winograd_seconds(host, plan, size, (double)((plan->task_tiles + 2 * depth) * plan->task_columns) + shared);
@@ -316,10 +318,10 @@ void plan_winograd_correlation(const snug_host *host, winograd_route *plan)
     cut_for_shared_tiles(host, &other);
     if (plan->tiles <= plan->to_channels && other.route.seconds < plan->route.seconds)
         *plan = other;
-    const correlation_room room = lay_out_room(plan, NULL, NULL);
+    const correlation_scratch scratch = lay_out_scratch(plan, NULL, NULL);
     const int64_t tasks =
         plan->shares_tiles ? ceil_div(plan->chunk, plan->task_tiles) * ceil_div(plan->to_channels, plan->task_columns)
                            : ceil_div(plan->tiles, plan->task_tiles);
-    plan->route.workspace_floats = room.shared_floats;
-    plan->rooms = reserve_rooms(&plan->route.workspace_floats, room.floats, tasks, host->threads);
+    plan->route.workspace_floats = scratch.shared_floats;
+    plan->scratch = reserve_scratch(&plan->route.workspace_floats, scratch.floats, tasks, host->threads);
 }

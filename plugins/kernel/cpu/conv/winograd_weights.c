@@ -1,40 +1,40 @@
-/* The weights' gradient: in each plane, the product of the spread inputs and the spread output gradients. A task takes
- * a block of channels on either side, and a run of tiles. */
+/* The weights' gradient: in each plane, the product of the transformed inputs and the transformed output gradients.
+ * A task takes a block of channels on either side, and a run of tiles. */
 #include "winograd.h"
 
 #define BLOCK_CHANNELS 128
 #define CHUNK_TILES 64
 #define PART_FLOATS (300 << 10) /* of partial sums for each thread */
 
-typedef struct gradient_room {
+typedef struct gradient_scratch {
     row_stack inputs, sums;
     panel_stack outputs;
     float *windows;
     void *zeros;
     int32_t *tile_offsets, *channel_offsets, *sum_offsets;
     int64_t floats;
-} gradient_room;
+} gradient_scratch;
 
 typedef struct gradient_part {
     int64_t row, column, tile, end;
 } gradient_part;
 
-/* `room` may be NULL when only the size is wanted. */
-static gradient_room lay_out_room(const winograd_route *plan, float *room)
+/* `scratch` may be NULL when only the size is wanted. */
+static gradient_scratch lay_out_scratch(const winograd_route *plan, float *scratch)
 {
-    gradient_room parts = {.floats = 0};
-    parts.inputs = take_rows(room, &parts.floats, plan->chunk, plan->task_rows);
-    parts.outputs = take_panels(plan->kernels, room, &parts.floats, plan->chunk, plan->task_columns);
-    parts.sums = take_rows(room, &parts.floats, plan->task_rows, snug_min(plan->task_columns, STACK_CHANNELS));
+    gradient_scratch parts = {.floats = 0};
+    parts.inputs = take_rows(scratch, &parts.floats, plan->chunk, plan->task_rows);
+    parts.outputs = take_panels(plan->kernels, scratch, &parts.floats, plan->chunk, plan->task_columns);
+    parts.sums = take_rows(scratch, &parts.floats, plan->task_rows, snug_min(plan->task_columns, STACK_CHANNELS));
     /* Each further block of columns has a stack of its own, unless one chunk is all and they can take turns. */
     if (plan->chunk < plan->task_tiles)
         for (int64_t column = STACK_CHANNELS; column < plan->task_columns; column += STACK_CHANNELS)
-            take_rows(room, &parts.floats, plan->task_rows, STACK_CHANNELS);
-    parts.windows = take_floats(room, &parts.floats, WEIGHT_GROUP * WINDOW_TAPS * STACK_CHANNELS);
-    parts.zeros = take_spare_pixel(plan, room, &parts.floats);
-    parts.tile_offsets = take_floats(room, &parts.floats, plan->chunk);
-    parts.channel_offsets = take_floats(room, &parts.floats, plan->task_rows);
-    parts.sum_offsets = take_floats(room, &parts.floats, plan->task_rows);
+            take_rows(scratch, &parts.floats, plan->task_rows, STACK_CHANNELS);
+    parts.windows = take_scratch(scratch, &parts.floats, WEIGHT_GROUP * WINDOW_TAPS * STACK_CHANNELS);
+    parts.zeros = take_spare_pixel(plan, scratch, &parts.floats);
+    parts.tile_offsets = take_scratch(scratch, &parts.floats, plan->chunk);
+    parts.channel_offsets = take_scratch(scratch, &parts.floats, plan->task_rows);
+    parts.sum_offsets = take_scratch(scratch, &parts.floats, plan->task_rows);
     return parts;
 }
 
@@ -53,80 +53,84 @@ static matrix weight_gradient(const winograd_job *job)
     return (matrix){job->data->w, job->plan->problem.weight_dtype, job->plan->from_channels * WINDOW_TAPS, 1};
 }
 
-static void spread_chunk(const winograd_job *job, const gradient_room *room, const gradient_part *part, int64_t tiles)
+static void transform_chunk(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
+                            int64_t tiles)
 {
     for (int64_t i = 0; i < tiles; i++) {
         pixel_tile tile;
-        find_tile(job, WINOGRAD_INPUT, part->tile + i, room->zeros, &tile);
-        spread_to_rows(job->plan->kernels, &tile, part->row, room->inputs, i);
-        find_tile(job, WINOGRAD_OUTPUT, part->tile + i, room->zeros, &tile);
-        spread_to_panels(job->plan->kernels, &tile, part->column, room->outputs, i);
+        find_tile(job, WINOGRAD_INPUT, part->tile + i, scratch->zeros, &tile);
+        transform_to_rows(job->plan->kernels, &tile, part->row, scratch->inputs, i);
+        find_tile(job, WINOGRAD_OUTPUT, part->tile + i, scratch->zeros, &tile);
+        transform_to_panels(job->plan->kernels, &tile, part->column, scratch->outputs, i);
     }
 }
 
-static void list_next_chunk(const winograd_job *job, const gradient_room *room, const gradient_part *part,
-                            fetch_list *list)
+static void list_next_chunk(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
+                            prefetch_list *list)
 {
     const int64_t first = part->tile + job->plan->chunk, end = snug_min(first + job->plan->chunk, part->end);
-    list_tiles(job, WINOGRAD_INPUT, first, end, (channel_block){0, part->row, room->inputs.channels}, list);
-    list_tiles(job, WINOGRAD_OUTPUT, first, end, (channel_block){0, part->column, room->outputs.channels}, list);
+    list_tiles(job, WINOGRAD_INPUT, first, end, (channel_block){0, part->row, scratch->inputs.channels}, list);
+    list_tiles(job, WINOGRAD_OUTPUT, first, end, (channel_block){0, part->column, scratch->outputs.channels}, list);
 }
 
 /* For the block of columns that starts at `column`, which `work` has the sums of. */
-static void multiply_planes(const winograd_job *job, const gradient_room *room, const gradient_part *part,
-                            int64_t column, offset_product work)
+static void multiply_planes(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
+                            int64_t column, indirect_gemm work)
 {
     const conv_kernels *kernels = job->plan->kernels;
-    const panel_stack outputs = room->outputs;
-    fetch_list later, upcoming;
+    const panel_stack outputs = scratch->outputs;
+    prefetch_list later, prefetches;
     later.count = 0;
     if (column + STACK_CHANNELS >= outputs.channels)
-        list_next_chunk(job, room, part, &later);
-    work.fetches = upcoming.pieces;
+        list_next_chunk(job, scratch, part, &later);
+    work.prefetches = prefetches.pieces;
     work.b = outputs.data + column / kernels->panel * outputs.panel_stride;
     for (int plane = 0; plane < WINOGRAD_PLANES; plane++) {
-        list_share(&later, plane, &upcoming);
+        list_share(&later, plane, &prefetches);
         if (plane + 1 < WINOGRAD_PLANES) {
-            list_bytes(&upcoming, work.b + outputs.plane_stride, work.depth * work.columns * (int64_t)sizeof(float));
-            list_plane(room->inputs, plane + 1, work.depth, 0, work.rows, &upcoming);
+            list_bytes(&prefetches, work.b + outputs.plane_stride, work.depth * work.columns * (int64_t)sizeof(float));
+            list_plane(scratch->inputs, plane + 1, work.depth, 0, work.rows, &prefetches);
         }
-        work.fetch_count = upcoming.count;
+        work.prefetch_count = prefetches.count;
         kernels->multiply(&work);
-        work.a += room->inputs.width;
+        work.a += scratch->inputs.width;
         work.b += outputs.plane_stride;
-        work.c = (float *)work.c + room->sums.width;
+        work.c = (float *)work.c + scratch->sums.width;
         work.addend = work.addend ? work.c : NULL;
     }
 }
 
-static void collect_weights(const winograd_job *job, const gradient_room *room, float *sums, matrix to, int64_t columns)
+static void inverse_transform_weights(const winograd_job *job, const gradient_scratch *scratch, float *sums, matrix to,
+                                      int64_t columns)
 {
-    for (int64_t first = 0, count; first < room->inputs.channels; first += count) {
-        count = snug_min(WEIGHT_GROUP, room->inputs.channels - first);
+    for (int64_t first = 0, count; first < scratch->inputs.channels; first += count) {
+        count = snug_min(WEIGHT_GROUP, scratch->inputs.channels - first);
         for (int64_t row = 0; row < count; row++) {
             pixel_tile window;
-            find_window(room->windows + row * WINDOW_TAPS * STACK_CHANNELS, STACK_CHANNELS, false, &window);
-            job->plan->kernels->collect(&window,
-                                        &(plane_run){0, columns, sums + (first + row) * room->sums.row_stride,
-                                                     room->sums.width, room->sums.row_stride * (int64_t)sizeof(float)},
-                                        NULL);
+            find_window(scratch->windows + row * WINDOW_TAPS * STACK_CHANNELS, STACK_CHANNELS, false, &window);
+            job->plan->kernels->inverse_transform(
+                &window,
+                &(plane_run){0, columns, sums + (first + row) * scratch->sums.row_stride, scratch->sums.width,
+                             scratch->sums.row_stride * (int64_t)sizeof(float)},
+                NULL);
         }
         job->blocks->copy(matrix_at(to, 0, first * WINDOW_TAPS),
-                          matrix_transposed(float_matrix(room->windows, STACK_CHANNELS)), columns, count * WINDOW_TAPS);
+                          matrix_transposed(float_matrix(scratch->windows, STACK_CHANNELS)), columns,
+                          count * WINDOW_TAPS);
     }
 }
 
-static gradient_room open_room(const winograd_job *job, float *memory, const gradient_part *part)
+static gradient_scratch open_scratch(const winograd_job *job, float *memory, const gradient_part *part)
 {
     const winograd_route *plan = job->plan;
-    gradient_room room = lay_out_room(plan, memory);
-    room.inputs.channels = snug_min(plan->task_rows, plan->from_channels - part->row);
-    room.outputs.channels = snug_min(plan->task_columns, plan->to_channels - part->column);
-    memset(room.zeros, 0, (size_t)snug_max(plan->from_channels, plan->to_channels) * sizeof(float));
-    list_row_offsets(room.tile_offsets, room.inputs, plan->chunk);
-    list_channel_offsets(room.channel_offsets, room.inputs);
-    list_row_offsets(room.sum_offsets, room.sums, plan->task_rows);
-    return room;
+    gradient_scratch scratch = lay_out_scratch(plan, memory);
+    scratch.inputs.channels = snug_min(plan->task_rows, plan->from_channels - part->row);
+    scratch.outputs.channels = snug_min(plan->task_columns, plan->to_channels - part->column);
+    memset(scratch.zeros, 0, (size_t)snug_max(plan->from_channels, plan->to_channels) * sizeof(float));
+    list_row_offsets(scratch.tile_offsets, scratch.inputs, plan->chunk);
+    list_channel_offsets(scratch.channel_offsets, scratch.inputs);
+    list_row_offsets(scratch.sum_offsets, scratch.sums, plan->task_rows);
+    return scratch;
 }
 
 static void sum_block(void *argument, int64_t task, int32_t thread)
@@ -137,31 +141,32 @@ static void sum_block(void *argument, int64_t task, int32_t thread)
     const int64_t across = ceil_div(plan->to_channels, plan->task_columns);
     gradient_part part = {block / across * plan->task_rows, block % across * plan->task_columns, start,
                           snug_min(start + plan->task_tiles, plan->tiles)};
-    const gradient_room room = open_room(job, room_of(plan->rooms, job->data->workspace, task, thread), &part);
+    const gradient_scratch scratch =
+        open_scratch(job, scratch_of(plan->scratch, job->data->workspace, task, thread), &part);
     matrix to = weight_gradient(job);
     if (part_count(plan) > 1)
         to = float_matrix(job->data->workspace + run * plan->to_channels * to.row_stride, to.row_stride);
-    const int64_t stack_floats = plan->chunk < plan->task_tiles ? plan->task_rows * room.sums.row_stride : 0;
-    offset_product work = {.rows = room.inputs.channels,
-                           .a = room.inputs.data,
-                           .row_offsets = room.channel_offsets,
-                           .step_offsets = room.tile_offsets,
-                           .c_offsets = room.sum_offsets,
-                           .panel_stride = room.outputs.panel_stride,
-                           .adds_in_cache = true,
-                           .dtype = SNUG_F32};
+    const int64_t stack_floats = plan->chunk < plan->task_tiles ? plan->task_rows * scratch.sums.row_stride : 0;
+    indirect_gemm work = {.rows = scratch.inputs.channels,
+                          .a = scratch.inputs.data,
+                          .row_offsets = scratch.channel_offsets,
+                          .step_offsets = scratch.tile_offsets,
+                          .c_offsets = scratch.sum_offsets,
+                          .panel_stride = scratch.outputs.panel_stride,
+                          .adds_in_cache = true,
+                          .dtype = SNUG_F32};
     for (; part.tile < part.end; part.tile += work.depth) {
         work.depth = snug_min(plan->chunk, part.end - part.tile);
-        spread_chunk(job, &room, &part, work.depth);
-        for (int64_t column = 0; column < room.outputs.channels; column += STACK_CHANNELS) {
-            const int64_t columns = snug_min(STACK_CHANNELS, room.outputs.channels - column);
+        transform_chunk(job, &scratch, &part, work.depth);
+        for (int64_t column = 0; column < scratch.outputs.channels; column += STACK_CHANNELS) {
+            const int64_t columns = snug_min(STACK_CHANNELS, scratch.outputs.channels - column);
             work.columns = round_up(columns, plan->kernels->lanes);
-            work.c = room.sums.data + column / STACK_CHANNELS * stack_floats;
+            work.c = scratch.sums.data + column / STACK_CHANNELS * stack_floats;
             work.addend = part.tile == start ? NULL : work.c;
-            multiply_planes(job, &room, &part, column, work);
+            multiply_planes(job, &scratch, &part, column, work);
             if (part.tile + work.depth == part.end)
-                collect_weights(job, &room, work.c, matrix_at(to, part.column + column, part.row * WINDOW_TAPS),
-                                columns);
+                inverse_transform_weights(job, &scratch, work.c,
+                                          matrix_at(to, part.column + column, part.row * WINDOW_TAPS), columns);
         }
     }
 }
@@ -173,12 +178,12 @@ static void run_gradient(snug_host *host, const conv_route *route, const conv_da
     const matrix dw = weight_gradient(&job);
     host->parallel_for(host, part_count(plan) * block_count(plan), sum_block, &job);
     if (part_count(plan) > 1)
-        add_up_parts(host, dw, data->workspace, part_count(plan), plan->to_channels, dw.row_stride);
+        reduce_partials(host, dw, data->workspace, part_count(plan), plan->to_channels, dw.row_stride);
 }
 
 void plan_winograd_weights(const snug_host *host, winograd_route *plan)
 {
-    /* Smaller blocks transform each tile more often, but need a third of the room for each thread. */
+    /* Smaller blocks transform each tile more often, but need a third of the scratch for each thread. */
     const int64_t threads = host->threads, side = threads > 4 ? BLOCK_CHANNELS / 2 : BLOCK_CHANNELS;
     /* One chunk needs no sums but those of the columns in hand, so its blocks can be wider. */
     const int64_t width = plan->tiles <= CHUNK_TILES ? 2 * side : side;
@@ -196,9 +201,9 @@ void plan_winograd_weights(const snug_host *host, winograd_route *plan)
     int64_t *floats = &plan->route.workspace_floats;
     const int64_t tasks = part_count(plan) * blocks;
     reserve_floats(floats, part_count(plan) > 1 ? part_count(plan) * weights : 0);
-    plan->rooms = reserve_rooms(floats, lay_out_room(plan, NULL).floats, tasks, host->threads);
+    plan->scratch = reserve_scratch(floats, lay_out_scratch(plan, NULL).floats, tasks, host->threads);
 
-    const product_extent size = {plan->task_rows, plan->task_columns, plan->chunk};
+    const gemm_extent size = {plan->task_rows, plan->task_columns, plan->chunk};
     const double chunks = (double)plan->task_tiles / (double)plan->chunk;
     const double transforms = (double)(plan->chunk * (size.rows + size.columns + TILE_TRANSFORMS)) +
                               2 * (double)(size.rows * size.columns) / chunks;

@@ -1,6 +1,8 @@
-/* attention and attention_grad. A strip of queries meets a block of keys at a time, so the scores never leave the
- * cache (Dao et al. 2022). Every tensor may have any strides. */
-#include "product.h"
+/* attention and attention_grad, as FlashAttention (Dao et al. 2022). A strip of queries meets a block of keys at a
+ * time, so the scores never leave the cache. The forward pass uses an online softmax. The backward pass recomputes
+ * the probabilities from the saved maximum and sum, and `delta` is each query's dy . y. Every tensor may have any
+ * strides. */
+#include "gemm.h"
 
 #include <math.h>
 
@@ -8,7 +10,7 @@
 #define TASK_QUERIES 1024
 
 #define PRODUCT_PEAK_SHARE 0.8
-#define TILE_GAIN 2 /* of the matrix unit, on blocks so small that packing takes most of the time */
+#define TILE_GAIN 2 /* of AMX, on blocks so small that packing takes most of the time */
 /* The work on one score takes as long as this much arithmetic in a product. */
 #define SOFTMAX_OPERATIONS 40
 #define DROPOUT_OPERATIONS 60
@@ -30,61 +32,61 @@ typedef struct attention_plan {
     snug_random_share share; /* of the scores */
     int64_t task_queries, strip, block;
     int64_t depth_pitch, width_pitch, score_pitch;
-    thread_rooms rooms;
+    thread_scratch scratch;
 } attention_plan;
 
-/* One task, with its head's tensors and the parts of its room. */
+/* One task, with its head's tensors and the parts of its scratch. */
 typedef struct head {
     const attention_plan *plan;
     const block_kernels *kernels;
     const vector_rows *rows;
     matrix at[MATRICES], mask;
-    fetch_runs upcoming[MATRICES]; /* the next head's inputs and this one's results, if they fit in the cache */
+    prefetch_runs prefetches[MATRICES]; /* the next head's inputs and this one's results, if they fit in the cache */
     float *stats;
     dropout_stream random;
     uint64_t first_position; /* of the head's scores among the random numbers */
 
     float *packed_keys, *packed_values, *packed_left, *scores, *strip_mask;
-    float *row_values; /* how much a strip's sums shrink, or the gradient's dot products for all queries */
+    float *row_values; /* the online softmax's factors for a strip, or the gradient's delta for all queries */
     float *sums;       /* of y for the task's queries, or of dq for all */
-    float *packed_plain_keys, *strip_q, *strip_dy, *pulls, *dk, *dv; /* the gradient's */
-    int64_t room_floats;
-    bool measuring; /* there is no room, and only its size is wanted */
+    float *packed_plain_keys, *strip_q, *strip_dy, *score_grads, *dk, *dv; /* the gradient's */
+    int64_t scratch_floats;
+    bool measuring; /* there is no scratch, and only its size is wanted */
 } head;
 
-/* Where a strip of queries and a block of keys meet. */
-typedef struct meeting {
+/* The scores of a strip of queries and a block of keys. */
+typedef struct score_tile {
     int64_t query, queries, key, keys;
-} meeting;
+} score_tile;
 
-static float *take(head *task, float *room, int64_t floats)
+static float *take(head *task, float *scratch, int64_t floats)
 {
-    const int64_t offset = reserve_floats(&task->room_floats, floats);
-    return task->measuring ? NULL : room + offset;
+    const int64_t offset = reserve_floats(&task->scratch_floats, floats);
+    return task->measuring ? NULL : scratch + offset;
 }
 
-static void lay_out_room(head *task, float *room)
+static void lay_out_scratch(head *task, float *scratch)
 {
     const attention_plan *plan = task->plan;
     const int64_t panel = task->kernels->panel, widest = snug_max(plan->depth, plan->width);
     /* A block is packed either way round, with a spare line after each panel. */
     const int64_t packed = round_up(plan->block, panel) * round_up(widest, panel) +
                            ceil_div(snug_max(plan->block, widest), panel) * LINE_FLOATS;
-    task->packed_keys = take(task, room, packed);
-    task->packed_values = take(task, room, packed);
-    const int64_t longest = plan->narrow->on_tiles ? snug_max(widest, plan->block) : widest;
-    task->packed_left = take(task, room, odd_lines(plan->strip) * round_up(longest, LINE_FLOATS));
-    task->scores = take(task, room, plan->strip * plan->score_pitch);
-    task->strip_mask = take(task, room, plan->copies_mask * plan->strip * plan->score_pitch);
-    task->row_values = take(task, room, plan->gradient ? plan->queries : plan->strip);
-    task->sums = take(task, room, plan->task_queries * (plan->gradient ? plan->depth_pitch : plan->width_pitch));
+    task->packed_keys = take(task, scratch, packed);
+    task->packed_values = take(task, scratch, packed);
+    const int64_t longest = plan->narrow->uses_amx ? snug_max(widest, plan->block) : widest;
+    task->packed_left = take(task, scratch, padded_pitch(plan->strip) * round_up(longest, LINE_FLOATS));
+    task->scores = take(task, scratch, plan->strip * plan->score_pitch);
+    task->strip_mask = take(task, scratch, plan->copies_mask * plan->strip * plan->score_pitch);
+    task->row_values = take(task, scratch, plan->gradient ? plan->queries : plan->strip);
+    task->sums = take(task, scratch, plan->task_queries * (plan->gradient ? plan->depth_pitch : plan->width_pitch));
     const int64_t used = plan->gradient; /* the rest is empty in the forward pass */
-    task->packed_plain_keys = take(task, room, used * packed);
-    task->strip_q = take(task, room, used * plan->strip * plan->depth_pitch);
-    task->strip_dy = take(task, room, used * plan->strip * plan->width_pitch);
-    task->pulls = take(task, room, used * plan->strip * snug_max(plan->score_pitch, plan->width_pitch));
-    task->dk = take(task, room, used * plan->block * plan->depth_pitch);
-    task->dv = take(task, room, used * plan->block * plan->width_pitch);
+    task->packed_plain_keys = take(task, scratch, used * packed);
+    task->strip_q = take(task, scratch, used * plan->strip * plan->depth_pitch);
+    task->strip_dy = take(task, scratch, used * plan->strip * plan->width_pitch);
+    task->score_grads = take(task, scratch, used * plan->strip * snug_max(plan->score_pitch, plan->width_pitch));
+    task->dk = take(task, scratch, used * plan->block * plan->depth_pitch);
+    task->dv = take(task, scratch, used * plan->block * plan->width_pitch);
 }
 
 static matrix head_matrix(const snug_tensor *tensor, int64_t sample, int64_t number)
@@ -113,7 +115,7 @@ static const snug_tensor *tensor_of(const snug_launch *launch, int which)
 }
 
 /* A short head has so little arithmetic that it would spend half its time waiting for memory. */
-static void plan_fetches(head *task, const snug_launch *launch, int64_t index)
+static void plan_prefetches(head *task, const snug_launch *launch, int64_t index)
 {
     const attention_plan *plan = task->plan;
     if (plan->keys > plan->block || plan->queries > snug_min(plan->task_queries, SCORE_KEYS))
@@ -122,8 +124,8 @@ static void plan_fetches(head *task, const snug_launch *launch, int64_t index)
         const snug_tensor *tensor = tensor_of(launch, which);
         const int64_t wanted = which >= (plan->gradient ? DQ : Y) ? index : index + 1;
         if (wanted < plan->batch * plan->heads)
-            task->upcoming[which] = lines_of(head_matrix(tensor, wanted / plan->heads, wanted % plan->heads),
-                                             tensor->type.shape[2], tensor->type.shape[3]);
+            task->prefetches[which] = lines_of(head_matrix(tensor, wanted / plan->heads, wanted % plan->heads),
+                                               tensor->type.shape[2], tensor->type.shape[3]);
     }
 }
 
@@ -142,7 +144,7 @@ static head open_head(const attention_job *job, int64_t index, int64_t task_numb
     };
     for (int which = 0; which < (plan->gradient ? MATRICES : DY); which++)
         task.at[which] = head_matrix(tensor_of(launch, which), sample, number);
-    plan_fetches(&task, launch, index);
+    plan_prefetches(&task, launch, index);
     if (inputs[MASK].type.shape[3] == 1)
         task.mask.column_stride = 0;
     if (plan->dropout > 0) {
@@ -151,54 +153,54 @@ static head open_head(const attention_job *job, int64_t index, int64_t task_numb
         task.first_position = snug_random_position(key, plan->share.span,
                                                    scores ? snug_random_whole_index(&plan->share, index * scores) : 0);
     }
-    lay_out_room(&task, room_of(plan->rooms, launch->workspace, task_number, thread));
+    lay_out_scratch(&task, scratch_of(plan->scratch, launch->workspace, task_number, thread));
     return task;
 }
 
-/* Gives a product this strip's share of the fetches of some matrices, in step with the arithmetic. */
-static void fetch_during(block_product *block, const head *task, meeting at, int first, int last)
+/* Gives a product this strip's share of the prefetches of some matrices, in step with the arithmetic. */
+static void prefetch_during(block_gemm *block, const head *task, score_tile at, int first, int last)
 {
     const int64_t end = at.query + at.queries, all = task->plan->queries;
     for (int which = first; which <= last; which++)
-        if (task->upcoming[which].runs > 0)
-            block->upcoming[which - first] =
-                task->plan->causal ? part_of_lines(task->upcoming[which], at.query * at.query, end * end, all * all)
-                                   : part_of_lines(task->upcoming[which], at.query, end, all);
+        if (task->prefetches[which].runs > 0)
+            block->prefetches[which - first] =
+                task->plan->causal ? part_of_lines(task->prefetches[which], at.query * at.query, end * end, all * all)
+                                   : part_of_lines(task->prefetches[which], at.query, end, all);
 }
 
 /* to = a b, or with `adding`, to += a b */
-static block_product product_into(matrix to, bool adding, panels a, panels b, product_extent size)
+static block_gemm product_into(matrix to, bool adding, panels a, panels b, gemm_extent size)
 {
-    return (block_product){size.rows,
-                           size.columns,
-                           size.depth,
-                           a,
-                           b,
-                           to.data,
-                           to.row_stride,
-                           adding ? to.data : NULL,
-                           .addend_pitch = to.row_stride};
+    return (block_gemm){size.rows,
+                        size.columns,
+                        size.depth,
+                        a,
+                        b,
+                        to.data,
+                        to.row_stride,
+                        adding ? to.data : NULL,
+                        .addend_pitch = to.row_stride};
 }
 
-static void multiply(const head *task, const block_kernels *kernels, block_product block, meeting at, int first,
+static void multiply(const head *task, const block_kernels *kernels, block_gemm block, score_tile at, int first,
                      int last)
 {
-    fetch_during(&block, task, at, first, last);
+    prefetch_during(&block, task, at, first, last);
     kernels->multiply(&block);
 }
 
 /* Of a strip of an input with the transpose of a packed block of another. */
-static block_product input_product(const head *task, float *to, matrix strip, panels block, meeting at, int64_t depth)
+static block_gemm input_product(const head *task, float *to, matrix strip, panels block, score_tile at, int64_t depth)
 {
     const block_kernels *narrow = task->plan->narrow;
     const panels left = narrow->depth_step == 1 && is_float_rows(strip)
                             ? left_in_place(strip)
                             : narrow->pack_left(task->packed_left, strip, at.queries, depth);
     return product_into(float_matrix(to, task->plan->score_pitch), false, left, block,
-                        (product_extent){at.queries, at.keys, depth});
+                        (gemm_extent){at.queries, at.keys, depth});
 }
 
-static score_strip strip_at(const head *task, meeting at)
+static score_strip strip_at(const head *task, score_tile at)
 {
     const attention_plan *plan = task->plan;
     matrix mask = task->mask.dtype ? matrix_at(task->mask, at.query, at.key) : (matrix){0};
@@ -221,7 +223,7 @@ static score_strip strip_at(const head *task, meeting at)
 }
 
 /* Steps through the strips of queries before `end` that see some of a block. Start with `queries` at 0. */
-static bool next_strip(const head *task, meeting *at, int64_t end)
+static bool next_strip(const head *task, score_tile *at, int64_t end)
 {
     const attention_plan *plan = task->plan;
     at->query = snug_max(at->query + at->queries, plan->causal ? at->key : 0);
@@ -231,30 +233,30 @@ static bool next_strip(const head *task, meeting *at, int64_t end)
     return at->queries > 0;
 }
 
-/* The matrix unit takes float32 weights in two rounds: as bfloat16, and then what that left out. */
-static const block_kernels *weighing_kernels(const head *task)
+/* AMX takes float32 probabilities in two rounds: as bfloat16, and then what that left out. */
+static const block_kernels *probability_kernels(const head *task)
 {
-    return task->plan->narrow->on_tiles ? task->plan->narrow : task->kernels;
+    return task->plan->narrow->uses_amx ? task->plan->narrow : task->kernels;
 }
 
-/* to = weights b, or with `adding`, to += weights b */
-static block_product weighted_product(const head *task, matrix to, bool adding, matrix weights, panels b,
-                                      product_extent size)
+/* to = probabilities b, or with `adding`, to += probabilities b */
+static block_gemm weighted_product(const head *task, matrix to, bool adding, matrix probabilities, panels b,
+                                   gemm_extent size)
 {
     const block_kernels *narrow = task->plan->narrow;
-    const panels left = narrow->on_tiles ? narrow->pack_left(task->packed_left, weights, size.rows, size.depth)
-                                         : left_in_place(weights);
+    const panels left = narrow->uses_amx ? narrow->pack_left(task->packed_left, probabilities, size.rows, size.depth)
+                                         : left_in_place(probabilities);
     return product_into(to, adding, left, b, size);
 }
 
-/* A transposed block meets an input, and a plain one meets weights. */
-static panels pack_block(const head *task, float *room, int which, int64_t key, bool transposed)
+/* A transposed block meets an input, and a plain one meets probabilities. */
+static panels pack_block(const head *task, float *scratch, int which, int64_t key, bool transposed)
 {
     const attention_plan *plan = task->plan;
     const int64_t keys = snug_min(plan->block, plan->keys - key), width = which == K ? plan->depth : plan->width;
     const matrix block = matrix_at(task->at[which], key, 0);
-    return transposed ? plan->narrow->pack_right(room, matrix_transposed(block), width, keys)
-                      : weighing_kernels(task)->pack_right(room, block, keys, width);
+    return transposed ? plan->narrow->pack_right(scratch, matrix_transposed(block), width, keys)
+                      : probability_kernels(task)->pack_right(scratch, block, keys, width);
 }
 
 /* Adds one block of keys' share to the sums of the queries from `first` to before `end`. */
@@ -263,22 +265,23 @@ static void attend_to_block(const head *task, int64_t key, int64_t first, int64_
     const attention_plan *plan = task->plan;
     const panels keys = pack_block(task, task->packed_keys, K, key, true);
     const panels values = pack_block(task, task->packed_values, V, key, false);
-    const matrix weights = float_matrix(task->scores, plan->score_pitch);
-    for (meeting at = {.query = first, .key = key}; next_strip(task, &at, end);) {
+    const matrix probabilities = float_matrix(task->scores, plan->score_pitch);
+    for (score_tile at = {.query = first, .key = key}; next_strip(task, &at, end);) {
         const matrix sums = matrix_at(float_matrix(task->sums, plan->width_pitch), at.query - first, 0);
         const matrix q = matrix_at(task->at[Q], at.query, 0);
         multiply(task, plan->narrow, input_product(task, task->scores, q, keys, at, plan->depth), at, Q, K);
         const score_strip strip = strip_at(task, at);
-        task->rows->weigh(&strip, task->row_values);
+        task->rows->online_softmax(&strip, task->row_values);
         for (int64_t row = 0; key > 0 && row < at.queries; row++) {
             float *sum = matrix_at(sums, row, 0).data;
             task->rows->affine(sum, sum, 0, task->row_values[row], 0, plan->width);
         }
-        const product_extent size = {at.queries, plan->width, at.keys};
-        multiply(task, weighing_kernels(task), weighted_product(task, sums, key > 0, weights, values, size), at, V, Y);
-        if (plan->narrow->on_tiles) {
+        const gemm_extent size = {at.queries, plan->width, at.keys};
+        multiply(task, probability_kernels(task), weighted_product(task, sums, key > 0, probabilities, values, size),
+                 at, V, Y);
+        if (plan->narrow->uses_amx) {
             plan->narrow->keep_remainder(task->scores, plan->score_pitch, at.queries, at.keys);
-            const block_product rest = weighted_product(task, sums, true, weights, values, size);
+            const block_gemm rest = weighted_product(task, sums, true, probabilities, values, size);
             plan->narrow->multiply(&rest);
         }
     }
@@ -307,52 +310,54 @@ static void attend(void *argument, int64_t number, int32_t thread)
     plan->narrow->copy(matrix_at(task.at[Y], first, 0), sums, end - first, plan->width);
 }
 
-/* The room of the pulls is still free. */
-static void find_expected(const head *task, meeting at)
+/* The scratch of the score gradients is still free. */
+static void compute_delta(const head *task, score_tile at)
 {
     const int64_t width = task->plan->width, pitch = task->plan->width_pitch;
-    task->kernels->copy(float_matrix(task->pulls, pitch), matrix_at(task->at[Y], at.query, 0), at.queries, width);
+    task->kernels->copy(float_matrix(task->score_grads, pitch), matrix_at(task->at[Y], at.query, 0), at.queries, width);
     for (int64_t row = 0; row < at.queries; row++)
         task->row_values[at.query + row] =
-            (float)task->rows->dot(task->pulls + row * pitch, task->strip_dy + row * pitch, width);
+            (float)task->rows->dot(task->score_grads + row * pitch, task->strip_dy + row * pitch, width);
 }
 
-/* A strip of q or dy as a right operand. Its room holds it widened, unless that is left to this. */
-static panels right_strip(const head *task, int which, meeting at)
+/* A strip of q or dy as a right operand. Its scratch holds it widened, unless that is left to this. */
+static panels right_strip(const head *task, int which, score_tile at)
 {
     const attention_plan *plan = task->plan;
-    float *room = which == Q ? task->strip_q : task->strip_dy;
-    if (plan->narrow->on_tiles)
-        return plan->narrow->pack_right(room, matrix_at(task->at[which], at.query, 0), at.queries,
+    float *scratch = which == Q ? task->strip_q : task->strip_dy;
+    if (plan->narrow->uses_amx)
+        return plan->narrow->pack_right(scratch, matrix_at(task->at[which], at.query, 0), at.queries,
                                         which == Q ? plan->depth : plan->width);
-    return right_in_place(task->kernels, room, which == Q ? plan->depth_pitch : plan->width_pitch);
+    return right_in_place(task->kernels, scratch, which == Q ? plan->depth_pitch : plan->width_pitch);
 }
 
-/* From the weights and the pulls of one meeting. */
-static void add_gradients(const head *task, meeting at, panels plain_keys)
+/* From the probabilities and the score gradients of one tile. */
+static void add_gradients(const head *task, score_tile at, panels plain_keys)
 {
     const attention_plan *plan = task->plan;
-    const block_kernels *kernels = weighing_kernels(task);
-    const matrix weights = float_matrix(task->scores, plan->score_pitch),
-                 pulls = float_matrix(task->pulls, plan->score_pitch);
+    const block_kernels *kernels = probability_kernels(task);
+    const matrix probabilities = float_matrix(task->scores, plan->score_pitch),
+                 score_grads = float_matrix(task->score_grads, plan->score_pitch);
     const matrix dv = float_matrix(task->dv, plan->width_pitch), dk = float_matrix(task->dk, plan->depth_pitch);
     const matrix dq = matrix_at(float_matrix(task->sums, plan->depth_pitch), at.query, 0);
-    const product_extent dv_size = {at.keys, plan->width, at.queries}, dk_size = {at.keys, plan->depth, at.queries};
-    const product_extent dq_size = {at.queries, plan->depth, at.keys};
+    const gemm_extent dv_size = {at.keys, plan->width, at.queries}, dk_size = {at.keys, plan->depth, at.queries};
+    const gemm_extent dq_size = {at.queries, plan->depth, at.keys};
     const panels q = right_strip(task, Q, at), dy = right_strip(task, DY, at);
-    for (int round = 0; round <= kernels->on_tiles; round++) {
+    for (int round = 0; round <= kernels->uses_amx; round++) {
         if (round > 0) {
             kernels->keep_remainder(task->scores, plan->score_pitch, at.queries, at.keys);
-            kernels->keep_remainder(task->pulls, plan->score_pitch, at.queries, at.keys);
+            kernels->keep_remainder(task->score_grads, plan->score_pitch, at.queries, at.keys);
         }
-        multiply(task, kernels, weighted_product(task, dv, true, matrix_transposed(weights), dy, dv_size), at, V, Y);
-        multiply(task, kernels, weighted_product(task, dk, true, matrix_transposed(pulls), q, dk_size), at, DY, DQ);
-        multiply(task, kernels, weighted_product(task, dq, at.key > 0 || round > 0, pulls, plain_keys, dq_size), at, DK,
-                 DV);
+        multiply(task, kernels, weighted_product(task, dv, true, matrix_transposed(probabilities), dy, dv_size), at, V,
+                 Y);
+        multiply(task, kernels, weighted_product(task, dk, true, matrix_transposed(score_grads), q, dk_size), at, DY,
+                 DQ);
+        multiply(task, kernels, weighted_product(task, dq, at.key > 0 || round > 0, score_grads, plain_keys, dq_size),
+                 at, DK, DV);
     }
 }
 
-/* Adds one block of keys' share to dq, and leaves its dk and dv in the room. */
+/* Adds one block of keys' share to dq, and leaves its dk and dv in the scratch. */
 static void differentiate_block(const head *task, int64_t key)
 {
     const attention_plan *plan = task->plan;
@@ -363,20 +368,20 @@ static void differentiate_block(const head *task, int64_t key)
     const matrix wide_q = float_matrix(task->strip_q, plan->depth_pitch),
                  wide_dy = float_matrix(task->strip_dy, plan->width_pitch);
     const bool pairs = plan->narrow != kernels;
-    for (meeting at = {.key = key}; next_strip(task, &at, plan->queries);) {
+    for (score_tile at = {.key = key}; next_strip(task, &at, plan->queries);) {
         const matrix q = matrix_at(task->at[Q], at.query, 0), dy = matrix_at(task->at[DY], at.query, 0);
-        if (!plan->narrow->on_tiles)
+        if (!plan->narrow->uses_amx)
             kernels->copy(wide_q, q, at.queries, plan->depth);
-        if (!plan->narrow->on_tiles || key == 0)
+        if (!plan->narrow->uses_amx || key == 0)
             kernels->copy(wide_dy, dy, at.queries, plan->width);
         if (key == 0)
-            find_expected(task, at);
+            compute_delta(task, at);
         multiply(task, plan->narrow, input_product(task, task->scores, pairs ? q : wide_q, keys, at, plan->depth), at,
                  Q, Q);
-        multiply(task, plan->narrow, input_product(task, task->pulls, pairs ? dy : wide_dy, values, at, plan->width),
-                 at, K, K);
+        multiply(task, plan->narrow,
+                 input_product(task, task->score_grads, pairs ? dy : wide_dy, values, at, plan->width), at, K, K);
         const score_strip strip = strip_at(task, at);
-        task->rows->weigh_grad(&strip, task->pulls, task->row_values + at.query);
+        task->rows->softmax_backward(&strip, task->score_grads, task->row_values + at.query);
         add_gradients(task, at, plain_keys);
     }
 }
@@ -434,7 +439,7 @@ static void estimate(const snug_host *host, const attention_plan *plan, snug_cho
     const double bytes =
         sizeof(float) * (queries + keys) * (double)((plan->depth + plan->width) * (1 + plan->gradient));
     const double heads = (double)(plan->batch * plan->heads), tasks = (double)snug_max(task_count(plan), 1);
-    const double gain = plan->narrow->on_tiles ? TILE_GAIN : 1;
+    const double gain = plan->narrow->uses_amx ? TILE_GAIN : 1;
     const thread_rates rates = rates_of(host);
     out_choice->flops = heads * scores * each;
     out_choice->seconds =
@@ -472,18 +477,18 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
                                       snug_attr_ints(attrs, "share")),
         .task_queries = piece_length(q[2], gradient ? 1 : pieces, narrow->rows),
         .block = piece_length(v[2], ceil_div(v[2], SCORE_KEYS), LINE_FLOATS),
-        .depth_pitch = odd_lines(q[3]),
-        .width_pitch = odd_lines(v[3]),
+        .depth_pitch = padded_pitch(q[3]),
+        .width_pitch = padded_pitch(v[3]),
     };
     /* A usual strip is whole tiles of rows, and whole vectors of the keys that causal rows see. */
     plan->strip = plan->causal
                       ? snug_min(narrow->strip, plan->task_queries)
                       : piece_length(plan->task_queries, ceil_div(plan->task_queries, STRIP_QUERIES), narrow->rows);
-    plan->score_pitch = odd_lines(plan->block);
+    plan->score_pitch = padded_pitch(plan->block);
     head sizes = {.plan = plan, .kernels = blocks_of(host), .measuring = true};
     int64_t floats = 0;
-    lay_out_room(&sizes, NULL);
-    plan->rooms = reserve_rooms(&floats, sizes.room_floats, task_count(plan), host->threads);
+    lay_out_scratch(&sizes, NULL);
+    plan->scratch = reserve_scratch(&floats, sizes.scratch_floats, task_count(plan), host->threads);
     choose_layouts(offer, gradient);
     estimate(host, plan, out_choice);
     out_choice->name = "tiles";

@@ -1,16 +1,23 @@
-/* The inner loops of matrix products: serial work on blocks that fit in cache, compiled once for each instruction
- * set. All arithmetic is float32, and 16-bit tensors are converted on their way into and out of a block. */
+/* The serial parts of a cache-blocked GEMM, after Goto and van de Geijn, compiled once for each instruction set. All
+ * arithmetic is float32, and 16-bit tensors are converted on their way into and out of a block.
+ *
+ * - Rows, columns and depth are M, N and K. The left operand is A and the right one B. A pitch is a leading
+ *   dimension.
+ * - A block is a part of B that fits the second-level cache, and a strip is the rows of A that meet it at once.
+ * - Packing copies those into panels, in the order in which the microkernel reads them.
+ * - The microkernel keeps one tile of C in registers for the whole depth. The macrokernel loops it over a block.
+ * - The epilogue is what happens to a tile before it is stored: an addend, and a ReLU's gradient. */
 #ifndef CPU_DNN_BLOCKS_H
 #define CPU_DNN_BLOCKS_H
 
 #include "common/util.h"
 
 #define LINE_BYTES 64
-#define LINE_FLOATS 16 /* in a cache line, and in the widest vector */
-#define TILE_ROWS 6    /* of the part of a product that stays in registers */
-#define AMX_SIDE 16    /* of a register of Intel's matrix unit, in words of 32 bits */
-#define CHANNEL_SUMS 9 /* that a product channel by channel computes at once */
-#define UPCOMING 6     /* parts of memory that a product fetches ahead */
+#define LINE_FLOATS 16   /* in a cache line, and in the widest vector */
+#define TILE_ROWS 6      /* of the part of a product that stays in registers */
+#define AMX_SIDE 16      /* of an AMX tile register, in words of 32 bits */
+#define CHANNEL_SUMS 9   /* that a product channel by channel computes at once */
+#define MAX_PREFETCHES 6 /* parts of memory that a product prefetches */
 
 /* The length of each of about `parts` equal pieces, as a multiple of `unit`. Never 0. */
 static inline int64_t piece_length(int64_t total, int64_t parts, int64_t unit)
@@ -18,8 +25,8 @@ static inline int64_t piece_length(int64_t total, int64_t parts, int64_t unit)
     return round_up(snug_max(ceil_div(total, snug_max(parts, 1)), 1), unit);
 }
 
-/* A pitch that spreads rows over all the sets of a cache. */
-static inline int64_t odd_lines(int64_t floats)
+/* An odd number of cache lines, which spreads rows over all the sets of a cache. */
+static inline int64_t padded_pitch(int64_t floats)
 {
     return round_up(floats, LINE_FLOATS) | LINE_FLOATS;
 }
@@ -52,42 +59,42 @@ static inline matrix matrix_transposed(matrix whole)
     return (matrix){whole.data, whole.dtype, whole.column_stride, whole.row_stride};
 }
 
-/* An operand in panels: TILE_ROWS rows of the left one, or block_kernels.panel columns of the right one. The rows
- * of the right one can be read up to a whole number of vectors. In the left one, either the depth stride is 1, or
- * the row stride is and an even number of rows can be read. The matrix unit's panels are known only to its kernels. */
+/* An operand in panels: TILE_ROWS rows of the left one, or block_kernels.panel columns of the right one. The rows of
+ * the right one can be read up to a whole number of vectors. In the left one, either the depth stride is 1, or the
+ * row stride is and an even number of rows can be read. AMX's panels are known only to its kernels. */
 typedef struct panels {
     const float *data;
     int64_t panel_stride, depth_stride;
     int64_t row_stride; /* of the left operand only */
 } panels;
 
-/* Memory to bring into the cache, as runs of bytes. */
-typedef struct fetch_runs {
+/* Memory to prefetch, as runs of bytes. */
+typedef struct prefetch_runs {
     const void *data;
     int64_t runs, run_distance, bytes;
-} fetch_runs;
+} prefetch_runs;
 
-static inline fetch_runs fetch_bytes(const void *data, int64_t bytes)
+static inline prefetch_runs prefetch_bytes(const void *data, int64_t bytes)
 {
-    return (fetch_runs){data, 1, bytes, bytes};
+    return (prefetch_runs){data, 1, bytes, bytes};
 }
 
 /* The cache lines of a block that lies by rows or by columns. */
-static inline fetch_runs lines_of(matrix block, int64_t rows, int64_t columns)
+static inline prefetch_runs lines_of(matrix block, int64_t rows, int64_t columns)
 {
     const bool by_rows = block.column_stride == 1;
     const int64_t size = snug_dtype_bytes(block.dtype), count = by_rows ? rows : columns;
     const int64_t bytes = size * (by_rows ? columns : rows),
                   pitch = size * (by_rows ? block.row_stride : block.column_stride);
     if (!by_rows && block.row_stride != 1)
-        return (fetch_runs){0};
+        return (prefetch_runs){0};
     if (pitch <= bytes)
-        return fetch_bytes(block.data, count * pitch);
-    return (fetch_runs){block.data, count, pitch, bytes};
+        return prefetch_bytes(block.data, count * pitch);
+    return (prefetch_runs){block.data, count, pitch, bytes};
 }
 
 /* Those from `first` to before `end`, of that many equal parts. */
-static inline fetch_runs part_of_lines(fetch_runs lines, int64_t first, int64_t end, int64_t parts)
+static inline prefetch_runs part_of_lines(prefetch_runs lines, int64_t first, int64_t end, int64_t parts)
 {
     int64_t *count = lines.runs > 1 ? &lines.runs : &lines.bytes;
     const int64_t distance = lines.runs > 1 ? lines.run_distance : 1, start = *count * first / parts;
@@ -97,17 +104,17 @@ static inline fetch_runs part_of_lines(fetch_runs lines, int64_t first, int64_t 
 }
 
 /* c = a b + addend */
-typedef struct block_product {
+typedef struct block_gemm {
     int64_t rows, columns, depth;
     panels a, b;
     float *c;
     int64_t c_pitch;
     const float *addend; /* optional; it may be `c` */
     int64_t addend_pitch;
-    fetch_runs upcoming[UPCOMING]; /* optional: what is needed next, to be fetched meanwhile */
+    prefetch_runs prefetches[MAX_PREFETCHES]; /* optional: what is needed next, to be prefetched meanwhile */
     uint16_t *rounded; /* optional, with a depth step above 1: the result goes here as bfloat16, and not to `c` */
     int64_t rounded_pitch;
-} block_product;
+} block_gemm;
 
 /* Channel by channel, c[i] = addend[i] + the sum over a box of terms t of a[i][t] b[t]. All rows are padded to whole
  * vectors, and those of b and c lie `pitch` apart. */
@@ -126,7 +133,7 @@ typedef struct block_kernels {
 
     int64_t depth_step; /* how much of the depth one instruction covers; above 1, operands must be packed */
     double gain;        /* in nominal speed, over float32 vectors */
-    bool on_tiles;      /* it uses Intel's matrix unit, where a part of a tile costs as much as all of it */
+    bool uses_amx;      /* there a part of a tile costs as much as all of it */
 
     /* `to` has a column stride of 1, and one of the two is float32. */
     void (*copy)(matrix to, matrix from, int64_t rows, int64_t columns);
@@ -134,13 +141,14 @@ typedef struct block_kernels {
     /* The rows of `to` may overlap. */
     void (*add)(float *to, int64_t to_pitch, const float *from, int64_t pitch, int64_t rows, int64_t columns);
     /* Zeroes the elements whose counterpart in `y`, which has a column stride of 1, is not above zero. */
-    void (*rectify)(float *sums, int64_t pitch, matrix y, int64_t rows, int64_t columns);
-    /* The left needs room for odd_lines(rows) rows, and the right for whole panels and a cache line more for each. */
-    panels (*pack_left)(float *room, matrix a, int64_t rows, int64_t depth);
-    panels (*pack_right)(float *room, matrix b, int64_t depth, int64_t columns);
-    void (*multiply)(const block_product *work);
+    void (*relu_grad)(float *sums, int64_t pitch, matrix y, int64_t rows, int64_t columns);
+    /* The left needs room for padded_pitch(rows) rows, and the right for whole panels and a cache line more for
+     * each. */
+    panels (*pack_left)(float *scratch, matrix a, int64_t rows, int64_t depth);
+    panels (*pack_right)(float *scratch, matrix b, int64_t depth, int64_t columns);
+    void (*multiply)(const block_gemm *work);
     void (*multiply_channels)(const channel_product *work); /* for float32 only */
-    /* For the matrix unit only: leaves what rounding to bfloat16 would drop. Rows are padded to whole vectors. */
+    /* For AMX only: leaves what rounding to bfloat16 would drop. Rows are padded to whole vectors. */
     void (*keep_remainder)(float *values, int64_t pitch, int64_t rows, int64_t columns);
 } block_kernels;
 

@@ -1,13 +1,13 @@
-/* The family's choice of inner loops, and of a kernel for each operator. */
+/* The family's choice of microkernels, and of a kernel for each operator. */
 #include "dnn.h"
-#include "matrix_unit.h"
+#include "amx_permission.h"
 
 const block_kernels *blocks_for(const snug_host *host, snug_dtype dtype)
 {
 #ifdef __x86_64__
     const cpu_state *cpu = host->self;
     if (dtype == SNUG_BF16 && cpu->level == CPU_AVX512 && __builtin_cpu_supports("avx512bf16"))
-        return cpu->allows_tiles && claim_matrix_unit() ? &block_kernels_amx : &block_kernels_avx512_bf16;
+        return cpu->allows_amx && request_amx() ? &block_kernels_amx : &block_kernels_avx512_bf16;
     if (cpu->level != CPU_BASELINE)
         return cpu->level == CPU_AVX512 ? &block_kernels_avx512 : &block_kernels_avx2;
 #else

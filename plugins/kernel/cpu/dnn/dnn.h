@@ -5,11 +5,11 @@
 #include "blocks.h"
 #include "cpu.h"
 
-/* Room in a workspace for each thread that a set of tasks can keep busy. */
-typedef struct thread_rooms {
+/* Scratch memory in a workspace for each thread that a set of tasks can keep busy. */
+typedef struct thread_scratch {
     int64_t offset, floats;
     bool by_task; /* there are no more tasks than threads */
-} thread_rooms;
+} thread_scratch;
 
 /* Adds whole cache lines to the end of a workspace that is being laid out, and returns their offset in floats. */
 static inline int64_t reserve_floats(int64_t *workspace_floats, int64_t floats)
@@ -19,15 +19,15 @@ static inline int64_t reserve_floats(int64_t *workspace_floats, int64_t floats)
     return offset;
 }
 
-static inline thread_rooms reserve_rooms(int64_t *workspace_floats, int64_t floats, int64_t tasks, int64_t threads)
+static inline thread_scratch reserve_scratch(int64_t *workspace_floats, int64_t floats, int64_t tasks, int64_t threads)
 {
     const int64_t each = round_up(floats, LINE_FLOATS);
-    return (thread_rooms){reserve_floats(workspace_floats, each * snug_min(tasks, threads)), each, tasks <= threads};
+    return (thread_scratch){reserve_floats(workspace_floats, each * snug_min(tasks, threads)), each, tasks <= threads};
 }
 
-static inline float *room_of(thread_rooms rooms, float *workspace, int64_t task, int32_t thread)
+static inline float *scratch_of(thread_scratch scratch, float *workspace, int64_t task, int32_t thread)
 {
-    return workspace + rooms.offset + (rooms.by_task ? task : thread) * rooms.floats;
+    return workspace + scratch.offset + (scratch.by_task ? task : thread) * scratch.floats;
 }
 
 /* One thread's nominal rates. */
@@ -50,7 +50,7 @@ static inline const block_kernels *blocks_of(const snug_host *host)
 }
 
 /* The inputs of a product with an epilogue, after its own two. Both are optional, and lie as its output does. */
-enum { EPILOGUE_ADDEND = 2, EPILOGUE_RECTIFIED, EPILOGUE_INPUTS };
+enum { EPILOGUE_ADDEND = 2, EPILOGUE_RELU_MASK, EPILOGUE_INPUTS };
 
 static inline bool has_epilogue(const snug_node *node)
 {

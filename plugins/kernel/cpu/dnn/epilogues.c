@@ -18,7 +18,7 @@ snug_value dnn_emit_epilogue(snug_graph *graph, const snug_node *product, epilog
 {
     if (!has_epilogue(product) && !can_start_epilogue(graph, product))
         return SNUG_NO_VALUE;
-    const int32_t slot = kind == EPILOGUE_ADD ? EPILOGUE_ADDEND : EPILOGUE_RECTIFIED;
+    const int32_t slot = kind == EPILOGUE_ADD ? EPILOGUE_ADDEND : EPILOGUE_RELU_MASK;
     snug_value inputs[EPILOGUE_INPUTS] = {operand(product, 0), operand(product, 1)};
     /* The steps run in the order of their inputs, so a new one must come after those that are there. */
     for (int32_t i = EPILOGUE_ADDEND; has_epilogue(product) && i < EPILOGUE_INPUTS; i++) {

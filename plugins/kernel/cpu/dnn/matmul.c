@@ -1,12 +1,12 @@
 /* matmul, on operands with any strides. */
-#include "product.h"
+#include "gemm.h"
 
 static snug_status run_matmul(snug_host *host, const snug_launch *launch)
 {
     const snug_tensor *inputs = launch->inputs;
     void *const data[] = {inputs[0].data, inputs[1].data, launch->outputs[0].data, inputs[2].data,
-                          launch->input_count > EPILOGUE_RECTIFIED ? inputs[EPILOGUE_RECTIFIED].data : NULL};
-    product_run(host, launch->prepared, data, launch->workspace);
+                          launch->input_count > EPILOGUE_RELU_MASK ? inputs[EPILOGUE_RELU_MASK].data : NULL};
+    gemm_run(host, launch->prepared, data, launch->workspace);
     return SNUG_OK;
 }
 
@@ -25,30 +25,30 @@ static int64_t stride_along(const snug_tensor *tensor, int32_t axis, int32_t ran
 }
 
 /* Where one right operand serves a whole batch, the batch is more rows of a single product. */
-static void fold_batch_into_rows(product *work)
+static void fold_batch_into_rows(gemm *work)
 {
-    matrix *a = &work->operands[PRODUCT_A], *c = &work->operands[PRODUCT_C];
+    matrix *a = &work->operands[GEMM_A], *c = &work->operands[GEMM_C];
     for (; work->batch_rank > 0; work->batch_rank--) {
         const batch_axis *axis = &work->batch[work->batch_rank - 1];
-        if (axis->strides[PRODUCT_B] != 0)
+        if (axis->strides[GEMM_B] != 0)
             return;
         if (work->size.rows == 1) {
-            a->row_stride = axis->strides[PRODUCT_A];
-            c->row_stride = axis->strides[PRODUCT_C];
+            a->row_stride = axis->strides[GEMM_A];
+            c->row_stride = axis->strides[GEMM_C];
         }
-        if (axis->strides[PRODUCT_A] != work->size.rows * a->row_stride ||
-            axis->strides[PRODUCT_C] != work->size.rows * c->row_stride)
+        if (axis->strides[GEMM_A] != work->size.rows * a->row_stride ||
+            axis->strides[GEMM_C] != work->size.rows * c->row_stride)
             return;
         work->size.rows *= axis->length;
     }
 }
 
-static product read_product(const snug_offer *offer)
+static gemm read_gemm(const snug_offer *offer)
 {
     const snug_tensor *a = &offer->inputs[0], *b = &offer->inputs[1], *c = &offer->outputs[0];
     const bool transpose_a = snug_attr_int(offer->node->attrs, "transpose_a");
     const int32_t rank = c->type.rank;
-    product work = {
+    gemm work = {
         .size = {c->type.shape[rank - 2], c->type.shape[rank - 1], a->type.shape[a->type.rank - 1 - transpose_a]},
         .operands = {last_axes(a, transpose_a),
                      last_axes(b, snug_attr_int(offer->node->attrs, "transpose_b")),
@@ -61,10 +61,10 @@ static product read_product(const snug_offer *offer)
                 c->type.shape[axis], {stride_along(a, axis, rank), stride_along(b, axis, rank), c->strides[axis], 0}};
     fold_batch_into_rows(&work);
     for (int i = 0; has_epilogue(offer->node) && i < 2; i++) {
-        work.operands[PRODUCT_ADDEND + i] = work.operands[PRODUCT_C];
-        work.operands[PRODUCT_ADDEND + i].dtype = offer->inputs[EPILOGUE_ADDEND + i].type.dtype;
+        work.operands[GEMM_ADDEND + i] = work.operands[GEMM_C];
+        work.operands[GEMM_ADDEND + i].dtype = offer->inputs[EPILOGUE_ADDEND + i].type.dtype;
         for (int32_t axis = 0; axis < work.batch_rank; axis++)
-            work.batch[axis].strides[PRODUCT_ADDEND + i] = work.batch[axis].strides[PRODUCT_C];
+            work.batch[axis].strides[GEMM_ADDEND + i] = work.batch[axis].strides[GEMM_C];
     }
     return work;
 }
@@ -73,16 +73,16 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
 {
     for (int i = 0; i < 2; i++)
         take_as_given(offer, i);
-    const product work = read_product(offer);
+    const gemm work = read_gemm(offer);
     out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
     if (has_epilogue(offer->node))
         accept_epilogue(offer);
-    product *plan = out_choice->prepared = offer->allocate(offer, sizeof *plan);
+    gemm *plan = out_choice->prepared = offer->allocate(offer, sizeof *plan);
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     int64_t floats = 0;
     *plan = work;
-    product_plan(host, plan, host->threads, &floats);
+    gemm_plan(host, plan, host->threads, &floats);
     out_choice->name = "product";
     out_choice->workspace_bytes = floats * (int64_t)sizeof(float);
     out_choice->seconds = plan->seconds;

@@ -1,6 +1,6 @@
 #include "fuse.h"
 
-static bool rectify_pool_grad(snug_graph *graph, const snug_node *mask)
+static bool fuse_relu_pool_grad(snug_graph *graph, const snug_node *mask)
 {
     const snug_node *average = exclusive_producer(graph, mask, 0, "avg_pool_grad");
     const snug_node *pool = average ? average : exclusive_producer(graph, mask, 0, "max_pool_grad");
@@ -13,27 +13,27 @@ static bool rectify_pool_grad(snug_graph *graph, const snug_node *mask)
 }
 
 /* Whether the node gives the same result if it reads x in place of `y`, which is relu(x). */
-static bool rectifies_anyway(const snug_node *node, snug_value y)
+static bool applies_relu_anyway(const snug_node *node, snug_value y)
 {
     return (is_fused(node, "avg_pool_relu_grad") || is_fused(node, "max_pool_relu_grad")) && operand(node, 0) != y;
 }
 
 /* The ReLU's input is then kept in place of its result. After anything but a heavy node, the ReLU is better off in
  * that node's program. */
-static bool rectify_pool(snug_graph *graph, const snug_node *pool)
+static bool fuse_relu_pool(snug_graph *graph, const snug_node *pool)
 {
     const snug_value y = pool->inputs.items[0];
-    const snug_value_info *rectified = graph->value(graph, y);
-    const snug_node *relu = rectified->producer;
-    if (!is_unclaimed(relu, "relu") || relu->phase != pool->phase || rectified->uses > 2 ||
-        !pool_fits(&rectified->type, snug_type_of(graph, pool->output)))
+    const snug_value_info *activated = graph->value(graph, y);
+    const snug_node *relu = activated->producer;
+    if (!is_unclaimed(relu, "relu") || relu->phase != pool->phase || activated->uses > 2 ||
+        !pool_fits(&activated->type, snug_type_of(graph, pool->output)))
         return false;
     const snug_value x = relu->inputs.items[0];
     const snug_node *source = producer_of(graph, x);
     if (!source || !(source->op->traits & SNUG_OP_HEAVY))
         return false;
-    for (int32_t use = 0; use < rectified->uses; use++)
-        if (graph->user(graph, y, use) != pool && !rectifies_anyway(graph->user(graph, y, use), y))
+    for (int32_t use = 0; use < activated->uses; use++)
+        if (graph->user(graph, y, use) != pool && !applies_relu_anyway(graph->user(graph, y, use), y))
             return false;
     replace_node(graph, pool, is_unclaimed(pool, "max_pool") ? "cpu::relu_max_pool" : "cpu::relu_avg_pool",
                  SNUG_VALUES(x), pool->attrs);
@@ -42,7 +42,7 @@ static bool rectify_pool(snug_graph *graph, const snug_node *pool)
 }
 
 static const fusion_rule rules[] = {
-    {"relu_grad", rectify_pool_grad}, {"avg_pool", rectify_pool}, {"max_pool", rectify_pool}, {0}};
+    {"relu_grad", fuse_relu_pool_grad}, {"avg_pool", fuse_relu_pool}, {"max_pool", fuse_relu_pool}, {0}};
 
 bool fuse_layers(snug_graph *graph)
 {

@@ -12,7 +12,7 @@
 #define PADDED (WIDEST + 80)   /* rows that lie a multiple of 4 KiB apart stall the processor */
 #define CACHED_BYTES (4 << 20) /* of a tensor that stays in the cache between two passes */
 
-enum { GROUPED = 1, GRADIENT = 2, RECTIFIED = 4 };
+enum { GROUPED = 1, GRADIENT = 2, FUSED_RELU = 4 };
 enum { CENTER, GAIN, BIAS, SLOPE, OFFSET, COEFFICIENTS };
 /* The inputs of a gradient. SPREAD is a batch norm's variance and a group norm's rstd. */
 enum { DY, X, SCALE, MEAN, SPREAD, SHIFT };
@@ -58,7 +58,7 @@ static void open_piece(const channel_job *job, int64_t index, piece *at)
             memcpy(at->folded[k] + copy * at->width, job->coefficients[k] + slab * plan->channels + at->channel,
                    (size_t)at->width * sizeof(float));
     at->factors = (channel_row){at->folded[CENTER], at->folded[GAIN],   at->folded[BIAS],
-                                at->folded[SLOPE],  at->folded[OFFSET], plan->variant & RECTIFIED};
+                                at->folded[SLOPE],  at->folded[OFFSET], plan->variant & FUSED_RELU};
 }
 
 /* Passes the piece's next rows, and returns them as lines of `fold` rows each, or as one shorter line. */
@@ -166,7 +166,7 @@ static void guess_centers(const void *argument, int64_t begin, int64_t end, int3
     const channel_job *job = argument;
     const channel_plan *plan = job->plan;
     const int64_t samples = snug_min(plan->rows, CENTER_ROWS);
-    float room[WIDEST];
+    float scratch[WIDEST];
     for (int64_t index = begin; index < end; index++) {
         const int64_t slab = index / plan->strips, channel = index % plan->strips * WIDEST;
         const int64_t width = snug_min(plan->channels - channel, WIDEST);
@@ -175,7 +175,7 @@ static void guess_centers(const void *argument, int64_t begin, int64_t end, int3
         for (int64_t k = 0; k < samples; k++) {
             /* Each row lies at another place in its stretch, or all could be the same corner of an image. */
             const int64_t row = slab * plan->rows + plan->rows * (k * samples + k) / (samples * samples);
-            job->rows->scale_add(center, read_row(job->rows, job->x, row * plan->channels + channel, width, room),
+            job->rows->scale_add(center, read_row(job->rows, job->x, row * plan->channels + channel, width, scratch),
                                  1 / (float)samples, center, width);
         }
     }
@@ -186,7 +186,7 @@ static float value_or(const float *values, int64_t index, float absent)
     return values ? values[index] : absent;
 }
 
-static float reciprocal_deviation(const channel_plan *plan, float variance)
+static float rstd_of(const channel_plan *plan, float variance)
 {
     return 1 / sqrtf(variance + (float)plan->epsilon);
 }
@@ -236,7 +236,7 @@ static void finish_statistics(const channel_job *job, const channel_group *group
         squares += group->second_sums[k] + shift * (2 * group->first_sums[k] + shift * rows);
     }
     const float variance = squares < 0 ? 0 : (float)(squares / group->count);
-    const float rstd = reciprocal_deviation(job->plan, variance);
+    const float rstd = rstd_of(job->plan, variance);
     if (!(job->plan->variant & GROUPED)) {
         ((float *)job->outputs[0].data)[index] = (float)mean;
         ((float *)job->outputs[1].data)[index] = variance;
@@ -270,13 +270,13 @@ static snug_status run_forward(snug_host *host, const snug_launch *launch)
 static float saved_rstd(const channel_job *job, int64_t index)
 {
     const float spread = floats_of(&job->inputs[SPREAD])[index];
-    return job->plan->variant & GROUPED ? spread : reciprocal_deviation(job->plan, spread);
+    return job->plan->variant & GROUPED ? spread : rstd_of(job->plan, spread);
 }
 
 static void restore_statistics(const channel_job *job, const channel_group *group, int64_t index)
 {
     const float rstd = saved_rstd(job, index);
-    const float *bias = job->plan->variant & RECTIFIED ? floats_of(&job->inputs[SHIFT]) : NULL;
+    const float *bias = job->plan->variant & FUSED_RELU ? floats_of(&job->inputs[SHIFT]) : NULL;
     for (int64_t k = 0; k < group->size; k++) {
         const int64_t channel = group->first + k, place = group->coefficient + k;
         job->coefficients[CENTER][place] = floats_of(&job->inputs[MEAN])[index];
@@ -320,7 +320,7 @@ static snug_status plan_channels(const vector_offer *node)
 {
     static const char *const names[] = {[0] = "vector batch_statistics",
                                         [GRADIENT] = "vector batch_norm_grad",
-                                        [GRADIENT | RECTIFIED] = "vector relu_grad batch_norm_grad",
+                                        [GRADIENT | FUSED_RELU] = "vector relu_grad batch_norm_grad",
                                         [GROUPED] = "vector group_norm",
                                         [GROUPED | GRADIENT] = "vector group_norm_grad"};
     snug_offer *offer = node->offer;
@@ -364,7 +364,7 @@ static snug_status plan_channels(const vector_offer *node)
 const vector_kernel channel_kernels[] = {
     {"cpu", "batch_statistics", plan_channels, 0},
     {"standard", "batch_norm_grad", plan_channels, GRADIENT},
-    {"cpu", "batch_norm_relu_grad", plan_channels, GRADIENT | RECTIFIED},
+    {"cpu", "batch_norm_relu_grad", plan_channels, GRADIENT | FUSED_RELU},
     {"standard", "group_norm", plan_channels, GROUPED},
     {"standard", "group_norm_grad", plan_channels, GROUPED | GRADIENT},
     {0},

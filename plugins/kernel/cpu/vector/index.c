@@ -96,22 +96,23 @@ static void add_slices(const void *argument, int64_t begin, int64_t end, int32_t
     (void)thread;
     const index_job *job = argument;
     const index_plan *plan = job->plan;
-    _Alignas(64) float room[BLOCK], sum_room[BLOCK];
+    _Alignas(64) float scratch[BLOCK], sum_scratch[BLOCK];
     for (int64_t slice = begin; slice < end; slice++) {
         const int64_t outer = slice / plan->length, place = slice % plan->length;
         if (job->adds_on && job->first[place] < 0)
             continue;
         for (int64_t start = 0; start < plan->inner; start += BLOCK) {
             const int64_t width = snug_min(plan->inner - start, BLOCK), offset = slice * plan->inner + start;
-            float *sum = row_target(job->table, offset, sum_room);
+            float *sum = row_target(job->table, offset, sum_scratch);
             if (job->adds_on)
                 read_row(job->rows, job->table, offset, width, sum);
             else
                 job->rows->fill(sum, 0, width);
             for (int64_t k = job->first[place]; k >= 0; k = job->next[k])
-                map_pair(job->rows, MAP_add, sum, sum,
-                         read_row(job->rows, job->list, (outer * plan->count + k) * plan->inner + start, width, room),
-                         width);
+                map_pair(
+                    job->rows, MAP_add, sum, sum,
+                    read_row(job->rows, job->list, (outer * plan->count + k) * plan->inner + start, width, scratch),
+                    width);
             write_row(job->rows, job->table, offset, width, sum);
         }
     }

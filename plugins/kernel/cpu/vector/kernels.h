@@ -31,7 +31,7 @@ extern const vector_kernel channel_kernels[], index_kernels[], line_kernels[], m
 /* Whether the pools take an input and a result of these types. */
 bool pool_fits(const snug_type *x, const snug_type *y);
 
-/* Zeroed room for the kernel's plan, which a launch gets as `prepared`. */
+/* Zeroed memory for the kernel's plan, which a launch gets as `prepared`. */
 void *new_plan(const vector_offer *node, int64_t bytes);
 snug_status decline_node(const vector_offer *node, const char *reason);
 /* Accepts the node. Its cost is that of moving `bytes` and of `flops` element-wise operations. */
@@ -41,8 +41,8 @@ snug_status accept_node(const vector_offer *node, const char *name,
 typedef void range_fn(const void *job, int64_t begin, int64_t end, int32_t thread);
 /* Runs items 0 to count - 1, of about `elements` each, in ranges that are long enough to be worth a thread. */
 void for_ranges(snug_host *host, int64_t count, int64_t elements, range_fn *run, const void *job);
-/* For a kernel that changes part of an input: makes the output that input, which is laid out alike, or zeros for NULL.
- */
+/* For a kernel that changes part of an input: makes the output that input, which is laid out alike, or zeros for
+ * NULL. */
 void start_from(snug_host *host, const snug_tensor *output, const snug_tensor *input);
 /* Into how many parts to cut each of `sums` sums of `elements` terms, so that all threads have work. */
 int64_t parts_of_sum(const snug_host *host, int64_t sums, int64_t elements);
@@ -70,20 +70,20 @@ static inline const float *floats_of(const snug_tensor *tensor)
     return tensor->type.dtype ? tensor->data : NULL;
 }
 
-/* Consecutive elements as float32: where they lie if they are that already, and else in `room`. */
+/* Consecutive elements as float32: in place if they are that already, and else in `scratch`. */
 static inline const float *read_row(const vector_rows *rows, const snug_tensor *tensor, int64_t offset, int64_t count,
-                                    float *room)
+                                    float *scratch)
 {
     if (tensor->type.dtype == SNUG_F32)
         return (const float *)tensor->data + offset;
-    rows->widen(room, element_at(tensor, offset), tensor->type.dtype, count);
-    return room;
+    rows->widen(scratch, element_at(tensor, offset), tensor->type.dtype, count);
+    return scratch;
 }
 
 /* Where to compute consecutive elements, which then go to write_row. */
-static inline float *row_target(const snug_tensor *tensor, int64_t offset, float *room)
+static inline float *row_target(const snug_tensor *tensor, int64_t offset, float *scratch)
 {
-    return tensor->type.dtype == SNUG_F32 ? (float *)tensor->data + offset : room;
+    return tensor->type.dtype == SNUG_F32 ? (float *)tensor->data + offset : scratch;
 }
 
 static inline void write_row(const vector_rows *rows, const snug_tensor *tensor, int64_t offset, int64_t count,

@@ -32,8 +32,8 @@ typedef struct line_kernel {
 struct line_plan {
     const line_kernel *kernel;
     int64_t lines, length;
-    int64_t parts; /* runs of lines; each line is its own unless the kernel sums them */
-    int64_t room;  /* floats that each thread has for staging 16-bit lines, at the workspace's start */
+    int64_t parts;   /* runs of lines; each line is its own unless the kernel sums them */
+    int64_t scratch; /* floats that each thread has for staging 16-bit lines, at the workspace's start */
     int64_t ignore_index;
     float epsilon, smoothing;
     bool center, backwards;
@@ -170,15 +170,15 @@ static const line_kernel kernels[] = {
     [CUMSUM] = {"vector cumsum", cumsum, 0, -1, -1, true, false, 40},
 };
 
-static void run_line(line *at, float *room)
+static void run_line(line *at, float *scratch)
 {
     const line_kernel *kernel = at->plan->kernel;
     const int64_t offset = at->index * at->length;
-    at->x = read_row(at->rows, &at->inputs[kernel->x], offset, at->length, room);
+    at->x = read_row(at->rows, &at->inputs[kernel->x], offset, at->length, scratch);
     if (kernel->dy >= 0)
-        at->dy = read_row(at->rows, &at->inputs[kernel->dy], offset, at->length, room ? room + at->length : NULL);
+        at->dy = read_row(at->rows, &at->inputs[kernel->dy], offset, at->length, scratch ? scratch + at->length : NULL);
     if (kernel->writes_line)
-        at->out = row_target(at->outputs, offset, room);
+        at->out = row_target(at->outputs, offset, scratch);
     kernel->run(at);
     if (kernel->writes_line)
         write_row(at->rows, at->outputs, offset, at->length, at->out);
@@ -188,7 +188,7 @@ static void run_parts(const void *argument, int64_t begin, int64_t end, int32_t 
 {
     const line_job *job = argument;
     const line_plan *plan = job->plan;
-    float *room = plan->room ? (float *)job->launch->workspace + thread * plan->room : NULL;
+    float *scratch = plan->scratch ? (float *)job->launch->workspace + thread * plan->scratch : NULL;
     line at = {plan, job->rows, job->launch->inputs, job->launch->outputs, .length = plan->length};
     for (int64_t part = begin; part < end; part++) {
         int64_t first = part, last = part + 1;
@@ -199,7 +199,7 @@ static void run_parts(const void *argument, int64_t begin, int64_t end, int32_t 
             job->rows->fill(at.sums, 0, 2 * plan->length);
         }
         for (at.index = first; at.index < last; at.index++)
-            run_line(&at, room);
+            run_line(&at, scratch);
     }
 }
 
@@ -237,7 +237,7 @@ static snug_status run_lines(snug_host *host, const snug_launch *launch)
         TRY(check_labels(host, plan, &launch->inputs[plan->kernel->labels]));
     }
     if (plan->kernel->sums_lines)
-        job.sums = (float *)launch->workspace + host->threads * plan->room;
+        job.sums = (float *)launch->workspace + host->threads * plan->scratch;
     /* Starting a line costs about as much as 64 elements. */
     for_ranges(host, plan->parts, plan->lines / plan->parts * (plan->length + 64), run_parts, &job);
     if (job.sums)
@@ -278,8 +278,8 @@ static snug_status plan_lines(const vector_offer *node)
 
     plan->parts = plan->lines;
     if (type->dtype != SNUG_F32)
-        plan->room = ceil_div((kernel->dy >= 0 ? 2 : 1) * plan->length, 16) * 16;
-    int64_t workspace = node->host->threads * plan->room;
+        plan->scratch = ceil_div((kernel->dy >= 0 ? 2 : 1) * plan->length, 16) * 16;
+    int64_t workspace = node->host->threads * plan->scratch;
     if (kernel->sums_lines) {
         plan->parts =
             snug_min(snug_max(parts_of_sum(node->host, 1, elements), plan->lines / FLOAT32_LINES), plan->lines);

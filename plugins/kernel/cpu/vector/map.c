@@ -10,7 +10,7 @@ typedef struct map_plan {
     int32_t step_count, input_count;
     int32_t result;      /* the value to store */
     uint32_t elementary; /* bit k: input k is read element by element, as all but a random key are */
-    uint8_t rooms[MAP_MAX_STEPS];
+    uint8_t scratch_slots[MAP_MAX_STEPS];
     map_step *steps;
     norm_sum_plan norms;
     grid_strides strides[];
@@ -56,7 +56,7 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
     const map_job *job = argument;
     const map_plan *plan = job->plan;
     const snug_tensor *inputs = job->launch->inputs, *output = job->launch->outputs;
-    _Alignas(64) float rooms[MAP_MAX_VALUES][BLOCK];
+    _Alignas(64) float scratch_slots[MAP_MAX_VALUES][BLOCK];
     const float *values[MAP_MAX_VALUES] = {0};
     patch held[MAP_MAX_INPUTS];
 
@@ -68,7 +68,7 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
             if (!(plan->elementary >> k & 1U) || (index > begin && part.offset == held[k].offset &&
                                                   part.rows <= held[k].rows && part.columns <= held[k].columns))
                 continue;
-            values[k] = read_patch(job->rows, &inputs[k], part, rooms[k]);
+            values[k] = read_patch(job->rows, &inputs[k], part, scratch_slots[k]);
             held[k] = part;
         }
         const int64_t count = at.rows * at.columns, offset = tile_offset(&plan->space, &at, &plan->strides[RESULT]);
@@ -77,7 +77,7 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
             const float *operands[MAP_MAX_OPERANDS];
             for (int32_t i = 0; i < MAP_MAX_OPERANDS; i++)
                 operands[i] = values[step->operands[i]];
-            float *out = rooms[plan->rooms[k]];
+            float *out = scratch_slots[plan->scratch_slots[k]];
             if (MAP_MAX_INPUTS + k == plan->result)
                 out = row_target(output, offset, out);
             if (step->operation == MAP_DROPOUT)
@@ -119,7 +119,7 @@ static void keep_needed_steps(map_plan *plan, const map_program *program, snug_d
 }
 
 /* A step writes over an earlier one's result that it is the last to read, to use less of the cache. */
-static void share_rooms(map_plan *plan)
+static void reuse_scratch(map_plan *plan)
 {
     int32_t last_reader[MAP_MAX_VALUES] = {0};
     for (int32_t k = 0; k < plan->step_count; k++)
@@ -127,11 +127,11 @@ static void share_rooms(map_plan *plan)
             last_reader[plan->steps[k].operands[i]] = k;
     last_reader[plan->result] = plan->step_count;
     for (int32_t k = 0; k < plan->step_count; k++) {
-        plan->rooms[k] = (uint8_t)(MAP_MAX_INPUTS + k);
+        plan->scratch_slots[k] = (uint8_t)(MAP_MAX_INPUTS + k);
         for (int32_t i = 0; i < MAP_MAX_OPERANDS; i++) {
             const int32_t operand = plan->steps[k].operands[i];
             if (operand >= MAP_MAX_INPUTS && last_reader[operand] == k)
-                plan->rooms[k] = plan->rooms[operand - MAP_MAX_INPUTS];
+                plan->scratch_slots[k] = plan->scratch_slots[operand - MAP_MAX_INPUTS];
         }
     }
 }
@@ -189,7 +189,7 @@ snug_status plan_map(const vector_offer *node)
     plan->steps = steps;
     plan->input_count = input_count;
     keep_needed_steps(plan, &program, type->dtype);
-    share_rooms(plan);
+    reuse_scratch(plan);
     plan_grid(plan, offer);
 
     double cost = 0;

@@ -12,7 +12,7 @@ enum { NORM_OPERANDS = 4 };
 typedef struct norm_sum_plan {
     int64_t rows, channels;
     int32_t inputs[2][NORM_OPERANDS]; /* of each term: x, center, gain and bias, or -1 */
-    bool rectified;
+    bool fused_relu;
 } norm_sum_plan;
 
 /* Whether the value `result` of a program over that grid is one that run_norm_sum computes. */

@@ -81,15 +81,16 @@ static void add_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
     const move_job *job = argument;
     const move *plan = job->plan;
     const snug_dtype dtype = job->to->type.dtype;
-    _Alignas(64) float sum[BLOCK], room[BLOCK];
+    _Alignas(64) float sum[BLOCK], scratch[BLOCK];
     tile at = tile_at(&plan->space, begin);
     for (int64_t index = begin; index < end; index++, next_tile(&plan->space, &at)) {
         patch target = tile_patch(&plan->space, &at, &plan->strides[0]);
         target.offset += plan->offset;
-        const float *terms = read_patch(job->rows, job->from, tile_patch(&plan->space, &at, &plan->strides[1]), room);
+        const float *terms =
+            read_patch(job->rows, job->from, tile_patch(&plan->space, &at, &plan->strides[1]), scratch);
         map_pair(job->rows, MAP_add, sum, read_patch(job->rows, job->to, target, sum), terms, at.rows * at.columns);
-        job->rows->narrow(room, dtype, sum, at.rows * at.columns);
-        copy_patch(job->to->data, target, (const char *)room, (patch){0, at.rows, at.columns, at.columns, 1},
+        job->rows->narrow(scratch, dtype, sum, at.rows * at.columns);
+        copy_patch(job->to->data, target, (const char *)scratch, (patch){0, at.rows, at.columns, at.columns, 1},
                    snug_dtype_bytes(dtype));
     }
 }

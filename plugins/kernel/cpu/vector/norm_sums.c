@@ -76,7 +76,7 @@ snug_status run_norm_sum(snug_host *host, const snug_launch *launch)
                           launch->outputs->type.dtype,
                           plan->channels,
                           {term_of(launch, plan->inputs[0]), term_of(launch, plan->inputs[1])},
-                          plan->rectified};
+                          plan->fused_relu};
     for_ranges(host, plan->rows, plan->channels, sum_rows, &(norm_sum_job){rows_in(host), sum});
     return SNUG_OK;
 }

@@ -7,9 +7,9 @@
 #include <math.h>
 
 enum { DEPTH, HEIGHT, WIDTH, AXES };
-/* A rectified pool is of relu(x), and its gradient goes on through the ReLU. */
-enum { MAXIMUM = 1, GRADIENT = 2, RECTIFIED = 4 };
-enum { ROOMS = 2 }; /* lines of float32 that each thread has */
+/* A pool with a fused ReLU is of relu(x), and its gradient goes on through the ReLU. */
+enum { MAXIMUM = 1, GRADIENT = 2, FUSED_RELU = 4 };
+enum { SCRATCH_LINES = 2 }; /* lines of float32 that each thread has */
 
 /* A maximum's gradient works on enough samples at once to have this many windows. */
 #define WAVE_WINDOWS 131072
@@ -29,15 +29,15 @@ typedef struct pool_plan {
     int32_t variant;
     tap_route forward, backward;
     int64_t samples, channels;
-    int64_t line; /* floats in each of a thread's rooms, which start the workspace */
-    int64_t wave; /* samples whose winners the rest of the workspace holds */
+    int64_t line; /* floats in each of a thread's scratch lines, which start the workspace */
+    int64_t wave; /* samples whose argmaxes the rest of the workspace holds */
 } pool_plan;
 
 typedef struct pool_job {
     const pool_plan *plan;
     const vector_rows *rows;
     const snug_launch *launch;
-    int32_t *winners;
+    int32_t *argmaxes;
     int64_t first_sample;
 } pool_job;
 
@@ -80,9 +80,9 @@ static bool next_source(line_sources *at)
     return true;
 }
 
-static float *room_of(const pool_job *job, int32_t thread, int32_t room)
+static float *scratch_of(const pool_job *job, int32_t thread, int32_t scratch)
 {
-    return (float *)job->launch->workspace + (thread * ROOMS + room) * job->plan->line;
+    return (float *)job->launch->workspace + (thread * SCRATCH_LINES + scratch) * job->plan->line;
 }
 
 /* Every pool, and the gradient of an average. */
@@ -93,21 +93,22 @@ static void pool_lines(const void *argument, int64_t begin, int64_t end, int32_t
     const vector_rows *rows = job->rows;
     const tap_route *route = plan->variant & GRADIENT ? &plan->backward : &plan->forward;
     const snug_tensor *inputs = job->launch->inputs, *output = job->launch->outputs;
-    const bool maximum = plan->variant & MAXIMUM, masks = plan->variant == (GRADIENT | RECTIFIED);
+    const bool maximum = plan->variant & MAXIMUM, masks = plan->variant == (GRADIENT | FUSED_RELU);
     const int64_t read = route->from[WIDTH] * plan->channels, written = route->taps[WIDTH].count * plan->channels;
-    float *combined = room_of(job, thread, 0), *room = room_of(job, thread, 1);
+    float *combined = scratch_of(job, thread, 0), *scratch = scratch_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
-        pool_term term = {.maximum = maximum, .rectified = plan->variant & RECTIFIED && !masks, .first = true};
+        pool_term term = {.maximum = maximum, .fused_relu = plan->variant & FUSED_RELU && !masks, .first = true};
         for (line_sources at = sources_of(route, line); next_source(&at); term.first = false) {
             term.weight = at.weight;
-            rows->pool_gather(combined, read_row(rows, inputs, at.line * read, read, room), &term, read);
+            rows->pool_gather(combined, read_row(rows, inputs, at.line * read, read, scratch), &term, read);
         }
         if (term.first)
             rows->fill(combined, maximum ? -INFINITY : 0, read);
-        float *out = row_target(output, line * written, room);
-        (maximum ? rows->pool_max : rows->pool_sum)(masks ? room : out, combined, &route->taps[WIDTH], plan->channels);
+        float *out = row_target(output, line * written, scratch);
+        (maximum ? rows->pool_max : rows->pool_sum)(masks ? scratch : out, combined, &route->taps[WIDTH],
+                                                    plan->channels);
         if (masks)
-            map_pair(rows, MAP_relu_grad, out, room, read_row(rows, &inputs[1], line * written, written, combined),
+            map_pair(rows, MAP_relu_grad, out, scratch, read_row(rows, &inputs[1], line * written, written, combined),
                      written);
         write_row(rows, output, line * written, written, out);
     }
@@ -121,23 +122,23 @@ static snug_status run_pool(snug_host *host, const snug_launch *launch)
     return SNUG_OK;
 }
 
-static void find_winners(const void *argument, int64_t begin, int64_t end, int32_t thread)
+static void find_argmaxes(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     const pool_job *job = argument;
     const tap_route *route = &job->plan->forward;
     const int64_t channels = job->plan->channels, width = route->from[WIDTH];
     const int64_t read = width * channels, windows = route->taps[WIDTH].count * channels;
-    float *best = room_of(job, thread, 0), *room = room_of(job, thread, 1);
+    float *best = scratch_of(job, thread, 0), *scratch = scratch_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
-        int32_t *winners = job->winners + line * windows;
-        memset(winners, -1, (size_t)windows * sizeof *winners);
+        int32_t *argmaxes = job->argmaxes + line * windows;
+        memset(argmaxes, -1, (size_t)windows * sizeof *argmaxes);
         job->rows->fill(best, -INFINITY, windows);
         for (line_sources at = sources_of(route, job->first_sample * lines_made(route) + line); next_source(&at);)
-            job->rows->pool_find(best, winners,
-                                 read_row(job->rows, &job->launch->inputs[1], at.line * read, read, room),
-                                 (int32_t)(at.place * width), &route->taps[WIDTH], channels);
-        if (job->plan->variant & RECTIFIED)
-            job->rows->pool_forfeit(winners, best, windows);
+            job->rows->pool_argmax(best, argmaxes,
+                                   read_row(job->rows, &job->launch->inputs[1], at.line * read, read, scratch),
+                                   (int32_t)(at.place * width), &route->taps[WIDTH], channels);
+        if (job->plan->variant & FUSED_RELU)
+            job->rows->pool_relu_mask(argmaxes, best, windows);
     }
 }
 
@@ -151,11 +152,11 @@ static void route_gradients(const void *argument, int64_t begin, int64_t end, in
     const int64_t first_window = job->first_sample * lines_made(&plan->forward) * windows;
     const snug_tensor *dy = job->launch->inputs, *dx = job->launch->outputs;
     for (int64_t line = job->first_sample * lines + begin; line < job->first_sample * lines + end; line++) {
-        float *out = row_target(dx, line * written, room_of(job, thread, 0));
+        float *out = row_target(dx, line * written, scratch_of(job, thread, 0));
         job->rows->fill(out, 0, written);
         for (line_sources at = sources_of(route, line); next_source(&at);)
-            job->rows->pool_route(out, read_row(job->rows, dy, at.line * windows, windows, room_of(job, thread, 1)),
-                                  job->winners + (at.line * windows - first_window), (int32_t)(line % lines * width),
+            job->rows->pool_route(out, read_row(job->rows, dy, at.line * windows, windows, scratch_of(job, thread, 1)),
+                                  job->argmaxes + (at.line * windows - first_window), (int32_t)(line % lines * width),
                                   &route->taps[WIDTH], plan->channels);
         write_row(job->rows, dx, line * written, written, out);
     }
@@ -166,10 +167,10 @@ static snug_status run_max_pool_grad(snug_host *host, const snug_launch *launch)
 {
     const pool_plan *plan = launch->prepared;
     pool_job job = {plan, rows_in(host), launch, NULL, 0};
-    job.winners = (int32_t *)room_of(&job, host->threads, 0);
+    job.argmaxes = (int32_t *)scratch_of(&job, host->threads, 0);
     for (; job.first_sample < plan->samples; job.first_sample += plan->wave) {
         const int64_t samples = snug_min(plan->wave, plan->samples - job.first_sample);
-        for_ranges(host, samples * lines_made(&plan->forward), 2 * plan->line, find_winners, &job);
+        for_ranges(host, samples * lines_made(&plan->forward), 2 * plan->line, find_argmaxes, &job);
         for_ranges(host, samples * lines_made(&plan->backward), 2 * plan->line, route_gradients, &job);
     }
     return SNUG_OK;
@@ -260,10 +261,10 @@ static snug_status plan_pool(const vector_offer *node)
                                         [MAXIMUM] = "vector max_pool",
                                         [GRADIENT] = "vector avg_pool_grad",
                                         [GRADIENT | MAXIMUM] = "vector max_pool_grad",
-                                        [RECTIFIED] = "vector relu avg_pool",
-                                        [RECTIFIED | MAXIMUM] = "vector relu max_pool",
-                                        [RECTIFIED | GRADIENT] = "vector avg_pool_grad relu_grad",
-                                        [RECTIFIED | GRADIENT | MAXIMUM] = "vector max_pool_grad relu_grad"};
+                                        [FUSED_RELU] = "vector relu avg_pool",
+                                        [FUSED_RELU | MAXIMUM] = "vector relu max_pool",
+                                        [FUSED_RELU | GRADIENT] = "vector avg_pool_grad relu_grad",
+                                        [FUSED_RELU | GRADIENT | MAXIMUM] = "vector max_pool_grad relu_grad"};
     snug_offer *offer = node->offer;
     const bool gradient = node->variant & GRADIENT, routes = gradient && node->variant & MAXIMUM;
     const snug_type *x = gradient ? &offer->outputs->type : &offer->given->type;
@@ -287,7 +288,8 @@ static snug_status plan_pool(const vector_offer *node)
     offer->in_place[0] = offer->node->inputs.count > 1 ? 2 : 0;
     const int64_t sample_windows = snug_type_elements(y) / plan->samples;
     plan->wave = routes ? snug_min(ceil_div(WAVE_WINDOWS, sample_windows), plan->samples) : 0;
-    node->choice->workspace_bytes = 4 * (node->host->threads * ROOMS * plan->line + plan->wave * sample_windows);
+    node->choice->workspace_bytes =
+        4 * (node->host->threads * SCRATCH_LINES * plan->line + plan->wave * sample_windows);
 
     double taps = (double)(plan->samples * plan->channels);
     for (int32_t axis = 0; axis < AXES; axis++)
@@ -301,9 +303,9 @@ const vector_kernel pool_kernels[] = {
     {"standard", "max_pool", plan_pool, MAXIMUM},
     {"standard", "avg_pool_grad", plan_pool, GRADIENT},
     {"standard", "max_pool_grad", plan_pool, GRADIENT | MAXIMUM},
-    {"cpu", "relu_avg_pool", plan_pool, RECTIFIED},
-    {"cpu", "relu_max_pool", plan_pool, RECTIFIED | MAXIMUM},
-    {"cpu", "avg_pool_relu_grad", plan_pool, RECTIFIED | GRADIENT},
-    {"cpu", "max_pool_relu_grad", plan_pool, RECTIFIED | GRADIENT | MAXIMUM},
+    {"cpu", "relu_avg_pool", plan_pool, FUSED_RELU},
+    {"cpu", "relu_max_pool", plan_pool, FUSED_RELU | MAXIMUM},
+    {"cpu", "avg_pool_relu_grad", plan_pool, FUSED_RELU | GRADIENT},
+    {"cpu", "max_pool_relu_grad", plan_pool, FUSED_RELU | GRADIENT | MAXIMUM},
     {0},
 };

@@ -28,7 +28,7 @@ typedef struct reduce_plan {
     reduction kind;
     bool across;    /* a kept axis is innermost, so vectors run across results and not along terms */
     bool by_lines;  /* and those are long runs that are summed */
-    bool long_runs; /* of terms, which are read where they lie and need no room */
+    bool long_runs; /* of terms, which are read where they lie and need no scratch */
     grid kept, reduced;
     grid_strides kept_strides[2], reduced_strides; /* the input's, and for `kept` also the output's */
     int64_t results, terms;
@@ -70,16 +70,17 @@ static void reduce_along(const reduce_job *job, patch group, int64_t begin, int6
 {
     const reduce_plan *plan = job->plan;
     const snug_tensor *x = job->launch->inputs;
-    _Alignas(64) float room[BLOCK];
+    _Alignas(64) float scratch[BLOCK];
     tile at = tile_at(&plan->reduced, begin);
     for (int64_t index = begin; index < end; index++, next_tile(&plan->reduced, &at)) {
         patch terms = tile_patch(&plan->reduced, &at, &plan->reduced_strides);
         terms.offset += group.offset;
         for (int64_t k = 0; k < group.columns; k++, terms.offset += group.column_stride) {
             const int64_t count = at.rows * at.columns;
-            const double part = plan->kind == NORM && plan->long_runs
-                                    ? job->rows->squares(element_at(x, terms.offset), x->type.dtype, count)
-                                    : reduce_row(job->rows, plan->kind, read_patch(job->rows, x, terms, room), count);
+            const double part =
+                plan->kind == NORM && plan->long_runs
+                    ? job->rows->squares(element_at(x, terms.offset), x->type.dtype, count)
+                    : reduce_row(job->rows, plan->kind, read_patch(job->rows, x, terms, scratch), count);
             totals[k] = combine(plan->kind, totals[k], part);
         }
     }
@@ -90,7 +91,7 @@ static void reduce_across(const reduce_job *job, patch group, int64_t begin, int
 {
     const reduce_plan *plan = job->plan;
     const int64_t depth = tile_elements(&plan->reduced);
-    _Alignas(64) float room[BLOCK], running[BLOCK];
+    _Alignas(64) float scratch[BLOCK], running[BLOCK];
     tile at = tile_at(&plan->reduced, begin);
     for (int64_t index = begin; index < end;) {
         job->rows->fill(running, reductions[plan->kind].identity, depth * group.columns);
@@ -99,7 +100,7 @@ static void reduce_across(const reduce_job *job, patch group, int64_t begin, int
             const patch part = {group.offset + terms.offset, terms.columns, terms.column_stride, group.columns,
                                 group.column_stride};
             map_pair(job->rows, reductions[plan->kind].operation, running, running,
-                     read_patch(job->rows, job->launch->inputs, part, room), part.rows * part.columns);
+                     read_patch(job->rows, job->launch->inputs, part, scratch), part.rows * part.columns);
             next_tile(&plan->reduced, &at);
         }
         for (int64_t row = 0; row < depth; row++)
@@ -137,12 +138,12 @@ static void reduce_groups(const void *argument, int64_t begin, int64_t end, int3
     (void)thread;
     const reduce_job *job = argument;
     const reduce_plan *plan = job->plan;
-    double room[WIDE_GROUP];
+    double scratch[WIDE_GROUP];
     for (int64_t item = begin; item < end; item++) {
         const int64_t part = item / plan->kept.tiles;
         const tile at = tile_at(&plan->kept, item % plan->kept.tiles);
         const int64_t offset = tile_offset(&plan->kept, &at, &plan->kept_strides[1]);
-        double *totals = plan->parts > 1 ? (double *)job->launch->workspace + part * plan->results + offset : room;
+        double *totals = plan->parts > 1 ? (double *)job->launch->workspace + part * plan->results + offset : scratch;
         for (int64_t k = 0; k < at.columns; k++)
             totals[k] = reductions[plan->kind].identity;
         (plan->by_lines ? sum_lines

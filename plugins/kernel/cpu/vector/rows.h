@@ -47,10 +47,10 @@ typedef struct layer_row {
 } layer_row;
 
 /* A value for each place in a row of a batch or group norm, whose result is (x - center) * gain + bias and whose
- * gradient is dy * gain + (x - center) * slope + offset. With `rectified`, dy is 0 where the result is at most 0. */
+ * gradient is dy * gain + (x - center) * slope + offset. With `fused_relu`, dy is 0 where the result is at most 0. */
 typedef struct channel_row {
     const float *center, *gain, *bias, *slope, *offset;
-    bool rectified;
+    bool fused_relu;
 } channel_row;
 
 #define CHANNEL_LINES 4
@@ -73,7 +73,7 @@ typedef struct norm_sum {
     snug_dtype dtype;
     int64_t channels;
     norm_term terms[2];
-    bool rectified;
+    bool fused_relu;
 } norm_sum;
 
 /* Along one axis of a pool, place i reads source[first[i]] to source[first[i + 1] - 1], each with its weight. */
@@ -87,8 +87,8 @@ typedef struct pool_taps {
 typedef struct pool_term {
     float weight;
     bool maximum;
-    bool rectified; /* the line goes through a ReLU */
-    bool first;     /* the result so far is not read */
+    bool fused_relu; /* the line goes through a ReLU */
+    bool first;      /* the result so far is not read */
 } pool_term;
 
 /* An update's tensors, as the operator orders them: the weight, then its moments. */
@@ -98,14 +98,15 @@ typedef struct update_row {
     int64_t count;
 } update_row;
 
-/* buffer = keep * buffer + take * g; the step is along ahead * buffer + now * g. */
+/* buffer = momentum * buffer + undamped * g. Two weights mix that and g into the step, for Nesterov. */
 typedef struct sgd_factors {
-    float gradient_scale, decay, keep, take, ahead, now, lr;
+    float gradient_scale, decay, momentum, undamped, buffer_weight, gradient_weight, lr;
 } sgd_factors;
 
-/* w = shrink * w - rate * m / (sqrt(v) * correction + eps); take1 and take2 are one less each beta. */
+/* w = decay_factor * w - step_size * m / (sqrt(v) * rsqrt_bias_correction2 + eps) */
 typedef struct adam_factors {
-    float gradient_scale, decay, shrink, take1, beta2, take2, rate, correction, eps;
+    float gradient_scale, decay, decay_factor, one_minus_beta1, beta2, one_minus_beta2, step_size,
+        rsqrt_bias_correction2, eps;
 } adam_factors;
 
 typedef struct vector_rows {
@@ -145,12 +146,12 @@ typedef struct vector_rows {
     void (*dropout)(float *out, const float *x, const dropout_stream *stream, uint64_t first, int64_t stride,
                     int64_t count);
 
-    /* Takes the strip into the statistics, and leaves exp(score - maximum) after dropout. Each row's earlier weights
-     * must be multiplied by its number in `shrinks`. */
-    void (*weigh)(const score_strip *strip, float *shrinks);
-    /* With the final statistics, leaves the probabilities after dropout, and turns the gradients of those, `pulls`,
-     * into the gradients of the products. `expected` holds each row's dot product of y and dy. */
-    void (*weigh_grad)(const score_strip *strip, float *pulls, const float *expected);
+    /* Takes the strip into the running maximum and sum, and leaves exp(score - maximum) after dropout. Each row's
+     * earlier sums must be multiplied by its number in `rescales`. */
+    void (*online_softmax)(const score_strip *strip, float *rescales);
+    /* With the final statistics, leaves the probabilities after dropout, and turns the gradients of those,
+     * `score_grads`, into the gradients of the products. `delta` holds each row's dot product of y and dy. */
+    void (*softmax_backward)(const score_strip *strip, float *score_grads, const float *delta);
 
     void (*layer_norm)(float *out, const layer_row *row);
     /* Writes dx, and adds the row's share to the other two. */
@@ -166,12 +167,12 @@ typedef struct vector_rows {
     void (*pool_sum)(float *out, const float *line, const pool_taps *taps, int64_t channels);
     void (*pool_max)(float *out, const float *line, const pool_taps *taps, int64_t channels);
     /* Updates each window's maximum and the number of its first pixel with that value, which starts negative. */
-    void (*pool_find)(float *best, int32_t *winners, const float *line, int32_t base, const pool_taps *taps,
-                      int64_t channels);
-    /* A window whose maximum is at most 0 loses its winner. */
-    void (*pool_forfeit)(int32_t *winners, const float *best, int64_t count);
-    /* Adds to each pixel the gradients of the windows that it won. */
-    void (*pool_route)(float *dx, const float *dy, const int32_t *winners, int32_t base, const pool_taps *taps,
+    void (*pool_argmax)(float *best, int32_t *argmaxes, const float *line, int32_t base, const pool_taps *taps,
+                        int64_t channels);
+    /* A window whose maximum is at most 0 loses its argmax. */
+    void (*pool_relu_mask)(int32_t *argmaxes, const float *best, int64_t count);
+    /* Adds to each pixel the gradients of the windows whose maximum it is. */
+    void (*pool_route)(float *dx, const float *dy, const int32_t *argmaxes, int32_t base, const pool_taps *taps,
                        int64_t channels);
 
     void (*sgd)(const update_row *row, const sgd_factors *factors);

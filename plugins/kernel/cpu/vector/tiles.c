@@ -121,24 +121,24 @@ void copy_patch(char *to, patch target, const char *from, patch source, int64_t 
         copy_elements(to, target, from, source, 1);
 }
 
-const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *room)
+const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *scratch)
 {
     const snug_dtype dtype = tensor->type.dtype;
     const int64_t count = part.rows * part.columns;
     if ((part.column_stride == 1 || part.columns == 1) && (part.row_stride == part.columns || part.rows == 1))
-        return read_row(rows, tensor, part.offset, count, room);
+        return read_row(rows, tensor, part.offset, count, scratch);
     if (part.column_stride == 0) {
         for (int64_t row = 0; row < part.rows; row++) {
             float value = 0;
-            rows->fill(room + row * part.columns,
+            rows->fill(scratch + row * part.columns,
                        *read_row(rows, tensor, part.offset + row * part.row_stride, 1, &value), part.columns);
         }
-        return room;
+        return scratch;
     }
     int64_t packed[BLOCK];
-    copy_patch(dtype == SNUG_F32 ? (char *)room : (char *)packed,
+    copy_patch(dtype == SNUG_F32 ? (char *)scratch : (char *)packed,
                (patch){.row_stride = part.columns, .column_stride = 1}, tensor->data, part, snug_dtype_bytes(dtype));
     if (dtype != SNUG_F32)
-        rows->widen(room, packed, dtype, count);
-    return room;
+        rows->widen(scratch, packed, dtype, count);
+    return scratch;
 }

@@ -52,7 +52,7 @@ static inline patch tile_patch(const grid *space, const tile *at, const grid_str
 }
 
 /* Like read_row, with the patch's rows one after another. It has at most BLOCK elements. */
-const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *room);
+const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *scratch);
 /* Copies a patch's elements, of that many bytes each, to another of the same size. */
 void copy_patch(char *to, patch target, const char *from, patch source, int64_t bytes);
 

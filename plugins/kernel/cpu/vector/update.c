@@ -25,10 +25,11 @@ static int32_t state_input(int32_t output)
     return output == 0 ? WEIGHT : FIRST_MOMENT + output - 1;
 }
 
-static void update_run(const update_job *job, int64_t begin, int64_t count, float *room)
+static void update_run(const update_job *job, int64_t begin, int64_t count, float *scratch)
 {
     const snug_launch *launch = job->launch;
-    update_row row = {.gradient = read_row(job->rows, &launch->inputs[GRADIENT], begin, count, room), .count = count};
+    update_row row = {.gradient = read_row(job->rows, &launch->inputs[GRADIENT], begin, count, scratch),
+                      .count = count};
     for (int32_t k = 0; k <= job->plan->moments; k++) {
         row.old[k] = (const float *)launch->inputs[state_input(k)].data + begin;
         row.fresh[k] = (float *)launch->outputs[k].data + begin;
@@ -46,19 +47,19 @@ static void update_range(const void *argument, int64_t begin, int64_t end, int32
     (void)thread;
     const update_job *job = argument;
     const int64_t run = job->launch->inputs[GRADIENT].type.dtype == SNUG_F32 ? end - begin : BLOCK;
-    _Alignas(64) float room[BLOCK];
+    _Alignas(64) float scratch[BLOCK];
     for (int64_t start = begin; start < end; start += run)
-        update_run(job, start, snug_min(run, end - start), room);
+        update_run(job, start, snug_min(run, end - start), scratch);
 }
 
 static sgd_factors sgd_factors_of(const update_plan *plan, float lr, float gradient_scale, float steps_done)
 {
     return (sgd_factors){.gradient_scale = gradient_scale,
                          .decay = (float)plan->weight_decay,
-                         .keep = steps_done == 0 ? 0 : (float)plan->momentum,
-                         .take = steps_done == 0 ? 1 : (float)(1 - plan->dampening),
-                         .ahead = plan->nesterov ? (float)plan->momentum : 1,
-                         .now = plan->nesterov ? 1 : 0,
+                         .momentum = steps_done == 0 ? 0 : (float)plan->momentum,
+                         .undamped = steps_done == 0 ? 1 : (float)(1 - plan->dampening),
+                         .buffer_weight = plan->nesterov ? (float)plan->momentum : 1,
+                         .gradient_weight = plan->nesterov ? 1 : 0,
                          .lr = lr};
 }
 
@@ -66,12 +67,12 @@ static adam_factors adam_factors_of(const update_plan *plan, float lr, float gra
 {
     return (adam_factors){.gradient_scale = gradient_scale,
                           .decay = plan->decoupled ? 0 : (float)plan->weight_decay,
-                          .shrink = plan->decoupled ? (float)(1 - lr * plan->weight_decay) : 1,
-                          .take1 = (float)(1 - plan->beta1),
+                          .decay_factor = plan->decoupled ? (float)(1 - lr * plan->weight_decay) : 1,
+                          .one_minus_beta1 = (float)(1 - plan->beta1),
                           .beta2 = (float)plan->beta2,
-                          .take2 = (float)(1 - plan->beta2),
-                          .rate = (float)(lr / (1 - pow(plan->beta1, steps_done + 1.0))),
-                          .correction = (float)(1 / sqrt(1 - pow(plan->beta2, steps_done + 1.0))),
+                          .one_minus_beta2 = (float)(1 - plan->beta2),
+                          .step_size = (float)(lr / (1 - pow(plan->beta1, steps_done + 1.0))),
+                          .rsqrt_bias_correction2 = (float)(1 / sqrt(1 - pow(plan->beta2, steps_done + 1.0))),
                           .eps = (float)plan->eps};
 }
 

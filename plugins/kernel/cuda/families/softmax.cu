@@ -1,5 +1,5 @@
-/* Softmax and cross-entropy, with their gradients. A team takes a row, and finds its maximum and its sum in one pass.
- */
+/* Softmax and cross-entropy, with their gradients. A team takes a row, and finds its maximum and its sum in one
+ * pass. */
 #include "compiled/plans.h"
 #include "device/faults.cuh"
 #include "device/functions.cuh"

@@ -113,8 +113,8 @@ static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, 
 
 /* ---- Gated units, such as SwiGLU ---- */
 
-/* The activation's gradient reads its input anyway, so its result is found again wherever it is needed, and never kept.
- */
+/* The activation's gradient reads its input anyway, so its result is found again wherever it is needed, and never
+ * kept. */
 static bool remake_activation(const snug_host *host, snug_graph *graph, const snug_node *product)
 {
     const snug_type *type = snug_type_of(graph, product->output);

@@ -1,64 +1,64 @@
-/* The convolution kernels for Intel's matrix unit. The rows of a tile lie at one stride, so it also covers the padding
- * between the lines of a band, and what comes of that is dropped. */
+/* The convolution kernels for AMX. The rows of a tile lie at one stride, so it also covers the padding between the
+ * lines of a band, and what comes of that is dropped. */
 #define HAS_BFLOAT16
 #include "dnn/lanes/amx.h"
-#include "dnn/lanes/fetches.h"
-#include "dnn/lanes/squares.h"
+#include "dnn/lanes/prefetch.h"
+#include "dnn/lanes/transpose.h"
 #include "pairs.h"
 
-/* Deals a rising list of offsets out to tiles, none of which reaches outside the list's span. */
-typedef struct offset_dealer {
+/* Groups a rising list of offsets into tiles, none of which reaches outside the list's span. */
+typedef struct offset_grouper {
     const int32_t *offsets;
     int64_t count, next, stride;
     int height;
-} offset_dealer;
+} offset_grouper;
 
-typedef struct dealt_tile {
+typedef struct tile_rows {
     int64_t offset;
     int32_t items[AMX_SIDE]; /* the place in the list of each row, or -1 */
-} dealt_tile;
+} tile_rows;
 
-static offset_dealer dealer_of(const int32_t *offsets, int64_t count)
+static offset_grouper grouper_of(const int32_t *offsets, int64_t count)
 {
     const int64_t stride = count > 1 ? offsets[1] - offsets[0] : 1, span = offsets[count - 1] - offsets[0];
-    return (offset_dealer){offsets, count, 0, stride, (int)snug_min(snug_max(span / stride, 1), AMX_SIDE)};
+    return (offset_grouper){offsets, count, 0, stride, (int)snug_min(snug_max(span / stride, 1), AMX_SIDE)};
 }
 
-static void deal_tile(offset_dealer *dealer, dealt_tile *tile)
+static void next_tile_rows(offset_grouper *grouper, tile_rows *tile)
 {
-    const int64_t latest = dealer->offsets[dealer->count - 1] - (dealer->height - 1) * dealer->stride;
-    int64_t offset = dealer->offsets[dealer->next];
+    const int64_t latest = grouper->offsets[grouper->count - 1] - (grouper->height - 1) * grouper->stride;
+    int64_t offset = grouper->offsets[grouper->next];
     while (offset > latest)
-        offset -= dealer->stride;
+        offset -= grouper->stride;
     tile->offset = offset;
-    for (int row = 0; row < AMX_SIDE; row++, offset += dealer->stride) {
+    for (int row = 0; row < AMX_SIDE; row++, offset += grouper->stride) {
         const bool listed =
-            row < dealer->height && dealer->next < dealer->count && dealer->offsets[dealer->next] == offset;
-        tile->items[row] = listed ? (int32_t)dealer->next++ : -1;
+            row < grouper->height && grouper->next < grouper->count && grouper->offsets[grouper->next] == offset;
+        tile->items[row] = listed ? (int32_t)grouper->next++ : -1;
     }
 }
 
 /* Spreads the pieces of a list evenly over the steps of a product. */
-typedef struct fetcher {
+typedef struct prefetcher {
     const uintptr_t *next;
     int64_t left, owed, count, steps;
-} fetcher;
+} prefetcher;
 
-static fetcher fetcher_of(const uintptr_t *pieces, int64_t count, int64_t steps)
+static prefetcher prefetcher_of(const uintptr_t *pieces, int64_t count, int64_t steps)
 {
-    return (fetcher){pieces, count, 0, count, snug_max(steps, 1)};
+    return (prefetcher){pieces, count, 0, count, snug_max(steps, 1)};
 }
 
-INLINE void fetch_some(fetcher *at)
+INLINE void prefetch_some(prefetcher *at)
 {
     for (at->owed += at->count; at->owed >= at->steps && at->left > 0; at->owed -= at->steps, at->left--, at->next++)
-        UNROLLED(line, FETCH_BYTES / LINE_BYTES)
-    fetch_ahead(*at->next + LINE_BYTES * line);
+        UNROLLED(line, PREFETCH_BYTES / LINE_BYTES)
+    prefetch_l2(*at->next + LINE_BYTES * line);
 }
 
 /* ---- The forward pass and the input's gradient ---- */
 
-/* A square that waits to be finished, which vectors do while the matrix unit works on the next. */
+/* A square that waits to be finished, which vectors do while AMX works on the next. */
 typedef struct held_square {
     _Alignas(LINE_BYTES) float sums[SQUARE_SIDE * SQUARE_SIDE];
     int32_t items[SQUARE_SIDE];
@@ -74,7 +74,7 @@ INLINE void widen_row(floats out[2], const void *from, int64_t at, int count)
     out[1] = (floats)(widen_halves((halves)_mm512_extracti64x4_epi64(narrow, 1)) << 16);
 }
 
-INLINE void finish_rows(const offset_product *work, held_square *held, int most)
+INLINE void finish_rows(const indirect_gemm *work, held_square *held, int most)
 {
     const int end = (int)snug_min(held->row + most, held->rows), columns = held->columns;
     for (int row = held->row; row < end; row++) {
@@ -89,8 +89,8 @@ INLINE void finish_rows(const offset_product *work, held_square *held, int most)
             UNROLLED(v, 2)
             sums[v] += other[v];
         }
-        if (work->rectified) {
-            widen_row(other, work->rectified, at, columns);
+        if (work->relu_mask) {
+            widen_row(other, work->relu_mask, at, columns);
             UNROLLED(v, 2)
             sums[v] = keep(~(other[v] <= 0), sums[v]);
         }
@@ -99,8 +99,8 @@ INLINE void finish_rows(const offset_product *work, held_square *held, int most)
     held->row = end;
 }
 
-INLINE void multiply_square(const offset_product *work, square_form form, tile_pair left, int64_t column,
-                            held_square *held, fetcher *fetches, int rows_a_step)
+INLINE void multiply_square(const indirect_gemm *work, square_form form, tile_pair left, int64_t column,
+                            held_square *held, prefetcher *prefetches, int rows_a_step)
 {
     const int columns = (int)snug_min(work->columns - column, SQUARE_SIDE);
     const float *b = work->b + column / SQUARE_SIDE * work->panel_stride;
@@ -114,7 +114,7 @@ INLINE void multiply_square(const offset_product *work, square_form form, tile_p
     }
     for (int64_t step = 0; step < work->depth; step += work->run) {
         multiply_tiles(form, left, work->step_offsets[step], right, step * right.pitch);
-        fetch_some(fetches);
+        prefetch_some(prefetches);
         finish_rows(work, held, rows_a_step);
     }
     finish_rows(work, held, SQUARE_SIDE);
@@ -126,62 +126,63 @@ INLINE void multiply_square(const offset_product *work, square_form form, tile_p
 }
 
 /* The result is always bfloat16. */
-static void multiply_offsets(const offset_product *given)
+static void multiply_indirect(const indirect_gemm *given)
 {
-    const offset_product work = *given;
+    const indirect_gemm work = *given;
     if (work.rows == 0)
         return;
     const int64_t steps = work.depth / work.run;
     const int rows_a_step = (int)ceil_div(SQUARE_SIDE, snug_max(steps, 1));
-    offset_dealer dealer = dealer_of(work.row_offsets, work.rows);
-    fetcher fetches = fetcher_of(work.fetches, work.fetch_count,
-                                 ceil_div(work.rows, SQUARE_SIDE) * ceil_div(work.columns, SQUARE_SIDE) * steps);
+    offset_grouper grouper = grouper_of(work.row_offsets, work.rows);
+    prefetcher prefetches =
+        prefetcher_of(work.prefetches, work.prefetch_count,
+                      ceil_div(work.rows, SQUARE_SIDE) * ceil_div(work.columns, SQUARE_SIDE) * steps);
     held_square held;
     held.row = held.rows = held.columns = 0;
-    open_tiles(dealer.height, (int)work.run);
-    while (dealer.next < dealer.count) {
-        dealt_tile tiles[2] = {{0}};
-        deal_tile(&dealer, &tiles[0]);
-        const bool tall = dealer.next < dealer.count;
+    configure_tiles(grouper.height, (int)work.run);
+    while (grouper.next < grouper.count) {
+        tile_rows tiles[2] = {{0}};
+        next_tile_rows(&grouper, &tiles[0]);
+        const bool tall = grouper.next < grouper.count;
         if (tall)
-            deal_tile(&dealer, &tiles[1]);
-        const tile_pair left = {work.a + tiles[0].offset, work.a + tiles[1].offset, dealer.stride};
+            next_tile_rows(&grouper, &tiles[1]);
+        const tile_pair left = {work.a + tiles[0].offset, work.a + tiles[1].offset, grouper.stride};
         for (int64_t column = 0; column < work.columns; column += SQUARE_SIDE) {
             WITH_FORM(tall, work.columns - column > AMX_SIDE,
-                      multiply_square(&work, form, left, column, &held, &fetches, rows_a_step));
+                      multiply_square(&work, form, left, column, &held, &prefetches, rows_a_step));
             UNROLLED(half, 2)
             memcpy(held.items + half * AMX_SIDE, tiles[half].items, sizeof tiles[half].items);
         }
     }
     finish_rows(&work, &held, SQUARE_SIDE);
-    close_tiles();
+    release_tiles();
 }
 
 /* ---- The weights' gradient ---- */
 
-typedef struct dealt_runs {
-    dealt_tile tiles[TURNED_RUNS];
+typedef struct tile_runs {
+    tile_rows tiles[TRANSPOSED_RUNS];
     int64_t count, stride;
-} dealt_runs;
+} tile_runs;
 
 /* Gives each run a tile whose rows are channels of dy. */
-static void turn_runs(float *to, const float *dy, int64_t pitch, const dealt_runs *runs)
+static void transpose_runs(float *to, const float *dy, int64_t pitch, const tile_runs *runs)
 {
     for (int64_t run = 0; run < runs->count; run++, to += TILE_WORDS) {
         const int32_t *items = runs->tiles[run].items;
         floats rows[AMX_SIDE];
         UNROLLED(k, AMX_SIDE)
         rows[k] = _mm512_maskz_loadu_ps(items[k] < 0 ? 0 : 0xFFFF, dy + snug_max(items[k], 0) * pitch);
-        turn_square(rows);
+        transpose_vectors(rows);
         UNROLLED(k, AMX_SIDE)
         store(to + k * AMX_SIDE, rows[k], LANES);
     }
 }
 
-INLINE void sum_square(const turned_product *work, square_form form, const dealt_runs *runs, int64_t row, int64_t group,
-                       fetcher *fetches)
+INLINE void sum_square(const transposed_gemm *work, square_form form, const tile_runs *runs, int64_t row, int64_t group,
+                       prefetcher *prefetches)
 {
-    const tile_pair left = {work->turned, work->turned + runs->count * TILE_WORDS, AMX_SIDE};
+    const tile_pair left = {work->transposed, work->transposed + runs->count * TILE_WORDS, AMX_SIDE};
     const tile_pair right = {work->band + work->group_offsets[group],
                              work->band + work->group_offsets[group + form.wide], runs->stride};
     float *sums = work->sums + row * work->pitch + group * AMX_SIDE;
@@ -191,35 +192,35 @@ INLINE void sum_square(const turned_product *work, square_form form, const dealt
         zero_square(form);
     for (int64_t run = 0; run < runs->count; run++) {
         multiply_tiles(form, left, run * TILE_WORDS, right, runs->tiles[run].offset);
-        fetch_some(fetches);
+        prefetch_some(prefetches);
     }
     store_square(form, sums, work->pitch);
 }
 
-static void multiply_turned(const turned_product *given)
+static void multiply_transposed(const transposed_gemm *given)
 {
-    turned_product work = *given;
-    offset_dealer dealer = dealer_of(work.step_offsets, work.depth);
-    fetcher fetches =
-        fetcher_of(work.fetches, work.fetch_count,
-                   ceil_div(work.rows, SQUARE_SIDE) * ceil_div(work.groups, 2) * ceil_div(work.depth, AMX_SIDE));
-    dealt_runs runs;
-    runs.stride = dealer.stride;
-    open_tiles(AMX_SIDE, dealer.height);
-    for (; dealer.next < dealer.count; work.adding = true) {
-        for (runs.count = 0; runs.count < TURNED_RUNS && dealer.next < dealer.count; runs.count++)
-            deal_tile(&dealer, &runs.tiles[runs.count]);
+    transposed_gemm work = *given;
+    offset_grouper grouper = grouper_of(work.step_offsets, work.depth);
+    prefetcher prefetches =
+        prefetcher_of(work.prefetches, work.prefetch_count,
+                      ceil_div(work.rows, SQUARE_SIDE) * ceil_div(work.groups, 2) * ceil_div(work.depth, AMX_SIDE));
+    tile_runs runs;
+    runs.stride = grouper.stride;
+    configure_tiles(AMX_SIDE, grouper.height);
+    for (; grouper.next < grouper.count; work.adding = true) {
+        for (runs.count = 0; runs.count < TRANSPOSED_RUNS && grouper.next < grouper.count; runs.count++)
+            next_tile_rows(&grouper, &runs.tiles[runs.count]);
         for (int64_t row = 0; row < work.rows; row += SQUARE_SIDE) {
             const bool tall = work.rows - row > AMX_SIDE;
             const float *panel = work.dy + row / SQUARE_SIDE * work.panel_stride;
             for (int half = 0; half <= tall; half++)
-                turn_runs(work.turned + half * runs.count * TILE_WORDS, panel + half * AMX_SIDE,
-                          tall ? SQUARE_SIDE : AMX_SIDE, &runs);
+                transpose_runs(work.transposed + half * runs.count * TILE_WORDS, panel + half * AMX_SIDE,
+                               tall ? SQUARE_SIDE : AMX_SIDE, &runs);
             for (int64_t group = 0; group < work.groups; group += 2)
-                WITH_FORM(tall, group + 1 < work.groups, sum_square(&work, form, &runs, row, group, &fetches));
+                WITH_FORM(tall, group + 1 < work.groups, sum_square(&work, form, &runs, row, group, &prefetches));
         }
     }
-    close_tiles();
+    release_tiles();
 }
 
 const conv_kernels conv_kernels_amx = {
@@ -228,8 +229,8 @@ const conv_kernels conv_kernels_amx = {
     .rows = SQUARE_SIDE,
     .word_terms = 2,
     .cache_floats = 384 << 10,
-    .multiply = multiply_offsets,
-    .multiply_turned = multiply_turned,
+    .multiply = multiply_indirect,
+    .multiply_transposed = multiply_transposed,
     .stage_channels = pair_channels,
     .stage_images = pair_images,
 };

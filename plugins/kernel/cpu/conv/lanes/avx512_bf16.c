@@ -1,6 +1,6 @@
 /* The convolution kernels for AVX-512's instruction that multiplies and adds pairs of bfloat16. */
 #define HAS_BFLOAT16
-#include "offsets.h"
+#include "indirect.h"
 #include "pairs.h"
 
 const conv_kernels conv_kernels_avx512_bf16 = {

@@ -27,7 +27,7 @@ INLINE void at_both_signs(floats *out, floats even, floats odd, float point)
     out[1] = add_times(even, odd, -point);
 }
 
-INLINE void spread_line(winograd_role role, floats *out, const floats *x)
+INLINE void transform_line(winograd_role role, floats *out, const floats *x)
 {
     if (role == WINOGRAD_INPUT) {
         out[0] = add_times(add_times(x[4], x[2], -(NEAR2 + FAR2)), x[0], NEAR2 * FAR2);
@@ -47,7 +47,7 @@ INLINE void spread_line(winograd_role role, floats *out, const floats *x)
     }
 }
 
-INLINE void collect_line(winograd_role role, floats *out, const floats *x)
+INLINE void inverse_transform_line(winograd_role role, floats *out, const floats *x)
 {
     const floats near_even = x[1] + x[2], near_odd = x[1] - x[2], far_even = x[3] + x[4], far_odd = x[3] - x[4];
     if (role == WINOGRAD_WEIGHT) {
@@ -62,13 +62,13 @@ INLINE void collect_line(winograd_role role, floats *out, const floats *x)
     }
 }
 
-INLINE void fetch_after(const void *data, int64_t bytes)
+INLINE void prefetch_after(const void *data, int64_t bytes)
 {
     __builtin_prefetch((const void *)((uintptr_t)data + (uintptr_t)bytes)); // NOLINT(performance-no-int-to-ptr)
 }
 
-INLINE void spread_vector(winograd_role role, snug_dtype dtype, const pixel_tile *tile, int64_t channel, float *planes,
-                          int64_t plane_stride, int64_t ahead, int n)
+INLINE void transform_vector(winograd_role role, snug_dtype dtype, const pixel_tile *tile, int64_t channel,
+                             float *planes, int64_t plane_stride, int64_t ahead, int n)
 {
     const int side = winograd_side(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE], done[WINOGRAD_SIDE];
@@ -78,27 +78,27 @@ INLINE void spread_vector(winograd_role role, snug_dtype dtype, const pixel_tile
         {
             line[column] = load_as(dtype, tile->pixels[row][column], channel, n);
             if (role != WINOGRAD_WEIGHT && column >= side - 4)
-                fetch_after(tile->pixels[row][column], channel * (dtype == SNUG_F32 ? 4 : 2) + tile->ahead);
+                prefetch_after(tile->pixels[row][column], channel * (dtype == SNUG_F32 ? 4 : 2) + tile->ahead);
         }
-        spread_line(role, half_done[row], line);
+        transform_line(role, half_done[row], line);
     }
     UNROLLED(column, WINOGRAD_SIDE)
     {
         UNROLLED(row, side)
         line[row] = half_done[row][column];
-        spread_line(role, done, line);
+        transform_line(role, done, line);
         UNROLLED(row, WINOGRAD_SIDE)
         {
             store(planes, done[row], LANES);
-            fetch_after(planes, ahead);
+            prefetch_after(planes, ahead);
             planes += plane_stride;
             __asm__("" : "+r"(planes)); /* or all 36 addresses are computed first, and spilled */
         }
     }
 }
 
-INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_tile *tile, int64_t channel,
-                           const float *planes, int64_t plane_stride, int64_t ahead, floats bias, int n)
+INLINE void inverse_transform_vector(winograd_role role, snug_dtype dtype, const pixel_tile *tile, int64_t channel,
+                                     const float *planes, int64_t plane_stride, int64_t ahead, floats bias, int n)
 {
     const int side = winograd_side(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE], done[WINOGRAD_SIDE];
@@ -107,23 +107,23 @@ INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_til
         UNROLLED(row, WINOGRAD_SIDE)
         {
             line[row] = load(planes, LANES);
-            fetch_after(planes, ahead);
+            prefetch_after(planes, ahead);
             planes += plane_stride;
             __asm__("" : "+r"(planes));
         }
-        collect_line(role, half_done[column], line);
+        inverse_transform_line(role, half_done[column], line);
     }
     UNROLLED(row, side)
     {
         UNROLLED(column, WINOGRAD_SIDE)
         line[column] = half_done[column][row];
-        collect_line(role, done, line);
+        inverse_transform_line(role, done, line);
         UNROLLED(column, side)
         {
             store_as(dtype, tile->pixels[row][column], channel,
                      role == WINOGRAD_OUTPUT ? done[column] + bias : done[column], n);
             if (role == WINOGRAD_OUTPUT)
-                fetch_after(tile->pixels[row][column], channel * (dtype == SNUG_F32 ? 4 : 2) + tile->ahead);
+                prefetch_after(tile->pixels[row][column], channel * (dtype == SNUG_F32 ? 4 : 2) + tile->ahead);
         }
     }
 }
@@ -139,16 +139,18 @@ INLINE void collect_vector(winograd_role role, snug_dtype dtype, const pixel_til
 #define EACH_CHANNEL_VECTOR EACH_VECTOR
 #endif
 
-INLINE void spread_as(winograd_role role, snug_dtype dtype, const pixel_tile *tile, plane_run run)
+INLINE void transform_as(winograd_role role, snug_dtype dtype, const pixel_tile *tile, plane_run run)
 {
     EACH_CHANNEL_VECTOR(run.channels,
-                        spread_vector(role, dtype, tile, run.channel + i, run.planes + i, run.stride, run.ahead, n));
+                        transform_vector(role, dtype, tile, run.channel + i, run.planes + i, run.stride, run.ahead, n));
 }
 
-INLINE void collect_as(winograd_role role, snug_dtype dtype, const pixel_tile *tile, plane_run run, const float *bias)
+INLINE void inverse_transform_as(winograd_role role, snug_dtype dtype, const pixel_tile *tile, plane_run run,
+                                 const float *bias)
 {
-    EACH_CHANNEL_VECTOR(run.channels, collect_vector(role, dtype, tile, run.channel + i, run.planes + i, run.stride,
-                                                     run.ahead, bias ? load(bias + run.channel + i, n) : splat(0), n));
+    EACH_CHANNEL_VECTOR(run.channels,
+                        inverse_transform_vector(role, dtype, tile, run.channel + i, run.planes + i, run.stride,
+                                                 run.ahead, bias ? load(bias + run.channel + i, n) : splat(0), n));
 }
 
 #endif

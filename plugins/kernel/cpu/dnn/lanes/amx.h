@@ -1,4 +1,4 @@
-/* The registers of Intel's matrix unit. Four hold a square of sums, two the left operand and two the right one. The
+/* AMX's tile registers. Four hold a square of 2 x 2 tiles of sums, two the left operand and two the right one. The
  * instructions are written out, as GCC's intrinsics do not say that they touch memory. */
 #ifndef CPU_DNN_LANES_AMX_H
 #define CPU_DNN_LANES_AMX_H
@@ -16,7 +16,7 @@ enum { SQUARE_SIDE = 2 * AMX_SIDE, TILE_WORDS = AMX_SIDE * AMX_SIDE };
 #define TILE_MULTIPLY(sums, left, right) __asm__ volatile("tdpbf16ps %%tmm" #right ", %%tmm" #left ", %%tmm" #sums ::)
 
 /* Gives the tiles `rows` of sums, and `depth` pairs for each step. */
-INLINE void open_tiles(int rows, int depth)
+INLINE void configure_tiles(int rows, int depth)
 {
     struct {
         uint8_t palette, reserved[15];
@@ -31,7 +31,7 @@ INLINE void open_tiles(int rows, int depth)
     __asm__ volatile("ldtilecfg %0" ::"m"(shapes));
 }
 
-INLINE void close_tiles(void)
+INLINE void release_tiles(void)
 {
     __asm__ volatile("tilerelease");
 }

@@ -2,15 +2,15 @@
 #ifndef CPU_DNN_LANES_MOVES_H
 #define CPU_DNN_LANES_MOVES_H
 
-#include "fetches.h"
-#include "squares.h"
+#include "prefetch.h"
+#include "transpose.h"
 
 #define SQUARE 8     /* the least side that is worth transposing in registers */
-#define ROWS_AHEAD 8 /* how far a strided read is fetched before its use */
+#define ROWS_AHEAD 8 /* how far a strided read is prefetched before its use */
 
-INLINE void fetch_element(snug_dtype dtype, const void *data, int64_t index)
+INLINE void prefetch_element(snug_dtype dtype, const void *data, int64_t index)
 {
-    fetch_ahead((uintptr_t)data + (uintptr_t)index * (dtype == SNUG_F32 ? 4 : 2));
+    prefetch_l2((uintptr_t)data + (uintptr_t)index * (dtype == SNUG_F32 ? 4 : 2));
 }
 
 INLINE void copy_short_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int columns)
@@ -54,10 +54,10 @@ INLINE void transpose_square(matrix to, snug_dtype to_dtype, matrix from, snug_d
     floats lines[LANES];
     UNROLLED(k, LANES)
     {
-        fetch_element(dtype, from.data, (LANES + k) * from.column_stride);
+        prefetch_element(dtype, from.data, (LANES + k) * from.column_stride);
         lines[k] = k < columns ? load_as(dtype, from.data, k * from.column_stride, rows) : splat(0);
     }
-    turn_square(lines);
+    transpose_vectors(lines);
     UNROLLED(k, LANES)
     if (k < rows)
         store_as(to_dtype, to.data, k * to.row_stride, lines[k], columns);
@@ -120,7 +120,7 @@ static void block_add(float *to, int64_t to_pitch, const float *from, int64_t pi
     }
 }
 
-static void block_rectify(float *sums, int64_t pitch, matrix y, int64_t rows, int64_t columns)
+static void block_relu_grad(float *sums, int64_t pitch, matrix y, int64_t rows, int64_t columns)
 {
     for (int64_t row = 0; row < rows; row++) {
         float *sum = sums + row * pitch;
@@ -130,7 +130,7 @@ static void block_rectify(float *sums, int64_t pitch, matrix y, int64_t rows, in
 }
 
 /* The parts of a table that do not depend on how operands are packed. */
-#define BLOCK_MOVES .copy = block_copy, .zero = block_zero, .add = block_add, .rectify = block_rectify
+#define BLOCK_MOVES .copy = block_copy, .zero = block_zero, .add = block_add, .relu_grad = block_relu_grad
 #define VECTOR_BLOCK_KERNELS                                                                                       \
     BLOCK_MOVES, .lanes = LANES, .panel = PANEL, .rows = TILE_ROWS, .strip = 48, .depth = LANES == 16 ? 384 : 256, \
                  .columns = LANES == 16 ? 256 : 192, .cached_floats = (LANES == 16 ? 128 : 48) << 10

@@ -1,5 +1,5 @@
-/* Pairs of bfloat16 that are neighbours along the depth of a product. Each is moved as if it were one float32. A
- * float32 operand is rounded on the way. */
+/* The VNNI layout: pairs of bfloat16 that are neighbours along the depth of a product. Each is moved as if it were
+ * one float32. A float32 operand is rounded on the way. */
 #ifndef CPU_DNN_LANES_PAIRS_H
 #define CPU_DNN_LANES_PAIRS_H
 

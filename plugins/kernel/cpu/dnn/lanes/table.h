@@ -1,16 +1,17 @@
 /* The block kernels that are for float32 alone, and the table of all under the name BLOCKS_TABLE. */
+#include "microkernel.h"
 #include "moves.h"
-#include "multiply.h"
 
-/* Reads along the rows, and deals each out to the panels. */
-INLINE void deal_rows(float *room, int64_t panel_stride, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
+/* Reads along the rows, and packs each across the panels. */
+INLINE void pack_panel_rows(float *scratch, int64_t panel_stride, matrix from, snug_dtype dtype, int64_t rows,
+                            int64_t columns)
 {
     for (int64_t row = 0; row < rows; row++) {
         const int64_t source = row * from.row_stride;
-        float *to = room + row * PANEL;
+        float *to = scratch + row * PANEL;
         int64_t column = 0;
         for (int64_t i = 0; i < columns; i += LINE_FLOATS)
-            fetch_element(dtype, from.data, source + ROWS_AHEAD * from.row_stride + i);
+            prefetch_element(dtype, from.data, source + ROWS_AHEAD * from.row_stride + i);
         for (; column + PANEL <= columns; column += PANEL, to += panel_stride)
             UNROLLED(v, TILE_VECTORS)
         store(to + v * LANES, load_as(dtype, from.data, source + column + v * LANES, LANES), LANES);
@@ -19,28 +20,28 @@ INLINE void deal_rows(float *room, int64_t panel_stride, matrix from, snug_dtype
 }
 
 /* Either way round, it keeps lying as it does, and only its pitch changes. */
-static panels block_pack_left(float *room, matrix a, int64_t rows, int64_t depth)
+static panels block_pack_left(float *scratch, matrix a, int64_t rows, int64_t depth)
 {
     if (a.row_stride != 1 || a.column_stride == 1) {
-        block_copy(float_matrix(room, depth), a, rows, depth);
-        return left_in_place(float_matrix(room, depth));
+        block_copy(float_matrix(scratch, depth), a, rows, depth);
+        return left_in_place(float_matrix(scratch, depth));
     }
-    const matrix columns = float_matrix(room, odd_lines(rows));
+    const matrix columns = float_matrix(scratch, padded_pitch(rows));
     block_copy(columns, matrix_transposed(a), depth, rows);
     return left_in_place(matrix_transposed(columns));
 }
 
-static panels block_pack_right(float *room, matrix b, int64_t depth, int64_t columns)
+static panels block_pack_right(float *scratch, matrix b, int64_t depth, int64_t columns)
 {
     const int64_t panel_stride = PANEL * depth + LINE_FLOATS, width = (snug_min(columns, PANEL) + LANES - 1) & -LANES;
     if (b.column_stride == 1 && width == PANEL) {
-        WITH_DTYPE(b.dtype, deal_rows(room, panel_stride, b, known, depth, columns));
+        WITH_DTYPE(b.dtype, pack_panel_rows(scratch, panel_stride, b, known, depth, columns));
     } else {
         for (int64_t column = 0; column < columns; column += PANEL)
-            block_copy(float_matrix(room + column / PANEL * panel_stride, width), matrix_at(b, 0, column), depth,
+            block_copy(float_matrix(scratch + column / PANEL * panel_stride, width), matrix_at(b, 0, column), depth,
                        snug_min(columns - column, PANEL));
     }
-    return (panels){room, panel_stride, width, 0};
+    return (panels){scratch, panel_stride, width, 0};
 }
 
 INLINE void add_channel_terms(floats *sums, const channel_product *work, int64_t offset, const float *b)
@@ -77,6 +78,6 @@ const block_kernels BLOCKS_TABLE = {
     .gain = 1,
     .pack_left = block_pack_left,
     .pack_right = block_pack_right,
-    .multiply = block_multiply,
+    .multiply = macrokernel,
     .multiply_channels = block_multiply_channels,
 };

@@ -4,12 +4,12 @@
 
 #include "typed.h"
 
-INLINE floats fetch_as(snug_dtype dtype, const void *from, int64_t index, int n)
+INLINE floats load_stream_as(snug_dtype dtype, const void *from, int64_t index, int n)
 {
-    return dtype == SNUG_F32 ? fetch((const float *)from + index, n) : load_as(dtype, from, index, n);
+    return dtype == SNUG_F32 ? load_stream((const float *)from + index, n) : load_as(dtype, from, index, n);
 }
 
-/* Takes a vector of one of several lines, and fetches the same of the lines that follow them. */
+/* Takes a vector of one of several lines, and prefetches the same of the lines that follow them. */
 INLINE floats line_vector(snug_dtype dtype, const void *data, channel_lines lines, int64_t at, int n)
 {
     const uintptr_t next = (uintptr_t)(at + lines.count * lines.pitch) * (dtype == SNUG_F32 ? 4 : 2);
@@ -18,17 +18,17 @@ INLINE floats line_vector(snug_dtype dtype, const void *data, channel_lines line
 }
 
 /* The sign is tested on the very expression that the forward pass computes. */
-INLINE floats masked_gradient(floats dy, floats centered, floats gain, floats bias, bool rectified)
+INLINE floats masked_gradient(floats dy, floats centered, floats gain, floats bias, bool fused_relu)
 {
-    return rectified ? keep(~(mul_add(centered, gain, bias) <= 0), dy) : dy;
+    return fused_relu ? keep(~(mul_add(centered, gain, bias) <= 0), dy) : dy;
 }
 
 INLINE void sum_vector(snug_dtype dtype, float *first, float *second, channel_lines lines, channel_row row,
                        bool gradient, int64_t i, int n)
 {
     const floats center = load(row.center + i, n), none = {0};
-    const floats gain = row.rectified ? load(row.gain + i, n) : none,
-                 bias = row.rectified ? load(row.bias + i, n) : none;
+    const floats gain = row.fused_relu ? load(row.gain + i, n) : none,
+                 bias = row.fused_relu ? load(row.bias + i, n) : none;
     floats sum = {0}, dot = {0};
     UNROLLED(line, lines.count)
     {
@@ -36,7 +36,7 @@ INLINE void sum_vector(snug_dtype dtype, float *first, float *second, channel_li
         const floats centered = line_vector(dtype, lines.x, lines, at, n) - center;
         floats term = centered;
         if (gradient)
-            term = masked_gradient(line_vector(dtype, lines.dy, lines, at, n), centered, gain, bias, row.rectified);
+            term = masked_gradient(line_vector(dtype, lines.dy, lines, at, n), centered, gain, bias, row.fused_relu);
         sum += term;
         dot = mul_add(term, centered, dot);
     }
@@ -75,8 +75,8 @@ INLINE void gradient_vector(snug_dtype dtype, void *dx, channel_lines lines, cha
         const int64_t at = i + line * lines.pitch;
         const floats centered = line_vector(dtype, lines.x, lines, at, n) - center;
         const floats dy =
-            masked_gradient(line_vector(dtype, lines.dy, lines, at, n), centered, gain, bias, row.rectified);
-        look_ahead((const char *)dx + at * (dtype == SNUG_F32 ? 4 : 2));
+            masked_gradient(line_vector(dtype, lines.dy, lines, at, n), centered, gain, bias, row.fused_relu);
+        prefetch_stream((const char *)dx + at * (dtype == SNUG_F32 ? 4 : 2));
         store_as(dtype, dx, at, mul_add(dy, gain, mul_add(centered, slope, offset)), n);
     }
 }
@@ -90,19 +90,19 @@ static void row_channel_grad(void *dx, const channel_lines *given, const channel
 
 INLINE floats term_at(snug_dtype dtype, norm_term term, bool normalized, int64_t row, int64_t i, int n)
 {
-    const floats x = fetch_as(dtype, term.x, row + i, n);
+    const floats x = load_stream_as(dtype, term.x, row + i, n);
     return normalized ? mul_add(x - load(term.center + i, n), load(term.gain + i, n), load(term.bias + i, n)) : x;
 }
 
 INLINE void sum_norms_as(snug_dtype dtype, norm_sum sum, int terms, bool both_normalized, int64_t first, int64_t end)
 {
-    const floats least = splat(sum.rectified ? 0 : -INFINITY);
+    const floats least = splat(sum.fused_relu ? 0 : -INFINITY);
     for (int64_t row = first * sum.channels; row < end * sum.channels; row += sum.channels)
         EACH_VECTOR(sum.channels, {
             floats total = term_at(dtype, sum.terms[0], true, row, i, n);
             if (terms == 2)
                 total += term_at(dtype, sum.terms[1], both_normalized, row, i, n);
-            look_ahead((const char *)sum.out + (row + i) * (dtype == SNUG_F32 ? 4 : 2));
+            prefetch_stream((const char *)sum.out + (row + i) * (dtype == SNUG_F32 ? 4 : 2));
             store_as(dtype, sum.out, row + i, lanes_max(least, total), n);
         });
 }

@@ -56,22 +56,22 @@ static void philox(uint32_t *out, const dropout_stream *stream, uint64_t first, 
     }
 }
 
-/* Returns where in `room` the words of `count` positions start. */
-static const uint32_t *random_words(uint32_t *room, const dropout_stream *stream, uint64_t first, uint64_t stride,
+/* Returns where in `scratch` the words of `count` positions start. */
+static const uint32_t *random_words(uint32_t *scratch, const dropout_stream *stream, uint64_t first, uint64_t stride,
                                     uint64_t count)
 {
     if (stride == 1) {
         for (uint64_t made = 0; made < first % 4 + count; made += PHILOX_WORDS)
-            philox(room + made, stream, first + made, 4);
-        return room + first % 4;
+            philox(scratch + made, stream, first + made, 4);
+        return scratch + first % 4;
     }
     for (uint64_t made = 0; made < count; made += PHILOX_BLOCKS) {
         uint32_t blocks[PHILOX_WORDS];
         philox(blocks, stream, first + made * stride, stride);
         for (uint64_t k = 0; k < PHILOX_BLOCKS; k++)
-            room[made + k] = blocks[4 * k + (first + (made + k) * stride) % 4];
+            scratch[made + k] = blocks[4 * k + (first + (made + k) * stride) % 4];
     }
-    return room;
+    return scratch;
 }
 
 INLINE int32_t least_kept(const dropout_stream *stream)
@@ -89,11 +89,11 @@ static void row_dropout(float *out, const float *x, const dropout_stream *stream
 {
     const int32_t least = least_kept(stream);
     const float scale = stream->scale;
-    uint32_t room[DROPOUT_WORDS + PHILOX_WORDS];
+    uint32_t scratch[DROPOUT_WORDS + PHILOX_WORDS];
     for (int64_t start = 0; start < count; start += DROPOUT_WORDS) {
         const int64_t length = snug_min(count - start, DROPOUT_WORDS);
         const uint32_t *random =
-            random_words(room, stream, first + (uint64_t)(start * stride), (uint64_t)stride, (uint64_t)length);
+            random_words(scratch, stream, first + (uint64_t)(start * stride), (uint64_t)stride, (uint64_t)length);
         EACH_VECTOR(length, {
             const ints kept = is_kept(random + i, n, least);
             store(out + start + i, keep(kept, load(x + start + i, n) * scale), n);

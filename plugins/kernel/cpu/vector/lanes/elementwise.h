@@ -41,18 +41,19 @@ static void row_fill(float *out, float value, int64_t count)
 }
 
 /* Each defines map_NAME from an expression of the vectors a, b, c and d. */
-#define MAP_1(name, expression)                                                              \
-    static void map_##name(float *out, const float *const *operands, int64_t count)          \
-    {                                                                                        \
-        const float *x = operands[0];                                                        \
-        EACH_VECTOR(count, const floats a = fetch(x + i, n); store(out + i, expression, n)); \
+#define MAP_1(name, expression)                                                                    \
+    static void map_##name(float *out, const float *const *operands, int64_t count)                \
+    {                                                                                              \
+        const float *x = operands[0];                                                              \
+        EACH_VECTOR(count, const floats a = load_stream(x + i, n); store(out + i, expression, n)); \
     }
 
-#define MAP_2(name, expression)                                                                                   \
-    static void map_##name(float *out, const float *const *operands, int64_t count)                               \
-    {                                                                                                             \
-        const float *x = operands[0], *y = operands[1];                                                           \
-        EACH_VECTOR(count, const floats a = fetch(x + i, n), b = fetch(y + i, n); store(out + i, expression, n)); \
+#define MAP_2(name, expression)                                                               \
+    static void map_##name(float *out, const float *const *operands, int64_t count)           \
+    {                                                                                         \
+        const float *x = operands[0], *y = operands[1];                                       \
+        EACH_VECTOR(count, const floats a = load_stream(x + i, n), b = load_stream(y + i, n); \
+                    store(out + i, expression, n));                                           \
     }
 
 /* For what is rare in training: the C library, an element at a time. */
@@ -77,8 +78,8 @@ INLINE float power_of(float a, float b)
 
 // clang-format off
 MAP_1(neg, -a)
-MAP_1(abs, magnitude(a))
-MAP_1(sign, pick(is_nan(a), a, truth(a > 0) - truth(a < 0)))
+MAP_1(abs, lanes_abs(a))
+MAP_1(sign, blend(is_nan(a), a, truth(a > 0) - truth(a < 0)))
 MAP_1(exp, exponential(a))
 MAP_1(log, logarithm(a))
 MAP_1(sqrt, square_root(a))
@@ -87,16 +88,16 @@ MAP_1(reciprocal, 1 / a)
 MAP_1(tanh, hyperbolic_tangent(a))
 MAP_1(sigmoid, sigmoid(a))
 MAP_1(erf, error_function(a))
-MAP_1(softplus, lanes_max(splat(0), a) + log_near_one(exponential(-magnitude(a))))
-MAP_1(floor, nearest(a) - truth(nearest(a) > a))
-MAP_1(ceil, with_sign(nearest(a) + truth(nearest(a) < a), a))
-MAP_1(round, nearest(a))
+MAP_1(softplus, lanes_max(splat(0), a) + log_near_one(exponential(-lanes_abs(a))))
+MAP_1(floor, round_to_even(a) - truth(round_to_even(a) > a))
+MAP_1(ceil, copy_sign(round_to_even(a) + truth(round_to_even(a) < a), a))
+MAP_1(round, round_to_even(a))
 MAP_1(relu, lanes_max(splat(0), a))
 MAP_1(not, truth(a == 0))
 MAP_1(is_nan, truth(is_nan(a)))
-MAP_1(is_finite, truth(magnitude(a) < INFINITY))
+MAP_1(is_finite, truth(lanes_abs(a) < INFINITY))
 MAP_1(silu, a * sigmoid(a))
-MAP_1(gelu, a * normal_below(a, bell(a)))
+MAP_1(gelu, a * normal_cdf(a, gaussian(a)))
 MAP_1(gelu_tanh, a * gelu_gate(a))
 MAP_1(to_float32, a)
 MAP_1(to_bfloat16, (floats)(round_to_bfloat16(a) & 0xFFFF0000U))
@@ -117,9 +118,9 @@ MAP_2(xor, truth(a != b))
 MAP_2(relu_grad, keep(~(b <= 0), a))
 MAP_2(sigmoid_grad, a * b * (1 - b))
 MAP_2(tanh_grad, a * mul_add(-b, b, splat(1)))
-MAP_2(silu_grad, a * gated_slope(b, sigmoid(b), splat(1)))
-MAP_2(gelu_grad, a * gelu_slope(b))
-MAP_2(gelu_tanh_grad, a * gated_slope(b, gelu_gate(b), mul_add(b * b, splat(3 * GELU_CUBIC), splat(GELU_LINEAR))))
+MAP_2(silu_grad, a * gated_derivative(b, sigmoid(b), splat(1)))
+MAP_2(gelu_grad, a * gelu_derivative(b))
+MAP_2(gelu_tanh_grad, a * gated_derivative(b, gelu_gate(b), mul_add(b * b, splat(3 * GELU_CUBIC), splat(GELU_LINEAR))))
 MAP_SCALAR(sin, sinf(operands[0][i]))
 MAP_SCALAR(cos, cosf(operands[0][i]))
 MAP_SCALAR(tan, tanf(operands[0][i]))
@@ -134,21 +135,22 @@ MAP_SCALAR(fmod, fmodf(operands[0][i], operands[1][i]))
 static void map_where(float *out, const float *const *operands, int64_t count)
 {
     const float *condition = operands[0], *yes = operands[1], *no = operands[2];
-    EACH_VECTOR(count, store(out + i, pick(load(condition + i, n) != 0, load(yes + i, n), load(no + i, n)), n));
+    EACH_VECTOR(count, store(out + i, blend(load(condition + i, n) != 0, load(yes + i, n), load(no + i, n)), n));
 }
 
 static void map_normalize(float *out, const float *const *operands, int64_t count)
 {
     const float *x = operands[0], *center = operands[1], *gain = operands[2], *bias = operands[3];
     EACH_VECTOR(count, {
-        const floats centered = fetch(x + i, n) - load(center + i, n);
+        const floats centered = load_stream(x + i, n) - load(center + i, n);
         store(out + i, mul_add(centered, load(gain + i, n), load(bias + i, n)), n);
     });
 }
 
 static void row_exp_affine(float *out, const float *x, float shift, float scale, float offset, int64_t count)
 {
-    EACH_VECTOR(count, store(out + i, mul_add(exponential(fetch(x + i, n) - shift), splat(scale), splat(offset)), n));
+    EACH_VECTOR(count,
+                store(out + i, mul_add(exponential(load_stream(x + i, n) - shift), splat(scale), splat(offset)), n));
 }
 
 static void row_affine(float *out, const float *x, float shift, float scale, float offset, int64_t count)
@@ -158,7 +160,7 @@ static void row_affine(float *out, const float *x, float shift, float scale, flo
 
 static void row_scale_add(float *out, const float *x, float scale, const float *y, int64_t count)
 {
-    EACH_VECTOR(count, store(out + i, mul_add(fetch(x + i, n), splat(scale), load(y + i, n)), n));
+    EACH_VECTOR(count, store(out + i, mul_add(load_stream(x + i, n), splat(scale), load(y + i, n)), n));
 }
 
 static void row_softmax_grad(float *out, const float *dy, const float *y, float dot, int64_t count)

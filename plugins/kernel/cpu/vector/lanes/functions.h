@@ -32,31 +32,31 @@ INLINE floats truth(ints mask)
     return keep(mask, splat(1));
 }
 
-INLINE floats magnitude(floats x)
+INLINE floats lanes_abs(floats x)
 {
     return (floats)((ints)x & INT32_MAX);
 }
 
-INLINE floats with_sign(floats x, floats sign)
+INLINE floats copy_sign(floats x, floats sign)
 {
     return (floats)(((ints)x & INT32_MAX) | ((ints)sign & INT32_MIN));
 }
 
 INLINE floats maximum(floats a, floats b)
 {
-    return pick(is_nan(a), a, lanes_max(a, b));
+    return blend(is_nan(a), a, lanes_max(a, b));
 }
 
-INLINE floats nearest(floats x)
+INLINE floats round_to_even(floats x)
 {
-    return pick(magnitude(x) < 0x1p23F, with_sign(magnitude(x) + 0x1p23F - 0x1p23F, x), x);
+    return blend(lanes_abs(x) < 0x1p23F, copy_sign(lanes_abs(x) + 0x1p23F - 0x1p23F, x), x);
 }
 
 /* The result is in the high half of each word. */
 INLINE words round_to_bfloat16(floats x)
 {
     const words bits = (words)x;
-    return (words)pick(is_nan(x), (floats)(bits | 0x400000U), (floats)(bits + 0x7FFFU + (bits >> 16 & 1U)));
+    return (words)blend(is_nan(x), (floats)(bits | 0x400000U), (floats)(bits + 0x7FFFU + (bits >> 16 & 1U)));
 }
 
 /* exp(x - power * log(2)) */
@@ -77,7 +77,7 @@ INLINE floats exponential(floats x)
 #else
     const floats shifted = mul_add(x, splat(1.44269504F), splat(0x1.8p23F));
     const floats scaled = (floats)((words)reduced_exponential(x, shifted - 0x1.8p23F) + ((words)shifted << 23));
-    return pick(x <= 88.7228317F, keep(x >= -87.3365F, scaled), x + INFINITY);
+    return blend(x <= 88.7228317F, keep(x >= -87.3365F, scaled), x + INFINITY);
 #endif
 }
 
@@ -91,12 +91,12 @@ INLINE floats log_near_one(floats x)
 INLINE floats logarithm(floats x)
 {
     const ints tiny = x < FLT_MIN;
-    const words bits = (words)pick(tiny, x * 0x1p23F, x);
+    const words bits = (words)blend(tiny, x * 0x1p23F, x);
     const ints exponent = (ints)(bits - (words)splat(SQRT_HALF)) >> 23;
     const floats fraction = (floats)(bits - ((words)exponent << 23));
     const floats power = __builtin_convertvector(exponent - (tiny & 23), floats);
     const floats result = mul_add(power, splat(LN2_HIGH), mul_add(power, splat(LN2_LOW), log_near_one(fraction - 1)));
-    return pick(x > 0, pick(x < INFINITY, result, x), pick(x == 0, splat(-INFINITY), splat(NAN)));
+    return blend(x > 0, blend(x < INFINITY, result, x), blend(x == 0, splat(-INFINITY), splat(NAN)));
 }
 
 INLINE floats sigmoid(floats x)
@@ -106,10 +106,10 @@ INLINE floats sigmoid(floats x)
 
 INLINE floats hyperbolic_tangent(floats x)
 {
-    const floats size = magnitude(x), square = x * x;
+    const floats size = lanes_abs(x), square = x * x;
     const floats series =
         POLYNOMIAL(square, -0.00571703656F, 0.020650579F, -0.0537434953F, 0.133314912F, -0.333332839F);
-    return with_sign(pick(size < 0.625F, mul_add(size * square, series, size), 1 - 2 / (exponential(size + size) + 1)),
+    return copy_sign(blend(size < 0.625F, mul_add(size * square, series, size), 1 - 2 / (exponential(size + size) + 1)),
                      x);
 }
 
@@ -126,25 +126,25 @@ INLINE floats error_function(floats x)
     const floats square = x * x;
     const floats near = x * POLYNOMIAL(square, 7.85385767e-05F, -0.000801019251F, 0.00518832756F, -0.0268538119F,
                                        0.112835851F, -0.376126258F, 1.12837917F);
-    return pick(square < 1, near, with_sign(1 - exponential(-square) * scaled_erfc(magnitude(x)), x));
+    return blend(square < 1, near, copy_sign(1 - exponential(-square) * scaled_erfc(lanes_abs(x)), x));
 }
 
-INLINE floats bell(floats x)
+INLINE floats gaussian(floats x)
 {
     return exponential(x * x * -0.5F);
 }
 
-/* The normal distribution function, given bell(x). */
-INLINE floats normal_below(floats x, floats height)
+/* The normal distribution function, given gaussian(x). */
+INLINE floats normal_cdf(floats x, floats height)
 {
-    const floats tail = 0.5F * height * scaled_erfc(magnitude(x) * SQRT_HALF);
-    return pick(x < 0, tail, 1 - tail);
+    const floats tail = 0.5F * height * scaled_erfc(lanes_abs(x) * SQRT_HALF);
+    return blend(x < 0, tail, 1 - tail);
 }
 
-INLINE floats gelu_slope(floats x)
+INLINE floats gelu_derivative(floats x)
 {
-    const floats height = bell(x);
-    return mul_add(x * 0.398942280F, height, normal_below(x, height));
+    const floats height = gaussian(x);
+    return mul_add(x * 0.398942280F, height, normal_cdf(x, height));
 }
 
 /* GELU's tanh form is x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x^3). */
@@ -157,7 +157,7 @@ INLINE floats gelu_gate(floats x)
 }
 
 /* The derivative of x * gate, where gate is the sigmoid of something whose derivative is `inner`. */
-INLINE floats gated_slope(floats x, floats gate, floats inner)
+INLINE floats gated_derivative(floats x, floats gate, floats inner)
 {
     return mul_add(x * gate * (1 - gate), inner, gate);
 }

@@ -1,4 +1,4 @@
-/* Vectors as wide as the compiler's flags allow. Only this file knows an instruction set. */
+/* SIMD vectors as wide as the compiler's flags allow. Only this file knows an instruction set. */
 #ifndef CPU_LANES_LANES_H
 #define CPU_LANES_LANES_H
 
@@ -82,16 +82,16 @@ INLINE floats load(const void *from, int n)
 #endif
 }
 
-/* For a row that probably comes from memory and goes on there. Asking early for what follows lets the memory work
- * while the arithmetic does, which the processor's own prefetching does not reach far enough for. */
-INLINE void look_ahead(const void *at)
+/* For a row that probably comes from memory and goes on there. Prefetching what follows lets the memory work while
+ * the arithmetic does, which the processor's own prefetching does not reach far enough for. */
+INLINE void prefetch_stream(const void *at)
 {
     __builtin_prefetch((const void *)((uintptr_t)at + 2048)); // NOLINT(performance-no-int-to-ptr)
 }
 
-INLINE floats fetch(const void *from, int n)
+INLINE floats load_stream(const void *from, int n)
 {
-    look_ahead(from);
+    prefetch_stream(from);
     return load(from, n);
 }
 
@@ -131,7 +131,7 @@ INLINE halves load_halves(const uint16_t *from, int n)
         return (halves)_mm256_maskz_loadu_epi16((__mmask16)((1U << n) - 1), from);
 #endif
     halves value = {0};
-    look_ahead(from);
+    prefetch_stream(from);
     memcpy(&value, from, sizeof *from * (size_t)n);
     return value;
 }
@@ -152,7 +152,7 @@ INLINE floats keep(ints mask, floats value)
     return (floats)(mask & (ints)value);
 }
 
-INLINE floats pick(ints mask, floats yes, floats no)
+INLINE floats blend(ints mask, floats yes, floats no)
 {
 #if LANES == 8
     return _mm256_blendv_ps(no, yes, (__m256)mask);
@@ -188,7 +188,7 @@ INLINE floats lanes_max(floats a, floats b)
 #ifdef X86
     return X86(max_ps)(a, b);
 #else
-    return pick(a > b, a, b);
+    return blend(a > b, a, b);
 #endif
 }
 
@@ -268,7 +268,7 @@ INLINE halves to_float16(floats x)
 }
 
 /* None is NaN. */
-INLINE float largest_lane(floats x)
+INLINE float horizontal_max(floats x)
 {
 #if LANES == 16
     return _mm512_reduce_max_ps(x);
@@ -280,7 +280,7 @@ INLINE float largest_lane(floats x)
 #endif
 }
 
-INLINE float add_lanes(floats x)
+INLINE float horizontal_sum(floats x)
 {
     typedef float quad __attribute__((vector_size(16)));
     quad quads[LANES / 4];

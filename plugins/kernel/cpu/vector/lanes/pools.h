@@ -31,13 +31,14 @@
 
 static void row_pool_gather(float *out, const float *x, const pool_term *term, int64_t count)
 {
-    const floats least = splat(term->rectified ? 0 : -INFINITY), weight = splat(term->maximum ? 1 : term->weight);
+    const floats least = splat(term->fused_relu ? 0 : -INFINITY), weight = splat(term->maximum ? 1 : term->weight);
     if (term->first)
-        EACH_VECTOR(count, store(out + i, lanes_max(least, fetch(x + i, n)) * weight, n));
+        EACH_VECTOR(count, store(out + i, lanes_max(least, load_stream(x + i, n)) * weight, n));
     else if (term->maximum)
-        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), lanes_max(least, fetch(x + i, n))), n));
+        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), lanes_max(least, load_stream(x + i, n))), n));
     else
-        EACH_VECTOR(count, store(out + i, mul_add(lanes_max(least, fetch(x + i, n)), weight, load(out + i, n)), n));
+        EACH_VECTOR(count,
+                    store(out + i, mul_add(lanes_max(least, load_stream(x + i, n)), weight, load(out + i, n)), n));
 }
 
 static void row_pool_sum(float *out, const float *line, const pool_taps *given, int64_t channels)
@@ -77,29 +78,29 @@ static void row_pool_max(float *out, const float *line, const pool_taps *given, 
     })
 }
 
-static void row_pool_find(float *best, int32_t *winners, const float *line, int32_t base, const pool_taps *given,
-                          int64_t channels)
+static void row_pool_argmax(float *best, int32_t *argmaxes, const float *line, int32_t base, const pool_taps *given,
+                            int64_t channels)
 {
     const pool_taps taps = *given;
     EACH_PIXEL_VECTOR(taps, channels, {
-        floats top = load(best + at, n), winner = load(winners + at, n);
+        floats top = load(best + at, n), winner = load(argmaxes + at, n);
         for (int64_t tap = begin; tap < end; tap++) {
-            const floats value = fetch(line + taps.source[tap] * channels + i, n);
+            const floats value = load_stream(line + taps.source[tap] * channels + i, n);
             const ints wins = ~((value <= top) | is_nan(top)) | ((ints)winner >> 31);
-            top = pick(wins, value, top);
-            winner = pick(wins, (floats)((ints){0} + (base + taps.source[tap])), winner);
+            top = blend(wins, value, top);
+            winner = blend(wins, (floats)((ints){0} + (base + taps.source[tap])), winner);
         }
         store(best + at, top, n);
-        store(winners + at, winner, n);
+        store(argmaxes + at, winner, n);
     })
 }
 
-static void row_pool_forfeit(int32_t *winners, const float *best, int64_t count)
+static void row_pool_relu_mask(int32_t *argmaxes, const float *best, int64_t count)
 {
-    EACH_VECTOR(count, store(winners + i, (floats)((ints)load(winners + i, n) | (load(best + i, n) <= 0)), n));
+    EACH_VECTOR(count, store(argmaxes + i, (floats)((ints)load(argmaxes + i, n) | (load(best + i, n) <= 0)), n));
 }
 
-static void row_pool_route(float *dx, const float *dy, const int32_t *winners, int32_t base, const pool_taps *given,
+static void row_pool_route(float *dx, const float *dy, const int32_t *argmaxes, int32_t base, const pool_taps *given,
                            int64_t channels)
 {
     const pool_taps taps = *given;
@@ -107,7 +108,7 @@ static void row_pool_route(float *dx, const float *dy, const int32_t *winners, i
         floats sum = load(dx + at, n);
         for (int64_t tap = begin; tap < end; tap++) {
             const int64_t window = taps.source[tap] * channels + i;
-            sum += keep((ints)load(winners + window, n) == base + (int32_t)pixel, load(dy + window, n));
+            sum += keep((ints)load(argmaxes + window, n) == base + (int32_t)pixel, load(dy + window, n));
         }
         store(dx + at, sum, n);
     })

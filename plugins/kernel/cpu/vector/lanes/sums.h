@@ -25,7 +25,7 @@
             const int n = end - i < LANES ? (int)(end - i) : LANES;                \
             even += keep(first_lanes(n), term);                                    \
         }                                                                          \
-        total += add_lanes(even + odd);                                            \
+        total += horizontal_sum(even + odd);                                       \
     }                                                                              \
     return total
 
@@ -43,7 +43,7 @@ INLINE floats stored(float *out, int64_t i, floats value, int n)
 
 static double row_sum(const float *x, int64_t count)
 {
-    RETURN_SUM(count, fetch(x + i, n));
+    RETURN_SUM(count, load_stream(x + i, n));
 }
 
 static double row_dot(const float *x, const float *y, int64_t count)
@@ -71,7 +71,7 @@ INLINE double add_squares(const void *x, snug_dtype dtype, int64_t count)
             if (left <= 0)
                 break;
             if (dtype == SNUG_F32)
-                look_ahead((const float *)x + start);
+                prefetch_stream((const float *)x + start);
             const floats value = left >= LANES ? load_as(dtype, x, start, LANES) : load_as(dtype, x, start, (int)left);
             UNROLLED(half, 2)
             sums[2 * k + half] += to_doubles(value, half) * to_doubles(value, half);
@@ -89,7 +89,7 @@ static double row_squares(const void *x, snug_dtype dtype, int64_t count)
     return total;
 }
 
-/* It fetches the lines that come next meanwhile. */
+/* It prefetches the lines that come next meanwhile. */
 INLINE void add_some_lines(float *sums, const char *x, snug_dtype dtype, int64_t pitch, int lines, int64_t count)
 {
     const int64_t size = dtype == SNUG_F32 ? 4 : 2;
@@ -132,14 +132,14 @@ INLINE float signed_max(const float *x, float sign, int64_t count)
     floats best = splat(-INFINITY);
     ints nan = {0};
     EACH_VECTOR(count, {
-        const floats value = fetch(x + i, n) * sign;
+        const floats value = load_stream(x + i, n) * sign;
         nan |= is_nan(value);
-        best = lanes_max(n == LANES ? value : pick(first_lanes(n), value, best), best);
+        best = lanes_max(n == LANES ? value : blend(first_lanes(n), value, best), best);
     });
     float result = best[0];
     for (int k = 1; k < LANES; k++)
         result = best[k] > result ? best[k] : result;
-    return add_lanes(truth(nan)) != 0 ? NAN : result * sign;
+    return horizontal_sum(truth(nan)) != 0 ? NAN : result * sign;
 }
 
 static float row_max(const float *x, int64_t count)
@@ -183,8 +183,8 @@ static void row_layer_norm_grad(float *dx, float *dscale, float *dbias, const fl
         store(dscale + i, mul_add(gradient, unit, load(dscale + i, n)), n);
         store(dbias + i, gradient + load(dbias + i, n), n);
     });
-    const floats offset = splat(center ? -add_lanes(sum) / (float)row.count : 0);
-    const floats slope = splat(-add_lanes(dot) / (float)row.count);
+    const floats offset = splat(center ? -horizontal_sum(sum) / (float)row.count : 0);
+    const floats slope = splat(-horizontal_sum(dot) / (float)row.count);
     EACH_VECTOR(row.count, {
         const floats centered = mul_add(load(dy + i, n), load_or(row.scale, i, n, 1), offset);
         store(dx + i, mul_add(standardized(row, i, n), slope, centered) * row.rstd, n);

@@ -2,8 +2,8 @@
 #include "channels.h"
 #include "dropout.h"
 #include "elementwise.h"
+#include "online_softmax.h"
 #include "pools.h"
-#include "scores.h"
 #include "sums.h"
 #include "updates.h"
 
@@ -30,8 +30,8 @@ const vector_rows ROWS_TABLE = {
     .softmax_grad = row_softmax_grad,
     .log_softmax_grad = row_log_softmax_grad,
     .dropout = row_dropout,
-    .weigh = strip_weigh,
-    .weigh_grad = strip_weigh_grad,
+    .online_softmax = strip_online_softmax,
+    .softmax_backward = strip_softmax_backward,
     .layer_norm = row_layer_norm,
     .layer_norm_grad = row_layer_norm_grad,
     .channel_sums = row_channel_sums,
@@ -40,8 +40,8 @@ const vector_rows ROWS_TABLE = {
     .pool_gather = row_pool_gather,
     .pool_sum = row_pool_sum,
     .pool_max = row_pool_max,
-    .pool_find = row_pool_find,
-    .pool_forfeit = row_pool_forfeit,
+    .pool_argmax = row_pool_argmax,
+    .pool_relu_mask = row_pool_relu_mask,
     .pool_route = row_pool_route,
     .sgd = row_sgd,
     .adam = row_adam,

@@ -31,7 +31,7 @@ INLINE floats load_as(snug_dtype dtype, const void *from, int64_t index, int n)
     return dtype == SNUG_BF16 ? (floats)(widen_halves(narrow) << 16) : from_float16(narrow);
 }
 
-/* A whole vector, with nothing fetched ahead. */
+/* A whole vector, with nothing prefetched. */
 INLINE floats load_near(snug_dtype dtype, const void *from, int64_t index)
 {
     if (dtype == SNUG_F32)

@@ -1,6 +1,7 @@
-/* What attention does to a strip of scores between its products. */
-#ifndef CPU_LANES_SCORES_H
-#define CPU_LANES_SCORES_H
+/* Attention's online softmax and its gradient, on a strip of scores. Each row has a running maximum and sum, and
+ * what was summed under an earlier maximum is rescaled. */
+#ifndef CPU_LANES_ONLINE_SOFTMAX_H
+#define CPU_LANES_ONLINE_SOFTMAX_H
 
 #include "common/util.h"
 #include "dropout.h"
@@ -25,11 +26,11 @@ INLINE floats full_score(score_row row, float scale, int64_t i, int n)
 
 INLINE floats first_of(floats x, int n, float rest)
 {
-    return n == LANES ? x : pick(first_lanes(n), x, splat(rest));
+    return n == LANES ? x : blend(first_lanes(n), x, splat(rest));
 }
 
 /* From the end of the last vector that was written. */
-INLINE void zero_hidden(float *row, int64_t count, int64_t keys)
+INLINE void zero_masked(float *row, int64_t count, int64_t keys)
 {
     for (int64_t i = (count + LANES - 1) & -LANES; i < keys; i += LANES)
         store(row + i, splat(0), LANES);
@@ -52,10 +53,10 @@ INLINE row_dropper dropper_of(const score_strip *strip)
     return strip->random ? (row_dropper){NULL, least_kept(strip->random), strip->random->scale} : (row_dropper){0};
 }
 
-INLINE const uint32_t *words_of(uint32_t *room, const score_strip *strip, int64_t row, int64_t count)
+INLINE const uint32_t *words_of(uint32_t *scratch, const score_strip *strip, int64_t row, int64_t count)
 {
     const uint64_t first = strip->position + (uint64_t)(row * strip->position_pitch);
-    return strip->random ? random_words(room, strip->random, first, 1, (uint64_t)count) : NULL;
+    return strip->random ? random_words(scratch, strip->random, first, 1, (uint64_t)count) : NULL;
 }
 
 INLINE floats dropped(row_dropper by, floats x, int64_t i)
@@ -63,10 +64,10 @@ INLINE floats dropped(row_dropper by, floats x, int64_t i)
     return by.words ? keep(is_kept(by.words + i, LANES, by.least), x * by.scale) : x;
 }
 
-static void strip_weigh(const score_strip *given, float *shrinks)
+static void strip_online_softmax(const score_strip *given, float *rescales)
 {
     const score_strip strip = *given;
-    _Alignas(64) uint32_t room[SCORE_KEYS + 2 * PHILOX_WORDS];
+    _Alignas(64) uint32_t scratch[SCORE_KEYS + 2 * PHILOX_WORDS];
     row_dropper dropper = dropper_of(&strip);
     /* All the maximums come first, so that no row has to wait for its own. */
     for (int64_t number = 0; number < strip.rows; number++) {
@@ -77,46 +78,46 @@ static void strip_weigh(const score_strip *given, float *shrinks)
             store(row.scores + i, score, LANES);
             best = lanes_max(score, best);
         });
-        shrinks[number] = strip.stats[2 * number];
-        strip.stats[2 * number] = largest_lane(best);
-        shrinks[number] -= shift_of(strip.stats[2 * number]);
+        rescales[number] = strip.stats[2 * number];
+        strip.stats[2 * number] = horizontal_max(best);
+        rescales[number] -= shift_of(strip.stats[2 * number]);
     }
-    EACH_VECTOR(strip.rows, store(shrinks + i, exponential(load(shrinks + i, n)), n));
+    EACH_VECTOR(strip.rows, store(rescales + i, exponential(load(rescales + i, n)), n));
     for (int64_t number = 0; number < strip.rows; number++) {
         const score_row row = score_row_of(&strip, number);
         float *stats = strip.stats + 2 * number;
         const float shift = shift_of(stats[0]);
         floats sum = {0};
-        dropper.words = words_of(room, &strip, number, row.count);
+        dropper.words = words_of(scratch, &strip, number, row.count);
         for (int64_t i = 0; i < row.count; i += LANES) {
             const floats weight = exponential(load(row.scores + i, LANES) - shift);
             sum += weight;
             store(row.scores + i, dropped(dropper, weight, i), LANES);
         }
-        zero_hidden(row.scores, row.count, strip.keys);
-        stats[1] = stats[1] * shrinks[number] + add_lanes(sum);
+        zero_masked(row.scores, row.count, strip.keys);
+        stats[1] = stats[1] * rescales[number] + horizontal_sum(sum);
     }
 }
 
-static void strip_weigh_grad(const score_strip *given, float *pulls, const float *expected)
+static void strip_softmax_backward(const score_strip *given, float *score_grads, const float *delta)
 {
     const score_strip strip = *given;
-    _Alignas(64) uint32_t room[SCORE_KEYS + 2 * PHILOX_WORDS];
+    _Alignas(64) uint32_t scratch[SCORE_KEYS + 2 * PHILOX_WORDS];
     row_dropper dropper = dropper_of(&strip);
-    for (int64_t number = 0; number < strip.rows; number++, pulls += strip.pitch) {
+    for (int64_t number = 0; number < strip.rows; number++, score_grads += strip.pitch) {
         const score_row row = score_row_of(&strip, number);
         const float *stats = strip.stats + 2 * number;
-        const float shift = shift_of(stats[0]), share = stats[1] == 0 ? 1 : 1 / stats[1], mean = expected[number];
-        dropper.words = words_of(room, &strip, number, row.count);
+        const float shift = shift_of(stats[0]), share = stats[1] == 0 ? 1 : 1 / stats[1], mean = delta[number];
+        dropper.words = words_of(scratch, &strip, number, row.count);
         EACH_VECTOR(row.count, {
             const floats probability = exponential(full_score(row, strip.scale, i, n) - shift) * share;
             const floats weight = dropped(dropper, probability, i);
-            const floats slope = mul_add(load(pulls + i, LANES), weight, probability * -mean);
+            const floats slope = mul_add(load(score_grads + i, LANES), weight, probability * -mean);
             store(row.scores + i, first_of(weight, n, 0), LANES);
-            store(pulls + i, first_of(slope * strip.scale, n, 0), LANES);
+            store(score_grads + i, first_of(slope * strip.scale, n, 0), LANES);
         });
-        zero_hidden(row.scores, row.count, strip.keys);
-        zero_hidden(pulls, row.count, strip.keys);
+        zero_masked(row.scores, row.count, strip.keys);
+        zero_masked(score_grads, row.count, strip.keys);
     }
 }
 

@@ -1,4 +1,4 @@
-#include "patches.h"
+#include "im2col.h"
 
 typedef struct span {
     int64_t first, end;
@@ -104,12 +104,12 @@ static void move_block(patch_walk walk)
     }
 }
 
-void patches_gather(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block)
+void im2col(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block)
 {
     move_block((patch_walk){.kernels = kernels, .shape = shape, .images = images, .block = block});
 }
 
-void patches_scatter(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block)
+void col2im(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block)
 {
     move_block((patch_walk){.kernels = kernels, .shape = shape, .images = images, .block = block, .scatter = true});
 }

@@ -1,13 +1,13 @@
-/* The product of two blocks. A panel of the left one stays in the first-level cache while the right one streams by. */
-#ifndef CPU_DNN_LANES_MULTIPLY_H
-#define CPU_DNN_LANES_MULTIPLY_H
+/* The GEMM microkernel and macrokernel. A panel of A stays in the first-level cache while B streams by. */
+#ifndef CPU_DNN_LANES_MICROKERNEL_H
+#define CPU_DNN_LANES_MICROKERNEL_H
 
-#include "fetches.h"
+#include "prefetch.h"
 
 enum {
     TILE_VECTORS = LANES == 16 ? 4 : 2, /* 24 of 32 registers hold sums, or 12 of 16 */
     PANEL = TILE_VECTORS * LANES,
-    UNROLL = LANES == 16 ? 8 : 16 /* steps between two bursts of fetches */
+    UNROLL = LANES == 16 ? 8 : 16 /* steps between two bursts of prefetches */
 };
 
 /* Keeps the compiler from rewriting how a pointer advances. */
@@ -18,7 +18,7 @@ typedef struct register_tile {
     float *c;
     uint16_t *rounded;
     int rows, columns;
-    fetch_cursor *fetched;
+    prefetch_cursor *prefetched;
 } register_tile;
 
 INLINE uint16_t *rounded_of(const register_tile *part)
@@ -31,7 +31,7 @@ INLINE uint16_t *rounded_of(const register_tile *part)
 #endif
 }
 
-/* The compile-time constants of one version of the inner loop. */
+/* The compile-time constants of one version of the microkernel. */
 typedef struct tile_form {
     int rows, vectors;
     bool by_columns; /* the left operand's rows lie side by side; else each lies along the depth */
@@ -75,7 +75,7 @@ INLINE void advance_rows(tile_cursor *at, tile_form form, int steps)
     }
 }
 
-INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_product *work, const register_tile *part,
+INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_gemm *work, const register_tile *part,
                         int rows, int vectors, int last_lanes, uint16_t *rounded)
 {
     float *const c = part->c;
@@ -100,20 +100,20 @@ INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_produc
     }
 }
 
-INLINE void fetch_tile(const void *data, int64_t pitch, int size, tile_form form)
+INLINE void prefetch_tile(const void *data, int64_t pitch, int size, tile_form form)
 {
     const int bytes = form.vectors * LANES * size;
     UNROLLED(row, form.rows)
     {
         const uintptr_t start = (uintptr_t)data + (uintptr_t)(row * pitch * size);
         UNROLLED(line, (bytes + LINE_BYTES - 1) / LINE_BYTES)
-        fetch_now(start + (uintptr_t)line * LINE_BYTES);
-        fetch_now(start + (uintptr_t)bytes - 1);
+        prefetch_l1(start + (uintptr_t)line * LINE_BYTES);
+        prefetch_l1(start + (uintptr_t)bytes - 1);
     }
 }
 
 /* An odd count of rows computes one more. */
-INLINE void multiply_tile(const block_product *work, const register_tile *part, tile_form form)
+INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_form form)
 {
     const int rows = form.rows, vectors = form.vectors;
     floats sums[TILE_ROWS][TILE_VECTORS];
@@ -125,18 +125,18 @@ INLINE void multiply_tile(const block_product *work, const register_tile *part, 
         sums[row][v] = splat(0);
     }
     if (rounded_of(part))
-        fetch_tile(part->rounded, work->rounded_pitch, sizeof(uint16_t), form);
+        prefetch_tile(part->rounded, work->rounded_pitch, sizeof(uint16_t), form);
     if (!rounded_of(part) || part->addend == part->c)
-        fetch_tile(part->c, work->c_pitch, sizeof(float), form);
-    fetch_cursor fetched = *part->fetched;
+        prefetch_tile(part->c, work->c_pitch, sizeof(float), form);
+    prefetch_cursor prefetched = *part->prefetched;
     for (int64_t left = work->depth / UNROLL; left > 0; left--) {
-        fetch_burst(&fetched);
+        prefetch_burst(&prefetched);
         UNROLLED(step, UNROLL)
         multiply_step(sums, &at, form, step);
         advance_rows(&at, form, UNROLL);
     }
-    part->fetched->address = fetched.address;
-    part->fetched->run_end = fetched.run_end;
+    part->prefetched->address = prefetched.address;
+    part->prefetched->run_end = prefetched.run_end;
     for (int64_t left = work->depth % UNROLL; left > 0; left--) {
         multiply_step(sums, &at, form, 0);
         advance_rows(&at, form, 1);
@@ -149,10 +149,10 @@ INLINE void multiply_tile(const block_product *work, const register_tile *part, 
         finish_tile(sums, work, part, rows, vectors, LANES, NULL);
 }
 
-#define TILE_FUNCTION(name, rows, vectors, by_columns)                                             \
-    static void name##_##rows##_by_##vectors(const block_product *work, const register_tile *part) \
-    {                                                                                              \
-        multiply_tile(work, part, (tile_form){rows, vectors, by_columns});                         \
+#define TILE_FUNCTION(name, rows, vectors, by_columns)                                          \
+    static void name##_##rows##_by_##vectors(const block_gemm *work, const register_tile *part) \
+    {                                                                                           \
+        microkernel(work, part, (tile_form){rows, vectors, by_columns});                        \
     }
 #define TILE_PAIR(rows, vectors) \
     TILE_FUNCTION(rows_tile, rows, vectors, false) TILE_FUNCTION(columns_tile, rows, vectors, true)
@@ -171,23 +171,23 @@ INLINE void multiply_tile(const block_product *work, const register_tile *part, 
 
 EACH_WIDTH(TILE_FUNCTIONS)
 
-static void block_multiply(const block_product *work)
+static void macrokernel(const block_gemm *work)
 {
-    static void (*const functions[][TILE_ROWS / 2][2])(const block_product *,
+    static void (*const functions[][TILE_ROWS / 2][2])(const block_gemm *,
                                                        const register_tile *) = {EACH_WIDTH(TILE_TABLE)};
-    fetch_cursor fetched = {0};
+    prefetch_cursor prefetched = {0};
     int next_memory = 0;
     for (int64_t row = 0; row < work->rows; row += TILE_ROWS) {
         register_tile part = {.a = work->a.data + row / TILE_ROWS * work->a.panel_stride,
                               .rows = (int)snug_min(work->rows - row, TILE_ROWS),
-                              .fetched = &fetched};
+                              .prefetched = &prefetched};
         for (int64_t column = 0; column < work->columns; column += PANEL) {
             part.columns = (int)snug_min(work->columns - column, PANEL);
             part.b = work->b.data + column / PANEL * work->b.panel_stride;
             part.c = work->c + row * work->c_pitch + column;
             part.addend = work->addend ? work->addend + row * work->addend_pitch + column : NULL;
             part.rounded = work->rounded ? work->rounded + row * work->rounded_pitch + column : NULL;
-            renew_cursor(&fetched, work, &next_memory);
+            renew_cursor(&prefetched, work, &next_memory);
             functions[(part.columns - 1) / LANES][(part.rows - 1) / 2][work->a.depth_stride != 1](work, &part);
         }
     }

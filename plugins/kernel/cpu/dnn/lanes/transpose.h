@@ -1,11 +1,12 @@
-#ifndef CPU_DNN_LANES_SQUARES_H
-#define CPU_DNN_LANES_SQUARES_H
+/* Transposition in registers. */
+#ifndef CPU_DNN_LANES_TRANSPOSE_H
+#define CPU_DNN_LANES_TRANSPOSE_H
 
 #include "vector/lanes/typed.h"
 
 #if LANES > 4
 /* Transposes a square of vectors: first each four by four elements, and then those as wholes. */
-INLINE void turn_square(floats lines[LANES])
+INLINE void transpose_vectors(floats lines[LANES])
 {
     floats other[LANES];
     UNROLLED(k, LANES / 2)

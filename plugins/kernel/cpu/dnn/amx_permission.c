@@ -1,4 +1,4 @@
-#include "matrix_unit.h"
+#include "amx_permission.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -17,14 +17,14 @@ static void ask(void)
               syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 
-bool claim_matrix_unit(void)
+bool request_amx(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, ask);
     return granted;
 }
 #else
-bool claim_matrix_unit(void)
+bool request_amx(void)
 {
     return false;
 }

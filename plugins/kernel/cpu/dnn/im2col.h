@@ -1,7 +1,8 @@
-/* A convolution's geometry, and its patch matrix: a row for each output pixel, and a column for each tap of the
- * window and each input channel of one group, the channels innermost. The matrix is never held whole. */
-#ifndef CPU_DNN_PATCHES_H
-#define CPU_DNN_PATCHES_H
+/* A convolution's geometry, and im2col. A tap is one element of the filter's window. The patch matrix has a row for
+ * each output pixel, and a column for each tap and each input channel of one group, the channels innermost. It is
+ * made a block at a time, and never held whole. */
+#ifndef CPU_DNN_IM2COL_H
+#define CPU_DNN_IM2COL_H
 
 #include "blocks.h"
 
@@ -59,8 +60,8 @@ typedef struct patch_block {
 } patch_block;
 
 /* `images` points at the group's first channel, and its strides are not used. */
-void patches_gather(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block);
-/* The adjoint: adds each element of the block to the place that it would be gathered from. Float32 only. */
-void patches_scatter(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block);
+void im2col(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block);
+/* The adjoint of im2col: adds each element of the block to the place that it would be gathered from. Float32 only. */
+void col2im(const block_kernels *kernels, const conv_shape *shape, matrix images, patch_block block);
 
 #endif

@@ -1,4 +1,4 @@
-/* Any convolution as matrix products over its patches. */
+/* Any convolution as GEMMs, through im2col, or through col2im for the input's gradient. */
 #include "conv.h"
 
 #define MERGED_CHANNELS 16      /* narrower groups would leave most of each vector idle */
@@ -7,7 +7,7 @@
 #define WEIGHT_TASK_ROWS 16
 
 typedef struct patch_job {
-    const patch_route *plan;
+    const im2col_route *plan;
     const block_kernels *kernels;
     const conv_data *data;
 } patch_job;
@@ -38,13 +38,13 @@ static int64_t patch_columns(const conv_shape *shape)
     return volume(shape->kernel) * shape->in_channels;
 }
 
-static void *weights_of(const patch_route *plan, const conv_data *data)
+static void *weights_of(const im2col_route *plan, const conv_data *data)
 {
     return plan->weights < 0 ? data->w : data->workspace + plan->weights;
 }
 
 /* Where an output channel's own inputs start among those of its merged group. */
-static int64_t first_input(const patch_route *plan, int64_t channel)
+static int64_t first_input(const im2col_route *plan, int64_t channel)
 {
     const conv_shape *shape = &plan->problem.shape;
     return channel % plan->merged.out_channels / shape->out_channels * shape->in_channels;
@@ -55,7 +55,7 @@ static void arrange_weights(void *argument, int64_t task, int32_t thread)
 {
     (void)thread;
     const patch_job *job = argument;
-    const patch_route *plan = job->plan;
+    const im2col_route *plan = job->plan;
     const conv_shape *shape = &plan->problem.shape;
     const int64_t taps = volume(shape->kernel), columns = patch_columns(&plan->merged);
     const int64_t end = snug_min((task + 1) * WEIGHT_TASK_ROWS, shape->groups * shape->out_channels);
@@ -74,7 +74,7 @@ static void restore_weights(void *argument, int64_t task, int32_t thread)
 {
     (void)thread;
     const patch_job *job = argument;
-    const patch_route *plan = job->plan;
+    const im2col_route *plan = job->plan;
     const conv_shape *shape = &plan->problem.shape, *merged = &plan->merged;
     const int64_t taps = volume(shape->kernel), pitch = merged->out_channels;
     const int64_t end = snug_min((task + 1) * WEIGHT_TASK_ROWS, shape->groups * shape->out_channels);
@@ -91,7 +91,7 @@ static void restore_weights(void *argument, int64_t task, int32_t thread)
     }
 }
 
-static void move_weights(snug_host *host, const patch_route *plan, const conv_data *data, snug_work_fn *move)
+static void move_weights(snug_host *host, const im2col_route *plan, const conv_data *data, snug_work_fn *move)
 {
     patch_job job = {plan, blocks_of(host), data};
     const int64_t channels = plan->merged.groups * plan->merged.out_channels;
@@ -111,20 +111,20 @@ static conv_shape band_of(conv_shape shape, int axis, int64_t first, int64_t len
     return shape;
 }
 
-static int64_t band_count(const patch_route *plan)
+static int64_t band_count(const im2col_route *plan)
 {
     return ceil_div(plan->merged.input[plan->band_axis], plan->band);
 }
 
-static int64_t scatter_tasks(const patch_route *plan)
+static int64_t col2im_tasks(const im2col_route *plan)
 {
     return ceil_div(plan->merged.batch, plan->task_images) * band_count(plan);
 }
 
-static void scatter_band(void *argument, int64_t task, int32_t thread)
+static void col2im_band(void *argument, int64_t task, int32_t thread)
 {
     const patch_job *job = argument;
-    const patch_route *plan = job->plan;
+    const im2col_route *plan = job->plan;
     const conv_shape *whole = &plan->merged;
     const int axis = plan->band_axis;
     const int64_t image = task / band_count(plan) * plan->task_images, first = task % band_count(plan) * plan->band;
@@ -142,45 +142,46 @@ static void scatter_band(void *argument, int64_t task, int32_t thread)
     const matrix dx = matrix_shifted(x, start);
     const matrix dy = matrix_at(y, image * volume(whole->output) + first_output * y_layer, 0);
     const int64_t floats = part.batch * volume(part.input) * x.row_stride;
-    float *room = room_of(plan->rooms, job->data->workspace, task, thread);
-    float *sums = x.dtype == SNUG_F32 ? dx.data : room + plan->band_sums;
+    float *scratch = scratch_of(plan->scratch, job->data->workspace, task, thread);
+    float *sums = x.dtype == SNUG_F32 ? dx.data : scratch + plan->band_sums;
 
-    product work = plan->work;
+    gemm work = plan->work;
     work.window = &part;
     work.size.rows = part.batch * volume(part.output);
-    work.rooms.by_task = false;
+    work.scratch.by_task = false;
     if (!plan->problem.addend)
         job->kernels->zero(sums, 0, 1, floats);
     else if (job->data->addend != x.data || x.dtype != SNUG_F32)
         job->kernels->copy(float_matrix(sums, 0), matrix_shifted((matrix){job->data->addend, x.dtype, 0, 1}, start), 1,
                            floats);
-    product_run_alone(&work, (void *[PRODUCT_OPERANDS]){dy.data, weights_of(plan, job->data), sums}, room);
-    if (plan->problem.rectified)
-        job->kernels->rectify(sums, 0, matrix_shifted((matrix){job->data->rectified, x.dtype, 0, 1}, start), 1, floats);
+    gemm_run_alone(&work, (void *[GEMM_OPERANDS]){dy.data, weights_of(plan, job->data), sums}, scratch);
+    if (plan->problem.relu_mask)
+        job->kernels->relu_grad(sums, 0, matrix_shifted((matrix){job->data->relu_mask, x.dtype, 0, 1}, start), 1,
+                                floats);
     if (x.dtype != SNUG_F32)
         job->kernels->copy(dx, float_matrix(sums, 0), 1, floats);
 }
 
-static void run_patches(snug_host *host, const conv_route *route, const conv_data *data)
+static void run_im2col(snug_host *host, const conv_route *route, const conv_data *data)
 {
-    const patch_route *plan = (const patch_route *)route;
-    const product *work = &plan->work;
+    const im2col_route *plan = (const im2col_route *)route;
+    const gemm *work = &plan->work;
     void *w = weights_of(plan, data);
     if (plan->problem.pass == CONV_GRAD_WEIGHT) {
-        const bool plain = work->form == PRODUCT_PLAIN;
-        product_run(host, work, (void *[PRODUCT_OPERANDS]){plain ? data->y : data->x, plain ? data->x : data->y, w},
-                    data->workspace);
+        const bool plain = work->form == GEMM_PLAIN;
+        gemm_run(host, work, (void *[GEMM_OPERANDS]){plain ? data->y : data->x, plain ? data->x : data->y, w},
+                 data->workspace);
         move_weights(host, plan, data, restore_weights);
         return;
     }
     move_weights(host, plan, data, arrange_weights);
     if (plan->problem.pass == CONV_FORWARD)
-        product_run(host, work, (void *[PRODUCT_OPERANDS]){data->x, w, data->y, data->bias}, data->workspace);
-    else if (work->form == PRODUCT_PLAIN)
-        product_run(host, work, (void *[PRODUCT_OPERANDS]){data->y, w, data->x, data->addend, data->rectified},
-                    data->workspace);
+        gemm_run(host, work, (void *[GEMM_OPERANDS]){data->x, w, data->y, data->bias}, data->workspace);
+    else if (work->form == GEMM_PLAIN)
+        gemm_run(host, work, (void *[GEMM_OPERANDS]){data->y, w, data->x, data->addend, data->relu_mask},
+                 data->workspace);
     else
-        host->parallel_for(host, scatter_tasks(plan), scatter_band, &(patch_job){plan, blocks_of(host), data});
+        host->parallel_for(host, col2im_tasks(plan), col2im_band, &(patch_job){plan, blocks_of(host), data});
 }
 
 /* The number of images for a task, from half of `most` upwards, that leaves the busiest thread the fewest. */
@@ -194,7 +195,7 @@ static int64_t even_images(int64_t batch, int64_t most, int32_t threads)
 }
 
 /* Cuts the batch into runs of images, or the images into bands where they are few or large. */
-static void cut_images(patch_route *plan, int32_t threads)
+static void cut_images(im2col_route *plan, int32_t threads)
 {
     const conv_shape *shape = &plan->merged;
     const int axis = plan->band_axis = outermost_axis(shape);
@@ -211,19 +212,19 @@ static void cut_images(patch_route *plan, int32_t threads)
     plan->task_images = bands > 1 ? 1 : even_images(shape->batch, piece_length(shape->batch, tasks, 1), threads);
 }
 
-static void plan_scatter(const snug_host *host, patch_route *plan)
+static void plan_col2im(const snug_host *host, im2col_route *plan)
 {
     const conv_shape *shape = &plan->merged;
     cut_images(plan, host->threads);
-    const int64_t tasks = scatter_tasks(plan), bands = snug_max(band_count(plan), 1);
+    const int64_t tasks = col2im_tasks(plan), bands = snug_max(band_count(plan), 1);
     const int64_t floats = plan->task_images * volume(shape->input) / snug_max(shape->input[plan->band_axis], 1) *
                            plan->band * shape->groups * shape->in_channels;
-    int64_t room = 0;
+    int64_t scratch = 0;
     plan->work.size.rows = plan->task_images * ceil_div(volume(shape->output), bands);
-    product_plan(host, &plan->work, 1, &room);
+    gemm_plan(host, &plan->work, 1, &scratch);
     plan->work.task.rows = INT64_MAX / 2;
-    plan->band_sums = reserve_floats(&room, plan->problem.dtype == SNUG_F32 ? 0 : floats);
-    plan->rooms = reserve_rooms(&plan->route.workspace_floats, room, tasks, host->threads);
+    plan->band_sums = reserve_floats(&scratch, plan->problem.dtype == SNUG_F32 ? 0 : floats);
+    plan->scratch = reserve_scratch(&plan->route.workspace_floats, scratch, tasks, host->threads);
     plan->route.seconds = (double)ceil_div(tasks, host->threads) *
                           (plan->work.seconds + sizeof(float) * (double)floats / rates_of(host).bytes);
 }
@@ -244,18 +245,17 @@ static grouped like_x(grouped x, bool present)
     return present ? x : (grouped){.group_stride = 0};
 }
 
-static void set_operands(product *work, product_form form, product_extent size,
-                         const grouped operands[PRODUCT_OPERANDS])
+static void set_operands(gemm *work, gemm_form form, gemm_extent size, const grouped operands[GEMM_OPERANDS])
 {
     work->form = form;
     work->size = size;
-    for (int operand = 0; operand < PRODUCT_OPERANDS; operand++) {
+    for (int operand = 0; operand < GEMM_OPERANDS; operand++) {
         work->operands[operand] = operands[operand].operand;
         work->batch[0].strides[operand] = operands[operand].group_stride;
     }
 }
 
-static void describe_product(patch_route *plan, bool plain)
+static void describe_gemm(im2col_route *plan, bool plain)
 {
     const conv_problem *problem = &plan->problem;
     const conv_shape *shape = &plan->merged;
@@ -267,38 +267,38 @@ static void describe_product(patch_route *plan, bool plain)
     const grouped bias = {{NULL, problem->bias ? SNUG_F32 : 0, 0, 1}, outputs};
     const grouped x_sums = {float_matrix(NULL, 0), x.group_stride},
                   w_sums = {float_matrix(NULL, outputs), w.group_stride};
-    product *work = &plan->work;
-    *work = (product){.batch_rank = 1, .batch[0].length = shape->groups, .window = shape};
+    gemm *work = &plan->work;
+    *work = (gemm){.batch_rank = 1, .batch[0].length = shape->groups, .window = shape};
     if (problem->pass == CONV_FORWARD)
-        set_operands(work, plain ? PRODUCT_PLAIN : PRODUCT_GATHER, (product_extent){pixels, outputs, columns},
-                     (grouped[PRODUCT_OPERANDS]){x, flipped(w), y, bias});
+        set_operands(work, plain ? GEMM_PLAIN : GEMM_IM2COL, (gemm_extent){pixels, outputs, columns},
+                     (grouped[GEMM_OPERANDS]){x, flipped(w), y, bias});
     else if (problem->pass == CONV_GRAD_INPUT)
-        set_operands(work, plain ? PRODUCT_PLAIN : PRODUCT_SCATTER, (product_extent){pixels, columns, outputs},
-                     (grouped[PRODUCT_OPERANDS]){y, w, plain ? x : x_sums, like_x(x, plain && problem->addend),
-                                                 like_x(x, plain && problem->rectified)});
+        set_operands(work, plain ? GEMM_PLAIN : GEMM_COL2IM, (gemm_extent){pixels, columns, outputs},
+                     (grouped[GEMM_OPERANDS]){y, w, plain ? x : x_sums, like_x(x, plain && problem->addend),
+                                              like_x(x, plain && problem->relu_mask)});
     else if (plain)
-        set_operands(work, PRODUCT_PLAIN, (product_extent){outputs, columns, pixels},
-                     (grouped[PRODUCT_OPERANDS]){flipped(y), x, w});
+        set_operands(work, GEMM_PLAIN, (gemm_extent){outputs, columns, pixels},
+                     (grouped[GEMM_OPERANDS]){flipped(y), x, w});
     else
-        set_operands(work, PRODUCT_GATHER_TRANSPOSED, (product_extent){columns, outputs, pixels},
-                     (grouped[PRODUCT_OPERANDS]){x, y, w_sums});
+        set_operands(work, GEMM_IM2COL_TRANSPOSED, (gemm_extent){columns, outputs, pixels},
+                     (grouped[GEMM_OPERANDS]){x, y, w_sums});
 }
 
-void plan_patches(const snug_host *host, const conv_problem *problem, patch_route *plan)
+void plan_im2col(const snug_host *host, const conv_problem *problem, im2col_route *plan)
 {
-    *plan = (patch_route){.problem = *problem, .merged = merge_groups(problem->shape), .weights = -1};
+    *plan = (im2col_route){.problem = *problem, .merged = merge_groups(problem->shape), .weights = -1};
     const conv_shape *shape = &plan->merged;
     const bool same_groups = shape->groups == problem->shape.groups, plain = is_pointwise(shape) && same_groups;
     const bool same_order = same_groups && (volume(shape->kernel) == 1 || shape->in_channels == 1);
     const int64_t weights = shape->groups * shape->out_channels * patch_columns(shape);
-    plan->route = (conv_route){.name = plain ? "product" : "patches", .run = run_patches};
+    plan->route = (conv_route){.name = plain ? "product" : "patches", .run = run_im2col};
     if (problem->pass == CONV_GRAD_WEIGHT ? !plain : !same_order)
         plan->weights = reserve_floats(&plan->route.workspace_floats, weights);
-    describe_product(plan, plain);
-    if (plan->work.form == PRODUCT_SCATTER) {
-        plan_scatter(host, plan);
+    describe_gemm(plan, plain);
+    if (plan->work.form == GEMM_COL2IM) {
+        plan_col2im(host, plan);
     } else {
-        product_plan(host, &plan->work, host->threads, &plan->route.workspace_floats);
+        gemm_plan(host, &plan->work, host->threads, &plan->route.workspace_floats);
         plan->route.seconds = plan->work.seconds;
     }
     if (plan->weights >= 0)

@@ -1,27 +1,27 @@
-/* The product through offsets. A tile of sums stays in registers for the whole depth. */
-#ifndef CPU_CONV_LANES_OFFSETS_H
-#define CPU_CONV_LANES_OFFSETS_H
+/* The microkernel of indirect convolution, with its epilogue. A tile of sums stays in registers for the whole depth. */
+#ifndef CPU_CONV_LANES_INDIRECT_H
+#define CPU_CONV_LANES_INDIRECT_H
 
 #include "conv/kernels.h"
 #include "vector/lanes/typed.h"
 
 enum {
-    ROWS = OFFSET_TILE_ROWS,
+    ROWS = INDIRECT_TILE_ROWS,
     VECTORS = LANES == 16 ? 4 : 2, /* 24 of 32 registers hold sums, or 12 of 16 */
     PANEL_COLUMNS = VECTORS * LANES,
-    STEPS = 4 /* between two fetches */
+    STEPS = 4 /* between two prefetches */
 };
 
-/* The inner loop has few registers to spare, so all else is read from here when it is needed. */
-typedef struct offset_tile {
+/* The microkernel has few registers to spare, so all else is read from here when it is needed. */
+typedef struct indirect_tile {
     _Alignas(64) float spilled[ROWS * PANEL_COLUMNS];
-    const offset_product *work;
+    const indirect_gemm *work;
     int64_t row, column;
     int rows, columns;
     const float *b;
     const int32_t *unrolled_end, *steps_end;
-    const uintptr_t *fetch, *fetch_end;
-} offset_tile;
+    const uintptr_t *prefetch, *prefetch_end;
+} indirect_tile;
 
 /* Makes the compiler read a tile again. What it kept instead would lie in vector registers, behind the arithmetic. */
 #define FORGET(tile) __asm__("" : "+r"(tile))
@@ -42,21 +42,21 @@ INLINE void add_step(floats sums[ROWS][VECTORS], const float *const a[ROWS], int
     }
 }
 
-INLINE void finish_vector(const offset_product *work, snug_dtype dtype, floats sum, int64_t row_offset, int64_t column,
+INLINE void finish_vector(const indirect_gemm *work, snug_dtype dtype, floats sum, int64_t row_offset, int64_t column,
                           int n)
 {
     const int64_t at = row_offset + column;
     if (work->addend)
         sum += load_as(dtype, work->addend, at, n);
-    if (work->rectified)
-        sum = keep(~(load_as(dtype, work->rectified, at, n) <= 0), sum);
+    if (work->relu_mask)
+        sum = keep(~(load_as(dtype, work->relu_mask, at, n) <= 0), sum);
     store_as(dtype, work->c, at, sum, n);
 }
 
 /* Every way to finish a tile, from memory. */
-static void finish_spilled(const offset_tile *tile)
+static void finish_spilled(const indirect_tile *tile)
 {
-    const offset_product work = *tile->work;
+    const indirect_gemm work = *tile->work;
     const float *sums = tile->spilled;
     WITH_DTYPE(
         work.dtype, for (int row = 0; row < tile->rows; row++) {
@@ -67,12 +67,12 @@ static void finish_spilled(const offset_tile *tile)
 }
 
 /* The commonest ways, from registers. */
-INLINE void finish_whole(floats sums[ROWS][VECTORS], const offset_tile *tile, snug_dtype dtype, bool adds,
-                         bool rectifies, int vectors, int last_lanes)
+INLINE void finish_whole(floats sums[ROWS][VECTORS], const indirect_tile *tile, snug_dtype dtype, bool adds, bool masks,
+                         int vectors, int last_lanes)
 {
-    const offset_product *work = tile->work;
+    const indirect_gemm *work = tile->work;
     const int32_t *offsets = work->c_offsets + tile->row;
-    const void *addend = work->addend, *rectified = work->rectified;
+    const void *addend = work->addend, *relu_mask = work->relu_mask;
     void *c = work->c;
     const int64_t column = tile->column;
     UNROLLED(row, ROWS)
@@ -82,22 +82,22 @@ INLINE void finish_whole(floats sums[ROWS][VECTORS], const offset_tile *tile, sn
         {
             const int64_t at = first + v * LANES;
             const floats sum = adds ? sums[row][v] + load_near(dtype, addend, at) : sums[row][v];
-            store_as(dtype, c, at, rectifies ? keep(~(load_near(dtype, rectified, at) <= 0), sum) : sum,
+            store_as(dtype, c, at, masks ? keep(~(load_near(dtype, relu_mask, at) <= 0), sum) : sum,
                      v < vectors - 1 ? LANES : last_lanes);
         }
     }
 }
 
 /* Returns whether it had a way. */
-INLINE bool finish_as(floats sums[ROWS][VECTORS], const offset_tile *tile, snug_dtype dtype, int vectors,
+INLINE bool finish_as(floats sums[ROWS][VECTORS], const indirect_tile *tile, snug_dtype dtype, int vectors,
                       int last_lanes)
 {
-    const bool adds = tile->work->addend, rectifies = tile->work->rectified, full = last_lanes == LANES;
-    if (!adds && !rectifies && full)
+    const bool adds = tile->work->addend, masks = tile->work->relu_mask, full = last_lanes == LANES;
+    if (!adds && !masks && full)
         finish_whole(sums, tile, dtype, false, false, vectors, LANES);
-    else if (!adds && !rectifies)
+    else if (!adds && !masks)
         finish_whole(sums, tile, dtype, false, false, vectors, last_lanes);
-    else if (!rectifies && full)
+    else if (!masks && full)
         finish_whole(sums, tile, dtype, true, false, vectors, LANES);
     else if (adds && full && vectors == VECTORS)
         finish_whole(sums, tile, dtype, true, true, vectors, LANES);
@@ -106,9 +106,9 @@ INLINE bool finish_as(floats sums[ROWS][VECTORS], const offset_tile *tile, snug_
     return true;
 }
 
-INLINE void finish_tile(floats sums[ROWS][VECTORS], offset_tile *tile, int rows, int vectors)
+INLINE void finish_tile(floats sums[ROWS][VECTORS], indirect_tile *tile, int rows, int vectors)
 {
-    const offset_product *work = tile->work;
+    const indirect_gemm *work = tile->work;
     const int last_lanes = tile->columns - (vectors - 1) * LANES;
     if (work->bias) {
         UNROLLED(v, vectors)
@@ -132,7 +132,7 @@ INLINE void finish_tile(floats sums[ROWS][VECTORS], offset_tile *tile, int rows,
 }
 
 /* An odd count of rows computes its last twice. */
-INLINE void multiply_tile(offset_tile *tile, int rows, int vectors)
+INLINE void microkernel(indirect_tile *tile, int rows, int vectors)
 {
     floats sums[ROWS][VECTORS];
     const float *a[ROWS], *b = tile->b;
@@ -143,17 +143,18 @@ INLINE void multiply_tile(offset_tile *tile, int rows, int vectors)
         UNROLLED(v, VECTORS)
         sums[row][v] = splat(0);
     }
-    const uintptr_t *fetch = tile->fetch;
+    const uintptr_t *prefetch = tile->prefetch;
     const int32_t *offset = tile->work->step_offsets;
     for (; offset < tile->unrolled_end; offset += STEPS, b += STEPS * vectors * LANES) {
         /* One vector a row gives too few sums to hide the latency, so even and odd steps have their own. */
         UNROLLED(step, STEPS)
         add_step(sums, a, offset[step], b + step * vectors * LANES, rows, vectors, vectors == 1 ? step % 2 : 0);
         FORGET(tile);
-        if (fetch < tile->fetch_end) {
-            UNROLLED(line, FETCH_BYTES / LINE_BYTES)
-            __builtin_prefetch((const void *)(*fetch + LINE_BYTES * line), 0, 2); // NOLINT(performance-no-int-to-ptr)
-            fetch++;
+        if (prefetch < tile->prefetch_end) {
+            UNROLLED(line, PREFETCH_BYTES / LINE_BYTES)
+            __builtin_prefetch((const void *)(*prefetch + LINE_BYTES * line), 0,
+                               2); // NOLINT(performance-no-int-to-ptr)
+            prefetch++;
         }
         __asm__("" : "+r"(offset), "+r"(b));
     }
@@ -165,7 +166,7 @@ INLINE void multiply_tile(offset_tile *tile, int rows, int vectors)
     finish_tile(sums, tile, rows, vectors);
 }
 
-INLINE void fetch_sums(const offset_tile *tile)
+INLINE void prefetch_sums(const indirect_tile *tile)
 {
     for (int row = 0; row < tile->rows; row++) {
         const float *sums = (const float *)tile->work->c + tile->work->c_offsets[tile->row + row] + tile->column;
@@ -174,10 +175,10 @@ INLINE void fetch_sums(const offset_tile *tile)
     }
 }
 
-#define TILE_FUNCTION(rows, vectors)                          \
-    static void tile_##rows##_by_##vectors(offset_tile *tile) \
-    {                                                         \
-        multiply_tile(tile, rows, vectors);                   \
+#define TILE_FUNCTION(rows, vectors)                            \
+    static void tile_##rows##_by_##vectors(indirect_tile *tile) \
+    {                                                           \
+        microkernel(tile, rows, vectors);                       \
     }
 #define TILE_FUNCTIONS(vectors) TILE_FUNCTION(2, vectors) TILE_FUNCTION(4, vectors) TILE_FUNCTION(6, vectors)
 #define TILE_NAMES(vectors) {tile_2_by_##vectors, tile_4_by_##vectors, tile_6_by_##vectors},
@@ -190,17 +191,17 @@ INLINE void fetch_sums(const offset_tile *tile)
 
 EACH_WIDTH(TILE_FUNCTIONS)
 
-static void multiply_offsets(const offset_product *work)
+static void multiply_indirect(const indirect_gemm *work)
 {
-    static void (*const functions[][ROWS / 2])(offset_tile *) = {EACH_WIDTH(TILE_NAMES)};
+    static void (*const functions[][ROWS / 2])(indirect_tile *) = {EACH_WIDTH(TILE_NAMES)};
     const int64_t tiles = ceil_div(work->rows, ROWS) * ceil_div(work->columns, PANEL_COLUMNS);
-    const int64_t quota = snug_min(ceil_div(work->fetch_count, snug_max(tiles, 1)), work->depth / STEPS);
-    int64_t unfetched = work->fetch_count;
-    offset_tile tile;
+    const int64_t quota = snug_min(ceil_div(work->prefetch_count, snug_max(tiles, 1)), work->depth / STEPS);
+    int64_t unprefetched = work->prefetch_count;
+    indirect_tile tile;
     tile.work = work;
     tile.unrolled_end = work->step_offsets + work->depth / STEPS * STEPS;
     tile.steps_end = work->step_offsets + work->depth;
-    tile.fetch_end = work->fetches;
+    tile.prefetch_end = work->prefetches;
     for (tile.row = 0; tile.row < work->rows; tile.row += tile.rows) {
         /* Two tiles of four rows keep the arithmetic busier than one of six and one of two. */
         const int64_t left = work->rows - tile.row;
@@ -208,12 +209,12 @@ static void multiply_offsets(const offset_product *work)
         for (tile.column = 0; tile.column < work->columns; tile.column += PANEL_COLUMNS) {
             tile.columns = (int)snug_min(work->columns - tile.column, PANEL_COLUMNS);
             tile.b = work->b + tile.column / PANEL_COLUMNS * work->panel_stride;
-            tile.fetch = tile.fetch_end;
-            if (unfetched > 0)
-                tile.fetch_end += snug_min(quota, unfetched);
-            unfetched -= quota;
+            tile.prefetch = tile.prefetch_end;
+            if (unprefetched > 0)
+                tile.prefetch_end += snug_min(quota, unprefetched);
+            unprefetched -= quota;
             if (work->adds_in_cache)
-                fetch_sums(&tile);
+                prefetch_sums(&tile);
             functions[(tile.columns - 1) / LANES][(tile.rows - 1) / 2](&tile);
         }
     }
@@ -221,6 +222,6 @@ static void multiply_offsets(const offset_product *work)
 
 #define VECTOR_CONV_KERNELS                                                                                    \
     .lanes = LANES, .panel = PANEL_COLUMNS, .rows = ROWS, .cache_floats = LANES == 16 ? 256 << 10 : 128 << 10, \
-    .multiply = multiply_offsets
+    .multiply = multiply_indirect
 
 #endif
