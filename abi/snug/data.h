@@ -12,6 +12,13 @@ typedef struct snug_field {
     snug_range range; /* when bound: the values that the model can take, if low < high */
 } snug_field;
 
+enum {
+    /* This is the data of a new training run, so any `preparation` is that of the weights which it starts from. Keep
+     * what still fits, such as the numbers of known classes, and derive the rest. */
+    SNUG_DATA_NEW_RUN = 1,
+    SNUG_DATA_NOT_TRAINING = 2 /* this is data.eval or data.predict */
+};
+
 typedef struct snug_data_context {
     uint32_t size;
     const snug_model_info *model;
@@ -19,6 +26,8 @@ typedef struct snug_data_context {
     /* The `preparation` that goes with the weights or the training data, or NULL. A plugin that finds its own
      * there uses it and derives none, so that all data is treated alike. */
     const char *preparation;
+    uint32_t flags;      /* SNUG_DATA_* */
+    uint32_t loss_flags; /* SNUG_LOSS_*, which say what the target means */
 } snug_data_context;
 
 #define SNUG_STREAM (-1)  /* read in order, to an end that is not known */
@@ -33,6 +42,8 @@ typedef struct snug_data_info {
     const char *preparation;  /* optional: text that records class names, scaling and the like */
     int32_t class_count;
     const char *const *class_names; /* optional */
+    int64_t label_count;            /* optional: if the labels are whole numbers from 0, one more than the largest */
+    int64_t overlap; /* samples whose indexes differ by at most this share data, as windows of a series do */
 } snug_data_info;
 
 typedef struct snug_read {
@@ -75,6 +86,12 @@ typedef struct snug_data {
     /* [load] What the last of these ids adds to the text of those before it: whole characters, and nothing for a
      * special token. The text lasts until the next call. */
     snug_status (*decode_next)(snug_host *host, const int64_t *ids, int64_t count, const char **out_text);
+    /* [load] Optional, and saves reading the sample. Gives a hash of what the model sees of it, which depends neither
+     * on its index nor on the preparation, and its target if that is one number. Held-out samples are known by it. */
+    snug_status (*identify)(snug_host *host, int64_t index, uint64_t *out_key, double *out_target);
+    /* [step] Optional. Turns predictions of a target that the plugin scales back into the data's units, in place. The
+     * array is float32. */
+    snug_status (*unscale)(snug_host *host, const snug_array *predictions);
 } snug_data;
 
 #endif

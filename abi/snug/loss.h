@@ -14,7 +14,11 @@ typedef struct snug_loss_terms {
 } snug_loss_terms;
 
 enum {
-    SNUG_LOSS_INDEPENDENT = 1 /* the sum over a batch is the sum over its samples, so the batch may be split */
+    SNUG_LOSS_INDEPENDENT = 1, /* the sum over a batch is the sum over its samples, so the batch may be split */
+    /* At most one of these says what the target is. */
+    SNUG_LOSS_OF_CLASSES = 2,       /* a class number, or a probability for each class */
+    SNUG_LOSS_OF_PROBABILITIES = 4, /* from 0 to 1, which the host checks */
+    SNUG_LOSS_OF_VALUES = 8         /* what the output estimates, in any unit, so the data may scale it */
 };
 
 typedef struct snug_loss {

@@ -17,6 +17,14 @@ typedef struct snug_model_input {
     int32_t optional;               /* 1 if the data may lack it */
 } snug_model_input;
 
+/* Never grows. Zero stands for a size that is not known. */
+typedef struct snug_model_sizes {
+    int64_t features, outputs;
+} snug_model_sizes;
+
+struct snug_data_context;
+struct snug_data_info;
+
 typedef struct snug_model_info {
     uint32_t size;
     int32_t input_count;
@@ -35,6 +43,11 @@ typedef struct snug_model_info {
     /* 1 if a row of tokens may hold several samples. Each starts where the input "position_ids" is 0, and sees no
      * other. */
     int64_t takes_packed_samples;
+    /* [load] Only if the options leave sizes to the data. Settles them before the first build, and may change the types
+     * in `inputs`. `*sizes` has those that were saved with the weights. A new run also gives the training data's
+     * context and description, and saves the sizes that the model then writes; otherwise those two are NULL. */
+    void (*set_sizes)(snug_host *host, const struct snug_data_context *context, const struct snug_data_info *data,
+                      snug_model_sizes *sizes);
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

@@ -17,7 +17,10 @@
 enum {
     SNUG_OPTION_REQUIRED = 1,
     SNUG_OPTION_PATH = 2, /* strings are paths, which the host resolves */
-    SNUG_OPTION_MAP = 4   /* an object of free names whose values have `type`; arrives as SNUG_ATTR_MAP */
+    SNUG_OPTION_MAP = 4,  /* an object of free names whose values have `type`; arrives as SNUG_ATTR_MAP */
+    /* For a data plugin: it says how one file is read, and not what samples mean. Other options, but for paths, are
+     * saved with the weights and apply to all later data. */
+    SNUG_OPTION_PER_FILE = 8
 };
 
 typedef struct snug_option {

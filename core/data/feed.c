@@ -160,7 +160,7 @@ static snug_status describe_and_bind(session *session, feed *feed, feed_kind kin
         pool_copy(&session->pool,
                   &(snug_data_context){sizeof *context, &session->model.info,
                                        with_target ? pool_string(&session->pool, session->config->loss_target) : NULL,
-                                       preparation && preparation[0] ? preparation : NULL},
+                                       .preparation = preparation && preparation[0] ? preparation : NULL},
                   sizeof *context);
     NEED(context && (context->target || !with_target));
     feed->info.size = sizeof feed->info;
@@ -251,7 +251,8 @@ snug_status feed_tokenizer(session *session, instance **out_data)
     if (!TABLE(snug_data, *out_data)->encode || !TABLE(snug_data, *out_data)->decode)
         TRY(config_create_slot(session->config, &session->instances, "tokenizer", "data", "text", "use", out_data));
     if (TABLE(snug_data, *out_data)->open_tokenizer) {
-        const snug_data_context context = {sizeof context, &session->model.info, NULL, session->saved_preparation};
+        const snug_data_context context = {sizeof context, &session->model.info,
+                                           .preparation = session->saved_preparation};
         snug_data_info info = {.size = sizeof info};
         TRY(TABLE(snug_data, *out_data)->open_tokenizer(&(*out_data)->host, &context, &info));
         session->data_bytes += info.held_bytes;

@@ -176,7 +176,8 @@ static snug_status open_failing(driver *test, const char *plugin, const consumer
     snug_model_info info = {.size = sizeof info, .inputs = model->inputs};
     while (info.input_count < 4 && model->inputs[info.input_count].name)
         info.input_count++;
-    const snug_data_context context = {sizeof context, &info, model->target.name, model->preparation};
+    const snug_data_context context = {sizeof context,     &info,        model->target.name,
+                                       model->preparation, model->flags, model->loss_flags};
     const snug_status status = test->table->describe(&test->host, &context, &test->info);
     if (status != SNUG_OK)
         return status;

@@ -5,6 +5,7 @@
 #include "support/harness.h"
 
 #include <snug/data.h>
+#include <snug/loss.h>
 
 enum { DRIVER_MAX_FIELDS = 8 };
 
@@ -13,6 +14,7 @@ typedef struct consumer {
     snug_model_input inputs[4];
     snug_field target; /* with no name when predicting, and no dtype for int64 */
     const char *preparation;
+    uint32_t flags, loss_flags;
 } consumer;
 
 #define ANY SNUG_FREE_AXIS

@@ -1,6 +1,7 @@
 #include "data/shared/classes.h"
 
 #include "data/shared/check.h"
+#include "data/shared/fields.h"
 #include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
 
@@ -9,33 +10,50 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static snug_status add_listed(class_set *set, const char *name, int32_t place)
+#define FRESH_ADVICE "to train on other classes, set data.fresh"
+
+static snug_status add_listed(class_set *set, name_table *list, const char *name)
 {
+    const int32_t place = list->count;
     int32_t number;
     char spelled[MAX_NAME_BYTES];
     if (!name)
         return refuse_preparation(set->memory->host);
     if (!respell(name, false, spelled))
         return REFUSE(set->memory->host, "a class name is longer than the limit of %d bytes", MAX_NAME_BYTES - 1);
-    TRY(names_add(set->memory, &set->names, spelled, (int64_t)strlen(spelled), &number));
+    TRY(names_add(set->memory, list, spelled, (int64_t)strlen(spelled), &number));
     return number == place ? SNUG_OK : REFUSE(set->memory->host, "the class \"%s\" is listed twice", name);
+}
+
+/* The option may rename classes, or add some, but not give a known one another number. */
+static snug_status check_listed(const class_set *set)
+{
+    for (int32_t i = 0; i < set->names.count; i++) {
+        const int32_t trained = names_find(&set->earlier, names_text(&set->names, i), names_length(&set->names, i));
+        if (trained >= 0 && trained != i)
+            return REFUSE(set->memory->host,
+                          "\"classes\" gives \"%s\" the number %d, but the model was trained with it as %d; leave the "
+                          "option out or, " FRESH_ADVICE,
+                          names_text(&set->names, i), i, trained);
+    }
+    return SNUG_OK;
 }
 
 snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_set)
 {
     const snug_attr *option = snug_attr_get(memory->host->options, "classes");
     const json_t *names = json_object_get(saved, "classes");
+    const bool takes_saved = names && preparation_binds(saved) && !option->count;
     *out_set = (class_set){.memory = memory};
-    if (option->count) {
-        out_set->origin = "the option \"classes\"";
-        for (int32_t i = 0; i < option->count; i++)
-            TRY(add_listed(out_set, ((const char *const *)option->data)[i], i));
-    } else if (names) {
-        out_set->origin = "the data that the model is trained on";
-        for (size_t i = 0; i < json_array_size(names); i++)
-            TRY(add_listed(out_set, json_string_value(json_array_get(names, i)), (int32_t)i));
-    }
-    return SNUG_OK;
+    out_set->origin = option->count ? "the option \"classes\""
+                      : takes_saved ? "the data that the model is trained on"
+                                    : NULL;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        TRY(add_listed(out_set, takes_saved ? &out_set->names : &out_set->earlier,
+                       json_string_value(json_array_get(names, i))));
+    for (int32_t i = 0; i < option->count; i++)
+        TRY(add_listed(out_set, &out_set->names, ((const char *const *)option->data)[i]));
+    return check_listed(out_set);
 }
 
 snug_status classes_mark_name(class_set *set, const char *written, faults *bad, double *out_mark)
@@ -78,7 +96,10 @@ snug_status classes_mark_number(class_set *set, double number, faults *bad, doub
         return fault(bad, "the label %g is a number, and others are words; if all are names, list them in \"classes\"",
                      number);
     } else {
+        const bool is_class = number >= 0 && number < MAX_CLASSES && number == (int32_t)number;
         set->has_numbers = true;
+        set->has_other_numbers |= !is_class && number != USUAL_IGNORE_INDEX;
+        set->label_count = snug_max(set->label_count, is_class ? (int64_t)number + 1 : 0);
     }
     *out_mark = number;
     return SNUG_OK;
@@ -97,6 +118,37 @@ static int compare_without_case(const void *a, const void *b)
     return strcasecmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+/* A class in common, in whatever case, shows that the new run goes on with the earlier task. Its classes then stay,
+ * also those that this data lacks. */
+static snug_status join_earlier(class_set *set)
+{
+    name_table folded = {0};
+    char name[MAX_NAME_BYTES];
+    int32_t number;
+    bool related = false;
+    for (int32_t i = 0; i < set->earlier.count; i++)
+        if (respell(names_text(&set->earlier, i), true, name))
+            TRY(names_add(set->memory, &folded, name, (int64_t)strlen(name), &number));
+    for (int32_t i = 0; i < set->names.count && folded.count && !related; i++)
+        related =
+            respell(names_text(&set->names, i), true, name) && names_find(&folded, name, (int64_t)strlen(name)) >= 0;
+    names_free(set->memory, &folded);
+    if (!related)
+        names_free(set->memory, &set->earlier);
+    for (int32_t i = 0; i < set->earlier.count; i++)
+        TRY(names_add(set->memory, &set->names, names_text(&set->earlier, i), names_length(&set->earlier, i), &number));
+    return SNUG_OK;
+}
+
+/* Earlier classes keep their numbers, and new ones follow in byte order. */
+static int compare_numbers(const void *a, const void *b, void *earlier)
+{
+    const char *first = *(const char *const *)a, *second = *(const char *const *)b;
+    const uint32_t numbers[] = {(uint32_t)names_find(earlier, first, (int64_t)strlen(first)),
+                                (uint32_t)names_find(earlier, second, (int64_t)strlen(second))};
+    return numbers[0] == numbers[1] ? strcmp(first, second) : numbers[0] < numbers[1] ? -1 : 1;
+}
+
 static snug_status sort_names(class_set *set, const char *path)
 {
     const size_t count = (size_t)set->names.count;
@@ -107,7 +159,7 @@ static snug_status sort_names(class_set *set, const char *path)
                           "%s has the labels \"%s\" and \"%s\"; spell them alike or, if they are two classes, list "
                           "all the classes in \"classes\"",
                           path, set->sorted[i - 1], set->sorted[i]);
-    qsort(set->sorted, count, sizeof *set->sorted, compare_strings);
+    qsort_r(set->sorted, count, sizeof *set->sorted, compare_numbers, &set->earlier);
     return SNUG_OK;
 }
 
@@ -129,9 +181,12 @@ static name_list list_names(const class_set *set)
 
 snug_status classes_finish(class_set *set, const char *path, snug_data_info *out_info)
 {
-    const int32_t count = set->names.count;
-    if (count == 0)
+    out_info->label_count = set->has_other_numbers ? 0 : set->label_count;
+    if (set->names.count == 0)
         return SNUG_OK;
+    if (!set->origin)
+        TRY(join_earlier(set));
+    const int32_t count = set->names.count;
     if (!(set->sorted = ledger_allocate(set->memory, count * (int64_t)sizeof *set->sorted)) ||
         !(set->numbers = ledger_allocate(set->memory, count * (int64_t)sizeof *set->numbers)))
         return SNUG_OUT_OF_MEMORY;
@@ -177,8 +232,9 @@ snug_status classes_check_field(const class_set *set, const char *path, const sn
     if (field->range.low < field->range.high && count > field->range.high)
         return REFUSE(host,
                       "%s has %d classes (%s), but the model has outputs for %" PRId64
-                      "; give it %d, such as with \"num_classes\"",
-                      path, count, list_names(set).text, field->range.high, count);
+                      "; give it %d, such as with \"num_classes\"%s",
+                      path, count, list_names(set).text, field->range.high, count,
+                      set->earlier.count ? ". These include the classes of the weights; " FRESH_ADVICE : "");
     if (snug_dtype_is_float(field->type.dtype) && count > 2)
         return REFUSE(host, "%s has %d classes, but the loss takes \"%s\" as a number; use cross_entropy", path, count,
                       field->name);

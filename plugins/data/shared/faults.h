@@ -4,7 +4,9 @@
 
 #include <snug/plugin.h>
 
-#define SKIP_BAD_OPTION SNUG_OPTION("skip_bad", BOOL, "false", .help = "skip and count bad samples instead of failing")
+#define SKIP_BAD_OPTION                                                   \
+    SNUG_OPTION("skip_bad", BOOL, "false", .flags = SNUG_OPTION_PER_FILE, \
+                .help = "skip and count bad samples instead of failing")
 
 /* Passed up like a failure as far as the loop over samples. The host never sees it. */
 enum { SAMPLE_SKIPPED = -1 };

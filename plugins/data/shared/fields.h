@@ -7,6 +7,7 @@
 #include <snug/data.h>
 
 #define MAX_FIELDS 32
+#define USUAL_IGNORE_INDEX (-100)
 
 typedef struct field_list {
     snug_field offered[MAX_FIELDS];

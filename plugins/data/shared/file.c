@@ -1,6 +1,7 @@
 #include "data/shared/file.h"
 
 #include "data/shared/check.h"
+#include "data/shared/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -110,6 +111,17 @@ snug_status file_read(snug_host *host, const data_file *file, int64_t offset, vo
         if (got == 0)
             return REFUSE(host, "%s ends before byte %" PRId64 ": it is cut short, or changed while in use", file->path,
                           offset + bytes);
+    }
+    return SNUG_OK;
+}
+
+snug_status file_hash(snug_host *host, const data_file *file, int64_t offset, int64_t bytes, uint64_t *key)
+{
+    char block[16384];
+    for (int64_t done = 0, step; done < bytes; done += step) {
+        step = snug_min(sizeof block, bytes - done);
+        TRY(file_read(host, file, offset + done, block, step));
+        *key = hash_block(*key, block, step);
     }
     return SNUG_OK;
 }

@@ -25,6 +25,8 @@ snug_status file_read(snug_host *host, const data_file *file, int64_t offset, vo
 /* Reads what there is, and nothing only at the end. A pipe ignores `offset`. */
 snug_status file_read_some(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t capacity,
                            int64_t *out_bytes);
+/* Mixes those bytes into `*key`. */
+snug_status file_hash(snug_host *host, const data_file *file, int64_t offset, int64_t bytes, uint64_t *key);
 snug_status file_write(snug_host *host, data_file *file, int64_t offset, const void *buffer, int64_t bytes);
 
 bool is_folder(const char *path);

@@ -8,8 +8,9 @@
 
 #include <iconv.h>
 
-#define ENCODING_OPTION \
-    SNUG_OPTION("encoding", STRING, NULL, .help = "of text that is not UTF-8, such as windows-1252 or UTF-16")
+#define ENCODING_OPTION                                                  \
+    SNUG_OPTION("encoding", STRING, NULL, .flags = SNUG_OPTION_PER_FILE, \
+                .help = "of text that is not UTF-8, such as windows-1252 or UTF-16")
 
 typedef struct text_line {
     char *text; /* NULL at the end of the file. It has no terminator, may be invalid, and lasts until the next call. */

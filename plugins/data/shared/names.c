@@ -62,7 +62,10 @@ snug_status names_add(ledger *memory, name_table *table, const char *name, int64
     return SNUG_OK;
 }
 
-int compare_strings(const void *a, const void *b)
+void names_free(ledger *memory, name_table *table)
 {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
+    buffer_free(memory, &table->text);
+    buffer_free(memory, &table->ends);
+    ledger_release(memory, table->slots, table->slot_count * (int64_t)sizeof *table->slots);
+    *table = (name_table){0};
 }

@@ -19,8 +19,7 @@ snug_status names_add(ledger *memory, name_table *table, const char *name, int64
 /* Valid until the next name is added. */
 const char *names_text(const name_table *table, int32_t number);
 int64_t names_length(const name_table *table, int32_t number);
-
-/* For qsort, on an array of C strings. */
-int compare_strings(const void *a, const void *b);
+/* Leaves an empty one. */
+void names_free(ledger *memory, name_table *table);
 
 #endif

@@ -18,10 +18,10 @@ static snug_status read_option(snug_host *host, const char *name, int32_t channe
 
 snug_status pixel_scale_choose(snug_host *host, const json_t *saved, int32_t channels, pixel_scale *out_scale)
 {
-    TRY(saved ? preparation_reals(host, json_object_get(saved, "mean"), out_scale->mean, 3)
-              : read_option(host, "mean", channels, out_scale->mean));
-    TRY(saved ? preparation_reals(host, json_object_get(saved, "std"), out_scale->std, 3)
-              : read_option(host, "std", channels, out_scale->std));
+    TRY(preparation_binds(saved) ? preparation_reals(host, json_object_get(saved, "mean"), out_scale->mean, 3)
+                                 : read_option(host, "mean", channels, out_scale->mean));
+    TRY(preparation_binds(saved) ? preparation_reals(host, json_object_get(saved, "std"), out_scale->std, 3)
+                                 : read_option(host, "std", channels, out_scale->std));
     for (int32_t i = 0; i < 3; i++)
         if (!(out_scale->std[i] > 0))
             return REFUSE(host, "\"std\" must be above 0");

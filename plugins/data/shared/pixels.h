@@ -13,7 +13,7 @@ typedef struct pixel_scale {
     double mean[3], std[3];
 } pixel_scale;
 
-/* From `saved`, which may be NULL, or else from the options. */
+/* From `saved` if that binds, or else from the options. */
 snug_status pixel_scale_choose(snug_host *host, const json_t *saved, int32_t channels, pixel_scale *out_scale);
 
 /* `level` is from 0 to 255. */

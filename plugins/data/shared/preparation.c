@@ -2,6 +2,9 @@
 
 #include "data/shared/check.h"
 
+/* Never saved. */
+#define NEW_RUN_KEY "new run"
+
 snug_status preparation_load(snug_host *host, const snug_data_context *context, const char *plugin, json_t **out_saved)
 {
     json_error_t error;
@@ -16,7 +19,17 @@ snug_status preparation_load(snug_host *host, const snug_data_context *context, 
         *out_saved = saved;
     else
         json_decref(saved);
+    if (*out_saved && (context->flags & SNUG_DATA_NEW_RUN) && json_object_set_new(saved, NEW_RUN_KEY, json_true())) {
+        json_decref(saved);
+        *out_saved = NULL;
+        return host->fail(host, SNUG_OUT_OF_MEMORY, "out of memory");
+    }
     return SNUG_OK;
+}
+
+bool preparation_binds(const json_t *saved)
+{
+    return saved && !json_object_get(saved, NEW_RUN_KEY);
 }
 
 snug_status preparation_save(ledger *memory, const char *plugin, json_t *object, snug_data_info *out_info)

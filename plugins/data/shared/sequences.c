@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { DEFAULT_LENGTH = 512, SMALLEST_BUCKET = 16, USUAL_IGNORE_INDEX = -100 };
+enum { DEFAULT_LENGTH = 512, SMALLEST_BUCKET = 16 };
 
 static const char *const role_names[] = {"input_ids", "attention_mask", "token_type_ids", "position_ids"};
 

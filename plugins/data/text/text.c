@@ -32,6 +32,7 @@ static snug_status prepare(text *self, const snug_data_context *context, const j
     snug_host *host = self->memory.host;
     corpus *source = &self->corpus;
     TRY(classes_start(&self->memory, saved, &self->classes));
+    saved = preparation_binds(saved) ? saved : NULL;
     TRY(sequences_choose_length(host, context, json_integer_value(json_object_get(saved, "max_length")),
                                 &self->batches));
     source->tokenizer = &self->tokenizer;

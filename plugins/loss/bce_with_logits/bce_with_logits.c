@@ -16,5 +16,5 @@ static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_val
     out_terms->correct = total(graph, emit_binary(graph, "equal", says_no, is_no));
 }
 
-LOSS_PLUGIN("bce_with_logits", "Binary cross-entropy of each logit with a target from 0 to 1", NULL, target_like_output,
-            emit)
+LOSS_PLUGIN("bce_with_logits", "Binary cross-entropy of each logit with a target from 0 to 1",
+            SNUG_LOSS_OF_PROBABILITIES, NULL, target_like_output, emit)

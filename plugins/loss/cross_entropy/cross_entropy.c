@@ -108,4 +108,4 @@ static const snug_option options[] = {
     {0}};
 
 LOSS_PLUGIN("cross_entropy", "Cross-entropy of logits with class labels, or with class probabilities of their shape",
-            options, target_type, emit)
+            SNUG_LOSS_OF_CLASSES, options, target_type, emit)

@@ -6,4 +6,4 @@ static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_val
     count_every_element(graph, emit_unary(graph, "abs", difference(graph, output, target)), out_terms);
 }
 
-LOSS_PLUGIN("l1", "The mean of the absolute errors", NULL, target_like_output, emit)
+LOSS_PLUGIN("l1", "The mean of the absolute errors", SNUG_LOSS_OF_VALUES, NULL, target_like_output, emit)

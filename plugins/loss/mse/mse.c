@@ -7,4 +7,4 @@ static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_val
     count_every_element(graph, emit_binary(graph, "mul", error, error), out_terms);
 }
 
-LOSS_PLUGIN("mse", "The mean of the squared errors", NULL, target_like_output, emit)
+LOSS_PLUGIN("mse", "The mean of the squared errors", SNUG_LOSS_OF_VALUES, NULL, target_like_output, emit)

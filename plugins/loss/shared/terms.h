@@ -17,14 +17,14 @@ snug_value total(snug_graph *graph, snug_value x);
 /* Fills in the sum and the count where each element of `losses` is one valid target. */
 void count_every_element(snug_graph *graph, snug_value losses, snug_loss_terms *out_terms);
 
-#define LOSS_PLUGIN(name_, summary_, options_, target_type_, emit_)                                \
-    static const snug_loss loss = {sizeof(snug_loss), SNUG_LOSS_INDEPENDENT, target_type_, emit_}; \
-    static const snug_entry entry = {.size = sizeof(snug_entry),                                   \
-                                     .kind = "loss",                                               \
-                                     .name = (name_),                                              \
-                                     .summary = (summary_),                                        \
-                                     .options = (options_),                                        \
-                                     .table = &loss};                                              \
+#define LOSS_PLUGIN(name_, summary_, flags_, options_, target_type_, emit_)                                   \
+    static const snug_loss loss = {sizeof(snug_loss), SNUG_LOSS_INDEPENDENT | (flags_), target_type_, emit_}; \
+    static const snug_entry entry = {.size = sizeof(snug_entry),                                              \
+                                     .kind = "loss",                                                          \
+                                     .name = (name_),                                                         \
+                                     .summary = (summary_),                                                   \
+                                     .options = (options_),                                                   \
+                                     .table = &loss};                                                         \
     SNUG_PLUGIN(&entry)
 
 #endif
