@@ -435,6 +435,8 @@ WORK(describe_topic, describe(session, call->text))
 
 snug_status snug_describe(snug_runtime *runtime, const char *topic)
 {
+    if (topic && strcmp(topic, "paths") == 0)
+        PLAIN_CALL(true, manifest_describe_paths(&runtime->manifest, &runtime->pool, "", runtime->manifest.root));
     if (topic && is_one_of(topic, "plugins|schema"))
         PLAIN_CALL(true, describe_plugins(runtime, is_one_of(topic, "schema")));
     RANKS_CALL(topic, describe_topic, .only_plans = true, .text = topic);

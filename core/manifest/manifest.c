@@ -200,6 +200,22 @@ char *manifest_resolve_path(const manifest *manifest, pool *pool, const char *pl
     return path_join(pool, origin.directory[0] ? origin.directory : manifest->directory, path);
 }
 
+snug_status manifest_describe_paths(const manifest *manifest, pool *pool, const char *place, json_t *json)
+{
+    const char *key, *path;
+    json_t *item;
+    json_object_foreach (json, key, item)
+        TRY(manifest_describe_paths(manifest, pool, format_short("%s%s%s", place, place[0] ? "." : "", key).text,
+                                    item));
+    for (size_t i = 0; i < json_array_size(json); i++)
+        TRY(manifest_describe_paths(manifest, pool, place, json_array_get(json, i)));
+    if (!json_is_string(json))
+        return SNUG_OK;
+    NEED(path = manifest_resolve_path(manifest, pool, place, json_string_value(json)));
+    send_event(manifest->context, "path", SNUG_ATTRS(SNUG_STRING("key", place), SNUG_STRING("path", path)));
+    return SNUG_OK;
+}
+
 /* jansson keeps no positions, so messages find theirs by walking the text, which is known to be valid. */
 static const char *skip_value(const char *at)
 {

@@ -36,6 +36,8 @@ json_t *manifest_get(const manifest *manifest, const char *key);
 bool manifest_is_overridden(const manifest *manifest, const char *key);
 
 char *manifest_resolve_path(const manifest *manifest, pool *pool, const char *place, const char *path);
+/* Sends the event "path" for each string within `json`, which lies at `place`. */
+snug_status manifest_describe_paths(const manifest *manifest, pool *pool, const char *place, json_t *json);
 /* Puts the file, line, column and place before the recorded message. */
 snug_status manifest_annotate(const manifest *manifest, snug_status status, const char *place);
 #define MANIFEST_FAIL(manifest, place, ...) \

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "plugin/host_bridge.h"
 
-#define TOPICS "plugins|schema|weights|tasks|timeline|tradeoff|largest_batch"
+#define TOPICS "plugins|schema|paths|weights|tasks|timeline|tradeoff|largest_batch"
 
 enum { TRADEOFF_POINTS = 8 };
 

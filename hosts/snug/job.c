@@ -10,6 +10,7 @@
 static const double SLACK_SECONDS = 1;
 
 static char last_words[300];
+static struct sigaction usual_alarm;
 
 static long launched_rank(void)
 {
@@ -47,7 +48,7 @@ static void watch(const job *self, const char *call)
              "snug: error: rank %ld waited %g s for the other ranks, in %s: one has died or stalled; if it is only "
              "slow, raise comm.timeout_s\n",
              launched_rank(), self->timeout_seconds, call);
-    signal(SIGALRM, on_deadline);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_deadline}, &usual_alarm);
     set_timer(self->timeout_seconds + SLACK_SECONDS);
 }
 
@@ -66,8 +67,10 @@ bool job_hear(job *self, const char *event, snug_attrs fields)
                 launched_rank());
     }
     const bool has_joined = strcmp(event, "joined") == 0, has_failed = strcmp(event, "error") == 0;
-    if ((has_joined || has_failed) && self->timeout_seconds > 0)
+    if ((has_joined || has_failed) && self->timeout_seconds > 0) {
         set_timer(0);
+        sigaction(SIGALRM, &usual_alarm, NULL);
+    }
     self->error_is_shared |= has_failed;
     return has_joined;
 }

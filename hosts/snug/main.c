@@ -1,18 +1,18 @@
 /* The snug command. It uses the embedding API and nothing else. */
 #include "arguments.h"
 #include "check/check.h"
+#include "destination.h"
 #include "display.h"
 #include "generate.h"
 #include "job.h"
 #include "predictions.h"
 #include "profile.h"
 #include "report.h"
+#include "signals.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { EXIT_BAD_INPUT = 2 };
@@ -24,15 +24,14 @@ typedef struct command {
     report page;
     profile sums;
     job ranks;
+    destination written;
     snug_runtime *runtime;
 } command;
-
-static snug_runtime *volatile signalled_runtime;
 
 static void on_event(void *user, const char *event, snug_attrs fields)
 {
     command *self = user;
-    if (job_hear(&self->ranks, event, fields))
+    if (job_hear(&self->ranks, event, fields) || destination_hear(&self->written, event, fields))
         return;
     if (self->given.report && report_hear(&self->page, event, fields))
         return;
@@ -46,35 +45,6 @@ static void on_event(void *user, const char *event, snug_attrs fields)
 static void show_error(command *self, const char *message)
 {
     display_event(&self->screen, "error", SNUG_ATTRS(SNUG_STRING("message", message)));
-}
-
-/* The first signal finishes the step and saves, and a later one ends the process at once. Those of the first second
- * count as one, since `timeout` and other wrappers signal both the process and its group. Ctrl-C also ends
- * the `tee` that reads the output, so a broken pipe must not end the process before it has saved. */
-static void on_signal(int number)
-{
-    static atomic_llong first_ms;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    const long long now_ms = now.tv_sec * 1000LL + now.tv_nsec / 1000000;
-    long long before = 0;
-    if (number == SIGPIPE || atomic_compare_exchange_strong(&first_ms, &before, now_ms)) {
-        snug_stop(signalled_runtime);
-    } else if (now_ms - before > 1000) {
-        signal(number, SIG_DFL);
-        raise(number);
-    }
-}
-
-static void catch_signals(snug_runtime *runtime)
-{
-    struct sigaction action = {.sa_flags = SA_RESTART};
-    action.sa_handler = on_signal;
-    signalled_runtime = runtime;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL); /* mpirun passes this one on, where for the others it kills the ranks */
-    sigaction(SIGPIPE, &action, NULL);
 }
 
 /* A path stays a string even if it reads as JSON. */
@@ -105,19 +75,38 @@ static snug_status configure(const command *self)
     return status;
 }
 
+/* The file that the command is to write, or NULL. */
+static const char *written_path(const arguments *given)
+{
+    if (given->output || given->report)
+        return given->output ? given->output : given->report;
+    return given->verb == VERB_PREDICT ? "predictions.csv" : given->profile ? "trace.json" : NULL;
+}
+
+static snug_status check_destination(command *self)
+{
+    const char *path = written_path(&self->given);
+    if (!path || strcmp(path, "-") == 0)
+        return SNUG_OK;
+    const snug_status status = destination_check(&self->written, self->runtime, self->given.manifest, path);
+    if (self->written.error[0])
+        show_error(self, self->written.error);
+    return status;
+}
+
 static snug_status train(const command *self)
 {
-    catch_signals(self->runtime);
+    signals_catch(self->runtime, snug_stop);
     snug_status status = self->given.resume ? snug_resume(self->runtime) : SNUG_OK;
     if (!status)
         status = snug_train(self->runtime);
-    signalled_runtime = NULL;
+    signals_release();
     return status;
 }
 
 static snug_status train_with_profile(command *self)
 {
-    const char *path = self->given.output ? self->given.output : "trace.json";
+    const char *path = written_path(&self->given);
     snug_status status = snug_set(self->runtime, "train.profile", "true");
     if (status || !job_is_first_rank())
         return status ? status : train(self);
@@ -143,11 +132,18 @@ static snug_status predict(command *self)
 {
     if (!job_is_first_rank())
         return snug_predict_data(self->runtime, discard_prediction, NULL);
-    const char *path = self->given.output ? self->given.output : "predictions.csv";
+    const char *path = written_path(&self->given);
+    /* A signal must not leave a partial file behind. */
+    if (strcmp(path, "-") != 0)
+        signals_catch(self->runtime, snug_cancel);
     snug_status status = predictions_open(&self->writer, path);
     if (!status)
         status = snug_predict_data(self->runtime, predictions_receive, &self->writer);
-    if (predictions_close(&self->writer, !status)) {
+    predictions_close(&self->writer, !status);
+    const int caught = signals_release();
+    if (caught)
+        signals_end_by(caught);
+    if (self->writer.status) {
         show_error(self, self->writer.error);
         return self->writer.status;
     }
@@ -192,8 +188,8 @@ static snug_status run(command *self)
 {
     if (self->given.verb == VERB_CHECK)
         return check_plugin(&self->given, &self->screen);
-    const snug_status status = configure(self);
-    if (status)
+    snug_status status = configure(self);
+    if (status || (status = check_destination(self)))
         return status;
     switch (self->given.verb) {
     case VERB_TRAIN: return self->given.profile ? train_with_profile(self) : train(self);

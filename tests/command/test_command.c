@@ -118,6 +118,33 @@ static void predictions_name_classes_and_text_stays_text_in_a_spreadsheet(void *
     assert_contains(got.out, "line 3,'=cmd(),");
 }
 
+static void no_command_replaces_its_input_or_weights(void **state)
+{
+    (void)state;
+    write_manifest("old.csv", "a,y\n1,2\n2,4\n");
+    write_manifest("fresh.csv", "a\n3\n");
+    write_manifest("own.json", "{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 1, 'num_classes': 1}, 'loss': 'mse', "
+                               "'data': {'train': {'use': 'csv', 'path': 'old.csv', 'columns': {'x': 'a', 'labels': "
+                               "'y'}}}, 'train': {'batch': 2, 'steps': 1}, 'output': {'dir': 'own'}}");
+    check(run_snug("train own.json"), 0, "", "");
+    assert_int_equal(symlink("own", scratch_path("link")), 0);
+    assert_int_equal(link(scratch_path("fresh.csv"), scratch_path("same.csv")), 0);
+    static const char *const refused[][2] = {
+        {"predict own.json --input fresh.csv --output ./fresh.csv", "the manifest's data.predict.path"},
+        {"predict own.json --input fresh.csv --output same.csv", "the manifest's data.predict.path"},
+        {"predict own.json --input fr*.csv --output fresh.csv", "the manifest's data.predict.path"},
+        {"predict own.json --input fresh.csv --output old.csv", "the manifest's data.train.path"},
+        {"predict own.json --input fresh.csv --output link/weights.safetensors", "would be replaced"},
+        {"plan own.json --report own/snapshot-00000001.snug", "holds weights"},
+        {"plan own.json --report own.json", "is the manifest,"},
+        {"train own.json --resume --profile --output old.csv", "the manifest's data.train.path"}};
+    for (size_t i = 0; i < sizeof refused / sizeof *refused; i++)
+        check(run_snug("%s", refused[i][0]), 2, "", refused[i][1]);
+    for (int i = 0; i < 4; i++)
+        check(run_snug("predict own.json --input fresh.csv --output own/p.%s", i % 2 ? "csv" : "safetensors"), 0,
+              "wrote own/p.", "");
+}
+
 static void plan_shows_memory_weights_the_largest_batch_and_bare_graphs(void **state)
 {
     (void)state;
@@ -167,6 +194,7 @@ int main(void)
         cmocka_unit_test(a_terminal_gets_a_progress_bar_and_anything_else_plain_lines),
         cmocka_unit_test(eval_and_predict_use_the_weights_that_training_left),
         cmocka_unit_test(predictions_name_classes_and_text_stays_text_in_a_spreadsheet),
+        cmocka_unit_test(no_command_replaces_its_input_or_weights),
         cmocka_unit_test(plan_shows_memory_weights_the_largest_batch_and_bare_graphs),
     };
     return cmocka_run_group_tests(tests, write_small_manifest, NULL);

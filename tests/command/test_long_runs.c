@@ -55,22 +55,49 @@ static int count_files(const char *name)
     return count;
 }
 
-static void sigint_and_sigterm_finish_the_step_save_and_exit(void **state)
+static void a_signal_that_asks_to_end_finishes_the_step_saves_and_exits(void **state)
 {
     (void)state;
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM};
+    signal(SIGHUP, SIG_DFL);
     long step = 0;
-    for (int round = 0; round < 2; round++) {
+    for (size_t round = 0; round < sizeof numbers / sizeof *numbers; round++) {
         const pid_t process = start_snug(RUN "signalled --set output.snapshot_every=0", NULL);
         await_output(json_text("'step': %ld,", step + 3));
         /* Wrappers such as `timeout` send it more than once. */
         for (int repeat = 0; repeat < 5; repeat++, usleep(100))
-            kill(process, round ? SIGTERM : SIGINT);
+            kill(process, numbers[round]);
         const outcome got = finish_snug(process);
         assert_int_equal(got.exit_status, 0);
         step = last_step(got.out, "step");
         assert_int_equal(last_step(got.out, "snapshot"), step);
     }
     check_against_an_unbroken_run("signalled", step + 2);
+}
+
+static void a_run_under_nohup_outlives_a_hang_up(void **state)
+{
+    (void)state;
+    signal(SIGHUP, SIG_IGN);
+    const pid_t process = start_snug(RUN "nohup --set output.snapshot_every=0 --set train.steps=3000", NULL);
+    signal(SIGHUP, SIG_DFL);
+    await_output("\"step\": 1,");
+    kill(process, SIGHUP);
+    assert_int_equal(last_step(finish_snug(process).out, "step"), 3000);
+}
+
+static void a_prediction_that_is_ended_leaves_no_partial_file(void **state)
+{
+    (void)state;
+    assert_int_equal(mkdir(scratch_path("answers"), 0777), 0);
+    const pid_t process = start_snug("predict long.json --output answers/a.csv --set data.eval=synthetic --set "
+                                     "model.width=4096 --set train.batch=100000 --set train.micro_batch=8",
+                                     NULL);
+    while (count_files("answers") == 0)
+        usleep(500);
+    kill(process, SIGTERM);
+    assert_int_equal(finish_snug(process).exit_status, -SIGTERM);
+    assert_int_equal(count_files("answers"), 0);
 }
 
 static void after_a_hundred_kills_at_random_moments_no_work_is_lost(void **state)
@@ -144,7 +171,9 @@ static void a_run_whose_reader_has_gone_saves(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(sigint_and_sigterm_finish_the_step_save_and_exit),
+        cmocka_unit_test(a_signal_that_asks_to_end_finishes_the_step_saves_and_exits),
+        cmocka_unit_test(a_run_under_nohup_outlives_a_hang_up),
+        cmocka_unit_test(a_prediction_that_is_ended_leaves_no_partial_file),
         cmocka_unit_test(after_a_hundred_kills_at_random_moments_no_work_is_lost),
         cmocka_unit_test(offloaded_files_do_not_outlive_a_kill),
         cmocka_unit_test(peak_resident_memory_stays_within_the_budget_plus_96_mib),
