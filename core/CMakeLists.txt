@@ -7,7 +7,7 @@ add_library(Snug::snug ALIAS snug)
 target_link_libraries(snug PUBLIC snug_abi
                            PRIVATE PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
 target_include_directories(snug PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(snug PRIVATE SNUG_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(snug PRIVATE SNUG_VERSION="${PROJECT_VERSION}" $<$<NOT:$<BOOL:${SNUG_BUILD_TESTS}>>:NDEBUG>)
 set_target_properties(snug PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                       LIBRARY_OUTPUT_DIRECTORY $<1:${SNUG_LIB_DIR}>)
 target_link_options(snug PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

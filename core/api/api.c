@@ -1,9 +1,21 @@
 /* The embedding API: checks arguments, brackets each call, and hands on. */
 #include "api/call.h"
 
-#include "base/file.h"
 #include "base/tensor.h"
 #include "base/text.h"
+#include "passes/gradients.h"
+#include "passes/infer.h"
+#include "report/bare_graph.h"
+#include "report/schema.h"
+#include "session/output.h"
+#include "session/save.h"
+#include "session/setup.h"
+#include "session/snapshot.h"
+#include "session/step.h"
+#include "session/swap.h"
+#include "session/topics.h"
+#include "session/train.h"
+#include "state/weights.h"
 
 #include <libgen.h>
 #include <math.h>
@@ -32,50 +44,20 @@ static snug_status refuse_arguments(snug_runtime *runtime, const char *call)
         return work;                                                                      \
     }
 
+/* The same, after a stage of set-up, and with `runner`. */
+#define WORK_AFTER(name, setup, work)                                                     \
+    static snug_status name(snug_runtime *runtime, const call *call, snug_result *result) \
+    {                                                                                     \
+        session *session = runtime->session;                                              \
+        TRY(setup);                                                                       \
+        const runner runner = runner_of(session);                                         \
+        (void)call, (void)result, (void)runner;                                           \
+        return work;                                                                      \
+    }
+
 const char *snug_version(void)
 {
     return SNUG_VERSION;
-}
-
-snug_status snug_create(const snug_config *config, snug_runtime **out_runtime)
-{
-    context boot = {0};
-    if (config)
-        copy_sized(&boot.config, sizeof boot.config, config);
-    if (out_runtime)
-        *out_runtime = NULL;
-    if (!out_runtime || !boot.config.allocate != !boot.config.release)
-        return SNUG_BAD_INPUT;
-    snug_runtime *runtime = heap_allocate(&boot, sizeof *runtime);
-    NEED(runtime);
-    runtime->context.config = boot.config;
-    pthread_mutex_init(&runtime->context.lock, NULL);
-    runtime->pool.context = &runtime->context;
-    runtime->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    const char *directory = runtime->c_locale ? path_join(&runtime->pool, NULL, ".") : NULL;
-    if (!directory || loader_init(&runtime->loader, &runtime->pool) ||
-        manifest_parse(&runtime->context, "the manifest", "{}", directory, &runtime->manifest)) {
-        snug_destroy(runtime);
-        return SNUG_OUT_OF_MEMORY;
-    }
-    *out_runtime = runtime;
-    return SNUG_OK;
-}
-
-void snug_destroy(snug_runtime *runtime)
-{
-    if (!call_enter(runtime))
-        return;
-    close_ranks(runtime);
-    manifest_release(&runtime->manifest);
-    pool_release(&runtime->pool);
-    fesetenv(&runtime->callers_float_mode);
-    uselocale(runtime->callers_locale);
-    if (runtime->c_locale)
-        freelocale(runtime->c_locale);
-    pthread_mutex_destroy(&runtime->context.lock);
-    context boot = {.config = runtime->context.config};
-    heap_release(&boot, runtime, sizeof *runtime);
 }
 
 const char *snug_error_message(const snug_runtime *runtime)
@@ -237,7 +219,11 @@ snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_r
     RANKS_CALL(can_run(batch, out_result), evaluate, .batch = batch, .out_result = out_result);
 }
 
-WORK(find_gradients, session_gradients(session, call->batch, call->arrays, call->count, result))
+/* A budget's share is one of training's peak. */
+WORK_AFTER(find_gradients,
+           settings_of(session)->budget_share > 0 ? session_plan_training(session, call->batch)
+                                                  : session_plan_inference(session),
+           runner_gradients(&runner, call->batch, call->arrays, call->count, result))
 
 snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients, int32_t count,
                            snug_result *out_result)
@@ -265,7 +251,7 @@ snug_status snug_swap(snug_runtime *runtime, const char *changes)
 static snug_status get_rate(const session *session, double *out_rate)
 {
     const config *config = session->config;
-    if (answers_caller(session))
+    if (answers_caller(context_of(session)))
         *out_rate = config->groups.items[config->groups.count - 1].rate;
     return SNUG_OK;
 }
@@ -312,7 +298,7 @@ void snug_stop(snug_runtime *runtime)
         atomic_store(&runtime->stop, true);
 }
 
-WORK(predict, session_predict(session, call->batch, call->arrays, call->count))
+WORK_AFTER(predict, session_plan_inference(session), runner_predict(&runner, call->batch, call->arrays, call->count))
 
 snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_array *outputs, int32_t count)
 {
@@ -320,14 +306,14 @@ snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_ar
                .arrays = outputs, .count = count);
 }
 
-WORK(predict_data, session_predict_data(session, call->receive, call->user))
+WORK_AFTER(predict_data, session_plan_inference(session), runner_predict_data(&runner, call->receive, call->user))
 
 snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
 {
     RANKS_CALL(receive, predict_data, .receive = receive, .user = user);
 }
 
-WORK(encode_text, feed_encode(session, call->text, answers_caller(session) ? call->user : NULL))
+WORK(encode_text, feed_encode(&session->data, call->text, answers_caller(context_of(session)) ? call->user : NULL))
 
 snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens)
 {
@@ -335,28 +321,33 @@ snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_token
                .user = out_tokens);
 }
 
-WORK(decode_token, feed_decode(session, call->index, answers_caller(session) ? call->user : &(const char *){NULL}))
+WORK(decode_token,
+     feed_decode(&session->data, call->index, answers_caller(context_of(session)) ? call->user : &(const char *){NULL}))
 
 snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
 {
     RANKS_CALL(out_text, decode_token, .index = id, .user = (void *)out_text);
 }
 
-WORK(list_weight, weights_list(session, call->index, answers_caller(session) ? call->arrays : &(snug_array){0}))
+WORK_AFTER(list_weight, session_load_weights(session),
+           weights_list(&session->model, call->index,
+                        answers_caller(context_of(session)) ? call->arrays : &(snug_array){0}))
 
 snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *out_weight)
 {
     RANKS_CALL(out_weight && index >= 0, list_weight, .index = index, .arrays = out_weight);
 }
 
-WORK(read_weight, weights_exchange(session, call->arrays, false))
+WORK_AFTER(read_weight, session_load_weights(session),
+           weights_exchange(&session->model, &session->device, call->arrays, false))
 
 snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight)
 {
     RANKS_CALL(arrays_are_valid(weight, 1, true), read_weight, .arrays = (snug_array *)weight);
 }
 
-WORK(write_weight, weights_exchange(session, call->arrays, true))
+WORK_AFTER(write_weight, session_load_weights(session),
+           weights_exchange(&session->model, &session->device, call->arrays, true))
 
 snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight)
 {
@@ -421,28 +412,31 @@ snug_status snug_resume(snug_runtime *runtime)
     RANKS_CALL(true, resume);
 }
 
-static snug_status describe_plugins(snug_runtime *runtime, bool as_schema)
+/* Describes a topic or, with none, schedules a bare graph. */
+static snug_status without_model(snug_runtime *runtime, const char *topic, const char *path)
 {
     config *config = NULL;
     snug_status status = config_open(&runtime->loader, &runtime->manifest, &config);
     if (!status)
-        status = (as_schema ? describe_schema : loader_describe)(&runtime->loader, &config->listed);
+        status =
+            topic ? (is_one_of(topic, "schema") ? describe_schema : loader_describe)(&runtime->loader, &config->listed)
+                  : schedule_bare_graph(config, path);
     config_destroy(config);
     return status;
 }
 
-WORK(describe_topic, describe(session, call->text))
+WORK(describe_topic, session_describe(session, call->text))
 
 snug_status snug_describe(snug_runtime *runtime, const char *topic)
 {
     if (topic && strcmp(topic, "paths") == 0)
         PLAIN_CALL(true, manifest_describe_paths(&runtime->manifest, &runtime->pool, "", runtime->manifest.root));
     if (topic && is_one_of(topic, "plugins|schema"))
-        PLAIN_CALL(true, describe_plugins(runtime, is_one_of(topic, "schema")));
+        PLAIN_CALL(true, without_model(runtime, topic, NULL));
     RANKS_CALL(topic, describe_topic, .only_plans = true, .text = topic);
 }
 
 snug_status snug_schedule_graph(snug_runtime *runtime, const char *path)
 {
-    PLAIN_CALL(path, schedule_bare_graph(runtime, path));
+    PLAIN_CALL(path, without_model(runtime, NULL, path));
 }

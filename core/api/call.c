@@ -1,6 +1,7 @@
 #include "api/call.h"
 
-#include <signal.h>
+#include "session/output.h"
+#include "session/setup.h"
 
 typedef struct follower {
     struct crew *crew;
@@ -146,15 +147,12 @@ static snug_status add_follower(snug_runtime *leader, follower *added, int32_t r
     manifest_release(&runtime->manifest);
     TRY(manifest_copy(&leader->manifest, &runtime->manifest));
     runtime->manifest.context = &runtime->context;
-    const snug_status status = session_create(runtime, only_plans, rank, leader->session);
+    const snug_status status =
+        session_create(&runtime->loader, &runtime->manifest, only_plans, rank, leader->session, &runtime->session);
     if (status)
         return FAIL(&leader->context, status, "rank %d: %s", rank, runtime->context.fault.message);
 
-    sigset_t all, callers; /* the program's signals are for its own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    const int error = pthread_create(&added->thread, NULL, follow, added);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    const int error = start_thread(&added->thread, follow, added);
     added->has_thread = !error;
     return error ? FAIL(&leader->context, SNUG_FAILED, "cannot start the thread of rank %d: %s", rank, strerror(error))
                  : SNUG_OK;
@@ -163,7 +161,7 @@ static snug_status add_follower(snug_runtime *leader, follower *added, int32_t r
 static snug_status gather_crew(snug_runtime *runtime, bool only_plans)
 {
     const ranks *ranks = &runtime->session->ranks;
-    if (ranks->count == 1 || !(TABLE(snug_comm, ranks->control)->flags & SNUG_COMM_THREADS))
+    if (ranks->count == 1 || !(TABLE(snug_comm, ranks->host_comm)->flags & SNUG_COMM_THREADS))
         return SNUG_OK;
     crew *crew = runtime->crew =
         pool_allocate(&runtime->session->pool, (int64_t)(sizeof *crew + (size_t)ranks->count * sizeof(follower)));
@@ -189,7 +187,12 @@ void close_ranks(snug_runtime *runtime)
             snug_destroy(crew->followers[i].runtime);
     }
     runtime->crew = NULL;
-    session_destroy(runtime);
+    if (runtime->session) {
+        output_close(&runtime->session->output);
+        session_destroy(runtime->session);
+    }
+    runtime->session = NULL;
+    runtime->context.rank = 0;
 }
 
 static snug_status open_session(snug_runtime *runtime, const call *call, snug_result *result)
@@ -200,7 +203,7 @@ static snug_status open_session(snug_runtime *runtime, const call *call, snug_re
 
 static snug_status open_ranks(snug_runtime *runtime, bool only_plans)
 {
-    TRY(session_create(runtime, only_plans, 0, NULL));
+    TRY(session_create(&runtime->loader, &runtime->manifest, only_plans, 0, NULL, &runtime->session));
     TRY(gather_crew(runtime, only_plans));
     return dispatch(runtime, &(call){.work = open_session}, NULL);
 }
@@ -219,4 +222,45 @@ snug_status call_ranks(snug_runtime *runtime, const call *call)
     if (call->out_result)
         fill_sized(call->out_result, &result, sizeof result);
     return SNUG_OK;
+}
+
+snug_status snug_create(const snug_config *config, snug_runtime **out_runtime)
+{
+    context boot = {0};
+    if (config)
+        copy_sized(&boot.config, sizeof boot.config, config);
+    if (out_runtime)
+        *out_runtime = NULL;
+    if (!out_runtime || !boot.config.allocate != !boot.config.release)
+        return SNUG_BAD_INPUT;
+    snug_runtime *runtime = heap_allocate(&boot, sizeof *runtime);
+    NEED(runtime);
+    runtime->context.config = boot.config;
+    pthread_mutex_init(&runtime->context.lock, NULL);
+    runtime->pool.context = &runtime->context;
+    runtime->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    const char *directory = runtime->c_locale ? path_join(&runtime->pool, NULL, ".") : NULL;
+    if (!directory || loader_init(&runtime->loader, &runtime->pool) ||
+        manifest_parse(&runtime->context, "the manifest", "{}", directory, &runtime->manifest)) {
+        snug_destroy(runtime);
+        return SNUG_OUT_OF_MEMORY;
+    }
+    *out_runtime = runtime;
+    return SNUG_OK;
+}
+
+void snug_destroy(snug_runtime *runtime)
+{
+    if (!call_enter(runtime))
+        return;
+    close_ranks(runtime);
+    manifest_release(&runtime->manifest);
+    pool_release(&runtime->pool);
+    fesetenv(&runtime->callers_float_mode);
+    uselocale(runtime->callers_locale);
+    if (runtime->c_locale)
+        freelocale(runtime->c_locale);
+    pthread_mutex_destroy(&runtime->context.lock);
+    context boot = {.config = runtime->context.config};
+    heap_release(&boot, runtime, sizeof *runtime);
 }

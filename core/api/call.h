@@ -2,7 +2,23 @@
 #ifndef CORE_CALL_H
 #define CORE_CALL_H
 
-#include "session/runtime.h"
+#include "session/session.h"
+
+#include <fenv.h>
+#include <locale.h>
+
+struct snug_runtime {
+    context context;
+    pool pool;
+    loader loader;
+    manifest manifest; /* as given; the configuration has the version that is in force */
+    session *session;
+    struct crew *crew; /* the threads of the other ranks, if they are ours */
+
+    locale_t c_locale, callers_locale;
+    fenv_t callers_float_mode;
+    atomic_bool busy, stop;
+};
 
 typedef struct call call;
 struct call {

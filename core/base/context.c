@@ -1,5 +1,6 @@
 #include "base/context.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <time.h>
 #include <xxhash.h>
@@ -101,4 +102,14 @@ double now_ms(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+int start_thread(pthread_t *thread, void *(*work)(void *), void *argument)
+{
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    const int error = pthread_create(thread, NULL, work, argument);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return error;
 }

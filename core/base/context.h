@@ -2,26 +2,21 @@
 #ifndef CORE_CONTEXT_H
 #define CORE_CONTEXT_H
 
+#include <assert.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <snug/plugin.h>
 #include <snug/snug.h>
+#include <snug/util.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <sys/param.h>
 
-#define TRY(call)                         \
-    do {                                  \
-        const snug_status tried = (call); \
-        if (tried != SNUG_OK)             \
-            return tried;                 \
-    } while (0)
-
+#define TRY SNUG_TRY
 /* For an allocation, which has recorded its own failure. */
 #define NEED(pointer) TRY((pointer) ? SNUG_OK : SNUG_OUT_OF_MEMORY)
 
 #define COUNT_OF(array) ((int32_t)(sizeof(array) / sizeof((array)[0])))
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 
 enum { MESSAGE_BYTES = 8192, REMEMBERED_MESSAGES = 256 };
 
@@ -53,6 +48,12 @@ void context_record(context *context, const char *format, ...) SNUG_PRINTF(2);
 /* Puts a place before the recorded message, unless `status` is SNUG_OK, and returns `status`. */
 snug_status annotate(context *context, snug_status status, const char *format, ...) SNUG_PRINTF(3);
 
+/* A rank that is a thread of another runtime shares that one's arguments, and must not write to them. */
+static inline bool answers_caller(const context *context)
+{
+    return !context->leader;
+}
+
 snug_status poll_cancel(context *context);
 void send_event(context *context, const char *event, snug_attrs fields);
 /* From any thread. */
@@ -61,5 +62,7 @@ void log_message(context *context, int32_t level, const char *format, ...) SNUG_
 void log_flush(context *context);
 
 double now_ms(void);
+/* As pthread_create, with all signals blocked, since those are for the program's own threads. */
+int start_thread(pthread_t *thread, void *(*work)(void *), void *argument);
 
 #endif

@@ -74,7 +74,7 @@ snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void 
         const ssize_t got = pread(file->descriptor, (char *)buffer + done, (size_t)(bytes - done), offset + done);
         if (got == 0 || (got < 0 && errno != EINTR))
             return refuse(fault, SNUG_IO_ERROR, "cannot read %s: %s", file->path, got ? strerror(errno) : "it shrank");
-        done += LARGER(got, 0);
+        done += MAX(got, 0);
     }
     return SNUG_OK;
 }
@@ -90,7 +90,7 @@ static snug_status read_to_end(pool *pool, int descriptor, const char *path, int
 {
     char *text = NULL;
     int32_t bytes = 0, capacity = 0;
-    for (ssize_t got = -1; got != 0; bytes += (int32_t)LARGER(got, 0)) {
+    for (ssize_t got = -1; got != 0; bytes += (int32_t)MAX(got, 0)) {
         if (bytes > limit)
             return FAIL(pool->context, SNUG_BAD_INPUT, "%s is above the limit of %" PRId64 " bytes", path, limit);
         text = pool_grow(pool, text, bytes, &capacity, 1);
@@ -127,7 +127,7 @@ snug_status write_all(context *context, int descriptor, const char *path, const 
         const ssize_t put = write(descriptor, (const char *)data + done, (size_t)(bytes - done));
         if (put < 0 && errno != EINTR)
             return write_failed(context, path);
-        done += LARGER(put, 0);
+        done += MAX(put, 0);
     }
     return SNUG_OK;
 }

@@ -25,7 +25,7 @@ void *heap_try(context *context, int64_t bytes)
 {
     if (bytes < 0 || bytes > INT64_C(1) << 60)
         return NULL;
-    bytes = LARGER(bytes, 1);
+    bytes = MAX(bytes, 1);
     void *memory = NULL;
     if (is_mapped(context, bytes)) {
         memory = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -54,7 +54,7 @@ void heap_release(context *context, void *memory, int64_t bytes)
 {
     if (!memory)
         return;
-    bytes = LARGER(bytes, 1);
+    bytes = MAX(bytes, 1);
     if (is_mapped(context, bytes))
         munmap(memory, (size_t)bytes);
     else if (context->config.release)
@@ -81,10 +81,10 @@ static char *add_chunk(pool *pool, int64_t bytes)
 
 void *pool_allocate(pool *pool, int64_t bytes)
 {
-    const int64_t chunk_bytes = SMALLER(LARGER(pool->total, 2048), LARGEST_CHUNK);
+    const int64_t chunk_bytes = MIN(MAX(pool->total, 2048), LARGEST_CHUNK);
     if (SANITIZED || bytes < 0 || bytes > chunk_bytes / 4)
         return add_chunk(pool, bytes < 0 || bytes > INT64_MAX / 2 ? INT64_MAX / 2 : bytes);
-    bytes = align_up(LARGER(bytes, 1), _Alignof(max_align_t));
+    bytes = align_up(MAX(bytes, 1), _Alignof(max_align_t));
     if (bytes > pool->room) {
         char *chunk = add_chunk(pool, chunk_bytes);
         if (!chunk)
@@ -138,7 +138,7 @@ void *pool_grow(pool *pool, void *items, int32_t count, int32_t *capacity, size_
 {
     if (count < *capacity)
         return items;
-    const int32_t larger = LARGER(2 * count, 2);
+    const int32_t larger = MAX(2 * count, 2);
     void *grown = pool_allocate(pool, larger * (int64_t)item_bytes);
     if (!grown)
         return items;
@@ -168,7 +168,7 @@ void *map_get(const name_map *map, const char *name)
 snug_status map_put(pool *pool, name_map *map, const char *name, void *item)
 {
     if (2 * map->count >= map->capacity) {
-        name_map grown = {.count = map->count, .capacity = LARGER(2 * map->capacity, 16)};
+        name_map grown = {.count = map->count, .capacity = MAX(2 * map->capacity, 16)};
         NEED(grown.slots = POOL_ARRAY(pool, name_slot, grown.capacity));
         for (int32_t i = 0; i < map->capacity; i++)
             if (map->slots[i].name)
@@ -186,7 +186,7 @@ void copy_sized(void *to, size_t to_bytes, const void *from)
     uint32_t from_bytes;
     memcpy(&from_bytes, from, sizeof from_bytes);
     memset(to, 0, to_bytes);
-    memcpy(to, from, SMALLER(to_bytes, from_bytes));
+    memcpy(to, from, MIN(to_bytes, from_bytes));
     memcpy(to, &(uint32_t){(uint32_t)to_bytes}, sizeof from_bytes);
 }
 
@@ -194,6 +194,6 @@ void fill_sized(void *to, const void *from, size_t from_bytes)
 {
     uint32_t to_bytes;
     memcpy(&to_bytes, to, sizeof to_bytes);
-    memcpy(to, from, SMALLER(to_bytes, from_bytes));
+    memcpy(to, from, MIN(to_bytes, from_bytes));
     memcpy(to, &to_bytes, sizeof to_bytes);
 }

@@ -33,12 +33,29 @@ void pool_release(pool *pool);
 
 #define POOL_ARRAY(pool, type, count) ((type *)pool_allocate(pool, (int64_t)sizeof(type) * (count)))
 #define POOL_NEW(pool, type) POOL_ARRAY(pool, type, 1)
+/* Declares a pool that is released when its scope ends. */
+#define SCRATCH(name, owner) __attribute__((cleanup(pool_release))) struct pool name = {.context = (owner)}
 
 #define LIST(type)               \
     struct {                     \
         type *items;             \
         int32_t count, capacity; \
     }
+
+/* Over the items that the list has at the start. */
+#define FOR_EACH(item, list)                                                                            \
+    for (__typeof__(*(list).items) item, *item##_next = (list).items,                                   \
+                                         *item##_end = item##_next ? item##_next + (list).count : NULL; \
+         item##_next != item##_end && (item = *item##_next++, true);)
+
+#define KEEP_IF(item, list, condition)       \
+    do {                                     \
+        int32_t kept = 0;                    \
+        FOR_EACH (item, list)                \
+            if (condition)                   \
+                (list).items[kept++] = item; \
+        (list).count = kept;                 \
+    } while (0)
 
 void *pool_grow(pool *pool, void *items, int32_t count, int32_t *capacity, size_t item_bytes);
 

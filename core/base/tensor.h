@@ -18,7 +18,6 @@ bool is_row_major(const snug_tensor *tensor);
 /* Whether the elements fill a block with no gap or overlap, in any order of axes. */
 bool is_dense(const snug_tensor *tensor);
 
-double element_value(const void *data, snug_dtype dtype, int64_t index);
 /* Returns the index of the first element that an integer type cannot hold exactly, or -1. */
 int64_t convert_elements(void *to, snug_dtype to_dtype, const void *from, snug_dtype from_dtype, int64_t count);
 

@@ -56,7 +56,7 @@ static int32_t edit_distance(const char *a, const char *b)
         for (int32_t j = 1; j <= columns; j++) {
             const int32_t changed = diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]));
             diagonal = row[j];
-            row[j] = SMALLER(changed, SMALLER(row[j], row[j - 1]) + 1);
+            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
         }
     }
     return row[columns];
@@ -76,7 +76,7 @@ void suggestion_consider(suggestion *suggestion, const char *name, size_t length
     int32_t distance = edit_distance(suggestion->given, candidate.text);
     /* People write batch_size for batch, and learning_rate for lr. */
     if (strstr(suggestion->given, candidate.text) || are_initials(candidate.text, suggestion->given))
-        distance = SMALLER(distance, 3);
+        distance = MIN(distance, 3);
     if (suggestion->valid.count == 0 || distance < suggestion->distance) {
         suggestion->distance = distance;
         suggestion->nearest = candidate;

@@ -1,40 +1,12 @@
-/* The backward pass of a step's graph, seeded with scale / count, and where its gradients go. */
-#include "session/training.h"
+#include "compile/backward.h"
 
-#include "base/tensor.h"
-#include "graph/transform.h"
+#include "compile/divide.h"
+#include "compile/sharding.h"
+#include "compile/update.h"
+#include "graph/differentiate.h"
 
-#include <snug/scaler.h>
 #include <stdlib.h>
 #include <xxhash.h>
-
-snug_status declare_like(const training *training, int32_t role, const char *kind, state *original, const state *like,
-                         state **out_state)
-{
-    graph *graph = training->graph;
-    snug_state_spec spec = {.size = sizeof spec, .role = role, .type = like->part.whole};
-    spec.type.dtype = role == STATE_WIRE ? original->route.wire : spec.type.dtype;
-    NEED(spec.name = pool_format(&graph->pool, "%s/%s", kind, original->spec.name));
-    TRY(state_declare(graph->policy_states, &spec, out_state));
-    state *declared = *out_state;
-    declared->original = original;
-    declared->part = like->part;
-    declared->spec.type = like->spec.type;
-    declared->spec.type.dtype = declared->part.whole.dtype = spec.type.dtype;
-    return SNUG_OK;
-}
-
-snug_status read_scale(training *training)
-{
-    instance *scaler = training->config->scaler;
-    graph *graph = training->graph;
-    if (!TABLE(snug_scaler, scaler)->scale || training->scale)
-        return SNUG_OK;
-    training->scale = TABLE(snug_scaler, scaler)->scale(&scaler->host, &graph->public);
-    if (!types_equal(graph_type(graph, training->scale), &float_scalar))
-        graph->public.fail(&graph->public, SNUG_FAILED, "its scale is not a float32 scalar");
-    return instance_blame(scaler, graph->public.status);
-}
 
 static void seed(void *argument, snug_value *gradient_of)
 {
@@ -57,33 +29,14 @@ static void seed(void *argument, snug_value *gradient_of)
     gradient_of[training->step->loss_sum->value] = EMIT(graph, "where", EMIT(graph, "less", zero, count), share, zero);
 }
 
-void follow(const training *training, int32_t weight, int32_t phase)
-{
-    graph *graph = training->graph;
-    const snug_node *producer = graph_value(graph, training->gradients[weight])->info.producer;
-    graph_append(graph, phase, "");
-    graph->public.move_to(&graph->public, producer);
-    graph->phase = phase;
-    graph->name = graph_value(graph, training->weights[weight])->info.name;
-}
-
-snug_status make_room(training *training, int32_t count)
-{
-    training->weights = POOL_ARRAY(&training->graph->pool, snug_value, count);
-    training->gradients = POOL_ARRAY(&training->graph->pool, snug_value, count);
-    training->updated = POOL_ARRAY(&training->graph->pool, state *, count);
-    NEED(training->weights && training->gradients && training->updated);
-    return SNUG_OK;
-}
-
 static snug_value gradient_or_zeros(const training *training, int32_t leaf)
 {
     graph *graph = training->graph;
     const snug_type *type = graph_type(graph, training->weights[leaf]);
     if (training->gradients[leaf])
         return training->gradients[leaf];
-    return graph->public.add(&graph->public, "expand", SNUG_VALUES(emit_cast(graph, emit_float(graph, 0), type->dtype)),
-                             SNUG_ATTRS(SNUG_INTS("shape", type->shape, type->rank)));
+    return emit(graph, "expand", SNUG_VALUES(emit_cast(graph, emit_float(graph, 0), type->dtype)),
+                SNUG_ATTRS(SNUG_INTS("shape", type->shape, type->rank)));
 }
 
 /* Lists the weights that have a gradient, on any stage. Gradients for the stage before become results. */
@@ -94,13 +47,13 @@ static snug_status find_gradients(training *training)
     step_graph *step = training->step;
     TRY(make_room(training, states->all.count + step->received.count));
     int32_t count = 0;
-    for (int32_t i = 0; i < states->all.count; i++)
-        if (states->all.items[i]->trains)
-            training->weights[count++] = graph_state_value(graph, states->all.items[i]);
+    FOR_EACH (state, states->all)
+        if (state->trains)
+            training->weights[count++] = graph_state_value(graph, state);
     int32_t leaves = count;
-    for (int32_t i = 0; i < step->received.count; i++)
-        if (graph_value(graph, step->received.items[i])->learns)
-            training->weights[leaves++] = step->received.items[i];
+    FOR_EACH (input, step->received)
+        if (graph_value(graph, input)->learns)
+            training->weights[leaves++] = input;
     TRY(differentiate(graph, seed, training, (snug_values){training->weights, leaves}, training->gradients));
     for (int32_t i = count; i < leaves; i++)
         add_result(step, RESULT_HANDED_ON, gradient_or_zeros(training, i));
@@ -132,10 +85,15 @@ static uint64_t digest_graph(const graph *graph)
     return digest;
 }
 
-static int by_mark(const void *left, const void *right)
+typedef struct made {
+    snug_value gradient;
+    state *weight;
+} made;
+
+static int by_gradient(const void *left, const void *right)
 {
-    const state *a = *(state *const *)left, *b = *(state *const *)right;
-    return a->mark != b->mark ? a->mark - b->mark : strcmp(a->spec.name, b->spec.name);
+    const made *a = left, *b = right;
+    return a->gradient != b->gradient ? a->gradient - b->gradient : strcmp(a->weight->spec.name, b->weight->spec.name);
 }
 
 /* What every rank must know alike of the whole step. */
@@ -145,30 +103,33 @@ static snug_status survey(training *training)
     model *model = training->step->request->model;
     model->ranks->digests[DIGEST_MODEL] = digest_graph(graph);
     model->unsplittable = training->step->unsplittable;
-    for (int32_t i = 0; i < graph->roots.count; i++)
-        if (graph->roots.items[i]->state)
-            graph->roots.items[i]->state->changes = true;
+    FOR_EACH (root, graph->roots)
+        if (root->state)
+            root->state->changes = true;
     TRY(find_gradients(training));
+    made *order = POOL_ARRAY(&graph->pool, made, training->count);
+    NEED(order);
     for (int32_t i = 0; i < training->count; i++)
-        training->updated[i]->mark = training->gradients[i];
-    qsort(training->updated, (size_t)training->count, sizeof(state *), by_mark);
+        order[i] = (made){training->gradients[i], training->updated[i]};
+    qsort(order, (size_t)training->count, sizeof *order, by_gradient);
+    for (int32_t i = 0; i < training->count; i++)
+        training->updated[i] = order[i].weight;
     return route_gradients(training->step, training->updated, training->count);
 }
 
 /* Other micro-batches run during a pause, so what reads a shadow waits until after it, unless the pause needs it. */
 static snug_status postpone_shadow_readers(graph *graph, const snug_node *pause)
 {
-    for (int32_t i = 0; i < graph->nodes.count; i++) {
-        node *reader = graph->nodes.items[i];
+    FOR_EACH (reader, graph->nodes) {
         for (int32_t k = 0; k < reader->public.inputs.count && &reader->public != pause; k++) {
             const value *read = graph_value(graph, reader->public.inputs.items[k]);
-            if (read->state && read->state->spec.role == STATE_SHADOW)
+            if (read->state && read->state->purpose == STATE_SHADOW)
                 reader->position = graph->nodes.count;
             if (read->info.producer && ((const node *)read->info.producer)->position == graph->nodes.count)
                 reader->position = graph->nodes.count;
         }
     }
-    TRY(graph_tidy(graph));
+    TRY(graph_prune(graph));
     for (int32_t i = ((const node *)pause)->position; i < graph->nodes.count; i++)
         graph->nodes.items[i]->public.phase = SNUG_PHASE_BACKWARD;
     return SNUG_OK;
@@ -178,15 +139,14 @@ static snug_status postpone_shadow_readers(graph *graph, const snug_node *pause)
 static snug_status redirect_to_shadows(const training *training)
 {
     graph *graph = training->graph;
-    for (int32_t i = 0; i < graph->roots.count; i++) {
-        root *root = graph->roots.items[i];
+    FOR_EACH (root, graph->roots) {
         state *real = root->state;
         if (!real)
             continue;
         TRY(declare_like(training, STATE_SHADOW, "shadow", real, real, &root->state));
         graph->public.replace(&graph->public, graph_state_value(graph, real), graph_state_value(graph, root->state));
     }
-    TRY(graph_tidy(graph));
+    TRY(graph_prune(graph));
     return training->step->pause ? postpone_shadow_readers(graph, training->step->pause) : SNUG_OK;
 }
 
@@ -198,15 +158,16 @@ static snug_status accumulate(training *training)
     for (int32_t i = 0; i < training->count; i++) {
         state *weight = training->updated[i], *sum = NULL;
         TRY(declare_like(training, STATE_GRADIENT_SUM, "gradient", weight, weight, &sum));
-        TRY(weight->route.wire ? declare_like(training, STATE_WIRE, "wire", weight, weight, &sum->wire) : SNUG_OK);
+        if (weight->route.comm_dtype)
+            TRY(declare_like(training, STATE_COMM_BUFFER, "comm", weight, weight, &sum->comm_buffer));
         if (weight->part.absent)
             continue;
         follow(training, i, SNUG_PHASE_BACKWARD);
         const snug_value before = graph_state_value(graph, sum);
         const snug_value after = training->gradients[i] ? EMIT(graph, "add", before, training->gradients[i]) : before;
-        if (sum->wire && training->step->request->signature->variant == VARIANT_TO_WIRE)
-            graph->public.assign(&graph->public, graph_state_value(graph, sum->wire),
-                                 emit_cast(graph, after, weight->route.wire));
+        if (sum->comm_buffer && training->step->request->signature->variant == VARIANT_TO_COMM_BUFFERS)
+            graph->public.assign(&graph->public, graph_state_value(graph, sum->comm_buffer),
+                                 emit_cast(graph, after, weight->route.comm_dtype));
         else
             graph->public.assign(&graph->public, before, after);
     }
@@ -251,7 +212,7 @@ snug_status add_training(step_graph *step)
     training training = {
         .step = step, .graph = &step->graph, .config = request->config, .ranks = request->model->ranks};
     switch (request->signature->mode) {
-    case MODE_GRADIENTS: TRY(graph_tidy(&step->graph)); return expose_gradients(&training);
+    case MODE_GRADIENTS: TRY(graph_prune(&step->graph)); return expose_gradients(&training);
     case MODE_ACCUMULATE: return request->survey ? survey(&training) : accumulate(&training);
     case MODE_UPDATE: TRY(take_sums(&training)); return add_update(&training);
     default: TRY(find_gradients(&training)); return add_update(&training);

@@ -1,9 +1,8 @@
-/* From the whole forward graph to one rank's part of it: the parallel plugins' rewrites, and then its stage. */
-#include "compile/step_graph.h"
+#include "compile/divide.h"
 
 #include "base/tensor.h"
 #include "base/text.h"
-#include "state/part.h"
+#include "compile/stage.h"
 
 typedef struct division {
     snug_division public; /* first, so that a service can find the rest */
@@ -32,8 +31,8 @@ static snug_value share(const snug_division *public, snug_value id, const snug_c
     graph *graph = ((const division *)public)->graph;
     state *whole = graph_value(graph, id)->state;
     if (!whole || public->group != SNUG_GROUP_TENSOR || !can_cut(public, whole, cut)) {
-        graph->public.fail(&graph->public, SNUG_FAILED, "it cannot cut \"%s\" so",
-                           whole ? whole->spec.name : "a value that is no state");
+        GRAPH_FAIL(graph, SNUG_FAILED, "it cannot cut \"%s\" so",
+                   whole ? whole->spec.name : "a value that is no state");
         return SNUG_NO_VALUE;
     }
     if (!whole->part.cut.blocks)
@@ -64,52 +63,51 @@ static snug_status check_shares(graph *graph)
         if (read->state && read->info.uses && !types_equal(&read->info.type, &read->state->spec.type))
             return FAIL(graph->pool.context, SNUG_FAILED, "\"%s\" is cut, but is still read whole", read->info.name);
     }
-    for (int32_t i = 0; i < graph->roots.count; i++) {
-        const root *root = graph->roots.items[i];
+    FOR_EACH (root, graph->roots)
         if (root->state && !types_equal(graph_type(graph, root->value), &root->state->spec.type))
             return FAIL(graph->pool.context, SNUG_FAILED, "\"%s\" is cut, but is still assigned whole", root->name);
-    }
     return SNUG_OK;
 }
 
 static snug_status split(step_graph *step, int32_t group)
 {
     graph *graph = &step->graph;
-    instance *divider = step->request->model->ranks->dividers[group];
-    if (!divider || !TABLE(snug_parallel, divider)->split)
+    instance *plugin = step->request->model->ranks->parallel[group];
+    if (!plugin || !TABLE(snug_parallel, plugin)->split)
         return SNUG_OK;
     const division offered = division_for(step, group);
-    TABLE(snug_parallel, divider)->split(&divider->host, &graph->public, &offered.public);
-    TRY(instance_blame(divider, graph_tidy(graph)));
-    return instance_blame(divider, group == SNUG_GROUP_TENSOR ? check_shares(graph) : SNUG_OK);
+    TABLE(snug_parallel, plugin)->split(&plugin->host, &graph->public, &offered.public);
+    TRY(instance_blame(plugin, graph_prune(graph)));
+    return instance_blame(plugin, group == SNUG_GROUP_TENSOR ? check_shares(graph) : SNUG_OK);
 }
 
 static snug_status assign_stages(step_graph *step, bool settled, int32_t **out_stages)
 {
     graph *graph = &step->graph;
-    instance *divider = step->request->model->ranks->dividers[SNUG_GROUP_PIPELINE];
+    instance *plugin = step->request->model->ranks->parallel[SNUG_GROUP_PIPELINE];
     division offered = division_for(step, SNUG_GROUP_PIPELINE);
     offered.public.settled = settled;
     NEED(*out_stages = POOL_ARRAY(&graph->pool, int32_t, graph->nodes.count));
-    if (TABLE(snug_parallel, divider)->assign_stages)
-        TABLE(snug_parallel, divider)->assign_stages(&divider->host, &graph->public, &offered.public, *out_stages);
+    if (TABLE(snug_parallel, plugin)->assign_stages)
+        TABLE(snug_parallel, plugin)->assign_stages(&plugin->host, &graph->public, &offered.public, *out_stages);
     else
-        graph->public.fail(&graph->public, SNUG_BAD_INPUT, "it makes no stages");
-    return instance_blame(divider, graph->public.status);
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "it makes no stages");
+    return instance_blame(plugin, graph->public.status);
 }
 
 static snug_status divide(step_graph *step)
 {
     const model *model = step->request->model;
-    instance *pipeline = model->ranks->dividers[SNUG_GROUP_PIPELINE];
+    instance *pipeline = model->ranks->parallel[SNUG_GROUP_PIPELINE];
     int32_t *stages = NULL;
-    TRY(graph_tidy(&step->graph));
+    TRY(graph_prune(&step->graph));
     step->graph.divided = true;
     if (pipeline && !model->divided)
         TRY(assign_stages(step, false, &stages));
     TRY(split(step, SNUG_GROUP_TENSOR));
     /* With gradients on request, each rank takes the whole batch. */
-    TRY(step->request->signature->mode == MODE_GRADIENTS ? SNUG_OK : split(step, SNUG_GROUP_DATA));
+    if (step->request->signature->mode != MODE_GRADIENTS)
+        TRY(split(step, SNUG_GROUP_DATA));
     if (!pipeline)
         return SNUG_OK;
     TRY(assign_stages(step, true, &stages));
@@ -125,7 +123,7 @@ snug_status divide_graph(step_graph *step)
     for (int32_t i = 0; status && !model->divided && i < model->states.all.count; i++) {
         state *undone = model->states.all.items[i];
         undone->spec.type = undone->part.whole;
-        undone->part = (part){.whole = undone->spec.type};
+        undone->part = (partition){.whole = undone->spec.type};
     }
     model->divided |= !status;
     return status;
@@ -133,20 +131,20 @@ snug_status divide_graph(step_graph *step)
 
 snug_status route_gradients(step_graph *step, state *const *weights, int32_t count)
 {
-    instance *divider = step->request->model->ranks->dividers[SNUG_GROUP_DATA];
+    instance *plugin = step->request->model->ranks->parallel[SNUG_GROUP_DATA];
     snug_gradient_route *routes = POOL_ARRAY(&step->graph.pool, snug_gradient_route, count);
     NEED(routes);
     for (int32_t i = 0; i < count; i++)
         routes[i] = (snug_gradient_route){.name = weights[i]->spec.name,
                                           .elements = snug_type_elements(&weights[i]->part.whole)};
     const division offered = division_for(step, SNUG_GROUP_DATA);
-    if (divider && TABLE(snug_parallel, divider)->route_gradients)
-        TABLE(snug_parallel, divider)->route_gradients(&divider->host, &offered.public, routes, count);
+    if (plugin && TABLE(snug_parallel, plugin)->route_gradients)
+        TABLE(snug_parallel, plugin)->route_gradients(&plugin->host, &offered.public, routes, count);
     for (int32_t i = 0; i < count; i++) {
         const snug_dtype wire = routes[i].wire == SNUG_F32 ? 0 : routes[i].wire;
         if ((wire && wire != SNUG_BF16 && wire != SNUG_F16) || (i > 0 && routes[i].bucket < routes[i - 1].bucket))
-            return instance_blame(divider, FAIL(step->graph.pool.context, SNUG_FAILED,
-                                                "\"%s\" has no valid bucket or wire type", weights[i]->spec.name));
+            return instance_blame(plugin, FAIL(step->graph.pool.context, SNUG_FAILED,
+                                               "\"%s\" has no valid bucket or wire type", weights[i]->spec.name));
         weights[i]->route = (route){i + 1, routes[i].bucket, wire, routes[i].sharded};
     }
     return SNUG_OK;

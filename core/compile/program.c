@@ -37,22 +37,20 @@ static void count_readers(const program *program)
                 continue;
             storage->readers = k < task->input_count ? storage->readers + (task->kind != TASK_PUT) : 0;
             storage->last_reader = i;
-            if (storage->state || storage->becomes)
-                (storage->state ? storage->state : storage->becomes)->mark = 0;
         }
     }
 }
 
 /* A task that writes state is moved after every reader of the old version. That is safe if nothing but a put reads
- * what it makes, and if no later task that writes state reads the old version. Those states are marked. */
-static void write_states_directly(task *task)
+ * what it makes, and if no later task that writes state reads the old version. `read_later` has those states. */
+static void write_states_directly(task *task, bool *read_later)
 {
     for (int32_t i = 0; i < task->output_count; i++)
         if (output_of(task, i)->readers > 0 || output_of(task, i)->is_result || task->kind != TASK_KERNEL)
             return;
     for (int32_t i = 0; i < task->output_count; i++) {
         storage *output = output_of(task, i);
-        if (output->becomes && !output->becomes->mark && output->last_reader == task->index &&
+        if (output->becomes && !read_later[output->becomes->id] && output->last_reader == task->index &&
             may_overwrite(task, i, NULL, output->becomes)) {
             output->home = IN_STATE;
             output->state = output->becomes;
@@ -69,14 +67,18 @@ static void write_states_directly(task *task)
     }
     for (int32_t i = 0; i < task->input_count && task->writes_state; i++)
         if (task->locations[i].storage && task->locations[i].storage->state)
-            task->locations[i].storage->state->mark = 1;
+            read_later[task->locations[i].storage->state->id] = true;
 }
 
-void program_choose_overwrites(program *program)
+snug_status program_choose_overwrites(program *program)
 {
+    SCRATCH(scratch, program->pool->context);
+    bool *read_later = POOL_ARRAY(&scratch, bool, program->state_ids);
+    NEED(read_later);
     count_readers(program);
     for (int32_t i = program->tasks.count - 1; i >= 0; i--)
-        write_states_directly(program->tasks.items[i]);
+        write_states_directly(program->tasks.items[i], read_later);
+    return SNUG_OK;
 }
 
 /* Prefers an input that the task is the last to read in the listed order, but any may be so under a schedule. */
@@ -118,7 +120,7 @@ static void add_tokens(program *program, const task *task, snug_task *out, snug_
     int32_t awaited = task_is_ordered(task) ? tokens->latest : 0;
     for (int32_t i = 0; i < task->input_count + task->output_count && !awaited; i++) {
         const state *touched = task->locations[i].storage ? task->locations[i].storage->state : NULL;
-        awaited = touched && state_lasts_one_step(touched) ? tokens->pause : 0;
+        awaited = touched && (touched->purpose != STATE_LASTING) ? tokens->pause : 0;
     }
     if (awaited)
         ((int32_t *)out->inputs)[out->input_count++] = awaited - 1;
@@ -170,9 +172,9 @@ static snug_status state_task(program *program, const device *device, task *task
 snug_status program_state_problem(program *program, const device *device)
 {
     int32_t outputs = 0;
-    for (int32_t i = 0; i < program->tasks.count; i++) {
-        outputs += program->tasks.items[i]->output_count + task_is_ordered(program->tasks.items[i]);
-        program->may_fault |= program->tasks.items[i]->choice.explain != NULL;
+    FOR_EACH (task, program->tasks) {
+        outputs += task->output_count + task_is_ordered(task);
+        program->may_fault |= task->choice.explain != NULL;
     }
     snug_task *tasks = POOL_ARRAY(program->pool, snug_task, program->tasks.count);
     snug_buffer *buffers = POOL_ARRAY(program->pool, snug_buffer, outputs);
@@ -191,8 +193,8 @@ snug_status program_state_problem(program *program, const device *device)
 
 void program_release(program *program)
 {
-    for (int32_t i = 0; i < program->tasks.count; i++)
-        choice_release(program->tasks.items[i]->kernels, &program->tasks.items[i]->choice);
+    FOR_EACH (task, program->tasks)
+        choice_release(task->kernels, &task->choice);
 }
 
 const result *program_result(const program *program, const char *name)
@@ -201,4 +203,17 @@ const result *program_result(const program *program, const char *name)
         if (!name || strcmp(program->results.items[i].name, name) == 0)
             return &program->results.items[i];
     return NULL;
+}
+
+bool task_has_work(const task *task)
+{
+    for (int32_t i = 0; i < task->output_count; i++)
+        if (snug_type_elements(&task->tensors[task->input_count + i].type) > 0)
+            return true;
+    return false;
+}
+
+snug_status task_blame(const task *task, snug_status status)
+{
+    return annotate(task->kernels->context, status, "%s \"%s\"", task->op, task->name);
 }

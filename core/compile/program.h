@@ -76,18 +76,20 @@ typedef struct program {
     /* The step's scalars and then the constants. Each run copies them to the start of the arena. */
     char *preamble;
     int64_t preamble_bytes;
+    int32_t state_ids; /* the ids of its states are below this */
     bool updates_early;
     bool may_fault;       /* a kernel may leave a snug_fault */
     snug_problem problem; /* with no budget */
 } program;
 
-snug_status lower(step_graph *step, const device *device, program *program);
 /* The last part of lowering: decides what is written in place, and states the problem for checkpoint strategies. */
-void program_choose_overwrites(program *program);
+snug_status program_choose_overwrites(program *program);
 snug_status program_state_problem(program *program, const device *device);
 /* Releases the kernels. The memory is the pool's. */
 void program_release(program *program);
 
+bool task_has_work(const task *task);
+snug_status task_blame(const task *task, snug_status status);
 const result *program_result(const program *program, const char *name);
 
 #endif

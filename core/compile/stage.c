@@ -1,6 +1,4 @@
-/* Cuts one pipeline stage out of a forward graph. What comes from the stage before becomes an input, in the inbox.
- * What goes on is a result or, in training, the input of a pause, whose outputs are the gradients that come back. */
-#include "compile/step_graph.h"
+#include "compile/stage.h"
 
 #include "base/tensor.h"
 
@@ -91,8 +89,7 @@ static snug_status settle_holders(const cutting *cutting)
 static snug_status find_readers(const cutting *cutting)
 {
     const graph *graph = cutting->graph;
-    for (int32_t i = 0; i < graph->roots.count; i++) {
-        const root *root = graph->roots.items[i];
+    FOR_EACH (root, graph->roots) {
         const int32_t stage = root->state ? stage_of(cutting, root->value) : cutting->last;
         cutting->readers[root->value] |= stage == SNUG_ANY_STAGE ? 0 : UINT64_C(1) << stage;
     }
@@ -105,7 +102,7 @@ static snug_status find_readers(const cutting *cutting)
         const int32_t stage = stage_of(cutting, next->value);
         uint64_t holders = read->part.stages ? read->part.stages : UINT64_MAX >> (63 - cutting->last);
         if (!cutting->step->request->model->divided)
-            holders = LARGER(cutting->readers[id] | cutting->readers[next->value], 1);
+            holders = MAX(cutting->readers[id] | cutting->readers[next->value], 1);
         cutting->readers[id] |= cutting->readers[next->value] |= holders;
         if (stage > 0 && holders << (64 - stage))
             return FAIL(graph->pool.context, SNUG_BAD_INPUT,
@@ -155,8 +152,7 @@ static void keep_own_roots(const cutting *cutting)
 {
     graph *graph = cutting->graph;
     int32_t kept = 0;
-    for (int32_t i = 0; i < graph->roots.count; i++) {
-        root *root = graph->roots.items[i];
+    FOR_EACH (root, graph->roots) {
         const bool own = root->state ? !root->state->part.absent : cutting->own == cutting->last;
         const bool predicted = !root->state && cutting->step->request->signature->mode == MODE_PREDICT;
         if (predicted && !own)
@@ -213,5 +209,5 @@ snug_status keep_own_stage(step_graph *step, const int32_t *stages)
     }
     keep_own_roots(&cutting);
     TRY(hand_on(&cutting, (snug_values){sent.items, sent.count}));
-    return graph_tidy(graph);
+    return graph_prune(graph);
 }

@@ -1,36 +1,11 @@
-/* Builds the graph of one plan: the model, its loss, the backward pass and the update. */
+/* The graph of one plan, which the files of this folder add to: the model, its loss, the backward pass and the update.
+ */
 #ifndef CORE_STEP_GRAPH_H
 #define CORE_STEP_GRAPH_H
 
-#include "compile/model.h"
-#include "graph/graph.h"
-#include "plugin/config.h"
-
-typedef enum plan_mode {
-    MODE_STEP,       /* a whole step, on an unsplit batch */
-    MODE_COUNT,      /* for a split batch: counts one micro-batch's valid targets, */
-    MODE_ACCUMULATE, /* adds its gradients to the sums, */
-    MODE_UPDATE,     /* and updates from the sums */
-    MODE_GRADIENTS,
-    MODE_EVALUATE,
-    MODE_PREDICT
-} plan_mode;
-
-/* The variant of MODE_ACCUMULATE that ends a step whose gradients travel in 16 bits. */
-enum { VARIANT_TO_WIRE = 1 };
-
-/* What a plan is compiled for. It is compared as bytes, so unused parts are zero. */
-typedef struct signature {
-    int64_t mode;
-    uint64_t variant;             /* tells apart graphs that the rest does not */
-    snug_type fields[MAX_FIELDS]; /* as the data offers them; dtype 0 where it does not */
-} signature;
-
-/* What a graph needs of a field: the offered shape in the model's dtype (0 if it is not read), and its range. */
-typedef struct field_need {
-    snug_type type;
-    snug_range range;
-} field_need;
+#include "compile/signature.h"
+#include "graph/builder.h"
+#include "graph/prune.h"
 
 typedef struct step_request {
     model *model;
@@ -68,19 +43,9 @@ typedef struct step_graph {
 /* The last results: for the next stage or, in training, for the one before. */
 #define RESULT_HANDED_ON "/handed_on"
 
-/* Release `step->graph.pool` afterwards, even after a failure. A probe stops once it knows `needs`. */
-snug_status step_graph_build(step_graph *step, const step_request *request, bool probe);
-
-/* For step_graph_build: all that follows the loss. */
-snug_status add_training(step_graph *step);
-root *add_result(step_graph *step, const char *name, snug_value value);
-
-/* divide.c, stage.c */
-snug_status divide_graph(step_graph *step);
-/* The weights are in the order of their gradients. */
-snug_status route_gradients(step_graph *step, state *const *weights, int32_t count);
-/* `stages` has one for each node. */
-snug_status keep_own_stage(step_graph *step, const int32_t *stages);
-extern const definition pause_definition;
+static inline root *add_result(step_graph *step, const char *name, snug_value value)
+{
+    return graph_add_root(&step->graph, name, NULL, value);
+}
 
 #endif

@@ -1,50 +1,9 @@
-#include "session/runtime.h"
+#include "data/batch.h"
 
 #include "base/tensor.h"
 #include "base/text.h"
 
 #include <math.h>
-
-/* For an axis that neither the model nor any data gives a length, when only the model's weights are wanted. */
-enum { GUESSED_LENGTH = 32 };
-
-const char *field_name(const session *session, int32_t field)
-{
-    return field < target_field(&session->model) ? session->model.info.inputs[field].name
-                                                 : session->config->loss_target;
-}
-
-snug_status probe_fields(session *session, const signature *fields, bool any_target, field_need *out_needs)
-{
-    const int64_t batch = settings_of(session)->batch, most = session->model.info.max_samples;
-    const int64_t samples = SMALLER(batch ? batch : 2, most > 0 ? most : INT64_MAX);
-    const signature probed = signature_for(fields, (plan_mode)fields->mode, samples);
-    step_graph step;
-    state_table unused = {.pool = &step.graph.pool};
-    const step_request request = {&session->model, session->config, &unused, &probed, .any_target = any_target};
-    const snug_status status = step_graph_build(&step, &request, true);
-    memcpy(out_needs, step.needs, sizeof step.needs);
-    pool_release(&step.graph.pool);
-    return status;
-}
-
-bool typical_fields(const session *session, signature *out_fields)
-{
-    bool known = true;
-    *out_fields = (signature){0};
-    for (int32_t i = 0; i < session->model.info.input_count; i++) {
-        const snug_model_input *input = &session->model.info.inputs[i];
-        snug_type *type = &out_fields->fields[i];
-        *type = (snug_type){input->optional ? 0 : input->type.dtype, input->optional ? 0 : input->type.rank, {0}};
-        for (int32_t axis = 1; axis < type->rank; axis++) {
-            const int64_t length =
-                input->type.shape[axis] == SNUG_FREE_AXIS ? input->typical[axis] : input->type.shape[axis];
-            known &= length > 0;
-            type->shape[axis] = length > 0 ? length : GUESSED_LENGTH;
-        }
-    }
-    return known;
-}
 
 static const snug_array *find_array(const snug_batch *batch, const char *name)
 {
@@ -54,21 +13,21 @@ static const snug_array *find_array(const snug_batch *batch, const char *name)
     return NULL;
 }
 
-snug_status batch_describe(const session *session, const snug_batch *given, bool with_target, signature *out_fields,
+snug_status batch_describe(const data_loader *loader, const snug_batch *given, bool with_target, signature *out_fields,
                            int64_t *out_samples)
 {
     *out_fields = (signature){0};
     *out_samples = 0;
-    for (int32_t i = 0; i < session->model.info.input_count + with_target; i++) {
-        const snug_array *array = find_array(given, field_name(session, i));
+    for (int32_t i = 0; i < loader->model->info.input_count + with_target; i++) {
+        const snug_array *array = find_array(given, field_name(loader, i));
         if (!array)
             continue;
         const snug_type *type = &array->type;
         if (!type_is_valid(type) || type->rank == 0 || snug_type_elements(type) == 0 || !array->data)
-            return FAIL(context_of(session), SNUG_BAD_INPUT,
+            return FAIL(loader->staging.context, SNUG_BAD_INPUT,
                         "the batch's \"%s\" needs a dtype, data, and a shape with at least one sample", array->name);
         if (*out_samples && type->shape[0] != *out_samples)
-            return FAIL(context_of(session), SNUG_BAD_INPUT,
+            return FAIL(loader->staging.context, SNUG_BAD_INPUT,
                         "the batch's \"%s\" has %" PRId64 " samples, but the arrays before it have %" PRId64,
                         array->name, type->shape[0], *out_samples);
         *out_samples = type->shape[0];
@@ -76,15 +35,14 @@ snug_status batch_describe(const session *session, const snug_batch *given, bool
         memcpy(&out_fields->fields[i].shape[1], &type->shape[1], (size_t)(type->rank - 1) * sizeof(int64_t));
     }
     return *out_samples ? SNUG_OK
-                        : FAIL(context_of(session), SNUG_BAD_INPUT, "the batch has no array named \"%s\"",
-                               field_name(session, 0));
+                        : FAIL(loader->staging.context, SNUG_BAD_INPUT, "the batch has no array named \"%s\"",
+                               field_name(loader, 0));
 }
 
-snug_status batch_stage(session *session, const snug_batch *given, const signature *fields, const plan *plan,
-                        int64_t first, int64_t total, share share, batch **out_batch)
+snug_status batch_stage(data_loader *loader, const snug_batch *given, const signature *fields, const plan *plan,
+                        position next, int64_t first, int64_t total, share share, batch **out_batch)
 {
-    TRY(staging_fit(&session->staging, session->plans->staging));
-    slot *slot = staging_take(&session->staging, session->progress.position);
+    slot *slot = staging_take(&loader->staging, next);
     batch *batch = *out_batch = &slot->batch;
     slot_lay_out(slot, plan->needs, total, share);
     const int64_t samples = batch->samples;
@@ -93,7 +51,7 @@ snug_status batch_stage(session *session, const snug_batch *given, const signatu
     for (int64_t i = 0; i < samples; i++)
         batch->indexes[i] = first + i;
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
-        const snug_array *array = batch->host[i] ? find_array(given, field_name(session, i)) : NULL;
+        const snug_array *array = batch->host[i] ? find_array(given, field_name(loader, i)) : NULL;
         if (!array)
             continue;
         const snug_dtype dtype = plan->needs[i].type.dtype;
@@ -101,14 +59,14 @@ snug_status batch_stage(session *session, const snug_batch *given, const signatu
         const char *from = (const char *)array->data + first * each * snug_dtype_bytes(array->type.dtype);
         const int64_t bad = convert_elements(batch->host[i], dtype, from, array->type.dtype, samples * each);
         if (bad >= 0)
-            return FAIL(context_of(session), SNUG_BAD_INPUT,
+            return FAIL(loader->staging.context, SNUG_BAD_INPUT,
                         "sample %" PRId64 " of the batch: \"%s\" holds %g, which is no %s", first + bad / each,
-                        array->name, element_value(from, array->type.dtype, bad), snug_dtype_name(dtype));
+                        array->name, snug_load_real(from, array->type.dtype, bad), snug_dtype_name(dtype));
     }
-    return slot_upload(&session->device, slot);
+    return slot_upload(loader->staging.device, slot);
 }
 
-static short_text describe_sample(const session *session, const batch *batch, int64_t sample)
+static short_text describe_sample(const data_loader *loader, const batch *batch, int64_t sample)
 {
     if (!batch->feed)
         return format_short("sample %" PRId64 " of the batch", batch->indexes[sample]);
@@ -116,7 +74,7 @@ static short_text describe_sample(const session *session, const batch *batch, in
         return format_short("%s: a sample", batch->feed->place);
     short_text source = {{0}};
     /* The plugin may be reading ahead, and is not to be called from two threads. */
-    staging_wait((staging *)&session->staging);
+    staging_wait((staging *)&loader->staging);
     if (TABLE(snug_data, batch->feed->data)->locate)
         TABLE(snug_data, batch->feed->data)
             ->locate(&batch->feed->data->host, batch->indexes[sample], source.text, sizeof source.text);
@@ -129,33 +87,33 @@ static int64_t sample_elements(const field_need *need)
     return snug_type_elements(&need->type) / need->type.shape[0];
 }
 
-snug_status batch_check_ranges(const session *session, const batch *batch, const field_need *needs)
+snug_status batch_check_ranges(const data_loader *loader, const batch *batch, const field_need *needs)
 {
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_range range = needs[i].range;
         const int64_t each = range.low < range.high ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
-            const double index = element_value(batch->host[i], needs[i].type.dtype, k);
+            const double index = snug_load_real(batch->host[i], needs[i].type.dtype, k);
             if (!(index >= (double)range.low && index < (double)range.high) && index != (double)range.exempt)
-                return FAIL(context_of(session), SNUG_BAD_INPUT,
+                return FAIL(loader->staging.context, SNUG_BAD_INPUT,
                             "%s: \"%s\" holds %.0f, but the model takes %" PRId64 " to %" PRId64,
-                            describe_sample(session, batch, k / each).text, field_name(session, i), index, range.low,
+                            describe_sample(loader, batch, k / each).text, field_name(loader, i), index, range.low,
                             range.high - 1);
         }
     }
     return SNUG_OK;
 }
 
-bool batch_blame_non_finite(const session *session, const batch *batch, const field_need *needs)
+bool batch_blame_non_finite(const data_loader *loader, const batch *batch, const field_need *needs)
 {
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_dtype dtype = needs[i].type.dtype;
         const int64_t each = snug_dtype_is_float(dtype) ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
-            if (!isfinite(element_value(batch->host[i], dtype, k))) {
-                context_record(context_of(session), "%s: the input \"%s\" holds %g",
-                               describe_sample(session, batch, k / each).text, field_name(session, i),
-                               element_value(batch->host[i], dtype, k));
+            if (!isfinite(snug_load_real(batch->host[i], dtype, k))) {
+                context_record(loader->staging.context, "%s: the input \"%s\" holds %g",
+                               describe_sample(loader, batch, k / each).text, field_name(loader, i),
+                               snug_load_real(batch->host[i], dtype, k));
                 return true;
             }
         }

@@ -1,6 +1,4 @@
-#include "data/feed.h"
-
-#include <signal.h>
+#include "data/staging.h"
 
 static void upload_ahead(device *device, slot *slot)
 {
@@ -53,11 +51,7 @@ static void start_reading(staging *staging, const read_job *job)
     if (!staging->has_thread) {
         staging->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         staging->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-        sigset_t all, callers; /* the program's signals are for its own threads */
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &callers);
-        staging->has_thread = pthread_create(&staging->thread, NULL, read_ahead, staging) == 0;
-        pthread_sigmask(SIG_SETMASK, &callers, NULL);
+        staging->has_thread = start_thread(&staging->thread, read_ahead, staging) == 0;
     }
     if (!staging->has_thread)
         return;
@@ -104,7 +98,7 @@ static snug_status allocate_slot(staging *staging, slot *slot)
     if (device->info.host_memory)
         host = slot->device;
     else if (device->table->allocate_staging)
-        TRY(DEVICE_CALL(device, allocate_staging, LARGER(bytes, 1), &host));
+        TRY(DEVICE_CALL(device, allocate_staging, MAX(bytes, 1), &host));
     else
         NEED(host = heap_allocate(staging->context, bytes));
     slot->host = host;
@@ -160,32 +154,4 @@ snug_status staging_next_training(staging *staging, read_job job, batch **out_ba
     if (staging->size.slots == 2 && (*out_batch)->total > 0 && !holds(job.slot, job.from))
         start_reading(staging, &job);
     return SNUG_OK;
-}
-
-void slot_lay_out(slot *slot, const field_need *needs, int64_t total, share share)
-{
-    const int64_t samples = snug_share_length(total, share.rank, LARGER(share.ranks, 1));
-    batch *batch = &slot->batch;
-    *batch = (struct batch){samples, snug_share_start(total, share.rank, LARGER(share.ranks, 1)), total,
-                            .indexes = (int64_t *)slot->host};
-    int64_t offset = align_up(samples * (int64_t)sizeof(int64_t), HOST_ALIGNMENT);
-    for (int32_t i = 0; i < MAX_FIELDS; i++) {
-        if (!needs[i].type.dtype)
-            continue;
-        batch->host[i] = slot->host + offset;
-        batch->device[i] = slot->device + offset;
-        batch->sample_bytes[i] = snug_type_bytes(&needs[i].type) / needs[i].type.shape[0];
-        offset += align_up(batch->sample_bytes[i] * samples, HOST_ALIGNMENT);
-    }
-}
-
-snug_status slot_upload(device *device, const slot *slot)
-{
-    const batch *batch = &slot->batch;
-    for (int32_t i = 0; i < MAX_FIELDS && slot->host != slot->device && !batch->uploaded; i++)
-        if (batch->host[i])
-            TRY(DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, batch->device[i], batch->host[i],
-                            batch->sample_bytes[i] * batch->samples));
-    /* Should the batch be refused before it runs, the next is read into memory that the copy must be done with. */
-    return slot->host != slot->device && !batch->uploaded ? device_synchronize(device) : SNUG_OK;
 }

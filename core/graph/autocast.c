@@ -1,4 +1,7 @@
-#include "graph/transform.h"
+#include "graph/autocast.h"
+
+#include "graph/builder.h"
+#include "graph/prune.h"
 
 #include <snug/precision.h>
 
@@ -56,22 +59,22 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     return graph->public.status;
 }
 
-static snug_status retype(graph *graph, pool *scratch, instance *precision)
+static snug_status retype(graph *graph, instance *precision)
 {
-    stand_in *stand_ins = POOL_ARRAY(scratch, stand_in, graph->values.count);
+    SCRATCH(scratch, graph->pool.context);
+    stand_in *stand_ins = POOL_ARRAY(&scratch, stand_in, graph->values.count);
     NEED(stand_ins);
     graph->retyped = true;
     for (snug_value id = 1, count = graph->values.count; id < count; id++)
         if (graph_value(graph, id)->state)
             stand_ins[id].plain = graph_state_value(graph, graph_value(graph, id)->state);
-    for (int32_t i = 0, count = graph->nodes.count; i < count; i++)
-        TRY(retype_node(graph, scratch, precision, stand_ins, &graph->nodes.items[i]->public));
-    for (int32_t i = 0; i < graph->roots.count; i++) {
-        root *root = graph->roots.items[i];
+    FOR_EACH (node, graph->nodes)
+        TRY(retype_node(graph, &scratch, precision, stand_ins, &node->public));
+    FOR_EACH (root, graph->roots) {
         graph->public.move_to(&graph->public, graph_value(graph, root->value)->info.producer);
         root->value = as_dtype(graph, stand_ins, root->value, graph_type(graph, root->value)->dtype);
     }
-    return graph_tidy(graph);
+    return graph_prune(graph);
 }
 
 snug_status autocast(graph *graph, instance *precision)
@@ -79,9 +82,6 @@ snug_status autocast(graph *graph, instance *precision)
     const snug_precision *table = TABLE(snug_precision, precision);
     if (table->inspect)
         table->inspect(&precision->host, &graph->public);
-    pool scratch = {.context = graph->pool.context};
-    if (!graph->public.status)
-        graph_check(graph, retype(graph, &scratch, precision));
-    pool_release(&scratch);
-    return instance_blame(precision, graph->public.status);
+    return instance_blame(precision,
+                          graph->public.status ? graph->public.status : graph_check(graph, retype(graph, precision)));
 }

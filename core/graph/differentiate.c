@@ -1,8 +1,9 @@
-/* Reverse-mode differentiation. The rules belong to the operators; this file only walks and sums. */
-#include "graph/transform.h"
+#include "graph/differentiate.h"
 
 #include "base/tensor.h"
 #include "base/text.h"
+#include "graph/builder.h"
+#include "graph/prune.h"
 
 static bool reads_marked(const snug_node *node, const uint8_t *marks)
 {
@@ -31,15 +32,12 @@ static snug_status decompose_where_no_rule(graph *graph, pool *scratch, snug_val
 {
     for (;; graph->nesting++) {
         NEED(*out_marks = mark_dependents(graph, scratch, leaves));
-        const int32_t before = graph->replacements, count = graph->nodes.count;
-        for (int32_t i = 0; i < count; i++) {
-            const snug_node *node = &graph->nodes.items[i]->public;
-            graph->nodes.items[i]->mark = !node->op->gradient && node->op->decompose && reads_marked(node, *out_marks);
-        }
-        for (int32_t i = 0; i < count; i++) {
-            const snug_node *node = &graph->nodes.items[i]->public;
-            if (!graph->nodes.items[i]->mark)
-                continue;
+        const int32_t before = graph->replacements;
+        LIST(const snug_node *) ruleless = {0};
+        FOR_EACH (node, graph->nodes)
+            if (!node->public.op->gradient && node->public.op->decompose && reads_marked(&node->public, *out_marks))
+                TRY(LIST_PUSH(scratch, ruleless, &node->public));
+        FOR_EACH (node, ruleless) {
             graph->public.move_to(&graph->public, node);
             const snug_value *parts = graph_decompose(graph, node);
             for (int32_t k = 0; parts && k < node->output_count; k++)
@@ -49,7 +47,7 @@ static snug_status decompose_where_no_rule(graph *graph, pool *scratch, snug_val
             graph->nesting = 0;
             return graph->public.status;
         }
-        TRY(graph_tidy(graph));
+        TRY(graph_prune(graph));
     }
 }
 
@@ -107,8 +105,6 @@ static snug_status walk_back(graph *graph, pool *scratch, seed_fn *seed, void *a
 
 snug_status differentiate(graph *graph, seed_fn *seed, void *argument, snug_values leaves, snug_value *gradients)
 {
-    pool scratch = {.context = graph->pool.context};
-    graph_check(graph, walk_back(graph, &scratch, seed, argument, leaves, gradients));
-    pool_release(&scratch);
-    return graph->public.status;
+    SCRATCH(scratch, graph->pool.context);
+    return graph_check(graph, walk_back(graph, &scratch, seed, argument, leaves, gradients));
 }

@@ -16,7 +16,7 @@ static snug_tensor known_tensor(const graph *graph, snug_value id)
 /* Leaves the outputs without data if the kernels decline, or want other strides than these. */
 static snug_status run_on_host(graph *graph, pool *scratch, offer *offer, snug_value first_output)
 {
-    snug_host *host = &graph->folder->host;
+    snug_host *host = &graph->reference->host;
     const snug_choice *choice = &offer->choice;
     snug_tensor *inputs = offer->public.inputs, *outputs = offer->public.outputs;
     bool empty = true;
@@ -36,18 +36,10 @@ static snug_status run_on_host(graph *graph, pool *scratch, offer *offer, snug_v
     workspace += -(uintptr_t)workspace % HOST_ALIGNMENT;
     if (choice->prepare && !empty)
         TRY(choice->prepare(host, choice->prepared));
-    const snug_launch launch = {sizeof launch,
-                                offer->input_count,
-                                offer->output_count,
-                                inputs,
-                                outputs,
-                                workspace,
-                                NULL,
-                                choice->prepared,
-                                0,
-                                NULL,
-                                0};
-    TRY(empty ? SNUG_OK : choice->run(host, &launch));
+    const snug_launch launch = {sizeof launch, offer->input_count, offer->output_count,         inputs,
+                                outputs,       workspace,          .prepared = choice->prepared};
+    if (!empty)
+        TRY(choice->run(host, &launch));
     for (int32_t i = 0; i < offer->output_count; i++)
         graph_value(graph, first_output + i)->data = outputs[i].data;
     return SNUG_OK;
@@ -62,9 +54,9 @@ static snug_status offer_on_host(graph *graph, pool *scratch, const snug_node *n
         offer.given[i] = strided ? *strided : known_tensor(graph, node->inputs.items[i]);
     for (int32_t i = 0; i < node->output_count; i++)
         offer.public.outputs[i] = row_major(graph_type(graph, node->output + i));
-    TRY(offer_make(&offer, graph->folder));
+    TRY(offer_make(&offer, graph->reference));
     const snug_status status = offer.choice.run ? run_on_host(graph, scratch, &offer, node->output) : SNUG_OK;
-    choice_release(graph->folder, &offer.choice);
+    choice_release(graph->reference, &offer.choice);
     return status;
 }
 
@@ -100,12 +92,11 @@ static bool is_folded(const graph *graph, const snug_node *node)
 /* The node's inputs have their data. */
 static bool fold_node(graph *graph, const snug_node *node)
 {
-    pool scratch = {.context = graph->pool.context};
+    SCRATCH(scratch, graph->pool.context);
     for (int32_t i = 0; node->op->view && i < node->output_count && !graph->public.status; i++)
         graph_check(graph, fold_view(graph, &scratch, node, i));
     if (!node->op->view)
         graph_check(graph, offer_on_host(graph, &scratch, node, NULL));
-    pool_release(&scratch);
     if (!is_folded(graph, node) && node->op->decompose) {
         graph->nesting++;
         const snug_value *parts = graph_decompose(graph, node);
@@ -126,7 +117,7 @@ static snug_value first_unknown_input(const graph *graph, const snug_node *node)
 
 bool fold_if_small(graph *graph, const snug_node *node)
 {
-    if (!graph->folder || !graph_value(graph, node->output)->foldable || first_unknown_input(graph, node))
+    if (!graph->reference || !graph_value(graph, node->output)->foldable || first_unknown_input(graph, node))
         return false;
     for (int32_t i = 0; i < node->output_count; i++)
         if (snug_type_elements(graph_type(graph, node->output + i)) > SMALL_ELEMENTS)
@@ -143,9 +134,9 @@ bool fold_if_small(graph *graph, const snug_node *node)
 const void *fold_value(graph *graph, snug_value id)
 {
     const value *asked = graph_value(graph, id);
-    if (asked->data || !asked->foldable || !graph->folder)
+    if (asked->data || !asked->foldable || !graph->reference)
         return asked->data;
-    pool scratch = {.context = graph->pool.context};
+    SCRATCH(scratch, graph->pool.context);
     LIST(snug_value) pending = {0};
     graph_check(graph, LIST_PUSH(&scratch, pending, id));
     while (pending.count > 0 && !graph->public.status) {
@@ -160,8 +151,7 @@ const void *fold_value(graph *graph, snug_value id)
         else
             break;
     }
-    for (int32_t i = 0; i < pending.count; i++)
-        graph_value(graph, pending.items[i])->foldable = false;
-    pool_release(&scratch);
+    FOR_EACH (unknown, pending)
+        graph_value(graph, unknown)->foldable = false;
     return asked->data;
 }

@@ -2,9 +2,13 @@
 
 #include "base/tensor.h"
 #include "base/text.h"
-#include "graph/fold.h"
 
-#define REFUSE(graph, ...) graph_check(graph, FAIL((graph)->pool.context, SNUG_BAD_INPUT, __VA_ARGS__))
+void *graph_allocate(graph *graph, int64_t bytes)
+{
+    void *memory = pool_allocate(&graph->pool, bytes);
+    graph_check(graph, memory ? SNUG_OK : SNUG_OUT_OF_MEMORY);
+    return memory;
+}
 
 snug_status graph_check(graph *graph, snug_status status)
 {
@@ -20,34 +24,17 @@ snug_status graph_blame(graph *graph, const snug_node *node)
                          : annotate(graph->pool.context, graph->public.status, "%s", label);
 }
 
-static snug_status fail(snug_graph *public, snug_status status, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    if (!public->status)
-        fault_record(&((graph *)public)->pool.context->fault, format, arguments);
-    va_end(arguments);
-    graph_check((graph *)public, status);
-    return status;
-}
-
-static void *allocate(snug_graph *public, int64_t bytes)
-{
-    void *memory = pool_allocate(&((graph *)public)->pool, bytes);
-    graph_check((graph *)public, memory ? SNUG_OK : SNUG_OUT_OF_MEMORY);
-    return memory;
-}
-
 snug_value graph_new_value(graph *graph, int32_t kind, const snug_type *type)
 {
     if (graph->public.status)
         return SNUG_NO_VALUE;
     if (!type_is_valid(type) || type->dtype == SNUG_F64) {
-        REFUSE(graph, "a tensor has an unknown type, a negative axis, over %d axes or over %" PRId64 " elements",
-               SNUG_MAX_RANK, MAX_ELEMENTS);
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT,
+                   "a tensor has an unknown type, a negative axis, over %d axes or over %" PRId64 " elements",
+                   SNUG_MAX_RANK, MAX_ELEMENTS);
         return SNUG_NO_VALUE;
     }
-    value *added = allocate(&graph->public, sizeof *added);
+    value *added = graph_allocate(graph, sizeof *added);
     if (!added || graph_check(graph, LIST_PUSH(&graph->pool, graph->values, added)))
         return SNUG_NO_VALUE;
     added->info = (snug_value_info){.size = sizeof added->info, .kind = kind, .type = {type->dtype, type->rank, {0}}};
@@ -66,120 +53,18 @@ snug_status graph_add_use(graph *graph, node *node, snug_value *slot)
     return SNUG_OK;
 }
 
-static snug_status copy_inputs(graph *graph, snug_node *node, snug_values given)
-{
-    const snug_operator *op = node->op;
-    const int32_t count = op->max_inputs == SNUG_ANY_INPUTS ? given.count : op->max_inputs;
-    if (given.count < op->min_inputs || given.count > count)
-        return REFUSE(graph, "it cannot take %d inputs; its form is %s", given.count,
-                      op->signature ? op->signature : "not stated");
-    snug_value *inputs = POOL_ARRAY(&graph->pool, snug_value, count);
-    NEED(inputs);
-    for (int32_t i = 0; i < given.count; i++) {
-        inputs[i] = given.items[i];
-        if (inputs[i] < 0 || inputs[i] >= graph->values.count || (!inputs[i] && i < op->min_inputs))
-            return REFUSE(graph, "input %d is missing, or is no value of this graph", i);
-    }
-    node->inputs = (snug_values){inputs, count};
-    return SNUG_OK;
-}
-
-static snug_status infer_outputs(graph *graph, snug_node *node)
-{
-    snug_type few[8] = {{0}}, *types = few;
-    int32_t count = node->op->infer(&graph->public, node, types, COUNT_OF(few));
-    if (!graph->public.status && count > COUNT_OF(few) && count <= MAX_NODES) {
-        NEED(types = POOL_ARRAY(&graph->pool, snug_type, count));
-        node->op->infer(&graph->public, node, types, count);
-    }
-    TRY(graph->public.status);
-    if (count < 1 || count > MAX_NODES)
-        return REFUSE(graph, "its shape rule gives %d outputs", count);
-
-    bool foldable = node->inputs.count > 0 && !(node->op->traits & SNUG_OP_COLLECTIVE);
-    for (int32_t i = 0; i < node->inputs.count; i++)
-        foldable &= !node->inputs.items[i] || graph_value(graph, node->inputs.items[i])->foldable;
-    node->output = graph->values.count;
-    node->output_count = count;
-    for (int32_t i = 0; i < count; i++) {
-        value *output = graph_value(graph, graph_new_value(graph, SNUG_VALUE_COMPUTED, &types[i]));
-        TRY(graph->public.status);
-        output->info.producer = node;
-        output->foldable = foldable;
-    }
-    return SNUG_OK;
-}
-
-static snug_status add_node(graph *graph, node *added, snug_values inputs, snug_attrs attrs)
-{
-    snug_node *public = &added->public;
-    TRY(poll_cancel(graph->pool.context));
-    if (added->serial >= MAX_NODES)
-        return REFUSE(graph, "the graph has grown past the limit of %d nodes", MAX_NODES);
-    TRY(copy_inputs(graph, public, inputs));
-    TRY(definition_read_attrs(&graph->pool, DEFINITION_OF(public), attrs, &public->attrs));
-    TRY(infer_outputs(graph, public));
-    if (fold_if_small(graph, public))
-        return SNUG_OK;
-    TRY(graph->public.status);
-    for (int32_t i = 0; i < public->inputs.count; i++)
-        TRY(graph_add_use(graph, added, (snug_value *)&public->inputs.items[i]));
-    return LIST_PUSH(&graph->pool, graph->nodes, added);
-}
-
-snug_value graph_add(graph *graph, const definition *definition, snug_values inputs, snug_attrs attrs)
-{
-    node *added = graph->public.status ? NULL : allocate(&graph->public, sizeof *added);
-    if (!added)
-        return SNUG_NO_VALUE;
-    added->public = (snug_node){
-        sizeof(snug_node), graph->phase, &definition->op, definition->domain, graph->name, {0}, {0}, 0, 0, 0};
-    added->serial = graph->serials++;
-    added->position = graph->position < 0 ? added->serial : graph->position;
-    if (!graph_check(graph, add_node(graph, added, inputs, attrs)))
-        return added->public.output;
-    graph_blame(graph, &added->public);
-    return SNUG_NO_VALUE;
-}
-
-static const snug_operator *find_operator(snug_graph *public, const char *op)
-{
-    return (const snug_operator *)operators_find(((graph *)public)->operators, op);
-}
-
-static snug_value add(snug_graph *public, const char *op, snug_values inputs, snug_attrs attrs)
-{
-    const definition *found = (const definition *)find_operator(public, op);
-    if (found)
-        return graph_add((graph *)public, found, inputs, attrs);
-    fail(public, SNUG_BAD_INPUT, "no operator %s is defined; a plugin listed under \"plugins\" can add it", op);
-    return SNUG_NO_VALUE;
-}
-
-static snug_value constant(snug_graph *public, const snug_type *type, const void *data)
-{
-    graph *self = (graph *)public;
-    const snug_value id = graph_new_value(self, SNUG_VALUE_CONSTANT, type);
-    const void *copy = id ? pool_copy(&self->pool, data, snug_type_bytes(type)) : NULL;
-    if (graph_check(self, copy ? SNUG_OK : SNUG_OUT_OF_MEMORY))
-        return SNUG_NO_VALUE;
-    graph_value(self, id)->data = copy;
-    graph_value(self, id)->foldable = true;
-    return id;
-}
-
 snug_value graph_state_value(graph *graph, state *state)
 {
     const snug_value *known = map_get(&graph->state_values, state->spec.name);
     if (known && graph_value(graph, *known)->state != state)
-        fail(&graph->public, SNUG_BAD_INPUT, "the model's name \"%s\" is one that Snug needs; rename it",
-             state->spec.name);
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model's name \"%s\" is one that Snug needs; rename it",
+                   state->spec.name);
     snug_type type = graph->divided ? state->spec.type : state->part.whole;
     type.dtype = state->spec.role == SNUG_STATE_WEIGHT && !graph->retyped ? SNUG_F32 : type.dtype;
     if (known && types_equal(graph_type(graph, *known), &type))
         return graph->public.status ? SNUG_NO_VALUE : *known;
     const snug_value id = graph_new_value(graph, SNUG_VALUE_STATE, &type);
-    snug_value *kept = id ? allocate(&graph->public, sizeof id) : NULL;
+    snug_value *kept = id ? graph_allocate(graph, sizeof id) : NULL;
     if (!kept || graph_check(graph, map_put(&graph->pool, &graph->state_values, state->spec.name, kept)))
         return SNUG_NO_VALUE;
     value *added = graph_value(graph, id);
@@ -187,74 +72,6 @@ snug_value graph_state_value(graph *graph, state *state)
     added->info.name = state->spec.name;
     added->info.trains = state->trains;
     return *kept = id;
-}
-
-static snug_value declare_state(snug_graph *public, const snug_state_spec *given)
-{
-    graph *self = (graph *)public;
-    snug_state_spec spec;
-    copy_sized(&spec, sizeof spec, given);
-    if (!spec.name || spec.role < SNUG_STATE_WEIGHT || spec.role > SNUG_STATE_POLICY || !type_is_valid(&spec.type) ||
-        (spec.role == SNUG_STATE_WEIGHT && spec.type.dtype != SNUG_F32))
-        fail(public, SNUG_BAD_INPUT,
-             "the state \"%s\" needs a size, a name, a role and a type of at most %" PRId64
-             " elements, which is float32 for a weight",
-             spec.name ? spec.name : "", MAX_ELEMENTS);
-    state *declared = NULL;
-    state_table *table = spec.role == SNUG_STATE_POLICY ? self->policy_states : &self->model->states;
-    if (public->status || graph_check(self, state_declare(table, &spec, &declared)))
-        return SNUG_NO_VALUE;
-    const bool frozen = patterns_select(self->freeze, spec.name);
-    if (spec.role != SNUG_STATE_POLICY && !declared->owner)
-        graph_check(self, model_adopt(self->model, declared, self->owner, frozen));
-    declared->trains = spec.role == SNUG_STATE_WEIGHT && !frozen && !declared->base;
-    return graph_state_value(self, declared);
-}
-
-static snug_status add_root(graph *graph, const char *name, state *state, snug_value id)
-{
-    if (!graph_value(graph, id)->info.kind)
-        return REFUSE(graph, "\"%s\" is given no value", name);
-    root *added = POOL_NEW(&graph->pool, root);
-    NEED(added && (added->name = pool_string(&graph->pool, name)));
-    added->state = state;
-    added->value = id;
-    if (state)
-        TRY(map_put(&graph->pool, &graph->assignments, added->name, added));
-    TRY(graph_add_use(graph, NULL, &added->value));
-    return LIST_PUSH(&graph->pool, graph->roots, added);
-}
-
-static void assign(snug_graph *public, snug_value target, snug_value id)
-{
-    graph *self = (graph *)public;
-    state *assigned = graph_value(self, target)->state;
-    if (!assigned || !types_equal(graph_type(self, target), graph_type(self, id)))
-        fail(public, SNUG_BAD_INPUT, "cannot assign %s to %s", describe_type(graph_type(self, id)).text,
-             assigned ? assigned->spec.name : "a value that is no state");
-    else if (assigned->base)
-        fail(public, SNUG_BAD_INPUT,
-             "\"%s\" is frozen, yet training changes it; name its module in adapter.modules_to_save",
-             assigned->spec.name);
-    else if (map_get(&self->assignments, assigned->spec.name))
-        /* A layer that is used twice assigns twice. Its old use is recounted when the graph is tidied. */
-        ((root *)map_get(&self->assignments, assigned->spec.name))->value = id;
-    else if (!public->status)
-        graph_check(self, add_root(self, assigned->spec.name, assigned, id));
-}
-
-static void output(snug_graph *public, const char *name, snug_value id)
-{
-    if (!public->status)
-        graph_check((graph *)public, add_root((graph *)public, name, NULL, id));
-}
-
-static void set_name(snug_graph *public, const char *name)
-{
-    graph *self = (graph *)public;
-    const char *copy = public->status || strcmp(name, self->name) == 0 ? self->name : pool_string(&self->pool, name);
-    if (!graph_check(self, copy ? SNUG_OK : SNUG_OUT_OF_MEMORY))
-        self->name = copy;
 }
 
 snug_value graph_scalar_input(graph *graph, const snug_type *type, size_t offset)
@@ -267,52 +84,6 @@ snug_value graph_scalar_input(graph *graph, const snug_type *type, size_t offset
     return id;
 }
 
-static snug_value random_key(snug_graph *public)
-{
-    graph *self = (graph *)public;
-    const snug_type type = {SNUG_I64, 1, {sizeof(snug_random_key) / sizeof(int64_t)}};
-    if (!self->random_key)
-        self->random_key = graph_scalar_input(self, &type, offsetof(step_scalars, key));
-    return self->random_key;
-}
-
-static const snug_value_info *value_info(snug_graph *public, snug_value id)
-{
-    return &graph_value((graph *)public, id)->info;
-}
-
-static const void *constant_data(snug_graph *public, snug_value id)
-{
-    return fold_value((graph *)public, id);
-}
-
-static int32_t node_count(snug_graph *public)
-{
-    return ((graph *)public)->nodes.count;
-}
-
-static const snug_node *node_at(snug_graph *public, int32_t index)
-{
-    return index >= 0 && index < node_count(public) ? &((graph *)public)->nodes.items[index]->public : NULL;
-}
-
-static const snug_node *user(snug_graph *public, snug_value id, int32_t index)
-{
-    const value *used = graph_value((graph *)public, id);
-    return index >= 0 && index < used->uses.count ? (const snug_node *)used->uses.items[index].node : NULL;
-}
-
-static void move_to(snug_graph *public, const snug_node *place)
-{
-    graph *self = (graph *)public;
-    if (!place)
-        return;
-    self->name = place->name;
-    self->phase = place->phase;
-    self->position = ((const node *)place)->position;
-    self->moved_at = self->serials;
-}
-
 void graph_append(graph *graph, int32_t phase, const char *name)
 {
     graph->name = name;
@@ -321,98 +92,38 @@ void graph_append(graph *graph, int32_t phase, const char *name)
     graph->moved_at = INT32_MAX;
 }
 
-static void replace(snug_graph *public, snug_value old, snug_value id)
-{
-    graph *self = (graph *)public;
-    if (!types_equal(graph_type(self, old), graph_type(self, id)))
-        fail(public, SNUG_FAILED, "cannot replace %s by %s in \"%s\"", describe_type(graph_type(self, old)).text,
-             describe_type(graph_type(self, id)).text, self->name);
-    if (public->status || old == id)
-        return;
-    value *replaced = graph_value(self, old);
-    int32_t kept = 0;
-    for (int32_t i = 0; i < replaced->uses.count; i++) {
-        const use moved = replaced->uses.items[i];
-        if (moved.node && moved.node->serial >= self->moved_at) {
-            replaced->uses.items[kept++] = moved;
-        } else if (*moved.slot == old) {
-            *moved.slot = id;
-            graph_check(self, graph_add_use(self, moved.node, moved.slot));
-            self->replacements++;
-        }
-    }
-    replaced->info.uses = replaced->uses.count = kept;
-}
-
 const snug_value *graph_decompose(graph *graph, const snug_node *node)
 {
-    snug_value *outputs = allocate(&graph->public, node->output_count * (int64_t)sizeof *outputs);
+    snug_value *outputs = graph_allocate(graph, node->output_count * (int64_t)sizeof *outputs);
     if (graph->public.status)
         return NULL;
     if (graph->nesting >= MAX_NESTING)
-        REFUSE(graph, "its decomposition never ends");
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "its decomposition never ends");
     else
         node->op->decompose(&graph->public, node, outputs);
     for (int32_t i = 0; i < node->output_count && !graph->public.status; i++)
         if (!types_equal(graph_type(graph, outputs[i]), graph_type(graph, node->output + i)))
-            fail(&graph->public, SNUG_FAILED, "its decomposition gives %s for output %d, which is %s",
-                 describe_type(graph_type(graph, outputs[i])).text, i,
-                 describe_type(graph_type(graph, node->output + i)).text);
+            GRAPH_FAIL(graph, SNUG_FAILED, "its decomposition gives %s for output %d, which is %s",
+                       describe_type(graph_type(graph, outputs[i])).text, i,
+                       describe_type(graph_type(graph, node->output + i)).text);
     return graph_blame(graph, node) ? NULL : outputs;
 }
 
-static void drop_roots(graph *graph, bool assignments)
+root *graph_add_root(graph *graph, const char *name, state *state, snug_value id)
 {
-    int32_t kept = 0;
-    for (int32_t i = 0; i < graph->roots.count; i++)
-        if ((graph->roots.items[i]->state != NULL) != assignments)
-            graph->roots.items[kept++] = graph->roots.items[i];
-    graph->roots.count = kept;
+    if (!graph_value(graph, id)->info.kind)
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "\"%s\" is given no value", name);
+    root *added = graph->public.status ? NULL : graph_allocate(graph, sizeof *added);
+    if (!added)
+        return NULL;
+    *added = (root){pool_string(&graph->pool, name), state, id};
+    const bool failed = !added->name || (state && map_put(&graph->pool, &graph->assignments, added->name, added)) ||
+                        graph_add_use(graph, NULL, &added->value) || LIST_PUSH(&graph->pool, graph->roots, added);
+    return graph_check(graph, failed ? SNUG_OUT_OF_MEMORY : SNUG_OK) ? NULL : added;
 }
 
-void graph_drop_results(graph *graph)
+void graph_drop_roots(graph *graph, bool assignments)
 {
-    drop_roots(graph, false);
-}
-
-void graph_drop_assignments(graph *graph)
-{
-    drop_roots(graph, true);
-    graph->assignments = (name_map){0};
-}
-
-snug_status graph_init(graph *graph, context *context, const name_map *operators)
-{
-    *graph = (struct graph){
-        .public = {sizeof(snug_graph), SNUG_OK,    0,       fail,     allocate,   add,           constant,
-                   declare_state,      assign,     output,  set_name, random_key, find_operator, value_info,
-                   constant_data,      node_count, node_at, user,     move_to,    replace},
-        .pool = {.context = context},
-        .operators = operators,
-    };
-    graph_append(graph, SNUG_PHASE_FORWARD, "");
-    value *none = POOL_NEW(&graph->pool, value);
-    NEED(none);
-    none->info.size = sizeof none->info;
-    none->field = NOT_A_FIELD;
-    return LIST_PUSH(&graph->pool, graph->values, none);
-}
-
-snug_value emit_float(graph *graph, float number)
-{
-    return constant(&graph->public, &(snug_type){.dtype = SNUG_F32}, &number);
-}
-
-snug_value emit_cast(graph *graph, snug_value x, snug_dtype dtype)
-{
-    if (graph_type(graph, x)->dtype == dtype)
-        return x;
-    return add(&graph->public, "cast", SNUG_VALUES(x), SNUG_ATTRS(SNUG_INT("to", dtype)));
-}
-
-snug_value emit_reshape(graph *graph, snug_value x, const snug_type *like)
-{
-    if (snug_type_same_shape(graph_type(graph, x), like))
-        return x;
-    return add(&graph->public, "reshape", SNUG_VALUES(x), SNUG_ATTRS(SNUG_INTS("shape", like->shape, like->rank)));
+    graph->assignments = assignments ? (name_map){0} : graph->assignments;
+    KEEP_IF(root, graph->roots, (root->state != NULL) != assignments);
 }

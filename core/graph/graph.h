@@ -1,14 +1,15 @@
-/* The graph behind snug_graph. Stages append nodes and redirect uses; graph_tidy then drops what is dead. */
+/* The graph behind snug_graph, in SSA form. A pass appends nodes and redirects uses, and graph_prune then drops what
+ * is dead. A root is what keeps nodes alive: a named result, or the next version of a state. */
 #ifndef CORE_GRAPH_H
 #define CORE_GRAPH_H
 
-#include "compile/model.h"
 #include "plugin/operators.h"
+#include "state/model.h"
 
 #include <snug/kernel.h>
 #include <snug/random.h>
 
-enum { MAX_NODES = 1 << 22, MAX_GROUPS = 64, MAX_NESTING = 32 };
+enum { MAX_NODES = 1 << 22, MAX_NESTING = 32 };
 
 /* What changes from run to run of a plan without being data or state. It lies at the start of the arena. */
 typedef struct step_scalars {
@@ -22,7 +23,6 @@ typedef struct node {
     snug_node public; /* first, so that what plugins hand back leads here */
     int32_t position; /* ties go by `serial` */
     int32_t serial;
-    int32_t mark;
 } node;
 
 typedef struct use {
@@ -38,14 +38,12 @@ typedef struct value {
     const void *data; /* of a constant, or of a foldable value once it was asked for */
     bool foldable;    /* it depends on constants alone */
     state *state;
-    int32_t field;           /* of an input: its index in the batch, or NOT_A_FIELD */
-    int32_t scalar_offset;   /* of any other input: its place in step_scalars */
-    bool in_inbox;           /* or else it comes from another stage */
-    bool learns;             /* between stages: a gradient comes back for it */
-    struct operand *operand; /* once it is lowered */
+    int32_t field;         /* of an input: its index in the batch, or NOT_A_FIELD */
+    int32_t scalar_offset; /* of any other input: its place in step_scalars */
+    bool in_inbox;         /* or else it comes from another stage */
+    bool learns;           /* between stages: a gradient comes back for it */
 } value;
 
-/* What keeps nodes alive: a named result, or the next version of a state. */
 typedef struct root {
     const char *name;
     state *state;
@@ -56,7 +54,7 @@ typedef struct graph {
     snug_graph public; /* first, as above */
     pool pool;
     const name_map *operators;
-    instance *folder; /* the kernels that fold constants; NULL turns folding off */
+    instance *reference; /* the kernels that fold constants; NULL turns folding off */
     model *model;
     instance *owner; /* of the model's states that are declared next */
     state_table *policy_states;
@@ -80,8 +78,6 @@ typedef struct graph {
 
 #define DEFINITION_OF(node) ((const definition *)(node)->op)
 
-snug_status graph_init(graph *graph, context *context, const name_map *operators);
-
 static inline value *graph_value(const graph *graph, snug_value id)
 {
     return graph->values.items[id > 0 && id < graph->values.count ? id : 0];
@@ -94,29 +90,25 @@ static inline const snug_type *graph_type(const graph *graph, snug_value id)
 
 /* Makes a status whose message is recorded stick to the graph, and returns the graph's. */
 snug_status graph_check(graph *graph, snug_status status);
+#define GRAPH_FAIL(graph, code, ...)                 \
+    ((graph)->public.status ? (graph)->public.status \
+                            : graph_check(graph, FAIL((graph)->pool.context, code, __VA_ARGS__)))
 /* Says which node an error is about. */
 snug_status graph_blame(graph *graph, const snug_node *node);
 
 /* Like snug_graph's calls, these do nothing once the graph has failed. */
+void *graph_allocate(graph *graph, int64_t bytes);
 snug_value graph_new_value(graph *graph, int32_t kind, const snug_type *type);
-snug_value graph_add(graph *graph, const definition *definition, snug_values inputs, snug_attrs attrs);
 snug_value graph_scalar_input(graph *graph, const snug_type *type, size_t offset);
 snug_value graph_state_value(graph *graph, state *state);
+/* `state` is NULL for a result. */
+root *graph_add_root(graph *graph, const char *name, state *state, snug_value id);
+/* Drops all assignments, or else all results. */
+void graph_drop_roots(graph *graph, bool assignments);
+snug_status graph_add_use(graph *graph, node *node, snug_value *slot);
+/* New nodes go to the end, with this phase and name. */
 void graph_append(graph *graph, int32_t phase, const char *name);
 /* Adds the node's decomposition, and returns the values that stand for its outputs, or NULL. */
 const snug_value *graph_decompose(graph *graph, const snug_node *node);
-/* Takes every named result off the roots. */
-void graph_drop_results(graph *graph);
-void graph_drop_assignments(graph *graph);
-
-snug_status graph_add_use(graph *graph, node *node, snug_value *slot);
-/* Drops dead nodes, puts the rest in an order that can be run, and counts uses afresh. */
-snug_status graph_tidy(graph *graph);
-
-/* The standard operators that the core itself adds. */
-#define EMIT(graph, op, ...) ((graph)->public.add(&(graph)->public, op, SNUG_VALUES(__VA_ARGS__), SNUG_NO_ATTRS))
-snug_value emit_float(graph *graph, float number);
-snug_value emit_cast(graph *graph, snug_value x, snug_dtype dtype);
-snug_value emit_reshape(graph *graph, snug_value x, const snug_type *like);
 
 #endif

@@ -13,6 +13,13 @@ snug_status json_succeeded(context *context, bool succeeded)
     return succeeded ? SNUG_OK : FAIL(context, SNUG_OUT_OF_MEMORY, "out of memory while handling JSON");
 }
 
+char *json_to_text(pool *pool, const json_t *json, size_t flags)
+{
+    const size_t length = json_dumpb(json, NULL, 0, flags);
+    char *text = length ? pool_allocate(pool, (int64_t)length + 1) : NULL;
+    return json_succeeded(pool->context, text && json_dumpb(json, text, length, flags) == length) ? NULL : text;
+}
+
 snug_status parse_json(context *context, const char *name, const char *text, json_t **out)
 {
     json_error_t error;
@@ -139,7 +146,8 @@ static snug_status merge_key(manifest *manifest, json_t *parent, const char *pla
     }
     if (!json_is_object(old) || !same_plugin) {
         const bool keeps_name = json_is_string(old) && same_plugin;
-        TRY(keeps_name ? SNUG_OK : record_origin(manifest, place, (struct origin){origin.label, ""}));
+        if (!keeps_name)
+            TRY(record_origin(manifest, place, (struct origin){origin.label, ""}));
         old = keeps_name ? json_pack("{sO}", "use", old) : json_object();
         TRY(json_succeeded(manifest->context, !json_object_set_new_nocheck(parent, key, old)));
     }

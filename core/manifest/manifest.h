@@ -44,6 +44,8 @@ snug_status manifest_annotate(const manifest *manifest, snug_status status, cons
     (manifest_annotate(manifest, FAIL((manifest)->context, SNUG_BAD_INPUT, __VA_ARGS__), place), SNUG_BAD_INPUT)
 
 snug_status parse_json(context *context, const char *name, const char *text, json_t **out);
+/* NULL after a failure, such as that of making `json`. */
+char *json_to_text(pool *pool, const json_t *json, size_t flags);
 /* For jansson's calls, which fail only for lack of memory. */
 snug_status json_succeeded(context *context, bool succeeded);
 

@@ -1,8 +1,8 @@
 #include "plugin/config.h"
 
 #include "base/text.h"
-#include "graph/graph.h"
 #include "plugin/host_bridge.h"
+#include "plugin/operators.h"
 
 #include <math.h>
 #include <snug/kernel.h>
@@ -35,8 +35,8 @@ snug_status config_open(loader *loader, const manifest *manifest, config **out_c
     config->instances.pool = &config->pool;
     TRY(manifest_copy(manifest, &config->manifest));
     TRY(settings_read(manifest, &config->pool, &config->settings));
-    for (int32_t i = 0; i < loader->embedded.count; i++)
-        TRY(LIST_PUSH(&config->pool, config->listed, loader->embedded.items[i]));
+    FOR_EACH (library, loader->embedded)
+        TRY(LIST_PUSH(&config->pool, config->listed, library));
     const snug_attr *paths = config->settings.plugins;
     for (int32_t i = 0; i < paths->count; i++) {
         const library *opened = NULL;
@@ -110,12 +110,10 @@ static bool serves_device(const config *config, const entry *entry)
 static snug_status create_list(config *config, const char *kind, const char *place, const snug_attr *names,
                                const char *const usual[2], instance_list *list)
 {
-    for (int32_t i = 0; i < config->listed.count; i++) {
-        const library *library = config->listed.items[i];
+    FOR_EACH (library, config->listed)
         for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++)
             if (strcmp(entry->offered.kind, kind) == 0 && serves_device(config, entry))
                 TRY(add_to_list(config, entry, place, list));
-    }
     for (int32_t i = 0; i < (names->type ? names->count : 2); i++) {
         const char *name = names->type ? ((const char *const *)names->data)[i] : usual[i];
         if (!names->type && !loader_has_file(config->loader, kind, name)) {
@@ -139,14 +137,15 @@ static snug_status create_compiler(config *config)
     const entry *found = NULL;
     TRY(loader_find(config->loader, &(library_list){0}, "operator", "standard", &found));
     TRY(operators_add(&config->pool, &config->operators, found->library));
-    for (int32_t i = 0; i < config->listed.count; i++)
-        TRY(operators_add(&config->pool, &config->operators, config->listed.items[i]));
+    FOR_EACH (library, config->listed)
+        TRY(operators_add(&config->pool, &config->operators, library));
     TRY(loader_find(config->loader, &(library_list){0}, "kernel", "reference", &found));
-    TRY(create_from(config, &config->instances, found, "kernels", NULL, NULL, &config->folder));
+    TRY(create_from(config, &config->instances, found, "kernels", NULL, NULL, &config->reference));
     const char *const kernels[] = {NAME_OF(config->instances.device), "reference"}, *const rewrites[] = {"simplify",
                                                                                                          "composites"};
     TRY(create_list(config, "kernel", "kernels", config->settings.kernels, kernels, &config->kernels));
-    TRY(config->host_kernels.count > 0 ? add_host_bridge(config) : SNUG_OK);
+    if (config->host_kernels.count > 0)
+        TRY(add_host_bridge(&config->instances, &config->host_kernels, &config->kernels));
     return create_list(config, "rewrite", "rewrites", config->settings.rewrites, rewrites, &config->rewrites);
 }
 

@@ -4,7 +4,9 @@
 
 #include "manifest/settings.h"
 #include "plugin/instance.h"
-#include "session/rate.h"
+#include "plugin/rate.h"
+
+enum { MAX_GROUPS = 64 };
 
 typedef struct group {
     const snug_attr *patterns; /* NULL for the last group, which takes the remaining weights */
@@ -12,8 +14,6 @@ typedef struct group {
     bool has_own_rate;
     double rate;
 } group;
-
-typedef LIST(instance *) instance_list;
 
 typedef struct config {
     pool pool;
@@ -26,7 +26,7 @@ typedef struct config {
     name_map operators;
     instance_list rewrites, kernels;
     instance_list host_kernels; /* the CPU's, on another device; the last of `kernels` then runs them */
-    instance *folder, *loss, *precision, *scaler, *checkpoint;
+    instance *reference, *loss, *precision, *scaler, *checkpoint;
     const char *loss_output, *loss_target; /* the output may be NULL */
     LIST(group) groups;
     rate_schedule schedule;

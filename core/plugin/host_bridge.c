@@ -131,12 +131,12 @@ static snug_status choose(snug_host *host, snug_offer *public, snug_choice *out_
 static const snug_kernels table = {.size = sizeof table, .device = "", .choose = choose};
 static const entry bridge_entry = {.offered = {sizeof(snug_entry), "kernel", "host", .table = &table}};
 
-snug_status add_host_bridge(config *config)
+snug_status add_host_bridge(instance_set *set, const instance_list *host_kernels, instance_list *kernels)
 {
     instance *created = NULL;
-    TRY(instance_create(&config->instances, &bridge_entry, SNUG_NO_ATTRS, &created));
-    NEED(created->host.self = pool_copy(&config->pool, &(bridge){.kernels = &config->host_kernels}, sizeof(bridge)));
-    return LIST_PUSH(&config->pool, config->kernels, created);
+    TRY(instance_create(set, &bridge_entry, SNUG_NO_ATTRS, &created));
+    NEED(created->host.self = pool_copy(set->pool, &(bridge){.kernels = host_kernels}, sizeof(bridge)));
+    return LIST_PUSH(set->pool, *kernels, created);
 }
 
 bool is_host_bridge(const instance *kernels)

@@ -3,9 +3,9 @@
 #ifndef CORE_HOST_BRIDGE_H
 #define CORE_HOST_BRIDGE_H
 
-#include "plugin/config.h"
+#include "plugin/instance.h"
 
-snug_status add_host_bridge(config *config);
+snug_status add_host_bridge(instance_set *set, const instance_list *host_kernels, instance_list *kernels);
 /* `kernels` may be NULL. */
 bool is_host_bridge(const instance *kernels);
 

@@ -117,9 +117,9 @@ snug_status instance_create(instance_set *set, const entry *entry, snug_attrs op
     instance *created = POOL_NEW(set->pool, instance);
     NEED(created);
     *created = (instance){
-        .host = {sizeof(snug_host), LARGER(set->threads, 1), options, NULL, host_fail, host_log, host_allocate,
+        .host = {sizeof(snug_host), MAX(set->threads, 1), options, NULL, host_fail, host_log, host_allocate,
                  host_release, host_poll_cancel, host_parallel_for, host_open_file, host_read_file, host_close_file,
-                 set->local_rank, LARGER(set->core_sharers, 1)},
+                 set->local_rank, MAX(set->core_sharers, 1)},
         .context = context,
         .fault = &context->fault,
         .entry = entry,

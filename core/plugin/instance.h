@@ -18,6 +18,8 @@ typedef struct instance {
     struct instance *older;
 } instance;
 
+typedef LIST(instance *) instance_list;
+
 #define TABLE(type, instance) ((const type *)(instance)->entry->offered.table)
 #define NAME_OF(instance) ((instance)->entry->offered.name)
 

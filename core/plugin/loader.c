@@ -197,8 +197,8 @@ static snug_status open_library(loader *loader, const char *path, const library 
     const snug_plugin *(*plugin_main)(void);
     memcpy(&plugin_main, &symbol, sizeof symbol);
     const snug_plugin *plugin = plugin_main();
-    for (int32_t i = 0; i < loader->opened.count; i++) {
-        *out_library = loader->opened.items[i];
+    FOR_EACH (library, loader->opened) {
+        *out_library = library;
         if ((*out_library)->plugin == plugin)
             return SNUG_OK;
     }
@@ -239,10 +239,10 @@ bool loader_has_file(const loader *loader, const char *kind, const char *name)
 static glob_t list_files(const loader *loader, const char *prefix)
 {
     glob_t found = {0};
-    for (int32_t i = 0; i < loader->folders.count; i++) {
+    FOR_EACH (folder, loader->folders) {
         char pattern[2 * PATH_MAX + 64];
         size_t length = 0;
-        for (const char *at = loader->folders.items[i]; *at && length < 2 * PATH_MAX; pattern[length++] = *at++)
+        for (const char *at = folder; *at && length < 2 * PATH_MAX; pattern[length++] = *at++)
             if (strchr("*?[\\", *at))
                 pattern[length++] = '\\';
         snprintf(pattern + length, sizeof pattern - length, "/%s*.so", prefix);
@@ -264,9 +264,9 @@ snug_status loader_open_all(loader *loader)
 static snug_status not_found(const loader *loader, const library_list *listed, const char *kind, const char *name)
 {
     suggestion meant = {.given = name};
-    for (int32_t i = 0; i < listed->count; i++)
-        for (int32_t k = 0; k < listed->items[i]->entry_count; k++) {
-            const snug_entry *entry = &listed->items[i]->entries[k].offered;
+    FOR_EACH (library, *listed)
+        for (int32_t k = 0; k < library->entry_count; k++) {
+            const snug_entry *entry = &library->entries[k].offered;
             if (strcmp(entry->kind, kind) == 0)
                 suggestion_consider(&meant, entry->name, strlen(entry->name));
         }
@@ -277,8 +277,8 @@ static snug_status not_found(const loader *loader, const library_list *listed, c
     }
     globfree(&files);
     name_list folders = {0};
-    for (int32_t i = 0; i < loader->folders.count; i++)
-        name_list_add(&folders, "%s", loader->folders.items[i]);
+    FOR_EACH (folder, loader->folders)
+        name_list_add(&folders, "%s", folder);
     return FAIL(loader->pool->context, SNUG_BAD_INPUT,
                 "no %s plugin \"%s\"; %s. Searched the manifest's \"plugins\", then for %s_%s.so in SNUG_PLUGIN_PATH "
                 "and beside libsnug: %s",
@@ -327,8 +327,8 @@ static void describe_library(context *context, const library *library)
 snug_status loader_describe(loader *loader, const library_list *listed)
 {
     context *context = loader->pool->context;
-    for (int32_t i = 0; i < listed->count; i++)
-        describe_library(context, listed->items[i]);
+    FOR_EACH (library, *listed)
+        describe_library(context, library);
     glob_t files = list_files(loader, "");
     snug_status status = SNUG_OK;
     for (size_t i = 0; i < files.gl_pathc && status != SNUG_OUT_OF_MEMORY; i++) {

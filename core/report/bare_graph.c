@@ -1,7 +1,6 @@
-/* Runs a checkpoint strategy on {"nodes": [{"cost": 5, "bytes": 100, "inputs": [0, 2]}, ...]}. */
-#include "session/runtime.h"
+#include "report/bare_graph.h"
 
-#include "base/file.h"
+#include "schedule/ledger.h"
 
 #include <math.h>
 
@@ -62,7 +61,7 @@ static snug_status solve(pool *pool, instance *strategy, snug_problem problem, i
     return verify_schedule(pool, &problem, *out, out_trace);
 }
 
-static snug_status schedule_nodes(config *config, const char *path, const json_t *nodes)
+snug_status schedule_bare_graph(config *config, const char *path)
 {
     pool *pool = &config->pool;
     const settings *settings = &config->settings;
@@ -70,7 +69,11 @@ static snug_status schedule_nodes(config *config, const char *path, const json_t
     instance *strategy = NULL;
     schedule schedule;
     trace plain, trace;
-    TRY(read_problem(pool, path, nodes, &problem));
+    char *text = NULL;
+    json_auto_t *graph = NULL;
+    TRY(file_read_text(pool, path, MAX_GRAPH_FILE_BYTES, &text));
+    TRY(parse_json(pool->context, path, text, &graph));
+    TRY(read_problem(pool, path, json_object_get(graph, "nodes"), &problem));
     TRY(config_create_slot(config, &config->instances, "checkpoint", "checkpoint", "auto", "use", &strategy));
     TRY(solve(pool, NULL, problem, SNUG_NO_BUDGET, &schedule, &plain));
     const int64_t budget = settings->budget_bytes ? settings->budget_bytes
@@ -96,21 +99,4 @@ static snug_status schedule_nodes(config *config, const char *path, const json_t
                           SNUG_INT("unconstrained_bytes", plain.live_bytes),
                           SNUG_FLOAT("extra_time", plain_cost > 0 ? cost / plain_cost - 1 : 0)));
     return SNUG_OK;
-}
-
-snug_status schedule_bare_graph(snug_runtime *runtime, const char *path)
-{
-    config *config = NULL;
-    json_t *graph = NULL;
-    char *text = NULL;
-    snug_status status = config_open(&runtime->loader, &runtime->manifest, &config);
-    if (!status)
-        status = file_read_text(&config->pool, path, MAX_GRAPH_FILE_BYTES, &text);
-    if (!status)
-        status = parse_json(&runtime->context, path, text, &graph);
-    if (!status)
-        status = schedule_nodes(config, path, json_object_get(graph, "nodes"));
-    json_decref(graph);
-    config_destroy(config);
-    return status;
 }

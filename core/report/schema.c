@@ -1,7 +1,4 @@
-/* The manifest's JSON Schema (draft 7), made from the same option tables that manifests are read with.
- *
- * Every function here takes over the JSON values that it is given, and gives NULL if one is NULL or memory runs out. */
-#include "session/runtime.h"
+#include "report/schema.h"
 
 #include "base/text.h"
 
@@ -11,6 +8,7 @@ static const snug_option rank_count = SNUG_OPTION("size", INT, NULL, .help = "ra
 static const snug_option timeout =
     SNUG_OPTION("timeout_s", FLOAT, NULL, .help = "seconds to wait for another rank", .min = 0, .max = INFINITY);
 
+/* Every function here takes over the JSON values that it is given, and gives NULL if one is NULL or memory runs out. */
 static json_t *with(json_t *object, const char *key, json_t *value)
 {
     if (json_object_set_new(object, key, value) == 0)
@@ -220,16 +218,11 @@ static json_t *manifest_schema(const loader *loader, const library_list *listed)
 
 snug_status describe_schema(loader *loader, const library_list *listed)
 {
-    const size_t format = JSON_INDENT(1) | JSON_REAL_PRECISION(15);
-    pool scratch = {.context = loader->pool->context};
+    SCRATCH(scratch, loader->pool->context);
     TRY(loader_open_all(loader));
-    json_t *schema = manifest_schema(loader, listed);
-    const size_t length = schema ? json_dumpb(schema, NULL, 0, format) : 0;
-    char *text = length ? pool_allocate(&scratch, (int64_t)length + 1) : NULL;
-    const snug_status status = json_succeeded(scratch.context, text && json_dumpb(schema, text, length, format));
-    if (!status)
-        send_event(scratch.context, "schema", SNUG_ATTRS(SNUG_STRING("text", text)));
-    json_decref(schema);
-    pool_release(&scratch);
-    return status;
+    json_auto_t *schema = manifest_schema(loader, listed);
+    const char *text = json_to_text(&scratch, schema, JSON_INDENT(1) | JSON_REAL_PRECISION(15));
+    NEED(text);
+    send_event(scratch.context, "schema", SNUG_ATTRS(SNUG_STRING("text", text)));
+    return SNUG_OK;
 }

@@ -3,85 +3,6 @@
 #include "run/reduction.h"
 #include "run/replay.h"
 
-static bool has_work(const task *task)
-{
-    for (int32_t i = 0; i < task->output_count; i++)
-        if (snug_type_elements(&task->tensors[task->input_count + i].type) > 0)
-            return true;
-    return false;
-}
-
-static snug_status blame(const task *task, snug_status status)
-{
-    return annotate(task->kernels->context, status, "%s \"%s\"", task->op, task->name);
-}
-
-snug_status plan_prepare(plan *plan)
-{
-    for (int32_t i = 0; !plan->prepared && i < plan->program.tasks.count; i++) {
-        task *task = plan->program.tasks.items[i];
-        TRY(poll_cancel(plan->pool.context));
-        if (task->choice.prepare && has_work(task))
-            TRY(blame(task, task->choice.prepare(&task->kernels->host, task->choice.prepared)));
-        task->choice.prepare = NULL;
-    }
-    plan->prepared = true;
-    return SNUG_OK;
-}
-
-static char *address_at(const run *run, int64_t offset)
-{
-    return offset >= RING_START ? run->workspace->ring + (offset - RING_START) : run_arena(run) + offset;
-}
-
-char *location_address(const run *run, location location, int64_t arena_offset)
-{
-    switch (location.storage->home) {
-    case IN_STATE:
-        return (arena_offset ? address_at(run, arena_offset) : location.storage->state->memory) + location.offset;
-    case IN_BATCH: return run->fields[location.storage->index] + location.offset;
-    case IN_INBOX:
-        return run->workspace->memory + run->flight * run->workspace->inbox_bytes + location.storage->inbox_offset +
-               location.offset;
-    default: return run_arena(run) + arena_offset + location.offset;
-    }
-}
-
-void *tensor_address(const run *run, const launch *launch, int32_t tensor)
-{
-    const location at = launch->task->locations[tensor];
-    return at.storage ? location_address(run, at, launch->offsets[tensor]) : NULL;
-}
-
-static snug_fault *fault_address(const run *run)
-{
-    return (snug_fault *)(run_arena(run) + offsetof(step_scalars, fault));
-}
-
-snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed)
-{
-    const task *task = launch->task;
-    if (launch->wait != NO_EVENT)
-        TRY(DEVICE_CALL(run->workspace->device, wait_event, SNUG_QUEUE_COMPUTE, launch->wait));
-    if (!has_work(task))
-        return SNUG_OK;
-    for (int32_t i = 0; i < task->input_count + task->output_count; i++)
-        task->tensors[i].data = tensor_address(run, launch, i);
-    const snug_launch arguments = {sizeof arguments,
-                                   task->input_count,
-                                   task->output_count,
-                                   task->tensors,
-                                   task->tensors + task->input_count,
-                                   run_arena(run) + launch->offset,
-                                   queue,
-                                   task->choice.prepared,
-                                   task->index + 1,
-                                   task->choice.explain ? fault_address(run) : NULL,
-                                   followed && launch[1].task->kernels == task->kernels && has_work(launch[1].task)};
-    const snug_status status = task->choice.run(&task->kernels->host, &arguments);
-    return status ? blame(task, status) : SNUG_OK;
-}
-
 /* A device reports a failure late. To wait for each kernel is the only way to learn whose it is. */
 static snug_status watch_kernel(const run *run, const launch *launch, void *queue)
 {
@@ -91,7 +12,7 @@ static snug_status watch_kernel(const run *run, const launch *launch, void *queu
     TRY(ranks_finish(run->workspace->ranks));
     const double start = now_ms();
     TRY(run_kernel(run, launch, queue, false));
-    TRY(blame(task, device_synchronize(run->workspace->device)));
+    TRY(task_blame(task, device_synchronize(run->workspace->device)));
     if (run->profiled)
         send_event(task->kernels->context, "kernel",
                    SNUG_ATTRS(SNUG_FLOAT("ms", now_ms() - start), SNUG_INT("task", task->index),
@@ -114,7 +35,7 @@ static snug_status await_work(const run *run)
     const snug_status waited = device_synchronize(device), status = waited ? waited : copied;
     for (int32_t i = 0; !status && i < run->fetched; i++) {
         const state *fetched = run->plan->timeline->fetches.items[i].state;
-        if (!fetched->store)
+        if (fetched->at.kind == IN_FILE)
             TRY(file_check_unchanged(&program->pool->context->fault, &fetched->stored.file->file));
     }
     if (status == SNUG_FAILED && device->table->native_queue)
@@ -126,19 +47,19 @@ static snug_status await_work(const run *run)
         fault.task > 0 && fault.task <= program->tasks.count ? program->tasks.items[fault.task - 1] : NULL;
     if (!task || !task->choice.explain)
         return FAIL(program->pool->context, SNUG_FAILED, "a kernel wrote outside its tensors");
-    return blame(task, task->choice.explain(&task->kernels->host, task->choice.prepared, &fault));
+    return task_blame(task, task->choice.explain(&task->kernels->host, task->choice.prepared, &fault));
 }
 
 static snug_status run_transfer(const run *run, const launch *launch)
 {
     device *device = run->workspace->device;
-    snug_store *store = launch->state ? launch->state->store : run->workspace->store;
-    const int64_t offset =
-        launch->state ? launch->state->store_offset : run->flight * run->workspace->store_bytes + launch->store_offset;
+    snug_store *store = launch->state ? launch->state->at.store : run->workspace->store;
+    const int64_t offset = launch->state ? launch->state->at.store_offset
+                                         : run->flight * run->workspace->store_bytes + launch->store_offset;
     char *memory = address_at(run, launch->offset);
     TRY(DEVICE_CALL(device, record_event, SNUG_QUEUE_COMPUTE, launch->event));
     TRY(DEVICE_CALL(device, wait_event, SNUG_QUEUE_COPY, launch->event));
-    if (launch->state && !store)
+    if (launch->state && launch->state->at.kind == IN_FILE)
         TRY(DEVICE_CALL(device, read_file, launch->state->stored.file->file.descriptor, launch->state->stored.offset,
                         memory, launch->bytes));
     else if (launch->bytes > 0)
@@ -201,7 +122,7 @@ static snug_status run_launch(const run *run, int32_t *step, void *queue)
     else if (run->flight > 0)
         TRY(run_kernel(run, launch, queue, false));
     else
-        TRY(replay_kernels(run, step, reduces ? SMALLER(*step + SHORT_RECORDING, count) : count, queue));
+        TRY(replay_kernels(run, step, reduces ? MIN(*step + SHORT_RECORDING, count) : count, queue));
     for (; run->reduction && launch <= &timeline->launches[*step]; launch++)
         TRY(reduction_hear(run->reduction, launch->task));
     return SNUG_OK;
@@ -248,23 +169,11 @@ snug_status execute(run *run)
         return status;
     }
     /* Ranks may have got to different buckets, so all are started before any is waited for. */
-    TRY(run->reduction ? reduction_flush(run->reduction) : SNUG_OK);
+    if (run->reduction)
+        TRY(reduction_flush(run->reduction));
     TRY(ranks_defer(ranks, await_work(run)));
     if (run->paused || run->idle || ranks->deferred)
         return SNUG_OK;
     /* Libraries load their code in the first run, and the second is recorded. */
     return run->plan->timeline->runs++ < 2 ? ranks_defer(ranks, device_report_overhead(device)) : SNUG_OK;
-}
-
-const char *result_address(const run *run, const result *result)
-{
-    return location_address(run, result->location,
-                            run->plan->timeline->result_offsets[result - run->plan->program.results.items]);
-}
-
-snug_status result_read(const run *run, const result *result, int64_t first, int64_t count, void *to, snug_dtype dtype)
-{
-    const state view = {.spec = {.name = result->name, .type = result->type},
-                        .memory = (char *)result_address(run, result)};
-    return state_read(run->workspace->device, &view, first, count, to, dtype);
 }

@@ -1,7 +1,5 @@
 #include "run/reduction.h"
 
-#include "state/part.h"
-
 #include <stdlib.h>
 
 static int by_order(const void *left, const void *right)
@@ -13,42 +11,45 @@ static snug_status create(plan_set *set)
 {
     const state_table *states = &set->states;
     reduction made = {set->model->ranks, .sums = POOL_ARRAY(&set->pool, state *, states->all.count),
+                      .state_ids = 2 * states->all.count,
+                      .written = POOL_ARRAY(&set->pool, bool, 2 * states->all.count),
                       .exchanges = POOL_ARRAY(&set->pool, snug_exchange, states->all.count)};
-    NEED(made.sums && made.exchanges);
-    for (int32_t i = 0; i < states->all.count; i++)
-        if (states->all.items[i]->spec.role == STATE_GRADIENT_SUM && !states->all.items[i]->part.absent)
-            made.sums[made.count++] = states->all.items[i];
+    NEED(made.sums && made.written && made.exchanges);
+    FOR_EACH (state, states->all)
+        if (state->purpose == STATE_GRADIENT_SUM && !state->part.absent)
+            made.sums[made.count++] = state;
     qsort(made.sums, (size_t)made.count, sizeof(state *), by_order);
     NEED(set->reduction = pool_copy(&set->pool, &made, sizeof made));
     return SNUG_OK;
 }
 
+static const state *sent_state(const state *sum)
+{
+    return sum->comm_buffer ? sum->comm_buffer : sum;
+}
+
 snug_status reduction_begin(plan_set *set)
 {
-    TRY(set->reduction ? SNUG_OK : create(set));
+    if (!set->reduction)
+        TRY(create(set));
     set->reduction->started = 0;
-    for (int32_t i = 0; i < set->states.all.count; i++) {
-        state *kept = set->states.all.items[i];
-        kept->mark = 0;
-        if ((kept->spec.role == STATE_GRADIENT_SUM || kept->spec.role == STATE_WIRE) && !kept->part.absent)
-            TRY(DEVICE_CALL(set->device, zero, SNUG_QUEUE_COMPUTE, kept->memory, state_bytes(kept)));
-        if (kept->spec.role == STATE_SHADOW)
+    for (int32_t i = 0; i < set->reduction->count; i++)
+        set->reduction->written[sent_state(set->reduction->sums[i])->id] = false;
+    FOR_EACH (kept, set->states.all) {
+        if ((kept->purpose == STATE_GRADIENT_SUM || kept->purpose == STATE_COMM_BUFFER) && !kept->part.absent)
+            TRY(DEVICE_CALL(set->device, zero, SNUG_QUEUE_COMPUTE, kept->at.memory, state_bytes(kept)));
+        if (kept->purpose == STATE_SHADOW)
             TRY(state_copy(set->device, kept, kept->original));
     }
     return SNUG_OK;
 }
 
-static const state *carrier_of(const state *sum)
-{
-    return sum->wire ? sum->wire : sum;
-}
-
 /* Of the elements that this rank updates. */
 static snug_exchange own_part(const state *sum, int32_t group)
 {
-    const snug_dtype dtype = carrier_of(sum)->spec.type.dtype;
-    char *start = carrier_of(sum)->memory + (sum->window ? sum->window->part.skipped * snug_dtype_bytes(dtype) : 0);
-    const int64_t count = state_elements(sum->window ? sum->window : sum);
+    const snug_dtype dtype = sent_state(sum)->spec.type.dtype;
+    char *start = sent_state(sum)->at.memory + (sum->shard ? sum->shard->part.skipped * snug_dtype_bytes(dtype) : 0);
+    const int64_t count = state_elements(sum->shard ? sum->shard : sum);
     return (snug_exchange){SNUG_ALL_REDUCE, group, .dtype = dtype, .count = count, .from = start, .to = start};
 }
 
@@ -60,18 +61,18 @@ static snug_status start_buckets(reduction *reduction, bool all)
         for (; count < reduction->count - reduction->started; count++) {
             if (sums[count]->original->route.bucket != sums[0]->original->route.bucket)
                 break;
-            if (!all && !carrier_of(sums[count])->mark)
+            if (!all && !reduction->written[sent_state(sums[count])->id])
                 return SNUG_OK;
         }
         for (int32_t i = 0; i < count; i++) {
             snug_exchange *exchange = &reduction->exchanges[i];
             *exchange = own_part(sums[i], SNUG_GROUP_DATA);
-            if (!sums[i]->window)
+            if (!sums[i]->shard)
                 continue;
             exchange->kind = SNUG_REDUCE_SCATTER;
             exchange->count = state_elements(sums[i]);
             exchange->unit = SHARD_UNIT;
-            exchange->from = carrier_of(sums[i])->memory;
+            exchange->from = sent_state(sums[i])->at.memory;
         }
         reduction->started += count;
         TRY(ranks_start(reduction->ranks, reduction->exchanges, count, true));
@@ -83,9 +84,11 @@ snug_status reduction_hear(reduction *reduction, const task *task)
 {
     if (!task->writes_state)
         return SNUG_OK;
-    for (int32_t i = 0; i < task->output_count; i++)
-        if (task->locations[task->input_count + i].storage->state)
-            task->locations[task->input_count + i].storage->state->mark = 1;
+    for (int32_t i = 0; i < task->output_count; i++) {
+        const state *written = task->locations[task->input_count + i].storage->state;
+        if (written && written->id < reduction->state_ids)
+            reduction->written[written->id] = true;
+    }
     return start_buckets(reduction, false);
 }
 
@@ -112,8 +115,7 @@ snug_status reduction_join_tied(reduction *reduction, const state_table *model_s
     ranks *ranks = reduction->ranks;
     if (ranks->sizes[SNUG_GROUP_PIPELINE] == 1)
         return SNUG_OK;
-    for (int32_t i = 0; i < model_states->all.count; i++) {
-        const state *weight = model_states->all.items[i];
+    FOR_EACH (weight, model_states->all) {
         if (!is_tied(weight) || find_tied_group(ranks, weight->part.stages) >= 0)
             continue;
         if (ranks->tied_count == MAX_TIED_GROUPS)
@@ -127,7 +129,8 @@ snug_status reduction_join_tied(reduction *reduction, const state_table *model_s
         const snug_exchange exchange =
             own_part(reduction->sums[i],
                      weight->part.stages ? find_tied_group(ranks, weight->part.stages) : SNUG_GROUP_PIPELINE);
-        TRY(is_tied(weight) || !weight->part.stages ? ranks_start(ranks, &exchange, 1, false) : SNUG_OK);
+        if (is_tied(weight) || !weight->part.stages)
+            TRY(ranks_start(ranks, &exchange, 1, false));
     }
     return SNUG_OK;
 }
@@ -137,14 +140,14 @@ snug_status reduction_gather_weights(reduction *reduction)
     int32_t count = 0;
     for (int32_t i = 0; i < reduction->count; i++) {
         const state *sum = reduction->sums[i];
-        if (sum->window)
+        if (sum->shard)
             reduction->exchanges[count++] = (snug_exchange){SNUG_ALL_GATHER,
                                                             SNUG_GROUP_DATA,
                                                             .dtype = SNUG_F32,
                                                             .count = state_elements(sum),
                                                             .unit = SHARD_UNIT,
-                                                            .from = sum->window->memory,
-                                                            .to = sum->original->memory};
+                                                            .from = sum->shard->at.memory,
+                                                            .to = sum->original->at.memory};
     }
     TRY(ranks_start(reduction->ranks, reduction->exchanges, count, false));
     return ranks_finish(reduction->ranks);

@@ -2,12 +2,13 @@
 #ifndef CORE_REDUCTION_H
 #define CORE_REDUCTION_H
 
-#include "schedule/plan.h"
+#include "schedule/plan_set.h"
 
 typedef struct reduction {
     ranks *ranks;
-    int32_t count, started;
-    state **sums; /* those that this rank holds, in the order in which they travel */
+    int32_t count, started, state_ids;
+    state **sums;  /* those that this rank holds, in the order in which they travel */
+    bool *written; /* by a state's id */
     snug_exchange *exchanges;
 } reduction;
 

@@ -2,7 +2,7 @@
 #ifndef CORE_RELAY_H
 #define CORE_RELAY_H
 
-#include "run/execute.h"
+#include "run/launch.h"
 
 /* Either run may be NULL. Both directions go on together, or neighbours would wait for each other's sends. */
 

@@ -5,7 +5,7 @@
 #ifndef CORE_REPLAY_H
 #define CORE_REPLAY_H
 
-#include "run/execute.h"
+#include "run/launch.h"
 
 /* Enqueues the kernel at `*step`, and perhaps more before `end`. Leaves `*step` at the last of them. */
 snug_status replay_kernels(const run *run, int32_t *step, int32_t end, void *queue);

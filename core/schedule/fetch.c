@@ -15,7 +15,7 @@ static bool is_fetched(const fetching *fetching, const state *state)
 {
     return state && state->base && state->spec.type.rank > 1 && state_bytes(state) > 0 &&
            state_bytes(state) <= fetching->largest &&
-           (int32_t)(((uint64_t)state->index * 0x9E3779B9U & UINT32_MAX) * SHARES >> 32) < fetching->share &&
+           (int32_t)(((uint64_t)state->id / 2 * 0x9E3779B9U & UINT32_MAX) * SHARES >> 32) < fetching->share &&
            (fetching->has_store || lies_in_file(fetching, state));
 }
 
@@ -24,17 +24,16 @@ static int64_t measure(fetching *fetching, const model *model, const device *dev
 {
     int64_t count = 0, rooms = 0;
     fetching->bytes = fetching->ring_bytes = 0;
-    for (int32_t i = 0; i < model->states.all.count; i++) {
-        const state *state = model->states.all.items[i];
+    FOR_EACH (state, model->states.all) {
         if (!is_fetched(fetching, state))
             continue;
         count++;
         rooms += ring_room(state);
         fetching->bytes += state_resident_bytes(state, device);
-        fetching->ring_bytes = LARGER(fetching->ring_bytes, ring_room(state));
+        fetching->ring_bytes = MAX(fetching->ring_bytes, ring_room(state));
     }
-    const int64_t average = align_up(rooms / LARGER(count, 1), STORE_ALIGNMENT);
-    fetching->ring_bytes = LARGER(fetching->ring_bytes, SMALLER(RING_WEIGHTS, count / 4) * average);
+    const int64_t average = align_up(rooms / MAX(count, 1), STORE_ALIGNMENT);
+    fetching->ring_bytes = MAX(fetching->ring_bytes, MIN(RING_WEIGHTS, count / 4) * average);
     return average;
 }
 
@@ -71,34 +70,32 @@ snug_status fetching_place(const fetching *fetching, model *model, device *devic
 {
     state_table *table = &model->states;
     bool placed = true;
-    for (int32_t i = 0; i < table->all.count; i++) {
-        const state *state = table->all.items[i];
-        placed &= !state->base || state->part.absent || (state->ready && !state->memory == is_fetched(fetching, state));
-    }
+    FOR_EACH (state, table->all)
+        placed &=
+            !state->base || state->part.absent || (state->at.ready && !state->at.memory == is_fetched(fetching, state));
     if (placed)
         return SNUG_OK;
     /* What leaves goes first, so that the budget holds throughout. */
     device_close_store(device, &table->store);
     int64_t store_bytes = 0;
-    for (int32_t i = 0; i < table->all.count; i++) {
-        state *state = table->all.items[i];
+    FOR_EACH (state, table->all) {
         const bool fetched = is_fetched(fetching, state);
         if (fetched)
-            device_release(device, &state->memory);
-        state->ready = state->memory ? state->ready : fetched && lies_in_file(fetching, state);
-        state->store = NULL;
-        state->store_offset = store_bytes;
-        store_bytes += fetched && !state->ready ? ring_room(state) : 0;
+            device_release(device, &state->at.memory);
+        state->at.ready = state->at.memory ? state->at.ready : fetched && lies_in_file(fetching, state);
+        if (state->base)
+            state->at.kind = !fetched ? ON_DEVICE : state->at.ready ? IN_FILE : IN_STORE;
+        state->at.store_offset = store_bytes;
+        store_bytes += fetched && !state->at.ready ? ring_room(state) : 0;
     }
     if (store_bytes)
         TRY(DEVICE_CALL(device, open_store, offload_dir, store_bytes, &table->store));
-    for (int32_t i = 0; i < table->all.count; i++) {
-        state *state = table->all.items[i];
-        if (!state->base || state->ready || state->part.absent)
+    FOR_EACH (state, table->all) {
+        if (!state->base || state->at.ready || state->part.absent)
             continue;
-        state->store = table->store;
-        if (!state->memory && !is_fetched(fetching, state))
-            TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->memory),
+        state->at.store = table->store;
+        if (!state->at.memory && !is_fetched(fetching, state))
+            TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->at.memory),
                          "%s does not fit, so set a memory.budget", state->spec.name));
         TRY(model_load_state(model, device, state, &state->stored));
     }

@@ -1,5 +1,7 @@
 #include "schedule/fit.h"
 
+#include "compile/build.h"
+
 #include <math.h>
 #include <snug/loss.h>
 
@@ -9,13 +11,14 @@ enum { MICRO_BATCHES_PER_STAGE = 4 };
 static snug_status compile_share(const fit_request *request, plan_set *set, int64_t samples)
 {
     const bool accumulates = plan_set_accumulates(set);
-    const int64_t sizes[] = {SMALLER(samples, set->micro_batch), samples % set->micro_batch};
+    const int64_t sizes[] = {MIN(samples, set->micro_batch), samples % set->micro_batch};
     plan *ignored;
     for (int32_t i = 0; i < COUNT_OF(sizes) && sizes[i] > 0; i++) {
         signature wanted = signature_for(request->train, accumulates ? MODE_ACCUMULATE : MODE_STEP, sizes[i]);
         TRY(plan_find(set, &wanted, NULL, 0, &ignored));
         wanted.mode = MODE_COUNT;
-        TRY(accumulates ? plan_find(set, &wanted, NULL, 0, &ignored) : SNUG_OK);
+        if (accumulates)
+            TRY(plan_find(set, &wanted, NULL, 0, &ignored));
     }
     const signature closing = closing_signature(set, request->train, sizes[1] ? sizes[1] : sizes[0]);
     return closing.variant && samples > 0 ? plan_find(set, &closing, NULL, 0, &ignored) : SNUG_OK;
@@ -38,14 +41,18 @@ static snug_status compile_set(const fit_request *request, int64_t micro_batch, 
     set->offload_state = offload_state;
     set->budget = SNUG_NO_BUDGET;
     const int64_t share = largest_share(set, set->batch);
-    set->flights = (int32_t)SMALLER(stages_after(set->model->ranks) + 1, (share + micro_batch - 1) / micro_batch);
+    set->flights = (int32_t)MIN(stages_after(set->model->ranks) + 1, (share + micro_batch - 1) / micro_batch);
+    for (int32_t i = 0; i < COUNT_OF(request->staged); i++)
+        if (request->staged[i])
+            set->staging.slot_bytes = MAX(set->staging.slot_bytes, slot_bytes_for(request->staged[i], share));
     TRY(compile_batch(request, set, set->batch));
     TRY(compile_batch(request, set, request->train_samples % set->batch));
-    set->staging.slot_bytes = LARGER(set->staging.slot_bytes, slot_bytes_for(set->plans.items[0]->needs, share));
+    set->staging.slot_bytes = MAX(set->staging.slot_bytes, slot_bytes_for(set->plans.items[0]->needs, share));
     plan *ignored;
     const signature update = update_signature(set),
                     eval = signature_for(request->eval ? request->eval : request->train, MODE_EVALUATE, micro_batch);
-    TRY(plan_set_accumulates(set) ? plan_find(set, &update, NULL, 0, &ignored) : SNUG_OK);
+    if (plan_set_accumulates(set))
+        TRY(plan_find(set, &update, NULL, 0, &ignored));
     return request->eval ? plan_find(set, &eval, NULL, 0, &ignored) : SNUG_OK;
 }
 
@@ -61,8 +68,8 @@ typedef struct search {
 static int64_t plain_arena_bytes(const plan_set *set)
 {
     int64_t bytes = 0;
-    for (int32_t i = 0; i < set->plans.count; i++)
-        bytes = LARGER(bytes, set->plans.items[i]->plain_arena_bytes * plan_copies(set, set->plans.items[i]));
+    FOR_EACH (plan, set->plans)
+        bytes = MAX(bytes, plan->plain_arena_bytes * plan_copies(set, plan));
     return bytes;
 }
 
@@ -77,7 +84,7 @@ static snug_status weigh(search *search, plan_set **set)
     TRY(ranks_max(ranks, &peak));
     TRY(ranks_max(ranks, &nanoseconds));
     (*set)->peak_bytes = peak;
-    search->minimum = SMALLER(search->minimum, peak);
+    search->minimum = MIN(search->minimum, peak);
     if (peak <= search->budget && (!search->found || nanoseconds <= search->nanoseconds)) {
         plan_set *slower = search->found;
         search->found = *set;
@@ -142,7 +149,8 @@ static snug_status run_search(search *search)
     if (kept > 0)
         TRY(try_size(search, kept));
     for (int64_t size = search->whole; !search->found; size = (size + 1) / 2) {
-        TRY(size == kept ? SNUG_OK : try_size(search, size));
+        if (size != kept)
+            TRY(try_size(search, size));
         if (size == 1 || !may_split)
             break;
     }
@@ -160,11 +168,8 @@ static snug_status survey(const fit_request *request)
 {
     model *model = request->like.model;
     const signature shapes = signature_for(request->train, MODE_ACCUMULATE, model->info.max_samples == 1 ? 1 : 2);
-    step_graph step;
-    state_table unused = {.pool = &step.graph.pool};
-    const step_request asked = {model, request->like.config, &unused, &shapes, .survey = true};
-    const snug_status status = step_graph_build(&step, &asked, false);
-    pool_release(&step.graph.pool);
+    const snug_status status =
+        step_graph_dry_run((step_request){model, request->like.config, .signature = &shapes, .survey = true}, NULL);
     uint64_t *digest = &model->ranks->digests[DIGEST_MODEL];
     *digest = status ? 0 : *digest + (uint64_t)request->train_samples;
     TRY(status);
@@ -187,13 +192,14 @@ snug_status fit(const fit_request *request, plan_set **out_set)
     const model *model = request->like.model;
     const int64_t stages = model->ranks->sizes[SNUG_GROUP_PIPELINE];
     *out_set = NULL;
-    TRY(ranks_are_many(model->ranks) && !model->surveyed ? survey(request) : SNUG_OK);
+    if (ranks_are_many(model->ranks) && !model->surveyed)
+        TRY(survey(request));
     search search = {
         .request = request, .whole = largest_share(&request->like, request->like.batch), .minimum = INT64_MAX};
     if (stages > 1 && !asked && !model->unsplittable)
         search.whole = (search.whole - 1) / (MICRO_BATCHES_PER_STAGE * stages) + 1;
-    search.whole = asked ? SMALLER(search.whole, asked) : search.whole;
-    search.whole = most > 0 ? SMALLER(search.whole, most) : search.whole;
+    search.whole = asked ? MIN(search.whole, asked) : search.whole;
+    search.whole = most > 0 ? MIN(search.whole, most) : search.whole;
     const snug_status status = run_search(&search);
     plan_set_destroy(search.plain);
     if (status)

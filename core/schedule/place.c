@@ -48,7 +48,7 @@ static int64_t peak_of(packer *state, int64_t least, int64_t most)
     int64_t live = 0, peak = 0;
     for (int32_t step = 0; step < state->steps; step++) {
         live += state->changes[step];
-        peak = LARGER(peak, live);
+        peak = MAX(peak, live);
     }
     return peak;
 }
@@ -59,12 +59,12 @@ static double pack(packer *state)
     const int64_t height = state->base + skyline_pack(&state->line);
     double squares = 0;
     for (const block *item = state->line.blocks; item < state->line.blocks + state->line.count; item++) {
-        const double above = (double)LARGER(state->base + item->offset + item->bytes - state->target, 0);
+        const double above = (double)MAX(state->base + item->offset + item->bytes - state->target, 0);
         squares += above * above;
         if (height < state->best)
             state->intervals[item->owner].offset = state->base + item->offset;
     }
-    state->best = SMALLER(state->best, height);
+    state->best = MIN(state->best, height);
     return (double)(height - state->target) + 0.3 * sqrt(squares);
 }
 
@@ -141,14 +141,14 @@ static snug_status pack_zone(packer *state, int64_t least, int64_t most, int64_t
     state->base = state->best;
     state->best = INT64_MAX;
     state->target = target;
-    const int64_t passes = SMALLER((int64_t)count * PASSES_PER_BLOCK, placements / (count + 1));
+    const int64_t passes = MIN((int64_t)count * PASSES_PER_BLOCK, placements / (count + 1));
     int64_t pass = 0;
     for (int round = 0; round == 0 || (pass < passes && state->best > target); round++) {
         static const double powers[] = {0.5, 0.01, 0.25, 0.75};
         state->overflow = INFINITY;
         for (int i = 0; i < COUNT_OF(powers) && (i == 0 || state->best > target); i++)
             try_by_shape(state, round == 0 ? powers[i] : 0.7 * random_share(state));
-        for (int64_t last_gain = pass; pass < SMALLER(passes, last_gain + PATIENCE) && state->best > target; pass++) {
+        for (int64_t last_gain = pass; pass < MIN(passes, last_gain + PATIENCE) && state->best > target; pass++) {
             TRY(poll_cancel(state->context));
             const double before = state->overflow;
             try_random_change(state);
@@ -161,7 +161,7 @@ static snug_status pack_zone(packer *state, int64_t least, int64_t most, int64_t
 static snug_status pack_zones(packer *state)
 {
     for (int32_t i = 0; i < state->count; i++) {
-        state->steps = LARGER(state->steps, state->intervals[i].last + 1);
+        state->steps = MAX(state->steps, state->intervals[i].last + 1);
         state->intervals[i].offset = 0;
     }
     NEED(state->changes = POOL_ARRAY(&state->scratch, int64_t, state->steps + 1));

@@ -1,4 +1,4 @@
-/* Plans, and the set of them that shares a configuration, a budget and one arena. */
+/* A plan: one program with its timeline; and a cache of plans by signature, with LRU eviction. */
 #ifndef CORE_PLAN_H
 #define CORE_PLAN_H
 
@@ -20,86 +20,15 @@ typedef struct plan {
     int64_t last_used;
 } plan;
 
-/* Where batches are staged. A slot holds one batch. */
-typedef struct staging_need {
-    int64_t slot_bytes;
-    int32_t slots;
-} staging_need;
-
-typedef struct plan_set {
-    pool pool;
-    model *model;
-    device *device;
-    config *config;
-    const int64_t *data_bytes; /* what the data plugins hold */
-
-    int64_t batch, micro_batch, eval_samples;
-    int32_t flights;          /* micro-batches that a stage has under way at once, each in its own part of the arena */
-    uint32_t exchange_groups; /* of the micro-batches' programs */
-    struct reduction *reduction;
-    int64_t budget;
-    int64_t peak_bytes, unconstrained_bytes; /* on the largest rank, as `fit` left it */
-    double unconstrained_seconds;
-    bool trains, offload_state;
-    fetching fetching;
-    staging_need staging;
-
-    state_table states; /* the optimizer's and the scaler's, and the sums of a split batch */
-    LIST(plan *) plans;
-    signature split_gradients; /* the last request for gradients that did not fit whole, and the size that did */
-    int64_t gradient_samples;
+typedef struct plan_cache {
+    plan **items;
+    int32_t count, capacity;
     int64_t clock;
-} plan_set;
+} plan_cache;
 
-/* Copies the first four pointers and the sizes from `like`. */
-snug_status plan_set_create(const plan_set *like, plan_set **out_set);
-void plan_set_destroy(plan_set *set);
-
-/* The most samples of a batch that one rank takes. */
-static inline int64_t largest_share(const plan_set *set, int64_t samples)
-{
-    return snug_share_length(samples, 0, set->model->ranks->sizes[SNUG_GROUP_DATA]);
-}
-
-static inline bool plan_set_splits(const plan_set *set)
-{
-    return set->micro_batch < largest_share(set, set->batch);
-}
-
-/* Whether a step adds its gradients to sums, rather than being one plan. */
-static inline bool plan_set_accumulates(const plan_set *set)
-{
-    return plan_set_splits(set) || ranks_are_many(set->model->ranks);
-}
-
-/* Of one flight. */
-int64_t plan_set_inbox_bytes(const plan_set *set);
-/* How many of a plan the arena holds at once. */
-int32_t plan_copies(const plan_set *set, const plan *plan);
-int64_t plan_set_weight_bytes(const plan_set *set);
-/* Fetches as few weights as leave `room` bytes for the arena. Timelines that were made before are then wrong. */
-void plan_set_leave_room(plan_set *set, int64_t room);
-/* All that the budget counts but the arena, and the arena that the set's plans need. */
-int64_t plan_set_held_bytes(const plan_set *set);
-int64_t plan_set_arena_bytes(const plan_set *set);
-int64_t plan_set_peak_bytes(const plan_set *set);
-/* A full step by the cost model, for a set as `fit` leaves it; if `plain`, with every plan in its listed order. */
-double plan_set_step_seconds(const plan_set *set, bool plain);
-
-/* Finds or compiles a plan, which may have no timeline yet. `wanted` is for MODE_GRADIENTS. */
-snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                      plan **out_plan);
-/* Gives the plan the timeline that best fits what the budget leaves; if none does, the smallest. */
-snug_status plan_schedule(plan_set *set, plan *plan);
-/* Gives a plan that fits, with room to stage `staged_samples`. Plans that no longer fit are dropped. */
-snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                         int64_t staged_samples, plan **out_plan);
-
-signature signature_for(const signature *fields, plan_mode mode, int64_t samples);
-/* Of the last micro-batch of a rank's share. */
-signature closing_signature(const plan_set *set, const signature *fields, int64_t samples);
-signature update_signature(const plan_set *set);
-int64_t slot_bytes_for(const field_need *needs, int64_t samples);
-snug_status refuse_budget(context *context, int64_t budget, int64_t minimum);
+/* Finds or compiles the request's plan, which may have no timeline yet. `pool` is the cache's. */
+snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device,
+                           plan **out_plan);
+void plan_cache_drop(plan_cache *cache, int32_t index);
 
 #endif

@@ -48,9 +48,8 @@ static bool goes_before(const skyline *line, int32_t a, int32_t b)
 static void join_children(skyline *line, int32_t node)
 {
     const struct waiting a = line->tree[2 * node], b = line->tree[2 * node + 1];
-    line->tree[node] =
-        (struct waiting){goes_before(line, b.best, a.best) ? b.best : a.best, LARGER(a.latest_first, b.latest_first),
-                         SMALLER(a.earliest_last, b.earliest_last)};
+    line->tree[node] = (struct waiting){goes_before(line, b.best, a.best) ? b.best : a.best,
+                                        MAX(a.latest_first, b.latest_first), MIN(a.earliest_last, b.earliest_last)};
 }
 
 static int32_t take_best_within(skyline *line, struct ledge ledge)
@@ -107,7 +106,7 @@ int64_t skyline_pack(skyline *line)
         } else {
             const int32_t best = take_best_within(line, here);
             if (best == NO_BLOCK) {
-                here.height = SMALLER(on_left, on_right);
+                here.height = MIN(on_left, on_right);
                 continue;
             }
             block *placed = &line->blocks[best];
@@ -117,7 +116,7 @@ int64_t skyline_pack(skyline *line)
             if (placed->last < here.last)
                 *--right = (struct ledge){placed->last + 1, here.last, here.height};
             here = (struct ledge){placed->first, placed->last, here.height + placed->bytes};
-            height = LARGER(height, here.height);
+            height = MAX(height, here.height);
         }
     }
     return height;

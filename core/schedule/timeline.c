@@ -1,91 +1,8 @@
 #include "schedule/timeline.h"
 
+#include "schedule/hazards.h"
+
 #include <math.h>
-#include <stdlib.h>
-
-typedef struct ranked_action {
-    int32_t after; /* the step that it follows */
-    int32_t rank;  /* among those that follow the same step */
-    snug_action action;
-} ranked_action;
-
-static int by_rank(const void *left, const void *right)
-{
-    const ranked_action *a = left, *b = right;
-    return a->after != b->after ? a->after - b->after : a->rank - b->rank;
-}
-
-static task *task_of(const program *program, snug_action action)
-{
-    return action.kind == SNUG_ACTION_RUN ? program->tasks.items[action.index] : NULL;
-}
-
-static bool commits(const task *task)
-{
-    for (int32_t i = 0; task && task->writes_state && i < task->output_count; i++) {
-        const state *written = task->locations[task->input_count + i].storage->state;
-        if (written && !state_lasts_one_step(written))
-            return true;
-    }
-    return false;
-}
-
-/* Marks each state that the task reads with the latest step that does. */
-static void mark_reads(const task *task, int32_t step)
-{
-    for (int32_t i = 0; i < task->input_count; i++) {
-        state *read = task->locations[i].storage ? task->locations[i].storage->state : NULL;
-        if (read)
-            read->mark = LARGER(read->mark, step);
-    }
-}
-
-static void sink_writer(const task *task, ranked_action *ranked, const int32_t *step_of, int32_t barrier)
-{
-    ranked_action *own = &ranked[step_of[task->index]];
-    own->after = commits(task) ? LARGER(own->after, barrier) : own->after;
-    own->rank = 1 + task->index;
-    for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
-        const storage *storage = task->locations[i].storage;
-        if (storage && i >= task->input_count && storage->state)
-            own->after = LARGER(own->after, storage->state->mark);
-        else if (storage && i < task->input_count && storage->producer && storage->producer->writes_state)
-            own->after = LARGER(own->after, ranked[step_of[storage->producer->index]].after);
-    }
-    mark_reads(task, own->after);
-}
-
-/* Strategies do not see state. So each task that writes it moves after the last reader of the old version and,
- * unless updates may be early, after all that can fail. Each fetch moves one kernel ahead, to overlap it. */
-static snug_status settle(pool *pool, const program *program, schedule schedule)
-{
-    ranked_action *ranked = POOL_ARRAY(pool, ranked_action, schedule.count);
-    int32_t *step_of = POOL_ARRAY(pool, int32_t, program->tasks.count), barrier = 0, last_kernel = 0;
-    NEED(ranked && step_of);
-    for (int32_t i = 0; i < program->tasks.count; i++)
-        for (int32_t k = 0; k < program->tasks.items[i]->input_count + program->tasks.items[i]->output_count; k++)
-            if (program->tasks.items[i]->locations[k].storage && program->tasks.items[i]->locations[k].storage->state)
-                program->tasks.items[i]->locations[k].storage->state->mark = 0;
-    for (int32_t step = 0; step < schedule.count; step++) {
-        ranked[step] = (ranked_action){step, 0, schedule.actions[step]};
-        const task *task = task_of(program, schedule.actions[step]);
-        if (task && task->kind == TASK_FETCH)
-            ranked[step] = (ranked_action){last_kernel, step - schedule.count, schedule.actions[step]};
-        last_kernel = task && task->kind == TASK_KERNEL ? step : last_kernel;
-        barrier = !program->updates_early && (!task || task->phase != SNUG_PHASE_UPDATE) ? step : barrier;
-        if (task)
-            step_of[task->index] = step;
-        if (task && !task->writes_state)
-            mark_reads(task, step);
-    }
-    for (int32_t i = 0; i < program->tasks.count; i++)
-        if (program->tasks.items[i]->writes_state)
-            sink_writer(program->tasks.items[i], ranked, step_of, barrier);
-    qsort(ranked, (size_t)schedule.count, sizeof *ranked, by_rank);
-    for (int32_t step = 0; step < schedule.count; step++)
-        schedule.actions[step] = ranked[step].action;
-    return SNUG_OK;
-}
 
 typedef struct builder {
     const program *program;
@@ -196,7 +113,7 @@ static snug_status push_fetch(timeline *timeline, ring *ring, const state *state
     for (int32_t i = ring->oldest; i < timeline->fetches.count; i++)
         if (fetches[i].offset < RING_START + ring->head && added.offset < fetches[i].offset + fetches[i].bytes)
             for (; ring->oldest <= i; ring->oldest++)
-                ring->earliest_step = LARGER(ring->earliest_step, fetches[ring->oldest].last_read + 1);
+                ring->earliest_step = MAX(ring->earliest_step, fetches[ring->oldest].last_read + 1);
     TRY(LIST_PUSH(&timeline->pool, timeline->fetches, added));
     timeline->fetches.items[timeline->fetches.count - 1].due = ring->earliest_step;
     return SNUG_OK;
@@ -265,7 +182,7 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
         else
             add_transfer(&builder, next, timeline->schedule.actions[step]);
         if (commits(next->task))
-            timeline->commit = SMALLER(timeline->commit, step);
+            timeline->commit = MIN(timeline->commit, step);
     }
     for (int32_t i = 0; i < program->results.count; i++)
         if (program->results.items[i].location.storage->home == IN_ARENA)
@@ -279,7 +196,7 @@ static snug_status build(const program *program, instance *strategy, const snug_
 {
     pool *pool = &timeline->pool;
     TRY(ask_strategy(pool, strategy, problem, &timeline->schedule));
-    TRY(settle(pool, program, timeline->schedule));
+    TRY(resolve_hazards(program, timeline->schedule));
     TRY(verify_schedule(pool, problem, timeline->schedule, &timeline->trace));
     TRY(place_intervals(pool->context, timeline->trace.intervals.items, timeline->trace.intervals.count,
                         &timeline->arena_bytes));

@@ -65,7 +65,7 @@ static int64_t peak_of(const int64_t *change, int32_t steps)
     int64_t total = 0, peak = 0;
     for (int32_t step = 0; step < steps; step++) {
         total += change[step];
-        peak = LARGER(peak, total);
+        peak = MAX(peak, total);
     }
     return peak;
 }
@@ -93,9 +93,9 @@ static snug_status find_intervals(walk *walk, int32_t steps)
             forward[made->last + 1] -= buffer->bytes;
         }
     }
-    for (int32_t i = 0; i < trace->intervals.count; i++) {
-        all[trace->intervals.items[i].first] += trace->intervals.items[i].bytes;
-        all[trace->intervals.items[i].last + 1] -= trace->intervals.items[i].bytes;
+    FOR_EACH (interval, trace->intervals) {
+        all[interval.first] += interval.bytes;
+        all[interval.last + 1] -= interval.bytes;
     }
     trace->live_bytes = peak_of(all, steps);
     trace->activation_bytes = peak_of(forward, steps);
@@ -141,9 +141,6 @@ snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *pro
                               FAIL(pool->context, SNUG_FAILED,
                                    "its schedule is wrong: it is missing, or has over %d actions", MAX_ACTIONS));
     NEED(out->actions);
-    struct pool scratch = {.context = pool->context};
-    trace ignored;
-    const snug_status status = verify_schedule(&scratch, problem, *out, &ignored);
-    pool_release(&scratch);
-    return instance_blame(strategy, status);
+    SCRATCH(scratch, pool->context);
+    return instance_blame(strategy, verify_schedule(&scratch, problem, *out, &(trace){0}));
 }

@@ -1,8 +1,8 @@
-/* The output folder: its lock, its snapshots, the metrics and the final weights. */
-#include "session/runtime.h"
+#include "session/output.h"
 
-#include "base/file.h"
 #include "base/text.h"
+#include "session/save.h"
+#include "session/snapshot.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -46,7 +46,7 @@ static int64_t snapshot_before(const session *session, int64_t limit)
             continue;
         const int64_t step = strtoll(file->d_name + strlen(SNAPSHOT_PREFIX), NULL, 10);
         if (step < limit && strcmp(strrchr(snapshot_path(session, step).text, '/') + 1, file->d_name) == 0)
-            newest = LARGER(newest, step);
+            newest = MAX(newest, step);
     }
     if (folder)
         closedir(folder);
@@ -126,7 +126,7 @@ snug_status output_begin(session *session)
         (status.st_size > session->progress.metrics_bytes &&
          ftruncate(output->metrics, session->progress.metrics_bytes)))
         return FAIL(context_of(session), SNUG_IO_ERROR, "cannot write %s: %s", metrics.text, strerror(errno));
-    session->progress.metrics_bytes = SMALLER(session->progress.metrics_bytes, status.st_size);
+    session->progress.metrics_bytes = MIN(session->progress.metrics_bytes, status.st_size);
     return SNUG_OK;
 }
 
@@ -175,7 +175,8 @@ static snug_status append_metrics(session *session, const char *event, snug_attr
 
 snug_status output_metrics(session *session, const char *event, snug_attrs fields)
 {
-    TRY(session->output.metrics >= 0 ? append_metrics(session, event, fields) : SNUG_OK);
+    if (session->output.metrics >= 0)
+        TRY(append_metrics(session, event, fields));
     return settings_of(session)->output_dir ? ranks_agree(&session->ranks) : SNUG_OK;
 }
 

@@ -1,11 +1,14 @@
-/* Snapshots: a safetensors file of all lasting state, with the progress as metadata. See docs/long-runs.md. */
-#include "session/runtime.h"
+#include "session/snapshot.h"
 
 #include "base/tensor.h"
 #include "base/text.h"
+#include "report/describe.h"
+#include "session/save.h"
+#include "session/setup.h"
+#include "session/swap.h"
+#include "state/weights.h"
 
 #include <math.h>
-#include <snug/adapter.h>
 
 #define FORMAT_KEY "snug.snapshot"
 #define FORMAT_VERSION "1"
@@ -49,7 +52,7 @@ static int64_t *number_in(record *record, int32_t index)
 
 static int64_t counted_samples(const session *session)
 {
-    return LARGER(session->feeds[FEED_TRAIN].samples, 0);
+    return MAX(session->data.feeds[FEED_TRAIN].samples, 0);
 }
 
 static bool encode_fields(const session *session, json_t *json)
@@ -89,7 +92,7 @@ static bool encode(const session *session, json_t *json)
     }
     if (session->model.adapter)
         encoded = encoded && !json_object_set_new(json, "adapter", adapter_config(session->model.adapter));
-    if (set->trains && !session->feeds[FEED_TRAIN].data)
+    if (set->trains && !session->data.feeds[FEED_TRAIN].data)
         encoded = encoded && encode_fields(session, json);
     return encoded && (!isfinite(record.progress.best_loss) ||
                        !json_object_set_new(json, "best_loss", json_real(record.progress.best_loss)));
@@ -98,7 +101,7 @@ static bool encode(const session *session, json_t *json)
 snug_status snapshot_save(session *session, const char *path)
 {
     TRY(session_plan_inference(session));
-    TRY(session_prepare(session, NULL));
+    TRY(session_prepare(session));
     json_t *json = json_object();
     pool scratch = {.context = context_of(session)};
     const size_t length = encode(session, json) ? json_dumpb(json, NULL, 0, JSON_COMPACT) : 0;
@@ -187,10 +190,10 @@ static snug_status compare(const tensor_file *file, const state_table *const tab
             const state *state = tables[t]->all.items[i];
             stored_tensor tensor;
             const bool found = tensor_file_find(file, state->spec.name, &tensor);
-            if (state_is_in_snapshot(state) && found && !types_equal(&tensor.type, &state->part.whole))
+            if (state->saved && found && !types_equal(&tensor.type, &state->part.whole))
                 name_list_add(&differences, "%s is %s there and %s here", state->spec.name,
                               describe_type(&tensor.type).text, describe_type(&state->part.whole).text);
-            else if (state_is_in_snapshot(state) && !found && !may_differ(state->spec.name))
+            else if (state->saved && !found && !may_differ(state->spec.name))
                 name_list_add(&differences, "it lacks %s", state->spec.name);
         }
     }
@@ -239,9 +242,9 @@ static snug_status read_states(session *session, const tensor_file *file, state_
         for (int32_t i = 0; i < tables[t]->all.count; i++) {
             state *state = tables[t]->all.items[i];
             stored_tensor tensor;
-            if (state_is_in_snapshot(state) && tensor_file_find(file, state->spec.name, &tensor))
+            if (state->saved && tensor_file_find(file, state->spec.name, &tensor))
                 TRY(model_load_state(&session->model, &session->device, state, &tensor));
-            else if (state->spec.role == SNUG_STATE_POLICY && state->ready)
+            else if (t == 1 && state->saved && state->at.ready)
                 TRY(state_fill(&session->device, state, state->spec.fill));
         }
     }
@@ -267,23 +270,23 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(check_adapter(session, record->adapter));
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
     bool same_base;
-    TRY(weights_compare_base(session, file, &same_base));
+    TRY(weights_compare_base(&session->model, &session->device, file, &same_base));
     if (!same_base)
         return FAIL(
             file->context, SNUG_BAD_INPUT,
             "it is of another base: the frozen weights differ; name the model and weights that it started from");
     TRY(states_allocate(&session->model.states, &session->device, NULL));
-    if (!session->weights_loaded || !session->plans)
+    if (!session->model.loaded || !session->plans)
         TRY(states_allocate(policy, &session->device, candidate->config->settings.offload_dir));
     TRY(candidate_commit(session, candidate));
 
-    session->weights_loaded = session->ranks.has_weights = session->torn = true;
+    session->model.loaded = session->ranks.has_weights = session->torn = true;
     session->ranks.digests[DIGEST_WEIGHTS] = 0;
     TRY(read_states(session, file, policy));
     TRY(ranks_agree(&session->ranks));
     session->torn = false;
     session->progress = record->progress;
-    return batch ? describe_plan(session, now_ms() - start) : SNUG_OK;
+    return batch ? describe_plan(session->plans, now_ms() - start) : SNUG_OK;
 }
 
 snug_status snapshot_load(session *session, const manifest *original, const char *path, bool *out_damaged)

@@ -1,82 +1,94 @@
-/* One training step. */
 #include "session/step.h"
 
-#include "base/tensor.h"
 #include "base/text.h"
+#include "passes/infer.h"
+#include "passes/micro_batches.h"
+#include "session/output.h"
+#include "session/setup.h"
+#include "session/swap.h"
 
 #include <math.h>
 #include <snug/scaler.h>
 
-void session_aim(session *session, plan *plan, const batch *batch, int64_t first, run *run)
-{
-    run->workspace = &session->workspace;
-    run->plan = plan;
-    for (int32_t i = 0; i < MAX_FIELDS; i++)
-        run->fields[i] = batch->device[i] ? batch->device[i] + first * batch->sample_bytes[i] : NULL;
-}
-
-snug_status session_run(session *session, plan *plan, const batch *batch, int64_t first, run *run)
-{
-    TRY(session_prepare(session, plan));
-    session_aim(session, plan, batch, first, run);
-    return execute(run);
-}
-
-snug_status add_scalar_result(const run *run, const char *name, double *sum)
-{
-    const result *result = program_result(&run->plan->program, name);
-    double value = NAN;
-    TRY(result ? result_read(run, result, 0, 1, &value, SNUG_F64) : SNUG_OK);
-    *sum += value;
-    return SNUG_OK;
-}
-
 /* The samples of one run; or 0 if the step is one plan. */
-static int64_t micro_batch_for(const session *session, int64_t samples)
+static int64_t micro_batch_for(const runner *runner, int64_t samples)
 {
-    const plan_set *set = session->plans;
-    const int64_t asked = settings_of(session)->micro_batch, most = session->model.info.max_samples;
-    const int64_t limit = SMALLER(asked ? asked : INT64_MAX, most > 0 ? most : INT64_MAX);
+    const plan_set *set = runner->plans;
+    const int64_t asked = runner->plans->config->settings.micro_batch, most = runner->plans->model->info.max_samples;
+    const int64_t limit = MIN(asked ? asked : INT64_MAX, most > 0 ? most : INT64_MAX);
     const int64_t share = largest_share(set, samples);
     if (plan_set_splits(set))
-        return SMALLER(set->micro_batch, share);
-    return share > limit ? limit : ranks_are_many(&session->ranks) ? share : 0;
+        return MIN(set->micro_batch, share);
+    return share > limit ? limit : ranks_are_many(runner->ranks) ? share : 0;
 }
 
 /* `samples` are those of all ranks. */
-static snug_status require_first_plan(const session *session, const signature *fields, int64_t samples, plan **out_plan)
+static snug_status require_first_plan(const runner *runner, const signature *fields, int64_t samples, plan **out_plan)
 {
-    const int64_t micro = micro_batch_for(session, samples);
+    const int64_t micro = micro_batch_for(runner, samples);
     const signature wanted = signature_for(fields, micro ? MODE_ACCUMULATE : MODE_STEP, micro ? micro : samples);
-    return plan_require(session->plans, &wanted, NULL, 0, largest_share(session->plans, samples), out_plan);
+    return plan_require(runner->plans, &wanted, NULL, 0, largest_share(runner->plans, samples), out_plan);
 }
 
 static snug_status get_batch(step *step, const snug_batch *given)
 {
-    session *session = step->session;
-    const settings *settings = settings_of(session);
+    const runner *runner = step->runner;
+    const settings *settings = &runner->plans->config->settings;
     plan *first = NULL;
     if (given) {
         signature fields;
         int64_t samples;
-        TRY(batch_describe(session, given, true, &fields, &samples));
-        TRY(require_first_plan(session, &fields, samples, &first));
-        TRY(batch_stage(session, given, &fields, first, 0, samples, data_share(&session->ranks), &step->batch));
+        TRY(batch_describe(runner->data, given, true, &fields, &samples));
+        TRY(require_first_plan(runner, &fields, samples, &first));
+        TRY(runner_stage(runner, given, &fields, first, 0, samples, data_share(runner->ranks), &step->batch));
     } else {
-        const feed *train = &session->feeds[FEED_TRAIN];
+        const feed *train = &runner->data->feeds[FEED_TRAIN];
         if (!train->data)
-            return MANIFEST_FAIL(&session->config->manifest, "data.train",
+            return MANIFEST_FAIL(&runner->plans->config->manifest, "data.train",
                                  "is missing, and the step was given no batch");
-        const read_job job = {train,          NULL, session->progress.position, session->plans->batch,
-                              settings->seed, true, settings->shuffle,          data_share(&session->ranks)};
-        TRY(staging_fit(&session->staging, session->plans->staging));
-        TRY(staging_next_training(&session->staging, job, &step->batch));
+        const read_job job = {train,          NULL, runner->position,  runner->plans->batch,
+                              settings->seed, true, settings->shuffle, data_share(runner->ranks)};
+        TRY(staging_fit(&runner->data->staging, runner->plans->staging));
+        TRY(staging_next_training(&runner->data->staging, job, &step->batch));
         if (step->batch->total == 0)
             return SNUG_OK;
-        TRY(require_first_plan(session, &step->batch->fields, step->batch->total, &first));
+        TRY(require_first_plan(runner, &step->batch->fields, step->batch->total, &first));
     }
     memcpy(step->needs, first->needs, sizeof step->needs);
-    return batch_check_ranges(session, step->batch, step->needs);
+    return batch_check_ranges(runner->data, step->batch, step->needs);
+}
+
+static snug_status run_whole(step *step)
+{
+    const signature wanted = signature_for(&step->batch->fields, MODE_STEP, step->batch->samples);
+    plan *plan = NULL;
+    TRY(plan_require(step->runner->plans, &wanted, NULL, 0, 0, &plan));
+    step->run.scalars.key = step_random_key(step, 0, step->batch->samples);
+    TRY(runner_run(step->runner, plan, step->batch, 0, &step->run));
+    TRY(add_scalar_result(&step->run, RESULT_COUNT, &step->count));
+    return add_scalar_result(&step->run, RESULT_LOSS_SUM, &step->loss_sum);
+}
+
+/* A rank that finds no cause of its own leaves the word to the others. */
+static snug_status blame_overflow(const step *step)
+{
+    context *context = step->runner->ranks->context;
+    const plan *plan = step->run.plan;
+    if (batch_blame_non_finite(step->runner->data, step->batch, step->needs))
+        return SNUG_NOT_FINITE;
+    TRY(ranks_agree(step->runner->ranks));
+    const char *advice = TABLE(snug_scaler, step->runner->plans->config->scaler)->adjust
+                             ? ", although the loss scale cannot fall further; try bf16 or fp32"
+                             : "; try a lower learning rate";
+    for (int32_t i = 0; i < plan->checked_count; i++) {
+        double norm;
+        TRY(result_read(&step->run, program_result(&plan->program, RESULT_NORMS), i, 1, &norm, SNUG_F64));
+        if (!isfinite(norm))
+            return FAIL(context, SNUG_NOT_FINITE, "the gradient of \"%s\" is not finite%s", plan->checked[i]->spec.name,
+                        advice);
+    }
+    TRY(ranks_agree(step->runner->ranks));
+    return FAIL(context, SNUG_NOT_FINITE, "the norm of the gradients is not finite%s", advice);
 }
 
 static double current_rate(const session *session, const group *group)
@@ -88,56 +100,17 @@ static double current_rate(const session *session, const group *group)
                           session_total_steps(session));
 }
 
-snug_random_key step_random_key(const step *step, int64_t first, int64_t samples)
-{
-    return (snug_random_key){settings_of(step->session)->seed, step->session->progress.step + 1,
-                             step->batch->first + first, samples, step->batch->total};
-}
-
-static snug_status run_whole(step *step)
-{
-    const signature wanted = signature_for(&step->batch->fields, MODE_STEP, step->batch->samples);
-    plan *plan = NULL;
-    TRY(plan_require(step->session->plans, &wanted, NULL, 0, 0, &plan));
-    step->run.scalars.key = step_random_key(step, 0, step->batch->samples);
-    TRY(session_run(step->session, plan, step->batch, 0, &step->run));
-    TRY(add_scalar_result(&step->run, RESULT_COUNT, &step->count));
-    return add_scalar_result(&step->run, RESULT_LOSS_SUM, &step->loss_sum);
-}
-
-/* A rank that finds no cause of its own leaves the word to the others. */
-static snug_status blame_overflow(const step *step)
-{
-    context *context = context_of(step->session);
-    const plan *plan = step->run.plan;
-    if (batch_blame_non_finite(step->session, step->batch, step->needs))
-        return SNUG_NOT_FINITE;
-    TRY(ranks_agree(&step->session->ranks));
-    const char *advice = TABLE(snug_scaler, step->session->config->scaler)->adjust
-                             ? ", although the loss scale cannot fall further; try bf16 or fp32"
-                             : "; try a lower learning rate";
-    for (int32_t i = 0; i < plan->checked_count; i++) {
-        double norm;
-        TRY(result_read(&step->run, program_result(&plan->program, RESULT_NORMS), i, 1, &norm, SNUG_F64));
-        if (!isfinite(norm))
-            return FAIL(context, SNUG_NOT_FINITE, "the gradient of \"%s\" is not finite%s", plan->checked[i]->spec.name,
-                        advice);
-    }
-    TRY(ranks_agree(&step->session->ranks));
-    return FAIL(context, SNUG_NOT_FINITE, "the norm of the gradients is not finite%s", advice);
-}
-
 /* Does nothing if the data has ended. */
-static snug_status try_step(session *session, const snug_batch *given, step *step)
+static snug_status try_step(session *session, const runner *runner, const snug_batch *given, step *step)
 {
-    *step = (struct step){.session = session};
+    *step = (struct step){.runner = runner};
     TRY(get_batch(step, given));
     if (step->batch->total == 0)
         return SNUG_OK;
     for (int32_t i = 0; i < session->config->groups.count; i++)
         step->run.scalars.rates[i] = (float)current_rate(session, &session->config->groups.items[i]);
     step->run.profiled = settings_of(session)->profile;
-    const int64_t micro = micro_batch_for(session, step->batch->total);
+    const int64_t micro = micro_batch_for(runner, step->batch->total);
     snug_status status = micro ? run_micro_batches(step, micro) : run_whole(step);
     bool torn = status && step->run.committed;
     double fatal = 0;
@@ -160,7 +133,8 @@ static snug_status try_step(session *session, const snug_batch *given, step *ste
 
 static snug_status run_step(session *session, const snug_batch *given, step *step)
 {
-    return ranks_settle(&session->ranks, try_step(session, given, step));
+    const runner runner = runner_of(session);
+    return ranks_settle(&session->ranks, try_step(session, &runner, given, step));
 }
 
 snug_status session_step(session *session, const snug_batch *batch, snug_result *out)
@@ -184,7 +158,8 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
     /* A batch that is at fault is passed over, so that the next step can work. Any other is tried again. */
     if (!batch && step.batch && (!status || status == SNUG_BAD_INPUT || status == SNUG_NOT_FINITE))
         progress->position = step.batch->next;
-    TRY(status ? annotate(context_of(session), status, "step %" PRId64, progress->step + 1) : SNUG_OK);
+    if (status)
+        TRY(annotate(context_of(session), status, "step %" PRId64, progress->step + 1));
 
     const double rate = current_rate(session, &session->config->groups.items[session->config->groups.count - 1]);
     progress->step++;
@@ -199,4 +174,15 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
                    SNUG_INT("epoch", step.batch->from.epoch + 1), SNUG_INT("steps", session_total_steps(session)));
     send_event(context_of(session), "step", fields);
     return output_metrics(session, "step", fields);
+}
+
+snug_status session_evaluate(session *session, const snug_batch *batch, snug_result *out)
+{
+    TRY(session_plan_inference(session));
+    const runner runner = runner_of(session);
+    TRY(runner_evaluate(&runner, batch, out));
+    const snug_attrs fields = SNUG_ATTRS(SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("accuracy", out->accuracy),
+                                         SNUG_INT("step", out->step), SNUG_INT("samples", out->samples));
+    send_event(context_of(session), "eval", fields);
+    return output_metrics(session, "eval", fields);
 }

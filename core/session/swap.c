@@ -1,9 +1,9 @@
-/* A swap is a transaction: load, plan, allocate, and only then commit. */
-#include "session/runtime.h"
+#include "session/swap.h"
 
-#include "base/file.h"
 #include "base/tensor.h"
 #include "base/text.h"
+#include "report/describe.h"
+#include "session/setup.h"
 
 #include <unistd.h>
 
@@ -25,22 +25,21 @@ void candidate_release(candidate *candidate)
 }
 
 /* The old state that carries over into this one: by name, type and shape. */
-static state *forerunner(const plan_set *old, const state *state)
+static state *predecessor(const plan_set *old, const state *state)
 {
     struct state *found = map_get(&old->states.by_name, state->spec.name);
-    return found && found->ready && types_equal(&found->spec.type, &state->spec.type) ? found : NULL;
+    return found && found->at.ready && types_equal(&found->spec.type, &state->spec.type) ? found : NULL;
 }
 
 static snug_status allocate_and_copy(session *session, const plan_set *old, plan_set *fresh)
 {
     TRY(fetching_place(&fresh->fetching, &session->model, &session->device, fresh->config->settings.offload_dir));
     TRY(states_allocate(&fresh->states, &session->device, fresh->config->settings.offload_dir));
-    for (int32_t i = 0; i < fresh->states.all.count; i++) {
-        state *state = fresh->states.all.items[i];
-        const struct state *from = forerunner(old, state);
-        if (from && (state->offloaded || from->offloaded))
+    FOR_EACH (state, fresh->states.all) {
+        const struct state *from = predecessor(old, state);
+        if (from && (state_is_offloaded(state) || state_is_offloaded(from)))
             TRY(state_copy(&session->device, state, from));
-        state->ready = from;
+        state->at.ready = from;
     }
     TRY(workspace_fit(&session->workspace, fresh));
     TRY(plan_prepare(fresh->plans.items[0]));
@@ -50,15 +49,14 @@ static snug_status allocate_and_copy(session *session, const plan_set *old, plan
 /* Memory that both sets need is shared until it is known which of them goes on. */
 static snug_status carry_over(session *session, const plan_set *old, plan_set *fresh)
 {
-    for (int32_t i = 0; i < fresh->states.all.count; i++) {
-        state *state = fresh->states.all.items[i];
-        state->memory = forerunner(old, state) && !state->offloaded ? forerunner(old, state)->memory : NULL;
-    }
+    FOR_EACH (state, fresh->states.all)
+        state->at.memory =
+            predecessor(old, state) && !state_is_offloaded(state) ? predecessor(old, state)->at.memory : NULL;
     const snug_status status = allocate_and_copy(session, old, fresh);
     for (int32_t i = 0; i < fresh->states.all.count; i++) {
-        state *state = fresh->states.all.items[i], *from = forerunner(old, state);
-        if (from && from->memory == state->memory)
-            (status ? state : from)->memory = NULL;
+        state *state = fresh->states.all.items[i], *from = predecessor(old, state);
+        if (from && from->at.memory == state->at.memory)
+            (status ? state : from)->at.memory = NULL;
     }
     return status;
 }
@@ -67,7 +65,7 @@ snug_status candidate_commit(session *session, candidate *candidate)
 {
     /* The arena holds nothing. If the rest fails, the next step allocates the old size again. */
     workspace_release(&session->workspace);
-    if (session->plans && candidate->plans && session->weights_loaded) {
+    if (session->plans && candidate->plans && session->model.loaded) {
         const snug_status status = carry_over(session, session->plans, candidate->plans);
         if (status)
             workspace_release(&session->workspace);
@@ -76,7 +74,7 @@ snug_status candidate_commit(session *session, candidate *candidate)
         TRY(ranks_agree(&session->ranks));
     }
     const struct candidate old = {session->config, session->plans};
-    session->config = candidate->config;
+    session->config = session->data.config = candidate->config;
     session->plans = candidate->plans;
     *candidate = old;
     return SNUG_OK;
@@ -180,7 +178,7 @@ snug_status session_swap(session *session, const json_t *changes)
     pool scratch = {.context = context_of(session)};
     const char *directory = path_join(&scratch, NULL, ".");
     snug_status status = directory ? settings_check_swap(&given, &scratch, "", changes, false) : SNUG_OUT_OF_MEMORY;
-    if (!status && settings_of(session)->batch && feed_is_named(session, FEED_TRAIN))
+    if (!status && settings_of(session)->batch && feed_is_named(&session->data, FEED_TRAIN))
         status = session_plan_training(session, NULL);
     if (!status)
         status = swap(session, changes, (origin){"in the swap", directory});

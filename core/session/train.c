@@ -1,5 +1,9 @@
-/* The manifest's run: steps, evaluations, snapshots, and when to stop. */
-#include "session/runtime.h"
+#include "session/train.h"
+
+#include "session/output.h"
+#include "session/setup.h"
+#include "session/step.h"
+#include "session/swap.h"
 
 #include <math.h>
 
@@ -7,12 +11,12 @@ static snug_status check_length(const session *session)
 {
     const manifest *manifest = &session->config->manifest;
     const settings *settings = settings_of(session);
-    const int64_t samples = session->feeds[FEED_TRAIN].samples;
+    const int64_t samples = session->data.feeds[FEED_TRAIN].samples;
     if (!settings->steps && samples == SNUG_ENDLESS)
         return MANIFEST_FAIL(manifest, "train.epochs", "this data has no end; give train.steps");
     if (settings->epochs > 1 && samples == SNUG_STREAM)
         return MANIFEST_FAIL(manifest, "train.epochs", "a stream can be read only once");
-    if ((settings->keep_best || settings->patience) && !feed_is_named(session, FEED_EVAL))
+    if ((settings->keep_best || settings->patience) && !feed_is_named(&session->data, FEED_EVAL))
         return MANIFEST_FAIL(manifest, settings->keep_best ? "train.keep_best" : "train.patience",
                              "it needs data.eval or data.holdout");
     return SNUG_OK;
@@ -21,7 +25,7 @@ static snug_status check_length(const session *session)
 static snug_status begin(session *session)
 {
     const manifest *manifest = &session->config->manifest;
-    if (!feed_is_named(session, FEED_TRAIN))
+    if (!feed_is_named(&session->data, FEED_TRAIN))
         return MANIFEST_FAIL(manifest, "data.train", "is missing; name a data plugin, as {\"use\": name, ...}");
     if (!settings_of(session)->steps && !settings_of(session)->epochs)
         return MANIFEST_FAIL(manifest, "train", "give train.steps or train.epochs");
@@ -29,7 +33,7 @@ static snug_status begin(session *session)
     TRY(ranks_agree(&session->ranks));
     TRY(session_plan_run(session, NULL));
     TRY(check_length(session));
-    TRY(session_prepare(session, NULL));
+    TRY(session_prepare(session));
     return output_begin(session);
 }
 
@@ -75,7 +79,7 @@ static snug_status take_step(session *session, loop *loop)
         return progress->step > 0 ? SNUG_OK : FAIL(context_of(session), SNUG_BAD_INPUT, "data.train gave no samples");
 
     const settings *settings = settings_of(session);
-    const feed *eval = &session->feeds[FEED_EVAL];
+    const feed *eval = &session->data.feeds[FEED_EVAL];
     const bool due =
         settings->eval_every ? progress->step % settings->eval_every == 0 : progress->position.epoch > epoch;
     if (due && eval->data && eval->samples != SNUG_STREAM) {
@@ -112,7 +116,7 @@ snug_status session_train(session *session, atomic_bool *stop)
     const progress *progress = &session->progress;
     loop loop = {.evaluated = -1, .saved = progress->step};
     /* A silent stream must not keep the run from stopping. */
-    const feed *train = &session->feeds[FEED_TRAIN];
+    const feed *train = &session->data.feeds[FEED_TRAIN];
     if (train->samples == SNUG_STREAM)
         train->data->stop = stop;
     const snug_status status = ranks_settle(&session->ranks, take_steps(session, &loop, stop));
@@ -139,6 +143,6 @@ snug_status session_train(session *session, atomic_bool *stop)
         TRY(output_snapshot(session));
     if (progress->step > 0 && (!settings_of(session)->keep_best || isinf(progress->best_loss)))
         TRY(output_weights(session));
-    const bool evaluates = !loop.stopped && session->feeds[FEED_EVAL].data && loop.evaluated != progress->step;
+    const bool evaluates = !loop.stopped && session->data.feeds[FEED_EVAL].data && loop.evaluated != progress->step;
     return evaluates ? evaluate(session) : SNUG_OK;
 }

@@ -1,10 +1,6 @@
 #include "state/device.h"
 
 #include "base/text.h"
-#include "graph/graph.h"
-#include "manifest/options.h"
-#include "plugin/config.h"
-#include "state/ranks.h"
 
 /* Growth of the overhead below this is not worth an event. */
 enum { OVERHEAD_STEP_BYTES = 16 << 20 };
@@ -77,21 +73,6 @@ snug_status device_open(config *config, instance_set *set, ranks *ranks, device 
     return SNUG_OK;
 }
 
-snug_status device_check_dtypes(const device *device, const graph *graph)
-{
-    for (int32_t i = 0; device->info.refused_dtypes && i < graph->nodes.count; i++) {
-        const snug_node *node = &graph->nodes.items[i]->public;
-        for (int32_t k = 0; k < node->output_count; k++) {
-            const snug_dtype dtype = graph_type(graph, node->output + k)->dtype;
-            if (device->info.refused_dtypes >> dtype & 1U)
-                return FAIL(graph->pool.context, SNUG_BAD_INPUT,
-                            "%s is too old to compute in %s; choose another precision or device", device->info.model,
-                            snug_dtype_name(dtype));
-        }
-    }
-    return SNUG_OK;
-}
-
 snug_status device_report_overhead(device *device)
 {
     int64_t overhead = 0, free_bytes = 0;
@@ -100,7 +81,7 @@ snug_status device_report_overhead(device *device)
     TRY(DEVICE_CALL(device, measure, &overhead, &free_bytes));
     if (device->overhead_bytes && overhead < device->overhead_bytes + OVERHEAD_STEP_BYTES)
         return SNUG_OK;
-    device->overhead_bytes = LARGER(overhead, 1);
+    device->overhead_bytes = MAX(overhead, 1);
     send_event(device->instance->context, "device",
                SNUG_ATTRS(SNUG_STRING("model", device->info.model), SNUG_INT("overhead_bytes", overhead),
                           SNUG_INT("free_bytes", free_bytes)));

@@ -2,7 +2,8 @@
 #ifndef CORE_DEVICE_H
 #define CORE_DEVICE_H
 
-#include "plugin/instance.h"
+#include "plugin/config.h"
+#include "state/ranks.h"
 
 enum { STORE_ALIGNMENT = 4096 };
 
@@ -19,13 +20,8 @@ typedef struct device {
 
 #define DEVICE_CALL(device, slot, ...) ((device)->table->slot(&(device)->instance->host, __VA_ARGS__))
 
-struct config;
-struct graph;
-struct ranks;
-
 /* Creates the manifest's device in `set`, and enters it. */
-snug_status device_open(struct config *config, instance_set *set, struct ranks *ranks, device *out_device);
-snug_status device_check_dtypes(const device *device, const struct graph *graph);
+snug_status device_open(config *config, instance_set *set, ranks *ranks, device *out_device);
 /* Sends the event "device" if the memory that is in use beside ours has grown. */
 snug_status device_report_overhead(device *device);
 
@@ -37,7 +33,7 @@ static inline snug_status device_synchronize(device *device)
 static inline snug_status device_allocate(device *device, int64_t bytes, char **out_memory)
 {
     void *memory = NULL;
-    TRY(DEVICE_CALL(device, allocate, LARGER(bytes, 1), &memory));
+    TRY(DEVICE_CALL(device, allocate, MAX(bytes, 1), &memory));
     *out_memory = memory;
     return SNUG_OK;
 }

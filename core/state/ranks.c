@@ -23,9 +23,9 @@ static snug_status check(ranks *ranks, instance *comm, snug_status status)
     ranks->broken = true;
     ranks->broken_ms = now_ms();
     const fault cause = ranks->context->fault;
-    if (ranks->carrier && ranks->carrier != ranks->control)
-        TABLE(snug_comm, ranks->carrier)->abort(&ranks->carrier->host);
-    TABLE(snug_comm, ranks->control)->abort(&ranks->control->host);
+    if (ranks->device_comm && ranks->device_comm != ranks->host_comm)
+        TABLE(snug_comm, ranks->device_comm)->abort(&ranks->device_comm->host);
+    TABLE(snug_comm, ranks->host_comm)->abort(&ranks->host_comm->host);
     ranks->context->fault = cause;
     return annotate(ranks->context, status, "rank %d: comm \"%s\"", ranks->places[SNUG_GROUP_ALL], NAME_OF(comm));
 }
@@ -40,19 +40,19 @@ static snug_status refuse_if_broken(const ranks *ranks)
 snug_status ranks_start(ranks *ranks, const snug_exchange *exchanges, int32_t count, bool background)
 {
     TRY(refuse_if_broken(ranks));
-    instance *comm = ranks->carrier;
+    instance *comm = ranks->device_comm;
     return count ? check(ranks, comm, COMM_CALL(comm, start, exchanges, count, background, ranks->queue)) : SNUG_OK;
 }
 
 snug_status ranks_finish(ranks *ranks)
 {
-    instance *comm = ranks->carrier;
+    instance *comm = ranks->device_comm;
     return comm && !ranks->broken ? check(ranks, comm, TABLE(snug_comm, comm)->finish(&comm->host)) : SNUG_OK;
 }
 
 snug_status ranks_exchange_on_host(ranks *ranks, snug_exchange exchange)
 {
-    instance *comm = ranks->control;
+    instance *comm = ranks->host_comm;
     TRY(refuse_if_broken(ranks));
     TRY(check(ranks, comm, COMM_CALL(comm, start, &exchange, 1, false, NULL)));
     return check(ranks, comm, TABLE(snug_comm, comm)->finish(&comm->host));
@@ -66,7 +66,7 @@ snug_status ranks_add_group(ranks *ranks, int32_t group, uint64_t places)
         numbers[rank] =
             ranks->sizes[group] > 1 && places >> place % 64 & 1U ? rank - place * stride_of(ranks, group) : -1;
     }
-    return check(ranks, ranks->carrier, COMM_CALL(ranks->carrier, add_group, numbers));
+    return check(ranks, ranks->device_comm, COMM_CALL(ranks->device_comm, add_group, numbers));
 }
 
 snug_status ranks_defer(ranks *ranks, snug_status status)
@@ -144,7 +144,7 @@ snug_status ranks_max(ranks *ranks, int64_t *number)
         return SNUG_OK;
     TRY(vote(ranks, (ballot){.most = *number}));
     for (int32_t rank = 0; rank < ranks->count; rank++)
-        *number = LARGER(*number, ranks->ballots[rank].most);
+        *number = MAX(*number, ranks->ballots[rank].most);
     return SNUG_OK;
 }
 

@@ -31,11 +31,12 @@ typedef struct ranks {
     /* How many are running. A preview only plans, and needs just the first rank of each data group. */
     int32_t count;
     bool preview;
+    snug_world world;
 
-    instance *control;               /* the comm of host memory, for agreements and files */
-    instance *carrier;               /* that of the device's memory, which may be the same */
+    instance *host_comm;             /* for agreements and files */
+    instance *device_comm;           /* for the device's memory; may be the same */
     void *queue;                     /* the device's handle of its compute queue */
-    instance *dividers[GROUP_COUNT]; /* the parallel plugins */
+    instance *parallel[GROUP_COUNT]; /* plugins */
     /* For each group after the usual ones: the stages that hold one weight. */
     uint64_t tied_stages[MAX_TIED_GROUPS];
     int32_t tied_count;

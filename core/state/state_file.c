@@ -1,7 +1,5 @@
 #include "state/state_file.h"
 
-#include "state/part.h"
-
 #include <xxhash.h>
 
 typedef struct writer {
@@ -39,7 +37,7 @@ static snug_status list_states(writer *writer, pool *scratch, const state_table 
         for (int32_t i = 0; i < own->all.count + (policy ? policy->all.count : 0); i++) {
             const state *state = i < own->all.count ? own->all.items[i] : policy->all.items[i - own->all.count];
             if (snug_dtype_bytes(state->spec.type.dtype) == size &&
-                (state->base ? !policy && !writer->model->adapter : state_is_in_snapshot(state)))
+                (state->base ? !policy && !writer->model->adapter : state->saved))
                 TRY(LIST_PUSH(scratch, writer->states, state));
         }
     }
@@ -50,8 +48,7 @@ static snug_status put_header(writer *writer, pool *scratch, json_t *header)
 {
     const char *prefix = writer->model->adapter && !writer->hash ? SNUG_ADAPTER_PREFIX : "";
     int64_t offset = 0;
-    for (int32_t i = 0; i < writer->states.count; i++) {
-        const state *state = writer->states.items[i];
+    FOR_EACH (state, writer->states) {
         const bool added =
             add_entry(header, pool_format(scratch, "%s%s", prefix, state->spec.name), &state->part.whole, &offset);
         TRY(annotate(writer->context, json_succeeded(writer->context, added), "cannot name \"%s\" in a file",
@@ -71,8 +68,7 @@ static snug_status put_header(writer *writer, pool *scratch, json_t *header)
 
 static snug_status put_data(writer *writer, device *device)
 {
-    for (int32_t i = 0; i < writer->states.count; i++) {
-        const state *state = writer->states.items[i];
+    FOR_EACH (state, writer->states) {
         const int64_t elements = snug_type_elements(&state->part.whole),
                       size = snug_dtype_bytes(state->spec.type.dtype);
         /* So that no rank's deadline has to cover the whole file. */
@@ -80,7 +76,7 @@ static snug_status put_data(writer *writer, device *device)
         if ((state->base || !state_is_spread(state)) && !rank_is_first(writer->ranks))
             continue;
         for (int64_t first = 0, count; first < elements; first += count) {
-            count = SMALLER(elements - first, BUFFER_BYTES / LARGER(size, 1));
+            count = MIN(elements - first, BUFFER_BYTES / MAX(size, 1));
             TRY(state->base
                     ? model_read_first(writer->model, state, first, count, writer->buffer, state->spec.type.dtype)
                     : state_gather(writer->ranks, device, state, first, count, writer->buffer));

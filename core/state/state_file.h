@@ -2,7 +2,7 @@
 #ifndef CORE_STATE_FILE_H
 #define CORE_STATE_FILE_H
 
-#include "compile/model.h"
+#include "state/model.h"
 
 /* Atomically. All ranks call it, and the first writes. `metadata` is an object of strings. With `policy` it is a
  * snapshot, which also has that state and a checksum. Only a file of weights with no adapter holds the base. */

@@ -111,8 +111,8 @@ snug_status tensor_file_verify(const tensor_file *file)
     for (int64_t done = 0; !status && done < end; done += BUFFER_BYTES) {
         status = poll_cancel(context)
                      ? SNUG_CANCELLED
-                     : file_read(&context->fault, &file->file, done, buffer, SMALLER(end - done, BUFFER_BYTES));
-        XXH3_64bits_update(hash, buffer, (size_t)SMALLER(end - done, BUFFER_BYTES));
+                     : file_read(&context->fault, &file->file, done, buffer, MIN(end - done, BUFFER_BYTES));
+        XXH3_64bits_update(hash, buffer, (size_t)MIN(end - done, BUFFER_BYTES));
     }
     uint64_t stored = 0;
     if (!status)

@@ -7,6 +7,9 @@ cd "${1:?usage: check_layers.sh ROOT}"
 C_LIBRARY='@(assert|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|signal|std*|string|time).h'
 POSIX='@(dirent|fcntl|fnmatch|glob|libgen|poll|strings|unistd|sys/*).h'
 
+# The core's folders. Each may include only itself and those before it.
+LAYERS=' base manifest plugin state graph compile schedule run data passes report session api '
+
 # Whether FILE may include a header that is not the project's.
 allows_outside() {
   # shellcheck disable=SC2053
@@ -32,7 +35,10 @@ allows_inside() {
   IFS=/ read -r top kind name _ <<<"$1"
   case $top in
     abi) [[ $2 == abi/* ]] ;;
-    core) [[ $2 == @(abi|core)/* ]] ;;
+    core)
+      IFS=/ read -r top name _ <<<"$2"
+      [[ $top == abi || ($top == core && $LAYERS == *" $kind "* && "${LAYERS%% "$kind" *} $kind " == *" $name "*) ]]
+      ;;
     hosts) [[ $2 == @(abi|hosts/"$kind")/* ]] ;;
     samples) [[ $2 == @(abi|hosts/cpp|samples)/* ]] ;;
     plugins) [[ $2 == @(abi|plugins/common|plugins/"$kind"/shared|plugins/"$kind"/"$name")/* ]] ;;

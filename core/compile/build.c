@@ -1,0 +1,126 @@
+#include "compile/build.h"
+
+#include "base/text.h"
+#include "compile/backward.h"
+#include "compile/divide.h"
+#include "compile/fields.h"
+#include "compile/loss.h"
+#include "compile/rewrite.h"
+#include "graph/autocast.h"
+
+static snug_status check_patterns(const step_graph *step, const snug_attr *patterns, const char *place)
+{
+    const state_table *states = &step->request->model->states;
+    for (int32_t i = 0; i < patterns->count; i++) {
+        const char *pattern = ((const char *const *)patterns->data)[i];
+        bool matched = false;
+        name_list names = {0};
+        for (int32_t k = 0; k < states->all.count && !matched; k++) {
+            const state *state = states->all.items[k];
+            matched = state_is_in_weights_file(state) && pattern_matches(pattern, state->spec.name);
+            if (state->spec.role == SNUG_STATE_WEIGHT)
+                name_list_add(&names, "%s", state->spec.name);
+        }
+        if (!matched)
+            return MANIFEST_FAIL(
+                &step->request->config->manifest, place,
+                "\"%s\" matches no weight; a pattern covers a whole name, as \"head.*\" does. The weights are: %s",
+                pattern, names.text);
+    }
+    return SNUG_OK;
+}
+
+static snug_status add_model(step_graph *step)
+{
+    const step_request *request = step->request;
+    model *model = request->model;
+    graph *graph = &step->graph;
+    snug_value inputs[MAX_FIELDS] = {0};
+    for (int32_t i = 0; i < model->info.input_count; i++) {
+        const snug_model_input *input = &model->info.inputs[i];
+        if (request->signature->fields[i].dtype)
+            inputs[i] = read_field(step, i, input->name, &request->signature->fields[i], &input->type, "the model");
+        else if (!input->optional)
+            return FAIL(graph->pool.context, SNUG_BAD_INPUT, "the model's input \"%s\" is missing", input->name);
+    }
+    TRY(graph->public.status);
+    TABLE(snug_model, model->instance)->build(&model->instance->host, &graph->public, inputs);
+    const snug_attr *path = snug_attr_get(model->instance->host.options, "path");
+    if (graph->public.status && path->type == SNUG_ATTR_STRING)
+        annotate(graph->pool.context, graph->public.status, "%s", (const char *)path->data);
+    TRY(instance_blame(model->instance, graph_prune(graph)));
+    if (model->adapter) {
+        graph->owner = model->adapter;
+        TABLE(snug_adapter, model->adapter)->adapt(&model->adapter->host, &graph->public);
+        TRY(instance_blame(model->adapter, graph_prune(graph)));
+        graph->owner = model->instance;
+    }
+    model->declared = true;
+
+    TRY(check_patterns(step, request->config->settings.freeze, "freeze"));
+    for (int32_t i = 0; i < request->config->groups.count - 1; i++)
+        TRY(check_patterns(step, request->config->groups.items[i].patterns,
+                           format_short("optimizer.groups[%d].params", i).text));
+    FOR_EACH (node, graph->nodes)
+        if (node->public.op->traits & SNUG_OP_MIXES_SAMPLES)
+            step->unsplittable = "the model has batch norm in training mode, or another operator that mixes samples";
+    return SNUG_OK;
+}
+
+static snug_status add_forward(step_graph *step, bool probe)
+{
+    config *config = step->request->config;
+    TRY(add_model(step));
+    if (!probe) {
+        TRY(run_passes(&step->graph, &config->rewrites, false));
+        TRY(autocast(&step->graph, config->precision));
+    }
+    find_index_ranges(step);
+    if (step->request->signature->mode != MODE_PREDICT)
+        TRY(add_loss(step));
+    find_index_ranges(step);
+    return SNUG_OK;
+}
+
+snug_status step_graph_build(step_graph *step, const step_request *request, bool probe)
+{
+    config *config = request->config;
+    graph *graph = &step->graph;
+    const int64_t mode = request->signature->mode;
+    *step = (step_graph){.request = request};
+    TRY(graph_init(graph, config->pool.context, &config->operators));
+    graph->reference = config->reference;
+    graph->model = request->model;
+    graph->owner = request->model->instance;
+    graph->policy_states = request->policy_states;
+    graph->freeze = config->settings.freeze;
+    if (mode < MODE_EVALUATE)
+        graph->public.mode =
+            SNUG_MODE_TRAINING | (config->settings.freeze_batch_norm ? SNUG_MODE_FREEZE_BATCH_NORM : 0);
+
+    if (mode != MODE_UPDATE)
+        TRY(add_forward(step, probe));
+    if (probe)
+        return SNUG_OK;
+    if (mode != MODE_STEP && mode != MODE_ACCUMULATE)
+        graph_drop_roots(graph, true);
+    graph->divided = mode == MODE_UPDATE;
+    if (ranks_are_many(request->model->ranks) && mode != MODE_UPDATE && mode != MODE_COUNT && !request->survey)
+        TRY(divide_graph(step));
+    if (mode < MODE_EVALUATE && mode != MODE_COUNT)
+        TRY(add_training(step));
+    TRY(graph_prune(graph));
+    return request->survey ? SNUG_OK : run_passes(graph, &config->kernels, true);
+}
+
+snug_status step_graph_dry_run(step_request request, field_need *out_needs)
+{
+    step_graph step;
+    state_table unused = {.pool = &step.graph.pool};
+    request.policy_states = &unused;
+    const snug_status status = step_graph_build(&step, &request, out_needs);
+    if (out_needs)
+        memcpy(out_needs, step.needs, sizeof step.needs);
+    pool_release(&step.graph.pool);
+    return status;
+}

@@ -1,0 +1,12 @@
+/* Builds the graph of one plan, pass by pass. */
+#ifndef CORE_BUILD_H
+#define CORE_BUILD_H
+
+#include "compile/step_graph.h"
+
+/* Release `step->graph.pool` afterwards, even after a failure. A probe stops once it knows `needs`. */
+snug_status step_graph_build(step_graph *step, const step_request *request, bool probe);
+/* Builds a graph and drops it, for what that settles of the model. With `out_needs` it is a probe. */
+snug_status step_graph_dry_run(step_request request, field_need *out_needs);
+
+#endif

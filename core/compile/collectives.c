@@ -1,0 +1,59 @@
+#include "compile/collectives.h"
+
+#include "base/tensor.h"
+#include "compile/stage.h"
+
+bool is_ordered(const snug_node *node)
+{
+    return (node->op->traits & SNUG_OP_COLLECTIVE) || node->op == &pause_definition.op;
+}
+
+static snug_status describe_exchange(const lowering *lowering, const snug_node *node, task *task)
+{
+    const ranks *ranks = lowering->ranks;
+    const snug_type *type = graph_type(lowering->graph, node->output);
+    const int64_t group = snug_attr_int(node->attrs, "group"), elements = snug_type_elements(type);
+    const bool gathers = snug_node_is(node, "all_gather");
+    if (!(gathers || snug_node_is(node, "all_reduce")) || group >= GROUP_COUNT || ranks->sizes[group] == 1 ||
+        (gathers && (snug_attr_int(node->attrs, "ranks") != ranks->sizes[group] ||
+                     snug_attr_int(node->attrs, "rank") != ranks->places[group])))
+        return FAIL(ranks->context, SNUG_BAD_INPUT, "it does not fit the manifest's parallel layout");
+    task->exchange = (snug_exchange){gathers ? SNUG_ALL_GATHER : SNUG_ALL_REDUCE, (int32_t)group, .dtype = type->dtype,
+                                     .count = elements};
+    if (!gathers && strcmp(snug_attr_string(node->attrs, "reduction"), "max") == 0)
+        task->exchange.reduction = SNUG_COMBINE_MAX;
+    if (gathers && elements > 0) {
+        const int64_t unit = task->exchange.unit = elements / type->shape[0] * snug_attr_int(node->attrs, "unit");
+        task->share_offset = snug_share_start(elements / unit, ranks->places[group], ranks->sizes[group]) * unit *
+                             snug_dtype_bytes(type->dtype);
+    }
+    task->in_place[0] = !gathers;
+    lowering->program->exchange_groups |= 1U << group;
+    return SNUG_OK;
+}
+
+snug_status add_ordered_task(lowering *lowering, const snug_node *node, const snug_value *ids)
+{
+    const int32_t inputs = node->inputs.count;
+    task *added = NULL;
+    const task model = {.kind = node->op == &pause_definition.op ? TASK_PAUSE : TASK_EXCHANGE,
+                        .phase = node->phase,
+                        .name = node->name,
+                        .op = DEFINITION_OF(node)->label,
+                        .input_count = inputs,
+                        .output_count = node->output_count};
+    TRY(new_task(lowering, &model, &added));
+    for (int32_t i = 0; i < inputs + node->output_count; i++) {
+        const snug_value id = i < inputs ? ids[i] : node->output + i - inputs;
+        added->tensors[i] = row_major(graph_type(lowering->graph, id));
+        added->bytes_moved += snug_type_bytes(&added->tensors[i].type);
+        if (i >= inputs) {
+            TRY(place(lowering, id, &added->tensors[i],
+                      (location){new_storage(lowering, IN_ARENA, &added->tensors[i].type, NULL), 0}));
+            operand_of(lowering, id)->location.storage->producer = added;
+        }
+        added->locations[i] = operand_of(lowering, id)->location;
+    }
+    lowering->program->pause = added->kind == TASK_PAUSE ? added : lowering->program->pause;
+    return added->kind == TASK_PAUSE ? SNUG_OK : describe_exchange(lowering, node, added);
+}

@@ -1,0 +1,12 @@
+/* The global norm of the gradients, which finds overflow and decides gradient clipping. */
+#ifndef CORE_GRAD_NORM_H
+#define CORE_GRAD_NORM_H
+
+#include "compile/training.h"
+
+/* Of the gradients as they are, with the loss scale. */
+snug_value gradient_norm(training *training);
+/* `unscale`, made smaller if the gradients would otherwise be above train.clip_norm. */
+snug_value clip_scale(const training *training, snug_value norm, snug_value unscale);
+
+#endif

@@ -1,0 +1,97 @@
+#include "compile/loss.h"
+
+#include "base/tensor.h"
+#include "base/text.h"
+#include "compile/fields.h"
+
+#include <snug/loss.h>
+
+static snug_value find_output(const graph *graph, const char *name)
+{
+    FOR_EACH (root, graph->roots)
+        if (!root->state && (!name || strcmp(root->name, name) == 0))
+            return root->value;
+    return SNUG_NO_VALUE;
+}
+
+static snug_status choose_output(step_graph *step, snug_value *out_output)
+{
+    const config *config = step->request->config;
+    suggestion meant = {.given = config->loss_output ? config->loss_output : "logits"};
+    FOR_EACH (root, step->graph.roots)
+        if (!root->state)
+            suggestion_consider(&meant, root->name, strlen(root->name));
+    *out_output = find_output(&step->graph, !config->loss_output && meant.valid.count == 1 ? NULL : meant.given);
+    if (*out_output)
+        return SNUG_OK;
+    return MANIFEST_FAIL(&config->manifest, "loss.output", "the model has no output \"%s\"; %s", meant.given,
+                         suggestion_text(&meant));
+}
+
+static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
+{
+    const step_request *request = step->request;
+    instance *loss = request->config->loss;
+    const snug_loss *table = TABLE(snug_loss, loss);
+    const char *name = request->config->loss_target;
+    graph *graph = &step->graph;
+    snug_value output = SNUG_NO_VALUE;
+    TRY(choose_output(step, &output));
+
+    int32_t field = 0;
+    while (field < target_field(request->model) && strcmp(request->model->info.inputs[field].name, name) != 0)
+        field++;
+    const snug_type *offered = request->signature->fields[field].dtype ? &request->signature->fields[field] : NULL;
+    if (!offered && !request->any_target)
+        return FAIL(graph->pool.context, SNUG_BAD_INPUT,
+                    "the loss's target \"%s\" is missing; loss.target gives it another name", name);
+    snug_type wanted = {0};
+    table->target_type(&loss->host, &graph->public, output, offered, &wanted);
+    if (!graph->public.status && (!type_is_valid(&wanted) || wanted.rank == 0 || wanted.shape[0] == 0))
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model's output has no batch axis");
+    const snug_value target = read_field(step, field, name, offered ? offered : &wanted, &wanted, "the loss");
+    if (!graph->public.status)
+        table->emit(&loss->host, &graph->public, output, target, terms);
+    if (!(table->flags & SNUG_LOSS_INDEPENDENT))
+        step->unsplittable = "the loss mixes samples";
+    return instance_blame(loss, graph->public.status);
+}
+
+snug_status add_loss(step_graph *step)
+{
+    static const snug_type scalar = {.dtype = SNUG_F32};
+    graph *graph = &step->graph;
+    graph_append(graph, SNUG_PHASE_FORWARD, "loss");
+    snug_loss_terms terms = {.size = sizeof terms};
+    const snug_value own =
+        manifest_get(&step->request->config->manifest, "loss") ? SNUG_NO_VALUE : find_output(graph, "loss");
+    if (own && snug_type_elements(graph_type(graph, own)) == 1) {
+        int64_t samples = 1;
+        for (int32_t i = 0; i < MAX_FIELDS; i++)
+            samples = step->fields[i] ? step->needs[i].type.shape[0] : samples;
+        terms.count = emit_float(graph, (float)samples);
+        terms.sum = EMIT(graph, "mul", emit_reshape(graph, emit_cast(graph, own, SNUG_F32), &scalar), terms.count);
+        step->unsplittable = "the model computes its own loss";
+        if (step->request->survey && step->request->model->ranks->sizes[SNUG_GROUP_DATA] > 1)
+            log_message(
+                graph->pool.context, SNUG_LOG_WARNING,
+                "the model's own loss is averaged over the ranks by their samples, which is one device's result "
+                "only if every sample has as many valid targets; the key \"loss\" counts the targets instead");
+    } else {
+        TRY(emit_plugin_loss(step, &terms));
+    }
+    TRY(graph->public.status);
+    if (!types_equal(graph_type(graph, terms.sum), &scalar) || !types_equal(graph_type(graph, terms.count), &scalar) ||
+        (terms.correct && !types_equal(graph_type(graph, terms.correct), &scalar)))
+        return instance_blame(step->request->config->loss,
+                              FAIL(graph->pool.context, SNUG_FAILED, "its terms must be float32 scalars"));
+
+    graph_drop_roots(graph, false);
+    const int64_t mode = step->request->signature->mode;
+    step->count = add_result(step, RESULT_COUNT, terms.count);
+    if (mode != MODE_COUNT)
+        step->loss_sum = add_result(step, RESULT_LOSS_SUM, terms.sum);
+    if (mode == MODE_EVALUATE && terms.correct)
+        add_result(step, RESULT_CORRECT, terms.correct);
+    return graph_prune(graph);
+}

@@ -1,0 +1,91 @@
+#include "compile/operands.h"
+
+#include "base/tensor.h"
+
+snug_status set_operand(lowering *lowering, snug_value id, operand *operand)
+{
+    while (lowering->operands.count <= id)
+        TRY(LIST_PUSH(&lowering->graph->pool, lowering->operands, NULL));
+    NEED(lowering->operands.items[id] = operand);
+    return SNUG_OK;
+}
+
+snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, location location)
+{
+    NEED(location.storage);
+    const operand placed = {*tensor, location, SNUG_NO_VALUE, 0};
+    return set_operand(lowering, id, pool_copy(&lowering->graph->pool, &placed, sizeof placed));
+}
+
+storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state)
+{
+    storage *added = POOL_NEW(lowering->program->pool, storage);
+    if (added)
+        *added = (storage){.home = home, .bytes = snug_type_bytes(type), .state = state};
+    return added;
+}
+
+snug_status new_task(const lowering *lowering, const task *model, task **out_task)
+{
+    pool *pool = lowering->program->pool;
+    task *added = pool_copy(pool, model, sizeof *model);
+    NEED(added);
+    added->index = lowering->program->tasks.count;
+    added->name = pool_string(pool, model->name);
+    added->tensors = POOL_ARRAY(pool, snug_tensor, model->input_count + model->output_count);
+    added->locations = POOL_ARRAY(pool, location, model->input_count + model->output_count);
+    added->in_place = POOL_ARRAY(pool, uint32_t, model->output_count);
+    NEED(added->name && added->tensors && added->locations && added->in_place);
+    *out_task = added;
+    return LIST_PUSH(pool, lowering->program->tasks, added);
+}
+
+snug_status add_transfer(const lowering *lowering, task_kind kind, state *state, location *in_arena)
+{
+    task *added = NULL;
+    const task model = {.kind = kind,
+                        .phase = SNUG_PHASE_UPDATE,
+                        .name = state->spec.name,
+                        .op = kind == TASK_PUT ? "put" : "fetch",
+                        .writes_state = kind == TASK_PUT,
+                        .bytes_moved = state_bytes(state),
+                        .input_count = 1,
+                        .output_count = 1};
+    TRY(new_task(lowering, &model, &added));
+    const location in_store = {new_storage(lowering, IN_STATE, &state->spec.type, state), 0};
+    if (kind == TASK_FETCH)
+        *in_arena = (location){new_storage(lowering, IN_ARENA, &state->spec.type, NULL), 0};
+    NEED(in_store.storage && in_arena->storage);
+    added->tensors[0] = added->tensors[1] = row_major(&state->spec.type);
+    added->locations[0] = kind == TASK_PUT ? *in_arena : in_store;
+    added->locations[1] = kind == TASK_PUT ? in_store : *in_arena;
+    added->locations[1].storage->producer = added;
+    return SNUG_OK;
+}
+
+snug_status place_leaf(lowering *lowering, snug_value id)
+{
+    const value *leaf = graph_value(lowering->graph, id);
+    if (!id || operand_of(lowering, id))
+        return SNUG_OK;
+    const snug_tensor tensor = row_major(&leaf->info.type);
+    location location = {lowering->preamble, leaf->scalar_offset};
+    if (leaf->state && state_is_offloaded(leaf->state)) {
+        TRY(add_transfer(lowering, TASK_FETCH, leaf->state, &location));
+    } else if (leaf->state || leaf->field != NOT_A_FIELD) {
+        NEED(location.storage = new_storage(lowering, leaf->state ? IN_STATE : IN_BATCH, &tensor.type, leaf->state));
+        location.storage->index = leaf->field;
+    } else if (leaf->in_inbox) {
+        NEED(location.storage = new_storage(lowering, IN_INBOX, &tensor.type, NULL));
+        location.storage->inbox_offset = lowering->program->inbox_bytes;
+        lowering->program->inbox_bytes += align_up(location.storage->bytes, lowering->alignment);
+    } else if (leaf->info.kind == SNUG_VALUE_CONSTANT) {
+        const int64_t bytes = snug_type_bytes(&tensor.type);
+        location.offset = align_up(lowering->program->preamble_bytes, bytes < HOST_ALIGNMENT ? 16 : HOST_ALIGNMENT);
+        lowering->program->preamble_bytes = location.offset + bytes;
+        TRY(LIST_PUSH(&lowering->graph->pool, lowering->constants, (constant){leaf->data, location.offset, bytes}));
+    } else if (leaf->info.kind != SNUG_VALUE_INPUT) {
+        return FAIL(lowering->graph->pool.context, SNUG_FAILED, "a decomposition reads a value that is not made yet");
+    }
+    return place(lowering, id, &tensor, location);
+}

@@ -1,0 +1,45 @@
+/* The state of lowering: where each value lies, and the tasks that move offloaded state to and from the arena. */
+#ifndef CORE_OPERANDS_H
+#define CORE_OPERANDS_H
+
+#include "compile/program.h"
+
+/* Where a value lies. */
+typedef struct operand {
+    snug_tensor tensor;
+    location location;
+    snug_value copy; /* the latest one in another layout, which readers in the same phase may share */
+    int32_t copy_phase;
+} operand;
+
+typedef struct constant {
+    const void *data;
+    int64_t offset, bytes;
+} constant;
+
+typedef struct lowering {
+    graph *graph;
+    const instance_list *kernels;
+    const ranks *ranks;
+    int64_t alignment;
+    program *program;
+    storage *preamble;
+    LIST(operand *) operands; /* by value; NULL until it has a place */
+    LIST(constant) constants;
+    LIST(snug_value) versions; /* the states' next versions */
+} lowering;
+
+static inline operand *operand_of(const lowering *lowering, snug_value id)
+{
+    return id < lowering->operands.count ? lowering->operands.items[id] : NULL;
+}
+
+snug_status set_operand(lowering *lowering, snug_value id, operand *operand);
+snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, location location);
+/* Inputs, states and constants get their place when they are first read. */
+snug_status place_leaf(lowering *lowering, snug_value id);
+storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state);
+snug_status new_task(const lowering *lowering, const task *model, task **out_task);
+snug_status add_transfer(const lowering *lowering, task_kind kind, state *state, location *in_arena);
+
+#endif

@@ -1,0 +1,69 @@
+#include "compile/rewrite.h"
+
+#include "base/tensor.h"
+#include "graph/prune.h"
+#include "plugin/offer.h"
+
+#include <snug/rewrite.h>
+
+enum { MAX_REWRITE_ROUNDS = 16 };
+
+static snug_tensor as_offered(const graph *graph, snug_value id, bool widen)
+{
+    snug_tensor tensor = row_major(graph_type(graph, id));
+    tensor.data =
+        graph_value(graph, id)->info.kind == SNUG_VALUE_CONSTANT ? (void *)graph_value(graph, id)->data : NULL;
+    if (widen && snug_dtype_is_float(tensor.type.dtype) && tensor.type.dtype != SNUG_F32) {
+        tensor.type.dtype = SNUG_F32;
+        tensor.data = NULL;
+    }
+    return tensor;
+}
+
+/* Asks as lowering would: with the node's own types, and then with float32 in place of 16 bits. */
+static snug_status try_claim(const graph *graph, instance *kernels, snug_node *node, pool *scratch)
+{
+    offer offer;
+    TRY(offer_init(&offer, scratch, scratch, node));
+    for (int32_t widen = 0; widen < 2 && !node->claimed; widen++) {
+        for (int32_t i = 0; i < node->inputs.count; i++)
+            offer.given[i] = as_offered(graph, node->inputs.items[i], widen);
+        for (int32_t i = 0; i < node->output_count; i++)
+            offer.public.outputs[i] = as_offered(graph, node->output + i, widen);
+        TRY(offer_make(&offer, kernels));
+        node->claimed = offer.choice.run != NULL;
+        choice_release(kernels, &offer.choice);
+    }
+    return SNUG_OK;
+}
+
+/* Marks the nodes that the first `count` kernel plugins take, so that a later one does not fuse them away. */
+static snug_status claim_nodes(const graph *graph, const instance_list *kernels, int32_t count)
+{
+    FOR_EACH (node, graph->nodes) {
+        SCRATCH(scratch, graph->pool.context);
+        node->public.claimed = 0;
+        for (int32_t k = 0; k < count && !node->public.op->view; k++)
+            TRY(try_claim(graph, kernels->items[k], &node->public, &scratch));
+    }
+    return SNUG_OK;
+}
+
+snug_status run_passes(graph *graph, const instance_list *plugins, bool kernels)
+{
+    int32_t idle = 0;
+    for (int32_t turn = 0; idle < plugins->count && turn < MAX_REWRITE_ROUNDS * plugins->count; turn++) {
+        instance *plugin = plugins->items[turn % plugins->count];
+        void (*pass)(snug_host *, snug_graph *) =
+            kernels ? TABLE(snug_kernels, plugin)->fuse : TABLE(snug_rewrite, plugin)->run;
+        const int32_t before = graph->replacements;
+        if (pass) {
+            if (kernels)
+                TRY(claim_nodes(graph, plugins, turn % plugins->count));
+            pass(&plugin->host, &graph->public);
+            TRY(instance_blame(plugin, graph_prune(graph)));
+        }
+        idle = graph->replacements == before ? idle + 1 : 0;
+    }
+    return SNUG_OK;
+}

@@ -1,0 +1,252 @@
+#include "compile/select.h"
+
+#include "base/tensor.h"
+#include "base/text.h"
+#include "compile/collectives.h"
+#include "plugin/offer.h"
+
+snug_status add_copy(lowering *lowering, snug_value id, const snug_tensor *layout, snug_value *out_copy)
+{
+    *out_copy = EMIT(lowering->graph, "copy", id);
+    TRY(lowering->graph->public.status);
+    return lower_node(lowering, graph_value(lowering->graph, *out_copy)->info.producer, layout);
+}
+
+snug_status conform(lowering *lowering, snug_value *id, const snug_tensor *wanted)
+{
+    graph *graph = lowering->graph;
+    if (graph_type(graph, *id)->dtype != wanted->type.dtype) {
+        *id = emit_cast(graph, *id, wanted->type.dtype);
+        TRY(graph->public.status);
+        TRY(lower_node(lowering, graph_value(graph, *id)->info.producer, NULL));
+    }
+    operand *source = operand_of(lowering, *id);
+    if (same_strides(&source->tensor, wanted))
+        return SNUG_OK;
+    if (!source->copy || source->copy_phase != graph->phase ||
+        !same_strides(&operand_of(lowering, source->copy)->tensor, wanted))
+        TRY(add_copy(lowering, *id, wanted, &source->copy));
+    source->copy_phase = graph->phase;
+    *id = source->copy;
+    return SNUG_OK;
+}
+
+static snug_status lower_view(lowering *lowering, const snug_node *node, int32_t output)
+{
+    graph *graph = lowering->graph;
+    snug_value input = node->inputs.items[0];
+    snug_view view = {0};
+    if (!node->op->view(&graph->public, node, output, operand_of(lowering, input)->tensor.strides, &view)) {
+        const snug_tensor plain = row_major(graph_type(graph, input));
+        TRY(conform(lowering, &input, &plain));
+        if (!node->op->view(&graph->public, node, output, plain.strides, &view))
+            return FAIL(graph->pool.context, SNUG_FAILED, "it gives no view of a dense input");
+    }
+    snug_tensor tensor = {.type = *graph_type(graph, node->output + output)};
+    memcpy(tensor.strides, view.strides, sizeof view.strides);
+    location location = operand_of(lowering, input)->location;
+    if (snug_type_elements(&tensor.type) == 0)
+        return place(lowering, node->output + output, &tensor, location);
+
+    const int64_t size = snug_dtype_bytes(tensor.type.dtype);
+    const int64_t limit =
+        location.storage->home == IN_PREAMBLE ? lowering->program->preamble_bytes : location.storage->bytes;
+    location.offset += view.offset * size;
+    int64_t end = location.offset + size;
+    for (int32_t axis = 0; axis < tensor.type.rank; axis++)
+        end += tensor.type.shape[axis] > 1 && view.strides[axis] < 0
+                   ? limit
+                   : (tensor.type.shape[axis] - 1) * view.strides[axis] * size;
+    if (location.offset < 0 || end > limit)
+        return FAIL(graph->pool.context, SNUG_FAILED, "its view lies outside its input");
+    return place(lowering, node->output + output, &tensor, location);
+}
+
+static bool is_half(snug_dtype dtype)
+{
+    return dtype == SNUG_BF16 || dtype == SNUG_F16;
+}
+
+/* Returns whether the node has a 16-bit tensor. */
+static bool fill_offer(const lowering *lowering, offer *offer, const snug_tensor *layout, bool widen)
+{
+    const snug_node *node = offer->public.node;
+    bool has_half = false;
+    for (int32_t i = 0; i < node->inputs.count; i++) {
+        const value *input = graph_value(lowering->graph, node->inputs.items[i]);
+        snug_tensor *given = &offer->given[i];
+        *given = node->inputs.items[i] ? operand_of(lowering, node->inputs.items[i])->tensor : (snug_tensor){0};
+        given->data = input->info.kind == SNUG_VALUE_CONSTANT ? (void *)input->data : NULL;
+        has_half |= is_half(given->type.dtype);
+        if (widen && is_half(given->type.dtype)) {
+            *given = is_dense(given) ? *given : row_major(&given->type);
+            given->type.dtype = SNUG_F32;
+            given->data = NULL;
+        }
+    }
+    for (int32_t i = 0; i < node->output_count; i++) {
+        snug_tensor *output = &offer->public.outputs[i];
+        *output = layout ? *layout : row_major(graph_type(lowering->graph, node->output + i));
+        has_half |= is_half(output->type.dtype);
+        if (widen && is_half(output->type.dtype))
+            output->type.dtype = SNUG_F32;
+    }
+    return has_half;
+}
+
+static int64_t bytes_touched(const snug_tensor *tensor)
+{
+    int64_t bytes = snug_dtype_bytes(tensor->type.dtype);
+    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
+        bytes *= tensor->strides[axis] ? tensor->type.shape[axis] : 1;
+    return bytes;
+}
+
+/* Once this has made the task, the task owns the choice. */
+static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *kernels, pool *scratch)
+{
+    graph *graph = lowering->graph;
+    const snug_node *node = offer->public.node;
+    const int32_t inputs = node->inputs.count, outputs = node->output_count;
+    snug_value *ids = pool_copy(scratch, node->inputs.items, inputs * (int64_t)sizeof *ids);
+    NEED(ids);
+    for (int32_t i = 0; i < inputs; i++)
+        if (ids[i])
+            TRY(conform(lowering, &ids[i], &offer->public.inputs[i]));
+
+    task *added = NULL;
+    task model = {.phase = node->phase,
+                  .name = node->name,
+                  .op = DEFINITION_OF(node)->label,
+                  .heavy = node->op->traits & SNUG_OP_HEAVY,
+                  .kernels = kernels,
+                  .choice = offer->choice,
+                  .input_count = inputs,
+                  .output_count = outputs};
+    NEED(model.choice.name = pool_string(lowering->program->pool, model.choice.name ? model.choice.name : model.op));
+    TRY(new_task(lowering, &model, &added));
+    offer->choice.run = NULL;
+    memcpy(added->tensors, offer->public.inputs, (size_t)(inputs + outputs) * sizeof(snug_tensor));
+    memcpy(added->in_place, offer->public.in_place, (size_t)outputs * sizeof(uint32_t));
+    for (int32_t i = 0; i < inputs + outputs; i++) {
+        if (i >= inputs) {
+            NEED(added->locations[i].storage = new_storage(lowering, IN_ARENA, &added->tensors[i].type, NULL));
+            added->locations[i].storage->producer = added;
+        } else if (ids[i]) {
+            added->locations[i] = operand_of(lowering, ids[i])->location;
+        }
+        added->bytes_moved += bytes_touched(&added->tensors[i]);
+    }
+
+    for (int32_t i = 0; i < outputs; i++) {
+        const snug_tensor *made = &added->tensors[inputs + i];
+        const snug_type *type = graph_type(graph, node->output + i);
+        if (!snug_type_same_shape(&made->type, type))
+            return instance_blame(kernels, FAIL(graph->pool.context, SNUG_FAILED, "it changed the shape of an output"));
+        snug_value id = made->type.dtype == type->dtype ? node->output + i
+                                                        : graph_new_value(graph, SNUG_VALUE_COMPUTED, &made->type);
+        TRY(graph->public.status);
+        TRY(place(lowering, id, made, added->locations[inputs + i]));
+        snug_tensor narrowed = *made;
+        narrowed.type = *type;
+        TRY(conform(lowering, &id, &narrowed));
+        TRY(set_operand(lowering, node->output + i, operand_of(lowering, id)));
+    }
+    return SNUG_OK;
+}
+
+static snug_status lower_decomposition(lowering *lowering, const snug_node *node)
+{
+    graph *graph = lowering->graph;
+    const int32_t first = graph->nodes.count;
+    const snug_value *parts = graph_decompose(graph, node);
+    if (!parts)
+        return graph->public.status;
+    const int32_t end = graph->nodes.count;
+    graph->nesting++;
+    for (int32_t i = first; i < end; i++)
+        TRY(lower_node(lowering, &graph->nodes.items[i]->public, NULL));
+    graph->nesting--;
+    for (int32_t i = 0; i < node->output_count; i++) {
+        TRY(place_leaf(lowering, parts[i]));
+        TRY(set_operand(lowering, node->output + i, operand_of(lowering, parts[i])));
+    }
+    return SNUG_OK;
+}
+
+/* An input that the kernel would read where it lies, off the boundary that it asks for. A micro-batch may start
+ * anywhere. */
+static snug_value misaligned_input(const lowering *lowering, const offer *offer)
+{
+    for (int32_t i = 0; offer->choice.alignment > 1 && i < offer->input_count; i++) {
+        const snug_value id = offer->public.node->inputs.items[i];
+        const operand *input = id ? operand_of(lowering, id) : NULL;
+        if (input && same_strides(&input->tensor, &offer->public.inputs[i]) &&
+            (input->location.storage->home == IN_BATCH || input->location.offset % offer->choice.alignment))
+            return id;
+    }
+    return SNUG_NO_VALUE;
+}
+
+static snug_status lower_with_copy_of(lowering *lowering, const snug_node *node, snug_value id)
+{
+    operand *original = operand_of(lowering, id);
+    const snug_tensor dense = is_dense(&original->tensor) ? original->tensor : row_major(&original->tensor.type);
+    snug_value copy = SNUG_NO_VALUE;
+    TRY(add_copy(lowering, id, &dense, &copy));
+    TRY(set_operand(lowering, id, operand_of(lowering, copy)));
+    TRY(lower_node(lowering, node, NULL));
+    return set_operand(lowering, id, original);
+}
+
+static snug_status choose_kernel(lowering *lowering, const snug_node *node, const snug_tensor *layout, pool *scratch)
+{
+    offer offer;
+    TRY(offer_init(&offer, scratch, lowering->program->pool, node));
+    const char *reason = NULL;
+    const bool may_widen = fill_offer(lowering, &offer, layout, false) && !layout && !snug_node_is(node, "cast");
+    FOR_EACH (kernels, *lowering->kernels) {
+        for (int32_t widen = 0; widen <= may_widen; widen++) {
+            fill_offer(lowering, &offer, layout, widen);
+            TRY(offer_make(&offer, kernels));
+            const snug_value misaligned = offer.choice.run ? misaligned_input(lowering, &offer) : SNUG_NO_VALUE;
+            if (misaligned || (layout && !(same_strides(&offer.public.outputs[0], layout) &&
+                                           same_strides(&offer.public.inputs[0], &offer.given[0]))))
+                choice_release(kernels, &offer.choice);
+            if (misaligned && !snug_node_is(node, "copy"))
+                return lower_with_copy_of(lowering, node, misaligned);
+            if (offer.choice.run) {
+                const snug_status status = add_kernel_task(lowering, &offer, kernels, scratch);
+                choice_release(kernels, &offer.choice);
+                return status;
+            }
+            if (!reason && offer.choice.name)
+                NEED(reason = pool_format(scratch, "; \"%s\" says: %s", NAME_OF(kernels), offer.choice.name));
+        }
+    }
+    if (node->op->decompose && !layout)
+        return lower_decomposition(lowering, node);
+    return FAIL(
+        scratch->context, SNUG_BAD_INPUT, "no kernel takes it with %s, and it has no decomposition%s",
+        describe_type(graph_type(lowering->graph, node->inputs.count ? node->inputs.items[0] : node->output)).text,
+        reason ? reason : "");
+}
+
+snug_status lower_node(lowering *lowering, const snug_node *node, const snug_tensor *layout)
+{
+    SCRATCH(scratch, lowering->graph->pool.context);
+    TRY(poll_cancel(scratch.context));
+    for (int32_t i = 0; i < node->inputs.count; i++)
+        TRY(place_leaf(lowering, node->inputs.items[i]));
+    for (int32_t i = 0; node->op->view && i < node->output_count; i++)
+        TRY(lower_view(lowering, node, i));
+    if (node->op->view || !is_ordered(node))
+        return node->op->view ? SNUG_OK : choose_kernel(lowering, node, layout, &scratch);
+    snug_value *ids = pool_copy(&scratch, node->inputs.items, node->inputs.count * (int64_t)sizeof *ids);
+    NEED(ids);
+    for (int32_t i = 0; i < node->inputs.count; i++) {
+        const snug_tensor plain = row_major(graph_type(lowering->graph, ids[i]));
+        TRY(conform(lowering, &ids[i], &plain));
+    }
+    return add_ordered_task(lowering, node, ids);
+}

@@ -1,0 +1,72 @@
+#include "compile/training.h"
+
+#include "base/tensor.h"
+#include "base/text.h"
+
+#include <snug/scaler.h>
+
+snug_status declare_like(const training *training, purpose purpose, const char *kind, state *original,
+                         const state *like, state **out_state)
+{
+    graph *graph = training->graph;
+    snug_state_spec spec = {.size = sizeof spec, .role = SNUG_STATE_POLICY, .type = like->part.whole};
+    spec.type.dtype = purpose == STATE_COMM_BUFFER ? original->route.comm_dtype : spec.type.dtype;
+    NEED(spec.name = pool_format(&graph->pool, "%s/%s", kind, original->spec.name));
+    TRY(state_declare(graph->policy_states, &spec, out_state));
+    state *declared = *out_state;
+    declared->purpose = purpose;
+    declared->saved = purpose == STATE_LASTING;
+    declared->original = original;
+    declared->part = like->part;
+    declared->spec.type = like->spec.type;
+    declared->spec.type.dtype = declared->part.whole.dtype = spec.type.dtype;
+    return SNUG_OK;
+}
+
+snug_status read_scale(training *training)
+{
+    instance *scaler = training->config->scaler;
+    graph *graph = training->graph;
+    if (!TABLE(snug_scaler, scaler)->scale || training->scale)
+        return SNUG_OK;
+    training->scale = TABLE(snug_scaler, scaler)->scale(&scaler->host, &graph->public);
+    if (!types_equal(graph_type(graph, training->scale), &float_scalar))
+        GRAPH_FAIL(graph, SNUG_FAILED, "its scale is not a float32 scalar");
+    return instance_blame(scaler, graph->public.status);
+}
+
+void follow(const training *training, int32_t weight, int32_t phase)
+{
+    graph *graph = training->graph;
+    const snug_node *producer = graph_value(graph, training->gradients[weight])->info.producer;
+    graph_append(graph, phase, "");
+    graph->public.move_to(&graph->public, producer);
+    graph->phase = phase;
+    graph->name = graph_value(graph, training->weights[weight])->info.name;
+}
+
+snug_status make_room(training *training, int32_t count)
+{
+    training->weights = POOL_ARRAY(&training->graph->pool, snug_value, count);
+    training->gradients = POOL_ARRAY(&training->graph->pool, snug_value, count);
+    training->updated = POOL_ARRAY(&training->graph->pool, state *, count);
+    NEED(training->weights && training->gradients && training->updated);
+    return SNUG_OK;
+}
+
+int32_t group_of(const training *training, const state *weight)
+{
+    const group *groups = training->config->groups.items;
+    int32_t group = 0;
+    while (groups[group].patterns && !patterns_select(groups[group].patterns, weight->spec.name))
+        group++;
+    return group;
+}
+
+snug_value emit_all_gather(const training *training, snug_value x, int32_t group, int64_t length, int64_t unit)
+{
+    return emit(training->graph, "all_gather", SNUG_VALUES(x),
+                SNUG_ATTRS(SNUG_INT("group", group), SNUG_INT("rank", training->ranks->places[group]),
+                           SNUG_INT("ranks", training->ranks->sizes[group]), SNUG_INT("length", length),
+                           SNUG_INT("unit", unit)));
+}

@@ -1,0 +1,31 @@
+/* What the backward pass and the update share: the weights, their gradients and the loss scale. */
+#ifndef CORE_TRAINING_H
+#define CORE_TRAINING_H
+
+#include "compile/step_graph.h"
+
+static const snug_type float_scalar = {.dtype = SNUG_F32};
+
+typedef struct training {
+    step_graph *step;
+    graph *graph;
+    config *config;
+    const ranks *ranks;
+    snug_value scale;
+    int32_t count; /* of the weights that have a gradient */
+    snug_value *weights, *gradients;
+    state **updated; /* the weight, or this rank's shard of it */
+} training;
+
+snug_status make_room(training *training, int32_t count);
+snug_status read_scale(training *training);
+/* What reads a gradient runs as soon as that is made, while it is in the cache, so that it can be freed early. */
+void follow(const training *training, int32_t weight, int32_t phase);
+/* Declares the state "KIND/NAME" for one of the model's, of which this rank holds the same part as of `like`. */
+snug_status declare_like(const training *training, purpose purpose, const char *kind, state *original,
+                         const state *like, state **out_state);
+/* The weight's parameter group. */
+int32_t group_of(const training *training, const state *weight);
+snug_value emit_all_gather(const training *training, snug_value x, int32_t group, int64_t length, int64_t unit);
+
+#endif

@@ -1,0 +1,36 @@
+/* A feed is a data plugin that is bound to the model. Its sampler picks the samples of a batch, and reads them. */
+#ifndef CORE_SAMPLER_H
+#define CORE_SAMPLER_H
+
+#include "data/slot.h"
+
+#include <snug/data.h>
+
+typedef struct feed {
+    instance *data; /* NULL until it is open */
+    const char *place;
+    snug_data_info info;
+    /* With data.holdout, two feeds share an instance and each takes a part of its samples. */
+    int64_t first, samples;
+    bool scattered; /* that part is of a shuffled order */
+
+    signature fields;
+    field_need needs[MAX_FIELDS];
+    int32_t bound_count;
+    snug_field *bound;
+    int32_t field_of[MAX_FIELDS]; /* for each bound field */
+} feed;
+
+typedef struct read_job {
+    const feed *feed;
+    slot *slot;
+    position from;
+    int64_t count, seed;
+    bool training, shuffle;
+    share share;
+} read_job;
+
+/* Runs on either thread, and writes its errors to the instance's fault. */
+snug_status feed_read(const read_job *job);
+
+#endif

@@ -1,0 +1,146 @@
+#include "passes/gradients.h"
+
+#include "base/tensor.h"
+#include "base/text.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+typedef struct inquiry {
+    const runner *runner;
+    const snug_batch *batch;
+    const snug_array *wanted;
+    int32_t wanted_count;
+    signature fields;
+    int64_t samples, part_samples;
+    double count, loss_sum;
+} inquiry;
+
+static signature key_for(const inquiry *inquiry, plan_mode mode, int64_t samples)
+{
+    signature key = signature_for(&inquiry->fields, mode, samples);
+    for (int32_t i = 0; mode == MODE_GRADIENTS && i < inquiry->wanted_count; i++)
+        key.variant = XXH3_64bits_withSeed(inquiry->wanted[i].name, strlen(inquiry->wanted[i].name) + 1, key.variant);
+    return key;
+}
+
+/* As for a step: the size that is asked for or that training uses, halved while only rounding would change. */
+static snug_status choose_part_samples(inquiry *inquiry, plan **out_plan)
+{
+    plan_set *set = inquiry->runner->plans;
+    const signature whole = key_for(inquiry, MODE_GRADIENTS, inquiry->samples);
+    const int64_t asked = inquiry->runner->plans->config->settings.micro_batch;
+    const int64_t limits[] = {asked, inquiry->runner->plans->model->info.max_samples,
+                              plan_set_splits(set) ? set->micro_batch : 0,
+                              memcmp(&whole, &set->split_gradients, sizeof whole) == 0 ? set->gradient_samples : 0};
+    int64_t size = inquiry->samples;
+    for (int32_t i = 0; i < COUNT_OF(limits); i++)
+        size = limits[i] > 0 ? MIN(size, limits[i]) : size;
+    for (;; size = (size + 1) / 2) {
+        const signature key = key_for(inquiry, MODE_GRADIENTS, inquiry->part_samples = size);
+        TRY(plan_find(set, &key, inquiry->wanted, inquiry->wanted_count, out_plan));
+        const bool may_halve = size > 1 && !asked && !(*out_plan)->unsplittable;
+        const snug_status status = plan_require(set, &key, inquiry->wanted, inquiry->wanted_count, size, out_plan);
+        if (!status && size < inquiry->samples) {
+            set->split_gradients = whole;
+            set->gradient_samples = size;
+        }
+        if (status != SNUG_OVER_BUDGET || !may_halve)
+            return status;
+    }
+}
+
+static bool is_input(const runner *runner, const char *name)
+{
+    for (int32_t i = 0; i < runner->plans->model->info.input_count; i++)
+        if (strcmp(field_name(runner->data, i), name) == 0)
+            return true;
+    return false;
+}
+
+static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
+{
+    for (const snug_array *array = inquiry->wanted; array < inquiry->wanted + inquiry->wanted_count; array++) {
+        snug_type type = program_result(&plan->program, array->name)->type;
+        type.shape[0] = is_input(inquiry->runner, array->name) ? inquiry->samples : type.shape[0];
+        if (!snug_type_same_shape(&type, &array->type) || !snug_dtype_is_float(array->type.dtype))
+            return FAIL(inquiry->runner->ranks->context, SNUG_BAD_INPUT,
+                        "the gradient of \"%s\" is %s, but its array is %s", array->name, describe_type(&type).text,
+                        describe_type(&array->type).text);
+    }
+    return SNUG_OK;
+}
+
+static snug_status run_part(const inquiry *inquiry, plan_mode mode, int64_t first, run *run)
+{
+    const runner *runner = inquiry->runner;
+    const int64_t samples = MIN(inquiry->part_samples, inquiry->samples - first);
+    const signature key = key_for(inquiry, mode, samples);
+    plan *plan = NULL;
+    batch *staged = NULL;
+    TRY(plan_require(runner->plans, &key, inquiry->wanted, inquiry->wanted_count, samples, &plan));
+    TRY(runner_stage(runner, inquiry->batch, &inquiry->fields, plan, first, samples, (share){0}, &staged));
+    TRY(batch_check_ranges(runner->data, staged, plan->needs));
+    *run = (struct run){.scalars.key = {runner->seed, runner->step + 1, first, samples, inquiry->samples}};
+    return runner_run(runner, plan, staged, 0, run);
+}
+
+/* The part's gradient is that of its own mean loss, so it counts by its share of the valid targets. */
+static snug_status take_part(const inquiry *inquiry, const run *run, const snug_array *array, int64_t first,
+                             double share)
+{
+    const result *result = program_result(&run->plan->program, array->name);
+    const snug_dtype dtype = array->type.dtype;
+    const int64_t elements = snug_type_elements(&result->type);
+    if (inquiry->part_samples == inquiry->samples)
+        return result_read(run, result, 0, elements, array->data, dtype);
+    const bool input = is_input(inquiry->runner, array->name);
+    const int64_t start = input ? snug_type_elements(&array->type) / inquiry->samples * first : 0;
+    double chunk[CHUNK_ELEMENTS];
+    for (int64_t done = 0; done < elements; done += CHUNK_ELEMENTS) {
+        const int64_t count = MIN(elements - done, CHUNK_ELEMENTS);
+        char *to = (char *)array->data + (start + done) * snug_dtype_bytes(dtype);
+        TRY(result_read(run, result, done, count, chunk, SNUG_F64));
+        for (int64_t i = 0; i < count; i++)
+            chunk[i] = chunk[i] * share + (input || first == 0 ? 0 : snug_load_real(to, dtype, i));
+        convert_elements(to, dtype, chunk, SNUG_F64, count);
+    }
+    return SNUG_OK;
+}
+
+static snug_status run_parts(inquiry *inquiry)
+{
+    const bool split = inquiry->part_samples < inquiry->samples;
+    run run;
+    for (int64_t first = 0; split && first < inquiry->samples; first += inquiry->part_samples) {
+        TRY(run_part(inquiry, MODE_COUNT, first, &run));
+        TRY(add_scalar_result(&run, RESULT_COUNT, &inquiry->count));
+    }
+    for (int64_t first = 0; first < inquiry->samples; first += inquiry->part_samples) {
+        double count = 0;
+        TRY(run_part(inquiry, MODE_GRADIENTS, first, &run));
+        TRY(add_scalar_result(&run, RESULT_COUNT, &count));
+        TRY(add_scalar_result(&run, RESULT_LOSS_SUM, &inquiry->loss_sum));
+        inquiry->count = split ? inquiry->count : count;
+        for (int32_t i = 0; i < inquiry->wanted_count && answers_caller(inquiry->runner->ranks->context); i++)
+            TRY(take_part(inquiry, &run, &inquiry->wanted[i], first, count > 0 ? count / inquiry->count : 0));
+    }
+    return SNUG_OK;
+}
+
+snug_status runner_gradients(const runner *runner, const snug_batch *batch, const snug_array *wanted, int32_t count,
+                             snug_result *out)
+{
+    inquiry inquiry = {runner, batch, wanted, .wanted_count = count};
+    plan *plan = NULL;
+    if (runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA])
+        return MANIFEST_FAIL(&runner->plans->config->manifest, "parallel",
+                             "snug_gradients needs the whole model on one rank; leave out pipeline and tensor");
+    TRY(batch_describe(runner->data, batch, true, &inquiry.fields, &inquiry.samples));
+    TRY(choose_part_samples(&inquiry, &plan));
+    TRY(check_arrays(&inquiry, plan));
+    TRY(run_parts(&inquiry));
+    const double loss = inquiry.count > 0 ? inquiry.loss_sum / inquiry.count : 0;
+    *out = (snug_result){sizeof *out, 0, runner->step, inquiry.samples, loss, NAN};
+    return SNUG_OK;
+}

@@ -1,0 +1,298 @@
+#include "passes/infer.h"
+
+#include "base/tensor.h"
+#include "base/text.h"
+#include "run/relay.h"
+
+#include <math.h>
+
+enum { SUM_LOSS, SUM_COUNT, SUM_CORRECT, SUM_SAMPLES };
+
+typedef struct pass pass;
+/* Takes the results of a run on `samples` samples, from `first` in the staged batch. */
+typedef snug_status chunk_fn(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples);
+
+struct pass {
+    const runner *runner;
+    plan_mode mode;
+    chunk_fn *take;
+    int64_t done, total;
+
+    share share; /* predictions come back in order, so each rank makes all of them */
+    double sums[BALLOT_SUMS];
+    snug_array *outputs;
+    int32_t output_count;
+    snug_prediction_fn *receive;
+    void *user;
+};
+
+/* Samples do not meet in these passes, so a chunk that does not fit is halved. */
+static snug_status require_chunk(const pass *pass, const signature *fields, int64_t *samples, bool staging,
+                                 plan **out_plan)
+{
+    plan_set *set = pass->runner->plans;
+    for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
+        *samples = MIN(*samples, most);
+        const signature wanted = signature_for(fields, pass->mode, *samples);
+        const snug_status status = plan_require(set, &wanted, NULL, 0, staging ? *samples : 0, out_plan);
+        int64_t over = status;
+        TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
+        set->eval_samples = over ? set->eval_samples : most;
+        if (!over || *samples == 1)
+            return status;
+    }
+}
+
+static snug_status run_chunk(pass *pass, plan *plan, const batch *batch, int64_t first, int64_t samples)
+{
+    const runner *runner = pass->runner;
+    run run = {.scalars.key = {runner->seed, runner->step, 0, samples, samples}};
+    if (!(first || !plan))
+        TRY(batch_check_ranges(runner->data, batch, plan->needs));
+    TRY(workspace_prepare(runner->workspace, runner->plans, plan));
+    TRY(ranks_agree(runner->ranks));
+    if (plan) {
+        runner_aim(runner, plan, batch, first, &run);
+        TRY(relay_with_previous(NULL, &run));
+        TRY(execute(&run));
+        TRY(relay_with_next(&run, NULL));
+        if (pass->mode == MODE_PREDICT)
+            TRY(relay_predictions(&run));
+        TRY(ranks_finish(runner->ranks));
+    }
+    TRY(ranks_agree(runner->ranks));
+    if (plan)
+        TRY(pass->take(pass, &run, batch, first, samples));
+    pass->done += samples;
+    return SNUG_OK;
+}
+
+/* Among several ranks, a share is never more than the chunk that they agreed on. */
+static snug_status run_batch(pass *pass, const batch *batch)
+{
+    plan *plan = NULL;
+    if (ranks_are_many(pass->runner->ranks)) {
+        const signature wanted = signature_for(&batch->fields, pass->mode, batch->samples);
+        if (batch->samples)
+            TRY(plan_require(pass->runner->plans, &wanted, NULL, 0, 0, &plan));
+        return run_chunk(pass, plan, batch, 0, batch->samples);
+    }
+    for (int64_t first = 0, samples; first < batch->samples; first += samples) {
+        samples = batch->samples - first;
+        TRY(require_chunk(pass, &batch->fields, &samples, false, &plan));
+        TRY(run_chunk(pass, plan, batch, first, samples));
+    }
+    return SNUG_OK;
+}
+
+/* After a step, running statistics differ between ranks, and the first one's are the model's. */
+static snug_status adopt_first_buffers(const runner *runner)
+{
+    const state_table *states = &runner->plans->model->states;
+    if (runner->ranks->sizes[SNUG_GROUP_DATA] == 1 || runner->step == 0)
+        return SNUG_OK;
+    TRY(ranks_agree(runner->ranks));
+    FOR_EACH (buffer, states->all) {
+        const snug_exchange exchange = {SNUG_BROADCAST,
+                                        SNUG_GROUP_DATA,
+                                        .dtype = SNUG_U8,
+                                        .count = state_bytes(buffer),
+                                        .from = buffer->at.memory,
+                                        .to = buffer->at.memory};
+        TRY(ranks_start(runner->ranks, &exchange, buffer->changes && buffer->at.memory, false));
+    }
+    return ranks_finish(runner->ranks);
+}
+
+static snug_status pass_over_batch(pass *pass, const snug_batch *given)
+{
+    const int32_t ranks = MAX(pass->share.ranks, 1);
+    signature fields;
+    TRY(adopt_first_buffers(pass->runner));
+    TRY(batch_describe(pass->runner->data, given, pass->mode == MODE_EVALUATE, &fields, &pass->total));
+    for (int64_t first = 0, samples; first < pass->total; first += samples) {
+        plan *plan = NULL;
+        batch *staged = NULL;
+        samples = snug_share_length(pass->total - first, 0, ranks);
+        TRY(require_chunk(pass, &fields, &samples, true, &plan));
+        TRY(ranks_agree(pass->runner->ranks));
+        samples = MIN(samples * ranks, pass->total - first);
+        TRY(runner_stage(pass->runner, given, &fields, plan, first, samples, pass->share, &staged));
+        TRY(run_batch(pass, staged));
+    }
+    return SNUG_OK;
+}
+
+static snug_status pass_over_feed(pass *pass, feed_kind kind)
+{
+    const runner *runner = pass->runner;
+    feed *feed = NULL;
+    plan *largest = NULL;
+    TRY(feed_open(runner->data, kind, &feed));
+    TRY(adopt_first_buffers(runner));
+    plan_set *set = runner->plans;
+    const int32_t ranks = MAX(pass->share.ranks, 1);
+    const int64_t asked = kind == FEED_EVAL ? runner->plans->config->settings.eval_samples : 0;
+    const int64_t limit = asked ? asked : feed->samples == SNUG_ENDLESS ? set->batch : INT64_MAX;
+    int64_t chunk = snug_share_length(feed->samples > 0 ? MIN(limit, feed->samples) : limit, 0, ranks);
+    TRY(require_chunk(pass, &feed->fields, &chunk, true, &largest));
+    /* A feed that training shares also reads the targets, which a prediction's plan leaves no room for. */
+    set->staging.slot_bytes = MAX(set->staging.slot_bytes, slot_bytes_for(feed->needs, chunk));
+    TRY(staging_fit(&runner->data->staging, set->staging));
+
+    read_job job = {feed, staging_take(&runner->data->staging, runner->position), .seed = runner->seed,
+                    .share = pass->share};
+    bool any = false;
+    for (; job.from.epoch == 0 && job.from.offset < limit; job.from = job.slot->batch.next) {
+        job.count = MIN(chunk * ranks, limit - job.from.offset);
+        TRY(annotate(runner->ranks->context, feed_read(&job), "%s", feed->place));
+        if (job.slot->batch.total == 0)
+            break;
+        any = true;
+        TRY(slot_upload(runner->plans->device, job.slot));
+        TRY(run_batch(pass, &job.slot->batch));
+    }
+    return any ? SNUG_OK
+               : FAIL(runner->ranks->context, SNUG_BAD_INPUT, "%s gave no samples; a stream can be read only once",
+                      feed->place);
+}
+
+static snug_status add_up(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
+{
+    (void)batch, (void)first;
+    if (!rank_reports(pass->runner->ranks))
+        return SNUG_OK;
+    pass->sums[SUM_SAMPLES] += (double)samples;
+    TRY(add_scalar_result(run, RESULT_LOSS_SUM, &pass->sums[SUM_LOSS]));
+    TRY(add_scalar_result(run, RESULT_COUNT, &pass->sums[SUM_COUNT]));
+    return add_scalar_result(run, RESULT_CORRECT, &pass->sums[SUM_CORRECT]);
+}
+
+snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_result *out)
+{
+    pass pass = {runner, MODE_EVALUATE, .take = add_up, .share = data_share(runner->ranks)};
+    TRY(batch ? pass_over_batch(&pass, batch) : pass_over_feed(&pass, FEED_EVAL));
+    TRY(ranks_sum(runner->ranks, pass.sums, BALLOT_SUMS));
+    const double count = pass.sums[SUM_COUNT];
+    *out = (snug_result){sizeof *out,
+                         0,
+                         runner->step,
+                         (int64_t)pass.sums[SUM_SAMPLES],
+                         count > 0 ? pass.sums[SUM_LOSS] / count : 0,
+                         pass.sums[SUM_CORRECT] / count};
+    return SNUG_OK;
+}
+
+/* The output of that name, and its type for all `total` samples. */
+static snug_status find_output(const pass *pass, const plan *plan, const char *name, int64_t samples,
+                               const result **out_result, snug_type *out_type)
+{
+    *out_result = program_result(&plan->program, name);
+    if (!*out_result) {
+        suggestion meant = {.given = name ? name : ""};
+        for (int32_t i = 0; i < plan->program.results.count - plan->program.handed_on_count; i++)
+            suggestion_consider(&meant, plan->program.results.items[i].name,
+                                strlen(plan->program.results.items[i].name));
+        return FAIL(pass->runner->ranks->context, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given,
+                    suggestion_text(&meant));
+    }
+    *out_type = (*out_result)->type;
+    if (samples == pass->total)
+        return SNUG_OK;
+    if (out_type->rank == 0 || out_type->shape[0] != samples)
+        return FAIL(pass->runner->ranks->context, SNUG_BAD_INPUT,
+                    "the output \"%s\" has no sample axis, so at most %" PRId64 " samples can be predicted at once",
+                    (*out_result)->name, samples);
+    out_type->shape[0] = pass->total;
+    return SNUG_OK;
+}
+
+static snug_status copy_out(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
+{
+    (void)batch, (void)first;
+    for (const snug_array *output = pass->outputs; output < pass->outputs + pass->output_count; output++) {
+        const result *result = NULL;
+        snug_type whole;
+        TRY(find_output(pass, run->plan, output->name, samples, &result, &whole));
+        if (!type_is_valid(&output->type) || !snug_type_same_shape(&whole, &output->type) ||
+            (!output->data && snug_type_elements(&whole)))
+            return FAIL(pass->runner->ranks->context, SNUG_BAD_INPUT,
+                        "the output \"%s\" is %s, so its array needs that shape and room for it", result->name,
+                        describe_type(&whole).text);
+        const int64_t elements = snug_type_elements(&result->type), before = elements / samples * pass->done;
+        if (elements > 0 && answers_caller(pass->runner->ranks->context))
+            TRY(result_read(run, result, 0, elements,
+                            (char *)output->data + before * snug_dtype_bytes(output->type.dtype), output->type.dtype));
+    }
+    return SNUG_OK;
+}
+
+snug_status runner_predict(const runner *runner, const snug_batch *batch, snug_array *outputs, int32_t count)
+{
+    pass pass = {runner, MODE_PREDICT, copy_out, .outputs = outputs, .output_count = count};
+    for (int32_t i = 0; i < count; i++)
+        if (outputs[i].data)
+            return pass_over_batch(&pass, batch);
+
+    signature fields;
+    plan *plan = NULL;
+    TRY(batch_describe(runner->data, batch, false, &fields, &pass.total));
+    int64_t samples = pass.total;
+    TRY(require_chunk(&pass, &fields, &samples, true, &plan));
+    TRY(ranks_agree(runner->ranks));
+    for (int32_t i = 0; i < count && answers_caller(runner->ranks->context); i++) {
+        const result *result = NULL;
+        TRY(find_output(&pass, plan, outputs[i].name, samples, &result, &outputs[i].type));
+    }
+    return SNUG_OK;
+}
+
+static snug_status build_prediction(const pass *pass, pool *scratch, const run *run, const batch *batch, int64_t first,
+                                    snug_prediction *prediction)
+{
+    const program *program = &run->plan->program;
+    const int32_t count = program->results.count - program->handed_on_count;
+    snug_array *outputs = POOL_ARRAY(scratch, snug_array, count);
+    NEED(outputs);
+    prediction->outputs = (snug_batch){outputs, count};
+    for (int32_t i = 0; i < count; i++) {
+        const result *result = &program->results.items[i];
+        outputs[i] = (snug_array){result->name, result->type, (void *)result_address(run, result)};
+        if (pass->runner->plans->device->info.host_memory)
+            continue;
+        NEED(outputs[i].data = pool_allocate(scratch, snug_type_bytes(&result->type)));
+        TRY(result_read(run, result, 0, snug_type_elements(&result->type), outputs[i].data, result->type.dtype));
+    }
+    instance *data = batch->feed->data;
+    if (!TABLE(snug_data, data)->locate || !batch->indexes)
+        return SNUG_OK;
+    const char **sources = POOL_ARRAY(scratch, const char *, prediction->samples);
+    NEED(prediction->sources = sources);
+    for (int64_t i = 0; i < prediction->samples; i++) {
+        char source[4096] = "";
+        TABLE(snug_data, data)->locate(&data->host, batch->indexes[first + i], source, sizeof source);
+        NEED(sources[i] = pool_string(scratch, source));
+    }
+    return SNUG_OK;
+}
+
+static snug_status hand_over(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
+{
+    if (!answers_caller(pass->runner->ranks->context))
+        return SNUG_OK;
+    SCRATCH(scratch, pass->runner->ranks->context);
+    snug_prediction prediction = {sizeof prediction, pass->done, samples, .class_count = batch->feed->info.class_count,
+                                  .class_names = batch->feed->info.class_names};
+    TRY(build_prediction(pass, &scratch, run, batch, first, &prediction));
+    context_record(scratch.context, "the receiver of the predictions gave up");
+    return pass->receive(pass->user, &prediction);
+}
+
+snug_status runner_predict_data(const runner *runner, snug_prediction_fn *receive, void *user)
+{
+    pass pass = {runner, MODE_PREDICT, hand_over, .receive = receive, .user = user};
+    if (!feed_is_named(runner->data, FEED_PREDICT))
+        return MANIFEST_FAIL(&runner->plans->config->manifest, "data.predict",
+                             "is missing, and so is data.eval; name the data to predict");
+    return pass_over_feed(&pass, FEED_PREDICT);
+}

@@ -1,0 +1,9 @@
+/* Runs a checkpoint strategy on a file of {"nodes": [{"cost": 5, "bytes": 100, "inputs": [0, 2]}, ...]}. */
+#ifndef CORE_BARE_GRAPH_H
+#define CORE_BARE_GRAPH_H
+
+#include "plugin/config.h"
+
+snug_status schedule_bare_graph(config *config, const char *path);
+
+#endif

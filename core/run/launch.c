@@ -1,0 +1,80 @@
+#include "run/launch.h"
+
+#include <math.h>
+
+char *address_at(const run *run, int64_t offset)
+{
+    return offset >= RING_START ? run->workspace->ring + (offset - RING_START) : run_arena(run) + offset;
+}
+
+char *location_address(const run *run, location location, int64_t arena_offset)
+{
+    switch (location.storage->home) {
+    case IN_STATE:
+        return (arena_offset ? address_at(run, arena_offset) : location.storage->state->at.memory) + location.offset;
+    case IN_BATCH: return run->fields[location.storage->index] + location.offset;
+    case IN_INBOX:
+        return run->workspace->memory + run->flight * run->workspace->inbox_bytes + location.storage->inbox_offset +
+               location.offset;
+    default: return run_arena(run) + arena_offset + location.offset;
+    }
+}
+
+void *tensor_address(const run *run, const launch *launch, int32_t tensor)
+{
+    const location at = launch->task->locations[tensor];
+    return at.storage ? location_address(run, at, launch->offsets[tensor]) : NULL;
+}
+
+snug_fault *fault_address(const run *run)
+{
+    return (snug_fault *)(run_arena(run) + offsetof(step_scalars, fault));
+}
+
+snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed)
+{
+    const task *task = launch->task;
+    if (launch->wait != NO_EVENT)
+        TRY(DEVICE_CALL(run->workspace->device, wait_event, SNUG_QUEUE_COMPUTE, launch->wait));
+    if (!task_has_work(task))
+        return SNUG_OK;
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++)
+        task->tensors[i].data = tensor_address(run, launch, i);
+    const snug_launch arguments = {sizeof arguments,
+                                   task->input_count,
+                                   task->output_count,
+                                   task->tensors,
+                                   task->tensors + task->input_count,
+                                   run_arena(run) + launch->offset,
+                                   queue,
+                                   task->choice.prepared,
+                                   .task = task->index + 1,
+                                   .fault = task->choice.explain ? fault_address(run) : NULL,
+                                   followed && launch[1].task->kernels == task->kernels &&
+                                       task_has_work(launch[1].task)};
+    const snug_status status = task->choice.run(&task->kernels->host, &arguments);
+    return status ? task_blame(task, status) : SNUG_OK;
+}
+
+const char *result_address(const run *run, const result *result)
+{
+    return location_address(run, result->location,
+                            run->plan->timeline->result_offsets[result - run->plan->program.results.items]);
+}
+
+snug_status result_read(const run *run, const result *result, int64_t first, int64_t count, void *to, snug_dtype dtype)
+{
+    const state view = {.spec = {.name = result->name, .type = result->type},
+                        .at.memory = (char *)result_address(run, result)};
+    return state_read(run->workspace->device, &view, first, count, to, dtype);
+}
+
+snug_status add_scalar_result(const run *run, const char *name, double *sum)
+{
+    const result *result = program_result(&run->plan->program, name);
+    double value = NAN;
+    if (result)
+        TRY(result_read(run, result, 0, 1, &value, SNUG_F64));
+    *sum += value;
+    return SNUG_OK;
+}

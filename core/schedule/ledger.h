@@ -1,0 +1,23 @@
+/* What a plan set costs in memory and time. */
+#ifndef CORE_LEDGER_H
+#define CORE_LEDGER_H
+
+#include "schedule/plan_set.h"
+
+/* For one micro-batch in flight. */
+int64_t plan_set_inbox_bytes(const plan_set *set);
+/* How many of a plan the arena holds at once. */
+int32_t plan_copies(const plan_set *set, const plan *plan);
+int64_t plan_set_weight_bytes(const plan_set *set);
+/* All that the budget counts but the arena, and the arena that the set's plans need. */
+int64_t plan_set_held_bytes(const plan_set *set);
+int64_t plan_set_arena_bytes(const plan_set *set);
+int64_t plan_set_peak_bytes(const plan_set *set);
+/* A full step by the cost model, for a set as `fit` leaves it; if `plain`, with every plan in its listed order. */
+double plan_set_step_seconds(const plan_set *set, bool plain);
+/* What the budget adds to that, as a share. */
+double plan_set_extra_time(const plan_set *set);
+int64_t slot_bytes_for(const field_need *needs, int64_t samples);
+snug_status refuse_budget(context *context, int64_t budget, int64_t minimum);
+
+#endif

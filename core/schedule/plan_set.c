@@ -1,0 +1,170 @@
+#include "schedule/plan_set.h"
+
+#include "schedule/ledger.h"
+
+enum { MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
+
+snug_status plan_set_create(const plan_set *like, plan_set **out_set)
+{
+    pool pool = {.context = like->config->pool.context};
+    plan_set *set = *out_set = pool_copy(&pool, like, sizeof *like);
+    NEED(set);
+    set->pool = pool;
+    set->flights = 1;
+    set->states = (state_table){.pool = &set->pool};
+    set->plans = (plan_cache){0};
+    return SNUG_OK;
+}
+
+void plan_set_destroy(plan_set *set)
+{
+    if (!set)
+        return;
+    while (set->plans.count > 0)
+        plan_cache_drop(&set->plans, set->plans.count - 1);
+    states_release(&set->states, set->device);
+    pool_release(&set->pool);
+}
+
+static void widen_ring(fetching *fetching, const program *program)
+{
+    FOR_EACH (task, program->tasks)
+        fetching->ring_bytes = MAX(fetching->ring_bytes, ring_room_for_inputs(fetching, task));
+}
+
+void plan_set_leave_room(plan_set *set, int64_t room)
+{
+    set->fetching = (fetching){0};
+    set->fetching = fetching_choose(set->model, set->device, set->config->settings.offload_dir,
+                                    plan_set_held_bytes(set) - set->budget + room);
+    FOR_EACH (plan, set->plans)
+        widen_ring(&set->fetching, &plan->program);
+}
+
+signature closing_signature(const plan_set *set, const signature *fields, int64_t samples)
+{
+    signature out = signature_for(fields, MODE_ACCUMULATE, samples);
+    FOR_EACH (state, set->model->states.all)
+        out.variant = state->route.comm_dtype ? VARIANT_TO_COMM_BUFFERS : out.variant;
+    return out;
+}
+
+signature update_signature(const plan_set *set)
+{
+    signature out = {.mode = MODE_UPDATE};
+    FOR_EACH (state, set->states.all)
+        out.variant += (state->purpose != STATE_LASTING) && state->purpose != STATE_SHARD;
+    return out;
+}
+
+snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
+                      plan **out_plan)
+{
+    const step_request request = {
+        set->model, set->config, &set->states, signature, wanted, wanted_count, .offload_state = set->offload_state};
+    TRY(plan_cache_get(&set->plans, &set->pool, &request, set->device, out_plan));
+    set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out_plan)->program.exchange_groups : 0;
+    if (!(*out_plan)->timeline)
+        widen_ring(&set->fetching, &(*out_plan)->program);
+    return SNUG_OK;
+}
+
+static snug_status try_strategy(const plan_set *set, plan *plan, instance *strategy, int64_t target)
+{
+    const bool offloads = device_may_offload(set->device, set->config->settings.offload_dir);
+    timeline_destroy(plan->timeline);
+    plan->timeline = NULL;
+    TRY(timeline_create(&plan->program, strategy, target, offloads ? set->device->info.offload_rate : 0, &set->fetching,
+                        &plan->timeline));
+    NEED(plan->timeline);
+    return SNUG_OK;
+}
+
+/* A timeline that is smaller than the last resort was luck: its peak might not be met as a budget. */
+static snug_status keep_if_repeatable(const plan_set *set, plan *plan)
+{
+    timeline *found = plan->timeline;
+    plan->timeline = NULL;
+    const snug_status status = try_strategy(set, plan, set->config->checkpoint, 0);
+    const bool keep = !status && plan->timeline->arena_bytes <= found->arena_bytes;
+    timeline_destroy(keep ? plan->timeline : found);
+    plan->timeline = keep ? found : plan->timeline;
+    return status;
+}
+
+/* The strategy counts live bytes, but placement can waste some and writers of state may move. So while the arena
+ * is too large, the strategy is asked for less. The last resort, its least, does not depend on the budget, which is
+ * why a refusal can name a budget that will be met. */
+static snug_status schedule_within(const plan_set *set, plan *plan, int64_t allowance)
+{
+    instance *strategy = set->config->checkpoint;
+    int64_t target = allowance - plan->program.preamble_bytes, previous = INT64_MAX;
+    /* Placement nearly always wastes a little, and to allow for that saves asking twice. */
+    target -= plan->plain_arena_bytes > allowance ? target / EXPECTED_WASTE_SHARE : 0;
+    for (int32_t round = 0; round < MAX_TIGHTENINGS && target > 0; round++) {
+        TRY(try_strategy(set, plan, strategy, target));
+        const int64_t excess = plan->timeline->arena_bytes - allowance, live = plan->timeline->trace.live_bytes;
+        if (excess <= 0)
+            return plan->timeline->arena_bytes < plan->plain_arena_bytes ? keep_if_repeatable(set, plan) : SNUG_OK;
+        if (live > target && (live >= previous || live > target + target / 4))
+            break;
+        previous = live;
+        target = MIN(target, live) - (excess << round);
+    }
+    return try_strategy(set, plan, strategy, 0);
+}
+
+snug_status plan_schedule(plan_set *set, plan *plan)
+{
+    /* Plans with no backward pass have nothing to recompute, unless they must. */
+    const int64_t mode = plan->signature.mode;
+    const int64_t allowance = set->budget == SNUG_NO_BUDGET
+                                  ? SNUG_NO_BUDGET
+                                  : (set->budget - plan_set_held_bytes(set)) / plan_copies(set, plan);
+    if (mode != MODE_STEP && mode != MODE_ACCUMULATE && mode != MODE_GRADIENTS)
+        return try_strategy(set, plan, NULL, SNUG_NO_BUDGET);
+    if (allowance == SNUG_NO_BUDGET)
+        TRY(try_strategy(set, plan, set->config->checkpoint, SNUG_NO_BUDGET));
+    else
+        TRY(schedule_within(set, plan, allowance));
+    return plan->timeline->arena_bytes > plan->plain_arena_bytes ? try_strategy(set, plan, NULL, SNUG_NO_BUDGET)
+                                                                 : SNUG_OK;
+}
+
+static bool exceeds(const plan_set *set, const plan *plan, int64_t allowance)
+{
+    return plan->timeline && plan->timeline->arena_bytes * plan_copies(set, plan) > allowance;
+}
+
+snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
+                         int64_t staged_samples, plan **out_plan)
+{
+    TRY(plan_find(set, signature, wanted, wanted_count, out_plan));
+    plan *plan = *out_plan;
+    const staging_need before = set->staging;
+    set->staging.slot_bytes = MAX(before.slot_bytes, slot_bytes_for(plan->needs, staged_samples));
+    const fetching fetched_before = set->fetching;
+    int64_t allowance = set->budget - plan_set_held_bytes(set);
+    snug_status status = plan->timeline && !exceeds(set, plan, allowance) ? SNUG_OK : plan_schedule(set, plan);
+    /* An evaluation during training is halved instead, so that it does not slow the steps. */
+    if (!status && exceeds(set, plan, allowance) && (!set->trains || signature->mode < MODE_GRADIENTS))
+        plan_set_leave_room(set, plan->plain_arena_bytes * plan_copies(set, plan));
+    const bool moved = set->fetching.bytes != fetched_before.bytes;
+    set->fetching = moved ? set->fetching : fetched_before;
+    allowance = set->budget - plan_set_held_bytes(set);
+    if (moved)
+        status = plan_schedule(set, plan);
+    if (!status && exceeds(set, plan, allowance))
+        status = refuse_budget(set->pool.context, set->budget,
+                               set->budget - allowance + plan->timeline->arena_bytes * plan_copies(set, plan));
+    if (status) {
+        set->staging = before;
+        set->fetching = fetched_before;
+    }
+    for (int32_t i = set->plans.count - 1; i >= 0; i--) {
+        const struct plan *known = set->plans.items[i];
+        if (known == plan ? status != SNUG_OK : !status && (moved || exceeds(set, known, allowance)))
+            plan_cache_drop(&set->plans, i);
+    }
+    return status;
+}

@@ -1,0 +1,73 @@
+/* The plans that share a configuration, a budget and one arena. */
+#ifndef CORE_PLAN_SET_H
+#define CORE_PLAN_SET_H
+
+#include "schedule/plan.h"
+
+/* Where batches are staged. A slot holds one batch. */
+typedef struct staging_need {
+    int64_t slot_bytes;
+    int32_t slots;
+} staging_need;
+
+typedef struct plan_set {
+    pool pool;
+    model *model;
+    device *device;
+    config *config;
+    const int64_t *data_bytes; /* what the data plugins hold */
+
+    int64_t batch, micro_batch, eval_samples;
+    int32_t flights;          /* micro-batches that a stage has under way at once, each in its own part of the arena */
+    uint32_t exchange_groups; /* of the micro-batches' programs */
+    struct reduction *reduction;
+    int64_t budget;
+    int64_t peak_bytes, unconstrained_bytes; /* on the largest rank, as `fit` left it */
+    double unconstrained_seconds;
+    bool trains, offload_state;
+    fetching fetching;
+    staging_need staging;
+
+    state_table states; /* the optimizer's and the scaler's, and the sums of a split batch */
+    plan_cache plans;
+    signature split_gradients; /* the last request for gradients that did not fit whole, and the size that did */
+    int64_t gradient_samples;
+} plan_set;
+
+/* Copies the first four pointers and the sizes from `like`. */
+snug_status plan_set_create(const plan_set *like, plan_set **out_set);
+void plan_set_destroy(plan_set *set);
+
+/* The most samples of a batch that one rank takes. */
+static inline int64_t largest_share(const plan_set *set, int64_t samples)
+{
+    return snug_share_length(samples, 0, set->model->ranks->sizes[SNUG_GROUP_DATA]);
+}
+
+static inline bool plan_set_splits(const plan_set *set)
+{
+    return set->micro_batch < largest_share(set, set->batch);
+}
+
+/* Whether a step adds its gradients to sums, rather than being one plan. */
+static inline bool plan_set_accumulates(const plan_set *set)
+{
+    return plan_set_splits(set) || ranks_are_many(set->model->ranks);
+}
+
+/* Fetches as few weights as leave `room` bytes for the arena. Timelines that were made before are then wrong. */
+void plan_set_leave_room(plan_set *set, int64_t room);
+/* Finds or compiles a plan, which may have no timeline yet. `wanted` is for MODE_GRADIENTS. */
+snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
+                      plan **out_plan);
+/* Gives the plan the timeline that best fits what the budget leaves; if none does, the smallest. */
+snug_status plan_schedule(plan_set *set, plan *plan);
+/* Gives a plan that fits, with room to stage `staged_samples`. Plans that no longer fit are dropped. */
+snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
+                         int64_t staged_samples, plan **out_plan);
+
+/* Of the last micro-batch of a rank's share. */
+signature closing_signature(const plan_set *set, const signature *fields, int64_t samples);
+signature update_signature(const plan_set *set);
+
+#endif

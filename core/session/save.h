@@ -1,0 +1,12 @@
+/* Saves and loads the session's weights, with the metadata that says how they are to be used. */
+#ifndef CORE_SAVE_H
+#define CORE_SAVE_H
+
+#include "session/session.h"
+
+/* With `policy`, the file also gets that state and a checksum. */
+snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata);
+snug_status weights_save(session *session, const char *path);
+snug_status weights_load(session *session, const char *path);
+
+#endif

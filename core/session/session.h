@@ -1,0 +1,64 @@
+/* A session: all that set-up makes from a manifest. Only this folder and the API see it. */
+#ifndef CORE_SESSION_H
+#define CORE_SESSION_H
+
+#include "passes/runner.h"
+
+/* How far training has come. A snapshot holds all of it. */
+typedef struct progress {
+    int64_t step, updates; /* a skipped step makes no update */
+    position position;
+    int64_t swaps_passed; /* of the manifest's list */
+    double best_loss;
+    int64_t stale_evaluations; /* since the best */
+    int64_t metrics_bytes;
+    uint32_t swapped; /* bit k: swapped_keys[k] no longer follows the manifest */
+} progress;
+
+enum { SWAPPED_OPTIMIZER = 1, SWAPPED_KEY_COUNT = 5 };
+extern const char *const swapped_keys[SWAPPED_KEY_COUNT];
+
+typedef struct output {
+    int folder, metrics; /* descriptors, or -1; the first holds the lock */
+    bool open;           /* the run has a folder, which only the first rank writes to */
+    bool ours;           /* what the folder holds belongs to this run */
+} output;
+
+/* If set-up fails, it is undone and may be tried again. */
+typedef struct session {
+    pool pool;
+    instance_set instances;
+    ranks ranks;
+    device device;
+    model model;
+    config *config;
+    plan_set *plans;
+    workspace workspace;
+    data_loader data;
+    signature train_fields;
+
+    bool swaps_checked;
+    bool torn; /* a step failed halfway through its update */
+    progress progress;
+    output output;
+} session;
+
+static inline context *context_of(const session *session)
+{
+    return session->pool.context;
+}
+
+static inline const settings *settings_of(const session *session)
+{
+    return &session->config->settings;
+}
+
+/* Valid until the plans or the progress change. */
+static inline runner runner_of(session *session)
+{
+    return (runner){
+        session->plans,         &session->workspace,       &session->data, &session->ranks, settings_of(session)->seed,
+        session->progress.step, session->progress.position};
+}
+
+#endif

@@ -1,0 +1,9 @@
+/* The topics of snug_describe that need a model. */
+#ifndef CORE_TOPICS_H
+#define CORE_TOPICS_H
+
+#include "session/session.h"
+
+snug_status session_describe(session *session, const char *topic);
+
+#endif

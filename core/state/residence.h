@@ -1,0 +1,33 @@
+/* Where states lie, and how elements get there and back: on the device, offloaded to a store, in the file that they
+ * came from, or within another state. */
+#ifndef CORE_RESIDENCE_H
+#define CORE_RESIDENCE_H
+
+#include "state/device.h"
+#include "state/state.h"
+
+/* The base is fetched below the graph instead; see fetch.h. */
+static inline bool state_is_offloaded(const state *state)
+{
+    return state->at.kind == IN_STORE && !state->base;
+}
+
+/* With all of the base on the device. */
+int64_t state_resident_bytes(const state *state, const device *device);
+int64_t states_resident_bytes(const state_table *table, const device *device);
+/* Gives zeroed room to every state that has none, but for the base. Offloaded states get theirs all at once. */
+snug_status states_allocate(state_table *table, device *device, const char *offload_dir);
+void states_release(state_table *table, device *device);
+
+static inline int64_t state_chunk_elements(const device *device, const state *state)
+{
+    return device->bounce_bytes / MAX(snug_dtype_bytes(state->spec.type.dtype), 1);
+}
+
+/* `count` elements from `first`: to or from host memory as they are, or to it in any dtype. */
+snug_status state_transfer(device *device, const state *state, int64_t first, int64_t count, void *host, bool writing);
+snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype);
+snug_status state_fill(device *device, const state *state, double value);
+snug_status state_copy(device *device, const state *to, const state *from);
+
+#endif

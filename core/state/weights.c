@@ -1,0 +1,186 @@
+#include "state/weights.h"
+
+#include "base/text.h"
+
+#include <xxhash.h>
+
+snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same)
+{
+    const char *saved = json_string_value(json_object_get(file->metadata, BASE_KEY));
+    TRY(model_digest_base(model, device));
+    *out_same = strcmp(saved ? saved : "", model->base_digest) == 0;
+    return SNUG_OK;
+}
+
+/* A weight that an adapter's file holds in vain would be missing from the result. */
+static snug_status check_all_used(const model *model, const tensor_file *file)
+{
+    name_list unused = {0};
+    const char *name;
+    json_t *entry;
+    json_object_foreach (file->header, name, entry) {
+        const size_t skipped = strlen(SNUG_ADAPTER_PREFIX);
+        const bool prefixed = strncmp(name, SNUG_ADAPTER_PREFIX, skipped) == 0;
+        const state *state = prefixed ? map_get(&model->states.by_name, name + skipped) : NULL;
+        if (prefixed && (!state || state->base))
+            name_list_add(&unused, "%s", name + skipped);
+    }
+    return unused.count ? FAIL(file->context, SNUG_BAD_INPUT,
+                               "%s is an adapter for another base, or has other options: this one has no use for %s",
+                               file->file.path, unused.text)
+                        : SNUG_OK;
+}
+
+/* The files are to hold the model's own states if `of_model`, and else all but the base. */
+static snug_status check(const model *model, const tensor_files *files, bool of_model)
+{
+    const tensor_file *file = files->items[0];
+    name_list missing = {0}, misshapen = {0}, fresh = {0};
+    FOR_EACH (state, model->states.all) {
+        stored_tensor tensor;
+        const bool fits = model_find_stored(model, files, state, &tensor), found = tensor.file;
+        const bool head = state->spec.flags & SNUG_STATE_FLAG_HEAD;
+        /* Tables of indexes are not learnt, and PyTorch leaves many of them out of its files. */
+        if (!state_is_in_weights_file(state) || (of_model ? state->owner != model->instance : state->base) ||
+            (found ? fits : !snug_dtype_is_float(state->spec.type.dtype)))
+            continue;
+        /* A head that an adapter brings has been trained, and must not be passed over. */
+        if (head && !(found && model->adapter && !of_model)) {
+            if (!state->stored.file || !model->adapter)
+                name_list_add(&fresh, "%s", state->spec.name);
+        } else if (found) {
+            name_list_add(&misshapen, "%s is %s, not %s", state->spec.name, describe_type(&tensor.type).text,
+                          describe_type(&state->part.whole).text);
+        } else {
+            name_list_add(&missing, "%s", state->spec.name);
+        }
+    }
+    const char *others = files->count > 1 ? " with the other shards" : "";
+    if (missing.count || misshapen.count)
+        return FAIL(
+            file->context, SNUG_BAD_INPUT,
+            "%s%s does not fit the model%s: %d tensors are missing%s%s, and %d have another shape%s%s", file->file.path,
+            others, model->adapter && !of_model ? ", so name the base that it was made for" : "", missing.count,
+            missing.count ? ": " : "", missing.text, misshapen.count, misshapen.count ? ": " : "", misshapen.text);
+    if (fresh.count)
+        log_message(file->context, SNUG_LOG_NOTE, "%s%s has no head of this shape, so these start fresh: %s",
+                    file->file.path, others, fresh.text);
+    return model->adapter && !of_model ? check_all_used(model, file) : SNUG_OK;
+}
+
+/* Of a file that is laid over the base. An adapter may be meant to move to a related model. */
+static snug_status check_trained(model *model, device *device, const tensor_files *files)
+{
+    const tensor_file *file = files->items[0];
+    TRY(check(model, files, false));
+    bool holds_base = false, same = true;
+    FOR_EACH (state, model->states.all)
+        holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
+    if (holds_base || (model->adapter && json_object_get(file->metadata, BASE_KEY)))
+        TRY(weights_compare_base(model, device, file, &same));
+    if (!same && holds_base)
+        return FAIL(file->context, SNUG_BAD_INPUT,
+                    "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
+                    file->file.path);
+    if (!same)
+        log_message(file->context, SNUG_LOG_WARNING, "%s was trained on a base with other weights", file->file.path);
+    return SNUG_OK;
+}
+
+static snug_status check_first(model *model, device *device, const config *config)
+{
+    const manifest *manifest = &config->manifest;
+    if (!model->files.count && model->info.weight_files)
+        return MANIFEST_FAIL(manifest, "model", "%s",
+                             model->info.missing_weights ? model->info.missing_weights : "it has no weights");
+    const char *key = config->settings.weights ? "weights" : "model";
+    if (model->files.count)
+        TRY(manifest_annotate(manifest, check(model, &model->files, true), key));
+    return model->adapter_files.count
+               ? manifest_annotate(manifest, check_trained(model, device, &model->adapter_files), "adapter")
+               : SNUG_OK;
+}
+
+/* Machines may hold different files under one name. The start of each weight tells them apart. */
+static snug_status digest_weights(model *model, device *device)
+{
+    const state_table *states = &model->states;
+    uint64_t digest = 1;
+    FOR_EACH (weight, states->all) {
+        float start[256];
+        const int64_t count = weight->spec.role == SNUG_STATE_WEIGHT ? MIN(state_elements(weight), COUNT_OF(start)) : 0;
+        TRY(weight->base ? model_read_first(model, weight, 0, count, start, SNUG_F32)
+                         : state_read(device, weight, 0, count, start, SNUG_F32));
+        digest = XXH3_64bits_withSeed(start, (size_t)count * sizeof *start, digest);
+    }
+    model->ranks->digests[DIGEST_WEIGHTS] = digest;
+    return SNUG_OK;
+}
+
+snug_status weights_load_first(model *model, device *device, const config *config)
+{
+    state_table *states = &model->states;
+    if (!model->loaded)
+        TRY(check_first(model, device, config));
+    TRY(states_allocate(states, device, NULL));
+    FOR_EACH (state, states->all)
+        if (!state->at.ready && !state->base)
+            TRY(model_load_state(model, device, state, &state->stored));
+    model->loaded = model->ranks->has_weights = true;
+    const ranks *ranks = model->ranks;
+    return ranks->sizes[SNUG_GROUP_DATA] > 1 && !ranks->digests[DIGEST_WEIGHTS] ? digest_weights(model, device)
+                                                                                : SNUG_OK;
+}
+
+snug_status weights_load_file(model *model, device *device, tensor_file *file)
+{
+    const tensor_files files = {&file, 1, 1};
+    TRY(check_trained(model, device, &files));
+    /* If one rank refuses the file, none changes. */
+    TRY(ranks_agree(model->ranks));
+    FOR_EACH (state, model->states.all) {
+        stored_tensor tensor;
+        if (state_is_in_weights_file(state) && !state->base && model_find_stored(model, &files, state, &tensor))
+            TRY(model_load_state(model, device, state, &tensor));
+    }
+    return SNUG_OK;
+}
+
+snug_status weights_list(const model *model, int64_t index, snug_array *out_weight)
+{
+    const state_table *states = &model->states;
+    *out_weight = (snug_array){0};
+    FOR_EACH (state, states->all)
+        if (state_is_in_weights_file(state) && index-- == 0)
+            *out_weight = (snug_array){state->spec.name, state->part.whole, NULL};
+    return SNUG_OK;
+}
+
+snug_status weights_exchange(model *model, device *device, const snug_array *weight, bool writing)
+{
+    const state_table *states = &model->states;
+    state *state = map_get(&states->by_name, weight->name);
+    if (!state || !state_is_in_weights_file(state)) {
+        suggestion meant = {.given = weight->name};
+        for (int32_t i = 0; i < states->all.count; i++)
+            if (state_is_in_weights_file(states->all.items[i]))
+                suggestion_consider(&meant, states->all.items[i]->spec.name, strlen(states->all.items[i]->spec.name));
+        return FAIL(model->ranks->context, SNUG_BAD_INPUT, "the model has no weight \"%s\"; %s", weight->name,
+                    suggestion_text(&meant));
+    }
+    if (!snug_type_same_shape(&state->part.whole, &weight->type))
+        return FAIL(model->ranks->context, SNUG_BAD_INPUT, "\"%s\" is %s, but its array is %s", weight->name,
+                    describe_type(&state->part.whole).text, describe_type(&weight->type).text);
+    if (state->base && writing)
+        return FAIL(model->ranks->context, SNUG_BAD_INPUT,
+                    "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
+                    weight->name);
+    const tensor_file array = {model->ranks->context,
+                               .file = {.data = weight->data, .bytes = snug_type_bytes(&weight->type)}};
+    if (writing)
+        return model_load_state(model, device, state, &(stored_tensor){&array, weight->type, 0});
+    void *to = answers_caller(model->ranks->context) ? weight->data : NULL;
+    if (!state->base)
+        return state_read_whole(model->ranks, device, state, to, weight->type.dtype);
+    return model_read_first(model, state, 0, to ? snug_type_elements(&weight->type) : 0, to, weight->type.dtype);
+}

@@ -1,0 +1,16 @@
+/* The model's weights and buffers under its own names: from safetensors files, and to and from a program. */
+#ifndef CORE_WEIGHTS_H
+#define CORE_WEIGHTS_H
+
+#include "state/model.h"
+
+/* Gives the declared states memory and their first values, from files that must fit the model. */
+snug_status weights_load_first(model *model, device *device, const config *config);
+/* The rest need that done. */
+snug_status weights_load_file(model *model, device *device, tensor_file *file);
+/* Whether a file that Snug wrote goes with this base. */
+snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same);
+snug_status weights_list(const model *model, int64_t index, snug_array *out_weight);
+snug_status weights_exchange(model *model, device *device, const snug_array *weight, bool writing);
+
+#endif
