@@ -10,7 +10,9 @@
 static snug_status create(snug_host *host)
 {
     cuda_state *cuda = host->self = host->allocate(host, sizeof *cuda);
-    TRY(cuda ? cuda_current_gpu(host, &cuda->gpu) : SNUG_OUT_OF_MEMORY);
+    if (!cuda)
+        return SNUG_OUT_OF_MEMORY;
+    TRY(cuda_current_gpu(host, &cuda->gpu));
     TRY(compiler_create(host));
     TRY(overlap_create(host));
     return libraries_create(host);
@@ -59,7 +61,7 @@ static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_c
 
 static void fuse(snug_host *host, snug_graph *graph)
 {
-    if (!apply_fusion_rules(graph, NULL) && !reshape_work(host, graph) && !fuse_thin_products(host, graph) &&
+    if (!apply_fusion_rules(graph, NULL) && !prepare_for_fusion(host, graph) && !fuse_thin_products(host, graph) &&
         !fuse_regions(host, graph) && !fuse_epilogues(graph, libraries_emit_epilogue))
         fuse_maps(host, graph);
 }

@@ -1,3 +1,4 @@
+/* Inverted dropout, with the counter-based random numbers of snug/random.h. */
 #include "elements.h"
 #include "reference.h"
 

@@ -1,3 +1,4 @@
+/* Batched matrix products with broadcasting, as one dot product for each result. */
 #include "elements.h"
 #include "reference.h"
 

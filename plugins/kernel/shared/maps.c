@@ -1,6 +1,6 @@
-/* Grows a program backwards from each element-wise node, taking in producers whose results nothing else reads.
- * A value that is read elsewhere, such as one that the backward pass needs, therefore stays a value of its own,
- * which the checkpoint strategy can keep or recompute. */
+/* Element-wise fusion. It grows a program backwards from each element-wise node, taking in producers whose results
+ * nothing else reads. A value that is read elsewhere, such as one that the backward pass needs, therefore stays a
+ * value of its own, which the checkpoint strategy can keep or recompute. */
 #include "fusion.h"
 
 /* Bytes count as nothing beside a tensor that is this many times as large. */

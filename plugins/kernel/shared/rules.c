@@ -1,3 +1,4 @@
+/* The fusion rules that both tuned plugins apply, and the pass that tries them beside a plugin's own. */
 #include "fusion.h"
 
 #include "common/emit.h"
@@ -17,7 +18,7 @@ static snug_value emit_normalize(snug_graph *graph, const snug_node *norm, snug_
     return emit_map(graph, &program, (snug_values){inputs, 4}, type);
 }
 
-/* The statistics are small enough to keep, and from them the result can be made again in one pass. */
+/* The statistics are small enough to keep, and from them the result can be recomputed in one pass. */
 static bool split_batch_norm(snug_graph *graph, const snug_node *norm)
 {
     const snug_value *inputs = norm->inputs.items;

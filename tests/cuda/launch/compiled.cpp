@@ -12,18 +12,18 @@
 #define RECIPE(type) static type recipe
 #define COMPILED_KERNEL(job_type) static void kernel(const job_type &job)
 #define named_barrier hopper_named_barrier
-#define barrier_init hopper_barrier_init
-#define barrier_arrive(barrier) hopper_barrier_arrive(barrier, 0)
-#define barrier_expect hopper_barrier_arrive
-#define barrier_wait hopper_barrier_wait
-#define copy_bytes hopper_copy_bytes
-#define store_matrices launch_store_matrices
-#define finish_products hopper_finish_products
-#define start_products() (void)0
-#define publish_barriers() (void)0
-#define pin_sums(sums, count) (void)(count)
-#define warp_number() (int)(threadIdx.x / WARP)
-#define is_elected() (threadIdx.x % WARP == 0)
+#define mbarrier_init hopper_barrier_init
+#define mbarrier_arrive(barrier) hopper_barrier_arrive(barrier, 0)
+#define mbarrier_arrive_expect_tx hopper_barrier_arrive
+#define mbarrier_wait hopper_barrier_wait
+#define tma_load_bytes hopper_copy_bytes
+#define stmatrix launch_store_matrices
+#define wgmma_commit_and_wait hopper_finish_products
+#define wgmma_fence() (void)0
+#define fence_mbarrier_init() (void)0
+#define fence_accumulators(sums, count) (void)(count)
+#define warp_id() (int)(threadIdx.x / WARP)
+#define elect_one() (threadIdx.x % WARP == 0)
 
 #define AS_CONSTANT(value) (value)
 
@@ -38,21 +38,21 @@ static uint32_t shared_address(const void *pointer)
     return (uint32_t)(static_cast<const char *>(pointer) - shared_memory<char>());
 }
 
-static void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
+static void tma_load_tile(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
 {
     const int place[] = {x, y, z, w};
     hopper_copy_tensor(to, &map, place, nullptr, barrier);
 }
 
-static void copy_pixels(void *to, const tensor_map &map, int channel, int x, int y, int sample, int tap_x, int tap_y,
-                        uint64_t *barrier)
+static void tma_load_im2col(void *to, const tensor_map &map, int channel, int x, int y, int sample, int tap_x,
+                            int tap_y, uint64_t *barrier)
 {
     const int place[] = {channel, x, y, sample}, taps[] = {tap_x, tap_y};
     hopper_copy_tensor(to, &map, place, taps, barrier);
 }
 
-static void multiply_async(int columns, int dtype, float *sums, uint64_t left, uint64_t right, bool depth_major,
-                           bool adds, const uint32_t *words = nullptr)
+static void wgmma_async(int columns, int dtype, float *sums, uint64_t left, uint64_t right, bool depth_major, bool adds,
+                        const uint32_t *words = nullptr)
 {
     hopper_product product = {sums, left, right, {}, columns, dtype == SNUG_BF16, depth_major, adds};
     if (words)
@@ -60,10 +60,10 @@ static void multiply_async(int columns, int dtype, float *sums, uint64_t left, u
     hopper_start_product(&product);
 }
 
-static void multiply_async(int columns, int dtype, float *sums, const uint32_t *left, uint64_t right, bool depth_major,
-                           bool adds)
+static void wgmma_async(int columns, int dtype, float *sums, const uint32_t *left, uint64_t right, bool depth_major,
+                        bool adds)
 {
-    multiply_async(columns, dtype, sums, 0, right, depth_major, adds, left);
+    wgmma_async(columns, dtype, sums, 0, right, depth_major, adds, left);
 }
 
 #ifndef __clang__

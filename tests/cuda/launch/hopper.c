@@ -212,7 +212,7 @@ void hopper_barrier_wait(uint64_t *barrier, int parity)
     }
 }
 
-static void start_copy(const copy *what, size_t alignment, uint64_t *barrier)
+static void cp_async(const copy *what, size_t alignment, uint64_t *barrier)
 {
     barrier_state *state = state_of(barrier);
     block_check_shared(what->to, (size_t)what->bytes, alignment);
@@ -225,7 +225,7 @@ static void start_copy(const copy *what, size_t alignment, uint64_t *barrier)
 
 void hopper_copy_bytes(void *to, const void *from, int bytes, uint64_t *barrier)
 {
-    start_copy(&(copy){to, from, .bytes = bytes}, 16, barrier);
+    cp_async(&(copy){to, from, .bytes = bytes}, 16, barrier);
 }
 
 void hopper_copy_tensor(void *to, const void *map, const int place[4], const int *taps, uint64_t *barrier)
@@ -236,12 +236,12 @@ void hopper_copy_tensor(void *to, const void *map, const int place[4], const int
     if (what.map.kind != (taps ? WINDOWS : TILED) || place[0] < 0 || place[0] % 8)
         launch_trap("a copy has no map of its kind, or starts off a boundary");
     what.bytes = what.map.lines * what.map.line_bytes;
-    start_copy(&what, SWIZZLE_SPAN, barrier);
+    cp_async(&what, SWIZZLE_SPAN, barrier);
 }
 
 /* ---- Products ---- */
 
-static void start_products(void *const operands[LAUNCH_WARP])
+static void wgmma_fence(void *const operands[LAUNCH_WARP])
 {
     warp_products *own = &products[threadIdx.x / LAUNCH_WARP];
     if (own->count == MAX_PRODUCTS)
@@ -253,7 +253,7 @@ static void start_products(void *const operands[LAUNCH_WARP])
 
 void hopper_start_product(const hopper_product *product)
 {
-    launch_with_warp(start_products, (void *)product);
+    launch_with_warp(wgmma_fence, (void *)product);
 }
 
 /* The element at a row or column, and a depth. */
@@ -295,7 +295,7 @@ static void multiply(const hopper_product lanes[LAUNCH_WARP])
                                   sums[lane / 4 + (i & 2) * 4][i / 4 * 8 + lane % 4 * 2 + i % 2];
 }
 
-static void finish_products(void *const operands[LAUNCH_WARP])
+static void wgmma_commit_and_wait(void *const operands[LAUNCH_WARP])
 {
     (void)operands;
     warp_products *own = &products[threadIdx.x / LAUNCH_WARP];
@@ -306,5 +306,5 @@ static void finish_products(void *const operands[LAUNCH_WARP])
 
 void hopper_finish_products(void)
 {
-    launch_with_warp(finish_products, NULL);
+    launch_with_warp(wgmma_commit_and_wait, NULL);
 }

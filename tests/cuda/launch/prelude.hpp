@@ -118,38 +118,38 @@ inline uint32_t narrow_bf16(float low, float high)
            (high != high ? NARROW_NAN : snug_bf16_from_float(high)) << 16;
 }
 
-inline float quick_exp2(float x)
+inline float fast_exp2(float x)
 {
     return x < FLT_MIN_EXP - 1 ? 0 : exp2f(x);
 }
 
-inline void start_copy(void *to, const void *from)
+inline void cp_async(void *to, const void *from)
 {
     launch_start_copy(to, from);
 }
 
-inline void finish_copies()
+inline void cp_async_wait_all()
 {
     launch_close_copies();
     launch_finish_copies(0);
 }
 
-inline void close_copies()
+inline void cp_async_commit()
 {
     launch_close_copies();
 }
 
-template <int GROUPS> void finish_copies_but()
+template <int GROUPS> void cp_async_wait_group()
 {
     launch_finish_copies(GROUPS);
 }
 
-template <bool TRANSPOSE> void load_matrices(uint32_t (&words)[4], const void *row)
+template <bool TRANSPOSE> void ldmatrix(uint32_t (&words)[4], const void *row)
 {
     launch_load_matrices(words, row, TRANSPOSE);
 }
 
-template <bool BF16> void multiply_matrices(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+template <bool BF16> void mma_sync(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 {
     launch_multiply_matrices(c, a, b0, b1, BF16);
 }

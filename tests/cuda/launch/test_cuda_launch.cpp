@@ -72,11 +72,11 @@ static void a_missing_barrier_gives_nan(void **)
 KERNEL(BLOCK) read_copy(JOB probe job)
 {
     float *own = shared_memory<float>() + 4 * threadIdx.x;
-    start_copy(own, job.values);
+    cp_async(own, job.values);
     if (job.careful)
-        finish_copies();
+        cp_async_wait_all();
     const float value = own[3];
-    finish_copies();
+    cp_async_wait_all();
     __syncthreads();
     job.values[threadIdx.x] = value;
 }
@@ -110,7 +110,7 @@ KERNEL(BLOCK) overrun(JOB probe job)
 KERNEL(BLOCK) misalign(JOB probe job)
 {
     uint32_t words[4];
-    load_matrices<false>(words, shared_memory<char>() + (job.careful ? 16 : 8));
+    ldmatrix<false>(words, shared_memory<char>() + (job.careful ? 16 : 8));
 }
 
 static void misuses_fail_the_launch(void **)

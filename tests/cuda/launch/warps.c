@@ -32,7 +32,7 @@ typedef struct matrix_load {
     bool transpose;
 } matrix_load;
 
-static void load_matrices(void *const operands[LAUNCH_WARP])
+static void ldmatrix(void *const operands[LAUNCH_WARP])
 {
     uint16_t matrices[4][8][8];
     for (int lane = 0; lane < LAUNCH_WARP; lane++)
@@ -49,10 +49,10 @@ static void load_matrices(void *const operands[LAUNCH_WARP])
 void launch_load_matrices(uint32_t words[4], const void *row, bool transpose)
 {
     launch_check_shared(row);
-    launch_with_warp(load_matrices, &(matrix_load){words, row, transpose});
+    launch_with_warp(ldmatrix, &(matrix_load){words, row, transpose});
 }
 
-static void store_matrices(void *const operands[LAUNCH_WARP])
+static void stmatrix(void *const operands[LAUNCH_WARP])
 {
     for (int lane = 0; lane < LAUNCH_WARP; lane++)
         for (int m = 0; m < 4; m++)
@@ -63,7 +63,7 @@ static void store_matrices(void *const operands[LAUNCH_WARP])
 void launch_store_matrices(void *row, const uint32_t words[4])
 {
     launch_check_shared(row);
-    launch_with_warp(store_matrices, &(matrix_load){(uint32_t *)words, row, false});
+    launch_with_warp(stmatrix, &(matrix_load){(uint32_t *)words, row, false});
 }
 
 static void do_nothing(void *const operands[LAUNCH_WARP])
@@ -98,7 +98,7 @@ static float element_of(const float *values, const uint32_t *words, int i)
     return values[(uint16_t)(words[i / 2] >> i % 2 * 16)];
 }
 
-static void multiply_matrices(void *const operands[LAUNCH_WARP])
+static void mma_sync(void *const operands[LAUNCH_WARP])
 {
     typedef float four __attribute__((vector_size(16)));
     const bool bfloat16 = ((const fragments *)operands[0])->bfloat16;
@@ -134,5 +134,5 @@ static void multiply_matrices(void *const operands[LAUNCH_WARP])
 
 void launch_multiply_matrices(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, bool bfloat16)
 {
-    launch_with_warp(multiply_matrices, &(fragments){c, a, {b0, b1}, bfloat16});
+    launch_with_warp(mma_sync, &(fragments){c, a, {b0, b1}, bfloat16});
 }

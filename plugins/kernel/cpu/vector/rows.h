@@ -98,9 +98,9 @@ typedef struct update_row {
     int64_t count;
 } update_row;
 
-/* buffer = momentum * buffer + undamped * g. Two weights mix that and g into the step, for Nesterov. */
+/* buffer = momentum * buffer + one_minus_dampening * g. The weights mix that and g, for Nesterov. */
 typedef struct sgd_factors {
-    float gradient_scale, decay, momentum, undamped, buffer_weight, gradient_weight, lr;
+    float gradient_scale, decay, momentum, one_minus_dampening, buffer_weight, gradient_weight, lr;
 } sgd_factors;
 
 /* w = decay_factor * w - step_size * m / (sqrt(v) * rsqrt_bias_correction2 + eps) */

@@ -57,7 +57,7 @@ static sgd_factors sgd_factors_of(const update_plan *plan, float lr, float gradi
     return (sgd_factors){.gradient_scale = gradient_scale,
                          .decay = (float)plan->weight_decay,
                          .momentum = steps_done == 0 ? 0 : (float)plan->momentum,
-                         .undamped = steps_done == 0 ? 1 : (float)(1 - plan->dampening),
+                         .one_minus_dampening = steps_done == 0 ? 1 : (float)(1 - plan->dampening),
                          .buffer_weight = plan->nesterov ? (float)plan->momentum : 1,
                          .gradient_weight = plan->nesterov ? 1 : 0,
                          .lr = lr};

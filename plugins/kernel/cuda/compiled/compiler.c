@@ -1,3 +1,4 @@
+/* Compiles kernels with NVRTC, and caches them by source and recipe. */
 #include "driver.h"
 
 #include "common/thread.h"

@@ -42,12 +42,12 @@ typedef struct tensor_view {
 } tensor_view;
 
 /* A copy takes `lines` along that axis, each of 16, 32 or 64 elements. */
-snug_status map_boxes(snug_host *host, const tensor_view *view, int32_t line, int32_t axis, int32_t lines,
-                      tensor_map *out_map);
+snug_status encode_tiled_map(snug_host *host, const tensor_view *view, int32_t line, int32_t axis, int32_t lines,
+                             tensor_map *out_map);
 /* Of [channel, x, y, sample]. A copy takes 64 channels of one tap of `lines` windows. */
-snug_status map_windows(snug_host *host, const tensor_view *view, const window_axis *width, const window_axis *height,
-                        int32_t lines, tensor_map *out_map);
-bool can_map_windows(const window_axis *axis, int64_t length);
+snug_status encode_im2col_map(snug_host *host, const tensor_view *view, const window_axis *width,
+                              const window_axis *height, int32_t lines, tensor_map *out_map);
+bool can_encode_im2col(const window_axis *axis, int64_t length);
 
 #ifdef __cplusplus
 }

@@ -1,3 +1,4 @@
+/* Finds the driver's functions, and encodes the TMA's tensor maps. */
 #include "driver.h"
 
 _Static_assert(sizeof(tensor_map) == sizeof(CUtensorMap), "kernels get a map as its bytes");
@@ -37,8 +38,8 @@ static map_axes axes_of(const tensor_view *view)
     return axes;
 }
 
-snug_status map_boxes(snug_host *host, const tensor_view *view, int32_t line, int32_t axis, int32_t lines,
-                      tensor_map *out_map)
+snug_status encode_tiled_map(snug_host *host, const tensor_view *view, int32_t line, int32_t axis, int32_t lines,
+                             tensor_map *out_map)
 {
     const map_axes axes = axes_of(view);
     const cuuint32_t steps[4] = {1, 1, 1, 1};
@@ -59,15 +60,15 @@ static int64_t upper_corner(const window_axis *axis, int64_t length)
     return axis->corner + (int64_t)(axis->results - 1) * axis->stride - (length - 1);
 }
 
-bool can_map_windows(const window_axis *axis, int64_t length)
+bool can_encode_im2col(const window_axis *axis, int64_t length)
 {
     const int64_t upper = upper_corner(axis, length);
     return axis->stride <= LONGEST_STEP && snug_min(axis->corner, upper) >= INT8_MIN &&
            snug_max(axis->corner, upper) <= INT8_MAX && (int64_t)(axis->taps - 1) * axis->dilation <= UINT8_MAX;
 }
 
-snug_status map_windows(snug_host *host, const tensor_view *view, const window_axis *width, const window_axis *height,
-                        int32_t lines, tensor_map *out_map)
+snug_status encode_im2col_map(snug_host *host, const tensor_view *view, const window_axis *width,
+                              const window_axis *height, int32_t lines, tensor_map *out_map)
 {
     const map_axes axes = axes_of(view);
     const int lower[] = {width->corner, height->corner};

@@ -1,20 +1,20 @@
-/* The PTX of compute capability 9.0a: barriers in shared memory (mbarrier), the tensor copy engine (TMA), and products
- * by a group of four warps (wgmma). The emulation in tests/cuda defines the same functions. */
+/* The PTX of compute capability 9.0a: barriers in shared memory (mbarrier), the tensor memory accelerator (TMA), and
+ * products by a warpgroup of four warps (wgmma). The emulation in tests/cuda defines the same functions. */
 #ifndef CUDA_COMPILED_HOPPER_CUH
 #define CUDA_COMPILED_HOPPER_CUH
 
 #include "device/threads.cuh"
 #include "recipes.h"
 
-/* Tiles in shared memory are lines of 128 bytes, in which piece p of line l lies at p ^ l % 8. */
+/* The 128-byte swizzle: a tile in shared memory is lines of that length, and piece p of line l lies at p ^ l % 8. */
 DEVICE int swizzled(int line, int piece, int line_bytes = LINE_BYTES)
 {
     return line * line_bytes + (piece ^ line % 8) * 16;
 }
 
-/* How wgmma finds an operand. A line holds the depth of one row or column; or, with `depth_major`, 64 columns at one
- * depth, and the next 64 follow a whole tile later. `slice` counts 16s of the depth. */
-DEVICE uint64_t describe_tile(const char *tile, int slice, bool depth_major, int line_bytes = LINE_BYTES)
+/* A matrix descriptor. A line holds the depth of one row or column; or, with `depth_major`, 64 columns at one depth,
+ * and the next 64 follow a whole tile later. `slice` counts 16s of the depth. */
+DEVICE uint64_t wgmma_descriptor(const char *tile, int slice, bool depth_major, int line_bytes = LINE_BYTES)
 {
     constexpr uint32_t WHOLE_TILE = TILE_DEPTH * LINE_BYTES / 16;
     const uint64_t eight_lines = 8 * (uint64_t)line_bytes / 16, swizzle = line_bytes == LINE_BYTES ? 1
@@ -24,27 +24,27 @@ DEVICE uint64_t describe_tile(const char *tile, int slice, bool depth_major, int
     return swizzle << 62 | eight_lines << 32 | ((depth_major ? WHOLE_TILE : 1) << 16 | start);
 }
 
-/* The place in a ring of stages, and the parity of the lap. */
-struct ring_place {
-    int stage, lap;
+/* The place in a pipeline's ring of stages, and the parity of its barrier's phase. */
+struct pipeline_state {
+    int stage, phase;
 };
 
-DEVICE void advance(ring_place &place, int stages)
+DEVICE void advance(pipeline_state &place, int stages)
 {
     const bool wraps = place.stage == stages - 1;
-    place = {wraps ? 0 : place.stage + 1, place.lap ^ wraps};
+    place = {wraps ? 0 : place.stage + 1, place.phase ^ wraps};
 }
 
 #ifdef __CUDACC__
 
 /* The same in all lanes, and known to the compiler to be so. */
-DEVICE int warp_number()
+DEVICE int warp_id()
 {
     return __shfl_sync(0xFFFFFFFFU, threadIdx.x / WARP, 0);
 }
 
 /* True in one lane of a whole warp. */
-DEVICE bool is_elected()
+DEVICE bool elect_one()
 {
     uint32_t elected;
     asm volatile("{ .reg .pred own; elect.sync _|own, 0xFFFFFFFF; selp.u32 %0, 1, 0, own; }" : "=r"(elected));
@@ -58,24 +58,24 @@ DEVICE void named_barrier(int name, int threads)
 
 /* ---- A barrier's phase ends when it has had its arrivals and all the bytes that it expects ---- */
 
-DEVICE void barrier_init(uint64_t *barrier, int arrivals)
+DEVICE void mbarrier_init(uint64_t *barrier, int arrivals)
 {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
-/* Lets the copy engine see the barriers that this thread has set up. */
-DEVICE void publish_barriers()
+/* Lets the TMA see the barriers that this thread has set up. */
+DEVICE void fence_mbarrier_init()
 {
     asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
-DEVICE void barrier_arrive(uint64_t *barrier)
+DEVICE void mbarrier_arrive(uint64_t *barrier)
 {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
 /* Also counts as an arrival. */
-DEVICE void barrier_expect(uint64_t *barrier, int bytes)
+DEVICE void mbarrier_arrive_expect_tx(uint64_t *barrier, int bytes)
 {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                  : "memory");
@@ -83,7 +83,7 @@ DEVICE void barrier_expect(uint64_t *barrier, int bytes)
 
 /* For the end of the phase with that parity. The one before the first counts as ended. A thread may
  * sleep for up to so many nanoseconds, which saves power. */
-DEVICE void barrier_wait(uint64_t *barrier, int parity)
+DEVICE void mbarrier_wait(uint64_t *barrier, int parity)
 {
     asm volatile("{ .reg .pred ended;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1, 1000000;\n"
@@ -94,7 +94,7 @@ DEVICE void barrier_wait(uint64_t *barrier, int parity)
 
 /* ---- Copies to shared memory. What lies outside a tensor is zeros. ---- */
 
-DEVICE void copy_bytes(void *to, const void *from, int bytes, uint64_t *barrier)
+DEVICE void tma_load_bytes(void *to, const void *from, int bytes, uint64_t *barrier)
 {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
                      shared_address(to)),
@@ -103,7 +103,7 @@ DEVICE void copy_bytes(void *to, const void *from, int bytes, uint64_t *barrier)
 }
 
 /* The coordinates start with the innermost. */
-DEVICE void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
+DEVICE void tma_load_tile(void *to, const tensor_map &map, int x, int y, int z, int w, uint64_t *barrier)
 {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
@@ -112,8 +112,8 @@ DEVICE void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w
 }
 
 /* One tap of the windows from (x, y) of a sample on: im2col. */
-DEVICE void copy_pixels(void *to, const tensor_map &map, int channel, int x, int y, int sample, int tap_x, int tap_y,
-                        uint64_t *barrier)
+DEVICE void tma_load_im2col(void *to, const tensor_map &map, int channel, int x, int y, int sample, int tap_x,
+                            int tap_y, uint64_t *barrier)
 {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
@@ -122,8 +122,8 @@ DEVICE void copy_pixels(void *to, const tensor_map &map, int channel, int x, int
                  : "memory");
 }
 
-/* The reverse of load_matrices. */
-DEVICE void store_matrices(void *row, const uint32_t *words)
+/* The reverse of ldmatrix. */
+DEVICE void stmatrix(void *row, const uint32_t *words)
 {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
                  "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
@@ -131,22 +131,21 @@ DEVICE void store_matrices(void *row, const uint32_t *words)
 }
 
 /* ---- sums[64, columns] (+)= left[64, 16] right[16, columns]. Warp w has rows from 16 w on, laid out as in
- * multiply_matrices, four sums for every 8 columns. The products run between start_products and finish_products. ----
- */
+ * mma_sync, four sums for every 8 columns. They run between wgmma_fence and wgmma_commit_and_wait. ---- */
 
 /* Keeps the compiler from moving the sums' other uses across this point. */
-DEVICE void pin_sums(float *sums, int count)
+DEVICE void fence_accumulators(float *sums, int count)
 {
     UNROLLED (int i = 0; i < count; i++)
         asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-DEVICE void start_products()
+DEVICE void wgmma_fence()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-DEVICE void finish_products()
+DEVICE void wgmma_commit_and_wait()
 {
     asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
@@ -176,7 +175,7 @@ DEVICE void finish_products()
     if constexpr (COLUMNS == n && DTYPE == SNUG_F16) WGMMA_OF("f16", n, __VA_ARGS__)
 
 template <int COLUMNS, int DTYPE, int DEPTH_MAJOR>
-DEVICE void multiply_as(float *sums, uint64_t left, uint64_t right, int adds)
+DEVICE void wgmma_as(float *sums, uint64_t left, uint64_t right, int adds)
 {
     WGMMA(64, "%34", "%32, %33", "0, %35", "l"(left), "l"(right), "r"(adds), "n"(DEPTH_MAJOR));
     WGMMA(128, "%66", "%64, %65", "0, %67", "l"(left), "l"(right), "r"(adds), "n"(DEPTH_MAJOR));
@@ -185,7 +184,7 @@ DEVICE void multiply_as(float *sums, uint64_t left, uint64_t right, int adds)
 }
 
 template <int COLUMNS, int DTYPE, int DEPTH_MAJOR>
-DEVICE void multiply_as(float *sums, const uint32_t *left, uint64_t right, int adds)
+DEVICE void wgmma_as(float *sums, const uint32_t *left, uint64_t right, int adds)
 {
 #define WORDS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3])
     WGMMA(64, "%37", "{%32, %33, %34, %35}, %36", "%38", WORDS, "l"(right), "r"(adds), "n"(DEPTH_MAJOR));
@@ -194,9 +193,9 @@ DEVICE void multiply_as(float *sums, const uint32_t *left, uint64_t right, int a
 // clang-format on
 
 /* `columns` and `dtype` must be constant. `left` is a tile's description, or four words in registers. */
-#define multiply_async(columns, dtype, sums, left, right, depth_major, adds) \
-    ((depth_major) ? multiply_as<columns, dtype, 1>(sums, left, right, adds) \
-                   : multiply_as<columns, dtype, 0>(sums, left, right, adds))
+#define wgmma_async(columns, dtype, sums, left, right, depth_major, adds) \
+    ((depth_major) ? wgmma_as<columns, dtype, 1>(sums, left, right, adds) \
+                   : wgmma_as<columns, dtype, 0>(sums, left, right, adds))
 
 #endif
 
@@ -205,7 +204,7 @@ DEVICE void warp_arrive(uint64_t *barrier)
 {
     __syncwarp();
     if (threadIdx.x % WARP == 0)
-        barrier_arrive(barrier);
+        mbarrier_arrive(barrier);
 }
 
 #endif

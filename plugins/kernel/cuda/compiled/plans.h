@@ -39,7 +39,7 @@ snug_status accept_rows(const cuda_offer *node, const char *prefix, const row_pr
                         snug_status (*run)(snug_host *, const snug_launch *));
 /* How many rows a thread can load at once in so many registers, up to `most`. */
 int32_t rows_at_once(const row_program *program, int32_t registers, int32_t most);
-row_job aim_rows(const snug_launch *launch);
+row_job bind_rows(const snug_launch *launch);
 
 /* finish.cu */
 

@@ -1,4 +1,4 @@
-/* Plans a row program with a head: how the copy engine sees the operands, and the shape of a tile. */
+/* Plans a GEMM with a row program as its epilogue: the TMA's tensor maps of the operands, and the shape of a tile. */
 #include "plans.h"
 
 #include <math.h>
@@ -30,17 +30,17 @@ static snug_status run_product(snug_host *host, const snug_launch *launch)
     const product_plan *plan = launch->prepared;
     product_job job;
     memcpy(&job, plan->job, sizeof job);
-    job.rows = aim_rows(launch);
+    job.rows = bind_rows(launch);
     job.bias = plan->has_bias ? launch->inputs[2 * plan->term_count].data : NULL;
     for (int32_t term = 0; term < plan->term_count; term++) {
         const term_recipe *kind = &plan->terms[term];
         tensor_view left = plan->left[term], right = plan->right[term];
         left.data = launch->inputs[2 * term].data;
         right.data = launch->inputs[2 * term + 1].data;
-        TRY(plan->convolves ? map_windows(host, &left, &job.width, &job.height, plan->tile_rows, &job.left[term])
-                            : map_boxes(host, &left, kind->depth, 1, plan->tile_rows, &job.left[term]));
-        TRY(map_boxes(host, &right, kind->depth_major ? TILE_DEPTH : kind->depth, 2,
-                      kind->depth_major ? kind->depth : plan->tile_columns, &job.right[term]));
+        TRY(plan->convolves ? encode_im2col_map(host, &left, &job.width, &job.height, plan->tile_rows, &job.left[term])
+                            : encode_tiled_map(host, &left, kind->depth, 1, plan->tile_rows, &job.left[term]));
+        TRY(encode_tiled_map(host, &right, kind->depth_major ? TILE_DEPTH : kind->depth, 2,
+                             kind->depth_major ? kind->depth : plan->tile_columns, &job.right[term]));
     }
     TRY(compiled_launch(host, launch, 0, plan->blocks, &job));
     return finish_rows(host, launch);
@@ -75,7 +75,7 @@ static bool needs_windows(const region *fused, const snug_type *left, const snug
 
 bool product_suits(const snug_host *host, const region *fused, const snug_type *left, const snug_type *right)
 {
-    /* With few results and a long sum, the libraries split the sum among the multiprocessors. */
+    /* With few results and a long sum, the libraries do better, with split-K. */
     enum { RESULTS_WORTH_COMPILING = 2 };
     const int64_t depth = left->shape[fused->axis];
     if (!compiles_for_hopper(host, snug_type_elements(&fused->type) / RESULTS_WORTH_COMPILING) ||
@@ -85,7 +85,7 @@ bool product_suits(const snug_host *host, const region *fused, const snug_type *
         return true;
     for (int32_t axis = 0; axis < 2; axis++) {
         const window_axis window = window_of(fused, right, axis);
-        if (!can_map_windows(&window, left->shape[2 + axis]))
+        if (!can_encode_im2col(&window, left->shape[2 + axis]))
             return false;
     }
     return snug_type_elements(left) >= FEWEST_WINDOW_ELEMENTS;
@@ -155,7 +155,7 @@ static void view_operands(snug_offer *offer, const region *fused, product_plan *
 /* The rows of a tile that a thread of the epilogue takes. */
 static int64_t epilogue_rows(const tiling *tile)
 {
-    return ceil_div(tile->rows, (tile->threads - 2 * GROUP_THREADS - WARP) / (tile->columns / ROW_PACK));
+    return ceil_div(tile->rows, (tile->threads - 2 * WARPGROUP_THREADS - WARP) / (tile->columns / ROW_PACK));
 }
 
 static int64_t epilogue_batches(const tiling *tile, const row_program *program)

@@ -1,5 +1,10 @@
-/* What the host and a compiled kernel share. A recipe is all that is constant in the kernel, and holds nothing but
- * int32_t. A job is its argument. */
+/* What the host and a kernel that is compiled at run time share.
+ *
+ * - A recipe is the kernel's compile-time constants, and holds nothing but int32_t. A job is its run-time argument.
+ * - A row program is a fused run of element-wise steps and reductions over a matrix. As a kernel of its own it is a
+ *   sweep, and after a GEMM it is the epilogue.
+ * - The depth of a GEMM is its K, and a term is one GEMM of a sum of them.
+ * - A thin matrix has few columns, as a LoRA factor does. */
 #ifndef CUDA_COMPILED_RECIPES_H
 #define CUDA_COMPILED_RECIPES_H
 
@@ -12,7 +17,7 @@ typedef struct block_recipe {
     int32_t threads, resident, shared_bytes;
 } block_recipe;
 
-/* A CUtensorMap: a tensor as Hopper's copy engine, the TMA, reads it. */
+/* A CUtensorMap: a tensor as Hopper's tensor memory accelerator, the TMA, reads it. */
 typedef struct __attribute__((aligned(64))) tensor_map {
     uint64_t opaque[16];
 } tensor_map;
@@ -90,11 +95,11 @@ typedef struct sweep_job {
 
 /* ---- product.cuh ---- */
 
-enum { GROUP_THREADS = 128, GROUP_ROWS = 64, TILE_DEPTH = 64, LINE_BYTES = 2 * TILE_DEPTH, MOST_TERMS = 6 };
+enum { WARPGROUP_THREADS = 128, WARPGROUP_ROWS = 64, TILE_DEPTH = 64, LINE_BYTES = 2 * TILE_DEPTH, MOST_TERMS = 6 };
 
 typedef struct term_recipe {
     int32_t depth_major; /* the right operand is [depth, columns] rather than [columns, depth] */
-    int32_t depth;       /* of a tile: less for a thin term, as the copy engine is slow to fill in zeros */
+    int32_t depth;       /* of a tile: less for a thin term, as the TMA is slow to fill in zeros */
     int32_t slices;      /* of 16, in that depth, that may hold anything but zeros */
 } term_recipe;
 
@@ -185,7 +190,7 @@ typedef struct query_tile {
 
 /* Dropout's mask for a tile, and for its transpose. Bit i of a thread's word is for its sum i. */
 typedef struct kept_tile {
-    uint32_t words[2][GROUP_THREADS];
+    uint32_t words[2][WARPGROUP_THREADS];
 } kept_tile;
 
 /* [batch, head, row, column] */

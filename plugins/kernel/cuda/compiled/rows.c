@@ -1,3 +1,4 @@
+/* Lays out and binds a row program's tensors, for sweeps and epilogues alike. */
 #include "plans.h"
 
 #include <stdio.h>
@@ -110,7 +111,7 @@ int32_t rows_at_once(const row_program *program, int32_t registers, int32_t most
     return (int32_t)(each ? snug_min(snug_max(registers, 0) / each, most) : most);
 }
 
-row_job aim_rows(const snug_launch *launch)
+row_job bind_rows(const snug_launch *launch)
 {
     const rows_plan *plan = launch->prepared;
     row_job job = plan->job;

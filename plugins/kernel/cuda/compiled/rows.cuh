@@ -60,7 +60,7 @@ DEVICE elements input_of(const row_program &program, const row_job &job, int inp
 /* A thread past the last column reads the last pack, and writes nothing. */
 DEVICE int readable_column(const row_job &job, const column_state &state)
 {
-    return least(state.column, job.columns - PACK);
+    return min_of(state.column, job.columns - PACK);
 }
 
 DEVICE column_state start_column(const row_program &program, const row_job &job, int column)
@@ -90,7 +90,7 @@ DEVICE void fetch_row(const row_program &program, const row_job &job, const colu
                       row_operands &out_operands)
 {
     UNROLLED (int k = 0; k < program.input_count; k++) {
-        const int64_t offset = least(row, job.rows - 1) * job.row_strides[k];
+        const int64_t offset = min_of(row, job.rows - 1) * job.row_strides[k];
         if (program.inputs[k].kind == BY_ELEMENT)
             out_operands.inputs[k] =
                 fetch_aligned(job.inputs[k], offset + readable_column(job, state), program.inputs[k].dtype);
@@ -223,8 +223,9 @@ DEVICE void run_rows(const row_job &job, const column_state &state, const row_op
 /* Adds up the sums of `down` rows of `across` threads in float64, and leaves them as partial sum `part`. The block's
  * first `threads` call it, each with its place among those or with -1, and `scratch` has a pack of doubles for each. */
 template <class Barrier>
-DEVICE void leave_sums(const row_program &program, const row_job &job, const column_sums &totals, int first_column,
-                       int part, int place, int threads, int across, int down, double *scratch, Barrier barrier)
+DEVICE void write_partial_sums(const row_program &program, const row_job &job, const column_sums &totals,
+                               int first_column, int part, int place, int threads, int across, int down,
+                               double *scratch, Barrier barrier)
 {
     UNROLLED (int k = 0; k < 2 * program.sum_count; k++) {
         if (k % 2 && !program.sums[k / 2].moments)

@@ -1,4 +1,4 @@
-/* Plans a row program that has no head. */
+/* Plans a sweep, which is a row program with no GEMM before it. */
 #include "plans.h"
 
 enum { THREADS = 256, WIDEST = THREADS * ROW_PACK };
@@ -11,7 +11,7 @@ typedef struct sweep_plan {
 static snug_status run_sweep(snug_host *host, const snug_launch *launch)
 {
     sweep_job job = ((const sweep_plan *)launch->prepared)->job;
-    job.rows = aim_rows(launch);
+    job.rows = bind_rows(launch);
     TRY(compiled_launch(host, launch, 0, (int64_t)job.tiles * job.rows.parts, &job));
     return finish_rows(host, launch);
 }

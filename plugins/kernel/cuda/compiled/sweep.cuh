@@ -48,8 +48,8 @@ COMPILED_KERNEL(sweep_job)
                              [&](float *parts) { find_means(job.rows, parts, scratch_turn); });
         });
     }
-    leave_sums(program, job.rows, totals, first_column, part, threadIdx.x, recipe.block.threads, recipe.across, down,
-               shared_memory<double>(), [] { __syncthreads(); });
+    write_partial_sums(program, job.rows, totals, first_column, part, threadIdx.x, recipe.block.threads, recipe.across,
+                       down, shared_memory<double>(), [] { __syncthreads(); });
 }
 
 } // namespace sweep

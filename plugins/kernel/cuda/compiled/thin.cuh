@@ -1,5 +1,6 @@
-/* `thin_products`. A block streams a square of x through shared memory, and leaves its part of every sum that crosses
- * the square. Like a sweep, it starts from the last rows. */
+/* `thin_products`: tall-and-skinny GEMMs that share their large operand x. A block streams a square of x through
+ * shared memory, and writes its partial sum of every result that crosses the square. Like a sweep, it starts from
+ * the last rows. */
 #include "device/elements.cuh"
 #include "recipes.h"
 
@@ -15,7 +16,7 @@ struct corner {
     int row, column;
 };
 
-/* Eight rows of one piece lie in different banks. */
+/* A swizzle, so that eight rows of one piece lie in different banks. */
 DEVICE int staged_at(int row, int piece)
 {
     return row * STAGE_COLUMNS + (piece ^ (row & 7)) * PACK;
@@ -38,11 +39,11 @@ DEVICE void start_stage(const thin_job &job, corner square, unsigned turn)
     if (turn < TURNS)
         UNROLLED (int done = 0; done < STAGE_ROWS; done += DOWN, offset += DOWN * job.row_stride) {
             if (done < rows)
-                start_copy(to + done * STAGE_COLUMNS, job.x + offset);
+                cp_async(to + done * STAGE_COLUMNS, job.x + offset);
             else
                 *reinterpret_cast<uint4 *>(to + done * STAGE_COLUMNS) = uint4{0, 0, 0, 0};
         }
-    close_copies();
+    cp_async_commit();
 }
 
 DEVICE uint16_t as_half(uint16_t bits)
@@ -76,9 +77,9 @@ template <class T> DEVICE void stage_strip(const thin_strip &own, int first, int
 DEVICE void multiply(float (&sums)[4], const uint32_t (&left)[4], uint32_t upper, uint32_t lower)
 {
     if (recipe.dtype == SNUG_BF16)
-        multiply_matrices<true>(sums, left, upper, lower);
+        mma_sync<true>(sums, left, upper, lower);
     else
-        multiply_matrices<false>(sums, left, upper, lower);
+        mma_sync<false>(sums, left, upper, lower);
 }
 
 /* A warp takes 16 of the stage's rows. */
@@ -87,9 +88,9 @@ DEVICE void multiply_rows(float (&sums)[4], const uint16_t *stage, const uint16_
     const int lane = threadIdx.x % WARP, row = threadIdx.x / WARP * 16 + lane % 16;
     UNROLLED (int piece = 0; piece < PIECES; piece += 4) {
         uint32_t left[4], right[4];
-        load_matrices<false>(right, thin + piece * PACK);
+        ldmatrix<false>(right, thin + piece * PACK);
         UNROLLED (int half = 0; half < 4; half += 2) {
-            load_matrices<false>(left, stage + staged_at(row, piece + half + lane / 16));
+            ldmatrix<false>(left, stage + staged_at(row, piece + half + lane / 16));
             multiply(sums, left, right[half], right[half + 1]);
         }
     }
@@ -101,17 +102,17 @@ DEVICE void multiply_columns(float (*sums)[4], const uint16_t *stage, const uint
     const int lane = threadIdx.x % WARP, piece = threadIdx.x / WARP * 4 + lane / 8 % 2;
     UNROLLED (int row = 0; row < STAGE_ROWS; row += 32) {
         uint32_t left[4], right[4];
-        load_matrices<false>(right, thin + row);
+        ldmatrix<false>(right, thin + row);
         UNROLLED (int half = 0; half < 4; half += 2)
             UNROLLED (int k = 0; k < 2; k++) {
-                load_matrices<true>(left, stage + staged_at(row + (half + lane / 16) * 8 + lane % 8, piece + 2 * k));
+                ldmatrix<true>(left, stage + staged_at(row + (half + lane / 16) * 8 + lane % 8, piece + 2 * k));
                 multiply(sums[k], left, right[half], right[half + 1]);
             }
     }
 }
 
 /* Of 16 lines of the result. */
-DEVICE void leave_part(const thin_strip &own, int part, int length, int first, const float (&sums)[4])
+DEVICE void write_part(const thin_strip &own, int part, int length, int first, const float (&sums)[4])
 {
     UNROLLED (int half = 0; half < 2; half++) {
         const int line = first + half * 8 + threadIdx.x % WARP / 4;
@@ -143,7 +144,7 @@ COMPILED_KERNEL(thin_job)
         float by_row[MOST_STRIPS][4] = {};
         UNROLLED (int side = 0; side < ACROSS; side++) {
             const int turn = row / STAGE_ROWS * ACROSS + side;
-            finish_copies_but<THIN_STAGES - 2>();
+            cp_async_wait_group<THIN_STAGES - 2>();
             __syncthreads();
             start_stage(job, square, turn + THIN_STAGES - 1);
             for_each_index(AS_CONSTANT(recipe.count), [&](auto k) {
@@ -155,11 +156,11 @@ COMPILED_KERNEL(thin_job)
         }
         UNROLLED (int k = 0; k < recipe.count; k++)
             if (recipe.strips[k].along_rows)
-                leave_part(job.strips[k], square.column / SQUARE, job.rows, square.row + row + warp * 16, by_row[k]);
+                write_part(job.strips[k], square.column / SQUARE, job.rows, square.row + row + warp * 16, by_row[k]);
     }
     UNROLLED (int k = 0; k < recipe.count; k++)
         UNROLLED (int i = 0; i < (recipe.strips[k].along_rows ? 0 : 2 * ACROSS); i++)
-            leave_part(job.strips[k], square.row / SQUARE, job.columns,
+            write_part(job.strips[k], square.row / SQUARE, job.columns,
                        square.column + i / 2 * STAGE_COLUMNS + warp * 32 + i % 2 * 16, by_column[k][i]);
 }
 

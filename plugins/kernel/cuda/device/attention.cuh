@@ -1,7 +1,7 @@
-/* Attention that never stores its scores, after Dao's FlashAttention-2 (2023).
+/* Attention that never stores its scores, with an online softmax, after Dao's FlashAttention-2 (2023).
  *
  * A block keeps 64 rows of one head in shared memory, its queries or its keys, and the other side streams past in
- * tiles. The gradient takes two kernels that each work the scores out again, one for dq and one for dk and dv, so
+ * tiles. The gradient takes two kernels that each recompute the scores, one for dq and one for dk and dv, so
  * that no two blocks add to one sum. */
 #ifndef CUDA_DEVICE_ATTENTION_CUH
 #define CUDA_DEVICE_ATTENTION_CUH
@@ -21,9 +21,9 @@ struct head_tensor {
     int width;
 };
 
-/* What the gradient needs of a query: a probability is exp(score - shift) * inverse, and `expected` is dy . y. */
+/* What the gradient needs of a query: a probability is exp(score - shift) * inverse, and `delta` is dy . y. */
 struct alignas(16) query_terms {
-    float shift, inverse, expected, unused;
+    float shift, inverse, delta, unused;
 };
 
 struct attention_job {
@@ -104,7 +104,7 @@ DEVICE void write_sums(const attention_job &job, const head_tensor &tensor, cons
                        typename Tiling::T *tile, const float (&sums)[Tiling::WIDTH / 8][4], const float (&factors)[2])
 {
     using T = typename Tiling::T;
-    finish_copies();
+    cp_async_wait_all();
     __syncthreads();
     put_sums(tile + warp_row() * Tiling::ROW, sums, factors, job.dtype);
     __syncthreads();
@@ -134,12 +134,12 @@ DEVICE void stream_tiles(const attention_job &job, typename Tiling::stage *stage
 {
     const int spare = job.stages - 1, ahead = spare * Tiling::STREAMED;
     ROLLED (int row = first - ahead, turn = spare; row < end; row += Tiling::STREAMED, turn ^= spare) {
-        finish_copies();
+        cp_async_wait_all();
         __syncthreads();
         if (row + ahead < end)
             load(row + ahead, stages[turn ^ spare]);
         if (!spare) {
-            finish_copies();
+            cp_async_wait_all();
             __syncthreads();
         }
         if (works && row >= first)
@@ -163,8 +163,8 @@ DEVICE void finish_scores(const attention_job &job, const head_site &site, float
         const float *mask = row_at<float>(job.mask, site, 0);
         const int64_t row_stride = job.mask.strides[KEY_ROWS ? 3 : 2],
                       column_stride = job.mask.strides[KEY_ROWS ? 2 : 3];
-        const float *lines[2] = {mask + least(first_row + row_of(0), rows - 1) * row_stride,
-                                 mask + least(first_row + row_of(2), rows - 1) * row_stride};
+        const float *lines[2] = {mask + min_of(first_row + row_of(0), rows - 1) * row_stride,
+                                 mask + min_of(first_row + row_of(2), rows - 1) * row_stride};
         /* A mask of padding varies along the keys alone. With that stride a constant, the addresses cost nothing. */
         constexpr int USUAL_STRIDE = KEY_ROWS ? 0 : 1;
         if (column_stride == USUAL_STRIDE && (KEY_ROWS || first_column + 8 * N <= columns)) {
@@ -173,7 +173,7 @@ DEVICE void finish_scores(const attention_job &job, const head_site &site, float
                 scores[j][i] += (lines[i / 2] + own)[(8 * j + i % 2) * USUAL_STRIDE];
         } else {
             EACH_SUM (j, i, N)
-                scores[j][i] += lines[i / 2][least(first_column + column_of(j, i), columns - 1) * column_stride];
+                scores[j][i] += lines[i / 2][min_of(first_column + column_of(j, i), columns - 1) * column_stride];
         }
     }
     const bool on_diagonal =
@@ -184,7 +184,7 @@ DEVICE void finish_scores(const attention_job &job, const head_site &site, float
         /* The columns that this row sees, counted from the lane's first. */
         const int row = first_row + row_of(2 * half), own = first_column + column_of(0, 0);
         const int low = (KEY_ROWS && job.causal ? row : 0) - own;
-        const int high = (!KEY_ROWS && job.causal ? least(row + 1, columns) : columns) - own;
+        const int high = (!KEY_ROWS && job.causal ? min_of(row + 1, columns) : columns) - own;
         UNROLLED (int j = 0; j < N; j++)
             UNROLLED (int i = 0; i < 2; i++)
                 if ((KEY_ROWS && 8 * j + i < low) || 8 * j + i >= high)
@@ -216,19 +216,19 @@ template <bool KEY_ROWS, int N> DEVICE uint32_t own_kept_bits(const attention_jo
 /* Over the four lanes that share a row. */
 DEVICE float row_sum(float value)
 {
-    value += exchange(value, 1);
-    return value + exchange(value, 2);
+    value += shuffle_xor(value, 1);
+    return value + shuffle_xor(value, 2);
 }
 
 DEVICE float row_maximum(float value)
 {
-    value = fmaxf(value, exchange(value, 1));
-    return fmaxf(value, exchange(value, 2));
+    value = fmaxf(value, shuffle_xor(value, 1));
+    return fmaxf(value, shuffle_xor(value, 2));
 }
 
 DEVICE int keys_seen(const attention_job &job, const head_site &site)
 {
-    return job.causal ? least(job.keys, site.first_row + HELD_ROWS) : job.keys;
+    return job.causal ? min_of(job.keys, site.first_row + HELD_ROWS) : job.keys;
 }
 
 template <class Tiling>
@@ -258,14 +258,14 @@ template <class Tiling> KERNEL(ATTENTION_THREADS, Tiling::BLOCKS) attention_forw
         UNROLLED (int half = 0; half < 2; half++) {
             raised[half] = row_maximum(raised[half]);
             shifts[half] = softmax_shift(raised[half]);
-            fades[half] = quick_exp(maxima[half] - shifts[half]);
+            fades[half] = fast_exp(maxima[half] - shifts[half]);
             maxima[half] = raised[half];
             sums[half] *= fades[half];
         }
         EACH_SUM (j, i, M)
             y[j][i] *= fades[i / 2];
         EACH_SUM (j, i, N) {
-            scores[j][i] = quick_exp(scores[j][i] - shifts[i / 2]);
+            scores[j][i] = fast_exp(scores[j][i] - shifts[i / 2]);
             sums[i / 2] += scores[j][i];
         }
         if (job.drops) {
@@ -283,9 +283,8 @@ template <class Tiling> KERNEL(ATTENTION_THREADS, Tiling::BLOCKS) attention_forw
         const float sum = row_sum(sums[half]);
         const int query = site.first_row + warp_row() + row_of(2 * half);
         factors[half] = sum == 0 ? 0 : job.dropout.scale / sum;
-        if (query < job.queries && lane_number() % 4 < 2)
-            job.stats[(site.index * job.queries + query) * 2 + lane_number() % 4] =
-                lane_number() % 4 ? sum : maxima[half];
+        if (query < job.queries && lane_id() % 4 < 2)
+            job.stats[(site.index * job.queries + query) * 2 + lane_id() % 4] = lane_id() % 4 ? sum : maxima[half];
     }
     write_sums<Tiling>(job, job.y, site, job.queries, q, y, factors);
 }
@@ -294,29 +293,29 @@ template <class Tiling> KERNEL(ATTENTION_THREADS, Tiling::BLOCKS) attention_forw
 template <class T> DEVICE query_terms find_terms(const attention_job &job, const head_site &site, int query)
 {
     const bool real = query < job.queries;
-    float expected = 0;
-    ROLLED (int column = lane_number() % 4 * PACK; real && column < job.y.width; column += 4 * PACK) {
+    float delta = 0;
+    ROLLED (int column = lane_id() % 4 * PACK; real && column < job.y.width; column += 4 * PACK) {
         const int count = pack_count(job.y.width - column);
         const pack y = load_pack({row_at<T>(job.y, site, query), job.dtype}, column, count);
         const pack dy = load_pack({row_at<T>(job.dy, site, query), job.dtype}, column, count);
         EACH_OF_PACK (i)
-            expected = fmaf(y.at[i], dy.at[i], expected);
+            delta = fmaf(y.at[i], dy.at[i], delta);
     }
-    query_terms terms = {0, 0, row_sum(expected), 0};
+    query_terms terms = {0, 0, row_sum(delta), 0};
     if (!real)
         return terms;
     const int64_t place = site.index * job.queries + query;
     const float sum = job.stats[2 * place + 1];
     terms.shift = softmax_shift(job.stats[2 * place]);
     terms.inverse = sum == 0 ? 1 : 1 / sum;
-    if (lane_number() % 4 == 0)
+    if (lane_id() % 4 == 0)
         job.terms[place] = terms;
     return terms;
 }
 
 DEVICE float probability(float score, const query_terms &terms)
 {
-    return quick_exp(score - terms.shift) * terms.inverse;
+    return fast_exp(score - terms.shift) * terms.inverse;
 }
 
 template <class Tiling> KERNEL(ATTENTION_THREADS, Tiling::BLOCKS) attention_queries_gradient(JOB attention_job job)
@@ -333,14 +332,15 @@ template <class Tiling> KERNEL(ATTENTION_THREADS, Tiling::BLOCKS) attention_quer
     float dq[Tiling::WIDTH / 8][4] = {};
     const auto load = [&](int key, stage &to) { stage_keys<Tiling>(job, site, key, to); };
     const auto work = [&](int key, const stage &from) {
-        float scores[N][4] = {}, pulls[N][4] = {};
+        float scores[N][4] = {}, score_grads[N][4] = {};
         multiply_rows<Tiling::WIDTH>(scores, q + warp_row() * Tiling::ROW, from.first, job.q.width, job.dtype);
         finish_scores<false>(job, site, scores, key);
-        multiply_rows<Tiling::WIDTH>(pulls, dy + warp_row() * Tiling::ROW, from.second, job.v.width, job.dtype);
+        multiply_rows<Tiling::WIDTH>(score_grads, dy + warp_row() * Tiling::ROW, from.second, job.v.width, job.dtype);
         const uint32_t kept = own_kept_bits<false, N>(job, from.kept);
         EACH_SUM (j, i, N) {
             const float factor = kept >> (4 * j + i) & 1 ? job.dropout.scale : 0;
-            scores[j][i] = probability(scores[j][i], terms[i / 2]) * fmaf(pulls[j][i], factor, -terms[i / 2].expected);
+            scores[j][i] =
+                probability(scores[j][i], terms[i / 2]) * fmaf(score_grads[j][i], factor, -terms[i / 2].delta);
         }
         multiply_weights(dq, scores, from.first, job.dtype);
     };
@@ -363,25 +363,25 @@ template <class Tiling> KERNEL(ATTENTION_THREADS, Tiling::BLOCKS) attention_keys
     const auto load = [&](int query, stage &to) {
         stage_rows<Tiling, Tiling::STREAMED>(to.first, job.q, site, query, job.queries);
         stage_rows<Tiling, Tiling::STREAMED>(to.second, job.dy, site, query, job.queries);
-        const int own = least(query + (int)threadIdx.x, job.queries - 1);
+        const int own = min_of(query + (int)threadIdx.x, job.queries - 1);
         if (threadIdx.x < Tiling::STREAMED)
-            start_copy(&to.terms[threadIdx.x], &job.terms[site.index * job.queries + own]);
+            cp_async(&to.terms[threadIdx.x], &job.terms[site.index * job.queries + own]);
         stage_dropout<Tiling::STREAMED, HELD_ROWS>(job, site, to.kept, query, site.first_row);
     };
     const auto work = [&](int query, const stage &from) {
-        float scores[N][4] = {}, pulls[N][4] = {};
+        float scores[N][4] = {}, score_grads[N][4] = {};
         multiply_rows<Tiling::WIDTH>(scores, k + warp_row() * Tiling::ROW, from.first, job.q.width, job.dtype);
         finish_scores<true>(job, site, scores, query);
-        multiply_rows<Tiling::WIDTH>(pulls, v + warp_row() * Tiling::ROW, from.second, job.v.width, job.dtype);
+        multiply_rows<Tiling::WIDTH>(score_grads, v + warp_row() * Tiling::ROW, from.second, job.v.width, job.dtype);
         const uint32_t kept = own_kept_bits<true, N>(job, from.kept);
         EACH_SUM (j, i, N) {
             const query_terms terms = from.terms[column_of(j, i)];
             const float p = probability(scores[j][i], terms), factor = kept >> (4 * j + i) & 1 ? job.dropout.scale : 0;
-            pulls[j][i] = p * fmaf(pulls[j][i], factor, -terms.expected);
+            score_grads[j][i] = p * fmaf(score_grads[j][i], factor, -terms.delta);
             scores[j][i] = p * factor;
         }
         multiply_weights(dv, scores, from.second, job.dtype);
-        multiply_weights(dk, pulls, from.first, job.dtype);
+        multiply_weights(dk, score_grads, from.first, job.dtype);
     };
     stream_tiles<Tiling>(job, reinterpret_cast<stage *>(v + HELD_ROWS * Tiling::ROW), job.causal ? site.first_row : 0,
                          job.queries, has_rows(site, job.keys), load, work);

@@ -1,4 +1,5 @@
-/* One launch for the work of several nodes. Each is an item of the job, and has the blocks up to its `end_block`. */
+/* Multi-tensor launches: one for the work of several nodes. Each is an item of the job, and has the blocks up to its
+ * `end_block`. */
 #ifndef CUDA_DEVICE_BATCHES_CUH
 #define CUDA_DEVICE_BATCHES_CUH
 

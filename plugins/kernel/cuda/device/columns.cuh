@@ -9,7 +9,7 @@
 #include "teams.cuh"
 
 constexpr int TILE_COLUMNS = WARP * PACK;
-/* For a block's sums, with a gap that keeps the threads of a warp in different banks. */
+/* For a block's sums, padded against bank conflicts. */
 constexpr int SUM_PITCH = PACK + 1, COLUMN_SHARED_BYTES = THREADS * SUM_PITCH * sizeof(double);
 
 struct column_grid {
@@ -26,7 +26,7 @@ inline column_grid make_column_grid(axis_split shape)
     const int across = power_of_two(ceil_div(shape.inner, PACK), WARP), down = THREADS / across;
     const int64_t tiles = ceil_div(shape.inner, across * PACK);
     const int64_t wanted = ceil_div(shape.length * shape.outer * tiles, ENOUGH_BLOCKS * down);
-    const int64_t part_rows = down * least(most(wanted, FEWEST_ROWS), MOST_ROWS);
+    const int64_t part_rows = down * min_of(max_of(wanted, FEWEST_ROWS), MOST_ROWS);
     return {shape.outer, shape.length,        shape.inner,
             across,      make_divisor(tiles), make_divisor(ceil_div(shape.length, part_rows)),
             part_rows};
@@ -58,10 +58,10 @@ DEVICE column_site column_site_of(const column_grid &grid)
     site.tile_column = take_remainder(site.sample, grid.tiles) * grid.across * PACK;
     site.part = take_remainder(site.sample, grid.parts);
     site.column = site.tile_column + beside.lane * PACK;
-    site.count = most(pack_count(grid.columns - site.column), 0);
+    site.count = max_of(pack_count(grid.columns - site.column), 0);
     site.down = THREADS / grid.across;
     site.row = site.part * grid.part_rows + (beside.team & (site.down - 1));
-    site.end_row = site.count ? least((site.part + 1) * grid.part_rows, grid.rows) : 0;
+    site.end_row = site.count ? min_of((site.part + 1) * grid.part_rows, grid.rows) : 0;
     site.base = site.sample * grid.rows * grid.columns + site.column;
     return site;
 }
@@ -93,7 +93,7 @@ DEVICE void for_rows(const column_grid &grid, const column_site &site, elements 
 
 /* Adds up term(i), for column i of each thread's pack, over the block. */
 template <class Term>
-DEVICE void leave_partials(const column_grid &grid, const column_site &site, double *partials, Term term)
+DEVICE void write_partials(const column_grid &grid, const column_site &site, double *partials, Term term)
 {
     double *terms = shared_memory<double>();
     __syncthreads();

@@ -93,11 +93,11 @@ DEVICE void move_run(char *to, const char *from, int64_t bytes_left, int size)
         *reinterpret_cast<uint4 *>(to) = *reinterpret_cast<const uint4 *>(from);
         return;
     }
-    ROLLED (int at = 0; at < least<int64_t>(bytes_left, RUN_BYTES); at += size)
+    ROLLED (int at = 0; at < min_of<int64_t>(bytes_left, RUN_BYTES); at += size)
         move_element(to + at, from + at, size);
 }
 
-/* ---- Packs: consecutive floating-point elements, which move in one or two instructions where they are aligned ---- */
+/* ---- Packs: consecutive floating-point elements, for vectorised loads and stores ---- */
 
 constexpr int PACK = 8;
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared */
@@ -114,7 +114,7 @@ struct raw_pack {
 
 DEVICE int pack_count(int64_t elements_left)
 {
-    return (int)least<int64_t>(elements_left, PACK);
+    return (int)min_of<int64_t>(elements_left, PACK);
 }
 
 DEVICE void read_words(uint32_t *words, const void *from)

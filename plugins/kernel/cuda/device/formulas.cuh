@@ -22,7 +22,7 @@
     X(is_nan, a != a) \
     X(is_finite, fabsf(a) < INFINITY) \
     X(silu, a * sigmoid(a)) \
-    X(gelu, a * normal_below(a)) \
+    X(gelu, a * normal_cdf(a)) \
     X(gelu_tanh, a * gelu_gate(a)) \
     X(add, a + b) \
     X(sub, a - b) \
@@ -39,9 +39,9 @@
     X(relu_grad, b <= 0 ? 0 : a) \
     X(sigmoid_grad, a * b * (1 - b)) \
     X(tanh_grad, a * fmaf(-b, b, 1)) \
-    X(silu_grad, a * gated_slope(b, sigmoid(b), 1)) \
-    X(gelu_grad, a * gelu_slope(b)) \
-    X(gelu_tanh_grad, a * gated_slope(b, gelu_gate(b), fmaf(b * b, 3 * GELU_CUBIC, GELU_LINEAR))) \
+    X(silu_grad, a * gated_derivative(b, sigmoid(b), 1)) \
+    X(gelu_grad, a * gelu_derivative(b)) \
+    X(gelu_tanh_grad, a * gated_derivative(b, gelu_gate(b), fmaf(b * b, 3 * GELU_CUBIC, GELU_LINEAR))) \
     X(to_float32, a) \
     X(to_bfloat16, __uint_as_float(narrow_bf16(0, a))) \
     X(to_float16, widen_f16((uint16_t)narrow_f16(a, 0))) \

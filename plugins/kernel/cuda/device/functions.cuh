@@ -5,9 +5,9 @@
 #include "threads.cuh"
 
 /* Its relative error grows with the argument, so it suits the terms of a softmax, of which the large ones count. */
-DEVICE float quick_exp(float x)
+DEVICE float fast_exp(float x)
 {
-    return quick_exp2(x * 1.44269504F);
+    return fast_exp2(x * 1.44269504F);
 }
 
 /* What to subtract from scores with that maximum, so that a row of -inf gives zeros and not NaN. */
@@ -42,8 +42,8 @@ DEVICE float sigmoid(float x)
     return __fdividef(1, 1 + expf(-x));
 }
 
-/* The slope of x * gate, where the gate is the sigmoid of something with the slope `inner`. */
-DEVICE float gated_slope(float x, float gate, float inner)
+/* The derivative of x * gate, where the gate is the sigmoid of something with the derivative `inner`. */
+DEVICE float gated_derivative(float x, float gate, float inner)
 {
     const float bend = gate * (1 - gate);
     return gate + x * bend * inner;
@@ -54,17 +54,17 @@ constexpr float GELU_LINEAR = 1.59576912F, GELU_CUBIC = GELU_LINEAR * 0.044715F;
 
 DEVICE float gelu_gate(float x)
 {
-    return __fdividef(1, 1 + quick_exp(-x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR)));
+    return __fdividef(1, 1 + fast_exp(-x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR)));
 }
 
-DEVICE float normal_below(float x)
+DEVICE float normal_cdf(float x)
 {
     return fmaf(0.5F, erff(x * 0.707106781F), 0.5F);
 }
 
-DEVICE float gelu_slope(float x)
+DEVICE float gelu_derivative(float x)
 {
-    return fmaf(x * 0.398942280F, quick_exp(-0.5F * x * x), normal_below(x));
+    return fmaf(x * 0.398942280F, fast_exp(-0.5F * x * x), normal_cdf(x));
 }
 
 /* Takes the sign of the divisor. */

@@ -58,7 +58,7 @@ DEVICE uint32_t narrow_bf16(float low, float high)
 }
 
 /* Good to two units in the last place. Subnormal results are 0. */
-DEVICE float quick_exp2(float x)
+DEVICE float fast_exp2(float x)
 {
     float power;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
@@ -70,8 +70,8 @@ DEVICE uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* Starts to copy 16 aligned bytes from global to shared memory. The thread has them after `finish_copies`. */
-DEVICE void start_copy(void *to, const void *from)
+/* Starts to copy 16 aligned bytes from global to shared memory. The thread has them after `cp_async_wait_all`. */
+DEVICE void cp_async(void *to, const void *from)
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
@@ -82,7 +82,7 @@ DEVICE void start_copy(void *to, const void *from)
 #endif
 }
 
-DEVICE void finish_copies()
+DEVICE void cp_async_wait_all()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -92,7 +92,7 @@ DEVICE void finish_copies()
 }
 
 /* Makes the copies since the last call a group. */
-DEVICE void close_copies()
+DEVICE void cp_async_commit()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -100,7 +100,7 @@ DEVICE void close_copies()
 }
 
 /* Waits for all groups but the latest so many. */
-template <int GROUPS> DEVICE void finish_copies_but()
+template <int GROUPS> DEVICE void cp_async_wait_group()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS) : "memory");
@@ -111,8 +111,7 @@ template <int GROUPS> DEVICE void finish_copies_but()
 
 /* Loads four 8 x 8 matrices of 16-bit elements from shared memory. Lane 8 m + r points to row r of matrix m. Word m
  * gets the elements [g, 2 t] and [g, 2 t + 1] of that matrix, or of its transpose. */
-template <bool TRANSPOSE>
-DEVICE void load_matrices([[maybe_unused]] uint32_t (&words)[4], [[maybe_unused]] const void *row)
+template <bool TRANSPOSE> DEVICE void ldmatrix([[maybe_unused]] uint32_t (&words)[4], [[maybe_unused]] const void *row)
 {
 #if __CUDA_ARCH__ >= 750
     if constexpr (TRANSPOSE)
@@ -146,8 +145,8 @@ DEVICE void load_matrices([[maybe_unused]] uint32_t (&words)[4], [[maybe_unused]
  * start at: [g, 2 t] and [g + 8, 2 t] of c; those, and both again 8 columns on, of a; [2 t, g] and [2 t + 8, g] of b,
  * whose pairs run down a column. */
 template <bool BF16>
-DEVICE void multiply_matrices([[maybe_unused]] float (&c)[4], [[maybe_unused]] const uint32_t (&a)[4],
-                              [[maybe_unused]] uint32_t b0, [[maybe_unused]] uint32_t b1)
+DEVICE void mma_sync([[maybe_unused]] float (&c)[4], [[maybe_unused]] const uint32_t (&a)[4],
+                     [[maybe_unused]] uint32_t b0, [[maybe_unused]] uint32_t b1)
 {
 #if __CUDA_ARCH__ >= 800
     if constexpr (BF16)

@@ -12,7 +12,7 @@ struct divisor {
 
 inline divisor make_divisor(int64_t value)
 {
-    divisor by = {most<int64_t>(value, 1), 0, 0};
+    divisor by = {max_of<int64_t>(value, 1), 0, 0};
     if (by.value > INT32_MAX)
         return by;
     while ((int64_t)1 << by.shift < by.value)

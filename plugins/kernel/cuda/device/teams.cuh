@@ -1,5 +1,5 @@
-/* Teams of threads that share a row and combine their results in a fixed order. A team is a power of two of lanes
- * within a warp, or a whole block. Every thread of the block must take part in each combination. */
+/* Warp and block reductions in a fixed order. A team is the threads that share a row: a power of two of lanes within
+ * a warp, which shuffle, or a whole block. Every thread of the block must take part in each reduction. */
 #ifndef CUDA_DEVICE_TEAMS_CUH
 #define CUDA_DEVICE_TEAMS_CUH
 
@@ -28,10 +28,10 @@ struct team_member {
 
 DEVICE team_member join_team(int size)
 {
-    return {size, (int)threadIdx.x & (size - 1), thread_number() >> (__ffs(size) - 1)};
+    return {size, (int)threadIdx.x & (size - 1), global_thread_id() >> (__ffs(size) - 1)};
 }
 
-template <class T> DEVICE T exchange(T value, int lanes_apart)
+template <class T> DEVICE T shuffle_xor(T value, int lanes_apart)
 {
     return __shfl_xor_sync(0xFFFFFFFFU, value, lanes_apart);
 }
@@ -39,8 +39,8 @@ template <class T> DEVICE T exchange(T value, int lanes_apart)
 /* Gives every member the result. `join` must not depend on the order of its two arguments. */
 template <class T, class Join> DEVICE T team_combine(T value, int size, Join join)
 {
-    ROLLED (int apart = least(size, WARP) / 2; apart > 0; apart /= 2)
-        value = join(value, exchange(value, apart));
+    ROLLED (int apart = min_of(size, WARP) / 2; apart > 0; apart /= 2)
+        value = join(value, shuffle_xor(value, apart));
     if (size <= WARP)
         return value;
     T *warps = shared_memory<T>();
@@ -65,8 +65,8 @@ template <class Visit> DEVICE void for_packs(const team_member &member, int64_t 
 {
     const int lead = length > 8 * PACK ? (int)(start & (PACK - 1)) : 0;
     ROLLED (int64_t at = member.lane * PACK - lead; at < length; at += member.size * PACK) {
-        const int64_t column = most<int64_t>(at, 0);
-        visit(column, (int)(least(at + PACK, length) - column));
+        const int64_t column = max_of<int64_t>(at, 0);
+        visit(column, (int)(min_of(at + PACK, length) - column));
     }
 }
 

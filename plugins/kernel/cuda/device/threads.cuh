@@ -12,17 +12,17 @@
 
 constexpr int WARP = 32, THREADS = 256;
 
-DEVICE int64_t thread_number()
+DEVICE int64_t global_thread_id()
 {
     return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
 }
 
-template <class T> __host__ DEVICE T least(T a, T b)
+template <class T> __host__ DEVICE T min_of(T a, T b)
 {
     return a < b ? a : b;
 }
 
-template <class T> __host__ DEVICE T most(T a, T b)
+template <class T> __host__ DEVICE T max_of(T a, T b)
 {
     return a > b ? a : b;
 }

@@ -10,22 +10,22 @@
 
 constexpr int WARP_ROWS = 16;
 
-/* Rows are 16 bytes further apart than they are long, so that eight of them start in different banks. */
+/* Rows are padded by 16 bytes, so that eight of them have no bank conflict. */
 template <class T, int WIDTH> constexpr int PITCH = WIDTH + RUN_BYTES / (int)sizeof(T);
 
-DEVICE int lane_number()
+DEVICE int lane_id()
 {
     return threadIdx.x % WARP;
 }
 
 DEVICE int row_of(int i)
 {
-    return lane_number() / 4 + i / 2 * 8;
+    return lane_id() / 4 + i / 2 * 8;
 }
 
 DEVICE int column_of(int j, int i)
 {
-    return 8 * j + lane_number() % 4 * 2 + i % 2;
+    return 8 * j + lane_id() % 4 * 2 + i % 2;
 }
 
 /* The whole block starts to copy a tile. What lies past `rows` or `width` becomes zeros. */
@@ -34,20 +34,20 @@ DEVICE void stage_tile(T *tile, const T *from, int64_t row_stride, int64_t rows,
 {
     constexpr int RUN = RUN_BYTES / sizeof(T), RUNS = WIDTH / RUN, DOWN = BLOCK_THREADS / RUNS;
     static_assert(TILE_ROWS % DOWN == 0, "the threads must cover whole tiles");
-    const int column = threadIdx.x % RUNS * RUN, filled = (int)least<int64_t>(rows, TILE_ROWS);
+    const int column = threadIdx.x % RUNS * RUN, filled = (int)min_of<int64_t>(rows, TILE_ROWS);
     int row = threadIdx.x / RUNS;
     int64_t offset = row * row_stride + column;
     T *to = tile + row * PITCH<T, WIDTH> + column;
     if (filled == TILE_ROWS && width == WIDTH && is_aligned(from) && row_stride % RUN == 0) {
         UNROLLED (int down = 0; down < TILE_ROWS; down += DOWN)
-            start_copy(to + down * PITCH<T, WIDTH>, from + offset + down * row_stride);
+            cp_async(to + down * PITCH<T, WIDTH>, from + offset + down * row_stride);
         return;
     }
     ROLLED (; row < TILE_ROWS; row += DOWN, to += DOWN * PITCH<T, WIDTH>, offset += DOWN * row_stride) {
         if (row >= filled || column >= width) {
             *reinterpret_cast<uint4 *>(to) = uint4{0, 0, 0, 0};
         } else if (column + RUN <= width && is_aligned(from + offset)) {
-            start_copy(to, from + offset);
+            cp_async(to, from + offset);
         } else {
             ROLLED (int k = 0; k < RUN; k++)
                 to[k] = column + k < width ? from[offset + k] : 0;
@@ -61,16 +61,16 @@ template <bool BF16, int WIDTH, int N>
 DEVICE void multiply_rows_16(float (&sums)[N][4], const uint16_t *a, const uint16_t *b)
 {
     constexpr int STEP = PITCH<uint16_t, WIDTH>;
-    const int lane = lane_number();
+    const int lane = lane_id();
     a += lane % 16 * STEP + lane / 16 * 8;
     b += (lane % 8 + lane / 16 * 8) * STEP + lane / 8 % 2 * 8;
     UNROLLED (int k = 0; k < WIDTH; k += 16) {
         uint32_t left[4], right[4];
-        load_matrices<false>(left, a + k);
+        ldmatrix<false>(left, a + k);
         UNROLLED (int j = 0; j < N; j += 2) {
-            load_matrices<false>(right, b + 8 * j * STEP + k);
-            multiply_matrices<BF16>(sums[j], left, right[0], right[1]);
-            multiply_matrices<BF16>(sums[j + 1], left, right[2], right[3]);
+            ldmatrix<false>(right, b + 8 * j * STEP + k);
+            mma_sync<BF16>(sums[j], left, right[0], right[1]);
+            mma_sync<BF16>(sums[j + 1], left, right[2], right[3]);
         }
     }
 }
@@ -110,7 +110,7 @@ DEVICE void multiply_weights_16(float (&sums)[M][4], const float (&weights)[N][4
 {
     constexpr int STEP = PITCH<uint16_t, 8 * M>;
     constexpr snug_dtype DTYPE = BF16 ? SNUG_BF16 : SNUG_F16;
-    b += lane_number() % 16 * STEP + lane_number() / 16 * 8;
+    b += lane_id() % 16 * STEP + lane_id() / 16 * 8;
     UNROLLED (int k = 0; k < N; k += 2) {
         uint32_t high[4], low[4], right[4];
         UNROLLED (int word = 0; word < 4; word++) {
@@ -120,11 +120,11 @@ DEVICE void multiply_weights_16(float (&sums)[M][4], const float (&weights)[N][4
                                second - widen((uint16_t)(high[word] >> 16), DTYPE), DTYPE);
         }
         UNROLLED (int j = 0; j < M; j += 2) {
-            load_matrices<true>(right, b + 8 * k * STEP + 8 * j);
-            multiply_matrices<BF16>(sums[j], high, right[0], right[1]);
-            multiply_matrices<BF16>(sums[j + 1], high, right[2], right[3]);
-            multiply_matrices<BF16>(sums[j], low, right[0], right[1]);
-            multiply_matrices<BF16>(sums[j + 1], low, right[2], right[3]);
+            ldmatrix<true>(right, b + 8 * k * STEP + 8 * j);
+            mma_sync<BF16>(sums[j], high, right[0], right[1]);
+            mma_sync<BF16>(sums[j + 1], high, right[2], right[3]);
+            mma_sync<BF16>(sums[j], low, right[0], right[1]);
+            mma_sync<BF16>(sums[j + 1], low, right[2], right[3]);
         }
     }
 }
@@ -143,7 +143,7 @@ template <int M, int N>
 DEVICE void multiply_weights(float (&sums)[M][4], const float (&weights)[N][4], const float *b, snug_dtype)
 {
     ROLLED (int apart = 0; apart < 4; apart++) {
-        const float *rows = b + (lane_number() % 4 ^ apart) * 2 * PITCH<float, 8 * M> + column_of(0, 0);
+        const float *rows = b + (lane_id() % 4 ^ apart) * 2 * PITCH<float, 8 * M> + column_of(0, 0);
         UNROLLED (int k = 0; k < 2 * N; k++) {
             const float upper = __shfl_xor_sync(0xFFFFFFFFU, weights[k / 2][k % 2], apart);
             const float lower = __shfl_xor_sync(0xFFFFFFFFU, weights[k / 2][2 + k % 2], apart);
@@ -187,7 +187,7 @@ DEVICE void write_tile(T *to, const T *tile, int64_t row_stride, int64_t rows, i
 {
     constexpr int RUN = RUN_BYTES / sizeof(T), RUNS = WIDTH / RUN;
     const int column = threadIdx.x % RUNS * RUN;
-    ROLLED (int row = threadIdx.x / RUNS; column < width && row < least<int64_t>(rows, TILE_ROWS);
+    ROLLED (int row = threadIdx.x / RUNS; column < width && row < min_of<int64_t>(rows, TILE_ROWS);
             row += BLOCK_THREADS / RUNS)
         move_run(reinterpret_cast<char *>(to + row * row_stride + column),
                  reinterpret_cast<const char *>(tile + row * PITCH<T, WIDTH> + column),

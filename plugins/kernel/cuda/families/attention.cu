@@ -87,7 +87,7 @@ static const char *choose_code(const cuda_offer *node, const snug_type &q, const
     if (q.dtype != SNUG_F32 && node->gpu->capability < (q.dtype == SNUG_BF16 ? 80 : 75))
         return "this GPU's tensor cores do not take that dtype";
     for (const attention_code &code : codes) {
-        if (code.half != (q.dtype != SNUG_F32) || code.width < most(q.shape[3], v.shape[3]))
+        if (code.half != (q.dtype != SNUG_F32) || code.width < max_of(q.shape[3], v.shape[3]))
             continue;
         /* Without tensor cores a tile takes so long that more blocks hide its loads better than a second stage. */
         const int held_bytes = (1 + node->variant) * code.held_bytes;
@@ -157,7 +157,7 @@ static snug_status plan_attention(const cuda_offer *node)
     snug_offer *offer = node->offer;
     const bool gradient = node->variant;
     const snug_type &q = offer->given[gradient + QUERY].type, &v = offer->given[gradient + VALUE].type;
-    if (snug_type_elements(&q) == 0 || snug_type_elements(&v) == 0 || most(q.shape[2], v.shape[2]) > LONGEST_SEQUENCE)
+    if (snug_type_elements(&q) == 0 || snug_type_elements(&v) == 0 || max_of(q.shape[2], v.shape[2]) > LONGEST_SEQUENCE)
         return decline_node(node, "it is empty, or longer than 2^30");
     TRY(plan_flash_attention(node));
     if (node->choice->run)

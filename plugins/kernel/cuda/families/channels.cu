@@ -7,9 +7,9 @@ struct channel_job {
     column_grid grid;
     int64_t groups;
     divisor group_size;
-    int team;       /* that finishes a group's sums */
-    bool variances; /* `spreads` holds those, and not reciprocal deviations */
-    bool rectified; /* a ReLU follows the norm */
+    int team;        /* that finishes a group's sums */
+    bool variances;  /* `spreads` holds those, and not reciprocal deviations */
+    bool fused_relu; /* a ReLU follows the norm */
     float epsilon;
     elements x, dy, addend, result;
     float *means, *spreads;        /* [samples, groups] */
@@ -77,8 +77,8 @@ KERNEL(THREADS) channel_moments(JOB channel_job job)
         }
         rows++;
     });
-    leave_partials(job.grid, site, job.partials[0], [&](int i) { return sums.at[i] + (double)rows * shift.at[i]; });
-    leave_partials(job.grid, site, job.partials[1], [&](int i) {
+    write_partials(job.grid, site, job.partials[0], [&](int i) { return sums.at[i] + (double)rows * shift.at[i]; });
+    write_partials(job.grid, site, job.partials[1], [&](int i) {
         return squares.at[i] + (2.0 * sums.at[i] + (double)rows * shift.at[i]) * shift.at[i];
     });
 }
@@ -109,7 +109,7 @@ KERNEL(THREADS) normalize_channels(JOB channel_job job)
         EACH_OF_PACK (i) {
             const float y =
                 normalized(x.at[i], factors[CENTER].at[i], factors[GAIN].at[i], factors[BIAS].at[i]) + addend.at[i];
-            x.at[i] = job.rectified ? relu(y) : y;
+            x.at[i] = job.fused_relu ? relu(y) : y;
         }
         store_pack(job.result, offset, site.count, x);
     });
@@ -119,8 +119,8 @@ KERNEL(THREADS) normalize_channels(JOB channel_job job)
 
 template <int COUNT> DEVICE float passed(const channel_job &job, const pack (&factors)[COUNT], int i, float dy, float x)
 {
-    return job.rectified && normalized(x, factors[CENTER].at[i], factors[GAIN].at[i], factors[BIAS].at[i]) <= 0 ? 0
-                                                                                                                : dy;
+    return job.fused_relu && normalized(x, factors[CENTER].at[i], factors[GAIN].at[i], factors[BIAS].at[i]) <= 0 ? 0
+                                                                                                                 : dy;
 }
 
 KERNEL(THREADS) channel_gradient_sums(JOB channel_job job)
@@ -135,8 +135,8 @@ KERNEL(THREADS) channel_gradient_sums(JOB channel_job job)
             products.at[i] = fmaf(g, x.at[i] - factors[CENTER].at[i], products.at[i]);
         }
     });
-    leave_partials(job.grid, site, job.partials[0], [&](int i) { return sums.at[i]; });
-    leave_partials(job.grid, site, job.partials[1], [&](int i) { return products.at[i]; });
+    write_partials(job.grid, site, job.partials[0], [&](int i) { return sums.at[i]; });
+    write_partials(job.grid, site, job.partials[1], [&](int i) { return products.at[i]; });
 }
 
 /* The first teams take a group each, and sum over its channels. The rest take a channel, and sum over the samples. */
@@ -258,7 +258,7 @@ static snug_status run_gradient(snug_host *host, const snug_launch *launch)
     job.scale = data_of<float>(launch->inputs[2]);
     job.means = data_of<float>(launch->inputs[3]);
     job.spreads = data_of<float>(launch->inputs[4]);
-    job.bias = job.rectified ? data_of<float>(launch->inputs[5]) : nullptr;
+    job.bias = job.fused_relu ? data_of<float>(launch->inputs[5]) : nullptr;
     job.result = elements_of(launch->outputs[0]);
     job.dscale = data_of<float>(launch->outputs[1]);
     job.dbias = data_of<float>(launch->outputs[2]);
@@ -279,11 +279,11 @@ static channel_plan *new_channel_plan(const cuda_offer *node, const snug_type &t
     job.grid = make_column_grid({samples, snug_type_elements(&type) / (samples * channels), channels});
     job.groups = groups ? groups : channels;
     job.group_size = make_divisor(channels / job.groups);
-    job.team = partial_team(job.grid.parts.value * most(job.group_size.value, samples));
+    job.team = partial_team(job.grid.parts.value * max_of(job.group_size.value, samples));
     return plan;
 }
 
-enum { STATISTICS, GROUP_NORM, GRADIENT, RECTIFIED_GRADIENT };
+enum { STATISTICS, GROUP_NORM, GRADIENT, RELU_GRADIENT };
 
 static snug_status plan_channels(const cuda_offer *node)
 {
@@ -297,7 +297,7 @@ static snug_status plan_channels(const cuda_offer *node)
         return SNUG_OUT_OF_MEMORY;
     channel_job &job = plan->job;
     job.variances = groups == 0;
-    job.rectified = node->variant == RECTIFIED_GRADIENT;
+    job.fused_relu = node->variant == RELU_GRADIENT;
     job.epsilon = (float)snug_attr_float(node->attrs, "epsilon");
     for (int64_t &partials : plan->partials)
         partials = reserve_workspace(node, partial_bytes(job.grid));
@@ -347,13 +347,13 @@ snug_status plan_normalize(const cuda_offer *node)
     int step = 1, addend = -1;
     if (step < program.step_count && program.steps[step].operation == MAP_add) {
         const int *terms = program.steps[step++].operands;
-        addend = least(terms[0], terms[1]);
-        if (most(terms[0], terms[1]) != MAP_MAX_INPUTS || !is_whole_input(offer, addend))
+        addend = min_of(terms[0], terms[1]);
+        if (max_of(terms[0], terms[1]) != MAP_MAX_INPUTS || !is_whole_input(offer, addend))
             return SNUG_OK;
     }
-    const bool rectified = step < program.step_count && program.steps[step].operation == MAP_relu &&
-                           program.steps[step].operands[0] == MAP_MAX_INPUTS + step - 1;
-    if (step + rectified != program.step_count || !is_whole_input(offer, operands[0]) ||
+    const bool fused_relu = step < program.step_count && program.steps[step].operation == MAP_relu &&
+                            program.steps[step].operands[0] == MAP_MAX_INPUTS + step - 1;
+    if (step + fused_relu != program.step_count || !is_whole_input(offer, operands[0]) ||
         !is_channel_input(offer, operands[1]) || !is_channel_input(offer, operands[2]) ||
         !is_channel_input(offer, operands[3]))
         return SNUG_OK;
@@ -364,7 +364,7 @@ snug_status plan_normalize(const cuda_offer *node)
         return SNUG_OUT_OF_MEMORY;
     memcpy(plan->inputs, operands, sizeof program.steps->operands);
     plan->inputs[MAP_MAX_OPERANDS] = addend;
-    plan->job.rectified = rectified;
+    plan->job.fused_relu = fused_relu;
     const axis_order order = with_axis_innermost(type.rank, 1);
     const int whole_inputs[] = {operands[0], addend < 0 ? operands[0] : addend};
     for (const int input : whole_inputs) {
@@ -378,7 +378,7 @@ snug_status plan_normalize(const cuda_offer *node)
 const cuda_kernel channel_kernels[] = {
     {FUSED_DOMAIN, "batch_statistics", plan_channels, STATISTICS},
     {"standard", "batch_norm_grad", plan_channels, GRADIENT},
-    {FUSED_DOMAIN, "batch_norm_relu_grad", plan_channels, RECTIFIED_GRADIENT},
+    {FUSED_DOMAIN, "batch_norm_relu_grad", plan_channels, RELU_GRADIENT},
     {"standard", "group_norm", plan_channels, GROUP_NORM},
     {"standard", "group_norm_grad", plan_channels, GRADIENT},
     {},

@@ -4,7 +4,8 @@
 
 /* A mask has two bits for each score, which with more keys would far outweigh the tensors. */
 constexpr int64_t MOST_DROPPED_KEYS = 4096, MOST_FLASH_WIDTH = 128;
-static_assert(HELD_ROWS == SCORE_TILE && ATTENTION_THREADS == GROUP_THREADS, "both routes lay out their scores alike");
+static_assert(HELD_ROWS == SCORE_TILE && ATTENTION_THREADS == WARPGROUP_THREADS,
+              "both routes lay out their scores alike");
 
 struct flash_plan {
     compiled_plan compiled;
@@ -21,7 +22,7 @@ struct mask_job {
 };
 
 /* Drawn once, they serve both passes of the gradient, and no group that multiplies waits for random numbers. */
-KERNEL(GROUP_THREADS) draw_masks(JOB mask_job job)
+KERNEL(WARPGROUP_THREADS) draw_masks(JOB mask_job job)
 {
     const attention_job &attention = job.attention;
     head_site site = {blockIdx.x, 0, 0, 0, 0};
@@ -59,10 +60,10 @@ static snug_status map_heads(snug_host *host, const snug_tensor &x, tensor_map *
     const int64_t *shape = x.type.shape;
     const tensor_view view = {
         x.data, {shape[3], shape[2], shape[1], shape[0]}, {1, x.strides[2], x.strides[1], x.strides[0]}};
-    return map_boxes(host, &view, TILE_DEPTH, 1, SCORE_TILE, out_map);
+    return encode_tiled_map(host, &view, TILE_DEPTH, 1, SCORE_TILE, out_map);
 }
 
-static void aim_angles(const snug_launch *launch, int side, flash_job *job)
+static void bind_angles(const snug_launch *launch, int side, flash_job *job)
 {
     for (int k = 0; k < 2 && launch->input_count > FIRST_ANGLES; k++)
         job->angles[k] = strided(launch->inputs[FIRST_ANGLES + 2 * side + k]);
@@ -92,7 +93,7 @@ static snug_status run_flash(snug_host *host, const snug_launch *launch)
         masks.attention.key = data_of<snug_random_key>(inputs[RANDOM_KEY]);
         job.kept = masks.masks;
         TRY(launch_kernel(host, launch, draw_masks,
-                          {score_tiles(plan.job), GROUP_THREADS, GROUP_THREADS * sizeof(uint32_t)}, masks));
+                          {score_tiles(plan.job), WARPGROUP_THREADS, WARPGROUP_THREADS * sizeof(uint32_t)}, masks));
     }
     if (!plan.gradient)
         return compiled_launch(host, launch, 0, plan.blocks[0], &job);
@@ -100,15 +101,15 @@ static snug_status run_flash(snug_host *host, const snug_launch *launch)
     job.dy_rows = strided(launch->inputs[0]);
     job.y = strided(inputs[RESULT]);
     job.terms = workspace_at<query_tile>(launch, plan.terms);
-    aim_angles(launch, QUERY, &job);
+    bind_angles(launch, QUERY, &job);
     TRY(compiled_launch(host, launch, 0, plan.blocks[0], &job));
-    aim_angles(launch, KEY, &job);
+    bind_angles(launch, KEY, &job);
     job.results[0] = strided(launch->outputs[KEY]);
     job.results[1] = strided(launch->outputs[VALUE]);
     return compiled_launch(host, launch, 1, plan.blocks[1], &job);
 }
 
-/* The copy engine takes no broadcast axis, and only strides of whole packs. */
+/* The TMA takes no broadcast axis, and only strides of whole packs. */
 static bool can_be_mapped(const snug_tensor &x)
 {
     for (int axis = 0; axis < 3; axis++)
@@ -131,7 +132,7 @@ static snug_status request_pass(const cuda_offer *node, flash_plan *plan, int pa
     const pass_shape shape = shapes[width > TILE_DEPTH][pass];
     const int shared_bytes = (shape.groups * (pass == ATTEND ? 1 : 2) + 2 * shape.stages) * tile_bytes +
                              shape.stages * (int)sizeof(query_tile) + (1 + 2 * shape.stages) * (int)sizeof(uint64_t);
-    const attention_recipe recipe = {{shape.groups * GROUP_THREADS, shape.resident, shared_bytes},
+    const attention_recipe recipe = {{shape.groups * WARPGROUP_THREADS, shape.resident, shared_bytes},
                                      pass,
                                      plan->job.dtype,
                                      width,
@@ -156,7 +157,7 @@ bool flash_suits(const snug_host *host, snug_attrs attrs, const snug_type *q, co
            width == v->shape[3] && (float)snug_attr_float(attrs, "scale") > 0 &&
            (!mask->dtype || mask->shape[3] == keys) &&
            (snug_attr_float(attrs, "dropout") == 0 || keys <= MOST_DROPPED_KEYS) &&
-           most(queries, keys) <= LONGEST_SEQUENCE && heads * tiles_of(queries) * tiles_of(keys) <= INT32_MAX &&
+           max_of(queries, keys) <= LONGEST_SEQUENCE && heads * tiles_of(queries) * tiles_of(keys) <= INT32_MAX &&
            compiles_for_hopper(host, heads * queries * keys);
 }
 

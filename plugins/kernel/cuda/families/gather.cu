@@ -24,14 +24,14 @@ struct gather_job {
 
 KERNEL(THREADS) gather_slices(JOB gather_job job)
 {
-    int64_t row = thread_number();
+    int64_t row = global_thread_id();
     if (row >= job.count)
         return;
     const int64_t start = take_remainder(row, job.pieces) * RUN_BYTES;
     int64_t outer = row;
     const int64_t place = take_remainder(outer, job.index_count);
     const int64_t index = checked_index(job.report, load_integer(job.indexes, place), place, job.length, job.wrap);
-    const char *from = job.x + (outer * job.length + most<int64_t>(index, 0)) * job.row_bytes + start;
+    const char *from = job.x + (outer * job.length + max_of<int64_t>(index, 0)) * job.row_bytes + start;
     move_run(job.y + row * job.row_bytes + start, source_or_zeros(from, index), job.row_bytes - start, job.size);
 }
 
@@ -82,12 +82,12 @@ struct lookup_job {
 
 KERNEL(THREADS) gather_each(JOB lookup_job job)
 {
-    const int64_t place = thread_number();
+    const int64_t place = global_thread_id();
     if (place >= job.space.count)
         return;
     const int64_t given = load_integer(job.indexes, offset_of(job.space, job.strides[INDEXES], place));
     const int64_t index = checked_index(job.report, given, place, job.length, true);
-    const int64_t offset = offset_of(job.space, job.strides[TABLE], place) + most<int64_t>(index, 0) * job.stride;
+    const int64_t offset = offset_of(job.space, job.strides[TABLE], place) + max_of<int64_t>(index, 0) * job.stride;
     move_element(job.y + place * job.size, source_or_zeros(job.x + offset * job.size, index), job.size);
 }
 

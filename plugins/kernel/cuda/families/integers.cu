@@ -55,8 +55,8 @@ DEVICE int64_t integer_function(int operation, int64_t a, int64_t b, int64_t c)
     case MAP_pow: return power_of(a, b);
     case MAP_mod: return divides ? floored_remainder(a % b, b) : 0;
     case MAP_fmod: return divides ? a % b : 0;
-    case MAP_maximum: return most(a, b);
-    case MAP_minimum: return least(a, b);
+    case MAP_maximum: return max_of(a, b);
+    case MAP_minimum: return min_of(a, b);
     case MAP_equal: return a == b;
     case MAP_less: return a < b;
     case MAP_less_equal: return a <= b;
@@ -70,7 +70,7 @@ DEVICE int64_t integer_function(int operation, int64_t a, int64_t b, int64_t c)
 
 KERNEL(THREADS) integer_kernel(JOB integer_job job)
 {
-    const int64_t number = thread_number();
+    const int64_t number = global_thread_id();
     if (number >= job.space.count)
         return;
     int64_t values[MAX_OPERANDS] = {};

@@ -98,8 +98,8 @@ KERNEL(THREADS) layer_norm_sums(JOB layer_job job)
             dbias.at[i] += dy.at[i];
         }
     });
-    leave_partials(job.grid, site, job.partials[0], [&](int i) { return dscale.at[i]; });
-    leave_partials(job.grid, site, job.partials[1], [&](int i) { return dbias.at[i]; });
+    write_partials(job.grid, site, job.partials[0], [&](int i) { return dscale.at[i]; });
+    write_partials(job.grid, site, job.partials[1], [&](int i) { return dbias.at[i]; });
 }
 
 static snug_status run_layer_norm(snug_host *host, const snug_launch *launch)

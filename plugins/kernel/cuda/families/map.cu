@@ -94,15 +94,15 @@ DEVICE void stage_input(const map_job &job, int input, const pack_site &site)
     if (stride == 1 && site.count == PACK && is_float(x.dtype)) {
         const char *from = static_cast<const char *>(x.data) + offset * (wide ? 4 : 2);
         if (is_aligned(from)) {
-            start_copy(planes, from);
+            cp_async(planes, from);
             if (wide)
-                start_copy(planes + blockDim.x, from + RUN_BYTES);
+                cp_async(planes + blockDim.x, from + RUN_BYTES);
             return;
         }
     }
     /* Elements past the pack's end repeat its last. Bits move as they are, as in a copy, even those of a NaN. */
     uint32_t words[PACK] = {};
-    const auto at = [&](int i) { return offset + least(i, site.count - 1) * stride; };
+    const auto at = [&](int i) { return offset + min_of(i, site.count - 1) * stride; };
     if (!wide) {
         EACH_OF_PACK (i)
             words[i / 2] |= uint32_t{static_cast<const uint16_t *>(x.data)[at(i)]} << i % 2 * 16;
@@ -225,7 +225,7 @@ KERNEL(MAP_THREADS) map_kernel(JOB map_job job)
             if (job.input_places[input].home != NOWHERE)
                 stage_input(job, input, site);
     }
-    finish_copies();
+    cp_async_wait_all();
     ROLLED (int round = 0; round < job.rounds; round++) {
         const pack_site site = site_of(job, round);
         if (site.count == 0)
@@ -299,7 +299,7 @@ static int compile_steps(map_job &job, const map_program &program, const snug_ty
             spare++;
         held_until[spare] = last_readers[MAP_MAX_INPUTS + k];
         made.result = {SPARE_PLANES, (uint8_t)(spare * WIDE_PLANES), SNUG_F32};
-        spares = most(spares, spare + 1);
+        spares = max_of(spares, spare + 1);
     }
     return spares * WIDE_PLANES;
 }
@@ -330,7 +330,8 @@ static void plan_space(map_job &job, snug_offer *offer)
 static launch_shape shape_of(map_job &job, int spare_planes)
 {
     const int64_t affordable = job.space.count / (2 * ENOUGH_BLOCKS * MAP_THREADS);
-    job.rounds = (int)most<int64_t>(least<int64_t>(least(BUSY_PLANES / job.round_planes, MAX_ROUNDS), affordable), 1);
+    job.rounds =
+        (int)max_of<int64_t>(min_of<int64_t>(min_of(BUSY_PLANES / job.round_planes, MAX_ROUNDS), affordable), 1);
     const int thread_bytes = (job.rounds * job.round_planes + spare_planes) * RUN_BYTES;
     int threads = MAP_THREADS;
     while (threads * thread_bytes > PLAIN_SHARED_BYTES)

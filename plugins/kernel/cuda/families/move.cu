@@ -25,10 +25,10 @@ DEVICE int64_t find_piece(const row_copy_job &job, int64_t number, int piece, in
 
 KERNEL(THREADS) copy_runs(JOB row_copy_job job)
 {
-    if (thread_number() >= job.space.count)
+    if (global_thread_id() >= job.space.count)
         return;
     int64_t offsets[2];
-    const int64_t column = find_piece(job, thread_number(), RUN_BYTES >> (__ffs(job.size) - 1), offsets);
+    const int64_t column = find_piece(job, global_thread_id(), RUN_BYTES >> (__ffs(job.size) - 1), offsets);
     move_run(static_cast<char *>(job.to.data) + offsets[TO] * job.size,
              static_cast<const char *>(job.from.data) + offsets[FROM] * job.size,
              (job.space.columns - column) * job.size, job.size);
@@ -39,12 +39,12 @@ constexpr int STRIPE = WARP * PACK;
 
 template <class Bits> KERNEL(THREADS) copy_stripes(JOB row_copy_job job)
 {
-    if (thread_number() / WARP >= job.space.count)
+    if (global_thread_id() / WARP >= job.space.count)
         return;
     int64_t offsets[2];
     const int lane = threadIdx.x % WARP;
     const int count =
-        (int)least<int64_t>(job.space.columns - find_piece(job, thread_number() / WARP, STRIPE, offsets), STRIPE) -
+        (int)min_of<int64_t>(job.space.columns - find_piece(job, global_thread_id() / WARP, STRIPE, offsets), STRIPE) -
         lane;
     const Bits *from = static_cast<const Bits *>(job.from.data) + offsets[FROM];
     Bits *to = static_cast<Bits *>(job.to.data) + offsets[TO], held[PACK];
@@ -57,10 +57,10 @@ template <class Bits> KERNEL(THREADS) copy_stripes(JOB row_copy_job job)
 
 KERNEL(THREADS) convert_packs(JOB row_copy_job job)
 {
-    if (thread_number() >= job.space.count)
+    if (global_thread_id() >= job.space.count)
         return;
     int64_t offsets[2];
-    const int count = pack_count(job.space.columns - find_piece(job, thread_number(), PACK, offsets));
+    const int count = pack_count(job.space.columns - find_piece(job, global_thread_id(), PACK, offsets));
     pack values = load_pack(job.from, offsets[FROM], count);
     if (job.adds) {
         const pack held = load_pack(job.to, offsets[TO], count);
@@ -118,7 +118,7 @@ struct element_move_job {
 
 KERNEL(THREADS) copy_elements(JOB element_move_job job)
 {
-    const int64_t number = thread_number();
+    const int64_t number = global_thread_id();
     if (number >= job.space.count)
         return;
     const int64_t to = offset_of(job.space, job.strides[TO], number);
@@ -256,7 +256,7 @@ KERNEL(THREADS) concat_parts(JOB concat_job job)
     while (job.parts[k].end_block <= blockIdx.x)
         k++;
     const concat_part &part = job.parts[k];
-    int64_t row = thread_number() - (k ? job.parts[k - 1].end_block * THREADS : 0);
+    int64_t row = global_thread_id() - (k ? job.parts[k - 1].end_block * THREADS : 0);
     const int64_t start = take_remainder(row, part.pieces) * RUN_BYTES;
     if (row < job.rows)
         move_run(job.to + row * job.row_bytes + part.start + start, part.from + row * part.row_bytes + start,

@@ -7,7 +7,7 @@
 constexpr int SPATIAL = 3;
 /* Coordinates are 32-bit. */
 constexpr int64_t LONGEST_AXIS = 1 << 29;
-/* Which place of a window won is kept as a float, and these types hold whole numbers up to so many exactly. */
+/* A window's argmax is kept as a float, and these types hold whole numbers up to so many exactly. */
 constexpr int64_t BF16_PLACES = 1 << 8, F32_PLACES = 1 << 24;
 
 struct pool_axis {
@@ -21,8 +21,8 @@ struct pool_job {
     divisor packs;
     int64_t channels, threads;
     bool maximum, count_pad;
-    elements x, y;    /* or their gradients */
-    elements winners; /* like y */
+    elements x, y;     /* or their gradients */
+    elements argmaxes; /* like y */
 };
 
 struct pool_site {
@@ -37,7 +37,7 @@ struct span {
 DEVICE pool_site site_of(const pool_job &job, bool of_input)
 {
     pool_site site;
-    site.sample = thread_number();
+    site.sample = global_thread_id();
     site.channel = take_remainder(site.sample, job.packs) * PACK;
     site.count = pack_count(job.channels - site.channel);
     UNROLLED (int axis = SPATIAL - 1; axis >= 0; axis--)
@@ -59,7 +59,7 @@ DEVICE int window_start(const pool_axis &axis, int output)
 /* The least k up to `limit` with k * step >= distance. */
 DEVICE int steps_to_reach(int distance, const divisor &step, int limit)
 {
-    return distance <= 0 ? 0 : least(quotient(distance - 1, step) + 1, limit);
+    return distance <= 0 ? 0 : min_of(quotient(distance - 1, step) + 1, limit);
 }
 
 /* The taps of a window that lie in the input, or in the input and its padding. */
@@ -88,10 +88,10 @@ DEVICE float place_number(const pool_job &job, int z, int y, int x)
     return (float)(((int64_t)z * job.axes[1].reach + y) * job.axes[2].reach + x);
 }
 
-/* Gives the result, or else the winners of a maximum. */
+/* Gives the result, or else the argmaxes. */
 KERNEL(THREADS) pool(JOB pool_job job)
 {
-    if (thread_number() >= job.threads)
+    if (global_thread_id() >= job.threads)
         return;
     const pool_site site = site_of(job, false);
     span taps[SPATIAL];
@@ -103,7 +103,7 @@ KERNEL(THREADS) pool(JOB pool_job job)
         taps[axis] = {inside.first * steps[axis], inside.end * steps[axis]};
     }
     pack result = filled_pack(job.maximum ? -INFINITY : 0);
-    pack winners = filled_pack(place_number(job, taps[0].first, taps[1].first, taps[2].first));
+    pack argmaxes = filled_pack(place_number(job, taps[0].first, taps[1].first, taps[2].first));
     ROLLED (int z = taps[0].first; z < taps[0].end; z += steps[0])
         ROLLED (int y = taps[1].first; y < taps[1].end; y += steps[1])
             ROLLED (int x = taps[2].first; x < taps[2].end; x += steps[2]) {
@@ -112,15 +112,15 @@ KERNEL(THREADS) pool(JOB pool_job job)
                 const float place = place_number(job, z, y, x);
                 EACH_OF_PACK (i) {
                     const bool wins = !(values.at[i] <= result.at[i]) && result.at[i] == result.at[i];
-                    winners.at[i] = wins ? place : winners.at[i];
+                    argmaxes.at[i] = wins ? place : argmaxes.at[i];
                     result.at[i] = !job.maximum ? result.at[i] + values.at[i] : wins ? values.at[i] : result.at[i];
                 }
             }
-    const bool finds_winners = job.winners.dtype;
+    const bool finds_winners = job.argmaxes.dtype;
     const float share = job.maximum ? 1 : share_of(job, site.at[0], site.at[1], site.at[2]);
     EACH_OF_PACK (i)
-        result.at[i] = finds_winners ? winners.at[i] : result.at[i] * share;
-    store_pack(finds_winners ? job.winners : job.y, offset_at(job, site, false, site.at[0], site.at[1], site.at[2]),
+        result.at[i] = finds_winners ? argmaxes.at[i] : result.at[i] * share;
+    store_pack(finds_winners ? job.argmaxes : job.y, offset_at(job, site, false, site.at[0], site.at[1], site.at[2]),
                site.count, result);
 }
 
@@ -139,7 +139,7 @@ DEVICE bool is_tap(const pool_axis &axis, int into_window)
 
 KERNEL(THREADS) pool_gradient(JOB pool_job job)
 {
-    if (thread_number() >= job.threads)
+    if (global_thread_id() >= job.threads)
         return;
     const pool_site site = site_of(job, true);
     const pool_axis *axes = job.axes;
@@ -154,10 +154,10 @@ KERNEL(THREADS) pool_gradient(JOB pool_job job)
                 const int64_t offset = offset_at(job, site, false, z, y, x);
                 const raw_pack raw = fetch_pack(job.y, offset, site.count);
                 if (job.maximum) {
-                    const pack winners = load_pack(job.winners, offset, site.count), dy = unpack(raw, job.y.dtype);
+                    const pack argmaxes = load_pack(job.argmaxes, offset, site.count), dy = unpack(raw, job.y.dtype);
                     const float place = place_number(job, into[0], into[1], into[2]);
                     EACH_OF_PACK (i)
-                        sum.at[i] += winners.at[i] == place ? dy.at[i] : 0;
+                        sum.at[i] += argmaxes.at[i] == place ? dy.at[i] : 0;
                 } else if (is_tap(axes[0], into[0]) && is_tap(axes[1], into[1]) && is_tap(axes[2], into[2])) {
                     const float share = share_of(job, z, y, x);
                     const pack dy = unpack(raw, job.y.dtype);
@@ -190,7 +190,7 @@ static snug_status run_pool_gradient(snug_host *host, const snug_launch *launch)
         return cuda_start_from(host, launch, launch->outputs, nullptr);
     if (job.maximum) {
         job.x = elements_of(launch->inputs[1]);
-        job.winners.data = launch->workspace;
+        job.argmaxes.data = launch->workspace;
         TRY(launch_over(host, launch, pool, job, launch->inputs->type));
     }
     job.x = elements_of(launch->outputs[0]);
@@ -208,7 +208,7 @@ static bool read_axis(pool_axis *out_axis, snug_attrs attrs, const snug_type &x,
     const int64_t input = given < 0 ? 1 : x.shape[2 + given], output = given < 0 ? 1 : y.shape[2 + given];
     const int64_t kernel = read("kernel", 0, 1), stride = read("strides", 0, 1), dilation = read("dilations", 0, 1);
     const int64_t pad_start = read("pads", 0, 0), pad_end = read("pads", spatial, 0);
-    if (most(most(kernel, stride), dilation) > LONGEST_AXIS || input + pad_start + pad_end > LONGEST_AXIS ||
+    if (max_of(max_of(kernel, stride), dilation) > LONGEST_AXIS || input + pad_start + pad_end > LONGEST_AXIS ||
         kernel * dilation > LONGEST_AXIS)
         return false;
     *out_axis = {make_divisor(input), make_divisor(output), make_divisor(stride), make_divisor(dilation),
@@ -247,8 +247,8 @@ static snug_status plan_pool(const cuda_offer *node)
     if (job->maximum) {
         if (places > F32_PLACES)
             return decline_node(node, "the window of a maximum's gradient is limited to 2^24 places");
-        job->winners.dtype = places <= BF16_PLACES ? SNUG_BF16 : SNUG_F32;
-        reserve_workspace(node, snug_type_elements(&y) * snug_dtype_bytes(job->winners.dtype));
+        job->argmaxes.dtype = places <= BF16_PLACES ? SNUG_BF16 : SNUG_F32;
+        reserve_workspace(node, snug_type_elements(&y) * snug_dtype_bytes(job->argmaxes.dtype));
         offer->in_place[0] = offer->node->inputs.items[0] != offer->node->inputs.items[1] ? 1U << 1 : 0;
     }
     return accept_node(node, "pool gradient", run_pool_gradient, 1 + job->maximum);

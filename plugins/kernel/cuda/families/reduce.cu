@@ -18,7 +18,7 @@ KERNEL(THREADS) sum_columns(JOB column_job job)
         EACH_OF_PACK (i)
             sums.at[i] += x.at[i];
     });
-    leave_partials(job.grid, site, job.partials, [&](int i) { return sums.at[i]; });
+    write_partials(job.grid, site, job.partials, [&](int i) { return sums.at[i]; });
 }
 
 struct finish_job {
@@ -80,9 +80,9 @@ template <class T> struct total {
     int64_t place;
 };
 
-template <class T> DEVICE total<T> exchange(total<T> own, int lanes_apart)
+template <class T> DEVICE total<T> shuffle_xor(total<T> own, int lanes_apart)
 {
-    return {exchange(own.value, lanes_apart), exchange(own.place, lanes_apart)};
+    return {shuffle_xor(own.value, lanes_apart), shuffle_xor(own.place, lanes_apart)};
 }
 
 struct reduce_job {
@@ -161,7 +161,7 @@ template <class T, bool FINISH> KERNEL(THREADS) reduce(JOB reduce_job job)
             found = join(job.operation, found, partials[k * job.results.value + result]);
     } else if (active) {
         const int64_t base = offset_of(job.kept, job.kept_strides, result), first = part * job.part_terms;
-        const int64_t end = least(first + job.part_terms, job.reduced.count);
+        const int64_t end = min_of(first + job.part_terms, job.reduced.count);
         if (job.packed) {
             found = {(T)sum_packs(job, member, base + first, end - first), 0};
         } else {
@@ -177,7 +177,7 @@ template <class T, bool FINISH> KERNEL(THREADS) reduce(JOB reduce_job job)
     if (!FINISH && job.parts > 1)
         partials[member.team] = found;
     else if (job.operation >= FIRST_MAX)
-        store_integer(job.y, result, most<int64_t>(found.place, 0));
+        store_integer(job.y, result, max_of<int64_t>(found.place, 0));
     else
         store_total(job, result, found);
 }
@@ -254,9 +254,9 @@ static void cut_terms(reduce_job &job, bool floats)
     /* Neighbouring threads should read neighbouring elements. */
     const bool side_by_side = job.kept.count >= WARP && result_stride > 0 && result_stride < term_stride;
     job.team = side_by_side ? 1 : team_for(ceil_div(terms, turn));
-    const int64_t wanted_parts = ceil_div(ENOUGH_BLOCKS * THREADS, most<int64_t>(job.kept.count, 1) * job.team);
-    job.part_terms = most(ceil_div(terms, wanted_parts * job.team * turn), FEWEST_TURNS) * job.team * turn;
-    job.parts = most<int64_t>(ceil_div(terms, job.part_terms), 1);
+    const int64_t wanted_parts = ceil_div(ENOUGH_BLOCKS * THREADS, max_of<int64_t>(job.kept.count, 1) * job.team);
+    job.part_terms = max_of(ceil_div(terms, wanted_parts * job.team * turn), FEWEST_TURNS) * job.team * turn;
+    job.parts = max_of<int64_t>(ceil_div(terms, job.part_terms), 1);
 }
 
 static snug_status plan_reduce(const cuda_offer *node)
@@ -296,7 +296,7 @@ static snug_status plan_reduce(const cuda_offer *node)
     return accept_node(node, "reduce", run_reduce, job.parts > 1 ? 2 : 1);
 }
 
-/* ---- cumsum. Each member of a team takes a stretch of a line, and starts from the sum of those before. ---- */
+/* ---- cumsum: a scan. Each member of a team takes a stretch of a line, from the sum of those before. ---- */
 
 struct scan_job {
     int64_t lines, length, stretch;
@@ -312,7 +312,7 @@ template <class T> KERNEL(THREADS) scan(JOB scan_job job)
     const team_member member = join_team(job.team);
     int64_t outer = member.team;
     const int64_t column = take_remainder(outer, job.inner), first = member.lane * job.stretch;
-    const int64_t end = member.team < job.lines ? least(first + job.stretch, job.length) : 0;
+    const int64_t end = member.team < job.lines ? min_of(first + job.stretch, job.length) : 0;
     const auto offset_at = [&](int64_t k) {
         return (outer * job.length + (job.reverse ? job.length - 1 - k : k)) * job.inner.value + column;
     };
@@ -363,7 +363,7 @@ static snug_status plan_cumsum(const cuda_offer *node)
     job->length = shape.length;
     job->inner = make_divisor(shape.inner);
     job->team = power_of_two(
-        least(shape.length / SHORTEST_STRETCH, ENOUGH_BLOCKS * THREADS / most<int64_t>(job->lines, 1)), THREADS);
+        min_of(shape.length / SHORTEST_STRETCH, ENOUGH_BLOCKS * THREADS / max_of<int64_t>(job->lines, 1)), THREADS);
     job->stretch = ceil_div(shape.length, job->team);
     job->reverse = snug_attr_int(node->attrs, "reverse");
     offer->in_place[0] = 1;

@@ -1,4 +1,5 @@
-/* Rotary positions. A thread takes a pack from each half of one head of one token, and tokens' heads lie together. */
+/* Rotary position embedding (RoPE). A thread takes a pack from each half of one head of one token, and tokens' heads
+ * lie together. */
 #include "device/indexes.cuh"
 
 enum { X, COSINES, SINES, Y, ROTARY_TENSORS };
@@ -13,7 +14,7 @@ struct rotary_job {
 
 KERNEL(THREADS) rotate(JOB rotary_job job)
 {
-    int64_t sample = thread_number();
+    int64_t sample = global_thread_id();
     if (sample >= job.threads)
         return;
     const int64_t column = take_remainder(sample, job.packs) * PACK, head = take_remainder(sample, job.heads);

@@ -37,7 +37,7 @@ struct list_job {
 KERNEL(FIRST_RUN) list_entries(JOB list_job job)
 {
     const int64_t first = (int64_t)blockIdx.x * FIRST_RUN;
-    const int count = (int)least<int64_t>(job.space.count - first, FIRST_RUN);
+    const int count = (int)min_of<int64_t>(job.space.count - first, FIRST_RUN);
     const bool listed = (int)threadIdx.x < count;
     entry own = {NO_TARGET, first + threadIdx.x};
     if (listed) {
@@ -65,12 +65,12 @@ struct merge_job {
 
 KERNEL(THREADS) merge_runs(JOB merge_job job)
 {
-    const int64_t place = thread_number();
+    const int64_t place = global_thread_id();
     if (place >= job.count)
         return;
     const entry own = job.from[place];
     const int64_t other = (place & -job.run) ^ job.run;
-    int64_t low = other, high = least(other + job.run, job.count);
+    int64_t low = other, high = min_of(other + job.run, job.count);
     while (low < high) {
         const int64_t middle = (low + high) / 2;
         if (precedes(job.from[middle], own))
@@ -101,7 +101,7 @@ struct apply_site {
 
 DEVICE apply_site site_of(const apply_job &job, int piece)
 {
-    apply_site site = {thread_number(), 0, 0, 0};
+    apply_site site = {global_thread_id(), 0, 0, 0};
     site.column = take_remainder(site.outer, job.pieces) * piece;
     site.place = take_remainder(site.outer, job.places);
     site.count = pack_count(job.inner - site.column);
@@ -126,7 +126,7 @@ DEVICE bool starts_stretch(const apply_job &job, int64_t place, int64_t target)
 
 KERNEL(THREADS) sum_stretches(JOB apply_job job)
 {
-    if (thread_number() >= job.threads)
+    if (global_thread_id() >= job.threads)
         return;
     const apply_site site = site_of(job, PACK);
     const int64_t first = site.place * job.stretch, target = job.entries[first].target;
@@ -150,7 +150,7 @@ DEVICE int64_t target_led(const apply_job &job, int64_t place)
 
 KERNEL(THREADS) apply_floats(JOB apply_job job)
 {
-    if (thread_number() >= job.threads)
+    if (global_thread_id() >= job.threads)
         return;
     const apply_site site = site_of(job, PACK);
     const int64_t target = target_led(job, site.place);
@@ -172,7 +172,7 @@ KERNEL(THREADS) apply_floats(JOB apply_job job)
 
 KERNEL(THREADS) apply_integers(JOB apply_job job)
 {
-    if (thread_number() >= job.threads)
+    if (global_thread_id() >= job.threads)
         return;
     const apply_site site = site_of(job, 1);
     const int64_t target = target_led(job, site.place);

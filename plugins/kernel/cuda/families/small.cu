@@ -115,7 +115,7 @@ KERNEL(THREADS) small_norms(JOB batch_job<norm_item> job)
         raw_pack raw[AT_ONCE];
         UNROLLED (int k = 0; k < AT_ONCE; k++)
             raw[k] = fetch_pack(item.x, first + k * THREADS * PACK,
-                                most(pack_count(item.count - first - k * THREADS * PACK), 0));
+                                max_of(pack_count(item.count - first - k * THREADS * PACK), 0));
         UNROLLED (int k = 0; k < AT_ONCE; k++)
             sum += sum_of_squares(unpack(raw[k], item.x.dtype));
     }

@@ -1,5 +1,5 @@
 /* Softmax and cross-entropy, with their gradients. A team takes a row, and finds its maximum and its sum in one
- * pass. */
+ * pass, as an online softmax. */
 #include "compiled/plans.h"
 #include "device/faults.cuh"
 #include "device/functions.cuh"
@@ -47,12 +47,12 @@ DEVICE row_totals totals_of(elements x, const softmax_site &site)
         const float shift = softmax_shift(maximum);
         float terms = 0;
         EACH_OF_PACK (i)
-            terms += quick_exp(values.at[i] - shift);
-        own.exponentials = fmaf(own.exponentials, quick_exp(own.maximum - shift), terms);
+            terms += fast_exp(values.at[i] - shift);
+        own.exponentials = fmaf(own.exponentials, fast_exp(own.maximum - shift), terms);
         own.maximum = maximum;
     });
     const float maximum = team_combine(own.maximum, site.member.size, [](float a, float b) { return fmaxf(a, b); });
-    return {maximum, team_sum(own.exponentials * quick_exp(own.maximum - maximum), site.member.size), own.sum};
+    return {maximum, team_sum(own.exponentials * fast_exp(own.maximum - maximum), site.member.size), own.sum};
 }
 
 KERNEL(THREADS) softmax(JOB softmax_job job)
@@ -64,7 +64,7 @@ KERNEL(THREADS) softmax(JOB softmax_job job)
         pack values = load_pack(job.inputs[0], site.start + column, count);
         EACH_OF_PACK (i) {
             const float below = values.at[i] - row.maximum;
-            values.at[i] = job.variant == SOFTMAX ? quick_exp(below) * inverse : below - logarithm;
+            values.at[i] = job.variant == SOFTMAX ? fast_exp(below) * inverse : below - logarithm;
         }
         store_pack(job.outputs[0], site.start + column, count, values);
     });
@@ -86,7 +86,7 @@ KERNEL(THREADS) softmax_gradient(JOB softmax_job job)
         pack dy = load_pack(job.inputs[DY], site.start + column, count);
         const pack y = load_pack(job.inputs[Y], site.start + column, count);
         EACH_OF_PACK (i)
-            dy.at[i] = job.variant == SOFTMAX ? y.at[i] * (dy.at[i] - sum) : fmaf(-quick_exp(y.at[i]), sum, dy.at[i]);
+            dy.at[i] = job.variant == SOFTMAX ? y.at[i] * (dy.at[i] - sum) : fmaf(-fast_exp(y.at[i]), sum, dy.at[i]);
         store_pack(job.outputs[0], site.start + column, count, dy);
     });
 }
@@ -129,10 +129,10 @@ KERNEL(THREADS) cross_entropy_gradient(JOB softmax_job job)
             values = load_pack(job.inputs[LOGITS], site.start + column, count);
             /* A label outside the classes is another rank's. */
             const int labelled = label >= column && label < column + count ? (int)(label - column) : -1;
-            const int real = (int)least<int64_t>(most<int64_t>(job.classes - column, 0), PACK);
+            const int real = (int)min_of<int64_t>(max_of<int64_t>(job.classes - column, 0), PACK);
             EACH_OF_PACK (i)
                 values.at[i] =
-                    i < real ? factor * (quick_exp(values.at[i] - shift) - (i == labelled ? peak : spread)) : 0;
+                    i < real ? factor * (fast_exp(values.at[i] - shift) - (i == labelled ? peak : spread)) : 0;
         }
         store_pack(job.outputs[0], site.start + column, count, values);
     });

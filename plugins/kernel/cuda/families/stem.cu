@@ -11,13 +11,13 @@ struct folding_job {
 
 KERNEL(THREADS) fold_space(JOB folding_job job)
 {
-    int64_t sample = thread_number();
+    int64_t sample = global_thread_id();
     if (sample >= job.threads)
         return;
     const int first = (int)take_remainder(sample, job.packs) * PACK;
     const int left = (int)(take_remainder(sample, job.deep_width) * job.stride_x.value) - job.pad_x;
     const int top = (int)take_remainder(sample, job.deep_height) * job.stride_y - job.pad_y;
-    pack values = job.unfolds ? load_pack(job.deep, thread_number() * PACK, PACK) : pack{};
+    pack values = job.unfolds ? load_pack(job.deep, global_thread_id() * PACK, PACK) : pack{};
     EACH_OF_PACK (i) {
         const int place = quotient(first + i, job.channels), down = quotient(place, job.stride_x);
         const int channel = first + i - place * (int)job.channels.value;
@@ -32,7 +32,7 @@ KERNEL(THREADS) fold_space(JOB folding_job job)
             values.at[i] = load_float(job.wide, offset);
     }
     if (!job.unfolds)
-        store_pack(job.deep, thread_number() * PACK, PACK, values);
+        store_pack(job.deep, global_thread_id() * PACK, PACK, values);
 }
 
 static snug_status run_folding(snug_host *host, const snug_launch *launch)

@@ -9,7 +9,7 @@ KERNEL(THREADS) add_up_squares(JOB thin_job job)
     while ((int)blockIdx.x >= job.strips[k].end_block)
         k++;
     const thin_strip &own = job.strips[k];
-    const int64_t at = thread_number() - (int64_t)(k ? job.strips[k - 1].end_block : 0) * THREADS;
+    const int64_t at = global_thread_id() - (int64_t)(k ? job.strips[k - 1].end_block : 0) * THREADS;
     const int64_t count = (int64_t)own.length * STRIP;
     if (at >= count || at % STRIP >= own.width)
         return;
@@ -35,7 +35,7 @@ struct thin_plan {
     } places[MOST_STRIPS];
 };
 
-static void aim(strip_view &view, const snug_tensor &whole, int column)
+static void bind_strip(strip_view &view, const snug_tensor &whole, int column)
 {
     view.data = static_cast<char *>(whole.data) + column * view.across * snug_dtype_bytes(whole.type.dtype);
 }
@@ -46,8 +46,8 @@ static snug_status run_thin_products(snug_host *host, const snug_launch *launch)
     thin_job job = plan.job;
     job.x = data_of<uint16_t>(launch->inputs[0]);
     for (int k = 0; k < job.count; k++) {
-        aim(job.strips[k].thin, launch->inputs[1 + plan.places[k].product], plan.places[k].column);
-        aim(job.strips[k].result, launch->outputs[plan.places[k].product], plan.places[k].column);
+        bind_strip(job.strips[k].thin, launch->inputs[1 + plan.places[k].product], plan.places[k].column);
+        bind_strip(job.strips[k].result, launch->outputs[plan.places[k].product], plan.places[k].column);
         job.strips[k].partials = workspace_at<float>(launch, plan.places[k].partials);
     }
     TRY(compiled_launch(host, launch, 0, ceil_div(job.rows, SQUARE) * ceil_div(job.columns, SQUARE), &job));
@@ -83,7 +83,7 @@ static snug_status plan_thin_products(const cuda_offer *node)
                                      nullptr,
                                      (int)parts,
                                      (int)length,
-                                     least((int)thin.type.shape[1] - column, (int)STRIP),
+                                     min_of((int)thin.type.shape[1] - column, (int)STRIP),
                                      blocks,
                                      (float)factors[product]};
             plan->places[job.count] = {product, column,

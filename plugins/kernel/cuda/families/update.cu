@@ -10,7 +10,7 @@ struct update_item {
     int end_block, blocks;
     uint8_t moments; /* they come before the step count, among both the inputs and the outputs */
     bool adam, nesterov, decoupled;
-    float momentum, undamped, weight_decay;
+    float momentum, one_minus_dampening, weight_decay;
     float one_minus_beta1, beta2, one_minus_beta2, log_beta1, log_beta2, eps;
     elements gradient;
     const float *lr, *gradient_scale, *old[3], *old_step;
@@ -22,7 +22,7 @@ struct update_item {
 struct step_factors {
     float lr, gradient_scale;
     bool first;
-    float shrink, rate, correction;
+    float decay_factor, step_size, rsqrt_bias_correction2;
 };
 
 DEVICE step_factors factors_of(const update_item &job, float steps_done)
@@ -41,7 +41,7 @@ DEVICE step_factors factors_of(const update_item &job, float steps_done)
 DEVICE void sgd(const update_item &job, const step_factors &step, float g, float &w, float &buffer)
 {
     if (job.moments) {
-        buffer = step.first ? g : fmaf(job.momentum, buffer, job.undamped * g);
+        buffer = step.first ? g : fmaf(job.momentum, buffer, job.one_minus_dampening * g);
         g = job.nesterov ? fmaf(job.momentum, buffer, g) : buffer;
     }
     w = fmaf(-step.lr, g, w);
@@ -51,7 +51,7 @@ DEVICE void adam(const update_item &job, const step_factors &step, float g, floa
 {
     m = fmaf(job.one_minus_beta1, g - m, m);
     v = fmaf(job.beta2, v, job.one_minus_beta2 * g * g);
-    w = fmaf(-step.rate, m / fmaf(sqrtf(v), step.correction, job.eps), w * step.shrink);
+    w = fmaf(-step.step_size, m / fmaf(sqrtf(v), step.rsqrt_bias_correction2, job.eps), w * step.decay_factor);
 }
 
 KERNEL(THREADS) update(JOB batch_job<update_item> batch)
@@ -90,7 +90,7 @@ KERNEL(THREADS) update(JOB batch_job<update_item> batch)
 KERNEL(WARP) count_steps(JOB batch_job<update_item> batch)
 {
     static_assert(batch_job<update_item>::MOST <= WARP, "a thread takes an item");
-    const update_item &job = batch.items[least<int>(threadIdx.x, batch.count - 1)];
+    const update_item &job = batch.items[min_of<int>(threadIdx.x, batch.count - 1)];
     if ((int)threadIdx.x < batch.count && job.moments)
         *job.fresh_step = *job.old_step + (*job.apply != 0);
 }
@@ -134,13 +134,13 @@ static snug_status plan_update(const cuda_offer *node)
     const auto number = [&](const char *name) { return snug_attr_float(node->attrs, name); };
     const int outputs = offer->node->output_count;
     job->count = snug_type_elements(&offer->outputs->type);
-    job->end_block = job->blocks = (int)least(ceil_div(job->count, 2 * THREADS * PACK), MOST_BLOCKS);
+    job->end_block = job->blocks = (int)min_of(ceil_div(job->count, 2 * THREADS * PACK), MOST_BLOCKS);
     job->moments = outputs > 1 ? outputs - 2 : 0;
     job->adam = node->variant;
     job->nesterov = snug_attr_int(node->attrs, "nesterov");
     job->decoupled = snug_attr_int(node->attrs, "decoupled");
     job->momentum = (float)number("momentum");
-    job->undamped = (float)(1 - number("dampening"));
+    job->one_minus_dampening = (float)(1 - number("dampening"));
     job->weight_decay = (float)number("weight_decay");
     job->one_minus_beta1 = (float)(1 - number("beta1"));
     job->beta2 = (float)number("beta2");

@@ -1,3 +1,4 @@
+/* Turns each kind of node into steps of a row program. region.h has the terms. */
 #include "draft.h"
 
 #include "compiled/plans.h"

@@ -6,7 +6,7 @@
 #include "region.h"
 
 /* Rewrites that give later passes more to fuse, or the tensor cores better shapes. */
-bool reshape_work(snug_host *host, snug_graph *graph);
+bool prepare_for_fusion(snug_host *host, snug_graph *graph);
 /* Those of its rules that have a file of their own. Each returns whether it replaced something. */
 bool pad_vocabulary(const snug_host *host, snug_graph *graph, const snug_node *product);
 bool fold_strides(const snug_host *host, snug_graph *graph, const snug_node *conv);

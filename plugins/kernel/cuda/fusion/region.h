@@ -1,5 +1,5 @@
-/* A region is nodes that run as one compiled kernel: a row program, and perhaps a head, the product whose result the
- * program starts from. The operators `region` and `product_region` hold one in their attribute.
+/* A region is a fusion group, nodes that run as one compiled kernel: a row program, and perhaps a head, the GEMM whose
+ * epilogue that is. The operators `region` and `product_region` hold one in their attribute.
  *
  * Their inputs are the head's operands, in pairs, and its bias; then those of the program; and then, if it has moments,
  * a batch norm's scale. Their outputs are the stores, and then the sums; moments give those of `batch_statistics`. */

@@ -129,7 +129,7 @@ static bool add_rotary(const growth *pass, kept_draft *kept, int32_t place)
            draft_rotate(graph, &kept->draft, turn, rotary);
 }
 
-/* What is element-wise alone is left to fuse_maps, which keeps apart the values that a strategy may want to remake. */
+/* What is element-wise alone is left to fuse_maps, which keeps apart the values that a strategy may recompute. */
 static bool reduces(const row_program *program)
 {
     bool means = false;

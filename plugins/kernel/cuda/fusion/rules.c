@@ -1,3 +1,5 @@
+/* Rewrites that expose work to the later passes of fusion: batch norm's gradient in pieces, and recomputed
+ * activations. */
 #include "fusion.h"
 
 #include "common/emit.h"
@@ -41,8 +43,8 @@ static snug_value by_channel(snug_graph *graph, snug_value vector, const snug_ty
     return emit_reshape(graph, vector, shape, type->rank - 1);
 }
 
-/* Finds the ReLU's input again, with the same bits. */
-static snug_value emit_rectified(snug_graph *graph, const snug_value *inputs, const snug_type *type)
+/* Recomputes the ReLU's input, with the same bits. */
+static snug_value emit_relu_grad(snug_graph *graph, const snug_value *inputs, const snug_type *type)
 {
     enum { BIAS = FIRST_OTHER };
     map_program program = {0};
@@ -87,7 +89,7 @@ static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, 
                                  by_channel(graph, given[2], type)};
     if (node->inputs.count > 5) {
         inputs[FIRST_OTHER] = by_channel(graph, given[5], type);
-        inputs[G] = emit_rectified(graph, inputs, type);
+        inputs[G] = emit_relu_grad(graph, inputs, type);
     }
     const snug_value centred = emit_centred_sums(graph, inputs, *type);
     const snug_value dscale = emit_binary(
@@ -113,9 +115,9 @@ static bool split_batch_norm_gradient(const snug_host *host, snug_graph *graph, 
 
 /* ---- Gated units, such as SwiGLU ---- */
 
-/* The activation's gradient reads its input anyway, so its result is found again wherever it is needed, and never
+/* The activation's gradient reads its input anyway, so its result is recomputed wherever it is needed, and never
  * kept. */
-static bool remake_activation(const snug_host *host, snug_graph *graph, const snug_node *product)
+static bool recompute_activation(const snug_host *host, snug_graph *graph, const snug_node *product)
 {
     const snug_type *type = snug_type_of(graph, product->output);
     for (int32_t k = 0; k < 2; k++) {
@@ -135,7 +137,7 @@ static bool remake_activation(const snug_host *host, snug_graph *graph, const sn
     return false;
 }
 
-bool reshape_work(snug_host *host, snug_graph *graph)
+bool prepare_for_fusion(snug_host *host, snug_graph *graph)
 {
     bool changed = false;
     bias_gradient last = {0};
@@ -144,7 +146,7 @@ bool reshape_work(snug_host *host, snug_graph *graph)
         if (is_unclaimed(node, "batch_norm_grad") || is_fused(node, "batch_norm_relu_grad"))
             changed |= split_batch_norm_gradient(host, graph, node, &last);
         else if (is_unclaimed(node, "mul"))
-            changed |= remake_activation(host, graph, node);
+            changed |= recompute_activation(host, graph, node);
         else if (is_unclaimed(node, "matmul"))
             changed |= pad_vocabulary(host, graph, node);
         else if (is_unclaimed(node, "conv"))

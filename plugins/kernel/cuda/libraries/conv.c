@@ -103,7 +103,7 @@ snug_status choose_conv(snug_host *host, snug_offer *offer, conv_tensor computed
 
     TRY(route_through_cudnn(host, offer, shape, &plan->route));
     if (!plan->route.run)
-        TRY(route_through_patches(host, offer, shape, &plan->route));
+        TRY(route_through_im2col(host, offer, shape, &plan->route));
     const axis_split output = output_by_channel(shape);
     const int64_t sums = offer->node->output_count > 1 ? cuda_sum_columns_bytes(output) : 0;
     out_choice->name = plan->route.name;

@@ -60,7 +60,7 @@ typedef struct conv_route {
 /* Leaves the route untouched if cuDNN is absent, is not wanted, or declines. */
 snug_status route_through_cudnn(snug_host *host, snug_offer *offer, const conv_shape *shape, conv_route *out_route);
 void cudnn_close(snug_host *host);
-snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv_shape *shape, conv_route *out_route);
+snug_status route_through_im2col(snug_host *host, snug_offer *offer, const conv_shape *shape, conv_route *out_route);
 
 snug_status choose_conv(snug_host *host, snug_offer *offer, conv_tensor computed, bool has_addend,
                         snug_choice *out_choice);

@@ -170,7 +170,7 @@ static bool is_forbidden(cudnnBackendNumericalNote_t note, bool tensor_cores)
     }
 }
 
-/* Its split sums may drop terms, as gemm.c says. Older headers have no name for the note. */
+/* Its split-K may drop terms, as gemm.c says. Older headers have no name for the note. */
 static bool calls_cublas(cudnnBackendDescriptor_t engine)
 {
     enum { CUBLASLT_DEPENDENCY = 4, MOST_NOTES = 16 };

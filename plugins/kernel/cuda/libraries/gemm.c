@@ -115,7 +115,7 @@ static cublasStatus_t describe_preference(const gemm *call, bool may_split, cubl
     PASS_ON(cublasLtMatmulPreferenceInit(preference));
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t,
         snug_min(snug_max(4 * elements, LEAST_WORKSPACE), MOST_WORKSPACE));
-    /* A sum that is split must keep its parts in float32. Algorithms that do not split are always allowed. */
+    /* Split-K must keep its partial sums in float32. Algorithms that do not split are always allowed. */
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
         may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_NONE);
     SET(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t,
@@ -129,16 +129,16 @@ static cublasStatus_t describe_preference(const gemm *call, bool may_split, cubl
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* cuBLASLt 12.8 to 13.1 give each part of a split sum `depth / parts` terms, rounded up to whole tiles. Where there
- * is nothing to round, the remainder of that division is lost. No tile is shorter than 8. */
+/* cuBLASLt 12.8 to 13.1 give each part of split-K `depth / parts` terms, rounded up to whole tiles. Where there is
+ * nothing to round, the remainder of that division is lost. No tile is shorter than 8. */
 static bool drops_terms(int64_t depth, int32_t parts)
 {
     return parts > 1 && depth % parts != 0 && depth / parts % 8 == 0;
 }
 
 /* Gives such an algorithm fewer parts. Returns whether it is then sound. */
-static bool mend_split(const cuda_libraries *libraries, const gemm *call, descriptors *described,
-                       cublasLtMatmulHeuristicResult_t *offered)
+static bool repair_split_k(const cuda_libraries *libraries, const gemm *call, descriptors *described,
+                           cublasLtMatmulHeuristicResult_t *offered)
 {
     cublasLtMatmulAlgo_t *algorithm = &offered->algo;
     cublasLtMatrixLayout_t layouts = described->layouts;
@@ -176,7 +176,7 @@ static cublasStatus_t choose_algorithm(const cuda_libraries *libraries, gemm *ca
                                            &count));
     for (int i = 0; i < count && !call->supported; i++) {
         call->supported =
-            candidates[i].state == CUBLAS_STATUS_SUCCESS && mend_split(libraries, call, &described, &candidates[i]);
+            candidates[i].state == CUBLAS_STATUS_SUCCESS && repair_split_k(libraries, call, &described, &candidates[i]);
         call->workspace_bytes = call->supported ? (int64_t)candidates[i].workspaceSize : 0;
         memcpy(call->algorithm, &candidates[i].algo, sizeof call->algorithm);
     }

@@ -17,7 +17,7 @@ struct plain_job {
 
 KERNEL(THREADS) plain_product(JOB plain_job job)
 {
-    int64_t number = thread_number();
+    int64_t number = global_thread_id();
     if (number >= job.count)
         return;
     const int64_t column = take_remainder(number, job.columns), row = take_remainder(number, job.rows);
@@ -58,7 +58,7 @@ struct patch_job {
 
 KERNEL(THREADS) gather(JOB patch_job job)
 {
-    const int64_t number = thread_number();
+    const int64_t number = global_thread_id();
     if (number >= job.count)
         return;
     int64_t place = number;
@@ -91,8 +91,8 @@ KERNEL(THREADS) gather(JOB patch_job job)
 
 } // namespace
 
-snug_status multiply_plainly(snug_host *host, const snug_launch *launch, const gemm_shape *shape, gemm_term term,
-                             void *const data[OPERANDS], void *bias)
+snug_status naive_gemm(snug_host *host, const snug_launch *launch, const gemm_shape *shape, gemm_term term,
+                       void *const data[OPERANDS], void *bias)
 {
     const plain_job job = {
         *shape,
@@ -105,8 +105,8 @@ snug_status multiply_plainly(snug_host *host, const snug_launch *launch, const g
     return launch_kernel(host, launch, plain_product, threads_for(job.count), job);
 }
 
-snug_status gather_patches(snug_host *host, const snug_launch *launch, const conv_shape *shape, void *source,
-                           int64_t first, int64_t count, void *patches)
+snug_status im2col(snug_host *host, const snug_launch *launch, const conv_shape *shape, void *source, int64_t first,
+                   int64_t count, void *patches)
 {
     const bool backwards = shape->computed == CONV_INPUT;
     const int64_t channels = backwards ? shape->outputs : shape->inputs, taps = conv_places(shape, CONV_WEIGHT);

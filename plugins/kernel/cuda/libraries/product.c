@@ -228,7 +228,7 @@ snug_status product_run(snug_host *host, const snug_launch *launch, const produc
 {
     const gemm_shape *shape = &work->shape;
     if (work->plain)
-        return multiply_plainly(host, launch, shape, work->term, data, bias);
+        return naive_gemm(host, launch, shape, work->term, data, bias);
     if (work->term == ADD_BIAS)
         TRY(cuda_copy(host, launch, &(snug_tensor){{shape->result_dtype, 1, {shape->size[COLUMNS]}}, {1}, workspace},
                       &(snug_tensor){{SNUG_F32, 1, {shape->size[COLUMNS]}}, {1}, bias}));

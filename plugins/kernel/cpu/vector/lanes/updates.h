@@ -18,7 +18,8 @@ static void row_sgd(const update_row *given, const sgd_factors *factors)
         const floats weight = load(row.old[0] + i, n);
         floats gradient = mul_add(weight, splat(by.decay), load(row.gradient + i, n) * by.gradient_scale);
         if (row.old[1]) {
-            const floats buffer = mul_add(load(row.old[1] + i, n), splat(by.momentum), gradient * by.undamped);
+            const floats buffer =
+                mul_add(load(row.old[1] + i, n), splat(by.momentum), gradient * by.one_minus_dampening);
             store(row.fresh[1] + i, flush_subnormal(buffer), n);
             gradient = mul_add(buffer, splat(by.buffer_weight), gradient * by.gradient_weight);
         }

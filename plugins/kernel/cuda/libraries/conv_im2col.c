@@ -1,19 +1,19 @@
-/* A convolution as matrix products, one for each group: the elements under each place of the window are gathered into
- * a row, for as many places at a time as fit a piece. */
+/* A convolution as im2col and one GEMM for each group. The patch under each place of the window becomes a row, for
+ * as many places at a time as fit a piece. */
 #include "own_kernels.h"
 #include "product.h"
 
 /* Keeps the address of each piece as aligned as the tensor's. */
 enum { PLACE_STEP = 16 };
 
-typedef struct patch_plan {
+typedef struct im2col_plan {
     conv_shape shape;
     bool gathers;   /* a pointwise one has the tensor itself for its patches */
     bool sums;      /* the weight's gradient adds up its pieces in float32 */
     int64_t places; /* of all samples */
     int64_t piece_places, sums_offset, product_offset;
     product whole, last;
-} patch_plan;
+} im2col_plan;
 
 /* Its elements are gathered. Places are counted on the other tensor that has samples. */
 static conv_tensor source_of(const conv_shape *shape)
@@ -63,7 +63,7 @@ static gemm_shape shape_of_product(const conv_shape *shape, int64_t places)
         shape->dtype};
 }
 
-static snug_status run_piece(snug_host *host, const snug_launch *launch, const patch_plan *plan, int64_t first,
+static snug_status run_piece(snug_host *host, const snug_launch *launch, const im2col_plan *plan, int64_t first,
                              void *const data[CONV_TENSORS])
 {
     const conv_shape *shape = &plan->shape;
@@ -71,7 +71,7 @@ static snug_status run_piece(snug_host *host, const snug_launch *launch, const p
     char *workspace = launch->workspace;
     void *patches = plan->gathers ? workspace : data[source_of(shape)];
     if (plan->gathers)
-        TRY(gather_patches(host, launch, shape, data[source_of(shape)], first, count, patches));
+        TRY(im2col(host, launch, shape, data[source_of(shape)], first, count, patches));
     const conv_tensor other = counterpart_of(shape);
     void *rows = element_at(data[other], shape->dtype, first * shape->groups * channels_of(shape, other));
     void *const for_weight[] = {rows, patches, plan->sums ? workspace + plan->sums_offset : data[CONV_WEIGHT]};
@@ -81,10 +81,10 @@ static snug_status run_piece(snug_host *host, const snug_launch *launch, const p
                        adds_bias(shape) ? launch->inputs[2].data : NULL, workspace + plan->product_offset);
 }
 
-static snug_status run_patches(snug_host *host, const snug_launch *launch, const void *prepared,
-                               void *const data[CONV_TENSORS])
+static snug_status run_im2col(snug_host *host, const snug_launch *launch, const void *prepared,
+                              void *const data[CONV_TENSORS])
 {
-    const patch_plan *plan = prepared;
+    const im2col_plan *plan = prepared;
     const snug_tensor weight = conv_view(&plan->shape, CONV_WEIGHT, data[CONV_WEIGHT]);
     snug_tensor sums = conv_view(&plan->shape, CONV_WEIGHT, (char *)launch->workspace + plan->sums_offset);
     sums.type.dtype = SNUG_F32;
@@ -99,7 +99,7 @@ static snug_status run_patches(snug_host *host, const snug_launch *launch, const
     return plan->sums ? cuda_copy(host, launch, &weight, &sums) : SNUG_OK;
 }
 
-static snug_status plan_product(snug_host *host, const patch_plan *plan, int64_t places, product *out_work)
+static snug_status plan_product(snug_host *host, const im2col_plan *plan, int64_t places, product *out_work)
 {
     out_work->shape = shape_of_product(&plan->shape, places);
     out_work->shape.result_dtype = plan->sums ? SNUG_F32 : plan->shape.dtype;
@@ -109,9 +109,9 @@ static snug_status plan_product(snug_host *host, const patch_plan *plan, int64_t
     return product_plan(host, out_work);
 }
 
-snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv_shape *shape, conv_route *out_route)
+snug_status route_through_im2col(snug_host *host, snug_offer *offer, const conv_shape *shape, conv_route *out_route)
 {
-    patch_plan *plan = offer->allocate(offer, sizeof *plan);
+    im2col_plan *plan = offer->allocate(offer, sizeof *plan);
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     plan->shape = *shape;
@@ -129,6 +129,6 @@ snug_status route_through_patches(snug_host *host, snug_offer *offer, const conv
     int64_t bytes = plan->piece_places * row_bytes;
     plan->sums_offset = reserve(&bytes, plan->sums ? snug_type_elements(&weight.type) * (int64_t)sizeof(float) : 0);
     plan->product_offset = reserve(&bytes, snug_max(plan->whole.workspace_bytes, plan->last.workspace_bytes));
-    *out_route = (conv_route){"cuBLASLt convolution", plan, bytes, run_patches, NULL, adds_bias(shape)};
+    *out_route = (conv_route){"cuBLASLt convolution", plan, bytes, run_im2col, NULL, adds_bias(shape)};
     return SNUG_OK;
 }
