@@ -1,4 +1,5 @@
 snug_test(layout)
+snug_test(util)
 snug_test(sizes LIBRARIES core_test_support ${CMAKE_DL_LIBS})
 
 # Built from the frozen headers alone, and run against today's library.
