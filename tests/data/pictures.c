@@ -21,7 +21,7 @@ static uint8_t *make_row(picture_form form, int y, int channels, int bytes, bool
         const int color[] = {quarters[quarter].red, quarters[quarter].green, quarters[quarter].blue, last};
         const int grey[] = {indexed ? quarter : greys[quarter], last};
         for (int i = 0; i < channels * bytes; i++)
-            *out++ = (uint8_t)(channels < 3 ? grey : color)[i / bytes];
+            *out++ = (uint8_t)((channels < 3 ? grey : color)[i / bytes] ^ (i % bytes ? form.low_bits : 0));
     }
     return row;
 }

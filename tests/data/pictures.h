@@ -10,6 +10,7 @@ typedef struct picture_form {
     bool progressive; /* or interlaced */
     int color;        /* libjpeg's J_COLOR_SPACE or libpng's colour type */
     int depth;        /* PNG only; with alpha, the red quarter is transparent */
+    int low_bits;     /* at depth 16, those of each level are inverted */
 } picture_form;
 
 void write_jpeg(const char *name, picture_form form);

@@ -257,6 +257,160 @@ static void test_corrupted_tables(void **state)
     check_allocation_failures("csv", &model, FILE_OPTIONS);
 }
 
+/* `wanted` is the values of x, or the words of the refusal. */
+static void assert_table(const consumer *user, const char *text, const char *options, const char *wanted)
+{
+    driver test;
+    scratch_text("table.csv", text);
+    options = json_text("'path': 'table.csv', %s", options);
+    if (!strchr("-0123456789", *wanted)) {
+        assert_refused("csv", user, options, wanted);
+        return;
+    }
+    assert_loads(&test, "csv", user, options);
+    assert_values(&test, "x", wanted);
+    driver_close(&test);
+}
+
+static const char *preparation_of(const consumer *user, const char *text, const char *options)
+{
+    driver test;
+    scratch_text("table.csv", text);
+    assert_loads(&test, "csv", user, json_text("'path': 'table.csv', %s", options));
+    const char *preparation = driver_preparation(&test);
+    driver_close(&test);
+    return preparation;
+}
+
+static void test_no_column_takes_the_place_of_another(void **state)
+{
+    static const char *const cases[][4] = {
+        {"t-2,t1,y", "'t-1'", "'y'", "has no column \"t-1\""},
+        {"x11,b,y", "'x1_1'", "'y'", "has no column"},
+        {"a,b,T", "'t'", "'T'", "has no column \"t\""},
+        {"a,b,TEMP", "'Temp'", "'temp'", "has only \"TEMP\" for both"},
+        {"t,T,y", "'T'", "'y'", "2"},
+        {"t-1,t_1,t1", "'*'", "'t1'", "1 2"},
+        {"ID,a,y", "'*', '!id'", "'y'", "2"},
+        {"Time [s],a,y", "'*', '!Time [s]'", "'y'", "2"},
+        {"Time [s] raw,a,y", "'*', '!time [s]*'", "'y'", "2"},
+        {"a,b,y", "'*', '!?'", "'y'", "gives \"x\" no column"},
+        {"a,price,y", "'*', '!prize'", "'y'", "excludes \"prize\""},
+        {"AXIS 1,AXIS 2,y", "'axis_*'", "'y'", "1 2"},
+        {"a,y1,y2", "'*'", "'y*'", "1"},
+        {"a,b,y", "'b*', '*'", "'y'", "2 1"},
+        {"a,a,y", "'*'", "'y'", "as both column 1 and column 2"},
+    };
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_table(&regressor, json_text("%s\n1,2,3\n", cases[i][0]),
+                     json_text("'columns': {'x': [%s], 'labels': [%s]}", cases[i][1], cases[i][2]), cases[i][3]);
+
+    const char *options = "'columns': {'x': ['a b', 'c'], 'labels': ['AB']}";
+    const consumer later = {.inputs = {INPUT("x", F32, ANY)},
+                            .preparation = preparation_of(&regressor, "a b,c,AB\n1,2,3\n", options)};
+    assert_table(&later, "c,AB\n2,3\n", options, "has no column \"a b\"");
+    assert_table(&later, "C,A_b\n2,1\n", "'columns': {'x': ['c', 'a b']}", "1 2");
+}
+
+static void test_no_row_is_lost_for_its_looks(void **state)
+{
+#define NAMED "'columns': {'x': ['a'], 'labels': ['y']}"
+#define HEADLESS NAMED ", 'names': ['a', 'y', 'remark']"
+    static const char *const cases[][3] = {
+        {"op,a,y\nadd,1,2\nsum,3,4\nTotal,4,6\nmean,5,1\n", NAMED, "1 3 4 5"},
+        {"op,a,y\nadd,1,2\nmul,3,4\nTotal:,4,6\n", NAMED, "line 4: the row starts with \"Total:\""},
+        {"op,a,y\nadd,1,2\nmul,3,4\nAverage,2,3\n", NAMED, "line 4: the row starts with"},
+        {"op,a,y\np,1,2\nSubtotal,1,2\nq,3,4\nSubtotal,3,4\nGrand Total,4,6\n", NAMED ", 'skip_bad': true", "1 3"},
+        {"0,1\n5,6\n0,1\n", "'columns': {'x': ['0'], 'labels': ['1']}", "5 0"},
+        {"0,1,2\n5,6,7\n", "'columns': {'x': ['*']}", "5 6 7"},
+        {"4,2,3\n5,6,7\n", "'columns': {'x': ['*']}", "line 1 looks like a sample and not a header"},
+        {"1,2\na,y\n3,4\n", NAMED, "line 1 looks like a sample, but lies above the header"},
+        {"rate,100\na,y\n3,4\n", NAMED, "3"},
+        {"id,a,y\n#1,2\n#2,3,4\n", NAMED, "line 2: the row has 2 cells"},
+        {"Readings,,\n1,2,\n3,4,\n5,6,note\n", HEADLESS, "1 3 5"},
+        {"1,2\n5,6,note\n", HEADLESS, "line 1: the row has 2 cells"},
+    };
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_table(&regressor, cases[i][0], cases[i][1], cases[i][2]);
+}
+
+static void test_too_many_columns_name_the_limit(void **state)
+{
+    static char text[2 * 100001 + 1];
+    (void)state;
+    for (size_t i = 0; i + 1 < sizeof text; i++)
+        text[i] = i % 2 ? ',' : 'a';
+    assert_table(&regressor, text, NAMED, "line 1 has more than the limit of 100000 columns");
+}
+
+static void test_rounding_errors_are_not_scaled_up(void **state)
+{
+    const char *options = NAMED ", 'standardize': true";
+    consumer later = regressor;
+    (void)state;
+    later.preparation = preparation_of(&regressor, "a,y\n0.3,0\n0.30000000000000004,1\n", options);
+    assert_table(&later, "a,y\n0.8,0\n", options, "0.5");
+    later.preparation = preparation_of(&regressor, "a,y\n0.25,0\n0.25000003,1\n", options);
+    assert_table(&later, "a,y\n100.25,0\n", options, "100");
+    assert_table(&regressor, "a,y\n1700000000,0\n1700000002,1\n", options, "-1 1");
+}
+
+static void test_only_a_quantity_is_scaled_as_a_target(void **state)
+{
+    const char *options = "'path': 'table.csv', " NAMED ", 'standardize': true";
+    consumer user = regressor;
+    driver test;
+    (void)state;
+    scratch_text("table.csv", "a,y\n1,1000\n2,3000\n");
+    assert_loads(&test, "csv", &user, options);
+    assert_values(&test, "labels", "1000 3000");
+    driver_close(&test);
+    user.loss_flags = SNUG_LOSS_OF_VALUES;
+    assert_loads(&test, "csv", &user, options);
+    assert_values(&test, "labels", "-1 1");
+    user = (consumer){.inputs = {INPUT("x", F32, ANY)}, .preparation = driver_preparation(&test)};
+    driver_close(&test);
+    float prediction = 0.5F;
+    assert_loads(&test, "csv", &user, options);
+    assert_int_equal(test.table->unscale(&test.host, &(snug_array){"y", {SNUG_F32, 2, {1, 1}}, &prediction}), SNUG_OK);
+    assert_near(prediction, 2500, 0);
+    driver_close(&test);
+}
+
+static void test_later_data_has_the_window_and_horizon_of_training(void **state)
+{
+    const char *series = "a\n1\n2\n3\n4\n5\n", *columns = "'columns': {'x': ['a'], 'labels': ['a']}";
+    consumer later = regressor;
+    (void)state;
+    later.preparation = preparation_of(&regressor, series, json_text("%s, 'window': 2, 'horizon': 3", columns));
+    assert_table(&later, series, columns, "1 2");
+    assert_table(&later, series, json_text("%s, 'horizon': 1", columns), "was trained with 3");
+    assert_table(&later, series, json_text("%s, 'window': 1", columns), "was trained with 2");
+}
+
+static void test_a_new_run_keeps_what_still_fits(void **state)
+{
+    static const char *const cases[][3] = {{"cat", "bee", "2 1"}, {"cat", "ape", "2 3"}, {"yes", "no", "1 0"}};
+    const char *options = "'path': 'table.csv', 'columns': {'x': ['*'], 'labels': ['y']}, 'standardize': true";
+    consumer user = {.inputs = {INPUT("x", F32, ANY)}, .target = CLASS_TARGET(4), .flags = SNUG_DATA_NEW_RUN};
+    driver test;
+    (void)state;
+    user.preparation = preparation_of(&user, "a,b,y\n0,0,ant\n2,20,bee\n0,0,cat\n2,20,cat\n", strchr(options, ',') + 1);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        scratch_text("table.csv", json_text("b,a,y\n30,5,%s\n40,6,%s\n", cases[i][0], cases[i][1]));
+        assert_loads(&test, "csv", &user, options);
+        assert_values(&test, "labels", cases[i][2]);
+        assert_values(&test, "x", "4 2 5 3");
+        driver_close(&test);
+    }
+    check_allocation_failures("csv", &user, options);
+    assert_refused("csv", &user, json_text("%s, 'classes': ['cat']", options), "trained with it as 2");
+    assert_table(&user, "p,q,y\n30,5,ant\n40,6,bee\n", strchr(options, ',') + 1, "-1 -1 1 1");
+    assert_table(&user, "a,b,y\n1,2,Cat\n", strchr(options, ',') + 1, "spell them alike");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -270,6 +424,13 @@ int main(void)
         cmocka_unit_test(test_new_files_are_prepared_like_the_training_data),
         cmocka_unit_test(test_memory_does_not_grow_with_the_file),
         cmocka_unit_test(test_corrupted_tables),
+        cmocka_unit_test(test_no_column_takes_the_place_of_another),
+        cmocka_unit_test(test_no_row_is_lost_for_its_looks),
+        cmocka_unit_test(test_too_many_columns_name_the_limit),
+        cmocka_unit_test(test_rounding_errors_are_not_scaled_up),
+        cmocka_unit_test(test_only_a_quantity_is_scaled_as_a_target),
+        cmocka_unit_test(test_later_data_has_the_window_and_horizon_of_training),
+        cmocka_unit_test(test_a_new_run_keeps_what_still_fits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

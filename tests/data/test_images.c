@@ -49,7 +49,7 @@ static void test_every_colour_type(void **state)
                  {JCS_CMYK, 0, "RGBW"}};
     (void)state;
     for (size_t i = 0; i < 2 * sizeof forms / sizeof *forms; i++) {
-        const picture_form form = {67, 45, 0, i % 2, forms[i / 2].color, forms[i / 2].depth};
+        const picture_form form = {67, 45, 0, i % 2, forms[i / 2].color, .depth = forms[i / 2].depth};
         (form.depth ? write_png : write_jpeg)("one.png", form); /* the contents decide, not the name */
         assert_quarters("one.png", forms[i / 2].wanted);
     }
@@ -61,12 +61,12 @@ static void test_every_size(void **state)
     driver test;
     (void)state;
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-        write_png("one.png", (picture_form){sizes[i][0], sizes[i][1], 0, true, PNG_COLOR_TYPE_PALETTE, 2});
+        write_png("one.png", (picture_form){sizes[i][0], sizes[i][1], 0, true, PNG_COLOR_TYPE_PALETTE, .depth = 2});
         assert_quarters("one.png", "RGBW");
         write_jpeg("one.jpg", (picture_form){sizes[i][0], sizes[i][1], .color = JCS_GRAYSCALE});
         assert_quarters("one.jpg", "012W");
     }
-    write_png("one.png", (picture_form){1, 1, 0, true, PNG_COLOR_TYPE_RGB, 8});
+    write_png("one.png", (picture_form){1, 1, 0, true, PNG_COLOR_TYPE_RGB, .depth = 8});
     assert_quarters("one.png", "RRRR");
     assert_loads(&test, "images", &(consumer){.inputs = {INPUT("pixel_values", F32, 1, 2, 1)}},
                  "'path': 'one.png'" RAW);
@@ -81,7 +81,7 @@ static void test_exif_orientation(void **state)
     for (int orientation = 1; orientation <= 8; orientation++) {
         write_jpeg("one.jpg", (picture_form){200, 120, .orientation = orientation});
         assert_quarters("one.jpg", upright[orientation - 1]);
-        write_png("one.png", (picture_form){50, 80, orientation, false, PNG_COLOR_TYPE_RGB, 8});
+        write_png("one.png", (picture_form){50, 80, orientation, false, PNG_COLOR_TYPE_RGB, .depth = 8});
         assert_quarters("one.png", upright[orientation - 1]);
     }
 }
@@ -90,10 +90,8 @@ static int make_pets(void **state)
 {
     static const char *const folders[] = {"pets",       "pets/dog",         "pets/dog/2024", "pets/cat",
                                           "pets/empty", "pets/.thumbnails", "pets/__MACOSX"};
-    static const char *const pictures[] = {"dog/b.JPG", "dog/2024/a b.jpeg", "cat/z.jpg", ".thumbnails/t.jpg",
-                                           "cover.jpg"};
-    static const char *const strays[] = {".DS_Store", "cat/Thumbs.db", "cat/._z.jpg", "__MACOSX/z.jpg",
-                                         "cat/phone.HEIC"};
+    static const char *const pictures[] = {"dog/b.JPG", "dog/2024/a b.jpeg", "cat/z.jpg", ".thumbnails/t.jpg"};
+    static const char *const strays[] = {".DS_Store", "cat/Thumbs.db", "cat/._z.jpg", "__MACOSX/z.jpg"};
     (void)state;
     for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
         scratch_folder(folders[i]);
@@ -113,12 +111,10 @@ static void test_a_folder_for_each_class(void **state)
     assert_values(&test, "labels", "0 1 1");
     assert_int_equal(test.info.class_count, 2);
     assert_contains(driver_locate(&test, 1), "pets/dog/2024/a b.jpeg");
-    assert_contains(test.log, "in no class's folder");
-    assert_contains(test.log, "neither JPEG nor PNG");
     later.preparation = driver_preparation(&test);
     driver_close(&test);
     assert_loads(&test, "images", &later, "'path': 'pets'");
-    assert_int_equal(test.info.samples, 4);
+    assert_int_equal(test.info.samples, 3);
     assert_string_equal(test.info.class_names[1], "dog");
     assert_near(driver_value(&test, "x", 0), 2, 0.05);
     driver_close(&test);
@@ -129,7 +125,7 @@ static void test_a_folder_for_each_class(void **state)
     assert_refused("images", &later, "'path': 'pets'", "has 2 classes");
     assert_refused("images", &classifier, "'path': 'pets', 'classes': ['cat']", "the class \"dog\" is not among");
     assert_refused("images", &classifier, "'path': 'pets/cat'", "a folder for each class");
-    assert_refused("images", &classifier, "'path': 'pets/cover.jpg'", "with no label");
+    assert_refused("images", &classifier, "'path': 'pets/cat/z.jpg'", "with no label");
     assert_refused("images", &classifier, "'path': 'pets', 'size': 9", "exactly 16");
     assert_refused("images", &(consumer){.inputs = {INPUT("x", F32, 784)}}, "'path': 'pets'", "channels");
 }
@@ -139,6 +135,7 @@ static void test_lists(void **state)
     static const char *const lists[] = {
         "dog/2024/a b.jpeg,dog\ncat/z.jpg,cat\n",
         "\uFEFFfile;kind\r\n\"dog\\2024\\a b.jpeg\";dog\r\n\r\ncat\\z.jpg; cat",
+        "file,width,Label\ndog/2024/a b.jpeg,0,dog\ncat/z.jpg,1,cat\n",
         "dog/2024/a b.jpeg\t1\ncat/z.jpg\t0\n",
         "dog/2024/a b.jpeg  1\ncat/z.jpg 0\n",
     };
@@ -154,6 +151,8 @@ static void test_lists(void **state)
     check_allocation_failures("images", &classifier, "'path': 'pets/list.txt'");
     scratch_text("pets/list.txt", "cat/z.jpg,cat\ncat/absent.jpg,cat\n");
     assert_refused("images", &classifier, "'path': 'pets/list.txt'", "list.txt line 2: cannot open");
+    scratch_text("pets/list.txt", "cat/z.jpg,1,cat\n");
+    assert_refused("images", &classifier, "'path': 'pets/list.txt'", "line 1 has 3 cells");
     scratch_text("pets/list.txt", "cat/z.jpg\n");
     assert_refused("images", &classifier, "'path': 'pets/list.txt'", "line 1: the label is empty");
 }
@@ -238,9 +237,39 @@ static void test_corrupted_pictures(void **state)
     for (int progressive = 0; progressive < 2; progressive++) {
         write_jpeg("one.jpg", (picture_form){70, 50, 6, .progressive = progressive});
         assert_true(check_corruptions("images", &predictor, "'path': 'one.jpg'", "one.jpg", 400) > 100);
-        write_png("one.png", (picture_form){70, 50, 3, progressive, PNG_COLOR_TYPE_RGBA, 8});
+        write_png("one.png", (picture_form){70, 50, 3, progressive, PNG_COLOR_TYPE_RGBA, .depth = 8});
         assert_true(check_corruptions("images", &predictor, "'path': 'one.png'", "one.png", 150) > 100);
     }
+}
+
+static void test_sixteen_bits_keep_their_levels(void **state)
+{
+    driver test;
+    (void)state;
+    for (int low_bits = 0; low_bits < 4; low_bits++) {
+        write_png("deep.png", (picture_form){64, 64, 0, low_bits % 2, PNG_COLOR_TYPE_GRAY, 16, low_bits});
+        assert_loads(&test, "images", &predictor, "'path': 'deep.png'" RAW);
+        assert_near(driver_value(&test, "x", 4 * SIDE + 12) * 65535, 0x5555 ^ low_bits, 0.05);
+        driver_close(&test);
+    }
+}
+
+static void test_no_picture_is_left_out_unasked(void **state)
+{
+    driver test;
+    (void)state;
+    scratch_folder("set");
+    scratch_folder("set/train");
+    scratch_folder("set/train/cat");
+    write_jpeg("set/train/cat/a.jpg", small);
+    assert_refused("images", &classifier, "'path': 'set'", "name the one that has a folder for each class");
+    write_jpeg("set/train/loose.jpg", small);
+    assert_refused("images", &classifier, "'path': 'set/train'", "loose.jpg: it has no label");
+    scratch_text("set/train/cat/b.bmp", "BM");
+    assert_refused("images", &predictor, "'path': 'set/train'", "b.bmp: it is not a JPEG or PNG");
+    assert_loads(&test, "images", &classifier, "'path': 'set/train', 'skip_bad': true");
+    assert_contains(test.log, "skipped 2 bad samples");
+    driver_close(&test);
 }
 
 int main(void)
@@ -255,6 +284,8 @@ int main(void)
         cmocka_unit_test(test_bad_pictures),
         cmocka_unit_test(test_a_progressive_photo_counts_in_the_budget),
         cmocka_unit_test(test_corrupted_pictures),
+        cmocka_unit_test(test_sixteen_bits_keep_their_levels),
+        cmocka_unit_test(test_no_picture_is_left_out_unasked),
     };
     return cmocka_run_group_tests(tests, make_pets, NULL);
 }

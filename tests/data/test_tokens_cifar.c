@@ -76,6 +76,12 @@ static void test_cifar_folders_and_files(void **state)
     driver_close(&test);
     check_allocation_failures("cifar", &classifier, "'path': 'ten'");
 
+    consumer evaluator = classifier;
+    evaluator.flags = SNUG_DATA_NOT_TRAINING;
+    assert_loads(&test, "cifar", &evaluator, "'path': 'ten'");
+    assert_contains(driver_locate(&test, 0), "test_batch.bin");
+    driver_close(&test);
+
     write_batch("hundred.bin", 2, 98);
     assert_loads(&test, "cifar", &classifier, "'path': 'hundred.bin'");
     assert_values(&test, "labels", "98 99");

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <snug/data.h>
+#include <snug/loss.h>
 
 typedef struct array {
     struct array *next;
@@ -21,6 +22,7 @@ typedef struct arrays {
     data_file *files;
     int32_t file_count, array_count, bound_count;
     array *first, **last, **bound;
+    array *target; /* or NULL */
 } arrays;
 
 static array *find_array(const arrays *self, const char *name)
@@ -151,6 +153,23 @@ static snug_status count_samples(snug_host *host, const snug_data_context *conte
     return SNUG_OK;
 }
 
+static snug_status count_labels(snug_host *host, array *labels, int64_t *out_count)
+{
+    const number_format format = labels->header.format;
+    const int64_t total = snug_type_elements(&labels->header.type);
+    char block[16384];
+    TRY(unpack(host, labels->title, labels->region, &labels->header, &labels->data));
+    for (int64_t done = 0, step; done < total; done += step) {
+        step = snug_min((int64_t)sizeof block / format.bytes, total - done);
+        TRY(file_read(host, labels->data.file, labels->data.offset + done * format.bytes, block, step * format.bytes));
+        for (int64_t i = 0; i < step; i++)
+            *out_count =
+                snug_max(*out_count, snug_saturate(load_number(format, block + i * format.bytes) * labels->scale + 1, 0,
+                                                   INT32_MAX));
+    }
+    return SNUG_OK;
+}
+
 static snug_status describe(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
 {
     arrays *self = ledger_create_self(host, sizeof *self);
@@ -160,6 +179,9 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     TRY(add_files(host, context));
     TRY(apply_scales(host, context));
     TRY(count_samples(host, context, &out_info->samples));
+    self->target = context->target ? find_array(self, context->target) : NULL;
+    if (self->target && context->model->set_sizes && (context->loss_flags & SNUG_LOSS_OF_CLASSES))
+        TRY(count_labels(host, self->target, &out_info->label_count));
     snug_field *fields = ledger_allocate(&self->memory, self->array_count * (int64_t)sizeof *fields);
     if (!fields || !(self->bound = ledger_allocate(&self->memory, self->array_count * (int64_t)sizeof *self->bound)))
         return SNUG_OUT_OF_MEMORY;
@@ -234,6 +256,25 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
     return SNUG_OK;
 }
 
+static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, double *out_target)
+{
+    const arrays *self = host->self;
+    *out_key = 0;
+    for (int32_t f = 0; f < self->bound_count; f++) {
+        const array *item = self->bound[f];
+        const int64_t width = snug_type_elements(&item->header.type) / item->header.type.shape[0];
+        const int64_t bytes = width * item->header.format.bytes, offset = item->data.offset + index * bytes;
+        char target[sizeof(double)];
+        if (item != self->target) {
+            TRY(file_hash(host, item->data.file, offset, bytes, out_key));
+        } else if (width == 1) {
+            TRY(file_read(host, item->data.file, offset, target, bytes));
+            *out_target = load_number(item->header.format, target) * item->scale;
+        }
+    }
+    return SNUG_OK;
+}
+
 static void destroy(snug_host *host)
 {
     arrays *self = host->self;
@@ -253,7 +294,8 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data table = {.size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples};
+static const snug_data table = {
+    .size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples, .identify = identify};
 
 static const snug_entry entry = {
     .size = sizeof entry,

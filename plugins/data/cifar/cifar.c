@@ -3,6 +3,7 @@
 #include "data/shared/classes.h"
 #include "data/shared/convert.h"
 #include "data/shared/fields.h"
+#include "data/shared/hash.h"
 #include "data/shared/lines.h"
 #include "data/shared/pixels.h"
 #include "data/shared/unicode.h"
@@ -57,6 +58,14 @@ static snug_status add_training_files(cifar *self, const char *folder)
     return SNUG_OK;
 }
 
+static snug_status add_test_file(cifar *self, const char *folder)
+{
+    const char *of_hundred = ledger_format(&self->memory, "%s/test.bin", folder);
+    return add_file(self, !of_hundred || access(of_hundred, F_OK) == 0
+                              ? of_hundred
+                              : ledger_format(&self->memory, "%s/test_batch.bin", folder));
+}
+
 static snug_status read_class_names(cifar *self, line_reader *reader)
 {
     self->classes.origin = "the file of class names";
@@ -108,7 +117,10 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     if (!self)
         return SNUG_OUT_OF_MEMORY;
     const char *path = snug_attr_string(host->options, "path"), *labels = label_name(context);
-    TRY(is_folder(path) ? add_training_files(self, path) : add_file(self, path));
+    if (!is_folder(path))
+        TRY(add_file(self, path));
+    else
+        TRY(context->flags & SNUG_DATA_NOT_TRAINING ? add_test_file(self, path) : add_training_files(self, path));
     for (int32_t i = 0; i < self->file_count; i++)
         out_info->samples += self->files[i].bytes / self->record_bytes;
 
@@ -118,6 +130,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     json_decref(saved);
     TRY(status);
     TRY(classes_finish(&self->classes, path, out_info));
+    out_info->label_count = self->record_bytes == PIXEL_BYTES + 1 ? 10 : 100;
     TRY(preparation_save(&self->memory, "cifar",
                          json_pack("{so so so}", "classes", classes_json(&self->classes), "mean",
                                    json_reals(self->scale.mean, 3), "std", json_reals(self->scale.std, 3)),
@@ -193,6 +206,17 @@ static void locate(snug_host *host, int64_t index, char *out_text, int64_t capac
     snprintf(out_text, (size_t)capacity, "%s record %" PRId64, file->path, index + 1);
 }
 
+static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, double *out_target)
+{
+    const cifar *self = host->self;
+    const data_file *file = find_record(self, &index);
+    uint8_t record[1 + PIXEL_BYTES];
+    TRY(file_read(host, file, (index + 1) * self->record_bytes - (int64_t)sizeof record, record, sizeof record));
+    *out_key = hash_block(0, record + 1, PIXEL_BYTES);
+    *out_target = record[0];
+    return SNUG_OK;
+}
+
 static void destroy(snug_host *host)
 {
     cifar *self = host->self;
@@ -202,15 +226,19 @@ static void destroy(snug_host *host)
 
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
-                .help = "one .bin file, or the folder for all its training batches"),
+                .help = "one .bin file, or the folder: its training batches for data.train, and else its test batch"),
     AUGMENT_OPTION,
     MEAN_OPTION("[0.4914, 0.4822, 0.4465]"),
     STD_OPTION("[0.2470, 0.2435, 0.2616]"),
     {0},
 };
 
-static const snug_data table = {
-    .size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples, .locate = locate};
+static const snug_data table = {.size = sizeof table,
+                                .describe = describe,
+                                .bind = bind_fields,
+                                .read = read_samples,
+                                .locate = locate,
+                                .identify = identify};
 
 static const snug_entry entry = {
     .size = sizeof entry,

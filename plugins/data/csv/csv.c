@@ -1,12 +1,17 @@
 /* Samples from the rows of a CSV file, or from windows of rows. A file is parsed once; a pipe is a stream. */
+#include "scales.h"
 #include "table.h"
 
 #include "data/shared/check.h"
+#include "data/shared/hash.h"
 #include "data/shared/spool.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <snug/loss.h>
 #include <stdio.h>
+
+enum { MAX_WINDOW = 1000000 };
 
 /* A row is its line number and then the table's values, all as doubles. */
 typedef struct csv {
@@ -14,11 +19,15 @@ typedef struct csv {
     table sheet;
     field_list fields; /* a role is an index into the table's fields */
     bool transposed[MAX_FIELDS];
-    int64_t window, span; /* rows of a sample's inputs, and rows up to its label */
+    bool has_windows;
+    int64_t window, horizon, span; /* rows of a sample's inputs, from the last to its label, and in all */
     int64_t row_bytes;
-    double *mean, *std; /* of each value */
-    double *rows;       /* room for one sample */
-    int64_t run;        /* good rows since the last bad one */
+    moments *seen;                    /* of each value */
+    double *mean, *std;               /* by which each is scaled */
+    double *target_mean, *target_std; /* also when predicting, where rows have no target */
+    int32_t target_count;
+    double *rows; /* room for one sample */
+    int64_t run;  /* good rows since the last bad one */
     int64_t samples;
     spool parsed, firsts; /* the good rows, and the number of each sample's first row as an int64_t */
 } csv;
@@ -28,21 +37,32 @@ static double *row_at(const csv *self, int64_t row)
     return self->rows + row * (self->sheet.width + 1);
 }
 
-/* Saved names stand in for patterns, so that a file with other columns, or another order, reads alike. */
-static snug_status use_saved_columns(csv *self, const json_t *names, table_field *field)
+static const table_field *target_field(const table *sheet)
 {
-    bool has_pattern = false;
-    for (int32_t i = 0; i < field->wanted_count; i++)
-        has_pattern |= strchr(field->wanted[i], '*') != NULL;
-    if (!has_pattern || json_array_size(names) == 0)
-        return SNUG_OK;
-    field->wanted_count = (int32_t)json_array_size(names);
-    const char **wanted = ledger_allocate(&self->memory, field->wanted_count * (int64_t)sizeof *wanted);
-    if (!(field->wanted = wanted))
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++)
+        if (field->is_label)
+            return field;
+    return NULL;
+}
+
+/* Saved names stand in for patterns, so that a file with other columns, or another order, reads alike. */
+static snug_status take_saved_columns(csv *self, const json_t *names, bool binds, table_field *field)
+{
+    field->saved_count = (int32_t)json_array_size(names);
+    if (binds && !field->saved_count && !field->is_label)
+        return refuse_preparation(self->memory.host);
+    const char **saved = ledger_allocate(&self->memory, field->saved_count * (int64_t)sizeof *saved);
+    if (!(field->saved = saved))
         return SNUG_OUT_OF_MEMORY;
-    for (int32_t i = 0; i < field->wanted_count; i++)
-        if (!(wanted[i] = json_string_value(json_array_get(names, (size_t)i))))
+    for (int32_t i = 0; i < field->saved_count; i++)
+        if (!(saved[i] = json_string_value(json_array_get(names, (size_t)i))))
             return refuse_preparation(self->memory.host);
+    for (int32_t i = 0; i < field->wanted_count && binds && field->saved_count; i++) {
+        if (is_pattern(field, field->wanted[i]) || is_exclusion(field, field->wanted[i])) {
+            field->wanted = saved;
+            field->wanted_count = field->saved_count;
+        }
+    }
     return SNUG_OK;
 }
 
@@ -70,36 +90,65 @@ static snug_status choose_fields(csv *self, const snug_data_context *context, co
         if (sheet->field_count == MAX_FIELDS)
             return REFUSE(host, "\"columns\" has more than the limit of %d fields", MAX_FIELDS);
         table_field *field = &sheet->fields[sheet->field_count++];
-        *field = (table_field){named[i].name, named[i].data, named[i].count, .is_label = is_label};
-        TRY(use_saved_columns(self, saved_part(saved, field->name, "columns"), field));
+        *field = (table_field){named[i].name, named[i].data, .wanted_count = named[i].count, .is_label = is_label};
+        TRY(take_saved_columns(self, saved_part(saved, field->name, "columns"), preparation_binds(saved), field));
     }
+    const json_t *lookalikes = preparation_binds(saved) ? json_object_get(saved, "lookalikes") : NULL;
+    for (size_t i = 0; i < json_array_size(lookalikes); i++)
+        if (json_is_string(json_array_get(lookalikes, i)))
+            TRY(index_claim(&sheet->index, json_string_value(json_array_get(lookalikes, i))));
     return sheet->field_count ? SNUG_OK : REFUSE(host, "\"columns\" names no input of the model");
 }
 
-static bool label_is_also_input(const table *sheet, const table_field *label)
+static snug_status find_label_among_inputs(csv *self, const table_field *label, bool *out_found)
 {
+    const table *sheet = &self->sheet;
+    bool *is_label = ledger_allocate(&self->memory, sheet->header_count);
+    if (!is_label)
+        return SNUG_OUT_OF_MEMORY;
+    for (int32_t value = label->first; value < label->first + label->count; value++)
+        is_label[table_column(sheet, value)] = true;
     for (int32_t value = 0; value < sheet->width; value++)
-        for (int32_t i = label->first; i < label->first + label->count; i++)
-            if (i != value && table_column(sheet, i) == table_column(sheet, value))
-                return true;
-    return false;
+        *out_found |=
+            (value < label->first || value >= label->first + label->count) && is_label[table_column(sheet, value)];
+    ledger_release(&self->memory, is_label, sheet->header_count);
+    return SNUG_OK;
 }
 
-static snug_status choose_window(csv *self)
+/* Leaves `*value` as it is if neither the option nor a preparation that binds gives it. */
+static snug_status choose_rows(snug_host *host, const json_t *saved, const char *name, int64_t *value)
 {
-    const snug_attrs options = self->memory.host->options;
+    const snug_attr *option = snug_attr_get(host->options, name);
+    const json_t *trained = preparation_binds(saved) ? json_object_get(saved, name) : NULL;
+    if (trained && (json_integer_value(trained) < 0 || json_integer_value(trained) > MAX_WINDOW))
+        return refuse_preparation(host);
+    if (trained && option->type && option->integer != json_integer_value(trained))
+        return REFUSE(host, "\"%s\" is %" PRId64 ", but the model was trained with %lld; leave it out", name,
+                      option->integer, json_integer_value(trained));
+    *value = trained ? json_integer_value(trained) : option->type ? option->integer : *value;
+    return SNUG_OK;
+}
+
+static snug_status choose_window(csv *self, const json_t *saved)
+{
+    snug_host *host = self->memory.host;
     const table *sheet = &self->sheet;
-    const snug_attr *horizon = snug_attr_get(options, "horizon");
-    const int64_t window = snug_attr_int(options, "window");
-    self->span = self->window = snug_max(window, 1);
-    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++)
-        if (field->is_label)
-            self->span += horizon->type ? horizon->integer : window && label_is_also_input(sheet, field);
+    const table_field *label = target_field(sheet);
+    bool forecasts = false;
+    TRY(choose_rows(host, saved, "window", &self->window));
+    self->has_windows = self->window > 0;
+    if (label && self->has_windows)
+        TRY(find_label_among_inputs(self, label, &forecasts));
+    self->horizon = forecasts;
+    TRY(choose_rows(host, saved, "horizon", &self->horizon));
+    self->window = snug_max(self->window, 1);
+    self->span = self->window + (label ? self->horizon : 0);
     self->row_bytes = (sheet->width + 1) * (int64_t)sizeof(double);
     self->rows = ledger_allocate(&self->memory, self->span * self->row_bytes);
+    self->seen = ledger_allocate(&self->memory, sheet->width * (int64_t)sizeof *self->seen);
     self->mean = ledger_allocate(&self->memory, self->row_bytes);
     self->std = ledger_allocate(&self->memory, self->row_bytes);
-    return self->rows && self->mean && self->std ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+    return self->rows && self->seen && self->mean && self->std ? SNUG_OK : SNUG_OUT_OF_MEMORY;
 }
 
 /* Counts it into the run of good rows, which a window must lie within. */
@@ -115,7 +164,6 @@ static snug_status next_row(csv *self, double *row, bool *out_found)
     return SNUG_OK;
 }
 
-/* Welford's method, with the sums of squares in `std` until the end. */
 static snug_status parse_rows(csv *self, int64_t limit)
 {
     snug_host *host = self->memory.host;
@@ -127,11 +175,8 @@ static snug_status parse_rows(csv *self, int64_t limit)
         if (!found)
             break;
         count++;
-        for (int32_t i = 0; i < width; i++) {
-            const double value = self->rows[i + 1], step = value - self->mean[i];
-            self->mean[i] += step / (double)count;
-            self->std[i] += step * (value - self->mean[i]);
-        }
+        for (int32_t i = 0; i < width; i++)
+            moments_add(&self->seen[i], self->rows[i + 1]);
         if (table_is_pipe(&self->sheet))
             continue;
         const int64_t first = count - self->span;
@@ -139,8 +184,6 @@ static snug_status parse_rows(csv *self, int64_t limit)
         if (self->run >= self->span)
             TRY(spool_append(host, &self->firsts, &first, sizeof first));
     }
-    for (int32_t i = 0; i < width; i++)
-        self->std[i] = self->std[i] > 0 ? sqrt(self->std[i] / (double)count) : 1;
     return SNUG_OK;
 }
 
@@ -158,6 +201,7 @@ static snug_status load_file(csv *self, snug_data_info *out_info)
     if ((out_info->samples = self->firsts.file.bytes / (int64_t)sizeof(int64_t)) == 0)
         return REFUSE(host, "%s has no %" PRId64 " good rows one after another, which one window needs", path,
                       self->span);
+    out_info->overlap = self->span - 1;
     return SNUG_OK;
 }
 
@@ -173,26 +217,60 @@ static snug_status start_stream(csv *self, bool needs_scales, snug_data_info *ou
     return records_settle(&sheet->records);
 }
 
+static bool wants_scales(const csv *self, const snug_data_context *context, const table_field *field)
+{
+    const snug_model_input *input = model_input(context, field->name);
+    const bool is_quantity = field->is_label ? (context->loss_flags & SNUG_LOSS_OF_VALUES) && !self->sheet.has_words
+                                             : input && snug_dtype_is_float(input->type.dtype);
+    return is_quantity && snug_attr_int(self->memory.host->options, "standardize");
+}
+
+static snug_status load_scales(snug_host *host, const json_t *saved, const char *field, int32_t count, double *out_mean,
+                               double *out_std)
+{
+    TRY(preparation_reals(host, saved_part(saved, field, "mean"), out_mean, count));
+    return preparation_reals(host, saved_part(saved, field, "std"), out_std, count);
+}
+
+/* A new run on the same columns keeps their scales, which the weights have learnt to expect. */
 static snug_status choose_scales(csv *self, const snug_data_context *context, const json_t *saved,
                                  const table_field *field)
 {
     snug_host *host = self->memory.host;
     double *mean = self->mean + field->first, *std = self->std + field->first;
-    const snug_model_input *input = field->is_label ? NULL : model_input(context, field->name);
-    const bool standardize =
-        input && snug_dtype_is_float(input->type.dtype) && snug_attr_int(host->options, "standardize");
-    if (saved && input) {
-        TRY(preparation_reals(host, saved_part(saved, field->name, "mean"), mean, field->count));
-        return preparation_reals(host, saved_part(saved, field->name, "std"), std, field->count);
+    const bool standardize = wants_scales(self, context, field);
+    if (preparation_binds(saved) && field->saved_count)
+        return load_scales(host, saved, field->name, field->count, mean, std);
+    if (standardize && field->is_as_saved) {
+        TRY(load_scales(host, saved, field->name, field->count, mean, std));
+        for (int32_t i = 0; i < field->count; i++)
+            if (mean[i] != 0 || std[i] != 1)
+                return SNUG_OK;
     }
     for (int32_t i = 0; i < field->count; i++) {
-        if (!standardize) {
-            mean[i] = 0;
-            std[i] = 1;
-        } else if (!isfinite(mean[i]) || !isfinite(std[i])) {
+        mean[i] = standardize ? self->seen[field->first + i].mean : 0;
+        std[i] = standardize ? moments_deviation(&self->seen[field->first + i]) : 1;
+        if (!isfinite(mean[i]) || !isfinite(std[i]))
             return REFUSE(host, "column \"%s\" of %s has numbers too large to standardize",
                           self->sheet.header[table_column(&self->sheet, field->first + i)], self->sheet.bad.path);
-        }
+    }
+    return SNUG_OK;
+}
+
+static snug_status find_target_scales(csv *self, const json_t *saved)
+{
+    const table_field *label = target_field(&self->sheet);
+    const char *name = json_string_value(json_object_get(saved, "target"));
+    if (label) {
+        self->target_count = label->count;
+        self->target_mean = self->mean + label->first;
+        self->target_std = self->std + label->first;
+    } else if (name) {
+        self->target_count = (int32_t)json_array_size(saved_part(saved, name, "mean"));
+        if (!(self->target_mean = ledger_allocate(&self->memory, self->target_count * (int64_t)sizeof(double[2]))))
+            return SNUG_OUT_OF_MEMORY;
+        self->target_std = self->target_mean + self->target_count;
+        TRY(load_scales(self->memory.host, saved, name, self->target_count, self->target_mean, self->target_std));
     }
     return SNUG_OK;
 }
@@ -200,8 +278,9 @@ static snug_status choose_scales(csv *self, const snug_data_context *context, co
 static json_t *preparation_json(const csv *self)
 {
     const table *sheet = &self->sheet;
-    json_t *fields = json_object();
-    int failed = 0;
+    const table_field *label = target_field(sheet);
+    json_t *fields = json_object(), *lookalikes = json_array();
+    int failed = table_list_lookalikes(sheet, lookalikes);
     for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
         json_t *names = json_array();
         for (int32_t i = 0; i < field->count; i++)
@@ -212,7 +291,10 @@ static json_t *preparation_json(const csv *self)
                                                 json_reals(self->std + field->first, field->count)));
     }
     if (!failed)
-        return json_pack("{so so}", "fields", fields, "classes", classes_json(&sheet->classes));
+        return json_pack("{so so so ss* sI sI}", "fields", fields, "classes", classes_json(&sheet->classes),
+                         "lookalikes", lookalikes, "target", label ? label->name : NULL, "window",
+                         (json_int_t)(self->has_windows ? self->window : 0), "horizon", (json_int_t)self->horizon);
+    json_decref(lookalikes);
     json_decref(fields);
     return NULL;
 }
@@ -225,7 +307,7 @@ static snug_status offer_field(csv *self, const snug_data_context *context, int3
     snug_type type = {SNUG_F32, 2, {1, field->count}};
     if (field->is_label && field->count == 1) {
         type = (snug_type){self->sheet.has_words ? SNUG_I64 : SNUG_F32, 1, {1}};
-    } else if (!field->is_label && snug_attr_int(self->memory.host->options, "window")) {
+    } else if (!field->is_label && self->has_windows) {
         self->transposed[role] = input && input->type.rank == 3 && fixed_length(input, 1) == field->count &&
                                  fixed_length(input, 2) != field->count;
         type = self->transposed[role] ? (snug_type){SNUG_F32, 3, {1, field->count, self->window}}
@@ -239,7 +321,7 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
     snug_host *host = self->memory.host;
     table *sheet = &self->sheet;
     const char *path = snug_attr_string(host->options, "path");
-    sheet->memory = &self->memory;
+    sheet->memory = sheet->index.memory = &self->memory;
     sheet->bad = faults_start(host, path);
     if (!(sheet->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)))
         return host->fail(host, SNUG_OUT_OF_MEMORY, "out of memory");
@@ -247,15 +329,18 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
     TRY(choose_fields(self, context, saved));
     TRY(records_open(&self->memory, path, true, &sheet->records));
     TRY(table_find_header(sheet));
+    TRY(table_choose_columns(sheet));
     TRY(table_survey(sheet));
-    TRY(choose_window(self));
-    TRY(table_is_pipe(sheet) ? start_stream(self, !saved && snug_attr_int(host->options, "standardize"), out_info)
-                             : load_file(self, out_info));
+    TRY(choose_window(self, saved));
+    TRY(table_is_pipe(sheet)
+            ? start_stream(self, !preparation_binds(saved) && snug_attr_int(host->options, "standardize"), out_info)
+            : load_file(self, out_info));
     TRY(classes_finish(&sheet->classes, path, out_info));
     for (int32_t role = 0; role < sheet->field_count; role++) {
         TRY(choose_scales(self, context, saved, &sheet->fields[role]));
         TRY(offer_field(self, context, role));
     }
+    TRY(find_target_scales(self, saved));
     TRY(preparation_save(&self->memory, "csv", preparation_json(self), out_info));
     fields_describe(&self->fields, &self->memory, out_info);
     return SNUG_OK;
@@ -291,8 +376,8 @@ static snug_status write_field(const csv *self, int32_t role, const snug_array *
     for (int64_t r = 0; r < rows; r++) {
         const double *row = row_at(self, field->is_label ? self->span - 1 : r);
         for (int32_t c = 0, i = field->first; c < field->count; c++, i++) {
-            const double value = i == sheet->label_value ? classes_label(&sheet->classes, row[i + 1])
-                                                         : (row[i + 1] - self->mean[i]) / self->std[i];
+            const double read = i == sheet->label_value ? classes_label(&sheet->classes, row[i + 1]) : row[i + 1];
+            const double value = (read - self->mean[i]) / self->std[i];
             const int64_t place = self->transposed[role] ? c * rows + r : r * field->count + c;
             TRY(store_or_refuse(self->memory.host, array, sample * rows * field->count + place, value, sheet->bad.path,
                                 (int64_t)row[0]));
@@ -345,6 +430,34 @@ static void locate(snug_host *host, int64_t index, char *out_text, int64_t capac
         snprintf(out_text, (size_t)capacity, "%s sample %" PRId64, self->sheet.bad.path, index + 1);
 }
 
+static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, double *out_target)
+{
+    const csv *self = host->self;
+    const table *sheet = &self->sheet;
+    TRY(read_rows(self, index, 0, self->rows, self->span * self->row_bytes));
+    /* A sum, so that the order of the fields does not matter. */
+    *out_key = 0;
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        uint64_t key = 0;
+        for (int64_t row = 0; row < self->window && !field->is_label; row++)
+            key = hash_block(key, row_at(self, row) + 1 + field->first, field->count * (int64_t)sizeof(double));
+        *out_key += key;
+    }
+    if (sheet->label_value >= 0)
+        *out_target = classes_label(&sheet->classes, row_at(self, self->span - 1)[1 + sheet->label_value]);
+    return SNUG_OK;
+}
+
+static snug_status unscale(snug_host *host, const snug_array *predictions)
+{
+    const csv *self = host->self;
+    float *values = predictions->data;
+    for (int64_t i = 0; self->target_count && i < snug_type_elements(&predictions->type); i++)
+        values[i] =
+            (float)(values[i] * self->target_std[i % self->target_count] + self->target_mean[i % self->target_count]);
+    return SNUG_OK;
+}
+
 static void destroy(snug_host *host)
 {
     csv *self = host->self;
@@ -361,21 +474,30 @@ static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED, .help = "a file or a pipe"),
     SNUG_OPTION("columns", STRINGS, NULL, .flags = SNUG_OPTION_MAP | SNUG_OPTION_REQUIRED,
                 .help = "for each input and for the target, its columns; * matches any letters, and ! excludes"),
-    SNUG_OPTION("window", INT, NULL, .min = 1, .max = 1e6, .help = "rows in each sample of a time series"),
-    SNUG_OPTION("horizon", INT, NULL, .min = 0, .max = 1e6,
+    SNUG_OPTION("window", INT, NULL, .min = 1, .max = MAX_WINDOW, .help = "rows in each sample of a time series"),
+    SNUG_OPTION("horizon", INT, NULL, .min = 0, .max = MAX_WINDOW,
                 .help = "rows from a window's end to its target; 1 if the target is also an input, and else 0"),
-    SNUG_OPTION("standardize", BOOL, "false", .help = "give each input column mean 0 and standard deviation 1"),
+    SNUG_OPTION("standardize", BOOL, "false",
+                .help = "give each input column, and a regression's target, mean 0 and standard deviation 1"),
     CLASSES_OPTION,
-    SNUG_OPTION("separator", STRING, NULL, .help = "between cells; by default the header tells"),
-    SNUG_OPTION("decimal", STRING, NULL, .choices = ".|,", .help = "the decimal mark; by default the numbers tell"),
-    SNUG_OPTION("names", STRINGS, NULL, .help = "the names of all the columns of a file that has no header"),
+    SNUG_OPTION("separator", STRING, NULL, .flags = SNUG_OPTION_PER_FILE,
+                .help = "between cells; by default the header tells"),
+    SNUG_OPTION("decimal", STRING, NULL, .flags = SNUG_OPTION_PER_FILE, .choices = ".|,",
+                .help = "the decimal mark; by default the numbers tell"),
+    SNUG_OPTION("names", STRINGS, NULL, .flags = SNUG_OPTION_PER_FILE,
+                .help = "the names of all the columns of a file that has no header"),
     ENCODING_OPTION,
     SKIP_BAD_OPTION,
     {0},
 };
 
-static const snug_data slots = {
-    .size = sizeof slots, .describe = describe, .bind = bind_fields, .read = read_samples, .locate = locate};
+static const snug_data slots = {.size = sizeof slots,
+                                .describe = describe,
+                                .bind = bind_fields,
+                                .read = read_samples,
+                                .locate = locate,
+                                .identify = identify,
+                                .unscale = unscale};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -5,41 +5,38 @@
 #include "data/shared/check.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <strings.h>
 
 snug_status table_rewind(table *sheet)
 {
     line_reader *lines = &sheet->records.lines;
     text_line line = {.text = ""};
+    sums_restart(&sheet->sums);
     for (lines_rewind(lines); line.text && lines->number < sheet->first_line;)
         TRY(lines_next(lines, &line));
     return SNUG_OK;
 }
 
+/* Where the columns are named by numbers, a row like the header is a sample. */
 static bool repeats_header(const table *sheet)
 {
     for (int32_t i = 0; i < sheet->header_count; i++)
         if (strcmp(records_cell(&sheet->records, i), sheet->header[i]) != 0)
             return false;
-    return true;
+    for (int32_t value = 0; value < sheet->width; value++)
+        if (!parse_number(sheet->header[table_column(sheet, value)], sheet->c_locale, &(written_number){0}))
+            return true;
+    return false;
 }
 
-/* A full row that starts with # is a sample, with an id such as #12. */
+/* A row that starts with # is a sample if it is full, or if that is an id such as #12. */
 static bool is_comment(const table *sheet)
 {
     const record_reader *records = &sheet->records;
-    return *records_cell(records, 0) == '#' && sheet->header_count > 1 &&
+    const char *first = records_cell(records, 0);
+    return *first == '#' && !(first[1] >= '0' && first[1] <= '9') && sheet->header_count > 1 &&
            (records->count < sheet->header_count || records->filled == 1);
-}
-
-static bool is_total(const table *sheet)
-{
-    static const char *const words[] = {"total", "totals", "subtotal", "grand total", "sum", "total:"};
-    const char *first = records_cell(&sheet->records, 0);
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        if ((*first | ' ') == *words[i] && names_are_alike(first, words[i]))
-            return sheet->label_value < 0 || table_column(sheet, sheet->label_value) != 0;
-    return false;
 }
 
 /* Passes over comments, and over the headers of files that were joined end to end. */
@@ -55,9 +52,6 @@ static snug_status next_record(table *sheet, faults *bad)
                      records->filled > sheet->header_count && records->separator == ','
                          ? "; a cell that holds a comma, such as 1,234 or 0,5, needs quotes"
                          : "");
-    if (is_total(sheet))
-        return fault(bad, "the row starts with \"%s\", so it looks like a total and not a sample; remove it",
-                     records_cell(records, 0));
     return SNUG_OK;
 }
 
@@ -84,6 +78,7 @@ snug_status table_survey(table *sheet)
     faults quiet = {.host = sheet->bad.host, .path = sheet->bad.path, .skip = true};
     decimal_marks *marks = &sheet->marks;
     int64_t words_over_numbers = 0;
+    TRY(sums_create(sheet->memory, sheet->width, &sheet->sums));
     TRY(table_rewind(sheet));
     bool has_row = false;
     for (int64_t row = 0; !table_is_pipe(sheet) || (row < PIPE_SURVEY_ROWS && (!has_row || marks->doubtful)); row++) {
@@ -181,11 +176,18 @@ static snug_status read_row(table *sheet, double *values)
     const int32_t word = sheet->has_words ? sheet->label_value : -1;
     for (int32_t value = 0; value < sheet->width; value++) {
         const int32_t cell = table_column(sheet, value);
+        values[value] = NAN;
         if (value != word)
             TRY(read_number(sheet, records_cell(&sheet->records, cell), sheet->header[cell], &values[value]));
     }
-    if (word < 0)
-        return SNUG_OK;
+    const char *first = records_cell(&sheet->records, 0);
+    if ((word < 0 || table_column(sheet, word) != 0) && sums_take_row(&sheet->sums, first, values, sheet->bad.skipped))
+        return fault(&sheet->bad, "the row starts with \"%s\" and sums up those above, so it is no sample; remove it",
+                     first);
+    if (word < 0) /* this only counts the classes that the numbers may stand for */
+        return sheet->label_value < 0
+                   ? SNUG_OK
+                   : classes_mark_number(&sheet->classes, values[sheet->label_value], &sheet->bad, &(double){0});
     const int32_t cell = table_column(sheet, word); /* last, so that a bad row adds no class */
     return read_label(sheet, records_cell(&sheet->records, cell), sheet->header[cell], &values[word]);
 }

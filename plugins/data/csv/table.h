@@ -2,9 +2,11 @@
 #ifndef CSV_TABLE_H
 #define CSV_TABLE_H
 
+#include "columns.h"
 #include "data/shared/classes.h"
 #include "data/shared/fields.h"
 #include "data/shared/records.h"
+#include "totals.h"
 
 #include <locale.h>
 
@@ -14,9 +16,11 @@
 typedef struct table_field {
     const char *name;
     const char *const *wanted; /* column names and patterns */
-    int32_t wanted_count;
+    const char *const *saved;  /* the columns that the weights were trained on */
+    int32_t wanted_count, saved_count;
     int32_t first, count;
     bool is_label;
+    bool is_as_saved; /* it has those very columns */
 } table_field;
 
 /* Where each decimal mark was first seen beyond doubt, as a line number. Index 0 is the point and 1 the comma. */
@@ -37,6 +41,7 @@ typedef struct table {
     int32_t field_count;
     const char **header;
     int32_t header_count;
+    header_index index; /* until the columns are chosen */
     int64_t first_line; /* of the data */
     buffer columns;     /* int32_t: for each value of a row, its cell */
     int32_t width;      /* values in a row */
@@ -45,12 +50,16 @@ typedef struct table {
     class_set classes;
     int32_t label_value; /* which value is a lone label, and so may be a word; or -1 */
     bool has_words;
+    column_sums sums;
 } table;
 
-/* header.c: finds the separator and the header, and resolves each field's columns. */
+/* header.c: finds the separator and the header. */
 snug_status table_find_header(table *sheet);
-/* Whether two column names are equal but for case, and for how words are parted. */
-bool names_are_alike(const char *a, const char *b);
+
+/* choice.c: resolves each field's columns. */
+snug_status table_choose_columns(table *sheet);
+/* Appends the names of the header that are alike, so that none takes another's place in a later file. */
+snug_status table_list_lookalikes(const table *sheet, json_t *out_names);
 
 /* rows.c: looks over the rows, or a pipe's first rows, to learn the decimal mark and whether labels are words. */
 snug_status table_survey(table *sheet);
@@ -60,6 +69,17 @@ snug_status table_next_row(table *sheet, double *out_values, bool *out_found);
 
 /* How many rows of a pipe are looked at before it is read, when that is needed. */
 #define PIPE_SURVEY_ROWS 1000
+
+/* A saved name is never a pattern. */
+static inline bool is_pattern(const table_field *field, const char *name)
+{
+    return field->wanted != field->saved && strchr(name, '*');
+}
+
+static inline bool is_exclusion(const table_field *field, const char *name)
+{
+    return field->wanted != field->saved && name[0] == '!';
+}
 
 static inline bool table_is_pipe(const table *sheet)
 {

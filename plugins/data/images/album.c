@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 /* `suffixes` is such as ".png.jpg." */
@@ -23,6 +24,11 @@ static bool has_suffix(const char *path, const char *suffixes)
 static bool is_picture_name(const char *path)
 {
     return has_suffix(path, ".jpg.jpeg.jpe.jfif.png.");
+}
+
+static bool is_in_other_format(const char *path)
+{
+    return has_suffix(path, ".heic.heif.avif.webp.gif.bmp.tif.tiff.dng.jxl.");
 }
 
 /* `label` is NULL when predicting. */
@@ -56,7 +62,6 @@ typedef struct walk {
     album *self;
     buffer paths, folders;
     buffer files; /* int64_t, into `paths` */
-    int64_t other_formats;
 } walk;
 
 /* What desktops, archivers and file servers leave behind. */
@@ -78,10 +83,9 @@ static snug_status add_entry(walk *state, const char *path, int64_t parent)
                 return SNUG_OK; /* a link back up */
         TRY(buffer_append(memory, &state->folders, &(folder){place, parent, status.st_dev, status.st_ino},
                           sizeof(folder)));
-    } else if (is_picture_name(path)) {
+    } else if (is_picture_name(path) || is_in_other_format(path)) {
         TRY(buffer_append(memory, &state->files, &place, sizeof place));
     } else {
-        state->other_formats += has_suffix(path, ".heic.heif.avif.webp.gif.bmp.tif.tiff.dng.jxl.");
         return SNUG_OK;
     }
     return buffer_append(memory, &state->paths, path, (int64_t)strlen(path) + 1);
@@ -111,35 +115,42 @@ static int compare_paths(const void *a, const void *b, void *paths)
     return strcmp((char *)paths + *(const int64_t *)a, (char *)paths + *(const int64_t *)b);
 }
 
+static bool names_a_part(const char *name)
+{
+    static const char *const parts[] = {"train", "training", "val", "valid", "validation", "test", "testing"};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        if (strcasecmp(name, parts[i]) == 0)
+            return true;
+    return false;
+}
+
 /* A picture's class is the topmost folder that it is in. */
 static snug_status add_walked(walk *state, const char *root)
 {
     album *self = state->self;
     snug_host *host = self->memory->host;
     const int64_t count = BUFFER_COUNT(state->files, int64_t);
-    int64_t loose = 0;
-    if (count)
-        qsort_r(state->files.data, (size_t)count, sizeof(int64_t), compare_paths, state->paths.data);
+    bool only_parts = self->classes && !snug_attr_get(host->options, "classes")->count;
+    if (count == 0)
+        return REFUSE(host, "%s has no JPEG or PNG pictures", root);
+    qsort_r(state->files.data, (size_t)count, sizeof(int64_t), compare_paths, state->paths.data);
     for (int64_t i = 0; i < count; i++) {
         const char *path = (char *)state->paths.data + ((int64_t *)state->files.data)[i], *inside = path + strlen(root);
         char label[NAME_MAX + 1];
         inside += *inside == '/';
         snprintf(label, sizeof label, "%.*s", (int)strcspn(inside, "/"), inside);
-        if (self->classes && !strchr(inside, '/'))
-            loose++;
-        else
-            TRY(unless_skipped(add_picture(self, path, self->classes ? label : NULL, NULL)));
+        only_parts &= names_a_part(label);
+        self->bad.path = path;
+        TRY(unless_skipped(self->classes && !strchr(inside, '/')
+                               ? fault(&self->bad, "it has no label; put pictures in a folder for each class")
+                               : add_picture(self, path, self->classes ? label : NULL, NULL)));
     }
-    if (loose == count)
-        return REFUSE(host, "%s has no JPEG or PNG pictures%s%s", root,
-                      self->classes ? " in a folder for each class" : "",
-                      state->other_formats ? "; convert those in other formats" : "");
-    if (loose)
-        host->log(host, SNUG_LOG_WARNING, "left out %" PRId64 " pictures in %s that are in no class's folder", loose,
-                  root);
-    if (state->other_formats)
-        host->log(host, SNUG_LOG_WARNING, "left out %" PRId64 " pictures in %s that are neither JPEG nor PNG",
-                  state->other_formats, root);
+    if (only_parts)
+        return REFUSE(
+            host,
+            "%s has folders such as \"train\" and \"test\"; name the one that has a folder for each class, or "
+            "list these in \"classes\" if they are classes",
+            root);
     return SNUG_OK;
 }
 
@@ -178,10 +189,22 @@ static snug_status choose_separator(record_reader *list, const char *path)
     return SNUG_OK;
 }
 
-static snug_status add_listed(album *self, const record_reader *list, faults *place, bool may_be_header)
+/* Of more than two columns, the header must say which is the label. Returns -1 if it does not. */
+static int32_t find_label_column(const record_reader *header)
+{
+    for (int32_t i = 1; i < header->filled; i++)
+        if (strcasecmp(records_cell(header, i), "label") == 0 || strcasecmp(records_cell(header, i), "class") == 0)
+            return i;
+    return -1;
+}
+
+/* The first row may be a header, which sets `*label_column`. */
+static snug_status add_listed(album *self, const record_reader *list, faults *place, bool is_first,
+                              int32_t *label_column)
 {
     char path[PATH_MAX];
-    const char *name = records_cell(list, 0), *label = records_cell(list, 1), *space = strrchr(name, ' ');
+    const char *name = records_cell(list, 0), *label = records_cell(list, *label_column > 0 ? *label_column : 1),
+               *space = strrchr(name, ' ');
     int name_bytes = (int)strlen(name);
     if (list->separator == '\n' && space && !is_picture_name(name)) {
         label = space + 1;
@@ -193,9 +216,17 @@ static snug_status add_listed(album *self, const record_reader *list, faults *pl
     struct stat status;
     for (char *slash; stat(path, &status) != 0 && (slash = strchr(path, '\\'));) /* a list from Windows */
         *slash = '/';
-    if (stat(path, &status) != 0)
-        return may_be_header && !is_picture_name(path) ? SNUG_OK
-                                                       : fault(place, "cannot open %s: %s", path, strerror(errno));
+    if (stat(path, &status) != 0) {
+        if (!is_first || is_picture_name(path) || is_in_other_format(path))
+            return fault(place, "cannot open %s: %s", path, strerror(errno));
+        *label_column = find_label_column(list);
+        return SNUG_OK;
+    }
+    if (self->classes && list->filled > 2 && *label_column < 0)
+        return REFUSE(place->host,
+                      "%s line %" PRId64 " has %d cells; keep a path and a label, or add a header that calls one "
+                      "column \"label\"",
+                      place->path, place->line, list->filled);
     return add_picture(self, path, self->classes ? label : NULL, place);
 }
 
@@ -204,6 +235,7 @@ static snug_status load_list(album *self, record_reader *list, const char *path)
     TRY(records_open(self->memory, path, false, list));
     TRY(choose_separator(list, path));
     faults place = faults_start(self->memory->host, path);
+    int32_t label_column = -1;
     for (bool first = true;; first = false) {
         const snug_status status = records_next(list, &place);
         if (status == SAMPLE_SKIPPED)
@@ -211,7 +243,7 @@ static snug_status load_list(album *self, record_reader *list, const char *path)
         TRY(status == UNCLOSED_QUOTE ? refuse_unclosed_quote(&place) : status);
         if (list->count == 0)
             return faults_report(&place, path, album_count(self) + self->bad.skipped);
-        TRY(unless_skipped(add_listed(self, list, &place, first)));
+        TRY(unless_skipped(add_listed(self, list, &place, first, &label_column)));
     }
 }
 

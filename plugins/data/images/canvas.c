@@ -15,7 +15,7 @@ snug_status canvas_create(ledger *memory, const int64_t size[2], int64_t max_sid
         if (!(self->taps[axis] = ledger_allocate(memory, longest * (int64_t)sizeof(taps))) ||
             !(self->weights[axis] = ledger_allocate(memory, (2 * max_side + 4 * longest) * (int64_t)sizeof(float))))
             return SNUG_OUT_OF_MEMORY;
-    return (self->source = ledger_allocate(memory, max_side * LANES)) &&
+    return (self->source = ledger_allocate(memory, max_side * LANES * (int64_t)sizeof(uint16_t))) &&
                    (self->wide_row = ledger_allocate(memory, max_side * pixel_bytes)) &&
                    (self->narrow_row = ledger_allocate(memory, longest * pixel_bytes)) &&
                    (self->sums = ledger_allocate(memory, size[0] * size[1] * pixel_bytes))
@@ -28,6 +28,7 @@ double canvas_frame(canvas *self, const picture_info *info)
     /* For each EXIF orientation, whether the stored x and y run against the upright axes that they become. */
     static const bool backwards[][2] = {{0, 0}, {1, 0}, {1, 1}, {0, 1}, {0, 0}, {0, 1}, {1, 1}, {1, 0}};
     const framing *frame = &self->framing;
+    self->is_deep = info->is_deep;
     self->transposed = info->orientation > 4;
     const double width = (double)info->size[self->transposed], height = (double)info->size[!self->transposed];
     const double shape = frame->stretch * (double)self->size[0] / (double)self->size[1];
@@ -88,11 +89,21 @@ static void widen(const uint8_t *restrict bytes, float *restrict levels, int64_t
         levels[i] = bytes[i];
 }
 
+static void widen_deep(const uint16_t *words, float *levels, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        levels[i] = (float)words[i] / ((float)UINT16_MAX / UINT8_MAX);
+}
+
 static void narrow_row(canvas *self)
 {
     const taps *across = self->taps[0], *last = &across[self->output[0] - 1];
     const int64_t first = (int64_t)across->first * LANES;
-    widen(self->source + first, self->wide_row + first, (int64_t)(last->first + last->count) * LANES - first);
+    const int64_t count = (int64_t)(last->first + last->count) * LANES - first;
+    if (self->is_deep)
+        widen_deep((const uint16_t *)self->source + first, self->wide_row + first, count);
+    else
+        widen(self->source + first, self->wide_row + first, count);
     for (int64_t x = 0; x < self->output[0]; x++) {
         const float *pixels = self->wide_row + (int64_t)across[x].first * LANES;
         float sum[LANES] = {0};

@@ -9,6 +9,7 @@
 typedef struct picture_info {
     int64_t size[2];       /* as stored */
     int32_t orientation;   /* EXIF's, from 1 to 8 */
+    bool is_deep;          /* it has 16 bits for each level */
     int64_t decoder_bytes; /* what the library needs to decode it */
 } picture_info;
 
@@ -30,7 +31,8 @@ typedef struct canvas {
     int64_t size[2];  /* of the output, upright */
     int64_t max_side; /* of a source */
     framing framing;  /* the caller sets it for each picture */
-    uint8_t *source;  /* the decoder writes each row here, as red, green, blue and a byte that is not used */
+    uint8_t *source;  /* the decoder writes each row here, as red, green, blue and a level that is not used */
+    bool is_deep;     /* those levels are uint16_t, and not bytes */
 
     /* From here on, axes are those of the picture as stored. */
     bool transposed, reversed[2];

@@ -51,7 +51,7 @@ static void decode_file(decoding *job)
                  is_empty                            ? "the file is empty"
                  : memcmp(magic + 4, "ftyp", 4) == 0 ? "it is HEIC or AVIF; convert it to JPEG or PNG"
                  : memcmp(magic + 8, "WEBP", 4) == 0 ? "it is WebP; convert it to JPEG or PNG"
-                                                     : "it is not a JPEG or PNG picture");
+                                                     : "it is not a JPEG or PNG picture; convert it to one");
 }
 
 snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info)

@@ -53,7 +53,8 @@ static snug_status prepare(images *self, const snug_model_input *input, const js
 {
     snug_host *host = self->memory.host;
     TRY(choose_shape(self, input, saved));
-    self->crop = saved ? json_number_value(json_object_get(saved, "crop")) : snug_attr_float(host->options, "crop");
+    self->crop = preparation_binds(saved) ? json_number_value(json_object_get(saved, "crop"))
+                                          : snug_attr_float(host->options, "crop");
     if (!(self->crop > 0 && self->crop <= 1))
         return refuse_preparation(host);
     TRY(pixel_scale_choose(host, saved, self->channels, &self->scale));
@@ -210,6 +211,23 @@ static void locate(snug_host *host, int64_t index, char *out_text, int64_t capac
     snprintf(out_text, (size_t)capacity, "%s", album_path(&((const images *)host->self)->album, index));
 }
 
+/* By its ends, so that a picture is known under any name without reading all of it. */
+static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, double *out_target)
+{
+    enum { END_BYTES = 4096 };
+    const images *self = host->self;
+    data_file file;
+    TRY(file_open(host, album_path(&self->album, index), &file));
+    const int64_t bytes = snug_min(file.bytes, END_BYTES);
+    *out_key = (uint64_t)file.bytes;
+    *out_target = classes_label(&self->classes, album_picture(&self->album, index)->mark);
+    snug_status status = file_hash(host, &file, 0, bytes, out_key);
+    if (status == SNUG_OK)
+        status = file_hash(host, &file, file.bytes - bytes, bytes, out_key);
+    file_close(&file);
+    return status;
+}
+
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
                 .help = "a folder with a folder for each class, or a list of paths and labels"),
@@ -223,7 +241,7 @@ static const snug_option options[] = {
     SNUG_OPTION("flip", BOOL, "true", .help = "whether augmenting also mirrors"),
     MEAN_OPTION("[0.485, 0.456, 0.406]"),
     STD_OPTION("[0.229, 0.224, 0.225]"),
-    SNUG_OPTION("max_pixels", INT, "250000000", .min = 1, .max = 1e12,
+    SNUG_OPTION("max_pixels", INT, "250000000", .flags = SNUG_OPTION_PER_FILE, .min = 1, .max = 1e12,
                 .help = "a larger picture is refused before it is decoded"),
     CLASSES_OPTION,
     ENCODING_OPTION,
@@ -231,8 +249,12 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data table = {
-    .size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples, .locate = locate};
+static const snug_data table = {.size = sizeof table,
+                                .describe = describe,
+                                .bind = bind_fields,
+                                .read = read_samples,
+                                .locate = locate,
+                                .identify = identify};
 
 static const snug_entry entry = {
     .size = sizeof entry,

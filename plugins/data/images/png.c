@@ -2,6 +2,7 @@
 #include "decode.h"
 
 #include "data/shared/check.h"
+#include "data/shared/convert.h"
 
 #include <png.h>
 
@@ -26,14 +27,23 @@ static void lay_on_white(uint8_t *pixel, int64_t count)
             pixel[channel] = (uint8_t)((pixel[channel] * pixel[3] + 255 * (255 - pixel[3]) + 127) / 255);
 }
 
+static void lay_deep_on_white(uint16_t *pixel, int64_t count)
+{
+    const uint32_t full = UINT16_MAX;
+    for (; count--; pixel += 4)
+        for (int channel = 0; channel < 3 && pixel[3] < full; channel++)
+            pixel[channel] =
+                (uint16_t)(((uint32_t)pixel[channel] * pixel[3] + full * (full - pixel[3]) + full / 2) / full);
+}
+
 /* Moves the pixels of an interlacing pass to their places in the row, with zeros between. */
-static void spread(uint8_t *row, int64_t width, int64_t first, int64_t step)
+static void spread(uint8_t *row, int64_t pixel_bytes, int64_t width, int64_t first, int64_t step)
 {
     for (int64_t x = width - 1; x >= 0; x--) {
         if (x % step == first)
-            memmove(row + 4 * x, row + 4 * (x / step), 4);
+            memmove(row + pixel_bytes * x, row + pixel_bytes * (x / step), (size_t)pixel_bytes);
         else
-            memset(row + 4 * x, 0, 4);
+            memset(row + pixel_bytes * x, 0, (size_t)pixel_bytes);
     }
 }
 
@@ -48,9 +58,13 @@ static void read_rows(decoding *job, png_structp decoder, bool interlaced)
         for (int64_t y = interlaced ? PNG_PASS_START_ROW(pass) : 0; columns && y < height;
              y += interlaced ? PNG_PASS_ROW_OFFSET(pass) : 1) {
             png_read_row(decoder, target->source, NULL);
-            lay_on_white(target->source, columns);
+            if (target->is_deep)
+                lay_deep_on_white((uint16_t *)target->source, columns);
+            else
+                lay_on_white(target->source, columns);
             if (interlaced)
-                spread(target->source, width, PNG_PASS_START_COL(pass), PNG_PASS_COL_OFFSET(pass));
+                spread(target->source, target->is_deep ? 8 : 4, width, PNG_PASS_START_COL(pass),
+                       PNG_PASS_COL_OFFSET(pass));
             canvas_add_row(target, y);
         }
     }
@@ -69,13 +83,15 @@ static void decode(decoding *job, png_structp decoder, png_infop header)
     png_read_info(decoder, header);
     job->info.size[0] = png_get_image_width(decoder, header);
     job->info.size[1] = png_get_image_height(decoder, header);
+    job->info.is_deep = png_get_bit_depth(decoder, header) == 16;
     job->info.decoder_bytes = (256 << 10) + 16 * job->info.size[0];
     if (png_get_eXIf_1(decoder, header, &exif_bytes, &exif))
         job->info.orientation = exif_orientation(exif, exif_bytes);
     if (!decoding_accepts_size(job) || !job->target)
         return;
     png_set_expand(decoder);
-    png_set_scale_16(decoder);
+    if (!HOST_IS_BIG_ENDIAN)
+        png_set_swap(decoder);
     png_set_gray_to_rgb(decoder);
     png_set_add_alpha(decoder, 0xFFFF, PNG_FILLER_AFTER);
     png_read_update_info(decoder, header);

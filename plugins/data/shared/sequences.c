@@ -86,6 +86,13 @@ snug_status sequences_read_windows(snug_host *host, const sequences *batches, co
     return SNUG_OK;
 }
 
+snug_status sequences_identify(snug_host *host, const sequences *batches, const sequence *sample, uint64_t *out_key)
+{
+    const int64_t bytes = batches->format.bytes;
+    *out_key = 0;
+    return file_hash(host, batches->tokens, sample->first * bytes, sample->count * bytes, out_key);
+}
+
 int64_t sequences_shape(const sequences *batches, const snug_read *read, int64_t longest)
 {
     const int64_t length = bucket(batches, longest);

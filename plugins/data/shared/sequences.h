@@ -47,6 +47,9 @@ void sequences_locate_window(const sequences *batches, int64_t index, char *out_
 snug_status sequences_read_windows(snug_host *host, const sequences *batches, const snug_read *read,
                                    int64_t *out_count);
 
+/* A key for snug_data.identify. */
+snug_status sequences_identify(snug_host *host, const sequences *batches, const sequence *sample, uint64_t *out_key);
+
 /* Shortens the arrays to the bucket that holds `longest` inputs, and returns its length. */
 int64_t sequences_shape(const sequences *batches, const snug_read *read, int64_t longest);
 snug_status sequences_fill(snug_host *host, const sequences *batches, const snug_read *read, int64_t row,

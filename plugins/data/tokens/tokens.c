@@ -55,6 +55,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
         return REFUSE(host, "%s has no samples: it needs at least two tokens", path);
     TRY(sequences_offer(&self->memory, context, batches, sequences_window(batches, 0).count - batches->shifts,
                         SNUG_I64));
+    out_info->overlap = batches->shifts;
     fields_describe(&batches->fields, &self->memory, out_info);
     return SNUG_OK;
 }
@@ -74,6 +75,14 @@ static void locate(snug_host *host, int64_t index, char *out_text, int64_t capac
     sequences_locate_window(&((const tokens *)host->self)->batches, index, out_text, capacity);
 }
 
+static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, double *out_target)
+{
+    const sequences *batches = &((const tokens *)host->self)->batches;
+    const sequence window = sequences_window(batches, index);
+    *out_target = 0;
+    return sequences_identify(host, batches, &window, out_key);
+}
+
 static void destroy(snug_host *host)
 {
     if (host->self)
@@ -82,13 +91,18 @@ static void destroy(snug_host *host)
 
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED, .help = "the file of ids"),
-    SNUG_OPTION("bits", INT, NULL, .min = 16, .max = 32, .help = "16 or 32; by default the ids tell"),
+    SNUG_OPTION("bits", INT, NULL, .flags = SNUG_OPTION_PER_FILE, .min = 16, .max = 32,
+                .help = "16 or 32; by default the ids tell"),
     MAX_LENGTH_OPTION,
     {0},
 };
 
-static const snug_data table = {
-    .size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples, .locate = locate};
+static const snug_data table = {.size = sizeof table,
+                                .describe = describe,
+                                .bind = bind_fields,
+                                .read = read_samples,
+                                .locate = locate,
+                                .identify = identify};
 
 static const snug_entry entry = {
     .size = sizeof entry,

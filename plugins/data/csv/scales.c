@@ -1,0 +1,29 @@
+#include "scales.h"
+
+#include <float.h>
+#include <math.h>
+
+/* Welford's method. */
+void moments_add(moments *column, double value)
+{
+    const double step = value - column->mean;
+    column->mean += step / (double)++column->count;
+    column->squares += step * (value - column->mean);
+    int32_t place = 0;
+    while (place < column->distinct && place < FEW_VALUES && column->values[place] != value)
+        place++;
+    if (place == column->distinct && column->distinct++ < FEW_VALUES)
+        column->values[place] = value;
+}
+
+/* Numbers that went through float32 have its larger errors. Precise data, such as times, can vary as little, but has
+ * many values or whole ones. */
+double moments_deviation(const moments *column)
+{
+    const double deviation = column->count ? sqrt(column->squares / (double)column->count) : 0;
+    bool has_fraction = false;
+    for (int32_t i = 0; i < column->distinct && i < FEW_VALUES; i++)
+        has_fraction |= column->values[i] != floor(column->values[i]);
+    const double error = column->distinct <= FEW_VALUES && has_fraction ? 2 * FLT_EPSILON : 64 * DBL_EPSILON;
+    return deviation <= error * fabs(column->mean) ? 1 : deviation;
+}
