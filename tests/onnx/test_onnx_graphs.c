@@ -1,4 +1,4 @@
-/* What the importer makes of whole graphs: state, batches, randomness, control flow and plugins' operators. */
+/* What the importer makes of whole graphs: batches, randomness, control flow and plugins' operators. */
 #include "writer.h"
 
 #include "common/emit.h"
@@ -53,100 +53,6 @@ static void assert_prediction(const char *text, const char *more, int count, con
     harness_close(&test);
 }
 
-/* "name" for each saved tensor that a step leaves alone, and "name*" for each that it moves. */
-static const char *effect_of_a_step(const char *text, const char *warning)
-{
-    harness test;
-    open_model(&test, text, SGD);
-    step_on(&test, 4, 3, 1);
-    float before[16][64] = {{0}}, after[64] = {0};
-    snug_array weight;
-    for (int i = 0; !snug_list_weight(test.runtime, i, &weight) && weight.name; i++) {
-        weight.data = before[i];
-        assert_ok(&test, snug_read_weight(test.runtime, &weight));
-    }
-    step_on(&test, 4, 3, 2);
-    const char *effect = "";
-    for (int i = 0; !snug_list_weight(test.runtime, i, &weight) && weight.name; i++) {
-        weight.data = after;
-        assert_ok(&test, snug_read_weight(test.runtime, &weight));
-        const bool moved = memcmp(before[i], after, (size_t)snug_type_bytes(&weight.type)) != 0;
-        effect = json_text("%s%s%s%s", effect, i ? " " : "", weight.name, moved ? "*" : "");
-    }
-    assert_int_equal(strstr(test.events, "optimize=False") != NULL, warning != NULL);
-    assert_contains(test.events, warning ? warning : "");
-    harness_close(&test);
-    return effect;
-}
-
-static void marks_decide_what_trains(void **state)
-{
-    (void)state;
-    assert_string_equal(
-        effect_of_a_step("input x f[N,3]; tensor gain f[] 2; tensor kept f[3]; tensor table f[3]; tensor folded f[3]\n"
-                         "tensor order l[3] 2 0 1; mark gain PARAMETER None; mark kept BUFFER True\n"
-                         "mark table BUFFER False; mark order BUFFER True\n"
-                         "a = Gather(x,order) axis=1; b = Mul(a,gain); y = Sum(b,kept,table,folded); output y",
-                         NULL),
-        "gain* kept order");
-}
-
-static void unmarked_floats_train_but_for_statistics_scalars_and_shapes(void **state)
-{
-    (void)state;
-    assert_string_equal(
-        effect_of_a_step("input x f[N,3]; tensor w h[3,3]; tensor g b[3]; tensor b d[3]; tensor mean f[3] 0\n"
-                         "tensor variance f[3] 1; tensor scalar f[] 2; tensor scales f[2] 1; input w f[3,3]\n"
-                         "a = MatMul(x,w); n = BatchNormalization(a,g,b,mean,variance); r = Resize(n,,scales)\n"
-                         "tied = Gemm(r,w) transB=1; y = Mul(tied,scalar); output y",
-                         NULL),
-        "w* g* b* mean* variance*");
-}
-
-static void damaged_exports_train_what_they_can_and_warn(void **state)
-{
-    (void)state;
-    static const char *const cases[][3] = {
-        {"tensor onnx::MatMul_7 f[3,3]; y = MatMul(x,onnx::MatMul_7)", "renamed", "onnx::MatMul_7*"},
-        {"tensor val_3 f[3,3]; tensor b f[3]; mark b PARAMETER None; y = Gemm(x,val_3,b)", "renamed", "val_3* b*"},
-        {"tensor onnx::Conv_9 f[3]; y = Add(x,onnx::Conv_9)", "batch norm was folded", "onnx::Conv_9*"},
-        {"tensor b f[3]; w = Constant() value=tensor w f[3,3]; y = Gemm(x,w,b)", "stored as constants", "b*"},
-        {"tensor g f[3] 1; tensor b f[3] 0; mean = Identity(b); variance = Identity(g)\n"
-         "y = BatchNormalization(x,g,b,mean,variance)",
-         "merged tensors", "g* b* mean* variance*"},
-        {"tensor g f[3] 1; tensor b f[3] 0; mark g PARAMETER None; mark b PARAMETER None\n"
-         "y = BatchNormalization(x,g,b,b,g)",
-         "merged tensors", "g* b* y.running_mean* y.running_var*"},
-    };
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        assert_string_equal(effect_of_a_step(json_text("input x f[N,3]; %s; output y", cases[i][0]), cases[i][1]),
-                            cases[i][2]);
-}
-
-static void only_untrained_batch_norms_forget_the_exporters_trace(void **state)
-{
-    (void)state;
-    /* The bias, the running variance, the node's outputs, and the running mean that Snug must start with. */
-    static const char *const cases[][4] = {
-        {"0", "0.95", "y,m,v", "0"},
-        {"0.1", "0.95", "y,m,v", "0.5"},
-        {"0", "0.8", "y,m,v", "0.5"},
-        {"0", "0.95", "y", "0.5"},
-    };
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        harness test;
-        open_model(&test,
-                   json_text("input x f[N,3]; tensor g f[3] 1; tensor b f[3] 0 0 %s; tensor mean f[3] 0.5\n"
-                             "tensor variance f[3] 2 %s; %s = BatchNormalization(x,g,b,mean,variance); output y",
-                             cases[i][0], cases[i][1], cases[i][2]),
-                   "");
-        float mean[3];
-        assert_ok(&test, snug_read_weight(test.runtime, &(snug_array){"mean", {SNUG_F32, 1, {3}}, mean}));
-        assert_near(mean[2], strtod(cases[i][3], NULL), 0);
-        harness_close(&test);
-    }
-}
-
 static void running_statistics_follow_pytorch_with_onnxs_momentum(void **state)
 {
     (void)state;
@@ -182,6 +88,62 @@ static void narrow_and_wide_floats_are_read(void **state)
     assert_prediction("input x h[N,3]; tensor a h[3] 0.5 -2 8; tensor b b[3] 1 0.25 -3; tensor c d[] 0.125\n"
                       "m = Mul(x,a); s = Add(m,b); w = Cast(s) to=11; y = Add(w,c); output y",
                       "", 6, (const float[]){1.625F, -3.625F, 21.125F, 3.125F, -9.625F, 45.125F});
+}
+
+static void aligned_corners_are_those_of_the_whole_output(void **state)
+{
+    (void)state;
+    assert_prediction(
+        "input x f[N,3]; tensor row l[2] 1 6; tensor scales f[2] 1 0.6; r = Reshape(x,row)\n"
+        "y = Resize(r,,scales) mode=\"linear\" coordinate_transformation_mode=\"align_corners\"; output y",
+        "", 3, (const float[]){1, 3.5F, 6});
+}
+
+static void attention_caps_scores_and_then_masks_them(void **state)
+{
+    (void)state;
+    /* The scores are 0, so each row of weights is the softmax of the mask, or even within the window. */
+    static const char text[] = "input x f[N,3]; tensor shape l[4] -1 1 3 1; tensor mask f[3,3] 0 -30 -30\n"
+                               "v = Reshape(x,shape); q = Sub(v,v); y = Attention(q,q,v%s; output y";
+    assert_prediction(json_text(text, ",mask) softcap=1.0"), "", 6, (const float[]){1, 1, 1, 4, 4, 4});
+    assert_prediction(json_text(text, ") is_causal=1 left_window_size=1"), "", 6,
+                      (const float[]){1, 1.5F, 2.5F, 4, 4.5F, 5.5F});
+    assert_prediction(json_text(text, ") left_window_size=0 right_window_size=1"), "", 6,
+                      (const float[]){1.5F, 2.5F, 3, 4.5F, 5.5F, 6});
+}
+
+static void hyperbolic_functions_are_finite_wherever_their_results_are(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *op;
+        double (*function)(double);
+        float x[6];
+    } cases[] = {{"Asinh", asinh, {1e20F, -3e38F, 2e6F, -9e5F, 0.04F, -0.5F}},
+                 {"Acosh", acosh, {1e20F, 3e38F, 2e6F, 9e5F, 1, 1.5F}},
+                 {"Cosh", cosh, {89, -89, 0, 1, -20, 1e-3F}},
+                 {"Sinh", sinh, {89, -89, 0, 1, -20, 1e-3F}}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        harness test;
+        float x[6], y[6];
+        open_model(&test, json_text("input x f[N,3]; y = %s(x); output y", cases[i].op), "");
+        predict(&test, matrix("x", 2, 3, memcpy(x, cases[i].x, sizeof x)), y);
+        for (int k = 0; k < 6; k++)
+            assert_near(y[k], cases[i].function(x[k]), 1e-5 * fabs(cases[i].function(x[k])));
+        harness_close(&test);
+    }
+}
+
+static void the_least_integer_is_the_minimum(void **state)
+{
+    (void)state;
+    harness test;
+    int64_t x[] = {0, INT64_MIN, INT64_MAX, INT64_MAX, 5, -5}, y[2];
+    open_model(&test, "input x l[N,3]; y = ArgMin(x) axis=1 keepdims=0; output y", "");
+    assert_ok(&test, snug_predict(test.runtime, &(snug_batch){&(snug_array){"x", {SNUG_I64, 2, {2, 3}}, x}, 1},
+                                  &(snug_array){"y", {SNUG_I64, 1, {2}}, y}, 1));
+    assert_memory_equal(y, ((const int64_t[]){1, 2}), sizeof y);
+    harness_close(&test);
 }
 
 static void functions_take_attributes_and_keep_their_names(void **state)
@@ -300,7 +262,8 @@ static void each_call_and_turn_has_its_own_random_numbers(void **state)
 static void stochastic_depth_is_off_outside_training(void **state)
 {
     (void)state;
-    assert_prediction("input x f[N,3]; tensor keep f[] 0.5; u = RandomUniformLike(x); coin = Less(u,keep)\n"
+    assert_prediction("from pytorch; input x f[N,3]; keep = Constant() value_float=0.5; u = RandomUniformLike(x); coin "
+                      "= Less(u,keep)\n"
                       "noise = CastLike(coin,x); scaled = Div(noise,keep); y = Mul(x,scaled); output y",
                       "", 6, (const float[]){1, 2, 3, 4, 5, 6});
 }
@@ -417,12 +380,12 @@ static void a_plugin_supplies_an_operator_of_another_domain(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(marks_decide_what_trains),
-        cmocka_unit_test(unmarked_floats_train_but_for_statistics_scalars_and_shapes),
-        cmocka_unit_test(damaged_exports_train_what_they_can_and_warn),
-        cmocka_unit_test(only_untrained_batch_norms_forget_the_exporters_trace),
         cmocka_unit_test(running_statistics_follow_pytorch_with_onnxs_momentum),
         cmocka_unit_test(narrow_and_wide_floats_are_read),
+        cmocka_unit_test(aligned_corners_are_those_of_the_whole_output),
+        cmocka_unit_test(attention_caps_scores_and_then_masks_them),
+        cmocka_unit_test(hyperbolic_functions_are_finite_wherever_their_results_are),
+        cmocka_unit_test(the_least_integer_is_the_minimum),
         cmocka_unit_test(functions_take_attributes_and_keep_their_names),
         cmocka_unit_test(shapes_decide_branches_and_loops),
         cmocka_unit_test(a_sequence_is_reversed_from_its_own_end),

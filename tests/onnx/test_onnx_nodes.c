@@ -43,6 +43,7 @@ static const struct {
     {"test_batchnorm_*_training_mode", "the graph's mode decides whether batch norm trains"},
     {"test_training_dropout*", "the graph's mode decides whether dropout is on"},
     {"test_bernoulli*", "its expected output is one draw of NumPy's generator"},
+    {"test_resize_downsample_scales_*_align_corners", "its expected output is from before ONNX corrected the formula"},
     {"test_scan_sum", "it has the form of opset 8"},
     {"test_*BFLOAT16*", "its bfloat16 data is stored as uint16, or rounded"},
 };

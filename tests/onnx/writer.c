@@ -207,14 +207,30 @@ static void take_call(const char **text, message *to, int domain_field, int name
     assert_true(take(text, ")"));
 }
 
+/* json_text has turned the single quotes that PyTorch writes into double ones. */
+static span take_lines(const char **text)
+{
+    assert_true(take(text, "`"));
+    const size_t length = strcspn(*text, "`");
+    char *lines = (char *)json_text("%.*s", (int)length, *text);
+    for (char *quote = lines; (quote = strchr(quote, '"'));)
+        *quote = '\'';
+    *text += length + 1;
+    return (span){lines, length};
+}
+
 static message take_node(const char **text)
 {
     message node = {0};
     take_names(text, &node, 2);
     assert_true(take(text, "="));
     take_call(text, &node, 7, 4, 1);
-    for (span name; (name = take_word(text)).length;)
+    for (span name; (*text)[strspn(*text, " ")] != '@' && (name = take_word(text)).length;)
         put_message(&node, 5, take_attribute(text, name));
+    if (take(text, "@module "))
+        put_entry(&node, 9, "pkg.torch.onnx.name_scopes", take_lines(text));
+    if (take(text, "@call "))
+        put_entry(&node, 9, "pkg.torch.onnx.fx_node", take_lines(text));
     return node;
 }
 
@@ -253,6 +269,10 @@ static message take_graph(const char **text, int node_field, message *model)
             put_message(&graph, 5, take_tensor(text, true));
         else if (take(text, "mark "))
             put_message(&graph, 13, take_mark(text));
+        else if (take(text, "signature "))
+            put_entry(&graph, 16, "pkg.torch.export.ExportedProgram.graph_signature", take_lines(text));
+        else if (model && take(text, "from pytorch"))
+            put_field(model, 2, "pytorch", 7);
         else if (model && take(text, "function "))
             put_message(model, 25, take_function(text));
         else
@@ -269,7 +289,6 @@ message write_graph(const char *text)
 message write_model(const char *text)
 {
     message model = {0};
-    put_field(&model, 2, "pytorch", 7);
     const message graph = take_graph(&text, 1, &model);
     put_message(&model, 7, graph);
     for (int own = 0; own < 2; own++) {

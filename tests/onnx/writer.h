@@ -5,6 +5,9 @@
  *     external w f[3] w.bin 16    an initializer in another file, from that offset
  *     mark w BUFFER False         what the dynamo exporter says of it, and whether it persists
  *     y,z = my::Op(x,,w) a=1 b=0.5 c=[1,2] d="text" e=$outer f={ ...; ... }
+ *     y = Op(x) @module `...` @call `...`    with the dynamo exporter's record of its module and its call
+ *     signature `...`             that exporter's list of the model's tensors
+ *     from pytorch                names PyTorch as the file's producer
  *     output y
  *     function my::Op(a,b) c { ...; ... }
  *
@@ -25,7 +28,7 @@ void put_field(message *to, int field, const void *data, size_t bytes);
 /* Frees `inner`. */
 void put_message(message *to, int field, message inner);
 
-/* A whole model, from PyTorch at opset 20. Appended to another, it merges with it, as protobuf messages do. */
+/* A whole model, at opset 20. Appended to another, it merges with it, as protobuf messages do. */
 message write_model(const char *text);
 message write_graph(const char *text);
 /* Writes model.onnx into the scratch folder, and opens a runtime on it. `more` holds further keys of the manifest. */

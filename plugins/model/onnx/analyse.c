@@ -90,10 +90,35 @@ static bool has_bit(uint32_t mask, int32_t bit)
     return bit < 32 && (mask >> bit & 1U);
 }
 
+static bool passes_gradient(const onnx_node *node, int32_t index)
+{
+    static const char *const blocking[] = {"Equal",  "Less",   "LessOrEqual", "Greater", "GreaterOrEqual",
+                                           "ArgMax", "ArgMin", "IsInf",       "IsNaN"};
+    for (size_t i = 0; i < sizeof blocking / sizeof *blocking; i++)
+        if (is_operator(node, blocking[i]))
+            return false;
+    const onnx_attribute *to = is_operator(node, "Cast") ? find_attribute(&node->attributes, "to") : NULL;
+    const bool is_loss = is_operator(node, "NegativeLogLikelihoodLoss") || is_operator(node, "SoftmaxCrossEntropyLoss");
+    return !has_bit(node->detached, index) && !(is_loss && index > 0) &&
+           !(to && to->int_count && dtype_of_element(to->ints[0]) != SNUG_F32);
+}
+
+/* Whether input 1 is the mean or the deviation in (x - mean) / deviation, for an input x of the model. */
+static bool scales_input(const onnx_node *node)
+{
+    if (!is_operator(node, "Sub") && !is_operator(node, "Div"))
+        return false;
+    const symbol *x = node->inputs.at[0];
+    if (x && x->producer && is_operator(x->producer, "Sub") && x->producer->inputs.count)
+        x = x->producer->inputs.at[0];
+    return x && !x->computed && !x->tensor && x->scope == 0;
+}
+
 /* What a node, whose outputs are used as `passed` says, does with one of its inputs. */
 static uint8_t use_of_input(const onnx_node *node, int32_t index, uint8_t passed)
 {
-    const uint8_t plain = USE_LIVE | USE_DATA | (passed & USE_CONSTANT);
+    const uint8_t gradient = passes_gradient(node, index) ? passed & USE_GRADIENT : 0;
+    const uint8_t plain = USE_LIVE | USE_DATA | (passed & USE_CONSTANT) | gradient;
     if (node->function) {
         const symbols *formal = &node->function->body.inputs;
         return index < formal->count && formal->at[index] ? formal->at[index]->uses | (passed & USE_CONSTANT) : plain;
@@ -102,13 +127,14 @@ static uint8_t use_of_input(const onnx_node *node, int32_t index, uint8_t passed
     if (!op)
         return plain;
     if (is_operator(node, "Identity"))
-        return passed;
+        return (passed & ~USE_GRADIENT) | gradient;
     if (is_operator(node, "BatchNormalization") && index >= 3)
         return USE_LIVE | USE_STATISTIC;
     if (has_bit(op->type_inputs, index))
         return USE_LIVE;
     return plain | (has_bit(op->constant_inputs, index) ? USE_CONSTANT : 0) |
-           (has_bit(op->weight_inputs, index) ? USE_PROJECTION : 0);
+           (has_bit(op->weight_inputs, index) ? USE_PROJECTION : 0) |
+           (index == 1 && scales_input(node) ? USE_SCALING : 0);
 }
 
 static void mark_node(onnx_model *model, onnx_node *node)
@@ -139,7 +165,7 @@ static void mark_graph(onnx_model *model, onnx_graph *graph)
 {
     for (int32_t i = 0; i < graph->outputs.count; i++)
         if (graph->outputs.at[i])
-            graph->outputs.at[i]->uses |= USE_LIVE | USE_DATA;
+            graph->outputs.at[i]->uses |= USE_LIVE | USE_DATA | USE_GRADIENT;
     for (int32_t i = graph->node_count - 1; i >= 0; i--)
         mark_node(model, &graph->nodes[i]);
 }
@@ -149,14 +175,42 @@ void mark_uses(onnx_model *model)
     mark_graph(model, &model->graph);
 }
 
+bool stored_integer(onnx_model *model, const symbol *name, int64_t *out_value)
+{
+    static const char *const passing[] = {"Cast", "Reshape", "Unsqueeze", "Identity"};
+    for (int steps = 0; name && name->producer && name->producer->inputs.count && steps < ONNX_MAX_NESTING; steps++) {
+        bool passes = false;
+        for (size_t i = 0; i < sizeof passing / sizeof *passing; i++)
+            passes |= is_operator(name->producer, passing[i]);
+        name = passes ? name->producer->inputs.at[0] : NULL;
+    }
+    const onnx_node *node = name ? name->producer : NULL;
+    const onnx_attribute *value =
+        node && is_operator(node, "Constant") && node->attributes.count ? node->attributes.at : NULL;
+    if (value && value->int_count)
+        return *out_value = value->ints[0], true;
+    onnx_tensor *tensor = value ? value->tensor : name ? name->tensor : NULL;
+    const snug_dtype dtype = tensor && snug_type_elements(&tensor->type) ? tensor->type.dtype : 0;
+    union {
+        int64_t wide;
+        int32_t narrow;
+        uint8_t byte;
+    } first;
+    if (!dtype || dtype == SNUG_F32 || read_tensor(model, tensor, 0, 1, &first))
+        return false;
+    *out_value = dtype == SNUG_I64 ? first.wide : dtype == SNUG_I32 ? first.narrow : first.byte;
+    return true;
+}
+
 void check_model(onnx_model *model)
 {
     check_graph(model, &model->graph, 0);
     for (onnx_tensor *tensor = model->tensors; tensor && !model->status; tensor = tensor->next)
         check_tensor(model, tensor);
     const int64_t opset = opset_version(&model->opsets, "");
-    if (opset > ONNX_NEWEST_OPSET && !model->status)
-        model->host->log(model->host, SNUG_LOG_WARNING,
-                         "%s has opset %d, and is read as %d, the newest that Snug knows", model->path, (int)opset,
-                         ONNX_NEWEST_OPSET);
+    if (opset > ONNX_NEWEST_OPSET)
+        model_fail(model,
+                   "it has opset %d, whose operators may mean something else than in %d, the newest that Snug knows. "
+                   "Export it at that opset, or convert it with onnx.version_converter",
+                   (int)opset, ONNX_NEWEST_OPSET);
 }

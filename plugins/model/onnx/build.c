@@ -44,7 +44,12 @@ static snug_value value_of_tensor(snug_graph *graph, const onnx_tensor *tensor)
     }
     if (!tensor->role)
         return tensor->data ? graph->constant(graph, &tensor->type, tensor->data) : SNUG_NO_VALUE;
-    const snug_state_spec spec = {sizeof spec, tensor->role, tensor->state_name, tensor->type, .flags = 0};
+    const char **aliases = table_room(graph, tensor->aliases.count + 1, sizeof *aliases);
+    if (!aliases)
+        return SNUG_NO_VALUE;
+    for (int32_t i = 0; i < tensor->aliases.count; i++)
+        aliases[i] = tensor->aliases.at[i]->text;
+    const snug_state_spec spec = {sizeof spec, tensor->role, tensor->state_name, tensor->type, .aliases = aliases};
     return graph->state(graph, &spec);
 }
 
@@ -157,6 +162,22 @@ static int64_t foreign_version(const onnx_model *model, const step *call, const 
     return version ? version : opset_version(&model->opsets, node->domain);
 }
 
+/* Puts back what the export left out between a node and its inputs. */
+static void restore_inputs(step *s)
+{
+    const onnx_node *node = s->node;
+    const int32_t count = node->detached || node->dropout > 0 ? node->inputs.count : 0;
+    binding *inputs = count ? table_room(s->graph, count, sizeof *inputs) : NULL;
+    for (int32_t i = 0; inputs && i < count; i++) {
+        inputs[i] = input_binding(s, i);
+        if (i < 32 && (node->detached & INPUT(i)) && dtype_of(s->graph, inputs[i].value) == SNUG_F32)
+            inputs[i].value = emit_unary(s->graph, "detach", inputs[i].value);
+        if (i == 0 && node->dropout > 0)
+            inputs[i].value = dropped_out(s, inputs[i].value, node->dropout);
+    }
+    s->inputs = inputs;
+}
+
 static void run_nodes(const frame *here, const onnx_graph *graph)
 {
     builder *b = here->builder;
@@ -170,6 +191,7 @@ static void run_nodes(const frame *here, const onnx_graph *graph)
         if (!spend(b))
             return;
         name_nodes(here, node);
+        restore_inputs(&s);
         if (node->translator)
             translate(&s);
         else if (node->function)

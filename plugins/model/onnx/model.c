@@ -7,7 +7,7 @@ snug_status model_fail(onnx_model *model, const char *format, ...)
 {
     if (model->status)
         return model->status;
-    char text[1000];
+    char text[1500];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);

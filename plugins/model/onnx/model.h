@@ -8,7 +8,7 @@
 
 /* docs/onnx.md states these. */
 enum {
-    ONNX_NEWEST_OPSET = 26,
+    ONNX_NEWEST_OPSET = 29,
     ONNX_MAX_NESTING = 32,    /* of subgraphs and function calls, which bounds all recursion */
     ONNX_MAX_NODES = 2000000, /* in the file, and again with loops unrolled and functions inlined */
     ONNX_MAX_LIST = 1 << 24,  /* items in any list, sequence or table of indexes */
@@ -17,6 +17,9 @@ enum {
     ONNX_MAX_LENGTH = INT32_MAX /* of an axis */
 };
 #define ONNX_MAX_ELEMENTS ((int64_t)1 << 40)
+
+/* How messages end that tell of what an export lost. */
+#define RECIPE "Export the model with share/snug/snug_export.py, which keeps it whole"
 
 typedef struct onnx_node onnx_node;
 typedef struct onnx_graph onnx_graph;
@@ -32,11 +35,13 @@ typedef struct binding {
 
 /* What the nodes that matter do with a name. */
 enum {
-    USE_LIVE = 1,       /* an output depends on it */
-    USE_CONSTANT = 2,   /* it decides a shape or a branch */
-    USE_STATISTIC = 4,  /* a batch norm's running mean or variance */
-    USE_DATA = 8,       /* anything but a statistic */
-    USE_PROJECTION = 16 /* the weight of a convolution, a matrix product or a recurrent layer */
+    USE_LIVE = 1,        /* an output depends on it */
+    USE_CONSTANT = 2,    /* it decides a shape or a branch */
+    USE_STATISTIC = 4,   /* a batch norm's running mean or variance */
+    USE_DATA = 8,        /* anything but a statistic */
+    USE_PROJECTION = 16, /* the weight of a convolution, a matrix product or a recurrent layer */
+    USE_GRADIENT = 32,   /* a gradient can reach it */
+    USE_SCALING = 64     /* subtracted from one of the model's inputs, or dividing it */
 };
 
 /* What PyTorch's dynamo exporter says that an initializer was. */
@@ -53,6 +58,16 @@ typedef struct symbol {
     onnx_function *function; /* under its function_key */
     const onnx_node *producer;
     binding bound;
+
+    /* What an export from PyTorch shows of it. */
+    bool frozen;
+    bool folded;               /* a parameter that went into another tensor, */
+    bool rearranged;           /* which holds its elements in another order, and nothing else holds them */
+    bool holds_parameter;      /* that other tensor */
+    bool tied;                 /* the second name of a weight */
+    const char *other_names;   /* of a tied weight, a line each */
+    struct symbol *stands_for; /* the state or input behind a placeholder, or the parameter that this rearranges */
+    struct symbol *updated_by; /* of a buffer: its value after a training step */
 } symbol;
 
 /* An optional input or output that is left out is NULL. */
@@ -72,9 +87,11 @@ struct onnx_tensor {
     int64_t resume_element, resume_offset; /* where the last read of varints ended */
     int32_t role;                          /* SNUG_STATE_*, or 0 for a constant */
     const char *state_name;
-    int32_t updates; /* of a running statistic, in one pass */
-    bool refilled;   /* every element is `fill`, whatever the file holds */
-    float fill;
+    const symbol *parted_from; /* the equal tensor that the export had merged it into */
+    symbols sources;           /* what the exporter computed it from */
+    symbols aliases;           /* the other names of a tied weight */
+    int32_t readers;
+    bool is_table;
     const void *data; /* of a constant, once it has been read */
 };
 
@@ -98,10 +115,15 @@ typedef struct onnx_attributes {
 struct onnx_node {
     const char *name, *op_type, *domain, *overload; /* the domain of ONNX's own operators is "" */
     const char *module;                             /* PyTorch's path, if the file has it */
+    const char *call;                               /* see pytorch/calls.h; one call's nodes share the pointer */
     symbols inputs, outputs;
     onnx_attributes attributes;
     int32_t number; /* unique in the file */
     bool live;
+    bool in_dropout;                     /* its module is one of PyTorch's dropout layers */
+    bool accumulates;                    /* a scatter that stands for scatter_add */
+    uint32_t detached;                   /* bit k: no gradient flows into input k */
+    double dropout;                      /* the rate of a dropout on input 0 that the export left out */
     const struct translator *translator; /* one of these is set unless a plugin must supply the operator */
     onnx_function *function;
 };
@@ -159,7 +181,11 @@ typedef struct onnx_model {
     onnx_tensor *tensors;
     onnx_input *declared_inputs; /* beside graph.inputs */
     int32_t node_total;
-    bool from_pytorch, has_marks;
+
+    bool from_pytorch, has_marks, has_calls, optimized, exported_in_training, knows_recurrent_dropout;
+    bool exact; /* snug_export.py wrote it, so nothing is left to infer */
+    const char *signature, *lost_detach;
+    symbols parameters, mutated; /* as the signature lists them */
 
     const onnx_node **foreign; /* the live nodes that neither ONNX nor the file defines */
     int32_t foreign_count;
@@ -197,12 +223,19 @@ short_text function_key(const char *domain, const char *name, const char *overlo
 
 /* The stages of loading, in order. */
 void decode_model(onnx_model *model);
+void read_signature(onnx_model *model);
+void repair_export(onnx_model *model);
 void check_model(onnx_model *model);
-void separate_merged(onnx_model *model);
 void mark_uses(onnx_model *model);
+void find_ties(onnx_model *model);
 void choose_inputs(onnx_model *model);
 void choose_state(onnx_model *model);
-void restore_fresh_statistics(onnx_model *model);
+void find_mode(onnx_model *model);
+
+/* pytorch/modes.c. Whether a BatchNormalization node used the batch's statistics when it was exported. */
+bool norm_was_training(const onnx_node *node);
+/* analyse.c. The first element of a constant, seen through casts and reshapes; false if `name` is no such thing. */
+bool stored_integer(onnx_model *model, const symbol *name, int64_t *out_value);
 
 /* file/tensor.c */
 snug_dtype dtype_of_element(int64_t element);

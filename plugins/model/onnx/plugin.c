@@ -77,8 +77,8 @@ static snug_status create(snug_host *host)
     model->path = snug_attr_string(host->options, "path");
     model->status = host->open_file(host, model->path, &model->file, &model->file_bytes);
 
-    void (*const stages[])(onnx_model *) = {decode_model,  check_model,  separate_merged,         mark_uses,
-                                            choose_inputs, choose_state, restore_fresh_statistics};
+    void (*const stages[])(onnx_model *) = {decode_model, read_signature, repair_export, check_model, mark_uses,
+                                            find_ties,    choose_inputs,  choose_state,  find_mode};
     for (size_t i = 0; i < sizeof stages / sizeof *stages && !model->status; i++)
         stages[i](model);
     return model->status;
@@ -116,15 +116,16 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     const symbol *name = model_lookup(model, 0, chunk->name);
     if (!name || !name->tensor)
         return model_fail(model, "it has no tensor named %s", chunk->name);
-    for (int64_t i = 0; name->tensor->refilled && i < chunk->count; i++)
-        ((float *)chunk->data)[i] = name->tensor->fill;
-    return name->tensor->refilled ? SNUG_OK : read_tensor(model, name->tensor, chunk->first, chunk->count, chunk->data);
+    return read_tensor(model, name->tensor, chunk->first, chunk->count, chunk->data);
 }
 
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .help = "the .onnx file", .flags = SNUG_OPTION_REQUIRED | SNUG_OPTION_PATH),
     SNUG_OPTION("whole_examples", BOOL, "false",
                 .help = "the model's inputs have no batch axis, so the data has one more axis in front"),
+    SNUG_OPTION("roles", STRING, NULL,
+                .help = "for names or patterns that the file leaves in doubt: whether they train",
+                .flags = SNUG_OPTION_MAP, .choices = "parameter|buffer"),
     {0},
 };
 

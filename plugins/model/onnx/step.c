@@ -40,7 +40,9 @@ void refuse(const step *s, const char *format, ...)
 binding input_binding(const step *s, int32_t index)
 {
     const symbols *inputs = &s->node->inputs;
-    return index >= 0 && index < inputs->count && inputs->at[index] ? inputs->at[index]->bound : (binding){0};
+    if (index < 0 || index >= inputs->count || !inputs->at[index])
+        return (binding){0};
+    return s->inputs ? s->inputs[index] : inputs->at[index]->bound;
 }
 
 snug_value input(const step *s, int32_t index)

@@ -30,6 +30,7 @@ typedef struct step {
     const onnx_node *node;
     const char *variant; /* the translator's */
     int64_t opset;
+    const binding *inputs; /* NULL if they are what the node's names stand for */
     binding *outputs;
 } step;
 
@@ -125,6 +126,8 @@ binding *run_subgraph(const step *s, const onnx_graph *body, const binding *inpu
 
 /* operators/random.c. Outside training, if input 0 holds coin tosses with a fixed chance, that chance in its shape. */
 snug_value mean_of_coins(const step *s);
+/* Dropout, where the mode has it. */
+snug_value dropped_out(const step *s, snug_value x, double rate);
 
 /* operators/foreign.c. The name under which a plugin would supply the node's operator. */
 short_text foreign_name(const onnx_node *node, int64_t version);

@@ -250,6 +250,10 @@ static void decode_node(decoder *d, const field *message, onnx_graph *graph)
             const field value = decode_entry(d, &f);
             if (strcmp(d->key, "pkg.torch.onnx.name_scopes") == 0)
                 node.module = module_from_scopes(d, &value);
+            else if (strcmp(d->key, "pkg.torch.onnx.fx_node") == 0)
+                node.call = text_of(model_intern(d->model, 0, wire_text(&d->in, &value, d->text, sizeof d->text)));
+            else if (strcmp(d->key, "pkg.torch.onnx.class_hierarchy") == 0)
+                node.in_dropout = strstr(wire_text(&d->in, &value, d->text, sizeof d->text), ".dropout.") != NULL;
             break;
         }
         default: break;
@@ -293,33 +297,65 @@ static void decode_type(decoder *d, const field *message, onnx_input *info)
     }
 }
 
+/* The exporter's optimizer lists what it computed a constant from: "['fc.weight', 'val_3']". */
+static void decode_sources(decoder *d, symbol *constant)
+{
+    for (char *start = strchr(d->text, '\''), *end; start && (end = strchr(start + 1, '\''));
+         start = strchr(end + 1, '\'')) {
+        *end = 0;
+        symbol *source = model_intern(d->model, 0, start + 1);
+        if (source && constant->tensor && constant->tensor->type.dtype == SNUG_F32)
+            MODEL_APPEND(d->model, constant->tensor->sources.at, constant->tensor->sources.count, source);
+    }
+}
+
+static void decode_value_metadata(decoder *d, const field *message, symbol *name)
+{
+    const field value = decode_entry(d, message);
+    const char *text = wire_text(&d->in, &value, d->text, sizeof d->text);
+    if (strcmp(d->key, INPUT_SPEC "kind") == 0) {
+        name->mark = strcmp(text, "PARAMETER") == 0    ? MARK_PARAMETER
+                     : strcmp(text, "BUFFER") == 0     ? MARK_BUFFER
+                     : strcmp(text, "USER_INPUT") == 0 ? MARK_NONE
+                                                       : MARK_CONSTANT;
+        d->model->has_marks = true;
+    } else if (strcmp(d->key, INPUT_SPEC "persistent") == 0) {
+        name->transient = strcmp(text, "False") == 0;
+    } else if (strcmp(d->key, "pkg.onnxscript.optimizer.folded_from") == 0) {
+        decode_sources(d, name);
+    } else if (strcmp(d->key, "snug.frozen") == 0) {
+        name->frozen = true;
+    } else if (strcmp(d->key, "snug.other_names") == 0) {
+        name->other_names = decode_text(d, &value);
+    }
+}
+
 static onnx_input decode_value_info(decoder *d, const field *message, bool with_type)
 {
     onnx_input info = {.rank = -1};
-    uint8_t mark = MARK_NONE;
-    bool transient = false;
     for (field f = wire_open(message); wire_next(&d->in, &f);) {
-        if (f.number == VALUE_NAME) {
+        if (f.number == VALUE_NAME)
             info.name = decode_symbol(d, &f, d->scope);
-        } else if (f.number == VALUE_TYPE && with_type) {
+        else if (f.number == VALUE_TYPE && with_type)
             decode_type(d, &f, &info);
-        } else if (f.number == VALUE_METADATA) {
-            const field value = decode_entry(d, &f);
-            const char *text = wire_text(&d->in, &value, d->text, sizeof d->text);
-            if (strcmp(d->key, INPUT_SPEC "kind") == 0)
-                mark = strcmp(text, "PARAMETER") == 0 ? MARK_PARAMETER
-                       : strcmp(text, "BUFFER") == 0  ? MARK_BUFFER
-                                                      : MARK_CONSTANT;
-            else if (strcmp(d->key, INPUT_SPEC "persistent") == 0)
-                transient = strcmp(text, "False") == 0;
-        }
-    }
-    if (info.name && mark) {
-        info.name->mark = mark;
-        info.name->transient = transient;
-        d->model->has_marks = true;
+        else if (f.number == VALUE_METADATA && info.name)
+            decode_value_metadata(d, &f, info.name);
     }
     return info;
+}
+
+static void decode_metadata(decoder *d, const field *message)
+{
+    const field value = decode_entry(d, message);
+    const int64_t room = value.end - value.start + 1;
+    if (strcmp(d->key, "pkg.torch.export.ExportedProgram.graph_signature") == 0 && d->depth == 0) {
+        char *text = model_allocate(d->model, room);
+        d->model->signature = text ? wire_text(&d->in, &value, text, room) : NULL;
+    } else if (strcmp(d->key, "snug.format") == 0) {
+        d->model->exact = true;
+        if (strcmp(decode_text(d, &value), "1") != 0)
+            model_fail(d->model, "a newer snug_export.py wrote it. Export it with the one of this release");
+    }
 }
 
 static void decode_port(decoder *d, const field *message, onnx_graph *graph)
@@ -357,6 +393,7 @@ static void decode_graph(decoder *d, const field *message, onnx_graph *graph)
         case GRAPH_NODE: decode_node(d, &f, graph); break;
         case GRAPH_INITIALIZER: decode_initializer(d, &f, graph); break;
         case GRAPH_VALUE_INFO: decode_value_info(d, &f, false); break;
+        case GRAPH_METADATA: decode_metadata(d, &f); break;
         case GRAPH_INPUT:
         case GRAPH_OUTPUT: decode_port(d, &f, graph); break;
         case GRAPH_SPARSE_INITIALIZER:
@@ -406,6 +443,7 @@ void decode_model(onnx_model *model)
     for (field f = {.limit = model->file_bytes}; wire_next(&d->in, &f);) {
         switch (f.number) {
         case MODEL_PRODUCER: model->from_pytorch = strcmp(decode_text(d, &f), "pytorch") == 0; break;
+        case MODEL_METADATA: decode_metadata(d, &f); break;
         case MODEL_GRAPH: decode_graph(d, &f, &model->graph); break;
         case MODEL_OPSET: decode_opset(d, &f, &model->opsets); break;
         case MODEL_FUNCTION: decode_function(d, &f); break;

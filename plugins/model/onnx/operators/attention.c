@@ -59,11 +59,20 @@ static snug_value additive_mask(const step *s, int64_t queries, int64_t keys, bo
     }
     if (input(s, 6))
         mask = hide_unless(g, emit_binary(g, "less", counting(g, 0, 1, keys), along_axis(g, input(s, 6), 0, 4)), mask);
-    if (causal) {
-        const int64_t past = input(s, 4) ? length_of(g, input(s, 4), 2) : 0;
-        const snug_value newest = along_axis(g, counting(g, past, 1, queries), 0, 2);
-        mask = hide_unless(g, emit_binary(g, "less_equal", counting(g, 0, 1, keys), newest), mask);
-    }
+    const int64_t past = input(s, 4) ? length_of(g, input(s, 4), 2) : 0;
+    const int64_t left = int_attribute(s, "left_window_size", -1);
+    const int64_t right = causal ? 0 : int_attribute(s, "right_window_size", -1);
+    if (left < 0 && right < 0)
+        return mask ? with_rank(g, mask, 4) : SNUG_NO_VALUE;
+    /* The queries are the last of the keys that count. */
+    snug_value own = along_axis(g, counting(g, input(s, 6) ? -queries : past, 1, queries), 0, 2);
+    own = input(s, 6) ? emit_binary(g, "add", own, along_axis(g, input(s, 6), 0, 4)) : own;
+    const snug_value ahead = emit_binary(g, "sub", counting(g, 0, 1, keys), own);
+    if (right >= 0)
+        mask = hide_unless(g, emit_with_scalar(g, "less_equal", ahead, (double)(right < keys ? right : keys + queries)),
+                           mask);
+    if (left >= 0 && left < keys + queries)
+        mask = hide_unless(g, emit_binary(g, "less_equal", scalar_like(g, ahead, (double)-left), ahead), mask);
     return mask ? with_rank(g, mask, 4) : SNUG_NO_VALUE;
 }
 
@@ -75,18 +84,16 @@ static snug_value attention(const step *s)
     const double scale = float_attribute(s, "scale", 1 / sqrt((double)length_of(g, q, 3)));
     const double cap = float_attribute(s, "softcap", 0);
     const bool fused = cap <= 0 && !output_is_used(s, 3), causal = int_attribute(s, "is_causal", 0);
-    const bool causal_flag = causal && fused && !input(s, 4);
+    const bool causal_flag = causal && fused && !input(s, 4) && !input(s, 6);
     const snug_value mask = additive_mask(s, length_of(g, q, 2), length_of(g, k, 2), causal && !causal_flag);
     if (fused)
         return like_first_input(s, g->add(g, "attention", SNUG_VALUES(q, k, v, mask),
                                           SNUG_ATTRS(SNUG_FLOAT("scale", scale), SNUG_FLAG("causal", causal_flag))));
 
     const snug_value scores = times(g, product(g, q, emit_swap_axes(g, k, 2, 3)), scale);
-    const snug_value masked = mask ? emit_binary(g, "add", scores, mask) : scores;
-    snug_value capped = cap > 0 ? times(g, emit_unary(g, "tanh", times(g, masked, 1 / cap)), cap) : masked;
-    if (cap > 0 && mask) /* the cap must not bring hidden scores back */
-        capped = hide_unless(g, emit_unary(g, "is_finite", mask), capped);
-    const snug_value stages[] = {scores, masked, capped, along(g, "softmax", capped, 3)};
+    const snug_value capped = cap > 0 ? times(g, emit_unary(g, "tanh", times(g, scores, 1 / cap)), cap) : scores;
+    const snug_value masked = mask ? emit_binary(g, "add", capped, mask) : capped;
+    const snug_value stages[] = {scores, capped, masked, along(g, "softmax", masked, 3)};
     set_output(s, 3, stages[checked_axis(s, int_attribute(s, "qk_matmul_output_mode", 0), 4)]);
     return like_first_input(s, product(g, stages[3], v));
 }

@@ -1,3 +1,4 @@
+#include "../pytorch/calls.h"
 #include "../step.h"
 #include "activations.h"
 
@@ -34,6 +35,42 @@ static snug_value variadic(const step *s)
     return x;
 }
 
+/* x, where it is within the bound. At the bound itself PyTorch's clamp passes the gradient on, and hardtanh does not.
+ */
+static snug_value bounded(snug_graph *g, snug_value x, snug_value bound, bool below, bool passes)
+{
+    if (!bound || !snug_dtype_is_float(dtype_of(g, x)))
+        return below ? clamped(g, x, bound, SNUG_NO_VALUE) : clamped(g, x, SNUG_NO_VALUE, bound);
+    return emit_where(g, emit_binary(g, passes ? "less" : "less_equal", below ? x : bound, below ? bound : x), bound,
+                      x);
+}
+
+static snug_value extreme(const step *s)
+{
+    if (call_is(s->node, "aten.clamp") && s->node->inputs.count == 2)
+        return bounded(s->graph, input(s, 0), input(s, 1), strcmp(s->variant, "maximum") == 0, true);
+    return variadic(s);
+}
+
+/* Where a deviation or a norm is zero, PyTorch takes its gradient as zero too. */
+static snug_value root(const step *s, snug_value x, snug_value exponent)
+{
+    snug_graph *g = s->graph;
+    const snug_value is_zero = emit_with_scalar(g, "equal", x, 0);
+    const snug_value safe = emit_where(g, is_zero, scalar_like(g, x, 1), x);
+    return emit_where(g, is_zero, scalar_like(g, x, 0),
+                      exponent ? emit_binary(g, "pow", safe, exponent) : emit_unary(g, "sqrt", safe));
+}
+
+static snug_value square_root(const step *s)
+{
+    const onnx_node *before = s->node->inputs.at[0]->producer;
+    const bool is_deviation =
+        call_is(before, "prims.var") || call_is(before, "aten.var") || call_is(s->node, "aten.std");
+    return is_deviation || call_is(s->node, "aten.linalg_vector_norm") ? root(s, input(s, 0), SNUG_NO_VALUE)
+                                                                       : real_unary(s);
+}
+
 static snug_value mean(const step *s)
 {
     return emit_with_scalar(s->graph, "div", variadic(s), s->node->inputs.count);
@@ -44,6 +81,9 @@ static snug_value power(const step *s)
     snug_graph *g = s->graph;
     const snug_dtype dtype = input_type(s, 0)->dtype, common = input_type(s, 1)->dtype == SNUG_F32 ? SNUG_F32 : dtype;
     const snug_value base = emit_cast(g, input(s, 0), common);
+    const onnx_node *before = s->node->inputs.at[0]->producer;
+    if (call_is(s->node, "aten.linalg_vector_norm") && before && is_operator(before, "ReduceSum"))
+        return root(s, base, emit_cast(g, input(s, 1), common));
     return emit_cast(g, emit_binary(g, "pow", base, emit_cast(g, input(s, 1), common)), dtype);
 }
 
@@ -72,10 +112,20 @@ static snug_value bound_of_clip(const step *s, const char *name, int32_t index)
     return input(s, index);
 }
 
+static bool is_constant(snug_graph *g, snug_value x, float value)
+{
+    const float *data = x && dtype_of(g, x) == SNUG_F32 && rank_of(g, x) == 0 ? g->constant_data(g, x) : NULL;
+    return data && *data == value;
+}
+
 static snug_value clip(const step *s)
 {
-    const snug_value low = bound_of_clip(s, "min", 1);
-    return clamped(s->graph, input(s, 0), low, bound_of_clip(s, "max", 2));
+    snug_graph *g = s->graph;
+    const snug_value low = bound_of_clip(s, "min", 1), high = bound_of_clip(s, "max", 2);
+    /* With no record of the call, the bounds 0 and 6 are ReLU6's. */
+    const bool passes = s->node->call ? !call_is(s->node, "aten.hardtanh") && !call_is(s->node, "aten.relu6")
+                                      : !is_constant(g, low, 0) || !is_constant(g, high, 6);
+    return bounded(g, bounded(g, input(s, 0), low, true, passes), high, false, passes);
 }
 
 static snug_value is_infinite(const step *s)
@@ -128,26 +178,36 @@ static snug_value hyperbolic_sine(const step *s)
     return emit_binary(g, "mul", sinh, twice_cosh);
 }
 
+/* From exp(x/2), since exp(x) overflows before the result does. */
 static snug_value hyperbolic_cosine(const step *s)
 {
     snug_graph *g = s->graph;
-    const snug_value rising = emit_unary(g, "exp", input(s, 0));
-    return times(g, emit_binary(g, "add", rising, emit_unary(g, "exp", emit_unary(g, "neg", input(s, 0)))), 0.5);
+    snug_value halves[2];
+    for (int side = 0; side < 2; side++) {
+        const snug_value curve = emit_unary(g, "exp", times(g, input(s, 0), side ? -0.5 : 0.5));
+        halves[side] = emit_binary(g, "mul", curve, times(g, curve, 0.5));
+    }
+    return emit_binary(g, "add", halves[0], halves[1]);
 }
 
-/* log(x + sqrt(x * x + offset)) */
+/* log(x + sqrt(x * x + offset)), which is log(2x) to the last bit long before the square overflows. Neither form sees
+ * the other's inputs, whose infinities would make the gradient NaN. */
 static snug_value area(snug_graph *g, snug_value x, double offset)
 {
-    const snug_value root = emit_unary(g, "sqrt", emit_with_scalar(g, "add", emit_binary(g, "mul", x, x), offset));
-    return emit_unary(g, "log", emit_binary(g, "add", x, root));
+    const snug_value limit = scalar_like(g, x, 1e6), is_large = emit_binary(g, "less", limit, x);
+    const snug_value small = emit_where(g, is_large, limit, x), large = emit_where(g, is_large, x, limit);
+    const snug_value square = emit_with_scalar(g, "add", emit_binary(g, "mul", small, small), offset);
+    const snug_value near = emit_unary(g, "log", emit_binary(g, "add", small, emit_unary(g, "sqrt", square)));
+    return emit_where(g, is_large, emit_with_scalar(g, "add", emit_unary(g, "log", large), M_LN2), near);
 }
 
 /* Near zero the logarithm loses what x + cubic * x^3 keeps. */
 static snug_value series_near_zero(snug_graph *g, snug_value x, double cubic, snug_value elsewhere)
 {
-    const snug_value square = emit_binary(g, "mul", x, x);
-    const snug_value series = emit_binary(g, "mul", x, emit_with_scalar(g, "add", times(g, square, cubic), 1));
-    return emit_where(g, emit_with_scalar(g, "less", square, 0.002), series, elsewhere);
+    const snug_value is_small = emit_with_scalar(g, "less", emit_unary(g, "abs", x), 0.045);
+    x = emit_where(g, is_small, x, scalar_like(g, x, 0));
+    const snug_value factor = emit_with_scalar(g, "add", times(g, emit_binary(g, "mul", x, x), cubic), 1);
+    return emit_where(g, is_small, emit_binary(g, "mul", x, factor), elsewhere);
 }
 
 static snug_value area_sine(const step *s)
@@ -179,8 +239,8 @@ const translator elementwise_translators[] = {
     TRANSLATOR("Mod", modulo, 2),
     TRANSLATOR("Sum", variadic, 1, .variant = "add"),
     TRANSLATOR("Mean", mean, 1, .variant = "add"),
-    TRANSLATOR("Max", variadic, 1, .variant = "maximum"),
-    TRANSLATOR("Min", variadic, 1, .variant = "minimum"),
+    TRANSLATOR("Max", extreme, 1, .variant = "maximum"),
+    TRANSLATOR("Min", extreme, 1, .variant = "minimum"),
     TRANSLATOR("Clip", clip, 1),
     TRANSLATOR("Cast", cast, 1),
     TRANSLATOR("CastLike", cast, 2, .variant = "like", .type_inputs = INPUT(1)),
@@ -205,7 +265,7 @@ const translator elementwise_translators[] = {
     TRANSLATOR("Floor", real_unary, 1, .variant = "floor"),
     TRANSLATOR("Round", real_unary, 1, .variant = "round"),
     TRANSLATOR("Reciprocal", real_unary, 1, .variant = "reciprocal"),
-    TRANSLATOR("Sqrt", real_unary, 1, .variant = "sqrt"),
+    TRANSLATOR("Sqrt", square_root, 1, .variant = "sqrt"),
     TRANSLATOR("Exp", real_unary, 1, .variant = "exp"),
     TRANSLATOR("Log", real_unary, 1, .variant = "log"),
     TRANSLATOR("Erf", real_unary, 1, .variant = "erf"),

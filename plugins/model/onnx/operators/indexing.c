@@ -1,11 +1,26 @@
 /* Gathers and scatters. */
+#include "../pytorch/calls.h"
 #include "../step.h"
+
+#include <stdlib.h>
+
+/* (weight, indexes, padding_idx, scale_grad_by_freq) */
+static snug_value embedding(const step *s)
+{
+    const char *padding = call_argument(s->node, 2), *scaled = call_argument(s->node, 3);
+    const int64_t row = padding ? strtoll(padding, NULL, 10) : -1;
+    require(s, !scaled || *scaled != 'T', "its embedding has scale_grad_by_freq, which Snug lacks");
+    return s->graph->add(s->graph, "gather", SNUG_VALUES(input(s, 0), input(s, 1)),
+                         SNUG_ATTRS(SNUG_INT("axis", 0), SNUG_FLAG("wrap", false), SNUG_INT("frozen_index", row)));
+}
 
 static snug_value gather(const step *s)
 {
     snug_graph *g = s->graph;
     const snug_value x = input(s, 0), indexes = input(s, 1);
     const int32_t axis = axis_attribute(s, 0);
+    if (call_is(s->node, "aten.embedding.") && axis == 0)
+        return embedding(s);
     /* One known index is a view. */
     if (rank_of(g, indexes) == 0 && g->constant_data(g, indexes)) {
         const int64_t length = length_of(g, x, axis), index = int_argument(s, "indices", 1, 0);
@@ -24,7 +39,8 @@ static snug_value scatter_along(const step *s, snug_value x, snug_value indexes,
 {
     return s->graph->add(
         s->graph, "scatter_elements", SNUG_VALUES(x, indexes, updates),
-        SNUG_ATTRS(SNUG_INT("axis", axis), SNUG_STRING("reduction", string_attribute(s, "reduction", "none"))));
+        SNUG_ATTRS(SNUG_INT("axis", axis),
+                   SNUG_STRING("reduction", string_attribute(s, "reduction", s->node->accumulates ? "add" : "none"))));
 }
 
 static snug_value scatter_elements(const step *s)

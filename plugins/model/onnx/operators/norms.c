@@ -5,22 +5,31 @@ static double epsilon_of(const step *s)
     return float_attribute(s, "epsilon", 1e-5);
 }
 
-/* The graph's mode decides, not training_mode, since the dynamo exporter can write batch norm only for evaluation. */
+/* The mode in which a batch norm runs. Most files are exported for evaluation, so the graph's mode decides, unless the
+ * file shows that this one was fixed in a model that trained, or that it keeps no statistics. */
+static uint32_t mode_of_norm(const step *s)
+{
+    if (!norm_was_training(s->node))
+        return s->trace->model->exported_in_training ? 0 : s->graph->mode;
+    const bool keeps_none =
+        s->trace->model->from_pytorch && s->graph->value(s->graph, input(s, 3))->kind != SNUG_VALUE_STATE;
+    return keeps_none ? SNUG_MODE_TRAINING : s->graph->mode;
+}
+
 static snug_value batch_norm(const step *s)
 {
     snug_graph *g = s->graph;
     if (!require(s, input_type(s, 0)->rank >= 2, "its input has no channels"))
         return SNUG_NO_VALUE;
-    const batch_norm_state state = {input(s, 1), input(s, 2), input(s, 3), input(s, 4)};
-    const onnx_model *model = s->trace->model;
-    if (model->from_pytorch && s->opset >= 14 && !int_attribute(s, "training_mode", 0) &&
-        (g->mode & SNUG_MODE_TRAINING))
-        model->host->log(model->host, SNUG_LOG_NOTE,
-                         "%s was exported in evaluation mode. Batch norm trains all the same, unless it is frozen, but "
-                         "any dropout is lost. The TorchScript exporter (dynamo=False) keeps both",
-                         model->path);
+    batch_norm_state state = {input(s, 1), input(s, 2), input(s, 3), input(s, 4)};
+    /* In PyTorch, requires_grad=False does not fix the statistics, as the manifest's `freeze` does. */
+    if (s->node->inputs.at[1]->frozen)
+        state.scale = emit_unary(g, "detach", state.scale);
+    const uint32_t mode = g->mode;
+    g->mode = mode_of_norm(s);
     const whole_batch whole = trace_whole_batch(s->trace, input(s, 0), 1);
     const snug_value y = emit_batch_norm(g, whole.value, state, epsilon_of(s), 1 - float_attribute(s, "momentum", 0.9));
+    g->mode = mode;
     set_output(s, 1, state.mean);
     set_output(s, 2, state.variance);
     return trace_regroup(s->trace, y, whole);
@@ -93,7 +102,7 @@ static snug_value mean_variance_norm(const step *s)
     const snug_value centred = emit_binary(g, "sub", input(s, 0), mean_over(g, input(s, 0), axes, true));
     const snug_value deviation =
         emit_unary(g, "sqrt", mean_over(g, emit_binary(g, "mul", centred, centred), axes, true));
-    return emit_binary(g, "div", centred, emit_with_scalar(g, "add", deviation, 1e-9));
+    return emit_binary(g, "div", centred, emit_with_scalar(g, "add", deviation, float_attribute(s, "epsilon", 1e-9)));
 }
 
 const translator norm_translators[] = {

@@ -16,6 +16,11 @@ static bool is_training(const step *s)
     return s->graph->mode & SNUG_MODE_TRAINING;
 }
 
+snug_value dropped_out(const step *s, snug_value x, double rate)
+{
+    return is_training(s) && rate > 0 ? trace_dropout(s->trace, x, rate, stream_of(s, 0)) : x;
+}
+
 static snug_value dropout(const step *s)
 {
     snug_graph *g = s->graph;
@@ -23,22 +28,17 @@ static snug_value dropout(const step *s)
     const floats given = floats_argument(s, "ratio", 1);
     double rate = given.count ? given.at[0] : 0.5;
     require(s, rate >= 0 && rate <= 1, "its ratio must be from 0 to 1");
-    if (rate > 0 && !int_argument(s, "training_mode", 2, 1)) {
-        snug_host *host = s->trace->model->host;
-        host->log(host, SNUG_LOG_WARNING,
-                  "%s: some dropout was exported in evaluation mode, and stays off. Export model.train() to keep it",
-                  s->trace->model->path);
+    /* As with batch norm, the mode decides, unless this one was off while the rest of the model trained. */
+    if (s->trace->model->exported_in_training && !int_argument(s, "training_mode", 2, 1))
         rate = 0;
-    }
-    const bool active = is_training(s) && rate > 0;
     snug_type shape = *input_type(s, 0);
     if (output_is_used(s, 1)) {
         /* Ones that come from x, so that the batch is traced in them as in x. */
         const snug_value all = emit_binary(g, "or", emit_cast(g, x, SNUG_BOOL), emit_scalar(g, SNUG_BOOL, 1));
         const snug_value ones = emit_cast(g, expanded(g, all, &shape), SNUG_F32);
-        set_output(s, 1, emit_cast(g, active ? trace_dropout(s->trace, ones, rate, stream_of(s, 0)) : ones, SNUG_BOOL));
+        set_output(s, 1, emit_cast(g, dropped_out(s, ones, rate), SNUG_BOOL));
     }
-    return active ? trace_dropout(s->trace, x, rate, stream_of(s, 0)) : x;
+    return dropped_out(s, x, rate);
 }
 
 /* In [0, 1): each bit is a coin that dropout tosses, and doubles when it keeps it. */

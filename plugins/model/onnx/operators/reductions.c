@@ -1,3 +1,4 @@
+#include "../pytorch/calls.h"
 #include "../step.h"
 
 typedef struct reduction {
@@ -16,11 +17,30 @@ static reduction read_reduction(const step *s)
                        int_attribute(s, "keepdims", 1)};
 }
 
+/* The largest of this is where the least of x is. Negating the least integer would overflow. */
+static snug_value reversed_order(snug_graph *g, snug_value x)
+{
+    return dtype_of(g, x) == SNUG_F32 ? emit_unary(g, "neg", x) : emit_binary(g, "sub", scalar_like(g, x, -1), x);
+}
+
+/* PyTorch's max and min along an axis give the gradient to the first of a tie, where amax and amin share it. */
+static snug_value first_extreme(const step *s, reduction r)
+{
+    snug_graph *g = s->graph;
+    const int32_t axis = __builtin_ctz(r.axes);
+    const snug_value order = strcmp(s->variant, "min") == 0 ? reversed_order(g, r.x) : r.x;
+    const snug_value y = gathered_along(g, r.x, first_maximum(g, order, axis, true), axis);
+    return r.keep ? y : squeezed(g, y, axis);
+}
+
 static snug_value reduce(const step *s)
 {
     snug_graph *g = s->graph;
     const reduction r = read_reduction(s);
     const snug_dtype dtype = dtype_of(g, r.x);
+    if (dtype == SNUG_F32 && __builtin_popcount(r.axes) == 1 &&
+        (call_is(s->node, "aten.max.dim") || call_is(s->node, "aten.min.dim")))
+        return first_extreme(s, r);
     const snug_value x = dtype == SNUG_BOOL || dtype == SNUG_U8 ? emit_cast(g, r.x, SNUG_I32) : r.x;
     return emit_cast(g, emit_reduce(g, s->variant, x, r.axes, r.keep), dtype);
 }
@@ -71,7 +91,7 @@ static snug_value arg_extreme(const step *s)
 {
     snug_graph *g = s->graph;
     const snug_value x = input_type(s, 0)->dtype == SNUG_F32 ? input(s, 0) : emit_cast(g, input(s, 0), SNUG_I64);
-    return g->add(g, "argmax", SNUG_VALUES(s->variant ? emit_unary(g, s->variant, x) : x),
+    return g->add(g, "argmax", SNUG_VALUES(s->variant ? reversed_order(g, x) : x),
                   SNUG_ATTRS(SNUG_INT("axis", axis_attribute(s, 0)), SNUG_FLAG("keep", int_attribute(s, "keepdims", 1)),
                              SNUG_FLAG("last", int_attribute(s, "select_last_index", 0))));
 }
@@ -125,7 +145,7 @@ const translator reduction_translators[] = {
     REDUCTION("ReduceLogSum", reduce_log_sum, NULL),
     REDUCTION("ReduceLogSumExp", reduce_log_sum_exp, NULL),
     TRANSLATOR("ArgMax", arg_extreme, 1),
-    TRANSLATOR("ArgMin", arg_extreme, 1, .variant = "neg"),
+    TRANSLATOR("ArgMin", arg_extreme, 1, .variant = "min"),
     TRANSLATOR("CumSum", cumulative_sum, 2, .constant_inputs = INPUT(1)),
     TRANSLATOR("Softmax", softmax, 1, .variant = "softmax"),
     TRANSLATOR("LogSoftmax", softmax, 1, .variant = "log_softmax"),

@@ -79,23 +79,22 @@ enum { ROUND_DOWN_AT_HALF, ROUND_UP_AT_HALF, ROUND_DOWN, ROUND_UP };
 
 typedef struct resizing {
     int mode, coordinates, rounding;
-    bool antialias, exclude_outside;
+    bool antialias, exclude_outside, from_pytorch;
     double cubic;
     /* of the axis at hand */
     int64_t from, to;
     double exact; /* `to`, before it was rounded */
     double crop_start, crop_end;
-    bool whole_corners;
 } resizing;
 
 /* Where output `index` lies in the input. */
 static double source_of(const resizing *r, int64_t index)
 {
     const double i = (double)index, from = (double)r->from, centre = (i + 0.5) * from / r->exact;
-    const double last = (r->whole_corners ? (double)r->to : r->exact) - 1;
+    const double last = (double)r->to - 1;
     switch (r->coordinates) {
     case HALF_PIXEL_SYMMETRIC: return centre - 0.5 + from / 2 * (1 - (double)r->to / r->exact);
-    case PYTORCH_HALF_PIXEL: return r->to > 1 || r->whole_corners ? centre - 0.5 : 0;
+    case PYTORCH_HALF_PIXEL: return r->to > 1 || r->from_pytorch ? centre - 0.5 : 0;
     case ALIGN_CORNERS: return last > 0 ? i * (from - 1) / last : 0;
     case ASYMMETRIC: return i * from / r->exact;
     case TF_HALF_PIXEL: return centre;
@@ -201,7 +200,7 @@ static resizing read_resizing(const step *s, bool legacy)
         .antialias = int_attribute(s, "antialias", 0),
         .exclude_outside = int_attribute(s, "exclude_outside", 0),
         .cubic = float_attribute(s, "cubic_coeff_a", -0.75),
-        .whole_corners = from_pytorch, /* ONNX aligns to the corner of a fractional length, which PyTorch never does */
+        .from_pytorch = from_pytorch,
     };
     r.exclude_outside |= r.antialias && from_pytorch;
     if (legacy) {

@@ -193,7 +193,11 @@ static snug_value space_to_depth(const step *s)
     snug_graph *g = s->graph;
     const int64_t *in = input_type(s, 0)->shape, block = block_size(s), rows = in[2] / block, columns = in[3] / block;
     const snug_value x = reshaped(g, input(s, 0), SHAPE(in[0], in[1], rows, block, columns, block));
-    const snug_value y = emit_transpose(g, x, (int64_t[]){0, 3, 5, 1, 2, 4});
+    /* PyTorch writes this node for pixel_unshuffle, which keeps each channel's blocks together. */
+    const bool channels_outside =
+        attribute(s, "mode") ? choice_attribute(s, "mode", "DCR|CRD") : s->trace->model->from_pytorch;
+    const snug_value y =
+        emit_transpose(g, x, channels_outside ? (int64_t[]){0, 1, 3, 5, 2, 4} : (int64_t[]){0, 3, 5, 1, 2, 4});
     return reshaped(g, y, SHAPE(in[0], in[1] * block * block, rows, columns));
 }
 
