@@ -22,6 +22,15 @@ const snug_node *exclusive_user(snug_graph *graph, snug_value value, const char 
     return node->phase == producer_of(graph, value)->phase ? node : NULL;
 }
 
+uint32_t reduced_axes(const snug_node *reduction)
+{
+    const snug_attr *axes = snug_attr_get(reduction->attrs, "axes");
+    uint32_t bits = 0;
+    for (int32_t i = 0; i < axes->count; i++)
+        bits |= 1U << ((const int64_t *)axes->data)[i];
+    return bits;
+}
+
 bool replace_node(snug_graph *graph, const snug_node *old, const char *op, snug_values inputs, snug_attrs attrs)
 {
     graph->move_to(graph, old);

@@ -38,6 +38,8 @@ const snug_node *made_by(snug_graph *graph, snug_value value, const char *op);
 const snug_node *exclusive_producer(snug_graph *graph, const snug_node *user, int32_t input, const char *op);
 /* The only user of a computed value, if it is that unclaimed operator, in the same phase, and reads it as input 0. */
 const snug_node *exclusive_user(snug_graph *graph, snug_value value, const char *op);
+/* Bit k is set if the reduction covers axis k. */
+uint32_t reduced_axes(const snug_node *reduction);
 
 /* Puts a new node in `old`'s place. Returns true, as a rule that has matched does. */
 bool replace_node(snug_graph *graph, const snug_node *old, const char *op, snug_values inputs, snug_attrs attrs);

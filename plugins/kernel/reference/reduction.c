@@ -1,4 +1,5 @@
 /* Reductions and running sums. */
+#include "common/match.h"
 #include "elements.h"
 #include "reference.h"
 
@@ -151,10 +152,7 @@ static snug_status run_norm(snug_host *host, const snug_launch *launch)
 
 static void plan_reduce(snug_offer *offer, snug_choice *choice)
 {
-    const snug_attr *axes = snug_attr_get(offer->node->attrs, "axes");
-    reduction *how = choice->prepared;
-    for (int32_t i = 0; i < axes->count; i++)
-        how->axes |= 1U << ((const int64_t *)axes->data)[i];
+    *(reduction *)choice->prepared = (reduction){.axes = reduced_axes(offer->node)};
 }
 
 static void plan_argmax(snug_offer *offer, snug_choice *choice)

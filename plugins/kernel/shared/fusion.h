@@ -29,6 +29,8 @@ bool fuse_epilogues(snug_graph *graph, epilogue_fn *fuse);
 /* Joins element-wise nodes into programs. */
 void fuse_maps(snug_host *host, snug_graph *graph);
 
+/* A vector with an element for each channel of that type, reshaped so that it broadcasts. */
+snug_value by_channel(snug_graph *graph, snug_value vector, const snug_type *type);
 /* The working memory that is held for as long as the value is. */
 double bytes_held(snug_graph *graph, snug_value value);
 

@@ -5,16 +5,21 @@
 
 enum { NORM_X, NORM_SCALE, NORM_BIAS, NORM_MEAN, NORM_VARIANCE };
 
+snug_value by_channel(snug_graph *graph, snug_value vector, const snug_type *type)
+{
+    int64_t shape[SNUG_MAX_RANK];
+    for (int32_t axis = 1; axis < type->rank; axis++)
+        shape[axis - 1] = axis == 1 ? type->shape[1] : 1;
+    return emit_reshape(graph, vector, shape, type->rank - 1);
+}
+
 static snug_value emit_normalize(snug_graph *graph, const snug_node *norm, snug_value mean, snug_value gain)
 {
     static const map_program program = {1, {{.operation = MAP_normalize, .operands = {0, 1, 2, 3}}}};
     const snug_type *type = snug_type_of(graph, norm->output);
     snug_value inputs[] = {norm->inputs.items[NORM_X], mean, gain, norm->inputs.items[NORM_BIAS]};
-    int64_t shape[SNUG_MAX_RANK];
-    for (int32_t axis = 1; axis < type->rank; axis++)
-        shape[axis - 1] = axis == 1 ? type->shape[1] : 1;
     for (int32_t k = 1; k < 4; k++)
-        inputs[k] = emit_reshape(graph, inputs[k], shape, type->rank - 1);
+        inputs[k] = by_channel(graph, inputs[k], type);
     return emit_map(graph, &program, (snug_values){inputs, 4}, type);
 }
 

@@ -34,15 +34,6 @@ snug_type padded_to_rank(const snug_type *type, int32_t rank)
     return padded;
 }
 
-uint32_t reduced_axes(const snug_node *reduction)
-{
-    const snug_attr *axes = snug_attr_get(reduction->attrs, "axes");
-    uint32_t bits = 0;
-    for (int32_t i = 0; i < axes->count; i++)
-        bits |= 1U << ((const int64_t *)axes->data)[i];
-    return bits;
-}
-
 snug_value repeat_on(snug_graph *graph, const snug_node *node, snug_value x)
 {
     return graph->add(graph, node->op->name, SNUG_VALUES(x), node->attrs);

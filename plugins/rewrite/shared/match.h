@@ -22,8 +22,6 @@ bool apply_rules(snug_graph *graph, const snug_node *node, const rule *rules);
 snug_value without_expand(snug_graph *graph, snug_value value);
 /* The same type at a higher rank, as broadcasting sees it. */
 snug_type padded_to_rank(const snug_type *type, int32_t rank);
-/* Bit k is set if the reduction covers axis k. */
-uint32_t reduced_axes(const snug_node *reduction);
 /* The node again, with another first input. */
 snug_value repeat_on(snug_graph *graph, const snug_node *node, snug_value x);
 /* A float32 operand of `whole` as a vector, if it covers axes `first` to `last` and is broadcast along the others, as

@@ -17,13 +17,6 @@ static matrix last_axes(const snug_tensor *tensor, bool transposed)
     return transposed ? matrix_transposed(whole) : whole;
 }
 
-/* Along an axis of a result of rank `rank`, to which the tensor broadcasts. */
-static int64_t stride_along(const snug_tensor *tensor, int32_t axis, int32_t rank)
-{
-    const int32_t own = axis - (rank - tensor->type.rank);
-    return own >= 0 && tensor->type.shape[own] != 1 ? tensor->strides[own] : 0;
-}
-
 /* Where one right operand serves a whole batch, the batch is more rows of a single product. */
 static void fold_batch_into_rows(gemm *work)
 {
@@ -55,10 +48,11 @@ static gemm read_gemm(const snug_offer *offer)
                      last_axes(c, false),
                      {NULL, offer->inputs[2].type.dtype, 0, 1}},
     };
+    const grid_strides a_strides = broadcast_strides(a, rank), b_strides = broadcast_strides(b, rank);
     for (int32_t axis = 0; axis < rank - 2; axis++)
         if (c->type.shape[axis] != 1)
-            work.batch[work.batch_rank++] = (batch_axis){
-                c->type.shape[axis], {stride_along(a, axis, rank), stride_along(b, axis, rank), c->strides[axis], 0}};
+            work.batch[work.batch_rank++] =
+                (batch_axis){c->type.shape[axis], {a_strides.along[axis], b_strides.along[axis], c->strides[axis], 0}};
     fold_batch_into_rows(&work);
     for (int i = 0; has_epilogue(offer->node) && i < 2; i++) {
         work.operands[GEMM_ADDEND + i] = work.operands[GEMM_C];

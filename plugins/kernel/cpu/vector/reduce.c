@@ -215,9 +215,7 @@ static snug_status plan_reduce(const vector_offer *node)
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     plan->kind = (reduction)node->variant;
-    uint32_t axes = plan->kind == NORM ? UINT32_MAX : 0;
-    for (int32_t k = 0; k < snug_attr_get(node->attrs, "axes")->count; k++)
-        axes |= 1U << snug_attr_ints(node->attrs, "axes")[k];
+    const uint32_t axes = plan->kind == NORM ? UINT32_MAX : reduced_axes(offer->node);
     take_as_given(offer, 0);
     plan_grids(plan, x, axes, offer->outputs);
 

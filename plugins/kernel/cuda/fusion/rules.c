@@ -35,14 +35,6 @@ static int32_t push_rstd(map_program *program)
     return push_two(program, MAP_rsqrt, push_two(program, MAP_add, VARIANCE, EPSILON), 0);
 }
 
-static snug_value by_channel(snug_graph *graph, snug_value vector, const snug_type *type)
-{
-    int64_t shape[SNUG_MAX_RANK];
-    for (int32_t axis = 1; axis < type->rank; axis++)
-        shape[axis - 1] = axis == 1 ? type->shape[1] : 1;
-    return emit_reshape(graph, vector, shape, type->rank - 1);
-}
-
 /* Recomputes the ReLU's input, with the same bits. */
 static snug_value emit_relu_grad(snug_graph *graph, const snug_value *inputs, const snug_type *type)
 {
