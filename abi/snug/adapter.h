@@ -13,12 +13,20 @@
 #define SNUG_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define SNUG_ADAPTER_PREFIX "base_model.model." /* of every name in that file */
 
+enum {
+    SNUG_ORIGIN_BASE = 1,
+    SNUG_ORIGIN_MODEL = 2, /* the model's, but no part of the base */
+    SNUG_ORIGIN_ADAPTER = 3
+};
+
 typedef struct snug_base snug_base;
 struct snug_base {
     uint32_t size;
-    /* A run of the first value of one of the model's weights, whichever rank holds it. A failure is already
-     * recorded. */
+    /* A run of a weight's elements. For `initialize`, it is the first value of one of the model's, whichever rank holds
+     * it; in an export, any weight as it is now. A failure is already recorded. */
     snug_status (*read)(const snug_base *base, const char *name, int64_t first, int64_t count, float *out_elements);
+    /* All of the model's and the adapter's state in order, each with a SNUG_ORIGIN_; NULL past the last. */
+    const snug_state_spec *(*list)(const snug_base *base, int32_t index, int32_t *out_origin);
 };
 
 typedef struct snug_adapter {
@@ -33,7 +41,11 @@ typedef struct snug_adapter {
     /* [load] As a model's, for the weights that `adapt` declared. */
     snug_status (*initialize)(snug_host *host, const snug_state_chunk *chunk, const snug_base *base);
     /* [load] The text of SNUG_ADAPTER_CONFIG, after at least one `adapt`. It lasts until the next call. */
-    snug_status (*configuration)(snug_host *host, const char **out_text);
+    snug_status (*configuration)(snug_host *host, const snug_model_info *model, const char **out_text);
+    /* [load] Optional. Folds the adapter into a chunk that holds float32 elements of one of the model's weights.
+     * A weight's chunks start with its first, and come before the next weight's. Where layers share it, `module` says
+     * which layer's is meant, such as "lm_head". With NULL it is every layer's, so a change to one alone is refused. */
+    snug_status (*merge)(snug_host *host, const snug_state_chunk *chunk, const char *module, const snug_base *base);
 } snug_adapter;
 
 #endif

@@ -80,6 +80,14 @@ typedef struct snug_tokens {
     int64_t end_id_count;
 } snug_tokens;
 
+/* A trained model as a file or a folder that other programs load. */
+typedef struct snug_export_request {
+    uint32_t size;
+    const char *format; /* one that the model plugin writes, such as "huggingface", "gguf" or "gguf-lora" */
+    const char *path;
+    const char *dtype; /* of the weights, such as "bfloat16" or "q8_0"; NULL for the format's own choice */
+} snug_export_request;
+
 /* Returns 0 for an unknown type. */
 static inline int64_t snug_dtype_bytes(snug_dtype dtype)
 {

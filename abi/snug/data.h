@@ -94,4 +94,10 @@ typedef struct snug_data {
     snug_status (*unscale)(snug_host *host, const snug_array *predictions);
 } snug_data;
 
+/* Never grows. An instance whose table has `encode` and `decode`, lent to another plugin. */
+typedef struct snug_tokenizer {
+    snug_host *host;
+    const snug_data *table;
+} snug_tokenizer;
+
 #endif

@@ -48,6 +48,7 @@ typedef struct snug_model_info {
      * context and description, and saves the sizes that the model then writes; otherwise those two are NULL. */
     void (*set_sizes)(snug_host *host, const struct snug_data_context *context, const struct snug_data_info *data,
                       snug_model_sizes *sizes);
+    const char *transformers_class; /* optional: the class that loads it there, such as "LlamaForCausalLM" */
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */
@@ -60,6 +61,8 @@ typedef struct snug_state_chunk {
     void *data; /* host memory for `count` elements */
 } snug_state_chunk;
 
+struct snug_export_source;
+
 typedef struct snug_model {
     uint32_t size;
     /* [load] */
@@ -70,6 +73,9 @@ typedef struct snug_model {
     void (*build)(snug_host *host, snug_graph *graph, const snug_value *inputs);
     /* [load] Fills a chunk of state that a build declared. The result must not depend on how it is chunked. */
     snug_status (*initialize)(snug_host *host, const snug_state_chunk *chunk);
+    /* [load] Optional. Writes the model in one of its formats, whole or not at all; see export.h. */
+    snug_status (*export_to)(snug_host *host, const snug_export_request *request,
+                             const struct snug_export_source *source);
 } snug_model;
 
 #endif

@@ -152,6 +152,10 @@ SNUG_API snug_status snug_save_weights(snug_runtime *runtime, const char *path);
 /* With a NULL path: the weights that training left in output.dir, if there are any. */
 SNUG_API snug_status snug_load_weights(snug_runtime *runtime, const char *path);
 
+/* Writes the model as it is now, with any adapter merged, unless the format is an adapter's. It is atomic. Refused
+ * under pipeline or tensor parallelism. */
+SNUG_API snug_status snug_export(snug_runtime *runtime, const snug_export_request *request);
+
 /* All that training needs to go on with the same bits. Here too a save is atomic, and a refusal changes nothing. */
 SNUG_API snug_status snug_save_snapshot(snug_runtime *runtime, const char *path);
 SNUG_API snug_status snug_load_snapshot(snug_runtime *runtime, const char *path);

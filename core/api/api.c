@@ -391,6 +391,14 @@ snug_status snug_load_weights(snug_runtime *runtime, const char *path)
                path ? call_ranks(runtime, &(call){replace_weights, .text = path}) : load_trained_weights(runtime));
 }
 
+WORK(export_model, session_export(session, call->user))
+
+snug_status snug_export(snug_runtime *runtime, const snug_export_request *request)
+{
+    RANKS_CALL(request && request->size >= sizeof *request && request->format && request->path && request->path[0],
+               export_model, .user = (void *)request);
+}
+
 WORK(save_snapshot, snapshot_save(session, call->text))
 
 snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)

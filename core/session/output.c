@@ -200,7 +200,8 @@ static snug_status write_adapter_config(const session *session)
     const path saved = path_of(session, SNUG_ADAPTER_CONFIG);
     const char *text = "";
     atomic_file file;
-    TRY(instance_blame(adapter, TABLE(snug_adapter, adapter)->configuration(&adapter->host, &text)));
+    TRY(instance_blame(adapter,
+                       TABLE(snug_adapter, adapter)->configuration(&adapter->host, &session->model.info, &text)));
     TRY(atomic_open(adapter->context, saved.text, &file));
     return atomic_close(adapter->context, &file,
                         write_all(adapter->context, file.descriptor, saved.text, text, (int64_t)strlen(text)));

@@ -4,6 +4,8 @@
 #include "state/state_file.h"
 #include "state/weights.h"
 
+#include <snug/export.h>
+
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata)
 {
     if (session->torn)
@@ -31,4 +33,27 @@ snug_status weights_load(session *session, const char *path)
     TRY(tensor_file_open(context_of(session), path, &file));
     TRY(weights_load_file(&session->model, &session->device, &file));
     return data_read_preparation(&session->data, &file);
+}
+
+snug_status session_export(session *session, const snug_export_request *request)
+{
+    instance *writer = session->model.instance, *adapter = session->model.adapter, *data = NULL;
+    if (!TABLE(snug_model, writer)->export_to)
+        return MANIFEST_FAIL(&session->config->manifest, "model", "%s has no format to export to", NAME_OF(writer));
+    if (session->torn)
+        return FAIL(context_of(session), SNUG_FAILED, "a step failed halfway through its update; load a snapshot");
+    if (session->ranks.sizes[SNUG_GROUP_DATA] != session->ranks.count)
+        return MANIFEST_FAIL(&session->config->manifest, "parallel", "no rank holds all weights; export without it");
+    TRY(session_load_weights(session));
+    const snug_status status = feed_tokenizer(&session->data, &data);
+    TRY(status == SNUG_BAD_INPUT ? SNUG_OK : status);
+    const base_reader weights = model_reader(&session->model, &session->device);
+    const snug_export_source source = {sizeof source,
+                                       &weights.public,
+                                       adapter ? &adapter->host : NULL,
+                                       adapter ? TABLE(snug_adapter, adapter) : NULL,
+                                       data_preparation(&session->data),
+                                       {status ? NULL : &data->host, status ? NULL : TABLE(snug_data, data)}};
+    return rank_is_first(&session->ranks) ? TABLE(snug_model, writer)->export_to(&writer->host, request, &source)
+                                          : SNUG_OK;
 }

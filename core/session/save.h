@@ -8,5 +8,7 @@
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata);
 snug_status weights_save(session *session, const char *path);
 snug_status weights_load(session *session, const char *path);
+/* Lends the weights to the model plugin, which knows the formats that it can be written in. */
+snug_status session_export(session *session, const snug_export_request *request);
 
 #endif

@@ -68,7 +68,9 @@ static bool encode_fields(const session *session, json_t *json)
 static json_t *adapter_config(instance *adapter)
 {
     const char *text;
-    return TABLE(snug_adapter, adapter)->configuration(&adapter->host, &text) ? NULL : json_loads(text, 0, NULL);
+    const snug_model_info anywhere = {.size = sizeof anywhere}; /* the base may move */
+    return TABLE(snug_adapter, adapter)->configuration(&adapter->host, &anywhere, &text) ? NULL
+                                                                                         : json_loads(text, 0, NULL);
 }
 
 static bool encode(const session *session, json_t *json)

@@ -71,19 +71,31 @@ snug_status model_adopt(model *model, state *state, instance *owner, bool frozen
     return SNUG_OK;
 }
 
-typedef struct base_reader {
-    snug_base public; /* first, so that the service can find the rest */
-    const model *model;
-} base_reader;
-
 static snug_status read_base(const snug_base *public, const char *name, int64_t first, int64_t count, float *out)
 {
-    const model *model = ((const base_reader *)public)->model;
+    const base_reader *self = (const base_reader *)public;
+    const model *model = self->model;
     const state *weight = map_get(&model->states.by_name, name);
-    if (!weight || weight->owner != model->instance || weight->spec.role != SNUG_STATE_WEIGHT || first < 0 ||
-        count < 0 || count > snug_type_elements(&weight->part.whole) - first)
+    if (!weight || (!self->device && weight->owner != model->instance) || first < 0 || count < 0 ||
+        count > snug_type_elements(&weight->part.whole) - first)
         return FAIL(model->instance->context, SNUG_FAILED, "the model has no such elements of a weight \"%s\"", name);
-    return model_read_first(model, weight, first, count, out, SNUG_F32);
+    return self->device && !weight->base ? state_read(self->device, weight, first, count, out, SNUG_F32)
+                                         : model_read_first(model, weight, first, count, out, SNUG_F32);
+}
+
+static const snug_state_spec *list_base(const snug_base *public, int32_t index, int32_t *out_origin)
+{
+    const model *model = ((const base_reader *)public)->model;
+    if (index < 0 || index >= model->states.all.count)
+        return NULL;
+    const state *at = model->states.all.items[index];
+    *out_origin = at->base ? SNUG_ORIGIN_BASE : at->owner == model->adapter ? SNUG_ORIGIN_ADAPTER : SNUG_ORIGIN_MODEL;
+    return &at->spec;
+}
+
+base_reader model_reader(const model *model, device *device)
+{
+    return (base_reader){{sizeof(snug_base), read_base, list_base}, model, device};
 }
 
 /* In the dtype of the tensor or, if that has no file, in the one that the owner declared. */
@@ -91,7 +103,7 @@ static snug_status read_as_is(const model *model, const state *state, const stor
 {
     const int64_t size = snug_dtype_bytes(chunk.type.dtype);
     instance *owner = state->owner;
-    const base_reader base = {{sizeof base.public, read_base}, model};
+    const base_reader base = model_reader(model, NULL);
     if (!from->file)
         return instance_blame(owner, owner == model->adapter
                                          ? TABLE(snug_adapter, owner)->initialize(&owner->host, &chunk, &base.public)

@@ -40,6 +40,14 @@ bool model_find_stored(const model *model, const tensor_files *files, const stat
 /* Settles whether a new state is part of the base, where its first value lies, and the dtype in which it is held. */
 snug_status model_adopt(model *model, state *state, instance *owner, bool frozen);
 
+typedef struct base_reader {
+    snug_base public; /* first, so that a service can find the rest */
+    const model *model;
+    device *device;
+} base_reader;
+
+/* Of the weights as they are on the device or, if that is NULL, of the model's first values. */
+base_reader model_reader(const model *model, device *device);
 /* Elements of the whole first value. */
 snug_status model_read_first(const model *model, const state *state, int64_t first, int64_t count, void *to,
                              snug_dtype dtype);

@@ -19,6 +19,11 @@ const char usage[] =
     "      --prompt TEXT                 how the text starts\n"
     "      --tokens COUNT                the most to add (default: 50)\n"
     "      --temperature T, --seed N     sample the tokens (default: 0, which takes the likeliest)\n"
+    "  snug export MANIFEST              write the trained model for other programs\n"
+    "      --format FORMAT               huggingface (a whole folder), gguf or gguf-lora\n"
+    "      --output PATH                 the new folder or file\n"
+    "      --dtype TYPE                  float32, bfloat16, float16, or for gguf q8_0\n"
+    "                                    (default: float16 for gguf, else float32)\n"
     "  snug plan MANIFEST                show memory and time, without training\n"
     "      --tasks                       also list the weights, and every task with its kernel\n"
     "      --timeline                    with --json, also every action and tensor of the schedule\n"
@@ -42,7 +47,7 @@ const char usage[] =
     "\n"
     "Exit status: 0 done, 1 a failure while running, 2 bad input.\n";
 
-enum { ANY_VERB = 127 };
+enum { ANY_VERB = -1 };
 
 typedef struct flag {
     const char *name;
@@ -56,7 +61,9 @@ static const flag flags[] = {
     {"--budget", ANY_VERB, offsetof(arguments, budget), true},
     {"--weights", ANY_VERB, offsetof(arguments, weights), true},
     {"--input", VERB_PREDICT, offsetof(arguments, input), true},
-    {"--output", VERB_PREDICT | VERB_TRAIN, offsetof(arguments, output), true},
+    {"--output", VERB_PREDICT | VERB_TRAIN | VERB_EXPORT, offsetof(arguments, output), true},
+    {"--format", VERB_EXPORT, offsetof(arguments, format), true},
+    {"--dtype", VERB_EXPORT, offsetof(arguments, dtype), true},
     {"--prompt", VERB_GENERATE, offsetof(arguments, prompt), true},
     {"--tokens", VERB_GENERATE, offsetof(arguments, tokens), true},
     {"--temperature", VERB_GENERATE, offsetof(arguments, temperature), true},
@@ -88,7 +95,7 @@ static const flag *find_flag(const char *word)
 
 static verb find_verb(const char *word)
 {
-    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins", "generate", "check"};
+    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins", "generate", "check", "export"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(word, names[i]) == 0)
             return (verb)(1 << i);
@@ -113,9 +120,9 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
             out->verb = find_verb(word);
             out->help |= strcmp(word, "help") == 0;
             if (out->verb == VERB_NONE && !out->help)
-                return REFUSE(
-                    "unknown command \"%s\"; the commands are train, eval, predict, generate, plan, plugins and check",
-                    word);
+                return REFUSE("unknown command \"%s\"; the commands are train, eval, predict, generate, export, plan, "
+                              "plugins and check",
+                              word);
             continue;
         }
         if (word[0] != '-') {
@@ -145,6 +152,8 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
         return REFUSE("give a command; see snug --help");
     if (out->verb == VERB_TRAIN && out->output && !out->profile)
         return REFUSE("--output names the trace of --profile; the weights go to --set output.dir=FOLDER");
+    if (out->verb == VERB_EXPORT && (!out->format || !out->output || !out->output[0] || strcmp(out->output, "-") == 0))
+        return REFUSE("export needs --format FORMAT and --output PATH; see snug --help");
     return out->manifest || out->graph || out->verb == VERB_PLUGINS ||
            REFUSE("give a %s; see snug --help", subject_of(out->verb));
 }

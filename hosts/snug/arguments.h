@@ -12,13 +12,14 @@ typedef enum verb {
     VERB_PLAN = 8,
     VERB_PLUGINS = 16,
     VERB_GENERATE = 32,
-    VERB_CHECK = 64
+    VERB_CHECK = 64,
+    VERB_EXPORT = 128
 } verb;
 
 typedef struct arguments {
     verb verb;
     const char *manifest; /* or the plugin to check */
-    const char *budget, *weights, *input, *output, *report, *graph;
+    const char *budget, *weights, *input, *output, *report, *graph, *format, *dtype;
     const char *prompt, *tokens, *temperature, *seed, *timeout, *only;
     bool json, resume, profile, tasks, timeline, largest_batch, schema, help, version;
     int set_count;

@@ -70,7 +70,9 @@ static snug_status configure(const command *self)
         status = set_path(self->runtime, "weights", given->weights);
     if (!status && given->input)
         status = set_path(self->runtime, "data.predict.path", given->input);
-    if (!status && (given->verb & (VERB_EVAL | VERB_PREDICT | VERB_GENERATE)))
+    if (!status && given->verb == VERB_EXPORT) /* one rank is to hold all weights */
+        status = snug_set(self->runtime, "parallel", "null");
+    if (!status && (given->verb & (VERB_EVAL | VERB_PREDICT | VERB_GENERATE | VERB_EXPORT)))
         status = snug_load_weights(self->runtime, NULL);
     return status;
 }
@@ -152,6 +154,16 @@ static snug_status predict(command *self)
     return status;
 }
 
+static snug_status export_model(command *self)
+{
+    const arguments *given = &self->given;
+    const snug_export_request request = {sizeof request, given->format, given->output, given->dtype};
+    const snug_status status = job_is_first_rank() ? snug_export(self->runtime, &request) : SNUG_OK;
+    if (!status)
+        display_event(&self->screen, "file", SNUG_ATTRS(SNUG_STRING("path", given->output)));
+    return status;
+}
+
 static snug_status write_report(command *self)
 {
     const char *path = job_is_first_rank() ? self->given.report : NULL;
@@ -196,6 +208,7 @@ static snug_status run(command *self)
     case VERB_EVAL: return snug_evaluate(self->runtime, NULL, NULL);
     case VERB_PREDICT: return predict(self);
     case VERB_GENERATE: return generate(self->runtime, &self->given, &self->screen);
+    case VERB_EXPORT: return export_model(self);
     case VERB_PLAN: return plan(self);
     default: return snug_describe(self->runtime, self->given.schema ? "schema" : "plugins");
     }

@@ -90,7 +90,7 @@ static const snug_option options[] = {
     SNUG_OPTION("prefix", STRING, "\"layer\"", .help = "starts each node's name"),
     {0},
 };
-static const snug_model model = {sizeof model, describe, build, initialize};
+static const snug_model model = {sizeof model, describe, build, .initialize = initialize};
 static const snug_entry entry = {.size = sizeof entry,
                                  .kind = "model",
                                  .name = "tangle",

@@ -164,7 +164,7 @@ static const snug_option strategy_options[] = {SNUG_OPTION("flaw", INT, "0", .he
 static const snug_entry *const entries[] = {
     ENTRY("operator", "mine", NULL, snug_operators, .tables = (const snug_operator *const[]){cubes, NULL}),
     ENTRY("kernel", "mine", NULL, snug_kernels, "cpu", .choose = choose_cube),
-    ENTRY("model", "mine", model_options, snug_model, describe_model, build_model, initialize_model),
+    ENTRY("model", "mine", model_options, snug_model, describe_model, build_model, .initialize = initialize_model),
     ENTRY("optimizer", "mine", optimizer_options, snug_optimizer, .update = update_plainly),
     ENTRY("checkpoint", "wrong", strategy_options, snug_checkpoint, schedule_wrongly),
     NULL};

@@ -317,3 +317,26 @@ static void seed_adapter_configs(seed_fn *add)
 
 const fuzz_target adapter_config_target = {"adapter_config", run_adapter_config, seed_adapter_configs,
                                            mutate_json_number};
+
+static bool run_gguf_vocabulary(const uint8_t *data, size_t bytes)
+{
+    static const char *path;
+    path = path ? path : scratch_path("fuzzed.gguf");
+    trial self;
+    begin(&self, "{\"model\": {\"use\": \"huggingface\", \"path\": \"" LANGUAGE "/llama/model\", \"seq\": 1}}");
+    assert_int_equal(snug_add_file(self.runtime, LANGUAGE "/llama/model/tokenizer.json",
+                                   bytes ? data : (const uint8_t *)"", (int64_t)bytes),
+                     SNUG_OK);
+    const snug_export_request request = {sizeof request, "gguf", path, NULL};
+    return end(&self, check(&self, snug_export(self.runtime, &request)));
+}
+
+static void seed_vocabularies(seed_fn *add)
+{
+    const char *of_bytes = json_text("{'pre_tokenizer': {'type': 'ByteLevel'}, 'model': {'type': 'BPE', "
+                                     "'vocab': {'a': 0, 'b': 1, 'ab': 2, '\\u0000': 3}, 'merges': ['a b']}}");
+    add(of_bytes, strlen(of_bytes));
+    seed_with_files(add, LANGUAGE "/../letters/tokenizer.json");
+}
+
+const fuzz_target gguf_vocabulary_target = {"gguf_vocabulary", run_gguf_vocabulary, seed_vocabularies, mutate_json_number};

@@ -197,7 +197,7 @@ static void describe(snug_host *host, snug_model_info *out_info)
 
 const snug_plugin *program_model_plugin(program_model *model)
 {
-    static const snug_model table = {sizeof table, describe, build, initialize};
+    static const snug_model table = {sizeof table, describe, build, .initialize = initialize};
     static const snug_entry entry = {.size = sizeof entry, .kind = "model", .name = "program", .table = &table};
     static const snug_entry *const entries[] = {&entry, NULL};
     static const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, entries};

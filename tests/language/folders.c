@@ -48,9 +48,8 @@ static const char *new_folder(void)
     return name;
 }
 
-const char *copy_folder(const char *part)
+static const char *copy_into(const char *folder, const char *part)
 {
-    const char *folder = new_folder();
     glob_t files;
     assert_int_equal(glob(json_text(FIXTURES "/%s/*", part), 0, NULL, &files), 0);
     for (size_t i = 0; i < files.gl_pathc; i++) {
@@ -61,6 +60,18 @@ const char *copy_folder(const char *part)
     }
     globfree(&files);
     return scratch_path("%s", folder);
+}
+
+const char *copy_folder(const char *part)
+{
+    return copy_into(new_folder(), part);
+}
+
+const char *copy_with_letters(const char *part)
+{
+    const char *folder = new_folder();
+    copy_into(folder, "../letters");
+    return copy_into(folder, part);
 }
 
 /* Of two members with one name, the later counts. */

@@ -18,6 +18,8 @@ void expect_fixture_losses(harness *test, const char *name, const char *settings
 
 /* Copies a folder of a fixture, such as "llama/model", to a new one in the scratch folder. */
 const char *copy_folder(const char *part);
+/* The same, with the tokenizer in tests/language/letters, which suits every fixture. */
+const char *copy_with_letters(const char *part);
 /* Adds members to the object in a JSON file, or replaces them. */
 void change_json(const char *folder, const char *file, const char *members);
 

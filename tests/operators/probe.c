@@ -32,7 +32,7 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     return SNUG_OK;
 }
 
-static const snug_model model = {sizeof model, describe, build, initialize};
+static const snug_model model = {sizeof model, describe, build, .initialize = initialize};
 static const snug_entry entry = {
     .size = sizeof entry, .kind = "model", .name = "probe", .summary = "Built by a test", .table = &model};
 static const snug_entry *const entries[] = {&entry, NULL};

@@ -197,7 +197,7 @@ static void take_census(snug_host *host, snug_graph *counted)
     }
 }
 
-static const snug_model model = {sizeof model, describe, build, initialize};
+static const snug_model model = {sizeof model, describe, build, .initialize = initialize};
 static const snug_rewrite census_rewrite = {sizeof census_rewrite, take_census};
 static const snug_entry model_entry = {.size = sizeof(snug_entry), .kind = "model", .name = "formula", .table = &model};
 static const snug_entry census_entry = {

@@ -146,6 +146,13 @@ class runtime
     }
     void save_weights(const std::string &path) { check(snug_save_weights(get(), path.c_str())); }
     void load_weights(const std::string &path) { check(snug_load_weights(get(), path.c_str())); }
+    /* An empty dtype is the format's own choice. */
+    void export_to(const std::string &format, const std::string &path, const std::string &dtype = {})
+    {
+        const snug_export_request request = {sizeof request, format.c_str(), path.c_str(),
+                                             dtype.empty() ? nullptr : dtype.c_str()};
+        check(snug_export(get(), &request));
+    }
     void save_snapshot(const std::string &path) { check(snug_save_snapshot(get(), path.c_str())); }
     void load_snapshot(const std::string &path) { check(snug_load_snapshot(get(), path.c_str())); }
     void resume() { check(snug_resume(get())); }

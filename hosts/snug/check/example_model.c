@@ -125,7 +125,7 @@ static void describe(snug_host *host, snug_model_info *out_info)
 
 snug_runtime *open_example(const staging *how)
 {
-    static const snug_model table = {sizeof table, describe, build, initialize};
+    static const snug_model table = {sizeof table, describe, build, .initialize = initialize};
     static const snug_entry entry = {.size = sizeof entry, .kind = "model", .name = "example", .table = &table};
     doing("%s%s%s", describe_example(how->node), how->transposed ? ", transposed" : "",
           how->dtype == SNUG_F32 ? "" : ", in 16 bits");

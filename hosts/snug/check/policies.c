@@ -267,7 +267,7 @@ static void adapt_and_configure(snug_host *host, snug_graph *graph)
     const snug_adapter *adapter = tested.entry->table;
     const char *text = NULL;
     adapter->adapt(host, graph);
-    if (!graph->status && (adapter->configuration(host, &text) || !text || text[strspn(text, " \n")] != '{'))
+    if (!graph->status && (adapter->configuration(host, &(snug_model_info){.size = sizeof(snug_model_info)}, &text) || !text || text[strspn(text, " \n")] != '{'))
         flunk("it gives no JSON object for " SNUG_ADAPTER_CONFIG);
 }
 

@@ -222,7 +222,7 @@ static snug_status initialize_nothing(snug_host *host, const snug_state_chunk *c
 
 void with_instance(void (*use)(snug_host *host, void *argument), void *argument)
 {
-    static const snug_model table = {sizeof table, describe_nothing, build_nothing, initialize_nothing};
+    static const snug_model table = {sizeof table, describe_nothing, build_nothing, .initialize = initialize_nothing};
     const snug_entry entry = {.size = sizeof entry,
                               .kind = "model",
                               .name = "probe",

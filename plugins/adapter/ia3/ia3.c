@@ -1,6 +1,7 @@
 /* The adapter plugin `ia3` (Liu et al. 2022): a factor for each of a layer's outputs or, in a feed-forward module, for
  * each of its inputs. */
 #include "adapter/shared/peft.h"
+#include "common/util.h"
 
 typedef struct ia3 {
     peft common;
@@ -84,7 +85,34 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk, co
     return initializer_fill(host, &((const peft *)host->self)->initializers, chunk);
 }
 
-static const snug_adapter table = {sizeof table, peft_keep, adapt, initialize, peft_configuration};
+/* The input channel that an element of the weight multiplies. */
+static int64_t input_of(const adapted_layer *at, int64_t element)
+{
+    if (at->transposed)
+        return element / at->out;
+    const int64_t per_group = at->in / at->groups, group = element / at->inner / (at->out / at->groups);
+    return group * per_group + element % at->inner / (at->inner / per_group);
+}
+
+static snug_status merge(snug_host *host, const snug_state_chunk *chunk, const char *module, const snug_base *base)
+{
+    const ia3 *self = host->self;
+    adapted_layer at;
+    TRY(peft_find_layer(host, chunk->name, module, &at));
+    const bool scales_input = at.module && selector_takes(&self->feedforward, at.module);
+    if (!at.module || (scales_input && at.is_bias))
+        return SNUG_OK;
+    float *factors = NULL, *values = chunk->data;
+    const snug_status status = peft_read_weight(host, base, &at, "ia3_l", scales_input ? at.in : at.out, &factors);
+    for (int64_t i = 0, element = chunk->first; i < chunk->count && !status; i++, element++) {
+        const int64_t output = at.is_bias || at.transposed ? element % at.out : element / at.inner;
+        values[i] *= factors[scales_input ? input_of(&at, element) : output];
+    }
+    host->release(host, factors);
+    return status;
+}
+
+static const snug_adapter table = {sizeof table, peft_keep, adapt, initialize, peft_configuration, merge};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -151,7 +151,7 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk, co
                   : initializer_fill(host, &self->common.initializers, chunk);
 }
 
-static const snug_adapter table = {sizeof table, peft_keep, adapt, initialize, peft_configuration};
+static const snug_adapter table = {sizeof table, peft_keep, adapt, initialize, peft_configuration, lora_merge};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -10,6 +10,9 @@ typedef struct lora {
     double scale, dropout;
     bool dora;
     json_t *magnitudes; /* for the name of each of DoRA's: the weight that it starts from */
+    /* Of the layer that is being merged. `gains` are DoRA's, for each output. */
+    const char *merged_module;
+    float *a, *b, *gains;
 } lora;
 
 /* What LoRA has added to one layer. */
@@ -24,5 +27,7 @@ snug_value dora_update(snug_host *host, snug_graph *graph, const layer *at, cons
 /* `source` is the chunk's entry in `magnitudes`. */
 snug_status dora_initialize(snug_host *host, const json_t *source, const snug_state_chunk *chunk,
                             const snug_base *base);
+
+snug_status lora_merge(snug_host *host, const snug_state_chunk *chunk, const char *module, const snug_base *base);
 
 #endif

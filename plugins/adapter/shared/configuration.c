@@ -116,14 +116,35 @@ static bool set_to_keys(json_t *object, const char *key, json_t *set)
     return done;
 }
 
+/* For SEQ_CLS, PEFT looks for the head among the adapter's weights. */
+static const char *task_type(const peft *self, const char *model_class)
+{
+    if (ends_with(model_class, "ForCausalLM") || ends_with(model_class, "LMHeadModel"))
+        return "CAUSAL_LM";
+    const bool has_head = json_object_get(self->kept, "score") || json_object_get(self->kept, "classifier");
+    return has_head && ends_with(model_class, "ForSequenceClassification") ? "SEQ_CLS" : NULL;
+}
+
+/* What AutoPeftModel loads the base by: its folder, and a task or else a class. */
+static bool name_base(const peft *self, const snug_model_info *model, json_t *root)
+{
+    if (model->size <= offsetof(snug_model_info, transformers_class) || !model->transformers_class || !model->folder)
+        return true;
+    const char *task = task_type(self, model->transformers_class);
+    json_t *folder = json_string(model->folder); /* NULL for a path that is not UTF-8 */
+    return !json_object_update_new(root, json_pack("{so? ss? s{ssss}}", "base_model_name_or_path", folder, "task_type",
+                                                   task, "auto_mapping", "base_model_class", model->transformers_class,
+                                                   "parent_library", "transformers"));
+}
+
 /* Modules are listed by their whole names, so that PEFT picks the same ones whatever its own rules. */
-snug_status peft_configuration(snug_host *host, const char **out_text)
+snug_status peft_configuration(snug_host *host, const snug_model_info *model, const char **out_text)
 {
     enum { FORMAT = JSON_INDENT(2) | JSON_SORT_KEYS };
     peft *self = host->self;
     json_t *root = json_copy(self->config.root);
     json_object_del(root, "exclude_modules");
-    const bool filled = root && set_to_keys(root, "target_modules", self->adapted) &&
+    const bool filled = root && name_base(self, model, root) && set_to_keys(root, "target_modules", self->adapted) &&
                         set_to_keys(root, "modules_to_save", self->kept) &&
                         !json_object_set_new(root, "fan_in_fan_out", json_boolean(self->transposed));
     const size_t length = filled ? json_dumpb(root, NULL, 0, FORMAT) : 0;

@@ -125,7 +125,7 @@ void peft_adapt(snug_host *host, snug_graph *graph, layer_fn *adapt)
                                             : selector_takes(&self->targets, at->module);
         if (kept || !named || selector_takes(&self->excluded, at->module))
             continue;
-        if (json_object_set_new(self->adapted, at->module, json_true()))
+        if (!peft_record_layer(self, graph, at))
             graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory, or a module's name is not UTF-8");
         self->transposed |= at->kind == LINEAR && at->transposed;
         graph->move_to(graph, at->last);

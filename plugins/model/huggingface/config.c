@@ -61,11 +61,11 @@ static const family *find_family(json_file *config)
     const family *const lists[] = {decoder_families, encoder_families};
     char known[256] = "";
     for (int i = 0; i < 2; i++) {
-        for (const family *next = lists[i]; next->model_types; next++) {
-            if (is_one_of(type, next->model_types))
+        for (const family *next = lists[i]; next->model_type; next++) {
+            if (strcmp(type, next->model_type) == 0)
                 return next;
             snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", known[0] ? "|" : "",
-                     next->model_types);
+                     next->model_type);
         }
     }
     json_refuse(config, "model_type", "is \"%s\", an architecture that Snug lacks; it has %s. Export any other as ONNX",
@@ -119,6 +119,18 @@ static int64_t read_classes(json_file *config, bool is_decoder)
     return json_read_count(config, config->root, "num_labels", named ? named : 2, 1, MOST_FEATURES);
 }
 
+static void name_class(architecture *out)
+{
+    const char *stem = out->family->class_stem;
+    const char *task = is_one_of(stem, "ViT")    ? "ForImageClassification"
+                       : out->model.classes      ? "ForSequenceClassification"
+                       : is_one_of(stem, "GPT2") ? "LMHeadModel"
+                                                 : "ForCausalLM";
+    if (is_one_of(stem, "Gemma3") && out->model.classes)
+        stem = "Gemma3Text";
+    snprintf(out->class_name, sizeof out->class_name, "%s%s", stem, task);
+}
+
 static snug_dtype read_dtype(json_file *config)
 {
     const char *name =
@@ -146,6 +158,7 @@ snug_status read_architecture(snug_host *host, const char *folder, int64_t class
         refuse_unsupported(&config);
         check_direction(&config, out->family->is_decoder);
         out->model.classes = classes ? classes : read_classes(&config, out->family->is_decoder);
+        name_class(out);
         *out_stored = read_dtype(&config);
         if (keep_keys_of(&config, out->family))
             out->family->read(&config, typical_length, out);

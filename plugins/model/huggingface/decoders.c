@@ -33,7 +33,7 @@ static snug_value gpt2(module root, const architecture *self, const snug_value *
     "hidden_act": "silu", "pad_token_id": null, "tie_word_embeddings": false, "attention_dropout": 0,                 \
     "rope_parameters": null, "rope_scaling": null, "rope_theta": 1e4, "partial_rotary_factor": null,                  \
     "original_max_position_embeddings": null)
-#define LLAMA_LIKE(types, traits, ...) {types, LLAMA_KEYS __VA_ARGS__, traits, read_llama, build_llama, true}
+#define LLAMA_LIKE(type, stem, traits, ...) {type, stem, LLAMA_KEYS __VA_ARGS__, traits, read_llama, build_llama, true}
 #define QWEN_KEYS KEYS(                                                                                               \
     "max_position_embeddings": 32768, "num_key_value_heads": 32, "use_sliding_window": false, "sliding_window": 4096, \
     "max_window_layers": 28, "layer_types": null)
@@ -43,24 +43,24 @@ static snug_value gpt2(module root, const architecture *self, const snug_value *
     "layer_types": null)
 
 const family decoder_families[] = {
-    LLAMA_LIKE("llama", 0, KEYS("max_position_embeddings": 2048, "attention_bias": false, "mlp_bias": false)),
-    LLAMA_LIKE("mistral", 0, KEYS(
+    LLAMA_LIKE("llama", "Llama", 0, KEYS("max_position_embeddings": 2048, "attention_bias": false, "mlp_bias": false)),
+    LLAMA_LIKE("mistral", "Mistral", 0, KEYS(
         "max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096, "layer_types": null)),
-    LLAMA_LIKE("qwen2", QKV_BIAS, QWEN_KEYS),
-    LLAMA_LIKE("qwen3", QK_NORM, QWEN_KEYS KEYS("head_dim": 128, "attention_bias": false)),
-    LLAMA_LIKE("gemma2", GEMMA | ALTERNATES, GEMMA_KEYS KEYS(
+    LLAMA_LIKE("qwen2", "Qwen2", QKV_BIAS, QWEN_KEYS),
+    LLAMA_LIKE("qwen3", "Qwen3", QK_NORM, QWEN_KEYS KEYS("head_dim": 128, "attention_bias": false)),
+    LLAMA_LIKE("gemma2", "Gemma2", GEMMA | ALTERNATES, GEMMA_KEYS KEYS(
         "max_position_embeddings": 8192, "attn_logit_softcapping": 50, "final_logit_softcapping": 30)),
-    LLAMA_LIKE("gemma3_text", GEMMA | QK_NORM, GEMMA_KEYS KEYS(
+    LLAMA_LIKE("gemma3_text", "Gemma3", GEMMA | QK_NORM, GEMMA_KEYS KEYS(
         "max_position_embeddings": 131072, "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
         "final_logit_softcapping": null)),
-    LLAMA_LIKE("phi3", FUSED_PROJECTIONS, KEYS(
+    LLAMA_LIKE("phi3", "Phi3", FUSED_PROJECTIONS, KEYS(
         "max_position_embeddings": 4096, "original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
         "pad_token_id": 32000, "sliding_window": null, "resid_pdrop": 0)),
-    LLAMA_LIKE("smollm3", 0, KEYS(
+    LLAMA_LIKE("smollm3", "SmolLM3", 0, KEYS(
         "max_position_embeddings": 32768, "num_key_value_heads": 4, "pad_token_id": 128004, "rope_theta": 2e6,
         "tie_word_embeddings": true, "attention_bias": false, "mlp_bias": false, "no_rope_layers": null,
         "no_rope_layer_interval": 4, "use_sliding_window": false, "sliding_window": null, "layer_types": null)),
-    {"gpt2", KEYS(
+    {"gpt2", "GPT2", KEYS(
         "vocab_size": 50257, "n_positions": 1024, "n_embd": null, "n_layer": null, "n_head": null, "n_inner": null,
         "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "pad_token_id": null, "resid_pdrop": 0.1,
         "embd_pdrop": 0.1, "attn_pdrop": 0.1, "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false,

@@ -96,13 +96,14 @@ static snug_value distilbert(module root, const architecture *self, const snug_v
     "attention_probs_dropout_prob": 0.1, "classifier_dropout": null, "position_embedding_type": null)
 
 const family encoder_families[] = {
-    {"bert", BERT_KEYS KEYS("pad_token_id": 0), 0, read_bert, bert, false},
-    {"roberta|xlm-roberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false},
-    {"distilbert", KEYS(
+    {"bert", "Bert", BERT_KEYS KEYS("pad_token_id": 0), 0, read_bert, bert, false},
+    {"roberta", "Roberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false},
+    {"xlm-roberta", "XLMRoberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false},
+    {"distilbert", "DistilBert", KEYS(
         "vocab_size": null, "max_position_embeddings": 512, "n_layers": 6, "n_heads": 12, "dim": 768,
         "hidden_dim": 3072, "dropout": 0.1, "attention_dropout": 0.1, "seq_classif_dropout": 0.2, "activation": "gelu",
         "pad_token_id": 0), 0, read_distilbert, distilbert, false},
-    {"vit", STACK_KEYS KEYS(
+    {"vit", "ViT", STACK_KEYS KEYS(
         "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "image_size": 224, "patch_size": 16,
         "num_channels": 3, "qkv_bias": true, "head_dim": null), 0, read_vit, build_vit, false},
     {0},

@@ -12,6 +12,7 @@ typedef struct architecture {
     transformer model;
     void *details;      /* the family's own */
     int64_t max_length; /* of a sample, in tokens */
+    char class_name[64]; /* in transformers */
     int32_t input_count;
     snug_model_input inputs[MOST_INPUTS];
 } architecture;
@@ -26,7 +27,8 @@ enum {
 };
 
 typedef struct family {
-    const char *model_types; /* as "a|b" */
+    const char *model_type;
+    const char *class_stem;  /* how the names of its classes start in transformers */
     /* The KEYS that transformers reads for it, with their defaults. The config's other keys are
      * dropped, as they mean nothing there. */
     const char *keys;

@@ -1,19 +1,9 @@
 /* Llama (Touvron et al. 2023) and its relatives: RMS norms before each half of a layer, rotary positions, grouped
  * queries and a gated MLP. */
-#include "rope.h"
+#include "llama.h"
 
 #include <inttypes.h>
 #include <math.h>
-
-typedef struct llama {
-    const transformer *model;
-    uint32_t traits;
-    int64_t kv_heads, head_width, window;
-    bool qkv_bias, output_bias, mlp_bias;
-    double score_cap, logit_cap;
-    bool slides[MOST_LAYERS], rotates[MOST_LAYERS];
-    rope positions[2]; /* without a window, and with one */
-} llama;
 
 static const json_t *list_of_layers(json_file *config, const char *key, int64_t layers)
 {

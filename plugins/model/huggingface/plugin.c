@@ -1,5 +1,5 @@
 /* The model plugin `huggingface`: a folder as save_pretrained or the hub gives it. */
-#include "family.h"
+#include "export/export.h"
 #include "weights.h"
 
 typedef struct folder {
@@ -49,10 +49,11 @@ static void describe(snug_host *host, snug_model_info *out_info)
     out_info->weight_files = self->files.paths;
     out_info->missing_weights = self->files.advice;
     out_info->stored_dtype = self->stored;
-    if (out_info->size <= offsetof(snug_model_info, takes_packed_samples))
+    if (out_info->size <= offsetof(snug_model_info, transformers_class))
         return;
     out_info->folder = snug_attr_string(host->options, "path");
     out_info->max_length = self->described.max_length;
+    out_info->transformers_class = self->described.class_name;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
@@ -71,7 +72,12 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     return initializer_fill(host, &self->initializers, chunk);
 }
 
-static const snug_model table = {sizeof table, describe, build, initialize};
+static snug_status export_to(snug_host *host, const snug_export_request *request, const snug_export_source *source)
+{
+    return export_model(host, &((const folder *)host->self)->described, request, source);
+}
+
+static const snug_model table = {sizeof table, describe, build, initialize, export_to};
 
 static const snug_entry entry = {
     .size = sizeof entry,

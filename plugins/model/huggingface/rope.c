@@ -40,6 +40,7 @@ static void stretch(const scaling *how, int64_t pair, double kept)
 static void scale_as_llama3(const scaling *how)
 {
     const double low = positive(how, "low_freq_factor", 0), high = positive(how, "high_freq_factor", 0);
+    how->rope->kind = ROPE_LLAMA3;
     if (high < low)
         json_refuse(how->config, "high_freq_factor", "must not be below low_freq_factor");
     for (int64_t pair = 0; pair < how->rope->pairs; pair++)
@@ -60,8 +61,9 @@ static double yarn_magnitude(const scaling *how, double weight)
 static void scale_as_yarn(const scaling *how)
 {
     const bool rounds = json_read_flag(how->config, how->given, "truncate", true);
-    double fast = pair_that_turns(how, positive(how, "beta_fast", 32)),
-           slow = pair_that_turns(how, positive(how, "beta_slow", 1));
+    const double beta_fast = positive(how, "beta_fast", 32), beta_slow = positive(how, "beta_slow", 1);
+    double fast = pair_that_turns(how, beta_fast), slow = pair_that_turns(how, beta_slow);
+    how->rope->kind = rounds && beta_fast == 32 && beta_slow == 1 && how->factor > 1 ? ROPE_YARN : ROPE_TUNED_YARN;
     fast = fmax(rounds ? floor(fast) : fast, 0);
     slow = fmin(rounds ? ceil(slow) : slow, 2 * (double)how->rope->pairs - 1);
     for (int64_t pair = 0; pair < how->rope->pairs; pair++)
@@ -90,6 +92,7 @@ static void scale_as_longrope(const scaling *how)
 {
     divide_by_list(how, "short_factor", how->rope->frequencies);
     divide_by_list(how, "long_factor", how->rope->long_frequencies);
+    how->rope->kind = ROPE_LONG;
     how->rope->longest_short = (int64_t)how->trained_length;
     how->rope->magnitude =
         positive(how, "attention_factor", sqrt(1 + log(fmax(how->factor, 1)) / log(how->trained_length)));
@@ -134,13 +137,14 @@ void read_rope(json_file *config, uint32_t traits, int64_t head_width, bool slid
         json_refuse(config, part, "must be 1 in this family");
     if (rotated < 2 || rotated % 2)
         json_refuse(config, share != 1 ? part : "head_dim", "must leave an even number of features to rotate");
-    *out = (rope){.pairs = rotated / 2, .magnitude = 1};
-    how.rope = out;
 
     const char *type =
         json_read_text(config, how.given, "rope_type", json_read_text(config, how.given, "type", "default"));
     if (is_one_of(type, "linear|llama3"))
         how.factor = positive(&how, "factor", 0);
+    *out = (rope){is_one_of(type, "linear") ? ROPE_LINEAR : ROPE_PLAIN, how.theta, how.factor,
+                  (int64_t)how.trained_length, .pairs = rotated / 2, .magnitude = 1};
+    how.rope = out;
     /* Early Phi-3 folders have other names for LongRoPE. */
     if (is_one_of(type, traits & FUSED_PROJECTIONS ? "longrope|su|yarn" : "longrope"))
         scale_as_longrope(&how);

@@ -6,7 +6,15 @@
 
 enum { WIDEST_HEAD = 1024 };
 
+/* Those from ROPE_LLAMA3 on have more to them than a factor. */
+typedef enum rope_kind { ROPE_PLAIN, ROPE_LINEAR, ROPE_YARN, ROPE_LLAMA3, ROPE_LONG, ROPE_TUNED_YARN } rope_kind;
+
 typedef struct rope {
+    /* What the rest comes from. */
+    rope_kind kind;
+    double theta, factor;
+    int64_t trained_length;
+
     int64_t pairs;    /* of a head's features that rotate */
     double magnitude; /* multiplies the cosines and sines */
     float frequencies[WIDEST_HEAD / 2];

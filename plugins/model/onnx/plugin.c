@@ -129,7 +129,7 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_model table = {sizeof table, describe, build, initialize};
+static const snug_model table = {sizeof table, describe, build, .initialize = initialize};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -117,7 +117,7 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     return initializer_fill(host, &self->initializers, chunk);
 }
 
-static const snug_model table = {sizeof table, describe, build, initialize};
+static const snug_model table = {sizeof table, describe, build, .initialize = initialize};
 
 static const snug_entry entry = {
     .size = sizeof entry,
