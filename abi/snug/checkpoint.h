@@ -59,6 +59,13 @@ typedef struct snug_problem {
     double effort;       /* multiplies the length of any search; 0 means 1 */
 } snug_problem;
 
+/* Memory that is live from one action to another, both included. It never grows. */
+typedef struct snug_interval {
+    int32_t first, last;
+    int64_t bytes;
+    int64_t offset; /* in the arena */
+} snug_interval;
+
 typedef struct snug_checkpoint {
     uint32_t size;
     /* [plan] Gives the same schedule for the same problem: bound effort by work done, never by the clock. If the
@@ -66,6 +73,9 @@ typedef struct snug_checkpoint {
      * the host releases it. */
     snug_status (*schedule)(snug_host *host, const snug_problem *problem, snug_action **out_actions,
                             int32_t *out_count);
+    /* [plan] Optional; without it, that of the strategy "auto" is used. Sets each offset to a sum of other intervals'
+     * bytes, which keeps it aligned, so that no two that are live at once overlap. It must repeat, too. */
+    snug_status (*place)(snug_host *host, snug_interval *intervals, int32_t count);
 } snug_checkpoint;
 
 #endif

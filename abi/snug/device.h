@@ -6,6 +6,9 @@
 
 #include "plugin.h"
 
+/* The default device, whose kernels also run what another device's cannot. */
+#define SNUG_HOST_DEVICE "cpu"
+
 enum { SNUG_QUEUE_COMPUTE = 0, SNUG_QUEUE_COPY = 1 };
 
 typedef struct snug_device_info {
@@ -90,6 +93,10 @@ typedef struct snug_device {
     /* [step] Optional, beside the events. On the copy queue, reads from a file that stays open until `synchronize`.
      * Without it, frozen weights that do not fit are fetched from a store. */
     snug_status (*read_file)(snug_host *host, int32_t descriptor, int64_t offset, void *to, int64_t bytes);
+
+    /* Optional, ends with NULL, and takes the place of every slot. The entry then stands for the first of these
+     * devices that every rank can create, which gets those of the options that it has. */
+    const char *const *candidates;
 } snug_device;
 
 #endif

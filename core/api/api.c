@@ -1,12 +1,10 @@
 /* The embedding API: checks arguments, brackets each call, and hands on. */
 #include "api/call.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "passes/gradients.h"
 #include "passes/infer.h"
 #include "report/bare_graph.h"
-#include "report/schema.h"
+#include "report/plugins.h"
 #include "session/output.h"
 #include "session/save.h"
 #include "session/setup.h"
@@ -212,7 +210,7 @@ snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_resul
     RANKS_CALL(can_run(batch, out_result), step, .batch = batch, .out_result = out_result);
 }
 
-WORK(evaluate, session_evaluate(session, call->batch, result))
+WORK(evaluate, session_evaluate(session, call->batch, !call->batch, result))
 
 snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
 {
@@ -420,31 +418,28 @@ snug_status snug_resume(snug_runtime *runtime)
     RANKS_CALL(true, resume);
 }
 
-/* Describes a topic or, with none, schedules a bare graph. */
-static snug_status without_model(snug_runtime *runtime, const char *topic, const char *path)
-{
-    config *config = NULL;
-    snug_status status = config_open(&runtime->loader, &runtime->manifest, &config);
-    if (!status)
-        status =
-            topic ? (is_one_of(topic, "schema") ? describe_schema : loader_describe)(&runtime->loader, &config->listed)
-                  : schedule_bare_graph(config, path);
-    config_destroy(config);
-    return status;
-}
-
 WORK(describe_topic, session_describe(session, call->text))
+
+static snug_status describe(snug_runtime *runtime, const char *topic)
+{
+    ON_EXIT(config_destroy) config *config = NULL;
+    bool needs_model = is_one_of(topic, MODEL_TOPICS);
+    if (strcmp(topic, "paths") == 0)
+        return manifest_describe_paths(&runtime->manifest, &runtime->pool, "", runtime->manifest.root);
+    TRY(config_open(&runtime->loader, &runtime->manifest, &config));
+    if (strcmp(topic, "plugins") == 0)
+        return loader_describe(&runtime->loader, &config->listed);
+    if (!needs_model)
+        TRY(run_report(config, topic, (subject){0}, &needs_model));
+    return needs_model ? call_ranks(runtime, &(call){describe_topic, .only_plans = true, .text = topic}) : SNUG_OK;
+}
 
 snug_status snug_describe(snug_runtime *runtime, const char *topic)
 {
-    if (topic && strcmp(topic, "paths") == 0)
-        PLAIN_CALL(true, manifest_describe_paths(&runtime->manifest, &runtime->pool, "", runtime->manifest.root));
-    if (topic && is_one_of(topic, "plugins|schema"))
-        PLAIN_CALL(true, without_model(runtime, topic, NULL));
-    RANKS_CALL(topic, describe_topic, .only_plans = true, .text = topic);
+    PLAIN_CALL(topic, describe(runtime, topic));
 }
 
 snug_status snug_schedule_graph(snug_runtime *runtime, const char *path)
 {
-    PLAIN_CALL(path, without_model(runtime, NULL, path));
+    PLAIN_CALL(path, schedule_bare_graph(&runtime->loader, &runtime->manifest, path));
 }

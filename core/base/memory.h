@@ -33,8 +33,9 @@ void pool_release(pool *pool);
 
 #define POOL_ARRAY(pool, type, count) ((type *)pool_allocate(pool, (int64_t)sizeof(type) * (count)))
 #define POOL_NEW(pool, type) POOL_ARRAY(pool, type, 1)
-/* Declares a pool that is released when its scope ends. */
-#define SCRATCH(name, owner) __attribute__((cleanup(pool_release))) struct pool name = {.context = (owner)}
+/* Calls `release` on the address of the variable that follows, when its scope ends. */
+#define ON_EXIT(release) __attribute__((cleanup(release)))
+#define SCRATCH(name, owner) ON_EXIT(pool_release) struct pool name = {.context = (owner)}
 
 #define LIST(type)               \
     struct {                     \

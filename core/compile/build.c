@@ -1,6 +1,5 @@
 #include "compile/build.h"
 
-#include "base/text.h"
 #include "compile/backward.h"
 #include "compile/divide.h"
 #include "compile/fields.h"

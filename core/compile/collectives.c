@@ -1,6 +1,5 @@
 #include "compile/collectives.h"
 
-#include "base/tensor.h"
 #include "compile/stage.h"
 
 bool is_ordered(const snug_node *node)

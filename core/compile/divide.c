@@ -1,7 +1,5 @@
 #include "compile/divide.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "compile/stage.h"
 
 typedef struct division {

@@ -1,8 +1,5 @@
 #include "compile/fields.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
-
 /* Data may differ from what is wanted by axes of length 1, or be flattened. Anything else could be a misreading,
  * such as channels last for channels first. */
 static bool match_shape(const snug_type *given, const snug_type *wanted, snug_type *out)

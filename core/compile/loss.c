@@ -1,7 +1,5 @@
 #include "compile/loss.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "compile/fields.h"
 
 #include <snug/loss.h>

@@ -1,6 +1,5 @@
 #include "compile/lower.h"
 
-#include "base/tensor.h"
 #include "compile/select.h"
 
 static snug_status check_dtypes(const device *device, const graph *graph)
@@ -108,11 +107,10 @@ static snug_status lower_all(lowering *lowering)
 
 snug_status lower(step_graph *step, const device *device, program *program)
 {
-    lowering lowering = {.graph = &step->graph,
-                         .kernels = &step->request->config->kernels,
-                         .ranks = step->request->model->ranks,
-                         .alignment = device->info.alignment,
+    lowering lowering = {&step->graph, &step->request->config->kernels, step->request->model->ranks,
                          .program = program};
+    program->placer = step->request->config->placer;
+    program->alignment = device->info.alignment;
     TRY(check_dtypes(device, &step->graph));
     program->state_ids = state_id_limit(&step->graph.model->states, step->graph.policy_states);
     step->graph.reference = NULL; /* the copies and casts that are added here must stay nodes */

@@ -21,7 +21,6 @@ typedef struct lowering {
     graph *graph;
     const instance_list *kernels;
     const ranks *ranks;
-    int64_t alignment;
     program *program;
     storage *preamble;
     LIST(operand *) operands; /* by value; NULL until it has a place */

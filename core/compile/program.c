@@ -1,6 +1,5 @@
 #include "compile/program.h"
 
-#include "base/tensor.h"
 #include "plugin/offer.h"
 
 #include <math.h>

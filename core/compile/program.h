@@ -76,6 +76,8 @@ typedef struct program {
     /* The step's scalars and then the constants. Each run copies them to the start of the arena. */
     char *preamble;
     int64_t preamble_bytes;
+    instance *placer;
+    int64_t alignment;
     int32_t state_ids; /* the ids of its states are below this */
     bool updates_early;
     bool may_fault;       /* a kernel may leave a snug_fault */

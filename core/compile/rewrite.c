@@ -1,6 +1,5 @@
 #include "compile/rewrite.h"
 
-#include "base/tensor.h"
 #include "graph/prune.h"
 #include "plugin/offer.h"
 

@@ -1,7 +1,5 @@
 #include "compile/select.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "compile/collectives.h"
 #include "plugin/offer.h"
 

@@ -1,7 +1,5 @@
 #include "compile/stage.h"
 
-#include "base/tensor.h"
-
 typedef struct cutting {
     step_graph *step;
     graph *graph;

@@ -1,8 +1,5 @@
 #include "compile/training.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
-
 #include <snug/scaler.h>
 
 snug_status declare_like(const training *training, purpose purpose, const char *kind, state *original,

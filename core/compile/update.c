@@ -1,7 +1,5 @@
 #include "compile/update.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "compile/grad_norm.h"
 #include "compile/sharding.h"
 

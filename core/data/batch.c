@@ -1,8 +1,5 @@
 #include "data/batch.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
-
 #include <math.h>
 
 static const snug_array *find_array(const snug_batch *batch, const char *name)

@@ -1,7 +1,5 @@
 #include "data/feed.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "compile/build.h"
 
 static const char *const places[FEED_COUNT] = {"data.train", "data.eval", "data.predict"};

@@ -1,7 +1,5 @@
 #include "graph/builder.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "graph/fold.h"
 
 static snug_status fail(snug_graph *public, snug_status status, const char *format, ...)

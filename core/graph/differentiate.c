@@ -1,7 +1,5 @@
 #include "graph/differentiate.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "graph/builder.h"
 #include "graph/prune.h"
 

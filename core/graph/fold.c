@@ -1,6 +1,5 @@
 #include "graph/fold.h"
 
-#include "base/tensor.h"
 #include "plugin/offer.h"
 
 /* Larger results stay nodes, since each plan holds its constants and a step can often make them for nothing. */

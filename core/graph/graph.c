@@ -1,8 +1,5 @@
 #include "graph/graph.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
-
 void *graph_allocate(graph *graph, int64_t bytes)
 {
     void *memory = pool_allocate(&graph->pool, bytes);

@@ -1,8 +1,5 @@
 #include "manifest/manifest.h"
 
-#include "base/file.h"
-#include "base/text.h"
-
 #include <stdlib.h>
 
 #define PLUGIN_SLOTS "loss|optimizer|precision|scaler|checkpoint|device"

@@ -2,7 +2,9 @@
 #ifndef CORE_MANIFEST_H
 #define CORE_MANIFEST_H
 
-#include "base/memory.h"
+#include "base/file.h"
+#include "base/tensor.h"
+#include "base/text.h"
 
 #include <jansson.h>
 

@@ -1,7 +1,5 @@
 #include "manifest/options.h"
 
-#include "base/text.h"
-
 #include <math.h>
 #include <stdlib.h>
 
@@ -177,7 +175,7 @@ static snug_status check_key(const manifest *manifest, const char *place, const 
     for (const snug_option *option = table; option->name; option++)
         if (strcmp(option->name, key) == 0)
             return SNUG_OK;
-    if (is_one_of(key, others))
+    if (is_one_of(key, others) || is_one_of(ANY_KEYS, others))
         return SNUG_OK;
     suggestion meant = {.given = key};
     for (const snug_option *option = table; option->name; option++)

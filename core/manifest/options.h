@@ -7,6 +7,8 @@
 /* Copies a plugin's table, whose rows may be of another size. NULL gives an empty table. */
 snug_option *options_copy_table(pool *pool, const snug_option *table);
 
+#define ANY_KEYS "*"
+
 /* `object` may be NULL. `others` names, as "a|b", the keys that are allowed but left to the caller. */
 snug_status options_read(const manifest *manifest, pool *pool, const char *place, const json_t *object,
                          const snug_option *table, const char *others, snug_attrs *out);

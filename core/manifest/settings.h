@@ -28,7 +28,8 @@ typedef struct settings {
     bool overwrite;
 } settings;
 
-/* The table of a section such as "train", or with "" of the top level. */
+/* The tables of sections such as "train", or "" for the top level. The first ends with zeros. */
+extern const snug_entry settings_sections[];
 const snug_option *settings_keys(const char *section);
 snug_status settings_read(const manifest *manifest, pool *pool, settings *out);
 /* Checks that an object holds only keys that may change between steps, and `others`. */

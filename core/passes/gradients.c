@@ -1,8 +1,5 @@
 #include "passes/gradients.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
-
 #include <math.h>
 #include <xxhash.h>
 

@@ -1,7 +1,5 @@
 #include "passes/infer.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "run/relay.h"
 
 #include <math.h>

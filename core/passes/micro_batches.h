@@ -12,6 +12,7 @@ typedef struct step {
     run run; /* the one that updates */
     field_need needs[MAX_FIELDS];
     double loss_sum, count, finite, scale;
+    double lr; /* of the last parameter group */
 } step;
 
 /* For samples of this rank's share. */

@@ -1,29 +1,11 @@
 #include "plugin/config.h"
 
-#include "base/text.h"
 #include "plugin/host_bridge.h"
 #include "plugin/operators.h"
 
-#include <math.h>
+#include <snug/checkpoint.h>
 #include <snug/kernel.h>
 #include <snug/precision.h>
-
-const snug_option loss_keys[] = {
-    SNUG_OPTION("output", STRING, NULL, .help = "the model's output; by default logits, or the only one"),
-    SNUG_OPTION("target", STRING, "\"labels\"", .help = "the data's field"),
-    {0},
-};
-
-const snug_option optimizer_keys[] = {
-    SNUG_OPTION("lr_reference_batch", INT, NULL, .help = "multiplies every rate by train.batch divided by this",
-                .min = 1, .max = INFINITY),
-    {0},
-};
-
-const snug_option group_keys[] = {
-    SNUG_OPTION("params", STRINGS, NULL, .help = "patterns of the weights' names", .flags = SNUG_OPTION_REQUIRED),
-    {0},
-};
 
 snug_status config_open(loader *loader, const manifest *manifest, config **out_config)
 {
@@ -47,13 +29,13 @@ snug_status config_open(loader *loader, const manifest *manifest, config **out_c
     return SNUG_OK;
 }
 
-void config_destroy(config *config)
+void config_destroy(config **config)
 {
-    if (!config)
+    if (!*config)
         return;
-    instances_destroy(&config->instances);
-    manifest_release(&config->manifest);
-    pool_release(&config->pool);
+    instances_destroy(&(*config)->instances);
+    manifest_release(&(*config)->manifest);
+    pool_release(&(*config)->pool);
 }
 
 static snug_status create_from(config *config, instance_set *set, const entry *entry, const char *place,
@@ -81,6 +63,16 @@ snug_status config_create_slot(config *config, instance_set *set, const char *pl
     return create_from(config, set, entry, place, json_is_object(slot) ? slot : NULL, others, out_instance);
 }
 
+snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name,
+                                instance **out_instance)
+{
+    const entry *found = NULL;
+    /* The core relies on what the bundled kernels and strategy do, so no listed plugin takes their place. */
+    const bool bundled = is_one_of(kind, "kernel|checkpoint");
+    TRY(loader_find(config->loader, bundled ? &(library_list){0} : &config->listed, kind, name, &found));
+    return create_from(config, set, found, kind, NULL, NULL, out_instance);
+}
+
 static bool is_kernel_for(const entry *entry, const char *device)
 {
     return strcmp(entry->offered.kind, "kernel") == 0 &&
@@ -103,7 +95,7 @@ static snug_status add_to_list(config *config, const entry *entry, const char *p
 static bool serves_device(const config *config, const entry *entry)
 {
     return strcmp(entry->offered.kind, "kernel") != 0 || is_kernel_for(entry, NAME_OF(config->instances.device)) ||
-           is_kernel_for(entry, "cpu");
+           is_kernel_for(entry, SNUG_HOST_DEVICE);
 }
 
 /* Those of the listed plugins come first, then the named ones or, if the manifest names none, the usual two. */
@@ -139,8 +131,7 @@ static snug_status create_compiler(config *config)
     TRY(operators_add(&config->pool, &config->operators, found->library));
     FOR_EACH (library, config->listed)
         TRY(operators_add(&config->pool, &config->operators, library));
-    TRY(loader_find(config->loader, &(library_list){0}, "kernel", "reference", &found));
-    TRY(create_from(config, &config->instances, found, "kernels", NULL, NULL, &config->reference));
+    TRY(config_create_named(config, &config->instances, "kernel", "reference", &config->reference));
     const char *const kernels[] = {NAME_OF(config->instances.device), "reference"}, *const rewrites[] = {"simplify",
                                                                                                          "composites"};
     TRY(create_list(config, "kernel", "kernels", config->settings.kernels, kernels, &config->kernels));
@@ -149,26 +140,18 @@ static snug_status create_compiler(config *config)
     return create_list(config, "rewrite", "rewrites", config->settings.rewrites, rewrites, &config->rewrites);
 }
 
-/* Reads some of the core's own keys from a slot whose other keys belong to the plugin. */
-static snug_status read_own_keys(config *config, const char *place, const json_t *slot, const snug_option *table,
+/* Reads the core's own keys from a slot whose other keys belong to the plugin. */
+static snug_status read_own_keys(config *config, const char *place, const json_t *slot, const char *section,
                                  snug_attrs *out)
 {
-    json_t *own = json_object();
-    snug_status status = json_succeeded(config->pool.context, own);
-    for (const snug_option *option = table; option->name && !status; option++)
-        if (json_object_get(slot, option->name))
-            status = json_succeeded(config->pool.context,
-                                    !json_object_set(own, option->name, json_object_get(slot, option->name)));
-    if (!status)
-        status = options_read(&config->manifest, &config->pool, place, own, table, NULL, out);
-    json_decref(own);
-    return status;
+    return options_read(&config->manifest, &config->pool, place, json_is_object(slot) ? slot : NULL,
+                        settings_keys(section), ANY_KEYS, out);
 }
 
 static snug_status create_loss(config *config)
 {
     snug_attrs names;
-    TRY(read_own_keys(config, "loss", manifest_get(&config->manifest, "loss"), loss_keys, &names));
+    TRY(read_own_keys(config, "loss", manifest_get(&config->manifest, "loss"), "loss", &names));
     config->loss_output = snug_attr_string(names, "output");
     config->loss_target = snug_attr_string(names, "target");
     return config_create_slot(config, &config->instances, "loss", "loss", "cross_entropy", "use|output|target",
@@ -181,7 +164,7 @@ static snug_status create_group(config *config, const instance *base, const char
     const snug_option *table = base->entry->offered.options;
     snug_attrs chosen, given;
     TRY(options_read(&config->manifest, &config->pool, place, own, table, "params", &given));
-    TRY(read_own_keys(config, place, own, group_keys, &chosen));
+    TRY(read_own_keys(config, place, own, "group", &chosen));
     snug_attr *merged = POOL_ARRAY(&config->pool, snug_attr, given.count + base->host.options.count);
     NEED(merged);
     int32_t count = 0;
@@ -204,7 +187,7 @@ static snug_status create_optimizer(config *config)
     snug_attrs own;
     TRY(config_create_slot(config, &config->instances, "optimizer", "optimizer", "adamw",
                            "use|schedule|groups|lr_reference_batch", &base));
-    TRY(read_own_keys(config, "optimizer", manifest_get(&config->manifest, "optimizer"), optimizer_keys, &own));
+    TRY(read_own_keys(config, "optimizer", manifest_get(&config->manifest, "optimizer"), "optimizer", &own));
     config->reference_batch = snug_attr_int(own, "lr_reference_batch");
     const json_t *groups = manifest_get(&config->manifest, "optimizer.groups");
     if (groups && (!json_is_array(groups) || json_array_size(groups) >= MAX_GROUPS))
@@ -216,7 +199,10 @@ static snug_status create_optimizer(config *config)
         TRY(create_group(config, base, format_short("optimizer.groups[%zu]", i).text, json_array_get(groups, i)));
     TRY(LIST_PUSH(&config->pool, config->groups,
                   (group){NULL, base, false, snug_attr_float(base->host.options, "lr")}));
-    return rate_schedule_read(&config->manifest, &config->pool, &config->schedule);
+    if (manifest_get(&config->manifest, "optimizer.schedule"))
+        TRY(config_create_slot(config, &config->instances, "optimizer.schedule", "schedule", "constant", "use",
+                               &config->schedule));
+    return SNUG_OK;
 }
 
 snug_status config_create_policies(config *config, instance *device, int32_t threads)
@@ -230,5 +216,9 @@ snug_status config_create_policies(config *config, instance *device, int32_t thr
     TRY(config_create_slot(config, set, "precision", "precision", "fp32", "use", &config->precision));
     const char *scaler = TABLE(snug_precision, config->precision)->scaler;
     TRY(config_create_slot(config, set, "scaler", "scaler", scaler ? scaler : "none", "use", &config->scaler));
-    return config_create_slot(config, set, "checkpoint", "checkpoint", "auto", "use", &config->checkpoint);
+    TRY(config_create_slot(config, set, "checkpoint", "checkpoint", "auto", "use", &config->checkpoint));
+    config->placer = config->checkpoint;
+    return TABLE(snug_checkpoint, config->placer)->place
+               ? SNUG_OK
+               : config_create_named(config, set, "checkpoint", "auto", &config->placer);
 }

@@ -4,7 +4,6 @@
 
 #include "manifest/settings.h"
 #include "plugin/instance.h"
-#include "plugin/rate.h"
 
 enum { MAX_GROUPS = 64 };
 
@@ -27,21 +26,21 @@ typedef struct config {
     instance_list rewrites, kernels;
     instance_list host_kernels; /* the CPU's, on another device; the last of `kernels` then runs them */
     instance *reference, *loss, *precision, *scaler, *checkpoint;
+    instance *placer, *schedule;           /* the strategy that places; the second may be NULL */
     const char *loss_output, *loss_target; /* the output may be NULL */
     LIST(group) groups;
-    rate_schedule schedule;
     int64_t reference_batch; /* the rate grows in proportion to the batch from here; 0 if it does not */
 } config;
-
-/* The keys that the core itself reads from those slots, and from a parameter group. */
-extern const snug_option loss_keys[], optimizer_keys[], group_keys[];
 
 /* Copies the manifest, reads the core's keys and opens the listed plugins. Destroy the result even after a failure. */
 snug_status config_open(loader *loader, const manifest *manifest, config **out_config);
 /* Creates the policy plugins for a device. */
 snug_status config_create_policies(config *config, instance *device, int32_t threads);
-void config_destroy(config *config);
+void config_destroy(config **config);
 
+/* Creates a plugin with its default options. */
+snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name,
+                                instance **out_instance);
 /* Creates the plugin that a slot of the manifest names, in `set`. `others` are the keys that the core reads. */
 snug_status config_create_slot(config *config, instance_set *set, const char *place, const char *kind,
                                const char *fallback, const char *others, instance **out_instance);

@@ -1,7 +1,5 @@
 #include "plugin/instance.h"
 
-#include "base/file.h"
-
 /* Precedes each allocation of an instance, so that what the plugin leaves behind can be freed. */
 typedef struct block {
     struct block *next, **link;

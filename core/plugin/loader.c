@@ -1,9 +1,5 @@
 #include "plugin/loader.h"
 
-#include "base/file.h"
-#include "base/text.h"
-#include "manifest/options.h"
-
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>
@@ -17,8 +13,10 @@
 #include <snug/optimizer.h>
 #include <snug/parallel.h>
 #include <snug/precision.h>
+#include <snug/report.h>
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
+#include <snug/schedule.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -54,6 +52,8 @@ static const kind kinds[] = {
     {"parallel", sizeof(snug_parallel), {0}},
     {"precision", sizeof(snug_precision), {0}},
     {"rewrite", sizeof(snug_rewrite), {offsetof(snug_rewrite, run)}},
+    {"report", sizeof(snug_report), {offsetof(snug_report, write)}},
+    {"schedule", sizeof(snug_schedule), {offsetof(snug_schedule, rate)}},
     {"scaler", sizeof(snug_scaler), {0}},
 };
 
@@ -98,6 +98,8 @@ static snug_status adopt_entry(pool *pool, const library *library, const snug_en
         NEED(table);
         copy_sized(table, kind->table_bytes, offered->table);
         out->offered.table = table;
+        if (strcmp(kind->name, "device") == 0 && ((const snug_device *)table)->candidates)
+            break;
         for (int32_t i = 0; i < COUNT_OF(kind->required) && kind->required[i]; i++)
             if (memcmp(table + kind->required[i], &(void *){NULL}, sizeof(void *)) == 0)
                 return FAIL(pool->context, SNUG_BAD_INPUT,
@@ -251,14 +253,43 @@ static glob_t list_files(const loader *loader, const char *prefix)
     return found;
 }
 
-snug_status loader_open_all(loader *loader)
+static void describe_library(context *context, const library *library)
 {
-    glob_t files = list_files(loader, "");
-    snug_status status = SNUG_OK;
-    for (size_t i = 0; i < files.gl_pathc && status != SNUG_OUT_OF_MEMORY; i++)
-        status = open_library(loader, files.gl_pathv[i], &(const library *){NULL});
-    globfree(&files);
-    return status == SNUG_OUT_OF_MEMORY ? status : SNUG_OK;
+    for (int32_t i = 0; i < library->entry_count; i++) {
+        const snug_entry *entry = &library->entries[i].offered;
+        send_event(context, "plugin",
+                   SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("name", entry->name),
+                              SNUG_STRING("summary", entry->summary ? entry->summary : ""),
+                              SNUG_STRING("path", library->path)));
+        for (const snug_option *option = entry->options; option->name; option++)
+            send_event(context, "option",
+                       SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("plugin", entry->name),
+                                  SNUG_STRING("name", option->name),
+                                  SNUG_STRING("type", attr_type_name(option->flags & SNUG_OPTION_MAP ? SNUG_ATTR_MAP
+                                                                                                     : option->type)),
+                                  SNUG_FLAG("required", option->flags & SNUG_OPTION_REQUIRED),
+                                  SNUG_STRING("default", option->fallback ? option->fallback : ""),
+                                  SNUG_STRING("choices", option->choices ? option->choices : ""),
+                                  SNUG_STRING("help", option->help ? option->help : "")));
+    }
+}
+
+snug_status loader_open_all(loader *loader, bool describes)
+{
+    context *context = loader->pool->context;
+    ON_EXIT(globfree) glob_t files = list_files(loader, "");
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        const library *library = NULL;
+        const snug_status status = open_library(loader, files.gl_pathv[i], &library);
+        NEED(status != SNUG_OUT_OF_MEMORY);
+        if (describes && status)
+            send_event(
+                context, "broken_plugin",
+                SNUG_ATTRS(SNUG_STRING("path", files.gl_pathv[i]), SNUG_STRING("message", context->fault.message)));
+        else if (describes)
+            describe_library(context, library);
+    }
+    return SNUG_OK;
 }
 
 static snug_status not_found(const loader *loader, const library_list *listed, const char *kind, const char *name)
@@ -303,44 +334,9 @@ snug_status loader_find(loader *loader, const library_list *listed, const char *
                       : FAIL(loader->pool->context, SNUG_BAD_INPUT, "%s offers no %s \"%s\"", path, kind, name);
 }
 
-static void describe_library(context *context, const library *library)
-{
-    for (int32_t i = 0; i < library->entry_count; i++) {
-        const snug_entry *entry = &library->entries[i].offered;
-        send_event(context, "plugin",
-                   SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("name", entry->name),
-                              SNUG_STRING("summary", entry->summary ? entry->summary : ""),
-                              SNUG_STRING("path", library->path)));
-        for (const snug_option *option = entry->options; option->name; option++)
-            send_event(context, "option",
-                       SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("plugin", entry->name),
-                                  SNUG_STRING("name", option->name),
-                                  SNUG_STRING("type", attr_type_name(option->flags & SNUG_OPTION_MAP ? SNUG_ATTR_MAP
-                                                                                                     : option->type)),
-                                  SNUG_FLAG("required", option->flags & SNUG_OPTION_REQUIRED),
-                                  SNUG_STRING("default", option->fallback ? option->fallback : ""),
-                                  SNUG_STRING("choices", option->choices ? option->choices : ""),
-                                  SNUG_STRING("help", option->help ? option->help : "")));
-    }
-}
-
 snug_status loader_describe(loader *loader, const library_list *listed)
 {
-    context *context = loader->pool->context;
     FOR_EACH (library, *listed)
-        describe_library(context, library);
-    glob_t files = list_files(loader, "");
-    snug_status status = SNUG_OK;
-    for (size_t i = 0; i < files.gl_pathc && status != SNUG_OUT_OF_MEMORY; i++) {
-        const library *library = NULL;
-        status = open_library(loader, files.gl_pathv[i], &library);
-        if (status)
-            send_event(
-                context, "broken_plugin",
-                SNUG_ATTRS(SNUG_STRING("path", files.gl_pathv[i]), SNUG_STRING("message", context->fault.message)));
-        else
-            describe_library(context, library);
-    }
-    globfree(&files);
-    return status == SNUG_OUT_OF_MEMORY ? status : SNUG_OK;
+        describe_library(loader->pool->context, library);
+    return loader_open_all(loader, true);
 }

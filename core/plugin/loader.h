@@ -2,7 +2,7 @@
 #ifndef CORE_LOADER_H
 #define CORE_LOADER_H
 
-#include "base/memory.h"
+#include "manifest/options.h"
 
 /* An entry with its structs brought to today's size. */
 typedef struct entry {
@@ -31,7 +31,7 @@ snug_status loader_init(loader *loader, pool *pool);
 snug_status loader_embed(loader *loader, const snug_plugin *plugin);
 snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *self);
 /* Opens every installed file that can be opened. */
-snug_status loader_open_all(loader *loader);
+snug_status loader_open_all(loader *loader, bool describes);
 snug_status loader_open(loader *loader, const char *path, const library **out_library);
 
 /* Looks in `listed`, last first, and then for KIND_NAME.so in the folders. */

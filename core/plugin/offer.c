@@ -1,7 +1,5 @@
 #include "plugin/offer.h"
 
-#include "base/tensor.h"
-
 static void *allocate(snug_offer *public, int64_t bytes)
 {
     return pool_allocate(((offer *)public)->lasting, bytes);

@@ -1,8 +1,5 @@
 #include "plugin/operators.h"
 
-#include "base/text.h"
-#include "manifest/options.h"
-
 #include <stdlib.h>
 
 static snug_status add_operator(pool *pool, name_map *operators, const entry *entry, const snug_operator *offered)

@@ -61,8 +61,10 @@ static snug_status solve(pool *pool, instance *strategy, snug_problem problem, i
     return verify_schedule(pool, &problem, *out, out_trace);
 }
 
-snug_status schedule_bare_graph(config *config, const char *path)
+snug_status schedule_bare_graph(loader *loader, const manifest *manifest, const char *path)
 {
+    ON_EXIT(config_destroy) config *config = NULL;
+    TRY(config_open(loader, manifest, &config));
     pool *pool = &config->pool;
     const settings *settings = &config->settings;
     snug_problem problem;

@@ -4,6 +4,6 @@
 
 #include "plugin/config.h"
 
-snug_status schedule_bare_graph(config *config, const char *path);
+snug_status schedule_bare_graph(loader *loader, const manifest *manifest, const char *path);
 
 #endif

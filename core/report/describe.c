@@ -1,6 +1,5 @@
 #include "report/describe.h"
 
-#include "base/text.h"
 #include "plugin/host_bridge.h"
 #include "report/traffic.h"
 
@@ -124,7 +123,7 @@ void describe_timeline(const plan *plan)
     for (int32_t i = 0; i < timeline->trace.copies.count; i++) {
         const copy *made = &timeline->trace.copies.items[i];
         const snug_buffer *buffer = &problem->buffers[made->buffer];
-        const interval *place = &timeline->trace.intervals.items[made->interval];
+        const snug_interval *place = &timeline->trace.intervals.items[made->interval];
         send_event(plan->pool.context, "tensor",
                    SNUG_ATTRS(SNUG_INT("buffer", made->buffer), SNUG_INT("task", buffer->producer),
                               SNUG_INT("bytes", buffer->bytes), SNUG_INT("first", made->first),

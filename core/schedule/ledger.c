@@ -1,7 +1,5 @@
 #include "schedule/ledger.h"
 
-#include "base/text.h"
-
 int64_t plan_set_inbox_bytes(const plan_set *set)
 {
     int64_t bytes = 0;

@@ -39,7 +39,7 @@ static void wait_for_transfers(builder *builder, launch *kernel, int64_t offset,
 static void add_kernel(builder *builder, launch *launch, int32_t step)
 {
     const task *task = launch->task;
-    const interval *workspace = &builder->timeline->trace.intervals.items[step];
+    const snug_interval *workspace = &builder->timeline->trace.intervals.items[step];
     for (int32_t i = 0; i < task->input_count + task->output_count; i++) {
         const storage *storage = task->locations[i].storage;
         if (launch->offsets[i] >= RING_START)
@@ -198,8 +198,8 @@ static snug_status build(const program *program, instance *strategy, const snug_
     TRY(ask_strategy(pool, strategy, problem, &timeline->schedule));
     TRY(resolve_hazards(program, timeline->schedule));
     TRY(verify_schedule(pool, problem, timeline->schedule, &timeline->trace));
-    TRY(place_intervals(pool->context, timeline->trace.intervals.items, timeline->trace.intervals.count,
-                        &timeline->arena_bytes));
+    TRY(ask_placement(program->placer, &timeline->trace, timeline->schedule.count, program->alignment,
+                      &timeline->arena_bytes));
     timeline->arena_bytes += program->preamble_bytes;
     return add_launches(program, timeline, problem->offload_rate, fetching);
 }

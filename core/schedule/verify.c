@@ -1,5 +1,7 @@
 #include "schedule/verify.h"
 
+#include <stdlib.h>
+
 enum { MAX_ACTIONS = 1 << 24 };
 
 typedef struct walk {
@@ -39,7 +41,7 @@ static snug_status take_action(walk *walk, int32_t step, snug_action action)
         action.kind > SNUG_ACTION_LOAD)
         return WRONG(walk, "action %d has kind %d and index %d, which do not exist", step, action.kind, action.index);
     TRY(LIST_PUSH(walk->pool, walk->trace->intervals,
-                  (interval){step, step, runs ? problem->tasks[action.index].workspace_bytes : 0, 0}));
+                  (snug_interval){step, step, runs ? problem->tasks[action.index].workspace_bytes : 0, 0}));
     if (!runs && !(problem->offload_rate > 0))
         return WRONG(walk, "action %d offloads, which is not allowed here", step);
     if (!runs && !stores && !walk->stored[action.index])
@@ -86,7 +88,7 @@ static snug_status find_intervals(walk *walk, int32_t steps)
             trace->intervals.items[made->interval].last = made->last;
         } else {
             made->interval = trace->intervals.count;
-            TRY(LIST_PUSH(walk->pool, trace->intervals, (interval){made->first, made->last, buffer->bytes, 0}));
+            TRY(LIST_PUSH(walk->pool, trace->intervals, (snug_interval){made->first, made->last, buffer->bytes, 0}));
         }
         if (walk->problem->tasks[buffer->producer].phase == SNUG_PHASE_FORWARD) {
             forward[made->first + in_place] += buffer->bytes;
@@ -143,4 +145,55 @@ snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *pro
     NEED(out->actions);
     SCRATCH(scratch, pool->context);
     return instance_blame(strategy, verify_schedule(&scratch, problem, *out, &(trace){0}));
+}
+
+/* A segment tree over the steps, of the highest end that was recorded for any step, and for all steps, of a node. */
+typedef struct heights {
+    int64_t any, all;
+} heights;
+
+/* Records an interval that lies above all before it, and returns the height that it must clear. */
+static int64_t stack_on(heights *tree, int64_t node, int32_t first, int32_t last, const snug_interval *added)
+{
+    if (added->last < first || last < added->first)
+        return 0;
+    const int64_t below = tree[node].any, end = added->offset + added->bytes;
+    tree[node].any = MAX(below, end);
+    if (added->first <= first && last <= added->last) {
+        tree[node].all = end;
+        return below;
+    }
+    const int64_t left = stack_on(tree, 2 * node, first, (first + last) / 2, added);
+    const int64_t right = stack_on(tree, 2 * node + 1, (first + last) / 2 + 1, last, added);
+    return MAX(tree[node].all, MAX(left, right));
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    const snug_interval *a = *(snug_interval *const *)left, *b = *(snug_interval *const *)right;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+snug_status ask_placement(instance *placer, const trace *trace, int32_t steps, int64_t alignment, int64_t *out_bytes)
+{
+    SCRATCH(scratch, placer->context);
+    const int32_t count = trace->intervals.count;
+    snug_interval *answer = pool_copy(&scratch, trace->intervals.items, count * (int64_t)sizeof *answer);
+    NEED(answer);
+    TRY(instance_blame(placer, TABLE(snug_checkpoint, placer)->place(&placer->host, answer, count)));
+    snug_interval **sorted = POOL_ARRAY(&scratch, snug_interval *, count);
+    heights *tree = POOL_ARRAY(&scratch, heights, 4 * (int64_t)steps + 2);
+    NEED(sorted && tree);
+    for (int32_t i = 0; i < count; i++)
+        (sorted[i] = &trace->intervals.items[i])->offset = trace->intervals.items[i].bytes ? answer[i].offset : 0;
+    qsort(sorted, (size_t)count, sizeof *sorted, by_offset);
+    for (int32_t i = 0; i < count; i++)
+        if (sorted[i]->offset % alignment || sorted[i]->offset > INT64_C(1) << 60 || sorted[i]->offset < 0 ||
+            (sorted[i]->bytes && stack_on(tree, 1, 0, steps, sorted[i]) > sorted[i]->offset))
+            return instance_blame(placer,
+                                  FAIL(scratch.context, SNUG_FAILED,
+                                       "its placement is wrong: what is made by action %d overlaps, or is not aligned",
+                                       sorted[i]->first));
+    *out_bytes = tree[1].any;
+    return SNUG_OK;
 }

@@ -1,6 +1,5 @@
 #include "session/output.h"
 
-#include "base/text.h"
 #include "session/save.h"
 #include "session/snapshot.h"
 

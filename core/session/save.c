@@ -29,7 +29,7 @@ snug_status weights_save(session *session, const char *path)
 snug_status weights_load(session *session, const char *path)
 {
     TRY(session_load_weights(session));
-    __attribute__((cleanup(tensor_file_close))) tensor_file file;
+    ON_EXIT(tensor_file_close) tensor_file file;
     TRY(tensor_file_open(context_of(session), path, &file));
     TRY(weights_load_file(&session->model, &session->device, &file));
     return data_read_preparation(&session->data, &file);

@@ -4,6 +4,8 @@
 
 #include "passes/runner.h"
 
+#include <snug/schedule.h>
+
 /* How far training has come. A snapshot holds all of it. */
 typedef struct progress {
     int64_t step, updates; /* a skipped step makes no update */
@@ -11,6 +13,7 @@ typedef struct progress {
     int64_t swaps_passed; /* of the manifest's list */
     double best_loss;
     int64_t stale_evaluations; /* since the best */
+    double schedule[SNUG_SCHEDULE_NUMBERS];
     int64_t metrics_bytes;
     uint32_t swapped; /* bit k: swapped_keys[k] no longer follows the manifest */
 } progress;

@@ -69,7 +69,7 @@ void session_destroy(session *session)
     plan_set_destroy(session->plans);
     states_release(&session->model.states, &session->device);
     model_close_files(&session->model);
-    config_destroy(session->config);
+    config_destroy(&session->config);
     if (session->device.instance && session->device.table->leave)
         session->device.table->leave(&session->device.instance->host);
     instances_destroy(&session->instances);
@@ -85,6 +85,12 @@ int64_t session_total_steps(const session *session)
     const int64_t steps =
         (int64_t)fmin((double)settings->epochs * ceil((double)samples / (double)settings->batch), 0x1p62);
     return settings->steps ? MIN(steps, settings->steps) : steps;
+}
+
+snug_progress session_progress(session *session)
+{
+    return (snug_progress){sizeof(snug_progress), feed_is_named(&session->data, FEED_EVAL), session->progress.updates,
+                           session_total_steps(session), session->progress.schedule};
 }
 
 static plan_set empty_set(session *session, config *config, int64_t batch)
@@ -134,10 +140,12 @@ snug_status session_fit_request(session *session, config *config, int64_t batch,
      * it again. */
     const bool ahead = samples || (train->samples == SNUG_ENDLESS && session->device.table->upload);
     out->like.staging.slots = train->data && ahead ? 2 : 1;
-    if (config->schedule.needs_length && !session_total_steps(session))
-        return MANIFEST_FAIL(&config->manifest, "optimizer.schedule",
-                             "the length of the run is not known; give total_steps or train.steps");
-    return SNUG_OK;
+    const snug_progress progress = session_progress(session);
+    instance *schedule = config->schedule;
+    if (!schedule || !TABLE(snug_schedule, schedule)->check)
+        return SNUG_OK;
+    return manifest_annotate(&config->manifest, TABLE(snug_schedule, schedule)->check(&schedule->host, &progress),
+                             "optimizer.schedule");
 }
 
 snug_status session_fit(session *session, config *config, int64_t batch, int64_t micro_batch, plan_set **out_set)

@@ -25,5 +25,7 @@ snug_status session_load_weights(session *session);
 snug_status session_prepare(session *session);
 /* 0 if the manifest does not say. */
 int64_t session_total_steps(const session *session);
+/* As a learning-rate schedule sees it. */
+snug_progress session_progress(session *session);
 
 #endif

@@ -1,7 +1,5 @@
 #include "session/snapshot.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "report/describe.h"
 #include "session/save.h"
 #include "session/setup.h"
@@ -92,6 +90,10 @@ static bool encode(const session *session, json_t *json)
         if (record.progress.swapped >> i & 1U)
             encoded = encoded && !json_object_set(record.swapped, swapped_keys[i], slot ? slot : json_null());
     }
+    json_t *schedule = json_array();
+    for (int32_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
+        encoded = !json_array_append_new(schedule, json_real(record.progress.schedule[i])) && encoded;
+    encoded = !json_object_set_new(json, "schedule", schedule) && encoded;
     if (session->model.adapter)
         encoded = encoded && !json_object_set_new(json, "adapter", adapter_config(session->model.adapter));
     if (set->trains && !session->data.feeds[FEED_TRAIN].data)
@@ -137,6 +139,8 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
     }
     const json_t *best = json_object_get(*out_json, "best_loss");
     out->progress.best_loss = best ? json_number_value(best) : INFINITY;
+    for (size_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
+        out->progress.schedule[i] = json_number_value(json_array_get(json_object_get(*out_json, "schedule"), i));
     out->swapped = json_object_get(*out_json, "swapped");
     out->adapter = json_object_get(*out_json, "adapter");
     const json_t *fields = json_object_get(*out_json, "fields");

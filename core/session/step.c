@@ -1,6 +1,5 @@
 #include "session/step.h"
 
-#include "base/text.h"
 #include "passes/infer.h"
 #include "passes/micro_batches.h"
 #include "session/output.h"
@@ -91,13 +90,22 @@ static snug_status blame_overflow(const step *step)
     return FAIL(context, SNUG_NOT_FINITE, "the norm of the gradients is not finite%s", advice);
 }
 
-static double current_rate(const session *session, const group *group)
+static snug_status set_rates(session *session, step *step)
 {
     const config *config = session->config;
     const int64_t batch = config->settings.batch ? config->settings.batch : session->plans->batch;
-    const double growth = config->reference_batch ? (double)batch / (double)config->reference_batch : 1;
-    return scheduled_rate(&config->schedule, group->rate * growth, session->progress.updates,
-                          session_total_steps(session));
+    const snug_progress progress = session_progress(session);
+    for (int32_t i = 0; i < config->groups.count; i++) {
+        step->lr = config->groups.items[i].rate *
+                   (config->reference_batch ? (double)batch / (double)config->reference_batch : 1);
+        if (config->schedule)
+            step->lr = TABLE(snug_schedule, config->schedule)->rate(&config->schedule->host, &progress, step->lr);
+        if (config->schedule && !(step->lr >= 0 && isfinite(step->lr)))
+            return instance_blame(config->schedule,
+                                  FAIL(context_of(session), SNUG_FAILED, "it gives the rate %g", step->lr));
+        step->run.scalars.rates[i] = (float)step->lr;
+    }
+    return SNUG_OK;
 }
 
 /* Does nothing if the data has ended. */
@@ -107,8 +115,7 @@ static snug_status try_step(session *session, const runner *runner, const snug_b
     TRY(get_batch(step, given));
     if (step->batch->total == 0)
         return SNUG_OK;
-    for (int32_t i = 0; i < session->config->groups.count; i++)
-        step->run.scalars.rates[i] = (float)current_rate(session, &session->config->groups.items[i]);
+    TRY(set_rates(session, step));
     step->run.profiled = settings_of(session)->profile;
     const int64_t micro = micro_batch_for(runner, step->batch->total);
     snug_status status = micro ? run_micro_batches(step, micro) : run_whole(step);
@@ -161,7 +168,6 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
     if (status)
         TRY(annotate(context_of(session), status, "step %" PRId64, progress->step + 1));
 
-    const double rate = current_rate(session, &session->config->groups.items[session->config->groups.count - 1]);
     progress->step++;
     progress->updates += step.finite != 0;
     *out = (snug_result){
@@ -170,17 +176,34 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
     const snug_attrs fields =
         SNUG_ATTRS(SNUG_INT("step", out->step), SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("step_ms", now_ms() - start),
                    SNUG_FLAG("skipped", out->skipped), SNUG_FLOAT("loss_scale", isnan(step.scale) ? 1 : step.scale),
-                   SNUG_FLOAT("lr", rate), SNUG_INT("samples", out->samples),
+                   SNUG_FLOAT("lr", step.lr), SNUG_INT("samples", out->samples),
                    SNUG_INT("epoch", step.batch->from.epoch + 1), SNUG_INT("steps", session_total_steps(session)));
     send_event(context_of(session), "step", fields);
     return output_metrics(session, "step", fields);
 }
 
-snug_status session_evaluate(session *session, const snug_batch *batch, snug_result *out)
+/* On a copy, so that a snapshot never meets a number that JSON cannot hold. */
+static snug_status observe(instance *schedule, snug_progress progress, double loss)
+{
+    double *kept = progress.numbers, numbers[SNUG_SCHEDULE_NUMBERS];
+    progress.numbers = memcpy(numbers, kept, sizeof numbers);
+    TABLE(snug_schedule, schedule)->observe(&schedule->host, &progress, loss);
+    for (int32_t i = 0; i < COUNT_OF(numbers); i++)
+        if (!isfinite(numbers[i]))
+            return instance_blame(schedule, FAIL(schedule->context, SNUG_FAILED, "its number %d is not finite", i));
+    memcpy(kept, numbers, sizeof numbers);
+    return SNUG_OK;
+}
+
+snug_status session_evaluate(session *session, const snug_batch *batch, bool observed, snug_result *out)
 {
     TRY(session_plan_inference(session));
     const runner runner = runner_of(session);
     TRY(runner_evaluate(&runner, batch, out));
+    instance *schedule = session->config->schedule;
+    const snug_progress progress = session_progress(session);
+    if (observed && schedule && TABLE(snug_schedule, schedule)->observe)
+        TRY(observe(schedule, progress, out->loss));
     const snug_attrs fields = SNUG_ATTRS(SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("accuracy", out->accuracy),
                                          SNUG_INT("step", out->step), SNUG_INT("samples", out->samples));
     send_event(context_of(session), "eval", fields);

@@ -1,7 +1,5 @@
 #include "session/swap.h"
 
-#include "base/tensor.h"
-#include "base/text.h"
 #include "report/describe.h"
 #include "session/setup.h"
 
@@ -21,7 +19,7 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
 void candidate_release(candidate *candidate)
 {
     plan_set_destroy(candidate->plans);
-    config_destroy(candidate->config);
+    config_destroy(&candidate->config);
 }
 
 /* The old state that carries over into this one: by name, type and shape. */
@@ -73,6 +71,9 @@ snug_status candidate_commit(session *session, candidate *candidate)
     } else {
         TRY(ranks_agree(&session->ranks));
     }
+    const instance *before = session->config->schedule, *after = candidate->config->schedule;
+    if (!before || !after || before->entry != after->entry)
+        memset(session->progress.schedule, 0, sizeof session->progress.schedule);
     const struct candidate old = {session->config, session->plans};
     session->config = session->data.config = candidate->config;
     session->plans = candidate->plans;

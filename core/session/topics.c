@@ -1,15 +1,38 @@
 #include "session/topics.h"
 
-#include "base/text.h"
 #include "report/describe.h"
-#include "report/what_if.h"
+#include "report/plugins.h"
 #include "session/setup.h"
 
-#define TOPICS "plugins|schema|paths|weights|tasks|timeline|tradeoff|largest_batch"
-
-/* The plan of a full micro-batch, compiled again if it was dropped. */
-static snug_status main_plan(const session *session, plan **out_plan)
+static snug_status plan_cost(const snug_subject *public, int64_t batch, int64_t budget, snug_cost *out_cost)
 {
+    session *session = ((const subject *)public)->session;
+    fit_request request;
+    plan_set *set = NULL;
+    if (batch < 0 || batch > 1 << 24 || budget < 1 || !out_cost)
+        return FAIL(context_of(session), SNUG_FAILED, "a report asks for a batch or a budget that cannot be");
+    TRY(batch ? session_open_training_data(session, NULL) : session_plan_training(session, NULL));
+    TRY(session_fit_request(session, session->config, batch ? batch : session->plans->batch, &request));
+    request.like.batch = batch ? batch : request.like.batch;
+    request.train_samples = batch ? 0 : request.train_samples;
+    request.budget = budget;
+    request.may_split = false;
+    const snug_status status = fit(&request, &set);
+    const snug_cost cost = {sizeof cost, set ? set->peak_bytes : context_of(session)->fault.minimum_bytes,
+                            set ? plan_set_extra_time(set) : 0, batch ? 0 : session->plans->unconstrained_bytes};
+    fill_sized(out_cost, &cost, sizeof cost);
+    plan_set_destroy(set);
+    return status;
+}
+
+/* That of a full micro-batch. A program that has not trained is shown the plan that it last ran. */
+static snug_status find_main_plan(session *session, plan **out_plan)
+{
+    if (session->plans && !session->plans->trains)
+        FOR_EACH (plan, session->plans->plans)
+            if ((*out_plan = plan)->last_used == session->plans->plans.clock)
+                return SNUG_OK;
+    TRY(session_plan_training(session, NULL));
     plan_set *set = session->plans;
     const signature wanted = signature_for(&session->train_fields,
                                            plan_set_accumulates(set) ? MODE_ACCUMULATE : MODE_STEP, set->micro_batch);
@@ -18,35 +41,13 @@ static snug_status main_plan(const session *session, plan **out_plan)
 
 snug_status session_describe(session *session, const char *topic)
 {
-    if (!is_one_of(topic, TOPICS)) {
-        suggestion meant = {.given = topic};
-        suggestion_consider_all(&meant, TOPICS);
-        return FAIL(context_of(session), SNUG_BAD_INPUT, "unknown topic \"%s\"; %s", topic, suggestion_text(&meant));
-    }
-    fit_request request;
-    if (strcmp(topic, "largest_batch") == 0) {
-        TRY(session_open_training_data(session, NULL));
-        TRY(session_fit_request(session, session->config, 1, &request));
-        return describe_largest_batch(request);
-    }
-    if (strcmp(topic, "weights") == 0) {
-        TRY(session_declare_weights(session));
-        describe_weights(&session->model);
-        return SNUG_OK;
-    }
-    /* A program that has only evaluated, predicted or asked for gradients is shown the plan that it last ran. */
     plan *plan = NULL;
-    for (int32_t i = 0; session->plans && !session->plans->trains && i < session->plans->plans.count; i++)
-        plan = session->plans->plans.items[i]->last_used == session->plans->plans.clock ? session->plans->plans.items[i]
-                                                                                        : plan;
-    if (!plan || strcmp(topic, "tradeoff") == 0) {
-        TRY(session_plan_training(session, NULL));
-        TRY(main_plan(session, &plan));
-    }
-    if (strcmp(topic, "tradeoff") == 0) {
-        TRY(session_fit_request(session, session->config, session->plans->batch, &request));
-        return describe_tradeoff(request, session->plans->unconstrained_bytes);
-    }
-    (strcmp(topic, "tasks") == 0 ? describe_tasks : describe_timeline)(plan);
+    if (!is_one_of(topic, MODEL_TOPICS))
+        return run_report(session->config, topic, (subject){.public.plan = plan_cost, .session = session}, &(bool){0});
+    TRY(strcmp(topic, "weights") == 0 ? session_declare_weights(session) : find_main_plan(session, &plan));
+    if (plan)
+        (strcmp(topic, "tasks") == 0 ? describe_tasks : describe_timeline)(plan);
+    else
+        describe_weights(&session->model);
     return SNUG_OK;
 }

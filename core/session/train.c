@@ -50,11 +50,11 @@ static bool is_finished(const session *session)
            (settings->epochs && progress->position.epoch >= settings->epochs) || is_out_of_patience(session);
 }
 
-static snug_status evaluate(session *session)
+static snug_status evaluate(session *session, bool due)
 {
     progress *progress = &session->progress;
     snug_result result;
-    TRY(session_evaluate(session, NULL, &result));
+    TRY(session_evaluate(session, NULL, due, &result));
     const bool best = result.loss < progress->best_loss;
     progress->stale_evaluations = best ? 0 : progress->stale_evaluations + 1;
     if (best && settings_of(session)->keep_best)
@@ -83,7 +83,7 @@ static snug_status take_step(session *session, loop *loop)
     const bool due =
         settings->eval_every ? progress->step % settings->eval_every == 0 : progress->position.epoch > epoch;
     if (due && eval->data && eval->samples != SNUG_STREAM) {
-        TRY(evaluate(session));
+        TRY(evaluate(session, true));
         loop->evaluated = progress->step;
     }
     if (settings->snapshot_every && progress->step % settings->snapshot_every == 0) {
@@ -144,5 +144,5 @@ snug_status session_train(session *session, atomic_bool *stop)
     if (progress->step > 0 && (!settings_of(session)->keep_best || isinf(progress->best_loss)))
         TRY(output_weights(session));
     const bool evaluates = !loop.stopped && session->data.feeds[FEED_EVAL].data && loop.evaluated != progress->step;
-    return evaluates ? evaluate(session) : SNUG_OK;
+    return evaluates ? evaluate(session, false) : SNUG_OK;
 }

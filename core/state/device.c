@@ -1,56 +1,45 @@
 #include "state/device.h"
 
-#include "base/text.h"
-
 /* Growth of the overhead below this is not worth an event. */
 enum { OVERHEAD_STEP_BYTES = 16 << 20 };
 
-/* Leaves `*out_instance` NULL, and says why, if there is no GPU to use. A wrong option is an error all the same. */
-static snug_status try_gpu(config *config, instance_set *set, const json_t *options, instance **out_instance)
+/* A wrong option is an error of the choice's own, so a failure here means that there is no such device to use. */
+static snug_status try_candidate(config *config, instance_set *set, const char *name, instance **out_instance)
 {
-    context *context = set->pool->context;
+    const json_t *slot = manifest_get(&config->manifest, "device");
     const entry *entry = NULL;
-    instance *created = NULL;
-    snug_attrs attrs;
-    snug_status status = loader_has_file(config->loader, "device", "cuda")
-                             ? loader_find(config->loader, &config->listed, "device", "cuda", &entry)
-                             : FAIL(context, SNUG_BAD_INPUT, "the device plugin \"cuda\" is not installed");
-    if (!status) {
-        TRY(options_read(&config->manifest, set->pool, "device", options, entry->offered.options, "use", &attrs));
-        status = instance_create(set, entry, attrs, &created);
-    }
-    if (status)
-        log_message(context, SNUG_LOG_NOTE, "the device \"auto\" takes the CPU: %s", context->fault.message);
-    *out_instance = status ? NULL : created;
-    return SNUG_OK;
+    snug_attrs options;
+    if (!loader_has_file(config->loader, "device", name))
+        return FAIL(set->pool->context, SNUG_BAD_INPUT, "the device plugin \"%s\" is not installed", name);
+    TRY(loader_find(config->loader, &config->listed, "device", name, &entry));
+    TRY(options_read(&config->manifest, set->pool, "device", json_is_object(slot) ? slot : NULL, entry->offered.options,
+                     ANY_KEYS, &options));
+    return instance_create(set, entry, options, out_instance);
 }
 
-static snug_status create_automatic(config *config, instance_set *set, ranks *ranks, const json_t *options,
-                                    instance **out_instance)
+static snug_status choose_candidate(config *config, instance_set *set, ranks *ranks, instance **device)
 {
-    TRY(try_gpu(config, set, options, out_instance));
-    int64_t lacking = !*out_instance;
-    TRY(ranks_max(ranks, &lacking));
-    if (*out_instance && !lacking)
-        return SNUG_OK;
-    if (*out_instance)
-        log_message(set->pool->context, SNUG_LOG_NOTE, "the device \"auto\" takes the CPU: not every rank has a GPU");
-    const entry *entry = NULL;
-    snug_attrs attrs;
-    TRY(loader_find(config->loader, &config->listed, "device", "cpu", &entry));
-    TRY(options_read(&config->manifest, set->pool, "device", options, entry->offered.options,
-                     "use|ids|offload|graphs|tf32|cudnn", &attrs));
-    return manifest_annotate(&config->manifest, instance_create(set, entry, attrs, out_instance), "device");
+    const char *choice = NAME_OF(*device);
+    for (const char *const *name = TABLE(snug_device, *device)->candidates;; name++) {
+        const snug_status status = try_candidate(config, set, name[0] ? name[0] : "", device);
+        int64_t lacking = status;
+        if (!name[0] || !name[1])
+            return manifest_annotate(&config->manifest, status, "device");
+        TRY(ranks_max(ranks, &lacking));
+        if (!lacking)
+            return SNUG_OK;
+        log_message(ranks->context, SNUG_LOG_NOTE, "the device \"%s\" takes \"%s\": %s", choice, name[1],
+                    status ? ranks->context->fault.message : "not every rank has the one before");
+    }
 }
 
 snug_status device_open(config *config, instance_set *set, ranks *ranks, device *out_device)
 {
-    const json_t *slot = manifest_get(&config->manifest, "device");
-    const char *name = json_string_value(name_in_slot(slot));
     instance *created = NULL;
-    TRY(name && strcmp(name, "auto") == 0
-            ? create_automatic(config, set, ranks, json_is_object(slot) ? slot : NULL, &created)
-            : config_create_slot(config, set, "device", "device", "cpu", "use", &created));
+    TRY(config_create_slot(config, set, "device", "device", SNUG_HOST_DEVICE, "use", &created));
+    for (int32_t depth = 0; TABLE(snug_device, created)->candidates; depth++)
+        TRY(depth ? MANIFEST_FAIL(&config->manifest, "device", "a candidate has candidates")
+                  : choose_candidate(config, set, ranks, &created));
     const snug_device *table = out_device->table = TABLE(snug_device, created);
     snug_device_info *info = &out_device->info;
     info->size = sizeof *info;

@@ -1,7 +1,5 @@
 #include "state/join.h"
 
-#include "base/text.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -56,27 +54,17 @@ static snug_status read_timeout(const manifest *manifest, double *out_seconds)
                : MANIFEST_FAIL(manifest, "comm.timeout_s", "expected a positive number of seconds");
 }
 
-static snug_status create_plain(config *config, instance_set *set, const char *name, instance **out_comm)
-{
-    const entry *found = NULL;
-    snug_attrs options;
-    TRY(manifest_annotate(&config->manifest, loader_find(config->loader, &config->listed, "comm", name, &found),
-                          "comm"));
-    TRY(options_read(&config->manifest, set->pool, "comm", NULL, found->offered.options, NULL, &options));
-    return instance_create(set, found, options, out_comm);
-}
-
 /* The manifest's comm is the device's, and also the host's if it can carry host memory. */
 static snug_status create_comms(ranks *ranks, config *config, instance_set *set)
 {
     const char *usual = has_launcher() ? "mpi" : "local";
     if (ranks->preview)
-        return create_plain(config, set, "local", &ranks->host_comm);
+        return config_create_named(config, set, "comm", "local", &ranks->host_comm);
     TRY(config_create_slot(config, set, "comm", "comm", usual, "use|timeout_s", &ranks->host_comm));
     if (!TABLE(snug_comm, ranks->host_comm)->device)
         return SNUG_OK;
     ranks->device_comm = ranks->host_comm;
-    return create_plain(config, set, usual, &ranks->host_comm);
+    return config_create_named(config, set, "comm", usual, &ranks->host_comm);
 }
 
 /* Where a rank runs, and how it is reached, may differ between them. */
@@ -171,7 +159,7 @@ static snug_status choose_device_comm(ranks *ranks, config *config, instance_set
 {
     const manifest *manifest = &config->manifest;
     if (!ranks->device_comm && device->table->comm && !name_in_slot(manifest_get(manifest, "comm")))
-        TRY(create_plain(config, set, device->table->comm, &ranks->device_comm));
+        TRY(config_create_named(config, set, "comm", device->table->comm, &ranks->device_comm));
     const instance *chosen = ranks->device_comm ? ranks->device_comm : ranks->host_comm;
     const char *carried = TABLE(snug_comm, chosen)->device;
     if (carried ? strcmp(carried, NAME_OF(device->instance)) == 0 : device->info.host_memory)
@@ -192,7 +180,7 @@ snug_status ranks_connect(ranks *ranks, config *config, instance_set *set, devic
     TRY(ranks_sum(ranks, &on_devices, 1));
     if (on_devices > 0 && on_devices < ranks->count)
         return MANIFEST_FAIL(&config->manifest, "device",
-                             "some ranks use the CPU and some do not; give all the same kind of device");
+                             "the ranks have different kinds of device; give all the same");
     ranks->queue = device->table->native_queue ? DEVICE_CALL(device, native_queue, SNUG_QUEUE_COMPUTE) : NULL;
     ranks->world.broadcast = broadcast;
     if (ranks->device_comm)

@@ -1,7 +1,5 @@
 #include "state/model.h"
 
-#include "base/tensor.h"
-
 #include <stdio.h>
 #include <xxhash.h>
 

@@ -1,7 +1,5 @@
 #include "state/partition.h"
 
-#include "base/tensor.h"
-
 void state_cut(state *state, snug_cut cut, int32_t rank, int32_t ranks)
 {
     partition *part = &state->part;

@@ -1,7 +1,5 @@
 #include "state/residence.h"
 
-#include "base/tensor.h"
-
 int64_t state_resident_bytes(const state *state, const device *device)
 {
     return state->base || state->at.kind == ON_DEVICE ? align_up(state_bytes(state), device->info.alignment) : 0;

@@ -1,7 +1,5 @@
 #include "state/state.h"
 
-#include "base/text.h"
-
 static snug_status copy_aliases(pool *pool, snug_state_spec *spec)
 {
     int32_t count = 0;

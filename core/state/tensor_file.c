@@ -1,7 +1,5 @@
 #include "state/tensor_file.h"
 
-#include "base/tensor.h"
-
 #include <xxhash.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written in the host's byte order");

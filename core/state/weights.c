@@ -1,7 +1,5 @@
 #include "state/weights.h"
 
-#include "base/text.h"
-
 #include <xxhash.h>
 
 snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same)

@@ -112,7 +112,7 @@ void offer_policy(const char *kind, snug_entry *entry)
 {
     static snug_loss loss = {sizeof loss, SNUG_LOSS_INDEPENDENT, target_type, emit_loss};
     static const snug_optimizer optimizer = {sizeof optimizer, SNUG_OPTIMIZER_GUARDED, update_weight};
-    static const snug_checkpoint checkpoint = {sizeof checkpoint, schedule};
+    static const snug_checkpoint checkpoint = {sizeof checkpoint, .schedule = schedule};
     static const snug_precision precision = {.size = sizeof precision, .choose = choose_dtypes};
     static const snug_scaler scaler = {.size = sizeof scaler, .scale = scale};
     static const snug_rewrite rewriter = {sizeof rewriter, rewrite};

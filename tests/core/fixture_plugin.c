@@ -25,7 +25,7 @@ SNUG_API const snug_plugin *snug_plugin_main(void);
 
 const snug_plugin *snug_plugin_main(void)
 {
-    static snug_checkpoint strategy = {sizeof strategy, schedule};
+    static snug_checkpoint strategy = {sizeof strategy, .schedule = schedule};
     static const snug_operator relu[] = {
         {sizeof(snug_operator), "relu", 1, .min_inputs = 1, .max_inputs = 1, .infer = infer}, {0}};
     static const snug_operator *const tables[] = {relu, NULL};

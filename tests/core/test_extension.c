@@ -166,7 +166,7 @@ static const snug_entry *const entries[] = {
     ENTRY("kernel", "mine", NULL, snug_kernels, "cpu", .choose = choose_cube),
     ENTRY("model", "mine", model_options, snug_model, describe_model, build_model, .initialize = initialize_model),
     ENTRY("optimizer", "mine", optimizer_options, snug_optimizer, .update = update_plainly),
-    ENTRY("checkpoint", "wrong", strategy_options, snug_checkpoint, schedule_wrongly),
+    ENTRY("checkpoint", "wrong", strategy_options, snug_checkpoint, .schedule = schedule_wrongly),
     NULL};
 static const snug_entry *const device_entries[] = {ENTRY("device", "cpu", NULL, snug_device, describe_device,
                                                          .allocate = allocate, .release = release, .copy = copy,

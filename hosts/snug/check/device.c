@@ -37,6 +37,8 @@ static void expect_memory(device *self, const char *fault)
 static void run_trial(snug_host *host, void *argument)
 {
     device self = {host, tested.entry->table, {.size = sizeof self.info}, NULL, {0}, {0}};
+    if (self.slots->size > offsetof(snug_device, candidates) && self.slots->candidates)
+        return; /* it stands for other devices, and has no slots */
     doing("describing it");
     self.slots->describe(host, &self.info);
     const snug_device_info *info = &self.info;

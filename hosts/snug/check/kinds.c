@@ -10,11 +10,13 @@
 #include <snug/parallel.h>
 #include <snug/precision.h>
 #include <snug/rewrite.h>
+#include <snug/report.h>
 #include <snug/scaler.h>
+#include <snug/schedule.h>
 
 static const kind kinds[] = {
     {"adapter", sizeof(snug_adapter), exercise_policy, {{"results", check_adapter}, {"chunks", check_adapter_chunks}}},
-    {"checkpoint", sizeof(snug_checkpoint), exercise_checkpoint, {{"schedules", check_schedules}}},
+    {"checkpoint", offsetof(snug_checkpoint, place), exercise_checkpoint, {{"schedules", check_schedules}}},
     {"comm",
      sizeof(snug_comm),
      exercise_comm,
@@ -40,6 +42,8 @@ static const kind kinds[] = {
     {"optimizer", sizeof(snug_optimizer), exercise_policy, {{"updates", check_optimizer_guards}}},
     {"parallel", sizeof(snug_parallel), exercise_parallel, {{"results", check_parallel}}},
     {"precision", sizeof(snug_precision), exercise_policy, {{"results", check_precision}}},
+    {"report", sizeof(snug_report), exercise_report, {{0}}},
+    {"schedule", sizeof(snug_schedule), exercise_rate_schedule, {{0}}},
     {"rewrite", sizeof(snug_rewrite), exercise_policy, {{"results", check_rewrite}}},
     {"scaler", sizeof(snug_scaler), exercise_policy, {{"results", check_scaler}}},
 };

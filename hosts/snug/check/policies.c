@@ -39,6 +39,28 @@ uint64_t exercise_policy(void)
     return hash_training(0, train(open_with_subject(reads_nodes ? TRANSFORMER : MLP), MOST_STEPS));
 }
 
+/* The runtime itself refuses a rate that is negative or not finite. */
+uint64_t exercise_rate_schedule(void)
+{
+    snug_runtime *runtime = open_small_model(MLP);
+    add_with_operators(runtime, tested.entry);
+    choose_subject(runtime, "optimizer.schedule");
+    set(runtime, "train.steps", "1000");
+    set(runtime, "data.eval", "synthetic");
+    return hash_training(0, train(runtime, MOST_STEPS));
+}
+
+uint64_t exercise_report(void)
+{
+    snug_runtime *runtime = open_small_model(MLP);
+    add_with_operators(runtime, tested.entry);
+    set(runtime, "memory.budget", "1MiB");
+    doing("asking for the report");
+    must(runtime, snug_describe(runtime, tested.entry->name));
+    snug_destroy(runtime);
+    return 0;
+}
+
 void check_rewrite(void)
 {
     for (small_model model = MLP; model <= TRANSFORMER; model++)
@@ -139,7 +161,7 @@ static snug_status watch_schedule(snug_host *host, const snug_problem *problem, 
 /* Returns false if the budget is out of the strategy's reach, which is no fault. */
 static bool train_within(small_model model, int percent, training *out_run)
 {
-    static const snug_checkpoint table = {sizeof table, watch_schedule};
+    static const snug_checkpoint table = {sizeof table, .schedule = watch_schedule};
     snug_entry watched = *tested.entry;
     watched.size = sizeof watched;
     watched.table = &table;

@@ -13,6 +13,7 @@
 #ifndef CHECKPOINT_PLANNER_H
 #define CHECKPOINT_PLANNER_H
 
+#include "checkpoint/shared/place.h"
 #include "common/util.h"
 
 #include <snug/checkpoint.h>
@@ -127,7 +128,7 @@ static inline int32_t random_below(uint64_t *state, int32_t limit)
     {                                                                                                         \
         return planner_run(host, problem, search_, out_actions, out_count);                                   \
     }                                                                                                         \
-    static const snug_checkpoint table = {sizeof table, make_schedule};                                       \
+    static const snug_checkpoint table = {sizeof table, make_schedule, place_intervals};                      \
     static const snug_entry entry = {.size = sizeof entry,                                                    \
                                      .kind = "checkpoint",                                                    \
                                      .name = (name_),                                                         \

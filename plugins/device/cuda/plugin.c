@@ -1,5 +1,6 @@
 /* The `cuda` device: one NVIDIA GPU. */
 #include "cuda_device.h"
+#include "device/shared/cuda_options.h"
 
 static snug_status create(snug_host *host)
 {
@@ -98,11 +99,7 @@ static const snug_device table = {
 };
 
 static const snug_option options[] = {
-    SNUG_OPTION("ids", INTS, NULL, .help = "the GPU of each rank on a machine; by default 0, 1, 2 and so on"),
-    SNUG_OPTION("offload", BOOL, "false", .help = "allow offloading to pinned host memory, as memory.offload_dir does"),
-    SNUG_OPTION("graphs", BOOL, "true", .help = "replay steps as CUDA graphs"),
-    SNUG_OPTION("tf32", BOOL, "false", .help = "float32 products and convolutions may round their inputs to TF32"),
-    SNUG_OPTION("cudnn", BOOL, "true", .help = "use cuDNN for convolutions"),
+    CUDA_OPTIONS,
     SNUG_OPTION("threads", INT, NULL, .min = 1, .max = 1024,
                 .help = "has no effect; it lets one manifest serve the CPU too"),
     {0},

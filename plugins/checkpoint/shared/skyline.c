@@ -1,5 +1,6 @@
-#include "schedule/skyline.h"
+#include "checkpoint/shared/skyline.h"
 
+#include <snug/util.h>
 #include <stdlib.h>
 
 enum { NO_BLOCK = -1, MOST_TREE_LEVELS = 32 };
@@ -29,15 +30,23 @@ static int compare_lifetimes(const void *left, const void *right)
     return (a->owner > b->owner) - (a->owner < b->owner);
 }
 
-snug_status skyline_open(skyline *line, pool *scratch, block *blocks, int32_t count)
+snug_status skyline_open(skyline *line, snug_host *host, block *blocks, int32_t count)
 {
     *line = (skyline){.blocks = blocks, .count = count, .leaf_count = 1};
     while (line->leaf_count < count)
         line->leaf_count *= 2;
-    NEED(line->tree = POOL_ARRAY(scratch, struct waiting, 2 * line->leaf_count));
-    NEED(line->ledges = POOL_ARRAY(scratch, struct ledge, 2 * count + 2));
+    line->tree = host->allocate(host, 2 * (int64_t)sizeof *line->tree * line->leaf_count);
+    line->ledges = host->allocate(host, 2 * (int64_t)sizeof *line->ledges * (count + 1));
+    if (!line->tree || !line->ledges)
+        return SNUG_OUT_OF_MEMORY;
     qsort(blocks, (size_t)count, sizeof *blocks, compare_lifetimes);
     return SNUG_OK;
+}
+
+void skyline_close(skyline *line, snug_host *host)
+{
+    host->release(host, line->tree);
+    host->release(host, line->ledges);
 }
 
 static bool goes_before(const skyline *line, int32_t a, int32_t b)
@@ -49,7 +58,8 @@ static void join_children(skyline *line, int32_t node)
 {
     const struct waiting a = line->tree[2 * node], b = line->tree[2 * node + 1];
     line->tree[node] = (struct waiting){goes_before(line, b.best, a.best) ? b.best : a.best,
-                                        MAX(a.latest_first, b.latest_first), MIN(a.earliest_last, b.earliest_last)};
+                                        (int32_t)snug_max(a.latest_first, b.latest_first),
+                                        (int32_t)snug_min(a.earliest_last, b.earliest_last)};
 }
 
 static int32_t take_best_within(skyline *line, struct ledge ledge)
@@ -106,7 +116,7 @@ int64_t skyline_pack(skyline *line)
         } else {
             const int32_t best = take_best_within(line, here);
             if (best == NO_BLOCK) {
-                here.height = MIN(on_left, on_right);
+                here.height = snug_min(on_left, on_right);
                 continue;
             }
             block *placed = &line->blocks[best];
@@ -116,7 +126,7 @@ int64_t skyline_pack(skyline *line)
             if (placed->last < here.last)
                 *--right = (struct ledge){placed->last + 1, here.last, here.height};
             here = (struct ledge){placed->first, placed->last, here.height + placed->bytes};
-            height = MAX(height, here.height);
+            height = snug_max(height, here.height);
         }
     }
     return height;

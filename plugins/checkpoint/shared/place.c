@@ -1,11 +1,13 @@
 /* Packing lifetimes is NP-hard. A pass over the skyline with the largest blocks first is nearly perfect for a step
  * that recomputes nothing. One that fills its budget many times over needs a search, which changes the priority of
  * groups of blocks near one that sticks out. */
-#include "schedule/place.h"
+#include "checkpoint/shared/place.h"
 
-#include "schedule/skyline.h"
+#include "checkpoint/shared/skyline.h"
+
 
 #include <math.h>
+#include <snug/util.h>
 #include <stdlib.h>
 
 enum {
@@ -17,9 +19,8 @@ enum {
 };
 
 typedef struct packer {
-    context *context;
-    pool scratch;
-    interval *intervals;
+    snug_host *host;
+    snug_interval *intervals;
     int32_t count, steps;
     int64_t *changes; /* of the live bytes, at each step */
     uint64_t random;
@@ -40,7 +41,7 @@ static double random_share(packer *state)
 static int64_t peak_of(packer *state, int64_t least, int64_t most)
 {
     memset(state->changes, 0, (size_t)(state->steps + 1) * sizeof(int64_t));
-    for (const interval *span = state->intervals; span && span < state->intervals + state->count; span++)
+    for (const snug_interval *span = state->intervals; span && span < state->intervals + state->count; span++)
         if (span->bytes > least && span->bytes <= most) {
             state->changes[span->first] += span->bytes;
             state->changes[span->last + 1] -= span->bytes;
@@ -48,7 +49,7 @@ static int64_t peak_of(packer *state, int64_t least, int64_t most)
     int64_t live = 0, peak = 0;
     for (int32_t step = 0; step < state->steps; step++) {
         live += state->changes[step];
-        peak = MAX(peak, live);
+        peak = snug_max(peak, live);
     }
     return peak;
 }
@@ -59,12 +60,12 @@ static double pack(packer *state)
     const int64_t height = state->base + skyline_pack(&state->line);
     double squares = 0;
     for (const block *item = state->line.blocks; item < state->line.blocks + state->line.count; item++) {
-        const double above = (double)MAX(state->base + item->offset + item->bytes - state->target, 0);
+        const double above = (double)snug_max(state->base + item->offset + item->bytes - state->target, 0);
         squares += above * above;
         if (height < state->best)
             state->intervals[item->owner].offset = state->base + item->offset;
     }
-    state->best = MIN(state->best, height);
+    state->best = snug_min(state->best, height);
     return (double)(height - state->target) + 0.3 * sqrt(squares);
 }
 
@@ -128,28 +129,27 @@ static void try_random_change(packer *state)
  * to `placements` until they end at `target`. */
 static snug_status pack_zone(packer *state, int64_t least, int64_t most, int64_t target, int64_t placements)
 {
-    block *blocks = POOL_ARRAY(&state->scratch, block, state->count);
-    NEED(blocks);
+    block *blocks = state->accepted + state->count;
     int32_t count = 0;
     for (int32_t i = 0; i < state->count; i++) {
-        const interval *span = &state->intervals[i];
+        const snug_interval *span = &state->intervals[i];
         if (span->bytes > least && span->bytes <= most)
             blocks[count++] = (block){.first = span->first, .last = span->last, .owner = i, .bytes = span->bytes};
     }
-    NEED(state->accepted = POOL_ARRAY(&state->scratch, block, count));
-    TRY(skyline_open(&state->line, &state->scratch, blocks, count));
+    skyline_close(&state->line, state->host);
+    SNUG_TRY(skyline_open(&state->line, state->host, blocks, count));
     state->base = state->best;
     state->best = INT64_MAX;
     state->target = target;
-    const int64_t passes = MIN((int64_t)count * PASSES_PER_BLOCK, placements / (count + 1));
+    const int64_t passes = snug_min((int64_t)count * PASSES_PER_BLOCK, placements / (count + 1));
     int64_t pass = 0;
     for (int round = 0; round == 0 || (pass < passes && state->best > target); round++) {
         static const double powers[] = {0.5, 0.01, 0.25, 0.75};
         state->overflow = INFINITY;
-        for (int i = 0; i < COUNT_OF(powers) && (i == 0 || state->best > target); i++)
+        for (size_t i = 0; i < sizeof powers / sizeof *powers && (i == 0 || state->best > target); i++)
             try_by_shape(state, round == 0 ? powers[i] : 0.7 * random_share(state));
-        for (int64_t last_gain = pass; pass < MIN(passes, last_gain + PATIENCE) && state->best > target; pass++) {
-            TRY(poll_cancel(state->context));
+        for (int64_t last_gain = pass; pass < snug_min(passes, last_gain + PATIENCE) && state->best > target; pass++) {
+            SNUG_TRY(state->host->poll_cancel(state->host));
             const double before = state->overflow;
             try_random_change(state);
             last_gain = state->overflow < before * 0.98 ? pass : last_gain;
@@ -160,25 +160,27 @@ static snug_status pack_zone(packer *state, int64_t least, int64_t most, int64_t
 
 static snug_status pack_zones(packer *state)
 {
-    for (int32_t i = 0; i < state->count; i++) {
-        state->steps = MAX(state->steps, state->intervals[i].last + 1);
-        state->intervals[i].offset = 0;
-    }
-    NEED(state->changes = POOL_ARRAY(&state->scratch, int64_t, state->steps + 1));
     const int64_t peak = peak_of(state, 0, INT64_MAX);
     /* Small blocks among the large would leave ledges of slightly different heights, and take turns from them. */
     int64_t slight = peak / SLIGHT_SHARE;
     while (peak_of(state, 0, slight) > peak / SLIGHT_SHARE)
         slight /= 2;
-    TRY(pack_zone(state, 0, slight, 0, 0));
+    SNUG_TRY(pack_zone(state, 0, slight, 0, 0));
     return pack_zone(state, slight, INT64_MAX, peak + peak / WASTE_SHARE, MOST_PLACEMENTS);
 }
 
-snug_status place_intervals(context *context, interval *intervals, int32_t count, int64_t *out_bytes)
+snug_status place_intervals(snug_host *host, snug_interval *intervals, int32_t count)
 {
-    packer state = {.context = context, .scratch = {.context = context}, .intervals = intervals, .count = count};
-    const snug_status status = pack_zones(&state);
-    pool_release(&state.scratch);
-    *out_bytes = state.best;
+    packer state = {.host = host, .intervals = intervals, .count = count};
+    for (int32_t i = 0; i < count; i++) {
+        state.steps = (int32_t)snug_max(state.steps, intervals[i].last + 1);
+        intervals[i].offset = 0;
+    }
+    state.changes = host->allocate(host, (int64_t)sizeof(int64_t) * (state.steps + 1));
+    state.accepted = host->allocate(host, 2 * (int64_t)sizeof(block) * count);
+    const snug_status status = state.changes && state.accepted ? pack_zones(&state) : SNUG_OUT_OF_MEMORY;
+    skyline_close(&state.line, host);
+    host->release(host, state.changes);
+    host->release(host, state.accepted);
     return status;
 }

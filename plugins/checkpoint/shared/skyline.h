@@ -1,9 +1,9 @@
 /* One pass of packing: fills the lowest stretch of time with the block of highest priority that lies within it, or
  * gives the stretch up if there is none, until every block is placed. */
-#ifndef CORE_SKYLINE_H
-#define CORE_SKYLINE_H
+#ifndef CHECKPOINT_SKYLINE_H
+#define CHECKPOINT_SKYLINE_H
 
-#include "base/memory.h"
+#include <snug/plugin.h>
 
 typedef struct block {
     int32_t first, last; /* steps, both included */
@@ -19,8 +19,9 @@ typedef struct skyline {
     struct ledge *ledges;
 } skyline;
 
-/* Reorders the blocks, which it borrows. */
-snug_status skyline_open(skyline *line, pool *scratch, block *blocks, int32_t count);
+/* Reorders the blocks, which it borrows. Close it even after a failure. */
+snug_status skyline_open(skyline *line, snug_host *host, block *blocks, int32_t count);
+void skyline_close(skyline *line, snug_host *host);
 /* Sets every offset, and returns the height. */
 int64_t skyline_pack(skyline *line);
 

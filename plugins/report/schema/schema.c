@@ -1,8 +1,11 @@
-#include "report/schema.h"
+/* The manifest's JSON Schema (draft 7), made from the same option tables that manifests are read with. */
+#include "common/text.h"
 
-#include "base/text.h"
-
+#include <jansson.h>
 #include <math.h>
+#include <snug/report.h>
+
+#define SWAPPABLE_KINDS "checkpoint|scaler|precision|optimizer|schedule"
 
 static const snug_option rank_count = SNUG_OPTION("size", INT, NULL, .help = "ranks", .min = 1, .max = INFINITY);
 static const snug_option timeout =
@@ -93,9 +96,17 @@ static json_t *list_schema(json_t *item)
     return json_pack("{s[ss]so}", "type", "array", "null", "items", item);
 }
 
-static json_t *section(const char *name, json_t *properties)
+static const snug_option *keys_of(const snug_subject *subject, const char *name)
 {
-    return object_schema(properties, settings_keys(name), true);
+    const snug_entry *const *entry = subject->entries;
+    while (strcmp((*entry)->kind, "section") != 0 || strcmp((*entry)->name, name) != 0)
+        entry++;
+    return (*entry)->options;
+}
+
+static json_t *section(const snug_subject *subject, const char *name, json_t *properties)
+{
+    return object_schema(properties, keys_of(subject, name), true);
 }
 
 /* A name, or an object whose `use` says which of `choices` holds for it. */
@@ -116,18 +127,7 @@ static json_t *slot_schema(json_t *choices)
     return json_pack("{so}", "allOf", appended(cases, schema));
 }
 
-static json_t *schedule_schema(void)
-{
-    json_t *names = split_choices(RATE_SCHEDULES), *choices = names ? json_object() : NULL;
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        choices = with(choices, name, object_schema(json_pack("{sb}", "use", true), rate_schedule_keys(name), false));
-    }
-    json_decref(names);
-    return slot_schema(choices);
-}
-
-static json_t *entry_schema(const snug_entry *entry)
+static json_t *entry_schema(const snug_subject *subject, const snug_entry *entry)
 {
     json_t *own = json_pack("{sb}", "use", true);
     if (is_one_of(entry->kind, "parallel"))
@@ -135,35 +135,30 @@ static json_t *entry_schema(const snug_entry *entry)
     if (is_one_of(entry->kind, "comm"))
         own = with(own, timeout.name, option_schema(&timeout));
     if (is_one_of(entry->kind, "loss"))
-        own = with_options(own, loss_keys);
+        own = with_options(own, keys_of(subject, "loss"));
     if (is_one_of(entry->kind, "optimizer")) {
-        json_t *group = object_schema(with_options(json_object(), entry->options), group_keys, true);
-        own = with(with_options(own, optimizer_keys), "groups", list_schema(group));
+        json_t *group = object_schema(with_options(json_object(), entry->options), keys_of(subject, "group"), true);
+        own = with(with_options(own, keys_of(subject, "optimizer")), "groups", list_schema(group));
         own = with(own, "schedule", reference("schedule"));
     }
     /* A swap merges into a slot, and so need not repeat what that requires. */
-    return described(object_schema(own, entry->options, !is_one_of(entry->kind, SWAPPABLE_KEYS)), entry->summary);
+    return described(object_schema(own, entry->options, !is_one_of(entry->kind, SWAPPABLE_KINDS)), entry->summary);
 }
 
-/* The schema of each entry of a kind, by name. Of two with one name, the one that the loader would find counts. */
-static json_t *entries_of(const loader *loader, const library_list *listed, const char *kind)
+/* The schema of each entry of a kind, by name. Of two with one name, the first counts. */
+static json_t *entries_of(const snug_subject *subject, const char *kind)
 {
     json_t *found = json_object();
-    for (int32_t i = -listed->count; i < loader->opened.count; i++) {
-        const library *library = i < 0 ? listed->items[-1 - i] : loader->opened.items[i];
-        for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++)
-            if (is_one_of(entry->offered.kind, kind) && !json_object_get(found, entry->offered.name))
-                found = with(found, entry->offered.name, entry_schema(&entry->offered));
-    }
-    if (is_one_of(kind, "device") && json_object_get(found, "cpu"))
-        found = with(found, "auto", json_pack("{ss}", "description", "a GPU if there is one, and else the CPU"));
+    for (const snug_entry *const *entry = subject->entries; *entry; entry++)
+        if (is_one_of((*entry)->kind, kind) && !json_object_get(found, (*entry)->name))
+            found = with(found, (*entry)->name, entry_schema(subject, *entry));
     return found;
 }
 
 /* With no `use`, a slot's options are those of its usual plugin. */
-static json_t *slot_with_usual(const loader *loader, const library_list *listed, const char *kind, const char *usual)
+static json_t *slot_with_usual(const snug_subject *subject, const char *kind, const char *usual)
 {
-    json_t *entries = entries_of(loader, listed, kind), *options = usual ? json_object_get(entries, usual) : NULL;
+    json_t *entries = entries_of(subject, kind), *options = usual ? json_object_get(entries, usual) : NULL;
     json_t *schema = !options ? reference(kind)
                               : json_pack("{s[o{s{sss{s[s]}}sO}]}", "allOf", reference(kind), "if", "type", "object",
                                           "not", "required", "use", "then", options);
@@ -171,18 +166,18 @@ static json_t *slot_with_usual(const loader *loader, const library_list *listed,
     return schema;
 }
 
-static json_t *parallel_schema(const loader *loader, const library_list *listed)
+static json_t *parallel_schema(const snug_subject *subject)
 {
     static const char *const ways[] = {"data", "pipeline", "tensor"};
     json_t *properties = json_object();
-    for (int32_t i = 0; i < COUNT_OF(ways); i++)
+    for (size_t i = 0; i < sizeof ways / sizeof *ways; i++)
         properties = with(properties, ways[i],
                           json_pack("{s[o{sss[o]}]}", "anyOf", option_schema(&rank_count), "type", "object", "allOf",
-                                    slot_with_usual(loader, listed, "parallel", ways[i])));
+                                    slot_with_usual(subject, "parallel", ways[i])));
     return object_schema(properties, &(snug_option){0}, false);
 }
 
-static json_t *manifest_schema(const loader *loader, const library_list *listed)
+static json_t *manifest_schema(const snug_subject *subject)
 {
     static const struct {
         const char *kind, *usual;
@@ -190,39 +185,52 @@ static json_t *manifest_schema(const loader *loader, const library_list *listed)
                  {"precision", "fp32"}, {"scaler", NULL},   {"checkpoint", "auto"},    {"device", "cpu"},
                  {"comm", NULL},        {"parallel", NULL}, {"adapter", NULL}};
     json_t *top = json_pack("{s{ss}}", "$schema", "type", "string"), *swap = json_object();
-    json_t *definitions = with(json_object(), "schedule", schedule_schema());
-    for (int32_t i = 0; i < COUNT_OF(slots); i++) {
+    json_t *definitions = with(json_object(), "schedule", slot_schema(entries_of(subject, "schedule")));
+    for (size_t i = 0; i < sizeof slots / sizeof *slots; i++) {
         const char *kind = slots[i].kind;
-        definitions = with(definitions, kind, slot_schema(entries_of(loader, listed, kind)));
-        top = with(top, kind, slot_with_usual(loader, listed, kind, slots[i].usual));
-        swap = is_one_of(kind, SWAPPABLE_KEYS) ? with(swap, kind, reference(kind)) : swap;
+        definitions = with(definitions, kind, slot_schema(entries_of(subject, kind)));
+        top = with(top, kind, slot_with_usual(subject, kind, slots[i].usual));
+        swap = is_one_of(kind, SWAPPABLE_KINDS) ? with(swap, kind, reference(kind)) : swap;
     }
     json_t *budget =
         json_pack("{s[sss]ss}", "type", "number", "string", "null", "description",
                   "bytes, a size such as \"512MiB\", or a share of the unconstrained peak such as \"40%\"");
     json_t *micro_batch = json_pack("{s[{ss}{s[ss]si}]ss}", "anyOf", "const", "auto", "type", "integer", "null",
                                     "minimum", 1, "description", "samples held at once");
-    definitions = with(definitions, "memory", section("memory", json_pack("{so}", "budget", budget)));
-    swap = with(with(swap, "memory", reference("memory")), "plugins", option_schema(settings_keys("")));
+    definitions = with(definitions, "memory", section(subject, "memory", json_pack("{so}", "budget", budget)));
+    swap = with(with(swap, "memory", reference("memory")), "plugins", option_schema(keys_of(subject, "")));
     top = with(top, "data",
-               section("data", json_pack("{sososo}", "train", reference("data"), "eval", reference("data"), "predict",
-                                         reference("data"))));
-    top = with(top, "train", section("train", json_pack("{so}", "micro_batch", micro_batch)));
+               section(subject, "data",
+                       json_pack("{sososo}", "train", reference("data"), "eval", reference("data"), "predict",
+                                 reference("data"))));
+    top = with(top, "train", section(subject, "train", json_pack("{so}", "micro_batch", micro_batch)));
     top = with(top, "memory", reference("memory"));
-    top = with(top, "output", section("output", json_object()));
-    top = with(top, "parallel", parallel_schema(loader, listed));
-    top = with(top, "swaps", list_schema(section("swaps", swap)));
-    json_t *schema = with(section("", top), "$schema", json_string("http://json-schema.org/draft-07/schema#"));
+    top = with(top, "output", section(subject, "output", json_object()));
+    top = with(top, "parallel", parallel_schema(subject));
+    top = with(top, "swaps", list_schema(section(subject, "swaps", swap)));
+    json_t *schema = with(section(subject, "", top), "$schema", json_string("http://json-schema.org/draft-07/schema#"));
     return with(with(schema, "title", json_string("Snug manifest")), "definitions", definitions);
 }
 
-snug_status describe_schema(loader *loader, const library_list *listed)
+static snug_status write_report(snug_host *host, const snug_subject *subject)
 {
-    SCRATCH(scratch, loader->pool->context);
-    TRY(loader_open_all(loader));
-    json_auto_t *schema = manifest_schema(loader, listed);
-    const char *text = json_to_text(&scratch, schema, JSON_INDENT(1) | JSON_REAL_PRECISION(15));
-    NEED(text);
-    send_event(scratch.context, "schema", SNUG_ATTRS(SNUG_STRING("text", text)));
+    const size_t format = JSON_INDENT(1) | JSON_REAL_PRECISION(15);
+    json_t *schema = manifest_schema(subject);
+    const size_t length = json_dumpb(schema, NULL, 0, format);
+    char *text = length ? host->allocate(host, (int64_t)length + 1) : NULL;
+    const bool written = text && json_dumpb(schema, text, length, format) == length;
+    json_decref(schema);
+    if (!written)
+        return host->fail(host, SNUG_OUT_OF_MEMORY, "out of memory while handling JSON");
+    subject->send(subject, "schema", SNUG_ATTRS(SNUG_STRING("text", text)));
     return SNUG_OK;
 }
+
+static const snug_report table = {.size = sizeof table, .write = write_report};
+static const snug_entry entry = {.size = sizeof entry,
+                                 .kind = "report",
+                                 .name = "schema",
+                                 .summary = "the manifest's JSON Schema, for editors",
+                                 .table = &table};
+
+SNUG_PLUGIN(&entry)

@@ -1,0 +1,36 @@
+/* Kind "report": a topic of snug_describe, under the entry's name. */
+#ifndef SNUG_REPORT_H
+#define SNUG_REPORT_H
+
+#include "plugin.h"
+
+enum { SNUG_REPORT_PLANS = 1 }; /* it needs the model, and runs on every rank */
+
+typedef struct snug_cost {
+    uint32_t size;
+    int64_t peak_bytes;          /* on the largest rank; with SNUG_OVER_BUDGET, the least budget that can be met */
+    double extra_time;           /* as a share of the step with no budget */
+    int64_t unconstrained_bytes; /* of the manifest's own batch, if that was asked for */
+} snug_cost;
+
+typedef struct snug_subject snug_subject;
+struct snug_subject {
+    uint32_t size;
+    int64_t budget_bytes; /* the manifest's; 0 if it has none, or gives a share */
+    /* Hands an event to the program. */
+    void (*send)(const snug_subject *subject, const char *event, snug_attrs fields);
+    /* Without SNUG_REPORT_PLANS, and ends with NULL: every entry that the manifest can name, in the order in which
+     * they are looked for. Those of the kind "section" have the runtime's own keys: "" for the top level, "train"... */
+    const snug_entry *const *entries;
+    /* With it: plans training on `batch` samples, or with 0 the manifest's, and does not split them. */
+    snug_status (*plan)(const snug_subject *subject, int64_t batch, int64_t budget, snug_cost *out_cost);
+};
+
+typedef struct snug_report {
+    uint32_t size;
+    uint32_t flags;
+    /* [load] */
+    snug_status (*write)(snug_host *host, const snug_subject *subject);
+} snug_report;
+
+#endif

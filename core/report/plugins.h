@@ -1,0 +1,18 @@
+/* Runs a plugin of the kind "report". */
+#ifndef CORE_PLUGINS_H
+#define CORE_PLUGINS_H
+
+#include "plugin/config.h"
+
+#include <snug/report.h>
+
+typedef struct subject {
+    snug_subject public; /* first, so that a service can find the rest */
+    context *context;
+    void *session; /* for `plan` */
+} subject;
+
+/* The subject may have no `plan`. If the report needs that, nothing is done, and `*out_plans` says so. */
+snug_status run_report(config *config, const char *topic, subject subject, bool *out_plans);
+
+#endif

@@ -1,0 +1,2 @@
+add_library(snug_schedule_shared STATIC curve.c)
+target_link_libraries(snug_schedule_shared PUBLIC snug_plugin_common)
