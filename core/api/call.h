@@ -1,6 +1,5 @@
 /* A call of the API: what brackets it, and how it reaches the ranks that are threads of this runtime. */
-#ifndef CORE_CALL_H
-#define CORE_CALL_H
+#pragma once
 
 #include "session/session.h"
 
@@ -43,5 +42,3 @@ snug_status call_leave(snug_runtime *runtime, snug_status status);
 /* Opens the session if need be, and returns when all ranks of this runtime are done. */
 snug_status call_ranks(snug_runtime *runtime, const call *call);
 void close_ranks(snug_runtime *runtime);
-
-#endif

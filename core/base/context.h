@@ -1,6 +1,5 @@
 /* What every part of the core reports through: errors, events, log messages and cancellation. */
-#ifndef CORE_CONTEXT_H
-#define CORE_CONTEXT_H
+#pragma once
 
 #include <assert.h>
 #include <inttypes.h>
@@ -64,5 +63,3 @@ void log_flush(context *context);
 double now_ms(void);
 /* As pthread_create, with all signals blocked, since those are for the program's own threads. */
 int start_thread(pthread_t *thread, void *(*work)(void *), void *argument);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading from a path or from memory that the program supplied, and writing so that a crash loses nothing. */
-#ifndef CORE_FILE_H
-#define CORE_FILE_H
+#pragma once
 
 #include "base/memory.h"
 
@@ -48,5 +47,3 @@ typedef struct atomic_file {
 snug_status atomic_open(context *context, const char *path, atomic_file *file);
 /* Commits the file if `status` is SNUG_OK, and else removes it. */
 snug_status atomic_close(context *context, atomic_file *file, snug_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Host memory. Most of the core allocates from pools, which are freed whole, so that error paths free nothing. */
-#ifndef CORE_MEMORY_H
-#define CORE_MEMORY_H
+#pragma once
 
 #include "base/context.h"
 
@@ -78,5 +77,3 @@ snug_status map_put(pool *pool, name_map *map, const char *name, void *item);
 void copy_sized(void *to, size_t to_bytes, const void *from);
 /* The other way: fills as much of a caller's struct as both sides know, and keeps its size. */
 void fill_sized(void *to, const void *from, size_t from_bytes);
-
-#endif

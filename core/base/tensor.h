@@ -1,6 +1,5 @@
 /* Strides, and the conversion of elements on their way in from or out to files and programs. */
-#ifndef CORE_TENSOR_H
-#define CORE_TENSOR_H
+#pragma once
 
 #include <snug/kernel.h>
 
@@ -20,5 +19,3 @@ bool is_dense(const snug_tensor *tensor);
 
 /* Returns the index of the first element that an integer type cannot hold exactly, or -1. */
 int64_t convert_elements(void *to, snug_dtype to_dtype, const void *from, snug_dtype from_dtype, int64_t count);
-
-#endif

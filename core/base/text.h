@@ -1,6 +1,5 @@
 /* Pieces of messages, and name patterns. */
-#ifndef CORE_TEXT_H
-#define CORE_TEXT_H
+#pragma once
 
 #include "base/context.h"
 
@@ -41,5 +40,3 @@ bool is_one_of(const char *name, const char *names);
 /* The last pattern that matches decides, and `!` excludes. */
 bool patterns_select(const snug_attr *patterns, const char *name);
 bool pattern_matches(const char *pattern, const char *name);
-
-#endif

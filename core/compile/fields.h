@@ -1,6 +1,5 @@
 /* What a graph needs of a batch's fields: their shapes, and the ranges of those that are indexes. */
-#ifndef CORE_FIELDS_H
-#define CORE_FIELDS_H
+#pragma once
 
 #include "compile/step_graph.h"
 
@@ -8,5 +7,3 @@
 snug_value read_field(step_graph *step, int32_t field, const char *name, const snug_type *given,
                       const snug_type *wanted, const char *reader);
 void find_index_ranges(step_graph *step);
-
-#endif

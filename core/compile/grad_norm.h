@@ -1,6 +1,5 @@
 /* The global norm of the gradients, which finds overflow and decides gradient clipping. */
-#ifndef CORE_GRAD_NORM_H
-#define CORE_GRAD_NORM_H
+#pragma once
 
 #include "compile/training.h"
 
@@ -8,5 +7,3 @@
 snug_value gradient_norm(training *training);
 /* `unscale`, made smaller if the gradients would otherwise be above train.clip_norm. */
 snug_value clip_scale(const training *training, snug_value norm, snug_value unscale);
-
-#endif

@@ -1,6 +1,5 @@
 /* The state of lowering: where each value lies, and the tasks that move offloaded state to and from the arena. */
-#ifndef CORE_OPERANDS_H
-#define CORE_OPERANDS_H
+#pragma once
 
 #include "compile/program.h"
 
@@ -40,5 +39,3 @@ snug_status place_leaf(lowering *lowering, snug_value id);
 storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state);
 snug_status new_task(const lowering *lowering, const task *model, task **out_task);
 snug_status add_transfer(const lowering *lowering, task_kind kind, state *state, location *in_arena);
-
-#endif

@@ -1,6 +1,5 @@
 /* A graph lowered to kernels and the memory that they touch. It does not depend on the budget or the strategy. */
-#ifndef CORE_PROGRAM_H
-#define CORE_PROGRAM_H
+#pragma once
 
 #include "compile/step_graph.h"
 
@@ -93,5 +92,3 @@ void program_release(program *program);
 bool task_has_work(const task *task);
 snug_status task_blame(const task *task, snug_status status);
 const result *program_result(const program *program, const char *name);
-
-#endif

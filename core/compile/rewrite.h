@@ -1,9 +1,6 @@
 /* Runs the passes of rewrite plugins, or the fusion passes of kernel plugins, to a fixed point. */
-#ifndef CORE_REWRITE_H
-#define CORE_REWRITE_H
+#pragma once
 
 #include "graph/graph.h"
 
 snug_status run_passes(graph *graph, const instance_list *plugins, bool kernels);
-
-#endif

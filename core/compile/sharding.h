@@ -1,7 +1,6 @@
 /* Updates of weights that are divided among ranks. An element-wise optimizer updates a ZeRO shard or a tensor-parallel
  * cut as it is. Any other gets the whole weight. */
-#ifndef CORE_SHARDING_H
-#define CORE_SHARDING_H
+#pragma once
 
 #include "compile/training.h"
 
@@ -11,5 +10,3 @@ bool is_elementwise(const training *training, const state *weight);
 /* From this rank's cut of a tensor to the whole, and back. */
 snug_value gather_cut(const training *training, snug_value x, const state *weight);
 snug_value take_cut(graph *graph, snug_value x, const state *weight);
-
-#endif

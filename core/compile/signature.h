@@ -1,6 +1,5 @@
 /* What a plan is compiled for. A field is one array of a batch: an input of the model, or the loss's target. */
-#ifndef CORE_SIGNATURE_H
-#define CORE_SIGNATURE_H
+#pragma once
 
 #include "state/model.h"
 
@@ -41,5 +40,3 @@ static inline signature signature_for(const signature *fields, plan_mode mode, i
             out.fields[i].shape[0] = samples;
     return out;
 }
-
-#endif

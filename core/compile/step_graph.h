@@ -1,7 +1,6 @@
 /* The graph of one plan, which the files of this folder add to: the model, its loss, the backward pass and the update.
  */
-#ifndef CORE_STEP_GRAPH_H
-#define CORE_STEP_GRAPH_H
+#pragma once
 
 #include "compile/signature.h"
 #include "graph/builder.h"
@@ -47,5 +46,3 @@ static inline root *add_result(step_graph *step, const char *name, snug_value va
 {
     return graph_add_root(&step->graph, name, NULL, value);
 }
-
-#endif

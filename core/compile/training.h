@@ -1,6 +1,5 @@
 /* What the backward pass and the update share: the weights, their gradients and the loss scale. */
-#ifndef CORE_TRAINING_H
-#define CORE_TRAINING_H
+#pragma once
 
 #include "compile/step_graph.h"
 
@@ -27,5 +26,3 @@ snug_status declare_like(const training *training, purpose purpose, const char *
 /* The weight's parameter group. */
 int32_t group_of(const training *training, const state *weight);
 snug_value emit_all_gather(const training *training, snug_value x, int32_t group, int64_t length, int64_t unit);
-
-#endif

@@ -1,6 +1,5 @@
 /* Stages a program's own batches, and checks the values of any batch. */
-#ifndef CORE_BATCH_H
-#define CORE_BATCH_H
+#pragma once
 
 #include "data/feed.h"
 
@@ -12,5 +11,3 @@ snug_status batch_stage(data_loader *loader, const snug_batch *given, const sign
 snug_status batch_check_ranges(const data_loader *loader, const batch *batch, const field_need *needs);
 /* Records an error and returns true if a floating-point field holds infinity or NaN. */
 bool batch_blame_non_finite(const data_loader *loader, const batch *batch, const field_need *needs);
-
-#endif

@@ -1,6 +1,5 @@
 /* The data loader: opens the manifest's data plugins, and binds their fields to the model. */
-#ifndef CORE_FEED_H
-#define CORE_FEED_H
+#pragma once
 
 #include "data/staging.h"
 
@@ -33,5 +32,3 @@ const char *field_name(const data_loader *loader, int32_t field);
 snug_status probe_fields(const data_loader *loader, const signature *fields, bool any_target, field_need *out_needs);
 /* The shapes that the model calls typical. Returns whether it gave a length for every axis. */
 bool typical_fields(const data_loader *loader, signature *out_fields);
-
-#endif

@@ -1,6 +1,5 @@
 /* A feed is a data plugin that is bound to the model. Its sampler picks the samples of a batch, and reads them. */
-#ifndef CORE_SAMPLER_H
-#define CORE_SAMPLER_H
+#pragma once
 
 #include "data/slot.h"
 
@@ -32,5 +31,3 @@ typedef struct read_job {
 
 /* Runs on either thread, and writes its errors to the instance's fault. */
 snug_status feed_read(const read_job *job);
-
-#endif

@@ -1,7 +1,6 @@
 /* A slot is the memory in which one batch is staged, on the host and on the device. A share is one rank's part of it.
  */
-#ifndef CORE_SLOT_H
-#define CORE_SLOT_H
+#pragma once
 
 #include "compile/signature.h"
 
@@ -40,5 +39,3 @@ typedef struct slot {
 /* Points a slot's batch at room for the fields of its share. */
 void slot_lay_out(slot *slot, const field_need *needs, int64_t total, share share);
 snug_status slot_upload(device *device, const slot *slot);
-
-#endif

@@ -1,6 +1,5 @@
 /* Prefetching: up to two slots, and the thread that fills one while a step reads the other. */
-#ifndef CORE_STAGING_H
-#define CORE_STAGING_H
+#pragma once
 
 #include "data/sampler.h"
 #include "schedule/plan_set.h"
@@ -28,5 +27,3 @@ void staging_wait(staging *staging);
 slot *staging_take(staging *staging, position next);
 /* The job's batch, which may have been read ahead; then starts to read the one after it. */
 snug_status staging_next_training(staging *staging, read_job job, batch **out_batch);
-
-#endif

@@ -1,11 +1,8 @@
 /* Automatic mixed precision (AMP). */
-#ifndef CORE_AUTOCAST_H
-#define CORE_AUTOCAST_H
+#pragma once
 
 #include "graph/graph.h"
 
 /* Gives each node the input types that the precision plugin picks, and weights those in which they are held. Roots
  * keep their types. */
 snug_status autocast(graph *graph, instance *precision);
-
-#endif

@@ -1,6 +1,5 @@
 /* Adds nodes, with shape inference and constant folding: the services of snug_graph. */
-#ifndef CORE_BUILDER_H
-#define CORE_BUILDER_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -11,5 +10,3 @@ snug_value emit(graph *graph, const char *op, snug_values inputs, snug_attrs att
 snug_value emit_float(graph *graph, float number);
 snug_value emit_cast(graph *graph, snug_value x, snug_dtype dtype);
 snug_value emit_reshape(graph *graph, snug_value x, const snug_type *like);
-
-#endif

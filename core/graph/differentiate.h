@@ -1,6 +1,5 @@
 /* Reverse-mode automatic differentiation. The rules belong to the operators; this only walks and sums. */
-#ifndef CORE_DIFFERENTIATE_H
-#define CORE_DIFFERENTIATE_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -8,5 +7,3 @@
  * `leaves[i]`, or SNUG_NO_VALUE if those do not depend on it. */
 typedef void seed_fn(void *argument, snug_value *gradient_of);
 snug_status differentiate(graph *graph, seed_fn *seed, void *argument, snug_values leaves, snug_value *gradients);
-
-#endif

@@ -1,6 +1,5 @@
 /* Constant folding: runs nodes on the host, with the kernels that are the oracle. */
-#ifndef CORE_FOLD_H
-#define CORE_FOLD_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -8,5 +7,3 @@
 bool fold_if_small(graph *graph, const snug_node *node);
 /* The contents of a value that depends on constants alone, else NULL. */
 const void *fold_value(graph *graph, snug_value id);
-
-#endif

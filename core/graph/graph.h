@@ -1,7 +1,6 @@
 /* The graph behind snug_graph, in SSA form. A pass appends nodes and redirects uses, and graph_prune then drops what
  * is dead. A root is what keeps nodes alive: a named result, or the next version of a state. */
-#ifndef CORE_GRAPH_H
-#define CORE_GRAPH_H
+#pragma once
 
 #include "plugin/operators.h"
 #include "state/model.h"
@@ -110,5 +109,3 @@ snug_status graph_add_use(graph *graph, node *node, snug_value *slot);
 void graph_append(graph *graph, int32_t phase, const char *name);
 /* Adds the node's decomposition, and returns the values that stand for its outputs, or NULL. */
 const snug_value *graph_decompose(graph *graph, const snug_node *node);
-
-#endif

@@ -1,6 +1,5 @@
 /* The manifest as a JSON tree that knows where each part came from. A place is written like "swaps[0].memory". */
-#ifndef CORE_MANIFEST_H
-#define CORE_MANIFEST_H
+#pragma once
 
 #include "base/file.h"
 #include "base/tensor.h"
@@ -50,5 +49,3 @@ snug_status parse_json(context *context, const char *name, const char *text, jso
 char *json_to_text(pool *pool, const json_t *json, size_t flags);
 /* For jansson's calls, which fail only for lack of memory. */
 snug_status json_succeeded(context *context, bool succeeded);
-
-#endif

@@ -1,6 +1,5 @@
 /* From JSON to typed values, checked against an option table. Tables here have rows of today's size. */
-#ifndef CORE_OPTIONS_H
-#define CORE_OPTIONS_H
+#pragma once
 
 #include "manifest/manifest.h"
 
@@ -19,5 +18,3 @@ snug_status option_default(pool *pool, const snug_option *option, snug_attr *out
 snug_status option_check(context *context, const snug_option *option, const snug_attr *value);
 
 const char *attr_type_name(int32_t type);
-
-#endif

@@ -1,6 +1,5 @@
 /* The manifest's keys that belong to the core rather than to a plugin. */
-#ifndef CORE_SETTINGS_H
-#define CORE_SETTINGS_H
+#pragma once
 
 #include "manifest/options.h"
 
@@ -37,5 +36,3 @@ snug_status settings_check_swap(const manifest *manifest, pool *pool, const char
                                 bool timed);
 /* Of an entry of `swaps` that settings_read has passed. */
 int64_t swap_step(const json_t *swap);
-
-#endif

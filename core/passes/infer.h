@@ -1,6 +1,5 @@
 /* Evaluation and prediction: forward passes, in chunks that fit the budget. */
-#ifndef CORE_INFER_H
-#define CORE_INFER_H
+#pragma once
 
 #include "passes/runner.h"
 
@@ -8,5 +7,3 @@
 snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_result *out);
 snug_status runner_predict(const runner *runner, const snug_batch *batch, snug_array *outputs, int32_t count);
 snug_status runner_predict_data(const runner *runner, snug_prediction_fn *receive, void *user);
-
-#endif

@@ -1,7 +1,6 @@
 /* Gradient accumulation, data parallelism and the 1F1B pipeline schedule: count the valid targets, add each
  * micro-batch's gradients to the sums, reduce, and update. A round is one micro-batch. */
-#ifndef CORE_MICRO_BATCHES_H
-#define CORE_MICRO_BATCHES_H
+#pragma once
 
 #include "passes/runner.h"
 
@@ -18,5 +17,3 @@ typedef struct step {
 /* For samples of this rank's share. */
 snug_random_key step_random_key(const step *step, int64_t first, int64_t samples);
 snug_status run_micro_batches(step *step, int64_t micro);
-
-#endif

@@ -1,6 +1,5 @@
 /* What it takes to run plans on staged batches. */
-#ifndef CORE_RUNNER_H
-#define CORE_RUNNER_H
+#pragma once
 
 #include "data/batch.h"
 #include "run/execute.h"
@@ -21,5 +20,3 @@ snug_status runner_stage(const runner *runner, const snug_batch *given, const si
 void runner_aim(const runner *runner, plan *plan, const batch *batch, int64_t first, run *run);
 /* Also prepares and executes it. The caller has set the run's scalars. */
 snug_status runner_run(const runner *runner, plan *plan, const batch *batch, int64_t first, run *run);
-
-#endif

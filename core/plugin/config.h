@@ -1,6 +1,5 @@
 /* A configuration: one version of the manifest and the policy plugins that it chooses. A swap makes a new one. */
-#ifndef CORE_CONFIG_H
-#define CORE_CONFIG_H
+#pragma once
 
 #include "manifest/settings.h"
 #include "plugin/instance.h"
@@ -44,5 +43,3 @@ snug_status config_create_named(config *config, instance_set *set, const char *k
 /* Creates the plugin that a slot of the manifest names, in `set`. `others` are the keys that the core reads. */
 snug_status config_create_slot(config *config, instance_set *set, const char *place, const char *kind,
                                const char *fallback, const char *others, instance **out_instance);
-
-#endif

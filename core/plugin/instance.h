@@ -1,6 +1,5 @@
 /* One live use of a plugin's entry, and the services behind its snug_host. */
-#ifndef CORE_INSTANCE_H
-#define CORE_INSTANCE_H
+#pragma once
 
 #include "plugin/loader.h"
 
@@ -37,5 +36,3 @@ void instances_destroy(instance_set *set);
 
 /* Makes sure that a failed slot's message says which plugin it came from. */
 snug_status instance_blame(const instance *instance, snug_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds plugin files, opens them and checks what they offer. Libraries stay loaded for the runtime's life. */
-#ifndef CORE_LOADER_H
-#define CORE_LOADER_H
+#pragma once
 
 #include "manifest/options.h"
 
@@ -41,5 +40,3 @@ bool loader_has_file(const loader *loader, const char *kind, const char *name);
 
 /* Sends a "plugin" event for each entry of the listed and the installed libraries, and for each file that fails. */
 snug_status loader_describe(loader *loader, const library_list *listed);
-
-#endif

@@ -1,6 +1,5 @@
 /* Asks a kernel plugin whether it takes a node, and checks its answer. */
-#ifndef CORE_OFFER_H
-#define CORE_OFFER_H
+#pragma once
 
 #include "plugin/instance.h"
 
@@ -19,5 +18,3 @@ snug_status offer_init(offer *offer, pool *scratch, pool *lasting, const snug_no
 /* The plugin took the node if `choice.run` is set afterwards, which it never is after a failure. */
 snug_status offer_make(offer *offer, instance *kernels);
 void choice_release(instance *kernels, snug_choice *choice);
-
-#endif

@@ -1,6 +1,5 @@
 /* The operators that a configuration knows, by domain, name and version. */
-#ifndef CORE_OPERATORS_H
-#define CORE_OPERATORS_H
+#pragma once
 
 #include "plugin/loader.h"
 
@@ -23,5 +22,3 @@ const definition *operators_find(const name_map *operators, const char *op);
 
 /* Checks attributes against the definition, and copies them with the defaults filled in. */
 snug_status definition_read_attrs(pool *pool, const definition *definition, snug_attrs given, snug_attrs *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* Events that show what a plan does. docs/command.md lists their fields. */
-#ifndef CORE_DESCRIBE_H
-#define CORE_DESCRIBE_H
+#pragma once
 
 #include "schedule/ledger.h"
 
@@ -9,5 +8,3 @@ snug_status describe_plan(const plan_set *set, double milliseconds);
 void describe_weights(const model *model);
 void describe_tasks(const plan *plan);
 void describe_timeline(const plan *plan);
-
-#endif

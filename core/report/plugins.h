@@ -1,6 +1,5 @@
 /* Runs a plugin of the kind "report". */
-#ifndef CORE_PLUGINS_H
-#define CORE_PLUGINS_H
+#pragma once
 
 #include "plugin/config.h"
 
@@ -14,5 +13,3 @@ typedef struct subject {
 
 /* The subject may have no `plan`. If the report needs that, nothing is done, and `*out_plans` says so. */
 snug_status run_report(config *config, const char *topic, subject subject, bool *out_plans);
-
-#endif

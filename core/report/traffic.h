@@ -1,9 +1,6 @@
 /* An event for each rank, with its memory and what it sends in a step if collectives run on a ring. */
-#ifndef CORE_TRAFFIC_H
-#define CORE_TRAFFIC_H
+#pragma once
 
 #include "schedule/ledger.h"
 
 snug_status describe_ranks(const plan_set *set);
-
-#endif

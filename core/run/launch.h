@@ -1,6 +1,5 @@
 /* One run of a plan: the addresses of its tensors, the launch of a kernel, and its results. */
-#ifndef CORE_LAUNCH_H
-#define CORE_LAUNCH_H
+#pragma once
 
 #include "run/workspace.h"
 
@@ -39,5 +38,3 @@ const char *result_address(const run *run, const result *result);
 snug_status result_read(const run *run, const result *result, int64_t first, int64_t count, void *to, snug_dtype dtype);
 /* Adds a scalar result to `*sum`, or makes that NaN if there is no such result. */
 snug_status add_scalar_result(const run *run, const char *name, double *sum);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the ranks exchange of a step's gradient sums and weights. All of it is in place, in state. */
-#ifndef CORE_REDUCTION_H
-#define CORE_REDUCTION_H
+#pragma once
 
 #include "schedule/plan_set.h"
 
@@ -21,5 +20,3 @@ snug_status reduction_flush(reduction *reduction);
 snug_status reduction_join_tied(reduction *reduction, const state_table *model_states);
 /* Gives every rank the parts of the weights that the others have updated. */
 snug_status reduction_gather_weights(reduction *reduction);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a run hands to the neighbouring stages, and takes from them. */
-#ifndef CORE_RELAY_H
-#define CORE_RELAY_H
+#pragma once
 
 #include "run/launch.h"
 
@@ -12,5 +11,3 @@ snug_status relay_with_next(const run *sender, const run *receiver);
 snug_status relay_with_previous(const run *sender, const run *receiver);
 /* Gives every stage the last one's outputs. */
 snug_status relay_predictions(const run *run);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory that all plans share, and that holds nothing between steps. */
-#ifndef CORE_WORKSPACE_H
-#define CORE_WORKSPACE_H
+#pragma once
 
 #include "schedule/ledger.h"
 
@@ -25,5 +24,3 @@ void workspace_release(workspace *workspace);
 snug_status workspace_prepare(workspace *workspace, plan_set *set, plan *plan);
 /* Lets each kernel get ready to run. */
 snug_status plan_prepare(plan *plan);
-
-#endif

@@ -1,8 +1,7 @@
 /* Weights of the base that do not fit stay off the device, and are fetched ahead of each kernel that reads them: from
  * their own file if the device can read that, else from a store. They pass through a ring buffer in the workspace, so
  * neither the choice of kernels nor a checkpoint strategy knows of it. */
-#ifndef CORE_FETCH_H
-#define CORE_FETCH_H
+#pragma once
 
 #include "compile/program.h"
 
@@ -28,5 +27,3 @@ const state *fetched_input(const fetching *fetching, const task *task, int32_t i
 int64_t ring_room_for_inputs(const fetching *fetching, const task *task);
 /* Moves the base to where `fetching` says, and gives it its values. */
 snug_status fetching_place(const fetching *fetching, model *model, device *device, const char *offload_dir);
-
-#endif

@@ -1,7 +1,6 @@
 /* Finds how training meets the budget: by the strategy and by fetching frozen weights if it can, else with the
  * optimizer's state offloaded, else with the batch split. */
-#ifndef CORE_FIT_H
-#define CORE_FIT_H
+#pragma once
 
 #include "schedule/ledger.h"
 
@@ -18,5 +17,3 @@ typedef struct fit_request {
 
 /* The first plan of the set is that of a full micro-batch. Nothing large is allocated. */
 snug_status fit(const fit_request *request, plan_set **out_set);
-
-#endif

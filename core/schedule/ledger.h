@@ -1,6 +1,5 @@
 /* What a plan set costs in memory and time. */
-#ifndef CORE_LEDGER_H
-#define CORE_LEDGER_H
+#pragma once
 
 #include "schedule/plan_set.h"
 
@@ -19,5 +18,3 @@ double plan_set_step_seconds(const plan_set *set, bool plain);
 double plan_set_extra_time(const plan_set *set);
 int64_t slot_bytes_for(const field_need *needs, int64_t samples);
 snug_status refuse_budget(context *context, int64_t budget, int64_t minimum);
-
-#endif

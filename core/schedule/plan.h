@@ -1,6 +1,5 @@
 /* A plan: one program with its timeline; and a cache of plans by signature, with LRU eviction. */
-#ifndef CORE_PLAN_H
-#define CORE_PLAN_H
+#pragma once
 
 #include "schedule/timeline.h"
 
@@ -30,5 +29,3 @@ typedef struct plan_cache {
 snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device,
                            plan **out_plan);
 void plan_cache_drop(plan_cache *cache, int32_t index);
-
-#endif

@@ -1,6 +1,5 @@
 /* The plans that share a configuration, a budget and one arena. */
-#ifndef CORE_PLAN_SET_H
-#define CORE_PLAN_SET_H
+#pragma once
 
 #include "schedule/plan.h"
 
@@ -69,5 +68,3 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
 /* Of the last micro-batch of a rank's share. */
 signature closing_signature(const plan_set *set, const signature *fields, int64_t samples);
 signature update_signature(const plan_set *set);
-
-#endif

@@ -1,6 +1,5 @@
 /* A program under one schedule: the flat list of launches over the arena, which the executor replays. */
-#ifndef CORE_TIMELINE_H
-#define CORE_TIMELINE_H
+#pragma once
 
 #include "schedule/fetch.h"
 #include "schedule/verify.h"
@@ -56,5 +55,3 @@ typedef struct timeline {
 snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
                             const fetching *fetching, timeline **out_timeline);
 void timeline_destroy(timeline *timeline);
-
-#endif

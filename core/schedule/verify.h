@@ -1,6 +1,5 @@
 /* Checks what a checkpoint strategy gives against the rules of snug/checkpoint.h, and does the liveness analysis. */
-#ifndef CORE_VERIFY_H
-#define CORE_VERIFY_H
+#pragma once
 
 #include "plugin/instance.h"
 
@@ -31,5 +30,3 @@ snug_status verify_schedule(pool *pool, const snug_problem *problem, schedule sc
 snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *problem, schedule *out);
 /* Sets the offset of each of the trace's intervals, and checks them. */
 snug_status ask_placement(instance *placer, const trace *trace, int32_t steps, int64_t alignment, int64_t *out_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* The output folder: its lock, its snapshots, the metrics and the final weights. */
-#ifndef CORE_OUTPUT_H
-#define CORE_OUTPUT_H
+#pragma once
 
 #include "session/session.h"
 
@@ -13,5 +12,3 @@ snug_status output_metrics(session *session, const char *event, snug_attrs field
 snug_status output_snapshot(session *session);
 snug_status output_weights(session *session);
 void output_close(output *output);
-
-#endif

@@ -1,6 +1,5 @@
 /* Saves and loads the session's weights, with the metadata that says how they are to be used. */
-#ifndef CORE_SAVE_H
-#define CORE_SAVE_H
+#pragma once
 
 #include "session/session.h"
 
@@ -10,5 +9,3 @@ snug_status weights_save(session *session, const char *path);
 snug_status weights_load(session *session, const char *path);
 /* Lends the weights to the model plugin, which knows the formats that it can be written in. */
 snug_status session_export(session *session, const snug_export_request *request);
-
-#endif

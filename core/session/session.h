@@ -1,6 +1,5 @@
 /* A session: all that set-up makes from a manifest. Only this folder and the API see it. */
-#ifndef CORE_SESSION_H
-#define CORE_SESSION_H
+#pragma once
 
 #include "passes/runner.h"
 
@@ -63,5 +62,3 @@ static inline runner runner_of(session *session)
         session->plans,         &session->workspace,       &session->data, &session->ranks, settings_of(session)->seed,
         session->progress.step, session->progress.position};
 }
-
-#endif

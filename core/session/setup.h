@@ -1,6 +1,5 @@
 /* Set-up, in stages that each happen when a call first needs them: plugins, plans, weights, memory. */
-#ifndef CORE_SETUP_H
-#define CORE_SETUP_H
+#pragma once
 
 #include "schedule/fit.h"
 #include "session/session.h"
@@ -27,5 +26,3 @@ snug_status session_prepare(session *session);
 int64_t session_total_steps(const session *session);
 /* As a learning-rate schedule sees it. */
 snug_progress session_progress(session *session);
-
-#endif

@@ -1,6 +1,5 @@
 /* Snapshots: a safetensors file of all saved state, with the progress as metadata. See docs/long-runs.md. */
-#ifndef CORE_SNAPSHOT_H
-#define CORE_SNAPSHOT_H
+#pragma once
 
 #include "session/session.h"
 
@@ -8,5 +7,3 @@ snug_status snapshot_save(session *session, const char *path);
 /* `original` is the manifest before any swap. `*out_damaged` tells a file that is not whole from one that belongs to
  * another run. */
 snug_status snapshot_load(session *session, const manifest *original, const char *path, bool *out_damaged);
-
-#endif

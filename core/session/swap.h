@@ -1,6 +1,5 @@
 /* A swap is a transaction: load, plan, allocate, and only then commit. */
-#ifndef CORE_SWAP_H
-#define CORE_SWAP_H
+#pragma once
 
 #include "session/session.h"
 
@@ -20,5 +19,3 @@ snug_status session_swap(session *session, const json_t *changes);
 /* Plans training, and once also each of the manifest's swaps that is yet to come. */
 snug_status session_plan_run(session *session, const snug_batch *first);
 snug_status session_apply_due_swaps(session *session);
-
-#endif

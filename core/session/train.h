@@ -1,9 +1,6 @@
 /* The training loop: steps, evaluations, snapshots, and early stopping. */
-#ifndef CORE_TRAIN_H
-#define CORE_TRAIN_H
+#pragma once
 
 #include "session/session.h"
 
 snug_status session_train(session *session, atomic_bool *stop);
-
-#endif

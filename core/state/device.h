@@ -1,6 +1,5 @@
 /* The runtime's one device. */
-#ifndef CORE_DEVICE_H
-#define CORE_DEVICE_H
+#pragma once
 
 #include "plugin/config.h"
 #include "state/ranks.h"
@@ -64,5 +63,3 @@ static inline bool device_may_offload(const device *device, const char *offload_
 {
     return device_has_stores(device) && (offload_dir || device->info.offloads);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How a rank finds the others: the layout that the manifest asks for, the comms, and the parallel plugins. */
-#ifndef CORE_JOIN_H
-#define CORE_JOIN_H
+#pragma once
 
 #include "state/device.h"
 
@@ -9,5 +8,3 @@ snug_status ranks_join(ranks *ranks, config *config, instance_set *set, bool onl
                        const struct ranks *leader);
 snug_status ranks_find_place(ranks *ranks, const manifest *manifest);
 snug_status ranks_connect(ranks *ranks, config *config, instance_set *set, device *device);
-
-#endif

@@ -1,6 +1,5 @@
 /* The model and its adapter, with the state that they declare and where its first values lie. All outlive swaps. */
-#ifndef CORE_MODEL_H
-#define CORE_MODEL_H
+#pragma once
 
 #include "state/partition.h"
 
@@ -55,5 +54,3 @@ snug_status model_read_first(const model *model, const state *state, int64_t fir
 snug_status model_load_state(const model *model, device *device, state *state, const stored_tensor *from);
 /* Fills `base_digest`, if there is a base. */
 snug_status model_digest_base(model *model, device *device);
-
-#endif

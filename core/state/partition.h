@@ -1,7 +1,6 @@
 /* How a state is divided among ranks: by pipeline stage, cut along an axis by tensor parallelism, and sharded by
  * ZeRO. Files and programs always see the whole. */
-#ifndef CORE_PARTITION_H
-#define CORE_PARTITION_H
+#pragma once
 
 #include "state/residence.h"
 
@@ -28,5 +27,3 @@ int64_t state_next_range(const state *state, int64_t index, int64_t *out_own);
  * bytes. For the second, `to` may be NULL. */
 snug_status state_gather(ranks *ranks, device *device, const state *state, int64_t first, int64_t count, void *to);
 snug_status state_read_whole(ranks *ranks, device *device, const state *state, void *to, snug_dtype dtype);
-
-#endif

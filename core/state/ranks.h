@@ -4,8 +4,7 @@
  * agreement the others reach next, so all fail with one message and can go on. Hence nothing that can fail lies
  * between an agreement and an exchange, unless its failure is deferred; and what decides which agreements come later
  * changes only straight after one. */
-#ifndef CORE_RANKS_H
-#define CORE_RANKS_H
+#pragma once
 
 #include "plugin/instance.h"
 
@@ -92,5 +91,3 @@ snug_status ranks_finish(ranks *ranks);
 snug_status ranks_exchange_on_host(ranks *ranks, snug_exchange exchange);
 /* A group of the ranks that differ only in their place in `group`, and there have one of the `places`. */
 snug_status ranks_add_group(ranks *ranks, int32_t group, uint64_t places);
-
-#endif

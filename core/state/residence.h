@@ -1,7 +1,6 @@
 /* Where states lie, and how elements get there and back: on the device, offloaded to a store, in the file that they
  * came from, or within another state. */
-#ifndef CORE_RESIDENCE_H
-#define CORE_RESIDENCE_H
+#pragma once
 
 #include "state/device.h"
 #include "state/state.h"
@@ -29,5 +28,3 @@ snug_status state_transfer(device *device, const state *state, int64_t first, in
 snug_status state_read(device *device, const state *state, int64_t first, int64_t count, void *to, snug_dtype dtype);
 snug_status state_fill(device *device, const state *state, double value);
 snug_status state_copy(device *device, const state *to, const state *from);
-
-#endif

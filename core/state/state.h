@@ -3,8 +3,7 @@
  *
  * base     frozen state that keeps its first value for good, and so can be read again from its source at any time
  * owner    the model or the adapter, whichever gives a state its first value */
-#ifndef CORE_STATE_H
-#define CORE_STATE_H
+#pragma once
 
 #include "plugin/instance.h"
 #include "state/tensor_file.h"
@@ -94,5 +93,3 @@ static inline bool state_is_in_weights_file(const state *state)
 {
     return state->spec.role == SNUG_STATE_WEIGHT || state->spec.role == SNUG_STATE_BUFFER;
 }
-
-#endif

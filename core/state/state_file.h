@@ -1,6 +1,5 @@
 /* Writes states as a safetensors file. */
-#ifndef CORE_STATE_FILE_H
-#define CORE_STATE_FILE_H
+#pragma once
 
 #include "state/model.h"
 
@@ -8,5 +7,3 @@
  * snapshot, which also has that state and a checksum. Only a file of weights with no adapter holds the base. */
 snug_status state_file_write(const model *model, device *device, const char *path, const state_table *policy,
                              json_t *metadata);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads safetensors files: 8 bytes of length, a JSON header, and then the data. */
-#ifndef CORE_TENSOR_FILE_H
-#define CORE_TENSOR_FILE_H
+#pragma once
 
 #include "base/file.h"
 #include "manifest/manifest.h"
@@ -35,5 +34,3 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
 void tensor_file_close(tensor_file *file);
 bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out);
 snug_status tensor_file_verify(const tensor_file *file);
-
-#endif

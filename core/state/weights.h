@@ -1,6 +1,5 @@
 /* The model's weights and buffers under its own names: from safetensors files, and to and from a program. */
-#ifndef CORE_WEIGHTS_H
-#define CORE_WEIGHTS_H
+#pragma once
 
 #include "state/model.h"
 
@@ -12,5 +11,3 @@ snug_status weights_load_file(model *model, device *device, tensor_file *file);
 snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same);
 snug_status weights_list(const model *model, int64_t index, snug_array *out_weight);
 snug_status weights_exchange(model *model, device *device, const snug_array *weight, bool writing);
-
-#endif
