@@ -49,6 +49,10 @@ typedef struct snug_model_info {
     void (*set_sizes)(snug_host *host, const struct snug_data_context *context, const struct snug_data_info *data,
                       snug_model_sizes *sizes);
     const char *transformers_class; /* optional: the class that loads it there, such as "LlamaForCausalLM" */
+    /* Optional: a JSON object of what gives the weights their meaning, such as {"heads": 12}. Without it, all options
+     * but paths do. It is saved with the weights, which are refused where a member has another value. One that starts
+     * with "graph" may differ when they start a new run, and "dropout" anywhere but in a resume. */
+    const char *architecture;
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

@@ -109,8 +109,8 @@ SNUG_API snug_status snug_set_learning_rate(snug_runtime *runtime, double rate);
 /* Makes the running call, or else the next one that has work to do, return SNUG_CANCELLED within one kernel. Safe
  * in a signal handler. */
 SNUG_API void snug_cancel(snug_runtime *runtime);
-/* Makes the running snug_train, or else the next, stop between steps, save, and return SNUG_OK. Safe in a signal
- * handler. */
+/* Makes the running snug_train, or else the next, stop between steps, save, and return SNUG_OK. A step or evaluation
+ * that has run for over a second is abandoned. Safe in a signal handler. */
 SNUG_API void snug_stop(snug_runtime *runtime);
 
 /* ---- Predicting ---- */
@@ -149,7 +149,7 @@ SNUG_API snug_status snug_read_weight(snug_runtime *runtime, const snug_array *w
 SNUG_API snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight);
 /* As safetensors. A save is atomic, and a file that is refused changes nothing. */
 SNUG_API snug_status snug_save_weights(snug_runtime *runtime, const char *path);
-/* With a NULL path: the weights that training left in output.dir, if there are any. */
+/* With a NULL path: the best or newest weights that training left in output.dir, if a run has begun there. */
 SNUG_API snug_status snug_load_weights(snug_runtime *runtime, const char *path);
 
 /* Writes the model as it is now, with any adapter merged, unless the format is an adapter's. It is atomic. Refused

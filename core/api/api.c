@@ -66,7 +66,7 @@ const char *snug_error_message(const snug_runtime *runtime)
 /* Until there are weights or swaps, set-up holds nothing of the program's, so it can be undone. */
 static bool is_under_way(const snug_runtime *runtime)
 {
-    return runtime->session && (runtime->session->ranks.has_weights || runtime->session->progress.swapped);
+    return runtime->session && (runtime->session->ranks.has_weights || runtime->session->swapped);
 }
 
 static snug_status reopen_manifest(snug_runtime *runtime)
@@ -111,14 +111,14 @@ snug_status snug_parse_manifest(snug_runtime *runtime, const char *text, const c
                                     path_join(&runtime->pool, NULL, directory ? directory : ".")));
 }
 
-static snug_status set_json(snug_runtime *runtime, const char *key, json_t *value)
+static snug_status set_json(snug_runtime *runtime, const char *key, json_t *value, const char *label)
 {
     const char *directory = path_join(&runtime->pool, NULL, ".");
     snug_status status = json_succeeded(&runtime->context, value && directory);
     if (!status)
         status = reopen_manifest(runtime);
     if (!status)
-        status = manifest_set(&runtime->manifest, key, value, (origin){ORIGIN_OVERRIDE, directory});
+        status = manifest_set(&runtime->manifest, key, value, (origin){label, directory});
     json_decref(value);
     return status;
 }
@@ -131,7 +131,7 @@ static json_t *json_or_string(const char *text)
 
 snug_status snug_set(snug_runtime *runtime, const char *key, const char *value)
 {
-    PLAIN_CALL(key && value, set_json(runtime, key, json_or_string(value)));
+    PLAIN_CALL(key && value, set_json(runtime, key, json_or_string(value), ORIGIN_OVERRIDE));
 }
 
 snug_status snug_add_plugin(snug_runtime *runtime, const struct snug_plugin *plugin)
@@ -174,8 +174,8 @@ snug_status snug_plan(snug_runtime *runtime)
 static snug_status train(snug_runtime *runtime, const call *call, snug_result *result)
 {
     (void)call, (void)result;
-    const snug_status status = session_train(runtime->session, &runtime->stop);
-    atomic_store(&runtime->stop, false);
+    const snug_status status = session_train(runtime->session);
+    atomic_store(&runtime->context.stop, false);
     return status;
 }
 
@@ -270,7 +270,7 @@ static snug_status set_rate(session *session, double rate)
         manifest_set(&config->manifest, "optimizer.lr", value, (origin){"set by the program", ""});
     json_decref(value);
     TRY(status);
-    session->progress.swapped |= SWAPPED_OPTIMIZER;
+    session->swapped = true;
     for (int32_t i = 0; i < config->groups.count; i++)
         if (!config->groups.items[i].has_own_rate)
             config->groups.items[i].rate = rate;
@@ -293,7 +293,7 @@ void snug_cancel(snug_runtime *runtime)
 void snug_stop(snug_runtime *runtime)
 {
     if (runtime)
-        atomic_store(&runtime->stop, true);
+        atomic_store(&runtime->context.stop, true);
 }
 
 WORK_AFTER(predict, session_plan_inference(session), runner_predict(&runner, call->batch, call->arrays, call->count))
@@ -371,16 +371,20 @@ static snug_status load_trained_weights(snug_runtime *runtime)
     if (!given || manifest_is_overridden(manifest, key))
         return SNUG_OK;
     const char *folder = manifest_resolve_path(manifest, &runtime->pool, "output.dir", given);
-    const char *path = folder ? path_join(&runtime->pool, folder, TRAINED_FILE(adapted)) : NULL;
-    NEED(path);
-    if (access(path, F_OK)) {
+    const char *path = NULL;
+    bool is_snapshot;
+    NEED(folder);
+    TRY(output_find_weights(&runtime->pool, folder, adapted, &path, &is_snapshot));
+    if (!path) {
         log_message(&runtime->context, SNUG_LOG_WARNING,
                     "%s holds no trained weights yet, so the starting ones are used", folder);
         return SNUG_OK;
     }
     log_message(&runtime->context, SNUG_LOG_NOTE, "using the weights in %s", path);
-    return is_under_way(runtime) ? call_ranks(runtime, &(call){replace_weights, .text = path})
-                                 : set_json(runtime, key, json_string_nocheck(adapted ? folder : path));
+    /* A snapshot leaves out a frozen base. */
+    if (is_under_way(runtime) || (is_snapshot && (adapted || manifest_get(manifest, "freeze"))))
+        return call_ranks(runtime, &(call){replace_weights, .text = path});
+    return set_json(runtime, key, json_string_nocheck(adapted ? folder : path), "from output.dir");
 }
 
 snug_status snug_load_weights(snug_runtime *runtime, const char *path)
@@ -404,14 +408,14 @@ snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)
     RANKS_CALL(path, save_snapshot, .text = path);
 }
 
-WORK(load_snapshot, snapshot_load(session, &runtime->manifest, call->text, &(bool){false}))
+WORK(load_snapshot, snapshot_load(session, call->text, &(bool){false}))
 
 snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, load_snapshot, .text = path);
 }
 
-WORK(resume, output_resume(session, &runtime->manifest))
+WORK(resume, output_resume(session))
 
 snug_status snug_resume(snug_runtime *runtime)
 {

@@ -16,7 +16,7 @@ struct snug_runtime {
 
     locale_t c_locale, callers_locale;
     fenv_t callers_float_mode;
-    atomic_bool busy, stop;
+    atomic_bool busy;
 };
 
 typedef struct call call;

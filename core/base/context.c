@@ -36,7 +36,8 @@ snug_status annotate(context *context, snug_status status, const char *format, .
 snug_status poll_cancel(context *context)
 {
     const struct context *heeded = context->leader ? context->leader : context;
-    return atomic_load_explicit(&heeded->cancel, memory_order_relaxed) ? SNUG_CANCELLED : SNUG_OK;
+    const double from_ms = heeded->stop ? context->stop_cancels_ms : 0;
+    return heeded->cancel || (from_ms > 0 && now_ms() > from_ms) ? SNUG_CANCELLED : SNUG_OK;
 }
 
 void send_event(context *context, const char *event, snug_attrs fields)

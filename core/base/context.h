@@ -27,7 +27,8 @@ typedef struct fault {
 typedef struct context {
     snug_config config;
     fault fault;
-    atomic_bool cancel;
+    atomic_bool cancel, stop;
+    _Atomic double stop_cancels_ms; /* from this time on `stop` acts as `cancel` does; 0 for never */
     struct context *leader; /* of a rank that is a thread of another runtime, whose cancelling it heeds */
     int32_t rank;           /* only the first sends events other than errors and warnings */
     pthread_t caller;

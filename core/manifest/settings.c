@@ -48,6 +48,7 @@ static const snug_option output_keys[] = {
     SNUG_OPTION("dir", STRING, NULL, .flags = SNUG_OPTION_PATH,
                 .help = "the folder for weights, metrics and snapshots"),
     SNUG_OPTION("snapshot_every", INT, NULL, COUNT_FROM(0), .help = "steps between snapshots"),
+    SNUG_OPTION("snapshot_minutes", FLOAT, "3", COUNT_FROM(0), .help = "the most time between snapshots"),
     SNUG_OPTION("keep_snapshots", INT, "3", COUNT_FROM(0), .help = "how many to keep"),
     SNUG_OPTION("overwrite", BOOL, "false", .help = "start afresh in a folder that holds another run"),
     {0},
@@ -129,6 +130,13 @@ static snug_status read_budget(const manifest *manifest, settings *out)
     return SNUG_OK;
 }
 
+int64_t budget_in_bytes(const settings *settings, int64_t unconstrained_bytes)
+{
+    if (settings->budget_share > 0)
+        return (int64_t)fmin(ceil(settings->budget_share * (double)unconstrained_bytes), 0x1p62);
+    return settings->budget_bytes ? settings->budget_bytes : INT64_MAX;
+}
+
 static snug_status read_micro_batch(const manifest *manifest, settings *out)
 {
     const json_t *micro = manifest_get(manifest, "train.micro_batch");
@@ -203,6 +211,7 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
         .early_update = snug_attr_int(memory, "early_update"),
         .output_dir = snug_attr_string(output, "dir"),
         .snapshot_every = snug_attr_int(output, "snapshot_every"),
+        .snapshot_minutes = snug_attr_float(output, "snapshot_minutes"),
         .keep_snapshots = snug_attr_int(output, "keep_snapshots"),
         .overwrite = snug_attr_int(output, "overwrite"),
     };

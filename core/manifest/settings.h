@@ -24,6 +24,7 @@ typedef struct settings {
 
     const char *output_dir;
     int64_t snapshot_every, keep_snapshots;
+    double snapshot_minutes;
     bool overwrite;
 } settings;
 
@@ -31,6 +32,8 @@ typedef struct settings {
 extern const snug_entry settings_sections[];
 const snug_option *settings_keys(const char *section);
 snug_status settings_read(const manifest *manifest, pool *pool, settings *out);
+/* INT64_MAX if there is none. */
+int64_t budget_in_bytes(const settings *settings, int64_t unconstrained_bytes);
 /* Checks that an object holds only keys that may change between steps, and `others`. */
 snug_status settings_check_swap(const manifest *manifest, pool *pool, const char *place, const json_t *swap,
                                 bool timed);

@@ -137,11 +137,7 @@ static snug_status run_search(search *search)
     search->unconstrained = plain_arena_bytes(search->plain) + plan_set_held_bytes(search->plain);
     TRY(ranks_max(request->like.model->ranks, &search->unconstrained));
     search->unconstrained_seconds = plan_set_step_seconds(search->plain, true);
-    search->budget = request->budget          ? request->budget
-                     : settings->budget_bytes ? settings->budget_bytes
-                     : settings->budget_share > 0
-                         ? (int64_t)fmin(ceil(settings->budget_share * (double)search->unconstrained), 0x1p62)
-                         : SNUG_NO_BUDGET;
+    search->budget = request->budget ? request->budget : budget_in_bytes(settings, search->unconstrained);
 
     const char *unsplittable = search->plain->plans.items[0]->unsplittable;
     const bool may_split = request->may_split && !settings->micro_batch && !unsplittable;

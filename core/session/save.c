@@ -1,10 +1,44 @@
 #include "session/save.h"
 
+#include "base/text.h"
 #include "session/setup.h"
+#include "state/identity.h"
 #include "state/state_file.h"
 #include "state/weights.h"
 
+#include <math.h>
 #include <snug/export.h>
+
+static snug_status find_non_finite(session *session, const state *state, bool in_first_value, bool *out_found)
+{
+    float values[16 << 10];
+    const int64_t elements = in_first_value ? snug_type_elements(&state->part.whole) : state_elements(state);
+    for (int64_t first = 0; first < elements && !*out_found; first += COUNT_OF(values)) {
+        const int64_t count = MIN(elements - first, COUNT_OF(values));
+        TRY(in_first_value ? model_read_first(&session->model, state, first, count, values, SNUG_F32)
+                           : state_read(&session->device, state, first, count, values, SNUG_F32));
+        for (int64_t i = 0; i < count; i++)
+            *out_found |= !isfinite(values[i]);
+    }
+    return SNUG_OK;
+}
+
+/* A mask may have held infinities from the start. */
+snug_status weights_check_finite(session *session)
+{
+    FOR_EACH (state, session->model.states.all) {
+        bool now = false, at_first = false;
+        if (state->saved && snug_dtype_is_float(state->spec.type.dtype))
+            TRY(find_non_finite(session, state, false, &now));
+        if (now)
+            TRY(find_non_finite(session, state, true, &at_first));
+        if (now && !at_first)
+            return FAIL(context_of(session), SNUG_NOT_FINITE,
+                        "after step %" PRId64 ", \"%s\" is not finite, so nothing is saved; try a lower learning rate",
+                        session->progress.step, state->spec.name);
+    }
+    return ranks_agree(&session->ranks);
+}
 
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata)
 {
@@ -13,8 +47,15 @@ snug_status save_states(session *session, const char *path, const state_table *p
                     "%s is not saved, since a step failed halfway through its update; load a snapshot", path);
     model *model = &session->model;
     TRY(model_digest_base(model, &session->device));
-    json_t *own = json_pack("{ssss*ss*}", "format", "pt", PREPARATION_KEY, data_preparation(&session->data), BASE_KEY,
-                            model->base_digest[0] ? model->base_digest : NULL);
+    TRY(weights_check_finite(session));
+    SCRATCH(scratch, context_of(session));
+    json_auto_t *identity = NULL;
+    TRY(identity_of(model, session->config, policy, &identity));
+    const int64_t step = policy && settings_of(session)->keep_best ? 0 : session->progress.step;
+    json_t *own =
+        json_pack("{ss ss* ss* ss ss}", "format", "pt", PREPARATION_KEY, data_preparation(&session->data), BASE_KEY,
+                  model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
+                  json_to_text(&scratch, identity, JSON_COMPACT), STEP_KEY, format_short("%" PRId64, step).text);
     TRY(json_succeeded(context_of(session), !json_object_update_new(metadata, own)));
     return state_file_write(model, &session->device, path, policy, metadata);
 }
@@ -31,7 +72,7 @@ snug_status weights_load(session *session, const char *path)
     TRY(session_load_weights(session));
     ON_EXIT(tensor_file_close) tensor_file file;
     TRY(tensor_file_open(context_of(session), path, &file));
-    TRY(weights_load_file(&session->model, &session->device, &file));
+    TRY(weights_load_file(&session->model, &session->device, session->config, &file));
     return data_read_preparation(&session->data, &file);
 }
 

@@ -3,6 +3,7 @@
 
 #include "session/session.h"
 
+snug_status weights_check_finite(session *session);
 /* With `policy`, the file also gets that state and a checksum. */
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata);
 snug_status weights_save(session *session, const char *path);

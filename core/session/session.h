@@ -5,6 +5,8 @@
 
 #include <snug/schedule.h>
 
+enum { METRICS_LINE_BYTES = 1024 };
+
 /* How far training has come. A snapshot holds all of it. */
 typedef struct progress {
     int64_t step, updates; /* a skipped step makes no update */
@@ -13,12 +15,10 @@ typedef struct progress {
     double best_loss;
     int64_t stale_evaluations; /* since the best */
     double schedule[SNUG_SCHEDULE_NUMBERS];
+    bool unevaluated;          /* there has been a step since the last */
     int64_t metrics_bytes;
-    uint32_t swapped; /* bit k: swapped_keys[k] no longer follows the manifest */
+    char unwritten[METRICS_LINE_BYTES];
 } progress;
-
-enum { SWAPPED_OPTIMIZER = 1, SWAPPED_KEY_COUNT = 5 };
-extern const char *const swapped_keys[SWAPPED_KEY_COUNT];
 
 typedef struct output {
     int folder, metrics; /* descriptors, or -1; the first holds the lock */
@@ -33,13 +33,15 @@ typedef struct session {
     ranks ranks;
     device device;
     model model;
+    const manifest *given; /* as it was before any swap */
     config *config;
     plan_set *plans;
     workspace workspace;
     data_loader data;
     signature train_fields;
 
-    bool swaps_checked;
+    bool swaps_checked, swapped;
+    bool has_learnt; /* a step has updated the weights from a valid target */
     bool torn; /* a step failed halfway through its update */
     progress progress;
     output output;

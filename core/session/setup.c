@@ -47,6 +47,7 @@ snug_status session_create(loader *loader, const manifest *manifest, bool only_p
     session *session = *out_session = POOL_NEW(&pool, struct session);
     NEED(session);
     session->pool = pool;
+    session->given = manifest;
     session->instances.pool = session->model.states.pool = &session->pool;
     session->workspace.device = session->data.staging.device = &session->device;
     session->workspace.ranks = session->model.ranks = &session->ranks;
@@ -103,17 +104,8 @@ static plan_set empty_set(session *session, config *config, int64_t batch)
                       .staging = {0, 1}};
 }
 
-static snug_status find_fields(session *session, const signature *own)
+static snug_status guess_fields(session *session)
 {
-    feed *opened = NULL;
-    if (feed_is_named(&session->data, FEED_TRAIN)) {
-        TRY(feed_open(&session->data, FEED_TRAIN, &opened));
-        own = &opened->fields;
-    }
-    if (own) {
-        session->train_fields = *own;
-        return SNUG_OK;
-    }
     field_need needs[MAX_FIELDS];
     if (!typical_fields(&session->data, &session->train_fields))
         return MANIFEST_FAIL(&session->config->manifest, "data.train",
@@ -122,6 +114,19 @@ static snug_status find_fields(session *session, const signature *own)
     TRY(probe_fields(&session->data, &session->train_fields, true, needs));
     for (int32_t i = 0; i < MAX_FIELDS; i++)
         session->train_fields.fields[i] = needs[i].type;
+    return SNUG_OK;
+}
+
+static snug_status find_fields(session *session, const signature *own)
+{
+    feed *opened = NULL;
+    if (feed_is_named(&session->data, FEED_TRAIN)) {
+        TRY(feed_open(&session->data, FEED_TRAIN, &opened));
+        own = &opened->fields;
+    }
+    if (!own)
+        return guess_fields(session);
+    session->train_fields = *own;
     return SNUG_OK;
 }
 
@@ -185,17 +190,54 @@ snug_status session_plan_training(session *session, const snug_batch *first)
     return describe_plan(set, now_ms() - start);
 }
 
-snug_status session_plan_inference(session *session)
+/* Of which a budget in percent is a share. Predicting needs no training data, so typical shapes may stand in. */
+static snug_status find_training_peak(session *session, config *config, int64_t batch, int64_t *out_bytes)
 {
-    if (session->plans)
-        return SNUG_OK;
-    const settings *settings = settings_of(session);
+    fit_request request;
+    plan_set *set = NULL;
+    const snug_status status = find_fields(session, NULL);
+    TRY(status == SNUG_BAD_INPUT ? guess_fields(session) : status);
+    TRY(session_fit_request(session, config, batch, &request));
+    request.budget = SNUG_NO_BUDGET;
+    TRY(fit(&request, &set));
+    *out_bytes = set->unconstrained_bytes;
+    plan_set_destroy(set);
+    return SNUG_OK;
+}
+
+static snug_status create_inference_set(session *session, config *config, plan_set **out_set)
+{
+    const settings *settings = &config->settings;
     const int64_t most = session->model.info.max_samples;
-    plan_set like = empty_set(session, session->config, settings->batch ? settings->batch : USUAL_INFERENCE_BATCH);
+    plan_set like = empty_set(session, config, settings->batch ? settings->batch : USUAL_INFERENCE_BATCH);
     like.eval_samples =
         MIN(like.batch, MIN(settings->micro_batch ? settings->micro_batch : INT64_MAX, most > 0 ? most : INT64_MAX));
-    like.budget = settings->budget_bytes ? settings->budget_bytes : SNUG_NO_BUDGET;
-    return plan_set_create(&like, &session->plans);
+    if (settings->budget_share > 0)
+        TRY(annotate(context_of(session), find_training_peak(session, config, like.batch, &like.unconstrained_bytes),
+                     "memory.budget is a share of training's peak, which cannot be found; give it in bytes"));
+    like.budget = budget_in_bytes(settings, like.unconstrained_bytes);
+    return plan_set_create(&like, out_set);
+}
+
+snug_status session_plan_inference(session *session)
+{
+    return session->plans ? SNUG_OK : create_inference_set(session, session->config, &session->plans);
+}
+
+snug_status session_check_inference(session *session, config *config)
+{
+    const int32_t known = session->plans ? session->plans->plans.count : 0;
+    signature fields;
+    const bool typical = typical_fields(&session->data, &fields);
+    plan_set *set = NULL;
+    snug_status status = create_inference_set(session, config, &set);
+    for (int32_t i = 0; i < MAX(known, typical) && !status; i++) {
+        fields = known ? session->plans->plans.items[i]->signature : fields;
+        fields = signature_for(&fields, fields.mode == MODE_EVALUATE ? MODE_EVALUATE : MODE_PREDICT, 1);
+        status = plan_require(set, &fields, NULL, 0, 1, &(plan *){NULL});
+    }
+    plan_set_destroy(set);
+    return status;
 }
 
 static snug_status declare_weights(session *session)

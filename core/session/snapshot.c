@@ -4,9 +4,11 @@
 #include "session/save.h"
 #include "session/setup.h"
 #include "session/swap.h"
+#include "state/identity.h"
 #include "state/weights.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #define FORMAT_KEY "snug.snapshot"
 #define FORMAT_VERSION "1"
@@ -16,168 +18,131 @@
 typedef struct record {
     progress progress;
     int64_t seed, batch, micro_batch, train_samples;
-    json_t *swapped; /* the slots that swaps have changed, as they then stood */
-    json_t *adapter;
-    bool has_fields;
-    signature fields; /* the shapes that were planned for, if a program fed its own batches */
+    json_t *swaps;           /* those of the manifest that were passed */
+    json_t *swapped, *given; /* the slots that swaps have changed: as they then stood, and as the manifest had them */
+    json_t *fields;
+    signature types; /* of `fields`: the shapes that were planned for, if a program fed its own batches */
 } record;
 
-#define NUMBER(name, member)           \
-    {                                  \
-        name, offsetof(record, member) \
-    }
-static const struct {
-    const char *name;
-    size_t offset;
-} numbers[] = {
-    NUMBER("step", progress.step),
-    NUMBER("updates", progress.updates),
-    NUMBER("epoch", progress.position.epoch),
-    NUMBER("offset", progress.position.offset),
-    NUMBER("swaps_passed", progress.swaps_passed),
-    NUMBER("stale_evaluations", progress.stale_evaluations),
-    NUMBER("metrics_bytes", progress.metrics_bytes),
-    NUMBER("seed", seed),
-    NUMBER("batch", batch),
-    NUMBER("micro_batch", micro_batch),
-    NUMBER("train_samples", train_samples),
-};
+/* For both json_pack and json_unpack; `at` is empty or &. */
+#define COUNTS_FORMAT "sI sI sI sI sI sI sI sI sI sI sI"
+#define COUNTS(at, record)                                                                                            \
+    "step", at(record).progress.step, "updates", at(record).progress.updates, "epoch",                                \
+        at(record).progress.position.epoch, "offset", at(record).progress.position.offset, "swaps_passed",            \
+        at(record).progress.swaps_passed, "stale_evaluations", at(record).progress.stale_evaluations,                 \
+        "metrics_bytes", at(record).progress.metrics_bytes, "seed", at(record).seed, "batch", at(record).batch,       \
+        "micro_batch", at(record).micro_batch, "train_samples", at(record).train_samples
 
-static int64_t *number_in(record *record, int32_t index)
+static json_t *slot_or_null(const manifest *manifest, const char *key)
 {
-    return (int64_t *)((char *)record + numbers[index].offset);
+    return manifest_get(manifest, key) ? manifest_get(manifest, key) : json_null();
 }
 
-static int64_t counted_samples(const session *session)
-{
-    return MAX(session->data.feeds[FEED_TRAIN].samples, 0);
-}
-
-static bool encode_fields(const session *session, json_t *json)
-{
-    json_t *fields = json_array();
-    bool encoded = !json_object_set_new(json, "fields", fields);
-    for (int32_t i = 0; i <= target_field(&session->model); i++)
-        encoded = encoded && !json_array_append_new(fields, type_to_json(&session->train_fields.fields[i]));
-    return encoded;
-}
-
-/* NULL after a failure. */
-static json_t *adapter_config(instance *adapter)
-{
-    const char *text;
-    const snug_model_info anywhere = {.size = sizeof anywhere}; /* the base may move */
-    return TABLE(snug_adapter, adapter)->configuration(&adapter->host, &anywhere, &text) ? NULL
-                                                                                         : json_loads(text, 0, NULL);
-}
-
-static bool encode(const session *session, json_t *json)
+/* NULL for lack of memory. */
+static json_t *encode(const session *session)
 {
     const plan_set *set = session->plans;
+    const progress *progress = &session->progress;
+    const manifest *now = &session->config->manifest;
     /* A rank's whole share is no split for another layout to keep. */
-    const int64_t micro_batch = plan_set_splits(set) ? set->micro_batch : set->batch;
-    record record = {session->progress,
-                     settings_of(session)->seed,
-                     set->trains ? set->batch : 0,
-                     set->trains ? micro_batch : 0,
-                     counted_samples(session),
-                     .swapped = json_object()};
-    bool encoded = !json_object_set_new(json, "swapped", record.swapped);
-    for (int32_t i = 0; i < COUNT_OF(numbers); i++)
-        encoded = encoded && !json_object_set_new(json, numbers[i].name, json_integer(*number_in(&record, i)));
-    for (int32_t i = 0; i < SWAPPED_KEY_COUNT; i++) {
-        json_t *slot = manifest_get(&session->config->manifest, swapped_keys[i]);
-        if (record.progress.swapped >> i & 1U)
-            encoded = encoded && !json_object_set(record.swapped, swapped_keys[i], slot ? slot : json_null());
-    }
+    record record = {*progress, settings_of(session)->seed, set->trains ? set->batch : 0,
+                     .train_samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0), json_array(), json_object(), json_object()};
+    record.micro_batch = set->trains && plan_set_splits(set) ? set->micro_batch : record.batch;
+    record.fields = set->trains && !session->data.feeds[FEED_TRAIN].data ? json_array() : NULL;
+    int failed = 0;
+    for (int64_t i = 0; i < progress->swaps_passed; i++)
+        json_array_append(record.swaps, json_array_get(manifest_get(now, "swaps"), (size_t)i));
+    for (const char *const *key = swapped_keys; *key; key++)
+        if (!json_equal(slot_or_null(now, *key), slot_or_null(session->given, *key)))
+            failed |= json_object_set(record.swapped, *key, slot_or_null(now, *key)) |
+                      json_object_set(record.given, *key, slot_or_null(session->given, *key));
     json_t *schedule = json_array();
     for (int32_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
-        encoded = !json_array_append_new(schedule, json_real(record.progress.schedule[i])) && encoded;
-    encoded = !json_object_set_new(json, "schedule", schedule) && encoded;
-    if (session->model.adapter)
-        encoded = encoded && !json_object_set_new(json, "adapter", adapter_config(session->model.adapter));
-    if (set->trains && !session->data.feeds[FEED_TRAIN].data)
-        encoded = encoded && encode_fields(session, json);
-    return encoded && (!isfinite(record.progress.best_loss) ||
-                       !json_object_set_new(json, "best_loss", json_real(record.progress.best_loss)));
+        failed |= json_array_append_new(schedule, json_real(progress->schedule[i]));
+    for (int32_t i = 0; record.fields && i <= target_field(&session->model); i++)
+        failed |= json_array_append_new(record.fields, type_to_json(&session->train_fields.fields[i]));
+    return json_pack("{" COUNTS_FORMAT " so so so so* so* so sb ss}", COUNTS(, record), "swaps", record.swaps, "swapped",
+                     record.swapped, "given", record.given, "fields", record.fields, "best_loss",
+                     json_real(progress->best_loss), "schedule", schedule, "unevaluated", progress->unevaluated, "unwritten",
+                     failed ? NULL : progress->unwritten);
 }
 
 snug_status snapshot_save(session *session, const char *path)
 {
     TRY(session_plan_inference(session));
     TRY(session_prepare(session));
-    json_t *json = json_object();
-    pool scratch = {.context = context_of(session)};
-    const size_t length = encode(session, json) ? json_dumpb(json, NULL, 0, JSON_COMPACT) : 0;
-    char *text = length ? pool_allocate(&scratch, (int64_t)length + 1) : NULL;
-    json_t *metadata = text && json_dumpb(json, text, length, JSON_COMPACT)
-                           ? json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY, text)
-                           : NULL;
-    const snug_status status = save_states(session, path, &session->plans->states, metadata);
-    json_decref(metadata);
-    json_decref(json);
-    pool_release(&scratch);
-    return status;
+    SCRATCH(scratch, context_of(session));
+    json_auto_t *record = encode(session),
+                *metadata = json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY, json_to_text(&scratch, record, JSON_COMPACT));
+    return save_states(session, path, &session->plans->states, metadata);
 }
 
 static snug_status decode(const tensor_file *file, json_t **out_json, record *out)
 {
-    const char *version = json_string_value(json_object_get(file->metadata, FORMAT_KEY));
+    const char *version = json_string_value(json_object_get(file->metadata, FORMAT_KEY)), *unwritten = "", *key;
     const char *text = json_string_value(json_object_get(file->metadata, RECORD_KEY));
     if (!version || strcmp(version, FORMAT_VERSION) != 0 || !text)
         return FAIL(file->context, SNUG_BAD_INPUT,
                     "its format is version %s, and this Snug reads version " FORMAT_VERSION,
                     version ? version : "unknown");
     TRY(parse_json(file->context, "its record", text, out_json));
-    for (int32_t i = 0; i < COUNT_OF(numbers); i++) {
-        const json_t *number = json_object_get(*out_json, numbers[i].name);
-        *number_in(out, i) = json_integer_value(number);
-        /* A counter must have room to go on. */
-        const int64_t most = number_in(out, i) == &out->seed ? INT64_MAX : INT64_MAX / 2;
-        if (!json_is_integer(number) || *number_in(out, i) < 0 || *number_in(out, i) > most)
-            return FAIL(file->context, SNUG_BAD_INPUT, "its record has no valid \"%s\"", numbers[i].name);
-    }
-    const json_t *best = json_object_get(*out_json, "best_loss");
-    out->progress.best_loss = best ? json_number_value(best) : INFINITY;
+    json_error_t error;
+    json_t *number;
+    int unevaluated = 0;
+    out->progress.best_loss = INFINITY;
+    if (json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o s?F s?b s?s}", COUNTS(&, *out), "swaps",
+                       &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields, "best_loss",
+                       &out->progress.best_loss, "unevaluated", &unevaluated, "unwritten", &unwritten))
+        return FAIL(file->context, SNUG_BAD_INPUT, "its record is not valid: %s", error.text);
+    out->progress.unevaluated = unevaluated;
     for (size_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
         out->progress.schedule[i] = json_number_value(json_array_get(json_object_get(*out_json, "schedule"), i));
-    out->swapped = json_object_get(*out_json, "swapped");
-    out->adapter = json_object_get(*out_json, "adapter");
-    const json_t *fields = json_object_get(*out_json, "fields");
-    out->has_fields = fields;
+    snprintf(out->progress.unwritten, sizeof out->progress.unwritten, "%s", unwritten);
+    /* A counter must have room to go on. */
+    json_object_foreach (*out_json, key, number)
+        if (json_integer_value(number) < 0 || (json_integer_value(number) > INT64_MAX / 2 && strcmp(key, "seed") != 0))
+            return FAIL(file->context, SNUG_BAD_INPUT, "its record has no valid \"%s\"", key);
     for (size_t i = 0; i < MAX_FIELDS; i++) {
-        const snug_type *type = &out->fields.fields[i];
-        out->fields.fields[i] = type_from_json(json_array_get(fields, i));
-        if (type->dtype && !type_is_valid(type))
+        out->types.fields[i] = type_from_json(json_array_get(out->fields, i));
+        if (out->types.fields[i].dtype && !type_is_valid(&out->types.fields[i]))
             return FAIL(file->context, SNUG_BAD_INPUT, "its record has no valid \"fields\"");
     }
     return SNUG_OK;
 }
 
-/* The manifest as the swaps had left it. A snapshot never names code to load: plugins come from the manifest's own
- * swaps. An override of the strategy or the budget wins, since neither changes a result. */
-static snug_status restore_swaps(manifest *manifest, record *record)
+/* Finds by their content which of the manifest's swaps were passed. A snapshot never names code to load, so plugins
+ * come from those. */
+static snug_status pass_swaps(manifest *manifest, record *record)
 {
     const json_t *swaps = manifest_get(manifest, "swaps");
-    for (size_t i = 0; i < json_array_size(swaps) && (int64_t)i < record->progress.swaps_passed; i++) {
-        json_t *paths = json_object_get(json_array_get(swaps, i), "plugins"),
-               *only = paths ? json_pack("{sO}", "plugins", paths) : NULL;
-        const snug_status status =
-            only ? merge_swap(manifest, only, (origin){"in a swap", ""}) : json_succeeded(manifest->context, !paths);
-        json_decref(only);
-        TRY(status);
-    }
-    for (int32_t i = 0; i < SWAPPED_KEY_COUNT; i++) {
-        const char *key = swapped_keys[i];
-        json_t *slot = json_object_get(record->swapped, key);
-        if (!slot || (is_one_of(key, "checkpoint|memory") && manifest_is_overridden(manifest, key)))
+    size_t passed = record->swaps ? 0 : MIN((size_t)record->progress.swaps_passed, json_array_size(swaps));
+    for (size_t i = 0; i < json_array_size(record->swaps); i++)
+        passed += (size_t)json_equal(json_array_get(record->swaps, i), json_array_get(swaps, passed));
+    if (record->swaps && passed < json_array_size(swaps) && swap_step(json_array_get(swaps, passed)) < record->progress.step)
+        return MANIFEST_FAIL(manifest, format_short("swaps[%zu]", passed).text,
+                             "the run is past it, and did not make it; give it an after_step of at least %" PRId64 ", or remove it",
+                             record->progress.step);
+    record->progress.swaps_passed = (int64_t)passed;
+    for (size_t i = 0; i < passed; i++)
+        TRY(add_swapped_plugins(manifest, json_array_get(swaps, i), (origin){"in a swap", ""}));
+    return SNUG_OK;
+}
+
+/* The manifest as the swaps had left it. A strategy or budget that is asked for anew wins, as neither changes a result. */
+static snug_status restore_slots(manifest *manifest, const record *record)
+{
+    for (const char *const *key = swapped_keys; *key; key++) {
+        json_t *slot = json_object_get(record->swapped, *key), *given = json_object_get(record->given, *key);
+        const bool edited = given && !json_equal(given, slot_or_null(manifest, *key));
+        if (!slot || json_equal(slot, slot_or_null(manifest, *key)) ||
+            (is_one_of(*key, "checkpoint|memory") && (edited || manifest_is_overridden(manifest, *key))))
             continue;
-        if (manifest_is_overridden(manifest, key))
-            log_message(manifest->context, SNUG_LOG_NOTE, "%s stays as a swap left it, whatever its override says",
-                        key);
-        record->progress.swapped |= 1U << i;
-        json_object_del(manifest->root, key);
-        TRY(manifest_set(manifest, key, slot, (origin){"as swapped before the snapshot", ""}));
+        if (edited)
+            return MANIFEST_FAIL(manifest, *key,
+                                 "it is not as the run began, but a swap has taken its place; set it back, and change it with a swap after step %" PRId64,
+                                 record->progress.step);
+        json_object_del(manifest->root, *key);
+        TRY(manifest_set(manifest, *key, slot, (origin){"as swapped before the snapshot", ""}));
     }
     return SNUG_OK;
 }
@@ -215,7 +180,7 @@ static snug_status compare(const tensor_file *file, const state_table *const tab
 
 static snug_status check_run(const session *session, const record *record)
 {
-    const int64_t samples = counted_samples(session);
+    const int64_t samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0);
     if (record->seed != settings_of(session)->seed)
         return FAIL(context_of(session), SNUG_BAD_INPUT, "its train.seed is %" PRId64 ", not %" PRId64, record->seed,
                     settings_of(session)->seed);
@@ -226,19 +191,6 @@ static snug_status check_run(const session *session, const record *record)
                     "; to train on other data, start a new run from its weights",
                     record->train_samples, samples);
     return SNUG_OK;
-}
-
-/* An option such as lora_alpha changes what the same tensors mean. */
-static snug_status check_adapter(const session *session, json_t *saved)
-{
-    json_t *own = session->model.adapter ? adapter_config(session->model.adapter) : json_object(), *value;
-    const char *key, *other = NULL;
-    TRY(json_succeeded(context_of(session), own));
-    json_object_foreach (saved, key, value)
-        other = json_object_get(own, key) && !json_equal(value, json_object_get(own, key)) ? key : other;
-    json_decref(own);
-    return other ? FAIL(context_of(session), SNUG_BAD_INPUT, "its adapter has another %s; set that back", other)
-                 : SNUG_OK;
 }
 
 static snug_status read_states(session *session, const tensor_file *file, state_table *policy)
@@ -266,15 +218,17 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     const int64_t batch = planned ? session->plans->batch : asked && record->batch ? asked : record->batch;
     const double start = now_ms();
     if (!planned)
-        TRY(batch ? session_open_training_data(session, record->has_fields ? &record->fields : NULL)
+        TRY(batch ? session_open_training_data(session, record->fields ? &record->types : NULL)
                   : session_declare_weights(session));
     TRY(check_run(session, record));
-    TRY(restore_swaps(manifest, record));
+    TRY(manifest_copy(session->given, manifest));
+    TRY(pass_swaps(manifest, record));
+    TRY(restore_slots(manifest, record));
     TRY(candidate_prepare(session, manifest, batch, record->micro_batch < record->batch ? record->micro_batch : 0,
                           candidate));
     state_table none = {0}, *policy = batch ? &candidate->plans->states : &none;
-    TRY(check_adapter(session, record->adapter));
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
+    TRY(identity_check(&session->model, candidate->config, file, record->batch ? MATCH_RUN : MATCH_MODEL));
     bool same_base;
     TRY(weights_compare_base(&session->model, &session->device, file, &same_base));
     if (!same_base)
@@ -292,34 +246,24 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(ranks_agree(&session->ranks));
     session->torn = false;
     session->progress = record->progress;
+    session->has_learnt = record->progress.updates > 0;
     return batch ? describe_plan(session->plans, now_ms() - start) : SNUG_OK;
 }
 
-snug_status snapshot_load(session *session, const manifest *original, const char *path, bool *out_damaged)
+snug_status snapshot_load(session *session, const char *path, bool *out_damaged)
 {
-    tensor_file file;
     *out_damaged = false;
     TRY(ranks_agree(&session->ranks));
+    ON_EXIT(tensor_file_close) tensor_file file;
     snug_status status = tensor_file_open(context_of(session), path, &file);
-    if (!status)
-        status = tensor_file_verify(&file);
-    status = ranks_settle(&session->ranks, status);
+    status = ranks_settle(&session->ranks, status ? status : tensor_file_verify(&file));
     *out_damaged = status == SNUG_BAD_INPUT;
-    if (!status) {
-        record record = {0};
-        json_t *json = NULL;
-        manifest manifest = {0};
-        candidate candidate = {0};
-        status = decode(&file, &json, &record);
-        if (!status)
-            status = manifest_copy(original, &manifest);
-        if (!status)
-            status = restore(session, &file, &record, &manifest, &candidate);
-        annotate(context_of(session), status, "cannot resume from %s", path);
-        candidate_release(&candidate);
-        manifest_release(&manifest);
-        json_decref(json);
-    }
-    tensor_file_close(&file);
-    return status;
+    TRY(status);
+    record record = {0};
+    json_auto_t *json = NULL;
+    ON_EXIT(manifest_release) manifest manifest = {0};
+    ON_EXIT(candidate_release) candidate candidate = {0};
+    status = decode(&file, &json, &record);
+    return annotate(context_of(session), status ? status : restore(session, &file, &record, &manifest, &candidate),
+                    "cannot resume from %s", path);
 }

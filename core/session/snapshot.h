@@ -4,6 +4,5 @@
 #include "session/session.h"
 
 snug_status snapshot_save(session *session, const char *path);
-/* `original` is the manifest before any swap. `*out_damaged` tells a file that is not whole from one that belongs to
- * another run. */
-snug_status snapshot_load(session *session, const manifest *original, const char *path, bool *out_damaged);
+/* `*out_damaged` tells a file that is not whole from one that belongs to another run. */
+snug_status snapshot_load(session *session, const char *path, bool *out_damaged);

@@ -170,6 +170,8 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
 
     progress->step++;
     progress->updates += step.finite != 0;
+    progress->unevaluated = true;
+    session->has_learnt |= step.finite != 0 && step.count > 0;
     *out = (snug_result){
         sizeof *out, !step.finite, progress->step, step.batch->total, step.count > 0 ? step.loss_sum / step.count : 0,
         NAN};

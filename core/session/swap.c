@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-const char *const swapped_keys[SWAPPED_KEY_COUNT] = {"optimizer", "precision", "scaler", "checkpoint", "memory"};
+const char *const swapped_keys[] = {"optimizer", "precision", "scaler", "checkpoint", "memory", NULL};
 
 snug_status candidate_prepare(session *session, const manifest *manifest, int64_t batch, int64_t micro_batch,
                               candidate *out)
@@ -100,29 +100,17 @@ static snug_status add_paths(const manifest *manifest, pool *scratch, const json
     return SNUG_OK;
 }
 
-static snug_status merge_copy(manifest *manifest, pool *scratch, json_t *changes, json_t *paths, origin origin)
+/* They are added to those that are there. The two lists may be relative to different folders. */
+snug_status add_swapped_plugins(manifest *manifest, const json_t *swap, origin origin)
 {
-    TRY(json_succeeded(manifest->context, changes && paths));
-    json_object_del(changes, "after_step");
-    /* Plugins are added to those that are there. The two lists may be relative to different folders. */
-    if (json_object_get(changes, "plugins")) {
-        TRY(add_paths(manifest, scratch, manifest_get(manifest, "plugins"), NULL, paths));
-        TRY(add_paths(manifest, scratch, member_of(changes, "plugins"),
-                      origin.directory[0] ? origin.directory : manifest->directory, paths));
-        TRY(json_succeeded(manifest->context, !json_object_set(changes, "plugins", paths)));
-    }
-    return manifest_merge(manifest, changes, origin);
-}
-
-snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin)
-{
-    json_t *changes = json_deep_copy(swap), *paths = json_array();
-    pool scratch = {.context = manifest->context};
-    const snug_status status = merge_copy(manifest, &scratch, changes, paths, origin);
-    pool_release(&scratch);
-    json_decref(changes);
-    json_decref(paths);
-    return status;
+    if (!member_of(swap, "plugins"))
+        return SNUG_OK;
+    SCRATCH(scratch, manifest->context);
+    json_auto_t *paths = json_array();
+    TRY(add_paths(manifest, &scratch, manifest_get(manifest, "plugins"), NULL, paths));
+    TRY(add_paths(manifest, &scratch, member_of(swap, "plugins"),
+                  origin.directory[0] ? origin.directory : manifest->directory, paths));
+    return manifest_set(manifest, "plugins", paths, origin);
 }
 
 /* A slot that gives options but no name means the plugin that is running, whose options another must not get. */
@@ -136,35 +124,32 @@ static snug_status apply_swap(const config *running, const json_t *swap, origin 
         if (slot && !name_in_slot(slot) && member_of(swap, swapped_keys[i]))
             TRY(json_succeeded(out->context, !json_object_set_new(slot, "use", json_string(NAME_OF(plugins[i])))));
     }
-    return merge_swap(out, swap, origin);
+    for (const char *const *key = swapped_keys; *key; key++)
+        if (json_object_get(swap, *key))
+            TRY(manifest_set(out, *key, json_object_get(swap, *key), origin));
+    return add_swapped_plugins(out, swap, origin);
 }
 
 snug_status session_reconfigure(session *session, const manifest *manifest)
 {
     const plan_set *old = session->plans;
     const bool trains = old && old->trains;
-    candidate candidate;
-    snug_status status =
-        candidate_prepare(session, manifest, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate);
-    if (!status)
-        status = candidate_commit(session, &candidate);
-    candidate_release(&candidate);
-    if (!status && trains)
+    ON_EXIT(candidate_release) candidate candidate;
+    TRY(candidate_prepare(session, manifest, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate));
+    if (!trains && session->model.loaded)
+        TRY(session_check_inference(session, candidate.config));
+    TRY(candidate_commit(session, &candidate));
+    if (trains)
         describe_split(session->plans);
-    return status;
+    return SNUG_OK;
 }
 
 static snug_status swap(session *session, const json_t *changes, origin origin)
 {
-    manifest merged;
-    snug_status status = apply_swap(session->config, changes, origin, &merged);
-    if (!status)
-        status = session_reconfigure(session, &merged);
-    manifest_release(&merged);
-    TRY(status);
-
-    for (int32_t i = 0; i < SWAPPED_KEY_COUNT; i++)
-        session->progress.swapped |= json_object_get(changes, swapped_keys[i]) ? 1U << i : 0;
+    ON_EXIT(manifest_release) manifest merged;
+    TRY(apply_swap(session->config, changes, origin, &merged));
+    TRY(session_reconfigure(session, &merged));
+    session->swapped = true;
     const plan_set *set = session->plans;
     send_event(context_of(session), "swap",
                SNUG_ATTRS(SNUG_INT("after_step", session->progress.step),
@@ -176,15 +161,13 @@ static snug_status swap(session *session, const json_t *changes, origin origin)
 snug_status session_swap(session *session, const json_t *changes)
 {
     const manifest given = {context_of(session), "the swap", "{}", "", (json_t *)changes, NULL};
-    pool scratch = {.context = context_of(session)};
+    SCRATCH(scratch, context_of(session));
     const char *directory = path_join(&scratch, NULL, ".");
-    snug_status status = directory ? settings_check_swap(&given, &scratch, "", changes, false) : SNUG_OUT_OF_MEMORY;
-    if (!status && settings_of(session)->batch && feed_is_named(&session->data, FEED_TRAIN))
-        status = session_plan_training(session, NULL);
-    if (!status)
-        status = swap(session, changes, (origin){"in the swap", directory});
-    pool_release(&scratch);
-    return status;
+    NEED(directory);
+    TRY(settings_check_swap(&given, &scratch, "", changes, false));
+    if (settings_of(session)->batch && feed_is_named(&session->data, FEED_TRAIN))
+        TRY(session_plan_training(session, NULL));
+    return swap(session, changes, (origin){"in the swap", directory});
 }
 
 static const char *missing_plugin_file(const manifest *manifest)
@@ -200,19 +183,16 @@ static const char *missing_plugin_file(const manifest *manifest)
 static snug_status check_swap(session *session, const config *before, size_t index, candidate *out)
 {
     const json_t *swap = json_array_get(manifest_get(&before->manifest, "swaps"), index);
-    manifest merged;
-    snug_status status = apply_swap(before, swap, (origin){format_short("in swaps[%zu]", index).text, ""}, &merged);
-    const char *missing = !status && member_of(swap, "plugins") ? missing_plugin_file(&merged) : NULL;
+    ON_EXIT(manifest_release) manifest merged;
+    TRY(apply_swap(before, swap, (origin){format_short("in swaps[%zu]", index).text, ""}, &merged));
+    const char *missing = member_of(swap, "plugins") ? missing_plugin_file(&merged) : NULL;
     int64_t postponed = missing != NULL; /* hosts may see different files */
-    status = status ? status : ranks_max(&session->ranks, &postponed);
+    TRY(ranks_max(&session->ranks, &postponed));
     if (missing)
         log_message(context_of(session), SNUG_LOG_NOTE,
                     "%s does not exist yet, so swaps[%zu] and those after it are checked when they are due", missing,
                     index);
-    else if (!status && !postponed)
-        status = candidate_prepare(session, &merged, session->plans->batch, session->plans->micro_batch, out);
-    manifest_release(&merged);
-    return manifest_annotate(&before->manifest, status, format_short("swaps[%zu]", index).text);
+    return postponed ? SNUG_OK : candidate_prepare(session, &merged, session->plans->batch, session->plans->micro_batch, out);
 }
 
 snug_status session_plan_run(session *session, const snug_batch *first)
@@ -226,7 +206,7 @@ snug_status session_plan_run(session *session, const snug_batch *first)
     snug_status status = SNUG_OK;
     for (size_t i = (size_t)session->progress.swaps_passed; !status && before && i < count; i++) {
         candidate next = {0};
-        status = check_swap(session, before, i, &next);
+        status = manifest_annotate(&before->manifest, check_swap(session, before, i, &next), format_short("swaps[%zu]", i).text);
         candidate_release(&last);
         last = next;
         before = last.config;
@@ -240,16 +220,18 @@ snug_status session_apply_due_swaps(session *session)
 {
     for (progress *progress = &session->progress;; progress->swaps_passed++) {
         /* The swap ends the configuration that holds it. */
-        json_t *due = json_array_get(manifest_get(&session->config->manifest, "swaps"), (size_t)progress->swaps_passed);
+        json_auto_t *due = json_incref(json_array_get(manifest_get(&session->config->manifest, "swaps"), (size_t)progress->swaps_passed));
         if (!due || swap_step(due) > progress->step)
             return SNUG_OK;
         TRY(ranks_agree(&session->ranks));
         const short_text label = format_short("in swaps[%" PRId64 "]", progress->swaps_passed);
-        const snug_status status =
-            ranks_settle(&session->ranks, swap(session, json_incref(due), (origin){label.text, ""}));
-        json_decref(due);
-        if (status == SNUG_CANCELLED || session->ranks.broken)
-            return status;
+        const snug_status status = ranks_settle(&session->ranks, swap(session, due, (origin){label.text, ""}));
+        /* Without a new strategy the results and the budget are still the ones that were asked for. */
+        bool matters = status == SNUG_CANCELLED || session->ranks.broken;
+        for (const char *const *key = swapped_keys; *key; key++)
+            matters |= json_object_get(due, *key) && strcmp(*key, "checkpoint") != 0;
+        if (status && matters)
+            return annotate(context_of(session), status, "the swap after step %" PRId64, progress->step);
         if (status)
             log_message(context_of(session), SNUG_LOG_WARNING,
                         "the swap after step %" PRId64 " failed, and training goes on without it: %s", progress->step,

@@ -3,6 +3,9 @@
 
 #include "session/session.h"
 
+/* The keys that a swap may change, beside "plugins". The list ends with NULL. */
+extern const char *const swapped_keys[];
+
 typedef struct candidate {
     config *config;
     plan_set *plans;
@@ -14,7 +17,7 @@ snug_status candidate_commit(session *session, candidate *candidate);
 void candidate_release(candidate *candidate);
 /* The whole transaction. The manifest may be the session's own. */
 snug_status session_reconfigure(session *session, const manifest *manifest);
-snug_status merge_swap(manifest *manifest, const json_t *swap, origin origin);
+snug_status add_swapped_plugins(manifest *manifest, const json_t *swap, origin origin);
 snug_status session_swap(session *session, const json_t *changes);
 /* Plans training, and once also each of the manifest's swaps that is yet to come. */
 snug_status session_plan_run(session *session, const snug_batch *first);

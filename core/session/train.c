@@ -1,16 +1,27 @@
 #include "session/train.h"
 
 #include "session/output.h"
+#include "session/save.h"
 #include "session/setup.h"
 #include "session/step.h"
 #include "session/swap.h"
 
 #include <math.h>
 
-static snug_status check_length(const session *session)
+/* A stop waits this long, from their start, for a step or an evaluation. One that takes longer is done again later. */
+enum { GRACE_MS = 1000 };
+
+static snug_status begin(session *session)
 {
     const manifest *manifest = &session->config->manifest;
     const settings *settings = settings_of(session);
+    if (!feed_is_named(&session->data, FEED_TRAIN))
+        return MANIFEST_FAIL(manifest, "data.train", "is missing; name a data plugin, as {\"use\": name, ...}");
+    if (!settings->steps && !settings->epochs)
+        return MANIFEST_FAIL(manifest, "train", "give train.steps or train.epochs");
+    TRY(output_lock(session));
+    TRY(ranks_agree(&session->ranks));
+    TRY(session_plan_run(session, NULL));
     const int64_t samples = session->data.feeds[FEED_TRAIN].samples;
     if (!settings->steps && samples == SNUG_ENDLESS)
         return MANIFEST_FAIL(manifest, "train.epochs", "this data has no end; give train.steps");
@@ -19,130 +30,156 @@ static snug_status check_length(const session *session)
     if ((settings->keep_best || settings->patience) && !feed_is_named(&session->data, FEED_EVAL))
         return MANIFEST_FAIL(manifest, settings->keep_best ? "train.keep_best" : "train.patience",
                              "it needs data.eval or data.holdout");
-    return SNUG_OK;
-}
-
-static snug_status begin(session *session)
-{
-    const manifest *manifest = &session->config->manifest;
-    if (!feed_is_named(&session->data, FEED_TRAIN))
-        return MANIFEST_FAIL(manifest, "data.train", "is missing; name a data plugin, as {\"use\": name, ...}");
-    if (!settings_of(session)->steps && !settings_of(session)->epochs)
-        return MANIFEST_FAIL(manifest, "train", "give train.steps or train.epochs");
-    TRY(output_lock(session));
-    TRY(ranks_agree(&session->ranks));
-    TRY(session_plan_run(session, NULL));
-    TRY(check_length(session));
     TRY(session_prepare(session));
-    return output_begin(session);
-}
-
-static bool is_out_of_patience(const session *session)
-{
-    return settings_of(session)->patience && session->progress.stale_evaluations >= settings_of(session)->patience;
-}
-
-static bool is_finished(const session *session)
-{
-    const settings *settings = settings_of(session);
-    const progress *progress = &session->progress;
-    return (settings->steps && progress->step >= settings->steps) ||
-           (settings->epochs && progress->position.epoch >= settings->epochs) || is_out_of_patience(session);
-}
-
-static snug_status evaluate(session *session, bool due)
-{
-    progress *progress = &session->progress;
-    snug_result result;
-    TRY(session_evaluate(session, NULL, due, &result));
-    const bool best = result.loss < progress->best_loss;
-    progress->stale_evaluations = best ? 0 : progress->stale_evaluations + 1;
-    if (best && settings_of(session)->keep_best)
-        TRY(output_weights(session));
-    progress->best_loss = best ? result.loss : progress->best_loss;
-    return SNUG_OK;
+    TRY(output_begin(session));
+    return ranks_agree(&session->ranks);
 }
 
 typedef struct loop {
-    int64_t evaluated, saved; /* the steps after which that was last done */
-    bool data_ended, stopped;
+    session *session;
+    progress *progress;
+    bool stopped, evaluated; /* the second: after the last step */
+    bool unsaved;            /* there is progress that no snapshot has */
+    double saved_ms;         /* when the last was taken */
 } loop;
 
-static snug_status take_step(session *session, loop *loop)
+/* The one at the end of a run is not `scheduled`, so that a pause uses up no patience. */
+static snug_status evaluate(loop *loop, bool scheduled)
 {
-    const progress *progress = &session->progress;
-    const int64_t epoch = progress->position.epoch;
+    progress *progress = loop->progress;
     snug_result result;
-    TRY(session_step(session, NULL, &result));
-    loop->data_ended = result.samples == 0;
-    if (loop->data_ended)
-        return progress->step > 0 ? SNUG_OK : FAIL(context_of(session), SNUG_BAD_INPUT, "data.train gave no samples");
-
-    const settings *settings = settings_of(session);
-    const feed *eval = &session->data.feeds[FEED_EVAL];
-    const bool due =
-        settings->eval_every ? progress->step % settings->eval_every == 0 : progress->position.epoch > epoch;
-    if (due && eval->data && eval->samples != SNUG_STREAM) {
-        TRY(evaluate(session, true));
-        loop->evaluated = progress->step;
+    context_of(loop->session)->stop_cancels_ms = now_ms() + GRACE_MS;
+    const snug_status status = session_evaluate(loop->session, NULL, scheduled, &result);
+    context_of(loop->session)->stop_cancels_ms = 0;
+    TRY(status);
+    loop->unsaved |= progress->unevaluated;
+    const bool best = result.loss < progress->best_loss;
+    if (best && settings_of(loop->session)->keep_best) {
+        TRY(output_weights(loop->session));
+        /* A folder with weights cannot be resumed until it has a snapshot. */
+        loop->saved_ms = isinf(progress->best_loss) ? -INFINITY : loop->saved_ms;
     }
-    if (settings->snapshot_every && progress->step % settings->snapshot_every == 0) {
-        loop->saved = progress->step;
-        TRY(output_snapshot(session));
-    }
+    progress->stale_evaluations = best ? 0 : progress->stale_evaluations + scheduled;
+    progress->best_loss = best ? result.loss : progress->best_loss;
+    progress->unevaluated = false;
     return SNUG_OK;
 }
 
-static snug_status take_steps(session *session, loop *loop, atomic_bool *stop)
+static snug_status snapshot_if_due(loop *loop)
 {
-    while (!loop->data_ended && !is_finished(session)) {
-        /* A signal may reach only some of the ranks, and at different steps. */
-        int64_t stopping = atomic_load(stop);
-        TRY(ranks_max(&session->ranks, &stopping));
-        const snug_status status = stopping ? SNUG_OK : take_step(session, loop);
-        const bool stream_stopped = status == SNUG_CANCELLED && session->ranks.count == 1 && atomic_load(stop) &&
-                                    !poll_cancel(context_of(session));
-        loop->stopped = stopping || stream_stopped;
-        if (status || loop->stopped)
-            return loop->stopped ? SNUG_OK : status;
-    }
+    enum { GO_ON, SAVE, STOP };
+    const settings *settings = settings_of(loop->session);
+    const bool due = (settings->snapshot_every && loop->progress->step % settings->snapshot_every == 0) ||
+                     (settings->snapshot_minutes > 0 && now_ms() - loop->saved_ms > settings->snapshot_minutes * 60e3);
+    /* Ranks have their own clocks, and a signal may reach only some of them. */
+    int64_t request = context_of(loop->session)->stop ? STOP : due && loop->unsaved ? SAVE : GO_ON;
+    TRY(ranks_max(&loop->session->ranks, &request));
+    if (request != SAVE)
+        return request == STOP ? SNUG_CANCELLED : SNUG_OK;
+    TRY(output_snapshot(loop->session));
+    loop->unsaved = false;
+    loop->saved_ms = now_ms();
     return SNUG_OK;
 }
 
-snug_status session_train(session *session, atomic_bool *stop)
+/* A stop gives SNUG_CANCELLED. */
+static snug_status take_steps(loop *loop)
+{
+    session *session = loop->session;
+    const progress *progress = loop->progress;
+    const feed *eval = &session->data.feeds[FEED_EVAL];
+    for (int64_t epoch = progress->position.epoch;;) {
+        const settings *settings = settings_of(session);
+        const bool due = settings->eval_every ? progress->step % settings->eval_every == 0
+                                              : progress->position.epoch > epoch || progress->position.offset == 0;
+        loop->evaluated = due && progress->unevaluated && eval->data && eval->samples != SNUG_STREAM;
+        if (loop->evaluated)
+            TRY(evaluate(loop, true));
+        const bool stops_early = settings->patience && progress->stale_evaluations >= settings->patience;
+        if (stops_early)
+            log_message(context_of(session), SNUG_LOG_NOTE,
+                        "stopping early after step %" PRId64 ": the evaluation loss no longer falls below %.6g",
+                        progress->step, progress->best_loss);
+        epoch = progress->position.epoch;
+        if (stops_early || (settings->steps && progress->step >= settings->steps) ||
+            (settings->epochs && epoch >= settings->epochs))
+            break;
+        TRY(snapshot_if_due(loop));
+        const int64_t before = progress->step;
+        snug_result result;
+        context_of(session)->stop_cancels_ms = now_ms() + GRACE_MS;
+        const snug_status status = session_step(session, NULL, &result);
+        context_of(session)->stop_cancels_ms = 0;
+        loop->unsaved |= progress->step > before;
+        TRY(status);
+        if (result.samples > 0)
+            continue;
+        if (progress->step == 0)
+            return FAIL(context_of(session), SNUG_BAD_INPUT, "data.train gave no samples");
+        if (settings_of(session)->steps)
+            log_message(context_of(session), SNUG_LOG_WARNING, "the training data ended after step %" PRId64, before);
+        break;
+    }
+    if (!session->has_learnt)
+        return progress->updates ? FAIL(context_of(session), SNUG_BAD_INPUT,
+                                        "the run made no update, as no batch had a target that counts in the loss")
+                                 : FAIL(context_of(session), SNUG_NOT_FINITE,
+                                        "the run made no update, as the gradients of every step overflowed; scale the "
+                                        "inputs, lower scaler.init_scale, or try bf16");
+    return weights_check_finite(session);
+}
+
+static snug_status evaluate_at_end(loop *loop)
+{
+    return loop->session->data.feeds[FEED_EVAL].data && !loop->evaluated && !loop->stopped ? evaluate(loop, false)
+                                                                                           : SNUG_OK;
+}
+
+/* Agrees among the ranks on how a part of the run has ended. A stop is no failure. */
+static snug_status settle(loop *loop, snug_status status)
+{
+    ranks *ranks = &loop->session->ranks;
+    status = ranks_settle(ranks, status);
+    int64_t stopped = ranks->context->stop && !poll_cancel(ranks->context);
+    if (status != SNUG_CANCELLED || ranks_settle(ranks, ranks_max(ranks, &stopped)) || !stopped)
+        return status;
+    log_message(ranks->context, SNUG_LOG_NOTE, "stopped after step %" PRId64, loop->progress->step);
+    loop->stopped = true;
+    return SNUG_OK;
+}
+
+/* After a failure the state is that of the last whole step, which is worth keeping. Weights are smaller than a
+ * snapshot, so they may fit where that does not. The first error is the one to report. */
+static snug_status save_at_end(const loop *loop, snug_status status)
+{
+    session *session = loop->session;
+    const settings *settings = settings_of(session);
+    fault first = context_of(session)->fault;
+    const snug_status saved = loop->unsaved ? ranks_settle(&session->ranks, output_snapshot(session)) : SNUG_OK;
+    first = status ? first : context_of(session)->fault;
+    const bool has_best = settings->keep_best && isfinite(loop->progress->best_loss);
+    const snug_status written = session->has_learnt && !has_best && (!status || saved || !settings->keep_snapshots)
+                                    ? ranks_settle(&session->ranks, output_weights(session))
+                                    : SNUG_OK;
+    if (status || saved)
+        context_of(session)->fault = first;
+    return status ? status : saved ? saved : written;
+}
+
+snug_status session_train(session *session)
 {
     TRY(begin(session));
-    TRY(ranks_agree(&session->ranks));
-    const progress *progress = &session->progress;
-    loop loop = {.evaluated = -1, .saved = progress->step};
+    loop loop = {session, &session->progress, .saved_ms = now_ms()};
     /* A silent stream must not keep the run from stopping. */
     const feed *train = &session->data.feeds[FEED_TRAIN];
     if (train->samples == SNUG_STREAM)
-        train->data->stop = stop;
-    const snug_status status = ranks_settle(&session->ranks, take_steps(session, &loop, stop));
+        train->data->stop = &context_of(session)->stop;
+    snug_status status = settle(&loop, take_steps(&loop));
     if (train->samples == SNUG_STREAM)
         train->data->stop = NULL;
-    if (status) {
-        /* The state is that of the last whole step, which is worth keeping. The first error is the one to report. */
-        const fault first = context_of(session)->fault;
-        if (progress->step > loop.saved)
-            ranks_settle(&session->ranks, session->torn ? status : output_snapshot(session));
-        context_of(session)->fault = first;
-        return status;
-    }
-    if (loop.data_ended && settings_of(session)->steps)
-        log_message(context_of(session), SNUG_LOG_WARNING, "the training data ended after step %" PRId64,
-                    progress->step);
-    if (is_out_of_patience(session))
-        log_message(context_of(session), SNUG_LOG_NOTE,
-                    "stopping early after step %" PRId64 ": the evaluation loss no longer falls below %.6g",
-                    progress->step, progress->best_loss);
-    if (loop.stopped)
-        log_message(context_of(session), SNUG_LOG_NOTE, "stopped after step %" PRId64, progress->step);
-    if (progress->step > loop.saved)
-        TRY(output_snapshot(session));
-    if (progress->step > 0 && (!settings_of(session)->keep_best || isinf(progress->best_loss)))
-        TRY(output_weights(session));
-    const bool evaluates = !loop.stopped && session->data.feeds[FEED_EVAL].data && loop.evaluated != progress->step;
-    return evaluates ? evaluate(session, false) : SNUG_OK;
+    /* The last evaluation waits until the work is safe, unless the snapshot must know whether that was the best. */
+    if (settings_of(session)->keep_best)
+        return save_at_end(&loop, status ? status : settle(&loop, evaluate_at_end(&loop)));
+    TRY(save_at_end(&loop, status));
+    return settle(&loop, evaluate_at_end(&loop));
 }

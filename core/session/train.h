@@ -3,4 +3,4 @@
 
 #include "session/session.h"
 
-snug_status session_train(session *session, atomic_bool *stop);
+snug_status session_train(session *session);

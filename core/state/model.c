@@ -162,6 +162,13 @@ snug_status model_load_state(const model *model, device *device, state *state, c
     return SNUG_OK;
 }
 
+snug_status model_adapter_config(const model *model, const snug_model_info *base, const char **out_text)
+{
+    instance *adapter = model->adapter;
+    TRY(instance_blame(adapter, TABLE(snug_adapter, adapter)->configuration(&adapter->host, base, out_text)));
+    return *out_text ? SNUG_OK : instance_blame(adapter, FAIL(adapter->context, SNUG_FAILED, "it gives no configuration"));
+}
+
 snug_status model_digest_base(model *model, device *device)
 {
     enum { DIGESTED_ELEMENTS = 8 << 10 }; /* at once, on every device */

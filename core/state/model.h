@@ -52,5 +52,6 @@ snug_status model_read_first(const model *model, const state *state, int64_t fir
                              snug_dtype dtype);
 /* Fills this rank's part of any state from a tensor of its shape, such as its own `stored`. */
 snug_status model_load_state(const model *model, device *device, state *state, const stored_tensor *from);
+snug_status model_adapter_config(const model *model, const snug_model_info *base, const char **out_text);
 /* Fills `base_digest`, if there is a base. */
 snug_status model_digest_base(model *model, device *device);

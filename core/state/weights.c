@@ -1,5 +1,7 @@
 #include "state/weights.h"
 
+#include "state/identity.h"
+
 #include <xxhash.h>
 
 snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same)
@@ -66,11 +68,20 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
     return model->adapter && !of_model ? check_all_used(model, file) : SNUG_OK;
 }
 
+static identity_match match_for(const config *config, const tensor_file *file)
+{
+    const char *folder = config->settings.output_dir, *path = file->file.path;
+    const bool in_folder = folder && strncmp(path, folder, strlen(folder)) == 0 && path[strlen(folder)] == '/';
+    const bool named = manifest_is_overridden(&config->manifest, "weights") || manifest_is_overridden(&config->manifest, "adapter.path");
+    return in_folder && !named ? MATCH_MODEL : MATCH_WEIGHTS;
+}
+
 /* Of a file that is laid over the base. An adapter may be meant to move to a related model. */
-static snug_status check_trained(model *model, device *device, const tensor_files *files)
+static snug_status check_trained(model *model, device *device, const config *config, const tensor_files *files)
 {
     const tensor_file *file = files->items[0];
     TRY(check(model, files, false));
+    TRY(identity_check(model, config, file, match_for(config, file)));
     bool holds_base = false, same = true;
     FOR_EACH (state, model->states.all)
         holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
@@ -80,6 +91,9 @@ static snug_status check_trained(model *model, device *device, const tensor_file
         return FAIL(file->context, SNUG_BAD_INPUT,
                     "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
                     file->file.path);
+    if (!same && match_for(config, file) == MATCH_MODEL)
+        return FAIL(file->context, SNUG_BAD_INPUT,
+                    "%s was trained on a base with other weights; name that base, or set adapter.path to move it", file->file.path);
     if (!same)
         log_message(file->context, SNUG_LOG_WARNING, "%s was trained on a base with other weights", file->file.path);
     return SNUG_OK;
@@ -92,10 +106,12 @@ static snug_status check_first(model *model, device *device, const config *confi
         return MANIFEST_FAIL(manifest, "model", "%s",
                              model->info.missing_weights ? model->info.missing_weights : "it has no weights");
     const char *key = config->settings.weights ? "weights" : "model";
-    if (model->files.count)
+    if (model->files.count) {
         TRY(manifest_annotate(manifest, check(model, &model->files, true), key));
+        TRY(identity_check(model, config, model->files.items[0], match_for(config, model->files.items[0])));
+    }
     return model->adapter_files.count
-               ? manifest_annotate(manifest, check_trained(model, device, &model->adapter_files), "adapter")
+               ? manifest_annotate(manifest, check_trained(model, device, config, &model->adapter_files), "adapter")
                : SNUG_OK;
 }
 
@@ -130,10 +146,10 @@ snug_status weights_load_first(model *model, device *device, const config *confi
                                                                                 : SNUG_OK;
 }
 
-snug_status weights_load_file(model *model, device *device, tensor_file *file)
+snug_status weights_load_file(model *model, device *device, const config *config, tensor_file *file)
 {
     const tensor_files files = {&file, 1, 1};
-    TRY(check_trained(model, device, &files));
+    TRY(check_trained(model, device, config, &files));
     /* If one rank refuses the file, none changes. */
     TRY(ranks_agree(model->ranks));
     FOR_EACH (state, model->states.all) {

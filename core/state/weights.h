@@ -6,7 +6,7 @@
 /* Gives the declared states memory and their first values, from files that must fit the model. */
 snug_status weights_load_first(model *model, device *device, const config *config);
 /* The rest need that done. */
-snug_status weights_load_file(model *model, device *device, tensor_file *file);
+snug_status weights_load_file(model *model, device *device, const config *config, tensor_file *file);
 /* Whether a file that Snug wrote goes with this base. */
 snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same);
 snug_status weights_list(const model *model, int64_t index, snug_array *out_weight);

@@ -12,7 +12,7 @@ target_link_libraries(core_test_support PUBLIC snug_test_support)
 target_compile_definitions(core_test_support PUBLIC FIXTURE_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(core_test_support ${fixtures})
 
-foreach(name manifest loader embedding trainer schedules extension budget swap weights snapshot stream)
+foreach(name manifest loader embedding trainer schedules extension budget swap weights snapshot output stream)
   snug_test(${name} LIBRARIES core_test_support)
 endforeach()
 snug_test(allocation_failure LIBRARIES core_test_support SLOW)

@@ -212,6 +212,36 @@ static void other_calls_leave_training_the_room_that_it_had(void **state)
 }
 
 /* An argument is a pattern of the tests to run. */
+static void evaluation_alone_keeps_a_budget_in_percent_of_trainings_peak(void **state)
+{
+    (void)state;
+    const char *const sources[] = {"'synthetic'", "{'use': 'arrays', 'path': 'gone.npz'}"};
+    harness test;
+    double budget = 0;
+    for (int i = 0; i < 3; i++) {
+        harness_open(
+            &test,
+            "{" GPT
+            ", 'data': {'train': %s, 'eval': 'synthetic'}, 'train': {'batch': 512}, 'memory': {'budget': '10%%'}%s}",
+            sources[i / 2], i ? ", 'weights': 'share.safetensors'" : "");
+        if (i == 0) {
+            assert_ok(&test, snug_plan(test.runtime));
+            budget = harness_number(&test, "plan", -1, "budget_bytes");
+            assert_ok(&test, snug_save_weights(test.runtime, scratch_path("share.safetensors")));
+            harness_close(&test);
+            continue;
+        }
+        assert_ok(&test, snug_evaluate(test.runtime, NULL, NULL));
+        assert_ok(&test, snug_describe(test.runtime, "timeline"));
+        double arena = 0;
+        for (int k = 0; k < harness_count(&test, "tensor"); k++)
+            arena =
+                fmax(arena, harness_number(&test, "tensor", k, "offset") + harness_number(&test, "tensor", k, "bytes"));
+        assert_true(arena > budget / 4 && arena < budget);
+        harness_close(&test);
+    }
+}
+
 int main(int argc, char **argv)
 {
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
@@ -225,6 +255,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_peak_near_the_minimum_is_itself_a_budget_that_is_met),
         cmocka_unit_test(a_full_disk_while_offloading_is_an_error),
         cmocka_unit_test(other_calls_leave_training_the_room_that_it_had),
+        cmocka_unit_test(evaluation_alone_keeps_a_budget_in_percent_of_trainings_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

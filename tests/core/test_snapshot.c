@@ -42,7 +42,7 @@ static void resuming_gives_the_same_bits_in_every_precision_with_dropout_and_shu
 {
     (void)state;
     static const char *const precisions[] = {"'fp32'", "'bf16'",
-                                             "'fp16', 'scaler': {'init_scale': 4e6, 'growth_interval': 2}"};
+                                             "'fp16', 'scaler': {'init_scale': 5e5, 'growth_interval': 2}"};
     for (int i = 0; i < 3; i++) {
         const char *keys =
             json_text(GPT ", 'data': {'train': %s}, 'train': {'batch': 4, 'clip_norm': 1}, 'precision': %s, "
@@ -129,6 +129,9 @@ static void resuming_another_run_says_what_differs(void **state)
         {"model.width", "8", "layers.0.weight is float32[16, 6] there and float32[8, 6] here"},
         {"model.depth", "3", "it lacks layers.2.weight"},
         {"optimizer", "sgd", "it also has optimizer/exp_avg/"},
+        {"optimizer", "adam", "its optimizer has another name, \"adamw\" rather than \"adam\""},
+        {"optimizer.betas", "[0.5, 0.9]", "another betas, [0.9, 0.999] rather than [0.5, 0.9]"},
+        {"loss.label_smoothing", "0.1", "its loss has another label_smoothing"},
         {"train.seed", "1", "its train.seed is 0, not 1"},
         {"data.train", mlp_data(11), "had 10 samples, not 11"}};
     harness test;
@@ -228,19 +231,72 @@ static void a_program_resumes_with_the_shapes_that_it_fed(void **state)
     }
 }
 
-static void an_override_that_a_swap_outranks_is_reported(void **state)
+static void a_resume_compares_swaps_by_their_content(void **state)
 {
     (void)state;
+#define FIRST "{'after_step': 1, 'optimizer': {'lr': 0.5}}"
+    static const struct {
+        const char *key, *value, *refusal;
+        double rate;
+    } cases[] = {
+        {"optimizer.lr", "0.25", NULL, 0.5},
+        {"swaps", "null", NULL, 0.5},
+        {"swaps", "[{'after_step': 4, 'optimizer': {'lr': 0.125}}]", NULL, 0.125},
+        {"swaps", "[" FIRST ", {'after_step': 3, 'optimizer': {'lr': 0.125}}]", NULL, 0.125},
+        {"swaps", "[{'after_step': 1, 'optimizer': {'lr': 0.125}}]", "swaps[0] (override): the run is past it", 0},
+        {"swaps", "[" FIRST ", {'after_step': 2, 'precision': 'bf16'}]", "an after_step of at least 3", 0},
+        {"optimizer.lr", "0.125", "a swap has taken its place", 0}};
+    const char *keys = MLP ", " SYNTHETIC ", 'train': {'batch': 4}, 'optimizer': {'lr': 0.25}, 'swaps': [" FIRST "]";
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        harness test;
+        /* The second resume finds the swaps as the first has recorded them. */
+        for (int steps = 3; steps < 8; steps += 2) {
+            open_run(&test, keys, json_text("swapped%zu", i), steps);
+            if (steps > 3)
+                assert_ok(&test, snug_set(test.runtime, cases[i].key, json_text("%s", cases[i].value)));
+            if (steps > 3 && cases[i].refusal) {
+                assert_fails(&test, snug_resume(test.runtime), SNUG_BAD_INPUT, cases[i].refusal);
+            } else {
+                assert_ok(&test, snug_resume(test.runtime));
+                assert_ok(&test, snug_train(test.runtime));
+                assert_near(harness_number(&test, "step", -1, "lr"), steps > 3 ? cases[i].rate : 0.5, 0);
+            }
+            harness_close(&test);
+        }
+    }
+}
+
+static void weights_are_refused_by_a_model_whose_options_give_them_another_meaning(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *key, *value, *refusal;
+        bool resumes;
+    } cases[] = {{"model.heads", "4", "another heads, 2 rather than 4", false},
+                 {"model.layers", "1", "", false},
+                 {"model.dropout", "0.5", NULL, false},
+                 {"model.dropout", "0.1", NULL, true},
+                 {"optimizer", "{'lr': 0.5, 'weight_decay': 1e-2, 'betas': [0.9, 0.999]}", NULL, true}};
+    const char *keys = GPT ", 'data': {'train': 'synthetic', 'eval': 'synthetic'}, 'train': {'batch': 2}";
     harness test;
-    for (int resumed = 0; resumed < 2; resumed++) {
-        open_run(&test,
-                 MLP ", " SYNTHETIC ", 'train': {'batch': 4}, 'swaps': [{'after_step': 1, 'optimizer': {'lr': 0.5}}]",
-                 "outranked", 2 + resumed);
-        assert_ok(&test, snug_set(test.runtime, "optimizer.lr", "0.25"));
-        assert_ok(&test, snug_resume(test.runtime));
-        assert_ok(&test, snug_train(test.runtime));
-        assert_near(harness_number(&test, "step", -1, "lr"), 0.5, 0);
-        assert_int_equal(strstr(test.events, "optimizer stays as a swap left it") != NULL, resumed);
+    open_run(&test, keys, "meant", 1);
+    assert_ok(&test, snug_train(test.runtime));
+    harness_close(&test);
+    enum { RESUME, EVALUATE, LOAD, FINE_TUNE, USES };
+    for (size_t i = 0; i < USES * sizeof cases / sizeof *cases; i++) {
+        const size_t use = i % USES;
+        const char *path = scratch_path("meant/weights.safetensors"), *refusal = cases[i / USES].refusal;
+        open_run(&test, keys, use == FINE_TUNE ? json_text("tuned%zu", i) : "meant", 2);
+        assert_ok(&test, snug_set(test.runtime, cases[i / USES].key, json_text("%s", cases[i / USES].value)));
+        if (use == EVALUATE || use == FINE_TUNE)
+            assert_ok(&test, use == EVALUATE ? snug_load_weights(test.runtime, NULL)
+                                             : snug_set(test.runtime, "weights", path));
+        const snug_status status = use == RESUME     ? snug_resume(test.runtime)
+                                   : use == EVALUATE ? snug_evaluate(test.runtime, NULL, NULL)
+                                   : use == LOAD     ? snug_load_weights(test.runtime, path)
+                                                     : snug_train(test.runtime);
+        const bool refused = use == RESUME ? !cases[i / USES].resumes : refusal != NULL;
+        assert_fails(&test, status, refused ? SNUG_BAD_INPUT : SNUG_OK, refusal ? refusal : "");
         harness_close(&test);
     }
 }
@@ -257,7 +313,8 @@ int main(void)
         cmocka_unit_test(a_snapshot_of_format_1_resumes),
         cmocka_unit_test(resuming_with_a_larger_batch_does_not_split_it),
         cmocka_unit_test(a_program_resumes_with_the_shapes_that_it_fed),
-        cmocka_unit_test(an_override_that_a_swap_outranks_is_reported),
+        cmocka_unit_test(a_resume_compares_swaps_by_their_content),
+        cmocka_unit_test(weights_are_refused_by_a_model_whose_options_give_them_another_meaning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -131,6 +131,40 @@ static void a_swap_may_load_a_plugin_that_did_not_exist_when_the_run_began(void 
     harness_close(&test);
 }
 
+static void a_late_swap_that_would_change_results_ends_the_run_if_it_fails(void **state)
+{
+    (void)state;
+    harness test;
+    harness_open(&test, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 4, 'steps': 4}, 'output': {'dir': 'late'}, "
+                        "'swaps': [{'after_step': 2, 'plugins': ['never.so'], 'optimizer': 'sgd'}]}");
+    assert_fails(&test, snug_train(test.runtime), SNUG_BAD_INPUT, "the swap after step 2: ");
+    assert_int_equal(harness_count(&test, "step"), 2);
+    assert_int_equal(harness_number(&test, "snapshot", -1, "step"), 2);
+    harness_close(&test);
+}
+
+static void a_runtime_that_only_predicts_refuses_a_budget_that_it_cannot_meet(void **state)
+{
+    (void)state;
+    float before[2][3], after[2][3];
+    const snug_batch batch = {&(snug_array){"x", {SNUG_F32, 2, {2, 6}}, (float[12]){1, 2, 3}}, 1};
+    for (int predicted = 0; predicted < 2; predicted++) {
+        harness test;
+        harness_open(&test, "{" MLP "}");
+        assert_ok(&test, predicted
+                             ? snug_predict(test.runtime, &batch, &(snug_array){NULL, {SNUG_F32, 2, {2, 3}}, after}, 1)
+                             : snug_list_weight(test.runtime, 0, &(snug_array){0}));
+        assert_fails(&test, SWAP(&test, "{'memory': {'budget': 1000}}"), SNUG_OVER_BUDGET, "cannot be met");
+        const double least = harness_number(&test, "error", -1, "minimum_bytes");
+        assert_ok(&test, snug_predict(test.runtime, &batch, &(snug_array){NULL, {SNUG_F32, 2, {2, 3}}, before}, 1));
+        assert_ok(&test, SWAP(&test, "{'memory': {'budget': %.0f}}", least));
+        assert_ok(&test, snug_predict(test.runtime, &batch, &(snug_array){NULL, {SNUG_F32, 2, {2, 3}}, after}, 1));
+        for (int i = 0; i < 6; i++)
+            assert_near(after[i / 3][i % 3], before[i / 3][i % 3], 1e-6);
+        harness_close(&test);
+    }
+}
+
 static void a_thousand_swaps_leak_nothing(void **state)
 {
     (void)state;
@@ -199,6 +233,8 @@ int main(int count, char **arguments)
         cmocka_unit_test(state_carries_over_by_name_type_and_shape),
         cmocka_unit_test(the_manifests_swaps_are_checked_before_the_first_step),
         cmocka_unit_test(a_swap_may_load_a_plugin_that_did_not_exist_when_the_run_began),
+        cmocka_unit_test(a_late_swap_that_would_change_results_ends_the_run_if_it_fails),
+        cmocka_unit_test(a_runtime_that_only_predicts_refuses_a_budget_that_it_cannot_meet),
         cmocka_unit_test(a_thousand_swaps_leak_nothing),
         cmocka_unit_test(an_early_swap_is_not_forgotten),
         cmocka_unit_test(another_plugin_does_not_get_the_options_of_a_default_one),

@@ -149,6 +149,23 @@ static bool keep_keys_of(json_file *config, const family *chosen)
     return json_went_well(config, kept);
 }
 
+/* A new run may change what the config says, such as the length of its positions, but not its layers or heads. */
+static void record_architecture(json_file *config, architecture *out)
+{
+    json_auto_t *record =
+        json_pack("{sIsI}", "layers", (json_int_t)out->model.layers, "heads", (json_int_t)out->model.heads);
+    const char *key;
+    json_t *value;
+    json_object_foreach (config->root, key, value) {
+        char name[256];
+        snprintf(name, sizeof name, "graph.%s", key);
+        json_went_well(config, !json_object_set(record, name, value));
+    }
+    const size_t length = json_dumpb(record, NULL, 0, 0);
+    out->text = config->status ? NULL : config->host->allocate(config->host, (int64_t)length + 1);
+    json_went_well(config, out->text && length && json_dumpb(record, out->text, length, 0) == length);
+}
+
 snug_status read_architecture(snug_host *host, const char *folder, int64_t classes, int64_t typical_length,
                               architecture *out, snug_dtype *out_stored)
 {
@@ -162,6 +179,7 @@ snug_status read_architecture(snug_host *host, const char *folder, int64_t class
         *out_stored = read_dtype(&config);
         if (keep_keys_of(&config, out->family))
             out->family->read(&config, typical_length, out);
+        record_architecture(&config, out);
     }
     json_decref(config.root);
     return config.status;

@@ -13,6 +13,7 @@ typedef struct architecture {
     void *details;      /* the family's own */
     int64_t max_length; /* of a sample, in tokens */
     char class_name[64]; /* in transformers */
+    char *text;         /* for snug_model_info.architecture */
     int32_t input_count;
     snug_model_input inputs[MOST_INPUTS];
 } architecture;

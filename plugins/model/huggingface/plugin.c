@@ -54,6 +54,8 @@ static void describe(snug_host *host, snug_model_info *out_info)
     out_info->folder = snug_attr_string(host->options, "path");
     out_info->max_length = self->described.max_length;
     out_info->transformers_class = self->described.class_name;
+    if (out_info->size > offsetof(snug_model_info, architecture))
+        out_info->architecture = self->described.text;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)

@@ -34,11 +34,16 @@ void *model_grow(onnx_model *model, void *items, int32_t count, int64_t item_byt
     return model->status ? NULL : checked(model, arena_grow(&model->memory, items, count, item_bytes));
 }
 
+uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001B3U;
+    return hash;
+}
+
 static symbol **find_slot(symbol **table, int64_t size, int32_t scope, const char *text)
 {
-    uint64_t hash = 0xCBF29CE484222325U + (uint64_t)scope * 0x9E3779B97F4A7C15U; /* FNV-1a */
-    for (const char *letter = text; *letter; letter++)
-        hash = (hash ^ (uint8_t)*letter) * 0x100000001B3U;
+    uint64_t hash = hash_bytes(HASH_START + (uint64_t)scope * 0x9E3779B97F4A7C15U, text, strlen(text));
     for (hash ^= hash >> 32;; hash++) {
         symbol **slot = &table[hash & (uint64_t)(size - 1)];
         if (!*slot || ((*slot)->scope == scope && strcmp((*slot)->text, text) == 0))

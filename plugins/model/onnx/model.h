@@ -192,7 +192,14 @@ typedef struct onnx_model {
     snug_model_input *inputs; /* those that the data feeds */
     symbols input_names;
     batch_form batch;
+    char architecture[32];
 } onnx_model;
+
+/* FNV-1a. */
+#define HASH_START UINT64_C(0xCBF29CE484222325)
+uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes);
+/* Fills `architecture`, from the file as it was decoded. */
+void digest_model(onnx_model *model);
 
 /* model.c. Like the graph's calls, these do nothing once the model has failed. */
 snug_status model_fail(onnx_model *model, const char *format, ...) SNUG_PRINTF(2);

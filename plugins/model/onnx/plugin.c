@@ -77,8 +77,8 @@ static snug_status create(snug_host *host)
     model->path = snug_attr_string(host->options, "path");
     model->status = host->open_file(host, model->path, &model->file, &model->file_bytes);
 
-    void (*const stages[])(onnx_model *) = {decode_model, read_signature, repair_export, check_model, mark_uses,
-                                            find_ties,    choose_inputs,  choose_state,  find_mode};
+    void (*const stages[])(onnx_model *) = {decode_model, digest_model, read_signature, repair_export, check_model,
+                                            mark_uses,    find_ties,    choose_inputs,  choose_state,  find_mode};
     for (size_t i = 0; i < sizeof stages / sizeof *stages && !model->status; i++)
         stages[i](model);
     return model->status;
@@ -102,6 +102,8 @@ static void describe(snug_host *host, snug_model_info *out_info)
     const onnx_model *model = host->self;
     out_info->input_count = model->input_names.count;
     out_info->inputs = model->inputs;
+    if (out_info->size > offsetof(snug_model_info, architecture))
+        out_info->architecture = model->architecture;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)

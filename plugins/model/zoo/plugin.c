@@ -1,12 +1,16 @@
 /* The model plugin `zoo`: well-known networks, built from options alone. */
 #include "zoo.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 typedef struct zoo {
     const zoo_model *model;
     zoo_config config;
     snug_model_input inputs[ZOO_MAX_INPUTS];
     int32_t input_count;
     initializer_table initializers;
+    char architecture[200];
 } zoo;
 
 static const zoo_model *const models[] = {&zoo_lenet, &zoo_mlp,  &zoo_resnet18, &zoo_resnet50, &zoo_cifar_resnet,
@@ -92,6 +96,11 @@ static snug_status create(snug_host *host)
         return SNUG_OUT_OF_MEMORY;
     self->model = model;
     self->config = config;
+    /* The weights' shapes show the other options. */
+    snprintf(self->architecture, sizeof self->architecture,
+             "{\"name\": \"%s\", \"depth\": %" PRId64 ", \"layers\": %" PRId64 ", \"heads\": %" PRId64
+             ", \"dropout\": %.15g}",
+             name, config.depth, config.layers, config.heads, config.dropout);
     self->input_count = model->describe(&config, self->inputs);
     return SNUG_OK;
 }
@@ -101,6 +110,8 @@ static void describe(snug_host *host, snug_model_info *out_info)
     const zoo *self = host->self;
     out_info->input_count = self->input_count;
     out_info->inputs = self->inputs;
+    if (out_info->size > offsetof(snug_model_info, architecture))
+        out_info->architecture = self->architecture;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)

@@ -1,0 +1,73 @@
+#include "state/identity.h"
+
+#include "base/text.h"
+
+/* `own` is the plugin's account of itself, or NULL for its options. Paths and the learning rate may change. */
+static snug_status add_plugin(const config *config, const instance *plugin, const char *own, json_t *identity)
+{
+    const char *kind = plugin->entry->offered.kind;
+    json_auto_t *options = own ? NULL : json_object();
+    if (own)
+        TRY(instance_blame(plugin, parse_json(plugin->context, "its description", own, &options)));
+    bool added = !json_object_set_new(options, "use", json_string(NAME_OF(plugin)));
+    for (const snug_option *option = plugin->entry->offered.options; !own && option->name; option++) {
+        json_t *given = json_incref(member_of(manifest_get(&config->manifest, kind), option->name));
+        json_auto_t *value =
+            given ? given : json_loads(option->fallback ? option->fallback : "null", JSON_DECODE_ANY, NULL);
+        added &= (option->flags & SNUG_OPTION_PATH) || strcmp(option->name, "lr") == 0 ||
+                 !json_object_set(options, option->name, value);
+    }
+    return json_succeeded(plugin->context, added && !json_object_set(identity, kind, options));
+}
+
+snug_status identity_of(const model *model, const config *config, bool for_snapshot, json_t **out_identity)
+{
+    *out_identity = json_object();
+    TRY(add_plugin(config, model->instance, model->info.architecture, *out_identity));
+    const char *text = NULL;
+    if (!for_snapshot)
+        return SNUG_OK;
+    if (model->adapter) {
+        TRY(model_adapter_config(model, &(snug_model_info){.size = sizeof model->info}, &text)); /* the base may move */
+        TRY(add_plugin(config, model->adapter, text, *out_identity));
+    }
+    TRY(add_plugin(config, config->loss, NULL, *out_identity));
+    return add_plugin(config, config->groups.items[0].optimizer, NULL, *out_identity);
+}
+
+/* 1 and 1.0 come out alike. */
+static short_text show(const json_t *value)
+{
+    short_text shown = json_is_number(value) ? format_short("%.15g", json_number_value(value)) : (short_text){{0}};
+    if (!shown.text[0])
+        json_dumpb(value, shown.text, sizeof shown.text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    return shown;
+}
+
+snug_status identity_check(const model *model, const config *config, const tensor_file *file, identity_match match)
+{
+    const char *text = json_string_value(json_object_get(file->metadata, IDENTITY_KEY)), *kind, *key;
+    json_auto_t *saved = NULL, *own = NULL;
+    json_t *options, *value;
+    TRY(parse_json(file->context, file->file.path, text ? text : "{}", &saved));
+    TRY(identity_of(model, config, true, &own));
+    json_object_foreach (saved, kind, options) {
+        json_object_foreach (options, key, value) {
+            const json_t *now = json_object_get(json_object_get(own, kind), key);
+            const bool is_strict = strcmp(key, "use") == 0 || pattern_matches("graph*", key);
+            const bool matters =
+                match == MATCH_RUN || (is_one_of(kind, "model|adapter") && !pattern_matches("*dropout", key) &&
+                                       (match == MATCH_MODEL || !is_strict));
+            if (!matters || !now || json_equal(value, now) ||
+                (json_is_number(now) && strcmp(show(value).text, show(now).text) == 0))
+                continue;
+            context_record(file->context, "its %s has another %s, %s rather than %s; set that back%s", kind,
+                           strcmp(key, "use") == 0 ? "name" : key, show(value).text, show(now).text,
+                           strcmp(kind, "optimizer") == 0 ? ", and change it with a swap"
+                           : is_strict                    ? ", or start from its weights with --weights"
+                                                          : "");
+            return match == MATCH_RUN ? SNUG_BAD_INPUT : annotate(file->context, SNUG_BAD_INPUT, "%s", file->file.path);
+        }
+    }
+    return SNUG_OK;
+}
