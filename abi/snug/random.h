@@ -53,6 +53,24 @@ SNUG_ANYWHERE uint32_t snug_random_word(uint64_t seed, uint32_t step, uint32_t s
     return words[element % 4];
 }
 
+/* Where a shuffle of `count` items puts item `index`. It needs no memory: a Feistel network on streams `stream` to
+ * `stream` + 5 permutes the next power of four, and is applied again until the result is in range. */
+static inline int64_t snug_random_permute(uint64_t seed, uint32_t step, uint32_t stream, int64_t index, int64_t count)
+{
+    int half = 1;
+    while (INT64_C(1) << 2 * half < count)
+        half++;
+    const uint64_t mask = (UINT64_C(1) << half) - 1;
+    uint64_t mixed = (uint64_t)index;
+    do {
+        for (uint32_t round = 0; round < 6; round++) {
+            const uint64_t right = mixed & mask;
+            mixed = right << half | ((mixed >> half ^ snug_random_word(seed, step, stream + round, right)) & mask);
+        }
+    } while (mixed >= (uint64_t)count);
+    return (int64_t)mixed;
+}
+
 /* In [0, 1). */
 SNUG_ANYWHERE float snug_random_uniform(uint32_t word)
 {

@@ -69,7 +69,8 @@ SNUG_API snug_status snug_plan(snug_runtime *runtime);
 
 /* ---- Training ---- */
 
-/* Named arrays whose first axis is the sample. Snug converts their dtypes and ignores those it has no use for. */
+/* Named arrays whose first axis is the sample. Snug converts their dtypes and ignores those it has no use for,
+ * unless a name is nearly that of an optional input which is absent. */
 typedef struct snug_batch {
     const snug_array *arrays;
     int32_t count;

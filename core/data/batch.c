@@ -1,6 +1,7 @@
 #include "data/batch.h"
 
 #include <math.h>
+#include <snug/loss.h>
 
 static const snug_array *find_array(const snug_batch *batch, const char *name)
 {
@@ -31,6 +32,8 @@ snug_status batch_describe(const data_loader *loader, const snug_batch *given, b
         out_fields->fields[i] = (snug_type){type->dtype, type->rank, {0}};
         memcpy(&out_fields->fields[i].shape[1], &type->shape[1], (size_t)(type->rank - 1) * sizeof(int64_t));
     }
+    for (int32_t i = 0; i < given->count && *out_samples; i++)
+        TRY(check_spelling(loader, out_fields, given->arrays[i].name ? given->arrays[i].name : ""));
     return *out_samples ? SNUG_OK
                         : FAIL(loader->staging.context, SNUG_BAD_INPUT, "the batch has no array named \"%s\"",
                                field_name(loader, 0));
@@ -88,14 +91,17 @@ snug_status batch_check_ranges(const data_loader *loader, const batch *batch, co
 {
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_range range = needs[i].range;
-        const int64_t each = range.low < range.high ? sample_elements(&needs[i]) : 0;
+        const bool is_probability = i == target_field(loader->model) && needs[i].type.dtype &&
+                                    (TABLE(snug_loss, loader->config->loss)->flags & SNUG_LOSS_OF_PROBABILITIES);
+        const double low = (double)range.low, high = is_probability ? 1 : (double)range.high - 1;
+        const int64_t each = low <= high ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
-            const double index = snug_load_real(batch->host[i], needs[i].type.dtype, k);
-            if (!(index >= (double)range.low && index < (double)range.high) && index != (double)range.exempt)
+            const double value = snug_load_real(batch->host[i], needs[i].type.dtype, k);
+            if (!(value >= low && value <= high) && value != (double)range.exempt)
                 return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                            "%s: \"%s\" holds %.0f, but the model takes %" PRId64 " to %" PRId64,
-                            describe_sample(loader, batch, k / each).text, field_name(loader, i), index, range.low,
-                            range.high - 1);
+                            "%s: \"%s\" holds %.9g, but the %s takes %.0f to %.0f",
+                            describe_sample(loader, batch, k / each).text, field_name(loader, i), value,
+                            is_probability ? "loss" : "model", low, high);
         }
     }
     return SNUG_OK;

@@ -2,6 +2,9 @@
 
 #include "compile/build.h"
 
+#include <snug/loss.h>
+#include <stdlib.h>
+
 static const char *const places[FEED_COUNT] = {"data.train", "data.eval", "data.predict"};
 
 /* For an axis that neither the model nor any data gives a length, when only the model's weights are wanted. */
@@ -39,19 +42,61 @@ bool typical_fields(const data_loader *loader, signature *out_fields)
     return known;
 }
 
-const char *data_preparation(const data_loader *loader)
+/* `context` and `data` are those of a new run, or NULL. */
+static snug_status set_model_sizes(data_loader *loader, const snug_data_context *context, const snug_data_info *data)
 {
-    const feed *train = &loader->feeds[FEED_TRAIN];
-    if (!train->data || loader->saved_preparation)
-        return loader->saved_preparation;
-    return train->info.preparation ? train->info.preparation : "";
+    const char **saved = &loader->record.parts[RECORD_SIZES];
+    char *rest = "";
+    snug_model_sizes sizes = {.features = *saved ? strtoll(*saved, &rest, 10) : 0};
+    sizes.outputs = strtoll(rest, NULL, 10);
+    if (!loader->model->info.set_sizes || loader->model->declared)
+        return SNUG_OK;
+    loader->model->info.set_sizes(&loader->model->instance->host, context, data, &sizes);
+    NEED(*saved = pool_format(loader->instances->pool, "%" PRId64 " %" PRId64, sizes.features, sizes.outputs));
+    return SNUG_OK;
 }
 
-snug_status data_read_preparation(data_loader *loader, const tensor_file *file)
+snug_status data_adopt_record(data_loader *loader, const tensor_file *file, bool resumes)
 {
-    const char *saved = json_string_value(json_object_get(file->metadata, PREPARATION_KEY));
-    NEED(!saved || (loader->saved_preparation = pool_string(loader->instances->pool, saved)));
-    return SNUG_OK;
+    const feed *train = &loader->feeds[FEED_TRAIN];
+    bool changed = false;
+    TRY(record_read(loader->instances->pool, file, &loader->record, &changed));
+    loader->resumes = resumes;
+    if (!changed)
+        return SNUG_OK;
+    if (train->data && train->samples == SNUG_STREAM)
+        return FAIL(file->context, SNUG_BAD_INPUT,
+                    "its data was prepared otherwise; load it before data.train's stream is read");
+    staging_release(&loader->staging);
+    memset(loader->feeds, 0, sizeof loader->feeds);
+    return set_model_sizes(loader, NULL, NULL);
+}
+
+void data_restore(data_loader *loader, const data_loader *before)
+{
+    memcpy(loader->feeds, before->feeds, sizeof loader->feeds);
+    loader->record = before->record;
+    loader->resumes = before->resumes;
+    loader->held_bytes = before->held_bytes;
+}
+
+snug_status check_spelling(const data_loader *loader, const signature *fields, const char *name)
+{
+    const char *meant = NULL;
+    for (int32_t i = 0; i <= target_field(loader->model); i++) {
+        const char *field = field_name(loader, i), *word = strrchr(field, '_'), *own_word = strrchr(name, '_');
+        suggestion near = {.given = name};
+        suggestion_consider(&near, field, strlen(field));
+        /* A slip, or an abbreviation such as attn_mask. */
+        const bool alike = near.distance <= MIN(3, (int64_t)strlen(name) / 4) ||
+                           (word && own_word && strcmp(word, own_word) == 0 && strncmp(name, field, 3) == 0);
+        if (strcmp(field, name) == 0)
+            return SNUG_OK;
+        meant = alike && i < target_field(loader->model) && !fields->fields[i].dtype ? field : meant;
+    }
+    return meant ? FAIL(loader->staging.context, SNUG_BAD_INPUT, "the model has no input \"%s\"; did you mean \"%s\"?",
+                        name, meant)
+                 : SNUG_OK;
 }
 
 bool feed_is_named(const data_loader *loader, feed_kind kind)
@@ -91,6 +136,8 @@ static snug_status bind(data_loader *loader, feed *feed, bool with_target)
                     "the model leaves the length of an axis to the data, so it needs real data");
     for (int32_t i = 0; !makes_anything && i < model->info.input_count + with_target; i++)
         TRY(match_field(loader, feed, i, i < model->info.input_count && !model->info.inputs[i].optional));
+    for (int32_t i = 0; i < feed->info.field_count; i++)
+        TRY(check_spelling(loader, &feed->fields, feed->info.fields[i].name));
     feed->fields.mode = with_target ? MODE_EVALUATE : MODE_PREDICT;
     snug_status status = probe_fields(loader, &feed->fields, makes_anything, feed->needs);
     if (status == SNUG_BAD_INPUT && !makes_anything) {
@@ -117,89 +164,119 @@ static snug_status bind(data_loader *loader, feed *feed, bool with_target)
     return TABLE(snug_data, feed->data)->bind(&feed->data->host, feed->bound, feed->bound_count);
 }
 
-static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind kind)
+/* The training data always has a holdout plugin, where that is installed, since a later run must know its samples. */
+static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const snug_data_context *context,
+                          snug_holdout_result *out_result)
 {
-    const bool with_target = kind != FEED_PREDICT;
-    const char *preparation = kind == FEED_TRAIN ? NULL : data_preparation(loader);
-    const snug_data_context *context = pool_copy(
-        loader->instances->pool,
-        &(snug_data_context){sizeof *context, &loader->model->info,
-                             with_target ? pool_string(loader->instances->pool, loader->config->loss_target) : NULL,
-                             .preparation = preparation && preparation[0] ? preparation : NULL},
-        sizeof *context);
-    NEED(context && (context->target || !with_target));
+    const settings *settings = &loader->config->settings;
+    const char *const *saved = loader->record.parts;
+    const bool limits = kind == FEED_EVAL && settings->eval_samples && settings->eval_samples < feed->samples;
+    const double share = kind == FEED_TRAIN ? settings->holdout : limits;
+    if (share > 0 && feed->samples < 0)
+        return FAIL(loader->staging.context, SNUG_BAD_INPUT,
+                    "it has no known length, so data.holdout can take no share of it");
+    if (share == 0 &&
+        (kind != FEED_TRAIN || feed->samples < 0 || !loader_has_file(loader->config->loader, "holdout", "stratified")))
+        return SNUG_OK;
+    const snug_holdout_request request = {sizeof request,
+                                          feed->bound_count,
+                                          feed->bound,
+                                          &feed->data->host,
+                                          TABLE(snug_data, feed->data),
+                                          context,
+                                          &feed->info,
+                                          share,
+                                          settings->eval_samples,
+                                          settings->seed,
+                                          settings->shuffle,
+                                          loader->resumes,
+                                          saved[RECORD_PREPARATION] && !saved[RECORD_OPTIONS] ? ""
+                                                                                              : saved[RECORD_HOLDOUT]};
+    TRY(config_create_slot(loader->config, loader->instances, "holdout", "holdout", "stratified", "use",
+                           &feed->holdout));
+    TRY(TABLE(snug_holdout, feed->holdout)->divide(&feed->holdout->host, &request, out_result));
+    feed->part = kind == FEED_TRAIN ? SNUG_PART_TRAINING : SNUG_PART_EVALUATED;
+    feed->samples = out_result->samples[feed->part];
+    return SNUG_OK;
+}
+
+static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind kind, uint32_t flags,
+                                     snug_holdout_result *out_parts)
+{
+    pool *pool = loader->instances->pool;
+    const char *preparation = loader->record.parts[RECORD_PREPARATION];
+    const char *target = kind == FEED_PREDICT ? NULL : pool_string(pool, loader->config->loss_target);
+    const snug_data_context *context =
+        pool_copy(pool,
+                  &(snug_data_context){sizeof *context, &loader->model->info, target,
+                                       preparation && preparation[0] ? preparation : NULL, flags,
+                                       TABLE(snug_loss, loader->config->loss)->flags},
+                  sizeof *context);
+    NEED(context && (target || kind == FEED_PREDICT));
     feed->info.size = sizeof feed->info;
     TRY(TABLE(snug_data, feed->data)->describe(&feed->data->host, context, &feed->info));
-    feed->samples = feed->info.samples;
+    feed->samples = out_parts->samples[SNUG_PART_HELD_OUT] = feed->info.samples;
     if (feed->samples == 0 || feed->samples < SNUG_ENDLESS)
         return FAIL(loader->staging.context, SNUG_BAD_INPUT, "it has no samples");
     if (feed->samples == SNUG_STREAM && ranks_are_many(loader->model->ranks))
         return FAIL(loader->staging.context, SNUG_BAD_INPUT,
                     "it is a stream, which only one rank can read; put the data in a file");
-    TRY(bind(loader, feed, with_target));
+    if (flags & SNUG_DATA_NEW_RUN)
+        TRY(set_model_sizes(loader, context, &feed->info));
+    TRY(bind(loader, feed, target));
     loader->held_bytes += feed->info.held_bytes;
-    return SNUG_OK;
+    return divide(loader, feed, kind, context, out_parts);
 }
 
-/* The last part of the samples is held out: of a fixed shuffled order, unless the manifest keeps their order. */
-static snug_status hold_out(data_loader *loader, feed *train)
+static void share_feed(feed *to, const feed *from, const snug_holdout_result *parts, int32_t part)
 {
-    const int64_t held = (int64_t)((double)train->samples * loader->config->settings.holdout + 0.5);
-    if (held < 1 || held >= train->samples)
-        return MANIFEST_FAIL(&loader->config->manifest, "data.holdout", "%s",
-                             train->samples < 0
-                                 ? "the training data has no known length, so no share of it can be held out"
-                                 : "that share leaves no sample on one side");
-    train->samples -= held;
-    train->scattered = loader->config->settings.shuffle;
-    loader->feeds[FEED_EVAL] = *train;
-    loader->feeds[FEED_EVAL].first = train->samples;
-    loader->feeds[FEED_EVAL].samples = held;
-    return SNUG_OK;
+    *to = *from;
+    to->part = part;
+    to->samples = parts->samples[part];
 }
 
-/* data.predict may give only a path, and takes the rest from data.train. */
-static snug_status inherit_options(const manifest *manifest)
+static snug_status open_feed(data_loader *loader, feed_kind kind, const char *place, bool new_run)
 {
-    json_t *own = manifest_get(manifest, "data.predict"), *train = manifest_get(manifest, "data.train");
-    if (!json_is_object(own) || member_of(own, "use") || !json_is_object(train))
-        return SNUG_OK;
-    TRY(json_succeeded(manifest->context, !json_object_update_missing(own, train)));
-    if (json_object_get(own, "path") && json_object_get(own, "files") == json_object_get(train, "files"))
-        json_object_del(own, "files");
+    const manifest *manifest = &loader->config->manifest;
+    const char **record = loader->record.parts;
+    feed opened = {.place = place}, *feeds = loader->feeds;
+    snug_holdout_result parts = {.size = sizeof parts};
+    if (new_run && loader->config->settings.fresh_data)
+        loader->record = (data_record){.parts[RECORD_SIZES] = loader->model->declared ? record[RECORD_SIZES] : NULL};
+    TRY(record_apply_options(&loader->record, manifest, place, !new_run));
+    TRY(config_create_slot(loader->config, loader->instances, place, "data", NULL, "use", &opened.data));
+    const uint32_t flags = kind != FEED_TRAIN ? SNUG_DATA_NOT_TRAINING : new_run ? SNUG_DATA_NEW_RUN : 0;
+    TRY(manifest_annotate(manifest, describe_and_bind(loader, &opened, kind, flags, &parts), place));
+    if (kind == FEED_TRAIN) {
+        TRY(record_take_options(loader->instances->pool, manifest, opened.data, &loader->record));
+        if (opened.info.preparation || !record[RECORD_PREPARATION])
+            record[RECORD_PREPARATION] = opened.info.preparation ? opened.info.preparation : "";
+        record[RECORD_HOLDOUT] = parts.record;
+        feeds[FEED_EVAL].data = feeds[FEED_PREDICT].data = NULL;
+        if (loader->config->settings.holdout > 0)
+            share_feed(&feeds[FEED_EVAL], &opened, &parts, SNUG_PART_EVALUATED);
+    }
+    feeds[kind] = opened;
+    if (kind != FEED_PREDICT && feeds[FEED_EVAL].data && !manifest_get(manifest, places[FEED_PREDICT]))
+        share_feed(&feeds[FEED_PREDICT], &feeds[FEED_EVAL], &parts, SNUG_PART_HELD_OUT);
     return SNUG_OK;
 }
 
 snug_status feed_open(data_loader *loader, feed_kind kind, feed **out_feed)
 {
-    const manifest *manifest = &loader->config->manifest;
-    const bool own = manifest_get(manifest, places[kind]);
-    const char *place = places[kind == FEED_PREDICT && !own ? FEED_EVAL : kind];
+    const bool own = manifest_get(&loader->config->manifest, places[kind]);
     /* Other data is prepared as the training data was, which only that knows unless the weights say. */
-    const bool needs_train = !data_preparation(loader) || (!own && loader->config->settings.holdout > 0);
-    if (kind != FEED_TRAIN && needs_train && feed_is_named(loader, kind) && feed_is_named(loader, FEED_TRAIN))
-        TRY(feed_open(loader, FEED_TRAIN, out_feed));
-    if (kind == FEED_PREDICT && !own && loader->feeds[FEED_EVAL].data)
-        kind = FEED_EVAL;
+    const bool needs_train =
+        !loader->record.parts[RECORD_PREPARATION] || (!own && loader->config->settings.holdout > 0);
+    if (kind != FEED_TRAIN && needs_train && feed_is_named(loader, kind) && feed_is_named(loader, FEED_TRAIN) &&
+        !loader->feeds[FEED_TRAIN].data)
+        TRY(open_feed(loader, FEED_TRAIN, places[FEED_TRAIN],
+                      !loader->record.parts[RECORD_PREPARATION] && !loader->model->files.count));
     *out_feed = &loader->feeds[kind];
     if (loader->feeds[kind].data)
         return SNUG_OK;
-
-    feed opened = {.place = place};
-    TRY(inherit_options(manifest));
-    TRY(config_create_slot(loader->config, loader->instances, place, "data", NULL, "use", &opened.data));
-    TRY(manifest_annotate(manifest, describe_and_bind(loader, &opened, kind), place));
-    if (kind == FEED_TRAIN) {
-        const char *saved = loader->saved_preparation, *now = opened.info.preparation;
-        if (saved && saved[0] && now && strcmp(saved, now) != 0)
-            log_message(loader->staging.context, SNUG_LOG_WARNING,
-                        "the weights were trained on data with other class names or scaling than data.train has");
-        loader->feeds[FEED_EVAL].data = loader->feeds[FEED_PREDICT].data = NULL;
-        if (loader->config->settings.holdout > 0)
-            TRY(hold_out(loader, &opened));
-    }
-    loader->feeds[kind] = opened;
-    return SNUG_OK;
+    return open_feed(loader, kind, places[kind == FEED_PREDICT && !own ? FEED_EVAL : kind],
+                     kind == FEED_TRAIN && !loader->resumes);
 }
 
 /* Data that is not open yet is left unread, if its plugin can do without. */
@@ -212,13 +289,13 @@ snug_status feed_tokenizer(data_loader *loader, instance **out_data)
     *out_data = loader->tokenizer ? loader->tokenizer : feed->data;
     if (*out_data && TABLE(snug_data, *out_data)->encode)
         return SNUG_OK;
-    TRY(inherit_options(manifest));
+    TRY(record_apply_options(&loader->record, manifest, places[kind], true));
     TRY(config_create_slot(loader->config, loader->instances, places[kind], "data", "text", "use", out_data));
     if (!TABLE(snug_data, *out_data)->encode || !TABLE(snug_data, *out_data)->decode)
         TRY(config_create_slot(loader->config, loader->instances, "tokenizer", "data", "text", "use", out_data));
     if (TABLE(snug_data, *out_data)->open_tokenizer) {
         const snug_data_context context = {sizeof context, &loader->model->info,
-                                           .preparation = loader->saved_preparation};
+                                           .preparation = loader->record.parts[RECORD_PREPARATION]};
         snug_data_info info = {.size = sizeof info};
         TRY(TABLE(snug_data, *out_data)->open_tokenizer(&(*out_data)->host, &context, &info));
         loader->held_bytes += info.held_bytes;

@@ -2,28 +2,8 @@
 
 #include <snug/random.h>
 
-/* Streams of random numbers that no node has. */
+/* A stream of random numbers that no node has. */
 #define SHUFFLE_STREAM 0xFFFFFF00U
-#define HOLDOUT_STREAM 0xFFFFFF10U
-
-/* A shuffle that needs no memory: a Feistel network permutes the next power of four, and is applied again until
- * the result is in range. */
-static int64_t permute(int64_t index, int64_t count, int64_t seed, int64_t epoch, uint32_t stream)
-{
-    int half = 1;
-    while (INT64_C(1) << 2 * half < count)
-        half++;
-    const uint64_t mask = (UINT64_C(1) << half) - 1;
-    uint64_t mixed = (uint64_t)index;
-    do {
-        for (uint32_t round = 0; round < 6; round++) {
-            const uint64_t right = mixed & mask;
-            mixed = right << half |
-                    ((mixed >> half ^ snug_random_word((uint64_t)seed, (uint32_t)epoch, stream + round, right)) & mask);
-        }
-    } while (mixed >= (uint64_t)count);
-    return (int64_t)mixed;
-}
 
 static snug_status read_once(const read_job *job, position from)
 {
@@ -40,12 +20,12 @@ static snug_status read_once(const read_job *job, position from)
                                                                   : (position){from.epoch, from.offset + total};
     for (int64_t i = 0; i < count; i++) {
         const int64_t index = from.offset + batch->first + i;
-        batch->indexes[i] =
-            feed->first +
-            (job->shuffle && counted ? permute(index, feed->samples, job->seed, from.epoch, SHUFFLE_STREAM) : index);
-        if (feed->scattered)
-            batch->indexes[i] = permute(batch->indexes[i], feed->info.samples, job->seed, 0, HOLDOUT_STREAM);
+        batch->indexes[i] = job->shuffle && counted ? snug_random_permute((uint64_t)job->seed, (uint32_t)from.epoch,
+                                                                          SHUFFLE_STREAM, index, feed->samples)
+                                                    : index;
     }
+    if (feed->holdout)
+        TRY(TABLE(snug_holdout, feed->holdout)->find(&feed->holdout->host, feed->part, batch->indexes, count));
 
     snug_array arrays[MAX_FIELDS];
     for (int32_t i = 0; i < feed->bound_count; i++) {

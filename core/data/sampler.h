@@ -3,15 +3,16 @@
 
 #include "data/slot.h"
 
-#include <snug/data.h>
+#include <snug/holdout.h>
 
 typedef struct feed {
     instance *data; /* NULL until it is open */
     const char *place;
     snug_data_info info;
-    /* With data.holdout, two feeds share an instance and each takes a part of its samples. */
-    int64_t first, samples;
-    bool scattered; /* that part is of a shuffled order */
+    /* If it takes only a part of the data's samples, this knows which. Feeds then share their instances. */
+    instance *holdout;
+    int32_t part;
+    int64_t samples;
 
     signature fields;
     field_need needs[MAX_FIELDS];

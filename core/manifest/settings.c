@@ -18,6 +18,7 @@ static const snug_option top_keys[] = {
 static const snug_option data_keys[] = {
     SNUG_OPTION("holdout", FLOAT, NULL, .min = 0, .max = 0.9, .help = "a share of the training data to evaluate on"),
     SNUG_OPTION("eval_samples", INT, NULL, COUNT_FROM(1), .help = "evaluate on at most this many"),
+    SNUG_OPTION("fresh", BOOL, "false", .help = "train without what the weights record of their own data"),
     {0},
 };
 
@@ -196,6 +197,7 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
         .weights = snug_attr_string(top, "weights"),
         .holdout = snug_attr_float(data, "holdout"),
         .eval_samples = snug_attr_int(data, "eval_samples"),
+        .fresh_data = snug_attr_int(data, "fresh"),
         .batch = snug_attr_int(train, "batch"),
         .steps = snug_attr_int(train, "steps"),
         .epochs = snug_attr_int(train, "epochs"),

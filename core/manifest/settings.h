@@ -14,7 +14,7 @@ typedef struct settings {
 
     /* For the numbers, 0 means that the manifest gives none. */
     int64_t batch, micro_batch, steps, epochs, eval_every, patience, seed;
-    bool shuffle, freeze_batch_norm, keep_best, profile;
+    bool fresh_data, shuffle, freeze_batch_norm, keep_best, profile;
     double clip_norm;
 
     int64_t budget_bytes;

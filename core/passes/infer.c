@@ -157,11 +157,13 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
 
 static snug_status add_up(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
 {
-    (void)batch, (void)first;
+    (void)first;
     if (!rank_reports(pass->runner->ranks))
         return SNUG_OK;
     pass->sums[SUM_SAMPLES] += (double)samples;
     TRY(add_scalar_result(run, RESULT_LOSS_SUM, &pass->sums[SUM_LOSS]));
+    if (!isfinite(pass->sums[SUM_LOSS]) && batch_blame_non_finite(pass->runner->data, batch, run->plan->needs))
+        return SNUG_NOT_FINITE;
     TRY(add_scalar_result(run, RESULT_COUNT, &pass->sums[SUM_COUNT]));
     return add_scalar_result(run, RESULT_CORRECT, &pass->sums[SUM_CORRECT]);
 }
@@ -253,15 +255,21 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
     snug_array *outputs = POOL_ARRAY(scratch, snug_array, count);
     NEED(outputs);
     prediction->outputs = (snug_batch){outputs, count};
+    instance *data = batch->feed->data;
+    const char *estimate = pass->runner->plans->config->loss_output;
     for (int32_t i = 0; i < count; i++) {
         const result *result = &program->results.items[i];
+        const bool scaled = TABLE(snug_data, data)->unscale && snug_dtype_is_float(result->type.dtype) &&
+                            (count == 1 || strcmp(result->name, estimate ? estimate : "logits") == 0);
         outputs[i] = (snug_array){result->name, result->type, (void *)result_address(run, result)};
-        if (pass->runner->plans->device->info.host_memory)
+        outputs[i].type.dtype = scaled ? SNUG_F32 : result->type.dtype;
+        if (pass->runner->plans->device->info.host_memory && !scaled)
             continue;
-        NEED(outputs[i].data = pool_allocate(scratch, snug_type_bytes(&result->type)));
-        TRY(result_read(run, result, 0, snug_type_elements(&result->type), outputs[i].data, result->type.dtype));
+        NEED(outputs[i].data = pool_allocate(scratch, snug_type_bytes(&outputs[i].type)));
+        TRY(result_read(run, result, 0, snug_type_elements(&result->type), outputs[i].data, outputs[i].type.dtype));
+        if (scaled)
+            TRY(TABLE(snug_data, data)->unscale(&data->host, &outputs[i]));
     }
-    instance *data = batch->feed->data;
     if (!TABLE(snug_data, data)->locate || !batch->indexes)
         return SNUG_OK;
     const char **sources = POOL_ARRAY(scratch, const char *, prediction->samples);

@@ -8,6 +8,7 @@
 #include <snug/comm.h>
 #include <snug/data.h>
 #include <snug/device.h>
+#include <snug/holdout.h>
 #include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
@@ -42,6 +43,7 @@ static const kind kinds[] = {
      sizeof(snug_device),
      {offsetof(snug_device, describe), offsetof(snug_device, allocate), offsetof(snug_device, release),
       offsetof(snug_device, copy), offsetof(snug_device, zero), offsetof(snug_device, synchronize)}},
+    {"holdout", sizeof(snug_holdout), {offsetof(snug_holdout, divide), offsetof(snug_holdout, find)}},
     {"kernel", sizeof(snug_kernels), {offsetof(snug_kernels, device), offsetof(snug_kernels, choose)}},
     {"loss", sizeof(snug_loss), {offsetof(snug_loss, target_type), offsetof(snug_loss, emit)}},
     {"model",

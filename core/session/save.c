@@ -53,10 +53,10 @@ snug_status save_states(session *session, const char *path, const state_table *p
     TRY(identity_of(model, session->config, policy, &identity));
     const int64_t step = policy && settings_of(session)->keep_best ? 0 : session->progress.step;
     json_t *own =
-        json_pack("{ss ss* ss* ss ss}", "format", "pt", PREPARATION_KEY, data_preparation(&session->data), BASE_KEY,
+        json_pack("{ss ss* ss ss}", "format", "pt", BASE_KEY,
                   model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
                   json_to_text(&scratch, identity, JSON_COMPACT), STEP_KEY, format_short("%" PRId64, step).text);
-    TRY(json_succeeded(context_of(session), !json_object_update_new(metadata, own)));
+    TRY(json_succeeded(context_of(session), !json_object_update_new(metadata, own) && record_write(&session->data.record, metadata)));
     return state_file_write(model, &session->device, path, policy, metadata);
 }
 
@@ -69,11 +69,21 @@ snug_status weights_save(session *session, const char *path)
 
 snug_status weights_load(session *session, const char *path)
 {
-    TRY(session_load_weights(session));
     ON_EXIT(tensor_file_close) tensor_file file;
     TRY(tensor_file_open(context_of(session), path, &file));
+    if (!session->model.declared) /* its sizes are in the record */
+        TRY(data_adopt_record(&session->data, &file, false));
+    TRY(session_load_weights(session));
     TRY(weights_load_file(&session->model, &session->device, session->config, &file));
-    return data_read_preparation(&session->data, &file);
+    /* A run that is under way keeps its data as it is, and one that is only planned is planned again. */
+    const bool had_data = session->plans && session->plans->trains && session->data.feeds[FEED_TRAIN].data;
+    if (!had_data || session->progress.step == 0)
+        TRY(data_adopt_record(&session->data, &file, false));
+    if (had_data && !session->data.feeds[FEED_TRAIN].data) {
+        plan_set_destroy(session->plans);
+        session->plans = NULL;
+    }
+    return SNUG_OK;
 }
 
 snug_status session_export(session *session, const snug_export_request *request)
@@ -93,7 +103,7 @@ snug_status session_export(session *session, const snug_export_request *request)
                                        &weights.public,
                                        adapter ? &adapter->host : NULL,
                                        adapter ? TABLE(snug_adapter, adapter) : NULL,
-                                       data_preparation(&session->data),
+                                       session->data.record.parts[RECORD_PREPARATION],
                                        {status ? NULL : &data->host, status ? NULL : TABLE(snug_data, data)}};
     return rank_is_first(&session->ranks) ? TABLE(snug_model, writer)->export_to(&writer->host, request, &source)
                                           : SNUG_OK;

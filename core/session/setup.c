@@ -28,7 +28,7 @@ static snug_status open_model(session *session)
     model->seed = settings_of(session)->seed;
     TRY(model_open_files(model, settings_of(session)->weights, adapter_weights));
     const tensor_files *trained = folder ? &model->adapter_files : &model->files;
-    return trained->count ? data_read_preparation(&session->data, trained->items[0]) : SNUG_OK;
+    return trained->count ? data_adopt_record(&session->data, trained->items[0], false) : SNUG_OK;
 }
 
 snug_status session_open(session *session)
@@ -165,8 +165,6 @@ snug_status session_open_training_data(session *session, const signature *own)
 {
     feed *ignored = NULL;
     TRY(find_fields(session, own));
-    /* The evaluation data is to be prepared as the training data is, not as the weights say. */
-    session->data.saved_preparation = session->data.feeds[FEED_TRAIN].data ? NULL : session->data.saved_preparation;
     return feed_is_named(&session->data, FEED_EVAL) ? feed_open(&session->data, FEED_EVAL, &ignored) : SNUG_OK;
 }
 
@@ -248,7 +246,9 @@ static snug_status declare_weights(session *session)
     field_need needs[MAX_FIELDS];
     feed *ignored = NULL;
     const bool known = typical_fields(&session->data, &fields);
-    for (feed_kind kind = FEED_TRAIN; kind < FEED_COUNT && !known; kind++)
+    const bool lacks_sizes =
+        session->model.info.set_sizes && !session->data.record.parts[RECORD_PREPARATION] && !session->model.files.count;
+    for (feed_kind kind = FEED_TRAIN; kind < FEED_COUNT && (!known || (lacks_sizes && kind == FEED_TRAIN)); kind++)
         if (feed_is_named(&session->data, kind))
             return feed_open(&session->data, kind, &ignored);
     fields.mode = MODE_PREDICT;

@@ -217,9 +217,9 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     const int64_t asked = settings_of(session)->batch;
     const int64_t batch = planned ? session->plans->batch : asked && record->batch ? asked : record->batch;
     const double start = now_ms();
-    if (!planned)
-        TRY(batch ? session_open_training_data(session, record->fields ? &record->types : NULL)
-                  : session_declare_weights(session));
+    const signature *own = planned ? &session->train_fields : record->fields ? &record->types : NULL;
+    TRY(data_adopt_record(&session->data, file, record->batch > 0));
+    TRY(batch ? session_open_training_data(session, own) : session_declare_weights(session));
     TRY(check_run(session, record));
     TRY(manifest_copy(session->given, manifest));
     TRY(pass_swaps(manifest, record));
@@ -263,7 +263,11 @@ snug_status snapshot_load(session *session, const char *path, bool *out_damaged)
     json_auto_t *json = NULL;
     ON_EXIT(manifest_release) manifest manifest = {0};
     ON_EXIT(candidate_release) candidate candidate = {0};
+    staging_wait(&session->data.staging);
+    const data_loader before = session->data;
     status = decode(&file, &json, &record);
-    return annotate(context_of(session), status ? status : restore(session, &file, &record, &manifest, &candidate),
-                    "cannot resume from %s", path);
+    status = status ? status : restore(session, &file, &record, &manifest, &candidate);
+    if (status)
+        data_restore(&session->data, &before);
+    return annotate(context_of(session), status, "cannot resume from %s", path);
 }

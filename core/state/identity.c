@@ -1,6 +1,16 @@
 #include "state/identity.h"
 
-#include "base/text.h"
+bool identity_add_options(json_t *options, const instance *plugin, const json_t *slot, uint32_t left_out)
+{
+    bool added = !json_object_set_new(options, "use", json_string(NAME_OF(plugin)));
+    for (const snug_option *option = plugin->entry->offered.options; option->name; option++) {
+        json_t *given = json_incref(member_of(slot, option->name));
+        json_auto_t *value =
+            given ? given : json_loads(option->fallback ? option->fallback : "null", JSON_DECODE_ANY, NULL);
+        added &= (option->flags & left_out) || !json_object_set(options, option->name, value);
+    }
+    return added;
+}
 
 /* `own` is the plugin's account of itself, or NULL for its options. Paths and the learning rate may change. */
 static snug_status add_plugin(const config *config, const instance *plugin, const char *own, json_t *identity)
@@ -9,14 +19,9 @@ static snug_status add_plugin(const config *config, const instance *plugin, cons
     json_auto_t *options = own ? NULL : json_object();
     if (own)
         TRY(instance_blame(plugin, parse_json(plugin->context, "its description", own, &options)));
-    bool added = !json_object_set_new(options, "use", json_string(NAME_OF(plugin)));
-    for (const snug_option *option = plugin->entry->offered.options; !own && option->name; option++) {
-        json_t *given = json_incref(member_of(manifest_get(&config->manifest, kind), option->name));
-        json_auto_t *value =
-            given ? given : json_loads(option->fallback ? option->fallback : "null", JSON_DECODE_ANY, NULL);
-        added &= (option->flags & SNUG_OPTION_PATH) || strcmp(option->name, "lr") == 0 ||
-                 !json_object_set(options, option->name, value);
-    }
+    const bool added = own ? !json_object_set_new(options, "use", json_string(NAME_OF(plugin)))
+                           : identity_add_options(options, plugin, manifest_get(&config->manifest, kind), SNUG_OPTION_PATH);
+    json_object_del(options, "lr");
     return json_succeeded(plugin->context, added && !json_object_set(identity, kind, options));
 }
 
@@ -35,13 +40,17 @@ snug_status identity_of(const model *model, const config *config, bool for_snaps
     return add_plugin(config, config->groups.items[0].optimizer, NULL, *out_identity);
 }
 
-/* 1 and 1.0 come out alike. */
-static short_text show(const json_t *value)
+short_text identity_show(const json_t *value)
 {
     short_text shown = json_is_number(value) ? format_short("%.15g", json_number_value(value)) : (short_text){{0}};
     if (!shown.text[0])
         json_dumpb(value, shown.text, sizeof shown.text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     return shown;
+}
+
+bool identity_is_same(const json_t *a, const json_t *b)
+{
+    return json_equal(a, b) || (json_is_number(a) && strcmp(identity_show(a).text, identity_show(b).text) == 0);
 }
 
 snug_status identity_check(const model *model, const config *config, const tensor_file *file, identity_match match)
@@ -58,11 +67,10 @@ snug_status identity_check(const model *model, const config *config, const tenso
             const bool matters =
                 match == MATCH_RUN || (is_one_of(kind, "model|adapter") && !pattern_matches("*dropout", key) &&
                                        (match == MATCH_MODEL || !is_strict));
-            if (!matters || !now || json_equal(value, now) ||
-                (json_is_number(now) && strcmp(show(value).text, show(now).text) == 0))
+            if (!matters || !now || identity_is_same(value, now))
                 continue;
             context_record(file->context, "its %s has another %s, %s rather than %s; set that back%s", kind,
-                           strcmp(key, "use") == 0 ? "name" : key, show(value).text, show(now).text,
+                           strcmp(key, "use") == 0 ? "name" : key, identity_show(value).text, identity_show(now).text,
                            strcmp(kind, "optimizer") == 0 ? ", and change it with a swap"
                            : is_strict                    ? ", or start from its weights with --weights"
                                                           : "");

@@ -6,7 +6,6 @@
 
 enum { BUFFER_BYTES = 1 << 20 };
 
-#define PREPARATION_KEY "snug.preparation"
 #define BASE_KEY "snug.base"
 #define STEP_KEY                                                                                         \
     "snug.step" /* 0 in the snapshots of a run that keeps its best weights, as they do not outdate those \

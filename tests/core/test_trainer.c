@@ -205,6 +205,8 @@ static void an_epoch_reads_each_sample_once_and_none_that_is_held_out(void **sta
     first_index[0] = first_index[1] = -1;
     harness_open(&test, "{" MLP ", 'data': {'train': 'counted', 'holdout': 0.2}, 'train': {'batch': 8, 'epochs': 2}}");
     assert_ok(&test, snug_add_plugin(test.runtime, &(snug_plugin){sizeof(snug_plugin), SNUG_ABI_VERSION, entries}));
+    assert_ok(&test, snug_plan(test.runtime));
+    memset(reads[0], 0, sizeof reads[0]); /* choosing what to hold out has read each sample */
     assert_ok(&test, snug_train(test.runtime));
     assert_int_equal(harness_count(&test, "eval"), 2);
     assert_int_equal(harness_number(&test, "eval", 0, "samples"), 21);

@@ -3,7 +3,11 @@ target_link_libraries(snug_data_driver PUBLIC snug_test_support PkgConfig::DATA_
 
 snug_test(synthetic LIBRARIES snug_data_driver)
 add_dependencies(test_synthetic data_synthetic)
+snug_test(holdout)
+add_dependencies(test_holdout snug_plugins)
 if(TARGET data_csv)
+  snug_test(data_record LIBRARIES snug_data_driver)
+  add_dependencies(test_data_record snug_plugins)
   snug_test(csv LIBRARIES snug_data_driver)
   snug_test(tokens_cifar LIBRARIES snug_data_driver)
   add_dependencies(test_csv data_csv)

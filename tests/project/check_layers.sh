@@ -41,7 +41,7 @@ allows_inside() {
       ;;
     hosts) [[ $2 == @(abi|hosts/"$kind")/* ]] ;;
     samples) [[ $2 == @(abi|hosts/cpp|samples)/* ]] ;;
-    plugins) [[ $2 == @(abi|plugins/common|plugins/"$kind"/shared|plugins/"$kind"/"$name")/* ]] ;;
+    plugins) [[ $2 == @(abi|plugins/common|plugins/"${kind/holdout/data}"/shared|plugins/"$kind"/"$name")/* ]] ;;
   esac
 }
 

@@ -4,6 +4,7 @@
 #include <snug/checkpoint.h>
 #include <snug/data.h>
 #include <snug/device.h>
+#include <snug/holdout.h>
 #include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
@@ -29,6 +30,7 @@ static const kind kinds[] = {
       {"threads", check_device_threads},
       {"offloading", check_device_offloading},
       {"results", check_device_training}}},
+    {"holdout", sizeof(snug_holdout), exercise_holdout, {{"parts", check_holdout_parts}}},
     {"kernel",
      sizeof(snug_kernels),
      exercise_kernels,

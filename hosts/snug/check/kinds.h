@@ -37,6 +37,9 @@ uint64_t exercise_rate_schedule(void), exercise_report(void);
 /* operators.c */
 uint64_t exercise_operators(void), exercise_kernels(void);
 void check_shape_rules(void), check_gradient_rules(void), check_kernel_bounds(void), check_kernel_results(void);
+/* holdout.c */
+uint64_t exercise_holdout(void);
+void check_holdout_parts(void);
 /* device.c, data.c and comm.c */
 uint64_t exercise_device(void), exercise_data(void), exercise_comm(void);
 void check_device_memory(void), check_device_threads(void), check_device_offloading(void), check_device_training(void);

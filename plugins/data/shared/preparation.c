@@ -32,16 +32,23 @@ bool preparation_binds(const json_t *saved)
     return saved && !json_object_get(saved, NEW_RUN_KEY);
 }
 
-snug_status preparation_save(ledger *memory, const char *plugin, json_t *object, snug_data_info *out_info)
+snug_status json_to_text(ledger *memory, json_t *object, const char **out_text)
 {
-    const size_t flags = JSON_COMPACT | JSON_SORT_KEYS;
-    const size_t bytes =
-        json_object_set_new(object, "plugin", json_string(plugin)) ? 0 : json_dumpb(object, NULL, 0, flags);
+    const size_t flags = JSON_COMPACT | JSON_SORT_KEYS, bytes = object ? json_dumpb(object, NULL, 0, flags) : 0;
     char *text = bytes ? ledger_allocate(memory, (int64_t)bytes + 1) : NULL;
     const bool written = text && json_dumpb(object, text, bytes, flags) == bytes;
     json_decref(object);
-    out_info->preparation = text;
+    *out_text = text;
     return written ? SNUG_OK : memory->host->fail(memory->host, SNUG_OUT_OF_MEMORY, "out of memory");
+}
+
+snug_status preparation_save(ledger *memory, const char *plugin, json_t *object, snug_data_info *out_info)
+{
+    if (json_object_set_new(object, "plugin", json_string(plugin)) != 0) {
+        json_decref(object);
+        object = NULL;
+    }
+    return json_to_text(memory, object, &out_info->preparation);
 }
 
 snug_status refuse_preparation(snug_host *host)

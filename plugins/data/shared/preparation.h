@@ -12,6 +12,8 @@ snug_status preparation_load(snug_host *host, const snug_data_context *context, 
 /* Whether the plugin must follow it, which a new run does only as far as it fits. False for NULL. */
 bool preparation_binds(const json_t *saved);
 /* Takes `object`, which is NULL if memory ran out while it was made. */
+snug_status json_to_text(ledger *memory, json_t *object, const char **out_text);
+/* Likewise. */
 snug_status preparation_save(ledger *memory, const char *plugin, json_t *object, snug_data_info *out_info);
 snug_status refuse_preparation(snug_host *host);
 

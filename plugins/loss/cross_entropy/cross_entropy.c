@@ -15,8 +15,8 @@ static int32_t class_axis(snug_host *host, snug_graph *graph, const snug_type *l
         graph->fail(graph, SNUG_BAD_INPUT, "loss.class_axis is %d, but the output is %s; choose an axis from 1 to %d",
                     given, describe_type(logits).text, logits->rank - 1);
     else if (logits->shape[axis] == 1)
-        host->log(host, SNUG_LOG_WARNING,
-                  "cross_entropy over one class is always 0; set loss.class_axis, or use bce_with_logits or mse");
+        graph->fail(graph, SNUG_BAD_INPUT,
+                    "cross_entropy over one class is always 0; set loss.class_axis, or use bce_with_logits or mse");
     return graph->status ? -1 : axis;
 }
 

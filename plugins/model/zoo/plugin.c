@@ -1,8 +1,12 @@
 /* The model plugin `zoo`: well-known networks, built from options alone. */
 #include "zoo.h"
 
+#include "sizes.h"
+
 #include <inttypes.h>
 #include <stdio.h>
+
+enum { MAX_SIZE = 1 << 24 };
 
 typedef struct zoo {
     const zoo_model *model;
@@ -19,11 +23,13 @@ static const zoo_model *const models[] = {&zoo_lenet, &zoo_mlp,  &zoo_resnet18, 
 static const snug_option options[] = {
     SNUG_OPTION("name", STRING, NULL, .help = "which model", .flags = SNUG_OPTION_REQUIRED,
                 .choices = "lenet|mlp|resnet18|resnet50|cifar_resnet|bert|gpt2|lstm|gcn"),
-    SNUG_OPTION("num_classes", INT, NULL, .help = "outputs of the head; makes a language model a classifier", .min = 1,
-                .max = 1 << 24),
+    SNUG_OPTION("num_classes", INT, NULL,
+                .help = "outputs of the head, by default as the data needs; makes a language model a classifier",
+                .min = 1, .max = MAX_SIZE),
     SNUG_OPTION("depth", INT, NULL, .help = "mlp: hidden layers; cifar_resnet: layers, 6n+2", .min = 0, .max = 20000),
     SNUG_OPTION("width", INT, NULL, .help = "mlp, bert, gpt2, lstm, gcn: hidden features", .min = 1, .max = 1 << 20),
-    SNUG_OPTION("inputs", INT, NULL, .help = "mlp, lstm, gcn: input features", .min = 1, .max = 1 << 24),
+    SNUG_OPTION("inputs", INT, NULL, .help = "mlp, lstm, gcn: input features, by default the data's", .min = 1,
+                .max = MAX_SIZE),
     SNUG_OPTION("seq", INT, NULL, .help = "bert, gpt2, lstm: the typical sequence length", .min = 1, .max = 1 << 20),
     SNUG_OPTION("layers", INT, NULL, .help = "bert, gpt2, lstm, gcn: layers", .min = 1, .max = 2000),
     SNUG_OPTION("heads", INT, NULL, .help = "bert, gpt2: attention heads", .min = 1, .max = 1 << 20),
@@ -105,11 +111,35 @@ static snug_status create(snug_host *host)
     return SNUG_OK;
 }
 
+static bool is_open(const snug_host *host, const char *option)
+{
+    const zoo *self = host->self;
+    const bool reads_features = list_holds(self->model->options, "inputs") && !self->config.vocabulary;
+    return !snug_attr_get(host->options, option)->type && (strcmp(option, "inputs") != 0 || reads_features);
+}
+
+static void set_sizes(snug_host *host, const snug_data_context *context, const snug_data_info *data,
+                      snug_model_sizes *sizes)
+{
+    zoo *self = host->self;
+    if (data)
+        sizes_from_data(context, data, self->inputs, sizes);
+    self->config = read_config(host->options, &self->model->defaults);
+    if (is_open(host, "inputs") && sizes->features > 0 && sizes->features <= MAX_SIZE)
+        self->config.inputs = sizes->features;
+    if (is_open(host, "num_classes") && sizes->outputs > 0 && sizes->outputs <= MAX_SIZE)
+        self->config.num_classes = sizes->outputs;
+    *sizes = (snug_model_sizes){self->config.inputs, self->config.num_classes};
+    self->model->describe(&self->config, self->inputs);
+}
+
 static void describe(snug_host *host, snug_model_info *out_info)
 {
     const zoo *self = host->self;
     out_info->input_count = self->input_count;
     out_info->inputs = self->inputs;
+    if (out_info->size > offsetof(snug_model_info, set_sizes))
+        out_info->set_sizes = is_open(host, "inputs") || is_open(host, "num_classes") ? set_sizes : NULL;
     if (out_info->size > offsetof(snug_model_info, architecture))
         out_info->architecture = self->architecture;
 }

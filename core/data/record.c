@@ -1,0 +1,68 @@
+#include "data/record.h"
+
+#include "state/identity.h"
+
+static const char *const keys[RECORD_PARTS] = {"snug.preparation", "snug.data", "snug.sizes", "snug.holdout"};
+
+snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed)
+{
+    for (int32_t i = 0; i < RECORD_PARTS && json_object_get(file->metadata, keys[RECORD_PREPARATION]); i++) {
+        const char *saved = json_string_value(json_object_get(file->metadata, keys[i])), *own = record->parts[i];
+        *out_changed |= saved && own ? strcmp(saved, own) != 0 : saved != own;
+        record->parts[i] = saved ? pool_string(pool, saved) : NULL;
+        NEED(record->parts[i] || !saved);
+    }
+    return SNUG_OK;
+}
+
+bool record_write(const data_record *record, json_t *metadata)
+{
+    bool written = true;
+    for (int32_t i = 0; i < RECORD_PARTS; i++)
+        written &= !record->parts[i] || !json_object_set_new(metadata, keys[i], json_string(record->parts[i]));
+    return written;
+}
+
+static snug_status fill_options(const manifest *manifest, const char *place, json_t *source, bool checks)
+{
+    json_t *slot = manifest_get(manifest, place), *value;
+    const char *key;
+    if (!json_is_object(slot) || (member_of(slot, "use") && !json_equal(name_in_slot(slot), name_in_slot(source))))
+        return SNUG_OK;
+    /* Other data must name its own files. */
+    const char *own =
+        strcmp(place, "data.predict") != 0 || member_of(slot, "path") || member_of(slot, "files") ? "path|files" : NULL;
+    json_object_foreach (source, key, value) {
+        const json_t *given = member_of(slot, key);
+        if (checks && given && !identity_is_same(given, value))
+            return MANIFEST_FAIL(manifest, format_short("%s.%s", place, key).text,
+                                 "the weights were trained with %s; set it back, or leave it out", identity_show(value).text);
+        if (!given && !is_one_of(key, own))
+            TRY(json_succeeded(manifest->context, !json_object_set(slot, key, value)));
+    }
+    return SNUG_OK;
+}
+
+snug_status record_apply_options(const data_record *record, const manifest *manifest, const char *place, bool binds)
+{
+    json_auto_t *saved = NULL;
+    json_t *slot = manifest_get(manifest, place);
+    if (json_is_string(slot))
+        TRY(json_succeeded(manifest->context,
+                           !json_object_set_new(manifest_get(manifest, "data"), strchr(place, '.') + 1,
+                                                json_pack("{sO}", "use", slot))));
+    if (record->parts[RECORD_OPTIONS])
+        TRY(parse_json(manifest->context, "the weights' record of their data", record->parts[RECORD_OPTIONS], &saved));
+    TRY(fill_options(manifest, "data.train", saved, binds));
+    if (!member_of(manifest_get(manifest, place), "use"))
+        TRY(fill_options(manifest, place, manifest_get(manifest, "data.train"), false));
+    return fill_options(manifest, place, saved, false);
+}
+
+snug_status record_take_options(pool *pool, const manifest *manifest, const instance *data, data_record *record)
+{
+    json_auto_t *options = json_object();
+    TRY(json_succeeded(manifest->context, identity_add_options(options, data, manifest_get(manifest, "data.train"), SNUG_OPTION_PATH | SNUG_OPTION_PER_FILE)));
+    NEED(record->parts[RECORD_OPTIONS] = json_to_text(pool, options, JSON_COMPACT));
+    return SNUG_OK;
+}

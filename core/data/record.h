@@ -1,0 +1,26 @@
+/* The record of the training data, which is saved with the weights so that later data means the same to them. */
+#pragma once
+
+#include "state/model.h"
+
+typedef enum record_part {
+    RECORD_PREPARATION, /* as the data plugin words it, or "" */
+    RECORD_OPTIONS,     /* JSON: the plugin's name, and its options that are neither paths nor for one file */
+    RECORD_SIZES,       /* that the model took from the data */
+    RECORD_HOLDOUT,     /* as the holdout plugin words it */
+    RECORD_PARTS
+} record_part;
+
+/* A part that is not known is NULL. */
+typedef struct data_record {
+    const char *parts[RECORD_PARTS];
+} data_record;
+
+/* Changes nothing if the file has no record. */
+snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed);
+bool record_write(const data_record *record, json_t *metadata);
+
+/* Gives the data at `place` the options that it lacks: all of data.train's if it names no plugin, and else the
+ * record's. If the record `binds`, data.train must agree with it. */
+snug_status record_apply_options(const data_record *record, const manifest *manifest, const char *place, bool binds);
+snug_status record_take_options(pool *pool, const manifest *manifest, const instance *data, data_record *record);

@@ -1,0 +1,210 @@
+/* Holds out a share of every class: by content where samples are shuffled, and else the last ones. With weights that
+ * were trained on the same data it goes by their record, and refuses what would evaluate on a training sample. */
+#include "rules.h"
+#include "survey.h"
+
+#include "data/shared/check.h"
+#include "data/shared/hash.h"
+
+#include <inttypes.h>
+
+/* Keeps the products of two counts within 64 bits. */
+#define MAX_SAMPLES INT32_MAX
+
+#define ADVICE "evaluate on other samples through data.eval"
+
+typedef struct stratified {
+    snug_host *data_host;
+    data_file parts[SNUG_PART_COUNT]; /* a closed one stands for all that it could hold */
+} stratified;
+
+static bool is_new_run(const division *work)
+{
+    return work->request->context->flags & SNUG_DATA_NEW_RUN;
+}
+
+static snug_status refuse(const division *work, const char *cause)
+{
+    return REFUSE(work->memory.host, "data.holdout: %s; " ADVICE "%s", cause,
+                  is_new_run(work) ? " or, if this is other data, set data.fresh" : "");
+}
+
+static int64_t hash_of_file_name(const snug_holdout_request *request)
+{
+    const snug_attr *path = snug_attr_get(request->data_host->options, "path");
+    const char *name = path->type == SNUG_ATTR_STRING ? file_name(path->data) : NULL;
+    return name ? (int64_t)(hash_block(0, name, (int64_t)strlen(name)) % KEY_LIMIT) : 0;
+}
+
+/* Whether the weights were trained on this data, or on a part of it. A few samples may be alike by chance. */
+static bool is_related(const division *work)
+{
+    const int64_t witnesses = BUFFER_COUNT(work->saved.witnesses, int64_t);
+    int64_t found = 0;
+    for (int64_t i = 0; i < witnesses; i++)
+        found += work->witness_places[i] >= 0;
+    return witnesses ? found > witnesses / 16 : work->saved.samples == work->chosen.samples;
+}
+
+static snug_status refuse_held_witness(division *work)
+{
+    for (cursor held = cursor_over(&work->parts[SNUG_PART_HELD_OUT]); held.next < held.end; held.next++) {
+        const entry *sample;
+        TRY(cursor_peek(work->memory.host, &held, &sample));
+        for (int32_t i = 0; i < MAX_WITNESSES; i++)
+            if (work->witness_places[i] == sample->index)
+                return refuse(work, "the weights were trained on samples that it would hold out");
+    }
+    return SNUG_OK;
+}
+
+/* What a rule cannot show by itself: that the samples which it picks are those that it picked before. */
+static snug_status check_saved_rule(const division *work)
+{
+    const record *saved = &work->saved, *chosen = &work->chosen;
+    const bool goes_by_place = chosen->rule == RULE_LAST && saved->witnesses.bytes;
+    if (chosen->share > saved->share && !goes_by_place)
+        return refuse(work, saved->share > 0 ? "the weights were trained with a smaller share held out"
+                                             : "the weights were trained on all of this data");
+    const bool has_grown_only = saved->digest == 0 || saved->digest == work->saved_prefix_digest;
+    if (chosen->rule == RULE_SEED ? saved->digest != chosen->digest
+                                  : chosen->rule == RULE_LAST && !is_new_run(work) && !has_grown_only)
+        return refuse(work, "the samples or their order have changed since the weights were trained, and those held "
+                            "out are known by their places");
+    return SNUG_OK;
+}
+
+static snug_status hold_out(division *work)
+{
+    const snug_holdout_request *request = work->request;
+    const record *saved = &work->saved;
+    record *chosen = &work->chosen;
+    const bool related = is_related(work), in_order = !request->shuffle || request->info->overlap > 0;
+    chosen->rule = in_order ? RULE_LAST : RULE_CONTENT;
+    if (request->saved && !*request->saved && !(is_new_run(work) && in_order)) {
+        chosen->rule = RULE_SEED;
+        chosen->seed = request->shuffle ? request->seed : -1;
+    } else if (related) {
+        chosen->rule = saved->rule ? saved->rule : chosen->rule;
+        chosen->seed = saved->seed;
+        TRY(check_saved_rule(work));
+    } else if (saved->name && saved->name == chosen->name && !is_new_run(work)) {
+        return refuse(work, "the data has changed since the weights were trained on it");
+    }
+    TRY(chosen->rule == RULE_SEED   ? divide_by_seed(work)
+        : chosen->rule == RULE_LAST ? divide_by_place(work)
+                                    : divide_by_content(work, related));
+    if (related && chosen->rule == RULE_LAST)
+        TRY(refuse_held_witness(work));
+    if (work->parts[SNUG_PART_HELD_OUT].bytes && work->parts[SNUG_PART_TRAINING].bytes)
+        return SNUG_OK;
+    return REFUSE(work->memory.host, "data.holdout: that share leaves no sample on one side%s",
+                  request->info->overlap > 0 ? ", since windows that overlap a held-out one cannot train" : "");
+}
+
+/* A few samples may have been mended. */
+static snug_status check_same_order(const division *work)
+{
+    const int64_t *before = work->saved.witnesses.data, *now = work->chosen.witnesses.data;
+    const bool comparable = work->saved.samples == work->chosen.samples && work->saved.share == work->chosen.share &&
+                            work->saved.witnesses.bytes == work->chosen.witnesses.bytes;
+    const int64_t count = comparable ? BUFFER_COUNT(work->saved.witnesses, int64_t) : 0;
+    int64_t changed = 0;
+    for (int64_t i = 0; i < count; i++)
+        changed += before[i] != now[i];
+    if (4 * changed <= count)
+        return SNUG_OK;
+    return REFUSE(work->memory.host, "the samples or their order have changed since the snapshot; put them back or, "
+                                     "to train on other data, start a new run from its weights");
+}
+
+static snug_status write_parts(division *work, snug_holdout_result *out_result)
+{
+    const snug_holdout_request *request = work->request;
+    const int64_t samples = request->info->samples;
+    if (request->share == 1 && !has_classes(request)) {
+        out_result->samples[SNUG_PART_HELD_OUT] = samples;
+        out_result->samples[SNUG_PART_EVALUATED] = snug_min(request->eval_samples, samples);
+        return choose_evaluated_evenly(work, out_result->samples[SNUG_PART_EVALUATED]);
+    }
+    if (request->share > 0 && samples > MAX_SAMPLES)
+        return REFUSE(work->memory.host,
+                      "data.holdout and data.eval_samples choose among at most %d samples, and it has %" PRId64,
+                      MAX_SAMPLES, samples);
+    if (request->share < 1 && request->saved && *request->saved)
+        TRY(record_parse(&work->memory, request->saved, &work->saved));
+    if (request->share > 0)
+        TRY(survey_all(work));
+    if (request->share == 1) {
+        work->parts[SNUG_PART_HELD_OUT] = work->all;
+        work->all = (data_file){0};
+    } else if (request->share > 0) {
+        TRY(hold_out(work));
+    }
+    const int64_t held = entry_count(&work->parts[SNUG_PART_HELD_OUT]);
+    const int64_t evaluated = request->eval_samples ? snug_min(request->eval_samples, held) : held;
+    if (evaluated < held)
+        TRY(choose_evaluated(work, evaluated));
+    out_result->samples[SNUG_PART_TRAINING] = held ? entry_count(&work->parts[SNUG_PART_TRAINING]) : samples;
+    out_result->samples[SNUG_PART_HELD_OUT] = held;
+    out_result->samples[SNUG_PART_EVALUATED] = evaluated;
+    if (request->share == 1)
+        return SNUG_OK;
+    TRY(survey_witnesses(work));
+    if (request->resumes)
+        TRY(check_same_order(work));
+    return record_format(&work->memory, &work->chosen, &out_result->record);
+}
+
+static snug_status divide(snug_host *host, const snug_holdout_request *request, snug_holdout_result *out_result)
+{
+    stratified *self = host->self = host->allocate(host, sizeof *self);
+    division *work = self ? host->allocate(host, sizeof *work) : NULL;
+    if (!work)
+        return SNUG_OUT_OF_MEMORY;
+    self->data_host = request->data_host;
+    *work = (division){{.host = host}, request, .parts = self->parts};
+    work->chosen =
+        (record){.share = request->share, .samples = request->info->samples, .name = hash_of_file_name(request)};
+    const snug_status status = write_parts(work, out_result);
+    file_close(&work->all);
+    file_close(&work->out.file);
+    buffer_free(&work->memory, &work->classes);
+    buffer_free(&work->memory, &work->saved.cuts);
+    buffer_free(&work->memory, &work->chosen.cuts);
+    host->release(host, work);
+    return status;
+}
+
+static snug_status find(snug_host *host, int32_t part, int64_t *places, int64_t count)
+{
+    const stratified *self = host->self;
+    const data_file *list =
+        &self->parts[part == SNUG_PART_EVALUATED && !self->parts[part].path ? SNUG_PART_HELD_OUT : part];
+    for (int64_t i = 0; i < count && list->path; i++) {
+        entry sample;
+        TRY(file_read(self->data_host, list, places[i] * (int64_t)sizeof sample, &sample, sizeof sample));
+        places[i] = sample.index;
+    }
+    return SNUG_OK;
+}
+
+static void destroy(snug_host *host)
+{
+    stratified *self = host->self;
+    for (int32_t part = 0; self && part < SNUG_PART_COUNT; part++)
+        file_close(&self->parts[part]);
+}
+
+static const snug_holdout table = {sizeof table, divide, find};
+
+static const snug_entry plugin_entry = {
+    .size = sizeof plugin_entry,
+    .kind = "holdout",
+    .name = "stratified",
+    .summary = "a share of every class, known by content and sharing no rows with training",
+    .table = &table,
+    .destroy = destroy,
+};
+
+SNUG_PLUGIN(&plugin_entry)
