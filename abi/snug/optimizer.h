@@ -7,7 +7,10 @@
 
 enum {
     SNUG_OPTIMIZER_ELEMENTWISE = 1, /* it gives the same result on any slice of a weight */
-    SNUG_OPTIMIZER_GUARDED = 2      /* it applies `gradient_scale` and `apply` itself, saving two passes */
+    SNUG_OPTIMIZER_GUARDED = 2,     /* it applies `gradient_scale` and `apply` itself, saving two passes */
+    /* Short of overflow, finite gradients give finite results, a gradient of zero too. Without this flag the host first
+     * computes each update to check that, and if one fails, so does the step, and nothing changes. */
+    SNUG_OPTIMIZER_FINITE = 4
 };
 
 enum { SNUG_SLOT_LIKE_WEIGHT = 1, SNUG_SLOT_SCALAR = 2 };

@@ -40,6 +40,7 @@ snug_status call_leave(snug_runtime *runtime, snug_status status)
 {
     context *context = &runtime->context;
     log_flush(context);
+    status = status < SNUG_OK || status > SNUG_FAILED ? SNUG_FAILED : status; /* a plugin may give any number */
     if (status == SNUG_CANCELLED) {
         atomic_store(&context->cancel, false);
         context_record(context, "the call was cancelled");

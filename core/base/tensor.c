@@ -45,6 +45,17 @@ bool is_row_major(const snug_tensor *tensor)
     return same_strides(tensor, &plain);
 }
 
+bool view_fits(const snug_tensor *view, int64_t offset, int64_t start, int64_t limit)
+{
+    double last = (double)start + (double)offset; /* which cannot overflow */
+    bool valid = last >= 0;
+    for (int32_t axis = 0; axis < view->type.rank; axis++) {
+        valid &= view->type.shape[axis] == 1 || view->strides[axis] >= 0;
+        last += (double)(view->type.shape[axis] - 1) * (double)view->strides[axis];
+    }
+    return valid && last < (double)limit;
+}
+
 bool is_dense(const snug_tensor *tensor)
 {
     const int64_t elements = snug_type_elements(&tensor->type);

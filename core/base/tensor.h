@@ -16,6 +16,8 @@ bool same_strides(const snug_tensor *a, const snug_tensor *b);
 bool is_row_major(const snug_tensor *tensor);
 /* Whether the elements fill a block with no gap or overlap, in any order of axes. */
 bool is_dense(const snug_tensor *tensor);
+/* Whether a view with elements, at `offset` from element `start`, lies within `limit` elements. */
+bool view_fits(const snug_tensor *view, int64_t offset, int64_t start, int64_t limit);
 
 /* Returns the index of the first element that an integer type cannot hold exactly, or -1. */
 int64_t convert_elements(void *to, snug_dtype to_dtype, const void *from, snug_dtype from_dtype, int64_t count);

@@ -28,7 +28,7 @@ static snug_value share(const snug_division *public, snug_value id, const snug_c
 {
     graph *graph = ((const division *)public)->graph;
     state *whole = graph_value(graph, id)->state;
-    if (!whole || public->group != SNUG_GROUP_TENSOR || !can_cut(public, whole, cut)) {
+    if (!whole || !cut || public->group != SNUG_GROUP_TENSOR || !can_cut(public, whole, cut)) {
         GRAPH_FAIL(graph, SNUG_FAILED, "it cannot cut \"%s\" so",
                    whole ? whole->spec.name : "a value that is no state");
         return SNUG_NO_VALUE;

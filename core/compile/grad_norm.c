@@ -1,9 +1,20 @@
 #include "compile/grad_norm.h"
 
+static const snug_type one = {SNUG_F32, 1, {1}};
+
+snug_value norm_over_ranks(const training *training, snug_value own)
+{
+    graph *graph = training->graph;
+    if (!ranks_are_many(training->ranks))
+        return own;
+    return EMIT(graph, "norm",
+                emit_all_gather(training, emit_reshape(graph, own, &one), SNUG_GROUP_ALL,
+                                training->ranks->sizes[SNUG_GROUP_ALL], 1));
+}
+
 /* Each element counts on one rank. All ranks then work out the same norm from the same parts. */
 snug_value gradient_norm(training *training)
 {
-    static const snug_type one = {SNUG_F32, 1, {1}};
     graph *graph = training->graph;
     snug_value *norms = graph_allocate(graph, (training->count + 1) * (int64_t)sizeof *norms);
     int32_t count = 0;
@@ -20,12 +31,7 @@ snug_value gradient_norm(training *training)
         norms[count++] = emit_reshape(graph, emit_float(graph, 0), &one);
     const snug_value all = emit(graph, "concat", (snug_values){norms, count}, SNUG_ATTRS(SNUG_INT("axis", 0)));
     add_result(training->step, RESULT_NORMS, all);
-    const snug_value own = EMIT(graph, "norm", all);
-    if (!ranks_are_many(training->ranks))
-        return own;
-    return EMIT(graph, "norm",
-                emit_all_gather(training, emit_reshape(graph, own, &one), SNUG_GROUP_ALL,
-                                training->ranks->sizes[SNUG_GROUP_ALL], 1));
+    return norm_over_ranks(training, EMIT(graph, "norm", all));
 }
 
 snug_value clip_scale(const training *training, snug_value norm, snug_value unscale)

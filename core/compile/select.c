@@ -49,14 +49,9 @@ static snug_status lower_view(lowering *lowering, const snug_node *node, int32_t
     const int64_t size = snug_dtype_bytes(tensor.type.dtype);
     const int64_t limit =
         location.storage->home == IN_PREAMBLE ? lowering->program->preamble_bytes : location.storage->bytes;
-    location.offset += view.offset * size;
-    int64_t end = location.offset + size;
-    for (int32_t axis = 0; axis < tensor.type.rank; axis++)
-        end += tensor.type.shape[axis] > 1 && view.strides[axis] < 0
-                   ? limit
-                   : (tensor.type.shape[axis] - 1) * view.strides[axis] * size;
-    if (location.offset < 0 || end > limit)
+    if (!view_fits(&tensor, view.offset, location.offset / size, limit / size))
         return FAIL(graph->pool.context, SNUG_FAILED, "its view lies outside its input");
+    location.offset += view.offset * size;
     return place(lowering, node->output + output, &tensor, location);
 }
 
@@ -106,6 +101,8 @@ static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *k
     graph *graph = lowering->graph;
     const snug_node *node = offer->public.node;
     const int32_t inputs = node->inputs.count, outputs = node->output_count;
+    EXPECT(kernels, offer->choice.alignment <= lowering->program->alignment,
+           "it asks for more than the device's alignment");
     snug_value *ids = pool_copy(scratch, node->inputs.items, inputs * (int64_t)sizeof *ids);
     NEED(ids);
     for (int32_t i = 0; i < inputs; i++)
@@ -139,8 +136,7 @@ static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *k
     for (int32_t i = 0; i < outputs; i++) {
         const snug_tensor *made = &added->tensors[inputs + i];
         const snug_type *type = graph_type(graph, node->output + i);
-        if (!snug_type_same_shape(&made->type, type))
-            return instance_blame(kernels, FAIL(graph->pool.context, SNUG_FAILED, "it changed the shape of an output"));
+        EXPECT(kernels, snug_type_same_shape(&made->type, type), "it changed the shape of an output");
         snug_value id = made->type.dtype == type->dtype ? node->output + i
                                                         : graph_new_value(graph, SNUG_VALUE_COMPUTED, &made->type);
         TRY(graph->public.status);

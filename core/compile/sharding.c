@@ -2,10 +2,10 @@
 
 #include <snug/optimizer.h>
 
-bool is_elementwise(const training *training, const state *weight)
+uint32_t optimizer_flags(const training *training, const state *weight)
 {
     const instance *optimizer = training->config->groups.items[group_of(training, weight)].optimizer;
-    return TABLE(snug_optimizer, optimizer)->flags & SNUG_OPTIMIZER_ELEMENTWISE;
+    return TABLE(snug_optimizer, optimizer)->flags;
 }
 
 /* Columns `start` to `start + count` of x, seen as rows of `period`, in the shape of `like`. */
@@ -27,8 +27,8 @@ static snug_status take_sum(training *training, state *sum)
     const int64_t elements = snug_type_elements(&weight->spec.type);
     const int32_t ranks = training->ranks->sizes[SNUG_GROUP_DATA];
     snug_value gradient = graph_state_value(graph, sum->comm_buffer ? sum->comm_buffer : sum);
-    if (weight->route.sharded && is_elementwise(training, weight) && elements % SHARD_UNIT == 0 &&
-        elements / SHARD_UNIT >= ranks) {
+    if (weight->route.sharded && (optimizer_flags(training, weight) & SNUG_OPTIMIZER_ELEMENTWISE) &&
+        elements % SHARD_UNIT == 0 && elements / SHARD_UNIT >= ranks) {
         TRY(declare_like(training, STATE_SHARD, "shard", weight, weight, &sum->shard));
         sum->shard->at.kind = IN_ORIGINAL;
         state_shard(sum->shard, training->ranks->places[SNUG_GROUP_DATA], ranks);

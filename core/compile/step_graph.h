@@ -38,6 +38,7 @@ typedef struct step_graph {
 #define RESULT_SCALE "/scale"
 #define RESULT_NORMS "/norms"
 #define RESULT_FINITE "/finite"
+#define RESULT_SOUND "/sound" /* if there is a dry run of the update: its results are finite */
 #define RESULT_FATAL "/fatal"
 /* The last results: for the next stage or, in training, for the one before. */
 #define RESULT_HANDED_ON "/handed_on"

@@ -35,7 +35,10 @@ static snug_value slot(const snug_update *public, const char *name, int32_t shap
     const state scalar = {.spec.type.dtype = SNUG_F32,
                           .part = {.whole.dtype = SNUG_F32, .stages = held->stages, .absent = held->absent}};
     state *declared = NULL;
-    if (graph_check(graph,
+    if (!name || (shape != SNUG_SLOT_SCALAR && shape != SNUG_SLOT_LIKE_WEIGHT))
+        GRAPH_FAIL(graph, SNUG_FAILED, "a slot needs a name and a SNUG_SLOT_* shape");
+    if (graph->public.status ||
+        graph_check(graph,
                     declare_like(update->training, STATE_LASTING, format_short("optimizer/%s", name).text,
                                  update->weight, shape == SNUG_SLOT_SCALAR ? &scalar : update->updated, &declared)))
         return SNUG_NO_VALUE;
@@ -63,8 +66,7 @@ static void close_stand_in(const weight_update *update)
     root *next = map_get(&graph->assignments, update->updated->spec.name);
     graph->public.replace(&graph->public, update->public.weight,
                           gather_cut(update->training, graph_state_value(graph, update->weight), update->weight));
-    if (!next)
-        return;
+    graph_check(graph, map_put(&graph->pool, &graph->state_values, update->updated->spec.name, NULL));
     next->state = update->weight;
     next->value = take_cut(graph, next->value, update->weight);
 }
@@ -77,7 +79,7 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
     instance *optimizer = training->config->groups.items[group].optimizer;
     const snug_optimizer *table = TABLE(snug_optimizer, optimizer);
     const bool guarded = table->flags & SNUG_OPTIMIZER_GUARDED;
-    const bool stands_in = weight->part.cut.blocks && !is_elementwise(training, weight);
+    const bool stands_in = weight->part.cut.blocks && !(table->flags & SNUG_OPTIMIZER_ELEMENTWISE);
 
     if (training->step->updates_early)
         follow(training, index, SNUG_PHASE_UPDATE);
@@ -95,8 +97,14 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
         TRY(open_stand_in(&update));
     update.public.weight = graph_state_value(graph, update.updated);
     const int32_t first_root = graph->roots.count;
+    if (map_get(&graph->assignments, weight->spec.name))
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model assigns \"%s\", which trains; make it a buffer",
+                   weight->spec.name);
     TRY(graph->public.status);
     table->update(&optimizer->host, &graph->public, &update.public);
+    TRY(instance_blame(optimizer, graph->public.status));
+    EXPECT(optimizer, map_get(&graph->assignments, update.updated->spec.name), "it does not assign \"%s\"",
+           weight->spec.name);
     if (!guarded)
         guard_assignments(graph, first_root, apply);
     if (stands_in)
@@ -104,7 +112,34 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
     return instance_blame(optimizer, graph->public.status);
 }
 
-static snug_status adjust_scale(const training *training, snug_value finite)
+/* Computes the updates of optimizers that do not vouch for theirs, and keeps only whether all stay finite. To keep the
+ * results instead would double the state. Gives SNUG_NO_VALUE if there are none. */
+static snug_value dry_run(const training *training, snug_value gradient_scale, snug_value finite)
+{
+    graph *graph = training->graph;
+    const snug_value zero = emit_float(graph, 0);
+    snug_value sum = SNUG_NO_VALUE; /* of zeros and NaNs */
+    for (int32_t i = 0, first = graph->roots.count; i < training->count && !graph->public.status; i++) {
+        if (optimizer_flags(training, graph_value(graph, training->weights[i])->state) & SNUG_OPTIMIZER_FINITE)
+            continue;
+        graph_check(graph, update_weight(training, i, gradient_scale, finite));
+        for (sum = sum ? sum : zero; graph->roots.count > first;) {
+            const root *next = graph->roots.items[--graph->roots.count];
+            graph_check(graph, map_put(&graph->pool, &graph->assignments, next->name, NULL));
+            if (!next->state || next->state->part.absent || next->state->spec.type.dtype != SNUG_F32)
+                continue;
+            const snug_value was_finite = EMIT(graph, "is_finite", graph_state_value(graph, next->state));
+            sum = EMIT(graph, "add", sum,
+                       EMIT(graph, "norm",
+                            EMIT(graph, "where", was_finite, EMIT(graph, "sub", next->value, next->value), zero)));
+            if (state_is_offloaded(next->state)) /* it is fetched again, rather than held until then */
+                graph_check(graph, map_put(&graph->pool, &graph->state_values, next->name, NULL));
+        }
+    }
+    return sum ? EMIT(graph, "is_finite", norm_over_ranks(training, sum)) : SNUG_NO_VALUE;
+}
+
+static snug_status adjust_scale(const training *training, snug_value finite, snug_value sound)
 {
     graph *graph = training->graph;
     instance *scaler = training->config->scaler;
@@ -112,11 +147,12 @@ static snug_status adjust_scale(const training *training, snug_value finite)
     if (training->scale)
         add_result(training->step, RESULT_SCALE, training->scale);
     const int32_t first_root = graph->roots.count;
-    const snug_value fatal = TABLE(snug_scaler, scaler)->adjust && !graph->public.status
-                                 ? TABLE(snug_scaler, scaler)->adjust(&scaler->host, &graph->public, finite)
-                                 : EMIT(graph, "not", finite);
+    snug_value fatal = TABLE(snug_scaler, scaler)->adjust && !graph->public.status
+                           ? TABLE(snug_scaler, scaler)->adjust(&scaler->host, &graph->public, finite)
+                           : EMIT(graph, "not", finite);
     if (!types_equal(graph_type(graph, fatal), &bool_scalar))
         GRAPH_FAIL(graph, SNUG_FAILED, "its verdict is not a bool scalar");
+    fatal = sound ? EMIT(graph, "or", fatal, EMIT(graph, "not", sound)) : fatal;
     guard_assignments(graph, first_root, EMIT(graph, "not", fatal));
     add_result(training->step, RESULT_FATAL, fatal);
     return instance_blame(scaler, graph->public.status);
@@ -146,12 +182,16 @@ snug_status add_update(training *training)
     const snug_value finite = EMIT(graph, "is_finite", scaled_norm);
     add_result(training->step, RESULT_FINITE, finite);
     gradient_scale = clip_scale(training, scaled_norm, gradient_scale);
-    guard_assignments(graph, 0, finite);
-    const snug_value apply = early ? graph->public.constant(&graph->public, &bool_scalar, &(uint8_t){1}) : finite;
+    const snug_value sound = early ? SNUG_NO_VALUE : dry_run(training, gradient_scale, finite);
+    if (sound)
+        add_result(training->step, RESULT_SOUND, sound);
+    const snug_value passed = sound ? EMIT(graph, "and", finite, sound) : finite;
+    guard_assignments(graph, 0, passed);
+    const snug_value apply = early ? graph->public.constant(&graph->public, &bool_scalar, &(uint8_t){1}) : passed;
     for (int32_t i = 0; i < training->count && !graph->public.status; i++)
         TRY(update_weight(training, i, gradient_scale, apply));
     TRY(graph->public.status);
     /* Other stages' weights were updated only so that every rank knows of all the optimizer's state. */
     KEEP_IF(root, graph->roots, !root->state || !root->state->part.absent);
-    return adjust_scale(training, finite);
+    return adjust_scale(training, finite, sound);
 }

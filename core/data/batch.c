@@ -77,7 +77,7 @@ static short_text describe_sample(const data_loader *loader, const batch *batch,
     staging_wait((staging *)&loader->staging);
     if (TABLE(snug_data, batch->feed->data)->locate)
         TABLE(snug_data, batch->feed->data)
-            ->locate(&batch->feed->data->host, batch->indexes[sample], source.text, sizeof source.text);
+            ->locate(&batch->feed->data->host, batch->indexes[sample], source.text, sizeof source.text - 1);
     return format_short("%s: sample %" PRId64 "%s%s%s", batch->feed->place, batch->indexes[sample],
                         source.text[0] ? " (" : "", source.text, source.text[0] ? ")" : "");
 }

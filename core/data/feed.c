@@ -200,6 +200,18 @@ static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const
     return SNUG_OK;
 }
 
+static snug_status check_description(const instance *data, const snug_data_info *info)
+{
+    json_auto_t *text = json_string(info->preparation ? info->preparation : "");
+    EXPECT(data, text, "its preparation is not UTF-8");
+    EXPECT(data, info->field_count >= 0 && info->class_count >= 0 && info->held_bytes >= 0, "it gives a negative count");
+    for (int32_t i = 0; i < info->field_count; i++)
+        EXPECT(data, info->fields && info->fields[i].name, "field %d has no name", i);
+    for (int32_t i = 0; info->class_names && i < info->class_count; i++)
+        EXPECT(data, info->class_names[i], "class %d has no name", i);
+    return SNUG_OK;
+}
+
 static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind kind, uint32_t flags,
                                      snug_holdout_result *out_parts)
 {
@@ -215,6 +227,7 @@ static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind 
     NEED(context && (target || kind == FEED_PREDICT));
     feed->info.size = sizeof feed->info;
     TRY(TABLE(snug_data, feed->data)->describe(&feed->data->host, context, &feed->info));
+    TRY(check_description(feed->data, &feed->info));
     feed->samples = out_parts->samples[SNUG_PART_HELD_OUT] = feed->info.samples;
     if (feed->samples == 0 || feed->samples < SNUG_ENDLESS)
         return FAIL(loader->staging.context, SNUG_BAD_INPUT, "it has no samples");
@@ -313,6 +326,7 @@ snug_status feed_encode(data_loader *loader, const char *text, snug_tokens *out_
     TRY(feed_tokenizer(loader, &data));
     snug_tokens tokens = {.size = sizeof tokens};
     TRY(TABLE(snug_data, data)->encode(&data->host, text, &tokens));
+    EXPECT(data, tokens.count == 0 || (tokens.count > 0 && tokens.ids), "it gives no list of tokens");
     if (out_tokens)
         fill_sized(out_tokens, &tokens, sizeof tokens);
     return SNUG_OK;
@@ -322,5 +336,8 @@ snug_status feed_decode(data_loader *loader, int64_t id, const char **out_text)
 {
     instance *data = NULL;
     TRY(feed_tokenizer(loader, &data));
-    return TABLE(snug_data, data)->decode(&data->host, id, out_text);
+    *out_text = NULL;
+    TRY(TABLE(snug_data, data)->decode(&data->host, id, out_text));
+    EXPECT(data, *out_text, "it gives no text for token %" PRId64, id);
+    return SNUG_OK;
 }

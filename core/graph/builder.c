@@ -13,6 +13,11 @@ static snug_status fail(snug_graph *public, snug_status status, const char *form
     return status;
 }
 
+static bool is_given(snug_graph *public, const void *argument, const char *what)
+{
+    return !(argument ? public->status : fail(public, SNUG_FAILED, "%s is NULL", what));
+}
+
 static void *allocate(snug_graph *public, int64_t bytes)
 {
     return graph_allocate((graph *)public, bytes);
@@ -28,7 +33,7 @@ static snug_status copy_inputs(graph *graph, snug_node *node, snug_values given)
     snug_value *inputs = POOL_ARRAY(&graph->pool, snug_value, count);
     NEED(inputs);
     for (int32_t i = 0; i < given.count; i++) {
-        inputs[i] = given.items[i];
+        inputs[i] = given.items ? given.items[i] : -1;
         if (inputs[i] < 0 || inputs[i] >= graph->values.count || (!inputs[i] && i < op->min_inputs))
             return GRAPH_FAIL(graph, SNUG_BAD_INPUT, "input %d is missing, or is no value of this graph", i);
     }
@@ -39,7 +44,10 @@ static snug_status copy_inputs(graph *graph, snug_node *node, snug_values given)
 static snug_status infer_outputs(graph *graph, snug_node *node)
 {
     snug_type few[8] = {{0}}, *types = few;
+    if (graph->nesting++ > 2 * MAX_NESTING)
+        return GRAPH_FAIL(graph, SNUG_FAILED, "its shape rule never ends");
     int32_t count = node->op->infer(&graph->public, node, types, COUNT_OF(few));
+    graph->nesting--;
     if (!graph->public.status && count > COUNT_OF(few) && count <= MAX_NODES) {
         NEED(types = POOL_ARRAY(&graph->pool, snug_type, count));
         node->op->infer(&graph->public, node, types, count);
@@ -56,6 +64,9 @@ static snug_status infer_outputs(graph *graph, snug_node *node)
     for (int32_t i = 0; i < count; i++) {
         value *output = graph_value(graph, graph_new_value(graph, SNUG_VALUE_COMPUTED, &types[i]));
         TRY(graph->public.status);
+        if (node->op->view &&
+            types[i].dtype != graph_type(graph, node->inputs.count ? node->inputs.items[0] : 0)->dtype)
+            return GRAPH_FAIL(graph, SNUG_FAILED, "a view must have the dtype of its first input");
         output->info.producer = node;
         output->foldable = foldable;
     }
@@ -96,7 +107,7 @@ snug_value graph_add(graph *graph, const definition *definition, snug_values inp
 
 static const snug_operator *find_operator(snug_graph *public, const char *op)
 {
-    return (const snug_operator *)operators_find(((graph *)public)->operators, op);
+    return op ? (const snug_operator *)operators_find(((graph *)public)->operators, op) : NULL;
 }
 
 static snug_value add(snug_graph *public, const char *op, snug_values inputs, snug_attrs attrs)
@@ -104,15 +115,19 @@ static snug_value add(snug_graph *public, const char *op, snug_values inputs, sn
     const definition *found = (const definition *)find_operator(public, op);
     if (found)
         return graph_add((graph *)public, found, inputs, attrs);
-    fail(public, SNUG_BAD_INPUT, "no operator %s is defined; a plugin listed under \"plugins\" can add it", op);
+    if (is_given(public, op, "an operator's name"))
+        fail(public, SNUG_BAD_INPUT, "no operator %s is defined; a plugin listed under \"plugins\" can add it", op);
     return SNUG_NO_VALUE;
 }
 
 static snug_value constant(snug_graph *public, const snug_type *type, const void *data)
 {
     graph *self = (graph *)public;
-    const snug_value id = graph_new_value(self, SNUG_VALUE_CONSTANT, type);
-    const void *copy = id ? pool_copy(&self->pool, data, snug_type_bytes(type)) : NULL;
+    const snug_value id =
+        is_given(public, type, "a constant's type") ? graph_new_value(self, SNUG_VALUE_CONSTANT, type) : 0;
+    const void *copy = id && (!snug_type_bytes(type) || is_given(public, data, "a constant's data"))
+                           ? pool_copy(&self->pool, data, snug_type_bytes(type))
+                           : NULL;
     if (graph_check(self, copy ? SNUG_OK : SNUG_OUT_OF_MEMORY))
         return SNUG_NO_VALUE;
     graph_value(self, id)->data = copy;
@@ -124,7 +139,7 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
 {
     graph *self = (graph *)public;
     snug_state_spec spec;
-    copy_sized(&spec, sizeof spec, given);
+    copy_sized(&spec, sizeof spec, given ? given : &(snug_state_spec){0});
     if (!spec.name || spec.role < SNUG_STATE_WEIGHT || spec.role > SNUG_STATE_POLICY || !type_is_valid(&spec.type) ||
         (spec.role == SNUG_STATE_WEIGHT && spec.type.dtype != SNUG_F32))
         fail(public, SNUG_BAD_INPUT,
@@ -162,13 +177,16 @@ static void assign(snug_graph *public, snug_value target, snug_value id)
 
 static void output(snug_graph *public, const char *name, snug_value id)
 {
-    graph_add_root((graph *)public, name, NULL, id);
+    if (is_given(public, name, "an output's name"))
+        graph_add_root((graph *)public, name, NULL, id);
 }
 
 static void set_name(snug_graph *public, const char *name)
 {
     graph *self = (graph *)public;
-    const char *copy = public->status || strcmp(name, self->name) == 0 ? self->name : pool_string(&self->pool, name);
+    const char *copy = !is_given(public, name, "a node's name") || strcmp(name, self->name) == 0
+                           ? self->name
+                           : pool_string(&self->pool, name);
     if (!graph_check(self, copy ? SNUG_OK : SNUG_OUT_OF_MEMORY))
         self->name = copy;
 }
@@ -222,7 +240,7 @@ static void move_to(snug_graph *public, const snug_node *place)
 static void replace(snug_graph *public, snug_value old, snug_value id)
 {
     graph *self = (graph *)public;
-    if (!types_equal(graph_type(self, old), graph_type(self, id)))
+    if (!types_equal(graph_type(self, old), graph_type(self, id)) || (old != id && !graph_type(self, id)->dtype))
         fail(public, SNUG_FAILED, "cannot replace %s by %s in \"%s\"", describe_type(graph_type(self, old)).text,
              describe_type(graph_type(self, id)).text, self->name);
     if (public->status || old == id)

@@ -68,6 +68,8 @@ static snug_status fold_view(graph *graph, pool *scratch, const snug_node *node,
         return SNUG_OK;
     snug_tensor part = {.type = *graph_type(graph, node->output + output)};
     memcpy(part.strides, view.strides, sizeof part.strides);
+    if (snug_type_bytes(&part.type) && !view_fits(&part, view.offset, 0, snug_type_elements(&source.type)))
+        return FAIL(graph->pool.context, SNUG_FAILED, "its view lies outside its input");
     part.data =
         (char *)source.data + (snug_type_bytes(&part.type) ? view.offset * snug_dtype_bytes(part.type.dtype) : 0);
     if (is_row_major(&part)) {

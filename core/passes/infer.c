@@ -276,7 +276,7 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
     NEED(prediction->sources = sources);
     for (int64_t i = 0; i < prediction->samples; i++) {
         char source[4096] = "";
-        TABLE(snug_data, data)->locate(&data->host, batch->indexes[first + i], source, sizeof source);
+        TABLE(snug_data, data)->locate(&data->host, batch->indexes[first + i], source, sizeof source - 1);
         NEED(sources[i] = pool_string(scratch, source));
     }
     return SNUG_OK;

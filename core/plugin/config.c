@@ -187,6 +187,8 @@ static snug_status create_optimizer(config *config)
     snug_attrs own;
     TRY(config_create_slot(config, &config->instances, "optimizer", "optimizer", "adamw",
                            "use|schedule|groups|lr_reference_batch", &base));
+    EXPECT(base, snug_attr_get(base->host.options, "lr")->type == SNUG_ATTR_FLOAT,
+           "it needs a FLOAT option \"lr\" with a value");
     TRY(read_own_keys(config, "optimizer", manifest_get(&config->manifest, "optimizer"), "optimizer", &own));
     config->reference_batch = snug_attr_int(own, "lr_reference_batch");
     const json_t *groups = manifest_get(&config->manifest, "optimizer.groups");

@@ -59,6 +59,14 @@ static void host_release(snug_host *host, void *memory)
     heap_release(context, gone, gone->bytes);
 }
 
+int64_t instance_block_bytes(const instance *instance, const void *memory)
+{
+    const block *found = instance->blocks;
+    while (found && (const char *)found + HOST_ALIGNMENT != memory)
+        found = found->next;
+    return found ? found->bytes - HOST_ALIGNMENT : -1;
+}
+
 static snug_status host_poll_cancel(snug_host *host)
 {
     instance *self = (instance *)host;
@@ -106,7 +114,8 @@ static snug_status host_open_file(snug_host *host, const char *path, snug_file *
 static snug_status host_read_file(snug_host *host, snug_file *file, int64_t offset, void *buffer, int64_t bytes)
 {
     TRY(host_poll_cancel(host));
-    return file_read(((instance *)host)->fault, file, offset, buffer, bytes);
+    return file ? file_read(((instance *)host)->fault, file, offset, buffer, bytes)
+                : host_fail(host, SNUG_FAILED, "it reads from no file");
 }
 
 snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out_instance)

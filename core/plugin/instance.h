@@ -36,3 +36,9 @@ void instances_destroy(instance_set *set);
 
 /* Makes sure that a failed slot's message says which plugin it came from. */
 snug_status instance_blame(const instance *instance, snug_status status);
+/* Checks what a plugin gave, and else fails with its name and a message. */
+#define EXPECT(instance, holds, ...) \
+    TRY((holds) ? SNUG_OK            \
+                : (instance_blame(instance, FAIL((instance)->context, SNUG_FAILED, __VA_ARGS__)), SNUG_FAILED))
+/* The size of memory from the instance's `allocate`, or -1 for any other pointer. */
+int64_t instance_block_bytes(const instance *instance, const void *memory);

@@ -31,14 +31,15 @@ void choice_release(instance *kernels, snug_choice *choice)
 
 static bool answer_is_valid(const offer *offer)
 {
-    bool valid = offer->choice.workspace_bytes >= 0 && offer->choice.workspace_bytes <= MAX_ELEMENTS;
+    bool valid = offer->choice.workspace_bytes >= 0 && offer->choice.workspace_bytes <= MAX_ELEMENTS &&
+                 offer->choice.seconds >= 0 && offer->choice.flops >= 0;
     for (int32_t i = 0; i < offer->input_count; i++) {
         const snug_tensor *wanted = &offer->public.inputs[i];
         valid = valid && types_equal(&wanted->type, &offer->given[i].type) &&
                 (same_strides(wanted, &offer->given[i]) || is_dense(wanted));
     }
     for (int32_t i = 0; i < offer->output_count; i++)
-        valid = valid && is_dense(&offer->public.outputs[i]);
+        valid = valid && type_is_valid(&offer->public.outputs[i].type) && is_dense(&offer->public.outputs[i]);
     return valid;
 }
 
@@ -56,7 +57,7 @@ snug_status offer_make(offer *offer, instance *kernels)
     if (offer->choice.run && !answer_is_valid(offer)) {
         choice_release(kernels, &offer->choice);
         status = FAIL(kernels->context, SNUG_FAILED,
-                      "it asks for another type, strides that are not dense, or an impossible workspace");
+                      "it asks for another type, strides that are not dense, or an impossible workspace or cost");
     }
     return instance_blame(kernels, status);
 }

@@ -81,8 +81,11 @@ static snug_status copy_attr(pool *pool, const snug_option *option, const snug_a
     } else if (out->type == SNUG_ATTR_STRINGS) {
         const char **strings = POOL_ARRAY(pool, const char *, given->count);
         NEED(out->data = strings);
-        for (int32_t i = 0; i < given->count; i++)
-            NEED(strings[i] = pool_string(pool, ((const char *const *)given->data)[i]));
+        for (int32_t i = 0; i < given->count; i++) {
+            const char *item = ((const char *const *)given->data)[i];
+            TRY(item ? SNUG_OK : FAIL(pool->context, SNUG_BAD_INPUT, "string %d is NULL", i));
+            NEED(strings[i] = pool_string(pool, item));
+        }
     } else if (out->type == SNUG_ATTR_INTS || out->type == SNUG_ATTR_FLOATS) {
         NEED(out->data = pool_copy(pool, given->data, given->count * (int64_t)sizeof(int64_t)));
     }
@@ -93,6 +96,8 @@ snug_status definition_read_attrs(pool *pool, const definition *definition, snug
 {
     const snug_option *table = definition->op.attributes;
     for (int32_t i = 0; i < given.count; i++) {
+        if (!given.items || !given.items[i].name)
+            return FAIL(pool->context, SNUG_BAD_INPUT, "attribute %d has no name", i);
         const snug_option *option = table;
         while (option->name && strcmp(option->name, given.items[i].name) != 0)
             option++;

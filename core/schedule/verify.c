@@ -135,13 +135,12 @@ snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *pro
     *out = (schedule){0};
     TRY(instance_blame(strategy,
                        TABLE(snug_checkpoint, strategy)->schedule(&strategy->host, problem, &actions, &out->count)));
-    const bool sane = actions && out->count >= 0 && out->count <= MAX_ACTIONS;
-    out->actions = sane ? pool_copy(pool, actions, out->count * (int64_t)sizeof *actions) : NULL;
+    const int64_t bytes = out->count * (int64_t)sizeof *actions;
+    EXPECT(strategy, bytes >= 0 && bytes <= instance_block_bytes(strategy, actions) && out->count <= MAX_ACTIONS,
+           "its schedule is wrong: it is missing, is not all in memory from host->allocate, or has over %d actions",
+           MAX_ACTIONS);
+    out->actions = pool_copy(pool, actions, bytes);
     strategy->host.release(&strategy->host, actions);
-    if (!sane)
-        return instance_blame(strategy,
-                              FAIL(pool->context, SNUG_FAILED,
-                                   "its schedule is wrong: it is missing, or has over %d actions", MAX_ACTIONS));
     NEED(out->actions);
     SCRATCH(scratch, pool->context);
     return instance_blame(strategy, verify_schedule(&scratch, problem, *out, &(trace){0}));

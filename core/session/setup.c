@@ -19,6 +19,13 @@ static snug_status open_model(session *session)
     if (model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS)
         return MANIFEST_FAIL(&session->config->manifest, "model", "it has %d inputs, and may have 1 to %d",
                              model->info.input_count, MAX_FIELDS - 1);
+    for (int32_t i = 0; i < model->info.input_count; i++) {
+        const snug_model_input *input = model->info.inputs ? &model->info.inputs[i] : NULL;
+        EXPECT(model->instance,
+               input && input->name && snug_dtype_bytes(input->type.dtype) && input->type.rank >= 0 &&
+                   input->type.rank <= SNUG_MAX_RANK,
+               "input %d lacks a name, a dtype or a valid rank", i);
+    }
     if (manifest_get(&session->config->manifest, "adapter"))
         TRY(config_create_slot(session->config, &session->instances, "adapter", "adapter", NULL, "use",
                                &model->adapter));

@@ -73,6 +73,11 @@ static snug_status blame_overflow(const step *step)
 {
     context *context = step->runner->ranks->context;
     const plan *plan = step->run.plan;
+    double sound = 0;
+    TRY(add_scalar_result(&step->run, RESULT_SOUND, &sound));
+    if (sound == 0)
+        return instance_blame(step->runner->plans->config->groups.items[0].optimizer,
+                              FAIL(context, SNUG_NOT_FINITE, "its update is not finite, although the gradients are"));
     if (batch_blame_non_finite(step->runner->data, step->batch, step->needs))
         return SNUG_NOT_FINITE;
     TRY(ranks_agree(step->runner->ranks));
@@ -100,9 +105,8 @@ static snug_status set_rates(session *session, step *step)
                    (config->reference_batch ? (double)batch / (double)config->reference_batch : 1);
         if (config->schedule)
             step->lr = TABLE(snug_schedule, config->schedule)->rate(&config->schedule->host, &progress, step->lr);
-        if (config->schedule && !(step->lr >= 0 && isfinite(step->lr)))
-            return instance_blame(config->schedule,
-                                  FAIL(context_of(session), SNUG_FAILED, "it gives the rate %g", step->lr));
+        EXPECT(config->schedule, !config->schedule || (step->lr >= 0 && isfinite(step->lr)), "it gives the rate %g",
+               step->lr);
         step->run.scalars.rates[i] = (float)step->lr;
     }
     return SNUG_OK;
@@ -191,8 +195,7 @@ static snug_status observe(instance *schedule, snug_progress progress, double lo
     progress.numbers = memcpy(numbers, kept, sizeof numbers);
     TABLE(snug_schedule, schedule)->observe(&schedule->host, &progress, loss);
     for (int32_t i = 0; i < COUNT_OF(numbers); i++)
-        if (!isfinite(numbers[i]))
-            return instance_blame(schedule, FAIL(schedule->context, SNUG_FAILED, "its number %d is not finite", i));
+        EXPECT(schedule, isfinite(numbers[i]), "its number %d is not finite", i);
     memcpy(kept, numbers, sizeof numbers);
     return SNUG_OK;
 }

@@ -44,13 +44,14 @@ snug_status device_open(config *config, instance_set *set, ranks *ranks, device 
     snug_device_info *info = &out_device->info;
     info->size = sizeof *info;
     table->describe(&created->host, info);
-    if (info->threads < 1 || info->alignment < 1 || (info->alignment & (info->alignment - 1)) ||
-        !(info->arithmetic_rate > 0 && info->memory_rate > 0))
-        return instance_blame(created,
-                              FAIL(created->context, SNUG_FAILED, "it gives no thread count, alignment or rates"));
-    if (!table->allocate_staging != !table->release_staging ||
-        (table->begin_recording && !(table->end_recording && table->replay && table->release_recording)))
-        return instance_blame(created, FAIL(created->context, SNUG_FAILED, "it has only a part of a group of slots"));
+    EXPECT(created,
+           info->threads > 0 && info->alignment > 0 && !(info->alignment & (info->alignment - 1)) &&
+               info->arithmetic_rate > 0 && info->memory_rate > 0,
+           "it gives no thread count, alignment or rates");
+    EXPECT(created,
+           !table->allocate_staging == !table->release_staging &&
+               (!table->begin_recording || (table->end_recording && table->replay && table->release_recording)),
+           "it has only a part of a group of slots");
     info->model = info->model ? info->model : NAME_OF(created);
     /* Each chunk is waited for, which is slow where the device has memory of its own. */
     out_device->bounce_bytes = info->host_memory ? 64 << 10 : 8 << 20;

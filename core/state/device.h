@@ -33,6 +33,7 @@ static inline snug_status device_allocate(device *device, int64_t bytes, char **
 {
     void *memory = NULL;
     TRY(DEVICE_CALL(device, allocate, MAX(bytes, 1), &memory));
+    EXPECT(device->instance, memory, "it allocates no memory, yet reports no error");
     *out_memory = memory;
     return SNUG_OK;
 }

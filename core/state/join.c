@@ -107,8 +107,7 @@ snug_status ranks_join(ranks *ranks, config *config, instance_set *set, bool onl
         send_event(ranks->context, "joined",
                    SNUG_ATTRS(SNUG_INT("rank", world->rank), SNUG_INT("ranks", world->ranks)));
     TRY(manifest_annotate(manifest, status, "comm"));
-    if (world->rank < 0 || world->rank >= world->ranks)
-        return instance_blame(ranks->host_comm, FAIL(ranks->context, SNUG_FAILED, "it gives no valid rank"));
+    EXPECT(ranks->host_comm, world->rank >= 0 && world->rank < world->ranks, "it gives no valid rank");
     NEED(ranks->ballots = POOL_ARRAY(set->pool, ballot, world->ranks));
     ranks->count = world->ranks;
     ranks->context->rank = ranks->places[SNUG_GROUP_ALL] = world->rank;

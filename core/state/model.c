@@ -73,7 +73,7 @@ static snug_status read_base(const snug_base *public, const char *name, int64_t 
 {
     const base_reader *self = (const base_reader *)public;
     const model *model = self->model;
-    const state *weight = map_get(&model->states.by_name, name);
+    const state *weight = map_get(&model->states.by_name, name = name ? name : "");
     if (!weight || (!self->device && weight->owner != model->instance) || first < 0 || count < 0 ||
         count > snug_type_elements(&weight->part.whole) - first)
         return FAIL(model->instance->context, SNUG_FAILED, "the model has no such elements of a weight \"%s\"", name);
@@ -166,7 +166,8 @@ snug_status model_adapter_config(const model *model, const snug_model_info *base
 {
     instance *adapter = model->adapter;
     TRY(instance_blame(adapter, TABLE(snug_adapter, adapter)->configuration(&adapter->host, base, out_text)));
-    return *out_text ? SNUG_OK : instance_blame(adapter, FAIL(adapter->context, SNUG_FAILED, "it gives no configuration"));
+    EXPECT(adapter, *out_text, "it gives no configuration");
+    return SNUG_OK;
 }
 
 snug_status model_digest_base(model *model, device *device)
