@@ -30,6 +30,27 @@ static void activations_grow_slowly_with_depth(void **state)
     assert_true(activation_bytes("recursive", 1024) <= 2 * activation_bytes("recursive", 64));
 }
 
+static double plan_lstm(int steps, const char *policy, const char *field)
+{
+    harness test;
+    open_zoo(&test, json_text("'name': 'lstm', 'inputs': 1, 'width': 32, 'seq': %d", steps), 4, policy);
+    assert_ok(&test, snug_plan(test.runtime));
+    const double figure = !field ? (double)test.peak_bytes : harness_number(&test, "plan", 0, field);
+    harness_close(&test);
+    return figure;
+}
+
+static void a_recurrent_layers_plan_does_not_grow_with_its_length(void **state)
+{
+    (void)state;
+    const char *plain = "'checkpoint': 'none'";
+    assert_true(plan_lstm(1 << 20, plain, "tasks") == plan_lstm(8192, plain, "tasks"));
+    assert_true(plan_lstm(1 << 20, plain, NULL) <= 1.1 * plan_lstm(8192, plain, NULL));
+    /* Each step keeps the sums of four gates and two states. */
+    assert_true(plan_lstm(8192, plain, "activation_bytes") <= 1.05 * 8192 * 4 * 6 * 32 * sizeof(float));
+    assert_true(plan_lstm(8192, "'memory': {'budget': '10%'}", "extra_time") < 0.6);
+}
+
 static void resnet18_fits_in_half_its_memory_in_a_tight_arena(void **state)
 {
     (void)state;
@@ -84,6 +105,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(activations_grow_slowly_with_depth),
+        cmocka_unit_test(a_recurrent_layers_plan_does_not_grow_with_its_length),
         cmocka_unit_test(resnet18_fits_in_half_its_memory_in_a_tight_arena),
         cmocka_unit_test(extra_time_counts_the_offloading_of_optimizer_state),
         cmocka_unit_test(segments_allow_larger_batches),

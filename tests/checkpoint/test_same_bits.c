@@ -127,7 +127,10 @@ static void zoo_models_train_to_the_same_bits(void **state)
     assert_true(check_job(job_text(json_text("'use': 'zoo', 'name': 'gpt2', %s", text), 1, 4, 4), "*.1.*") > 3);
     assert_true(check_job(job_text(json_text("'use': 'zoo', 'name': 'bert', %s", text), 5, 4, 4), "*.1.*") > 3);
     check_job(job_text("'use': 'zoo', 'name': 'lstm', 'seq': 6, 'layers': 2, 'width': 8, 'dropout': 0.2", 3, 32, 32),
-              "*.step.3");
+              "lstm.0");
+    /* In chunks. */
+    assert_true(
+        check_job(job_text("'use': 'zoo', 'name': 'lstm', 'seq': 96, 'inputs': 2, 'width': 16", 1, 16, 16), "fc") > 3);
 }
 
 int main(void)

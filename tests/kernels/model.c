@@ -1,6 +1,7 @@
 #include "model.h"
 
 #include "common/emit.h"
+#include "common/recurrence.h"
 #include "support/harness.h"
 
 #include <snug/model.h>
@@ -76,6 +77,11 @@ static snug_attr parse_attribute(snug_graph *graph, const snug_option *option, c
     if (room && option->type == SNUG_ATTR_INTS) {
         for (const char *at = text; at < text + length; at += strcspn(at, ", ;") + 1)
             room[attr.count++] = strtoll(at, NULL, 10);
+        attr.data = room;
+    }
+    if (room && option->type == SNUG_ATTR_FLOATS) {
+        for (const char *at = text; at < text + length; at += strcspn(at, ", ;") + 1)
+            memcpy(&room[attr.count++], &(double){strtod(at, NULL)}, sizeof(double));
         attr.data = room;
     }
     return attr;
@@ -165,8 +171,9 @@ static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
         /* Other operators' later outputs are statistics, which carry no gradient. */
         const snug_node *node = graph->value(graph, results[i])->producer;
         const bool all = snug_node_is(node, "split") || snug_node_is(node, "conv_grad_weight");
+        const int32_t carried = snug_node_is(node, "recurrence") ? RECUR_OUT_SUMS : 1;
         for (int32_t k = 0; k < (node ? node->output_count : 1); k++)
-            loss = emit_binary(graph, "add", loss, add_output(graph, results[i] + k, k == 0 || all));
+            loss = emit_binary(graph, "add", loss, add_output(graph, results[i] + k, k < carried || all));
     }
     graph->output(graph, "loss", loss);
 }

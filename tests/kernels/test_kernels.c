@@ -63,6 +63,7 @@ static const struct family {
     {"pooling", add_pooling_cases},
     {"normalization", add_normalization_cases},
     {"attention", add_attention_cases},
+    {"recurrence", add_recurrence_cases},
     {"update", add_update_cases},
     {"chain", add_chain_cases},
     {"cut", add_cut_cases},

@@ -48,6 +48,38 @@ static void a_new_adapter_changes_nothing_until_it_trains_and_never_the_base(voi
     }
 }
 
+#define LSTM "'model': {'use': 'zoo', 'name': 'lstm', 'inputs': 3, 'width': 16, 'seq': 64, 'layers': 2}"
+
+/* A batch of 16 goes in two chunks, and its halves in one each. */
+static void both_weights_of_a_recurrent_layer_are_adapted(void **state)
+{
+    (void)state;
+    static const char *const settings[] = {"adapter=null", "adapter={'use':'lora','target_modules':['weight_hh_l1']}",
+                                           "adapter={'use':'lora','use_dora':true}", "adapter=ia3"};
+    double plain = 0;
+    for (size_t a = 0; a < sizeof settings / sizeof *settings; a++) {
+        double trained[2];
+        for (int halved = 0; halved < 2; halved++) {
+            harness test;
+            harness_open(&test,
+                         "{" LSTM ", 'data': {'train': 'synthetic', 'eval': 'synthetic'}, "
+                         "'freeze': ['fc.*'], 'optimizer': {'use': 'adam', 'lr': 0.1, 'eps': 1e-5}, "
+                         "'train': {'batch': 16, 'micro_batch': %d}}",
+                         16 >> halved);
+            apply_settings(&test, settings[a]);
+            plain = a ? plain : evaluate(&test);
+            assert_near(evaluate(&test), plain, 1e-6 * plain);
+            take_steps(&test, 2);
+            trained[halved] = evaluate(&test);
+            assert_ok(&test, snug_describe(test.runtime, "tasks"));
+            assert_contains(test.events, a == 0 ? "" : a < 3 ? "lstm.weight_hh_l1.lora_B" : "lstm.weight_hh_l1.ia3_l");
+            harness_close(&test);
+        }
+        assert_near(trained[1], trained[0], 1e-5);
+        assert_true(trained[0] > plain + 1e-4 || trained[0] < plain - 1e-4);
+    }
+}
+
 static void dropout_falls_on_the_adapter_alone_and_not_by_micro_batch(void **state)
 {
     (void)state;
@@ -297,6 +329,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_new_adapter_changes_nothing_until_it_trains_and_never_the_base),
+        cmocka_unit_test(both_weights_of_a_recurrent_layer_are_adapted),
         cmocka_unit_test(dropout_falls_on_the_adapter_alone_and_not_by_micro_batch),
         cmocka_unit_test(the_output_folder_is_pefts_and_loads_again),
         cmocka_unit_test(a_snapshot_holds_only_what_trains_and_refuses_another_base),

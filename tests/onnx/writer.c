@@ -158,6 +158,27 @@ static message take_tensor(const char **text, bool external)
 
 static message take_graph(const char **text, int node_field, message *model);
 
+/* Of strings, floats or integers. */
+static void take_list(const char **text, message *attribute)
+{
+    int type = 7;
+    for (; !take(text, "]"); take(text, ",")) {
+        const bool quoted = take(text, "\"");
+        const span word = take_word(text);
+        assert_true(word.length > 0 && take(text, "\"") == quoted);
+        type = quoted ? 8 : memchr(word.at, '.', word.length) ? 6 : 7;
+        if (type == 6) {
+            put_varint(attribute, 7 << 3 | 5);
+            put_element(attribute, 1, strtod(word.at, NULL));
+        } else if (type == 7) {
+            put_number(attribute, 8, strtoll(word.at, NULL, 10));
+        } else {
+            put_span(attribute, 9, word);
+        }
+    }
+    put_number(attribute, 20, type);
+}
+
 static message take_attribute(const char **text, span name)
 {
     message attribute = {0};
@@ -175,9 +196,7 @@ static message take_attribute(const char **text, span name)
         put_number(&attribute, 20, 3);
         *text += length + 1;
     } else if (take(text, "[")) {
-        for (; !take(text, "]"); take(text, ","))
-            put_number(&attribute, 8, strtoll(take_word(text).at, NULL, 10));
-        put_number(&attribute, 20, 7);
+        take_list(text, &attribute);
     } else {
         const span word = take_word(text);
         const bool real = memchr(word.at, '.', word.length);

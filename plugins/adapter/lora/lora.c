@@ -126,7 +126,7 @@ static void adapt_layer(snug_host *host, snug_graph *graph, const layer *at)
     low_rank added = {.x = layer_input(at)};
     declare_factors(host, graph, at, &added);
     graph->set_name(graph, name_within(graph, at->module, "lora_A"));
-    if (at->kind != EMBEDDING)
+    if (at->kind != EMBEDDING && !at->recurrent)
         added.x = emit_dropout(graph, added.x, self->dropout, dropout_stream(at), 0);
     snug_value narrow = project_down(graph, at, added.x, added.a);
     if (self->scale != 1)

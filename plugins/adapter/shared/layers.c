@@ -1,5 +1,6 @@
 #include "adapter/shared/layers.h"
 
+#include "common/recurrence.h"
 #include "common/text.h"
 
 #include <stdio.h>
@@ -53,10 +54,13 @@ static bool read_layer(snug_graph *graph, const json_t *weights, const snug_node
     else if (snug_node_is(node, "matmul") && !snug_attr_int(node->attrs, "transpose_a"))
         *out = (layer){LINEAR, .weight = inputs[1], .bias = inputs[2],
                        .transposed = !snug_attr_int(node->attrs, "transpose_b")};
+    else if (snug_node_is(node, "recurrence") && graph->user(graph, inputs[RECUR_WEIGHT], 0) == node)
+        *out = (layer){LINEAR, .weight = inputs[RECUR_WEIGHT], .recurrent = true}; /* once for all its chunks */
     else
         return false;
     const snug_node *view = graph->value(graph, out->weight)->producer;
-    if (out->kind == LINEAR && snug_node_is(view, "transpose") && snug_attr_ints(view->attrs, "axes")[0] == 1) {
+    if (out->kind == LINEAR && !out->recurrent && snug_node_is(view, "transpose") &&
+        snug_attr_ints(view->attrs, "axes")[0] == 1) {
         out->weight = view->inputs.items[0];
         out->transposed = !out->transposed;
     }
@@ -70,7 +74,7 @@ static bool read_layer(snug_graph *graph, const json_t *weights, const snug_node
     out->out = weight->type.shape[out->transposed];
     out->in =
         out->kind == CONVOLUTION ? snug_type_of(graph, inputs[0])->shape[1] : weight->type.shape[!out->transposed];
-    if (out->kind == LINEAR)
+    if (out->kind == LINEAR && !out->recurrent)
         find_bias(graph, out);
     return true;
 }
@@ -93,6 +97,20 @@ int32_t find_layers(snug_graph *graph, const json_t *weights, layer **out_layers
         }
     }
     return graph->status ? 0 : count;
+}
+
+void unfold_recurrent(snug_graph *graph, layer *at)
+{
+    graph->move_to(graph, at->node);
+    const snug_value ones = emit_filled(graph, &(snug_type){SNUG_I64, 2, {at->in, 1}}, 1);
+    const snug_value rows = graph->add(graph, "cumsum", SNUG_VALUES(ones), SNUG_ATTRS(SNUG_INT("axis", 0)));
+    const snug_value diagonal = emit_binary(graph, "equal", rows, emit_swap_axes(graph, rows, 0, 1));
+    const snug_value columns =
+        graph->add(graph, "matmul", SNUG_VALUES(emit_cast(graph, diagonal, SNUG_F32), at->weight),
+                   SNUG_ATTRS(SNUG_FLAG("transpose_b", true)));
+    graph->replace(graph, at->weight, emit_swap_axes(graph, columns, 0, 1));
+    if (!graph->status)
+        at->node = at->last = graph->value(graph, columns)->producer;
 }
 
 snug_value layer_apply(snug_graph *graph, const layer *at, snug_value x, bool biased)

@@ -16,11 +16,16 @@ typedef struct layer {
     const char *weight_name;
     bool transposed; /* the weight is [in, out], as a table is */
     bool tied;       /* the weight is both a table and a linear layer's */
+    bool recurrent;  /* the weight multiplies a recurrent layer's state: see `unfold_recurrent` */
     int64_t in, out; /* features or channels */
 } layer;
 
 /* In the graph's order. `weights` is an object with the names of the model's weights as its keys. */
 int32_t find_layers(snug_graph *graph, const json_t *weights, layer **out_layers);
+
+/* A recurrent layer's product is inside its operator. This passes the identity matrix through a linear layer of the
+ * same weight, which an adapter can change as any other, and makes the result the operator's weight. */
+void unfold_recurrent(snug_graph *graph, layer *at);
 
 /* What the layer reads: features, or indexes. It changes as the layers before are adapted. */
 static inline snug_value layer_input(const layer *at)

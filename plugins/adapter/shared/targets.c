@@ -114,7 +114,7 @@ void peft_adapt(snug_host *host, snug_graph *graph, layer_fn *adapt)
     const char *output_layer = "";
     for (int32_t i = 0; i < count; i++)
         output_layer = layers[i].kind == LINEAR ? layers[i].module : output_layer;
-    for (const layer *at = layers; at < layers + count && !graph->status; at++) {
+    for (layer *at = layers; at < layers + count && !graph->status; at++) {
         const bool kept = json_is_true(json_object_get(self->weights, at->weight_name));
         if (kept && at->tied)
             graph->fail(graph, SNUG_BAD_INPUT,
@@ -128,6 +128,8 @@ void peft_adapt(snug_host *host, snug_graph *graph, layer_fn *adapt)
         if (!peft_record_layer(self, graph, at))
             graph->fail(graph, SNUG_OUT_OF_MEMORY, "out of memory, or a module's name is not UTF-8");
         self->transposed |= at->kind == LINEAR && at->transposed;
+        if (at->recurrent)
+            unfold_recurrent(graph, at);
         graph->move_to(graph, at->last);
         adapt(host, graph, at);
     }

@@ -12,7 +12,7 @@ enum {
     ONNX_MAX_NESTING = 32,    /* of subgraphs and function calls, which bounds all recursion */
     ONNX_MAX_NODES = 2000000, /* in the file, and again with loops unrolled and functions inlined */
     ONNX_MAX_LIST = 1 << 24,  /* items in any list, sequence or table of indexes */
-    ONNX_MAX_STEPS = 1 << 16, /* of a loop or a recurrent layer */
+    ONNX_MAX_STEPS = 1 << 16, /* of a loop */
     ONNX_MAX_TEXT = 1 << 16,
     ONNX_MAX_LENGTH = INT32_MAX /* of an axis */
 };

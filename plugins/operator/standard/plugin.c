@@ -13,7 +13,7 @@ static const snug_operator *const families[] = {view_operators,
                                                 softmax_operators,
                                                 normalization_operators,
                                                 attention_operators,
-                                                rotary_operators,
+                                                rotary_operators, recurrence_operators,
                                                 update_operators,
                                                 collective_operators,
                                                 NULL};

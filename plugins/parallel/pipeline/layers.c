@@ -55,6 +55,8 @@ static double arithmetic(snug_graph *graph, const snug_node *node)
         return 2 * outputs * (double)a->shape[a->rank - 1 - snug_attr_int(node->attrs, "transpose_a")];
     if (snug_node_is(node, "attention"))
         return 4 * outputs * (double)b->shape[2];
+    if (snug_node_is(node, "recurrence"))
+        return 2 * outputs * (double)b->shape[0];
     if (snug_node_is(node, "conv_grad_input"))
         return 2 * (double)snug_type_elements(a) * second / (double)b->shape[0];
     /* As for a convolution, whose second input has a row for each channel that it makes. */

@@ -11,7 +11,7 @@ typedef struct node_list {
     char text[MOST_NAMED * 128];
 } node_list;
 
-/* The nodes of one module, and the steps of a recurrence, count as one. */
+/* The nodes of one module, and the chunks of a recurrent layer, count as one. */
 static void list_node(node_list *list, const snug_node *node)
 {
     if (list->last && list->last->op == node->op && node->name[0] && strcmp(list->last->name, node->name) == 0)

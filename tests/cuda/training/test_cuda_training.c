@@ -158,6 +158,7 @@ static void the_zoo_trains_as_on_the_cpu(void **state)
     compare_zoo("bert", TRANSFORMER, "'synthetic'");
     compare_zoo("gpt2", TRANSFORMER, gpt_data(10));
     compare_zoo("lstm", ", 'inputs': 5, 'seq': 4, 'width': 8, 'layers': 2, 'dropout': 0.2", "'synthetic'");
+    compare_zoo("lstm", ", 'inputs': 5, 'seq': 3, 'width': 130", "'synthetic'"); /* too wide for one launch */
     compare_zoo("gcn", ", 'width': 8, 'dropout': 0.2", graphs());
     if (thorough)
         compare_zoo("resnet18", ", 'num_classes': 10", pictures(40));

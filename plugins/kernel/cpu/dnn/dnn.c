@@ -44,6 +44,8 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
         {"cpu", "matmul_epilogue", choose_matmul},
         {"standard", "attention", choose_attention},
         {"standard", "attention_grad", choose_attention},
+        {"standard", "recurrence", choose_recurrence},
+        {"standard", "recurrence_grad", choose_recurrence},
     };
     for (size_t i = 0; i < sizeof family / sizeof *family; i++) {
         if (strcmp(offer->node->op->name, family[i].op) != 0 || strcmp(offer->node->domain, family[i].domain) != 0)

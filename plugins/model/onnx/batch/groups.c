@@ -5,6 +5,8 @@
  * operator, the node is added once for each group. */
 #include "trace.h"
 
+#include "common/recurrence.h"
+
 enum { ALL_INPUTS = INT32_MAX, MOST_ATTRIBUTES = 8 };
 
 typedef enum rule_kind {
@@ -52,6 +54,7 @@ static const rule rules[] = {
     {"group_norm", BY_SAMPLE, 1},
     {"cross_entropy", BY_SAMPLE, 2},
     {"attention", BY_SAMPLE, 4},
+    {"recurrence", BY_SAMPLE, RECUR_MASK + 1},
 };
 
 /* A node on its way to the host's graph. Its inputs are a copy, to be replaced freely. */
@@ -66,6 +69,11 @@ typedef struct request {
 static bool holds_groups(const tracer *t, snug_value x)
 {
     return traced_value(t, x)->batch.inner != 0;
+}
+
+static bool is_carrier(const request *r, int32_t input)
+{
+    return input < r->rule.carriers && !(input == RECUR_WEIGHT && strcmp(r->rule.op, "recurrence") == 0);
 }
 
 snug_value groups_move(tracer *t, snug_value x, int32_t axis, int64_t inner)
@@ -268,7 +276,8 @@ static snug_value add_aligned(const request *r, int32_t leader)
     const bool on_rows = r->rule.kind == MULTIPLIES && axis == rank - 2;
     for (int32_t i = 0; i < r->rule.carriers && !on_rows && !graph->status; i++) {
         snug_value y = r->inputs[i];
-        if (i == leader || !y || (broadcasts(r) && !holds_groups(t, y) && length_of(graph, y, axis - rank) == 1))
+        if (i == leader || !y || !is_carrier(r, i) ||
+            (broadcasts(r) && !holds_groups(t, y) && length_of(graph, y, axis - rank) == 1))
             continue;
         if (broadcasts(r)) {
             snug_type shape = *snug_type_of(graph, y = with_rank(graph, y, rank));
@@ -349,8 +358,8 @@ snug_value groups_add(tracer *t, const char *op, snug_values inputs, snug_attrs 
 
     if (strcmp(op, "gather") == 0 && !holds_groups(t, r.inputs[0]))
         return look_up_groups(&r);
-    for (int32_t i = r.rule.carriers; i < r.count; i++)
-        if (holds_groups(t, r.inputs[i]))
+    for (int32_t i = 0; i < r.count; i++)
+        if (!is_carrier(&r, i) && holds_groups(t, r.inputs[i]))
             return add_for_each_group(&r);
 
     level_ranks(&r);

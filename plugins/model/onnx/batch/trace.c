@@ -1,6 +1,8 @@
 /* The tracing graph's slots, and how each standard operator carries the batch from an input to its outputs. */
 #include "trace.h"
 
+#include "common/recurrence.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -171,7 +173,8 @@ snug_value trace_add(tracer *t, const char *op, snug_values inputs, snug_attrs a
 
 static snug_value add_standard(snug_graph *graph, const char *op, snug_values inputs, snug_attrs attrs)
 {
-    const int32_t outputs = strcmp(op, "split") == 0 ? snug_attr_get(attrs, "sizes")->count
+    const int32_t outputs = strcmp(op, "split") == 0        ? snug_attr_get(attrs, "sizes")->count
+                            : strcmp(op, "recurrence") == 0 ? RECUR_OUT_CELL + 1
                             : strcmp(op, "batch_norm") == 0 || strcmp(op, "layer_norm") == 0 ? 3
                                                                                              : 1;
     return trace_add(tracer_of(graph), op, inputs, attrs, outputs);

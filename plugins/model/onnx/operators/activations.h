@@ -6,6 +6,7 @@
 
 typedef struct activation {
     const char *name;
+    const char *nonlinearity; /* what the operator `recurrence` calls it */
     snug_value (*apply)(snug_graph *graph, snug_value x, double alpha, double beta);
     int parameters;     /* how many of alpha and beta it reads */
     double alpha, beta; /* the defaults */
