@@ -96,9 +96,9 @@ static void test_bad_tables_are_refused_with_their_cause(void **state)
         {HEADER "1,1,234,dog\n", "line 2: the row has 4 cells, but the header has 3"},
         {HEADER "1,2,dog\n1,dog\n", "line 3: the row has 2 cells"},
         {HEADER "0.5,0.5,dog\n\"0,5\",1,dog\n", "line 3: column \"a\" has \"0,5\", but the decimal mark on line 2"},
-        {HEADER "1,,dog\n", "line 2: column \"b c\" is empty"},
+        {HEADER "1,,dog\n", "is empty in every row"},
         {HEADER "1,12%,dog\n", "percentage"},
-        {HEADER "1,NaN,dog\n", "not a finite number"},
+        {HEADER "1,2,dog\n1,inf,dog\n", "not a finite number"},
         {HEADER "1,1e999,dog\n", "not a finite number"},
         {HEADER "1,1.2.3,dog\n", "not a finite number"},
         {HEADER "1,1 2,dog\n", "not a finite number"},
@@ -108,6 +108,8 @@ static void test_bad_tables_are_refused_with_their_cause(void **state)
         {HEADER "1,2,dog\n1,2,1\n1,2,0\n", "line 2: column \"kind\" has \"dog\""},
         {HEADER "1,2,dog\n1,2,N/A\n", "has no label"},
         {HEADER "1,2,dog\n1,2,Dog\n", "spell them alike"},
+        {HEADER "1,2,été\n1,2,ÉTÉ.\n", "spell them alike"},
+        {HEADER "1,2,dog\n1,2,ｄｏｇ\n", "spell them alike"},
         {HEADER "1,2,ant\n1,2,bee\n1,2,cat\n",
          "has 3 classes (\"ant\", \"bee\", \"cat\"), but the model has outputs for 2"},
         {HEADER "1,2,dog\n1,2,\"dog\n1,2,dog\n", "line 3: a quote opens here"},
@@ -168,7 +170,7 @@ static void test_bad_rows_can_be_skipped_and_counted(void **state)
 
 static void test_windows(void **state)
 {
-    const char *table = "t,v\n1,10\n2,20\n3,30\n4,?\n5,50\n6,60\n7,70\n8,80\n";
+    const char *table = "t,v\n1,10\n2,20\n3,30\n4,oops\n5,50\n6,60\n7,70\n8,80\n";
     const char *forecast = "'columns': {'x': ['t', 'v'], 'labels': ['v']}, 'window': 2, 'skip_bad': true";
     driver test;
     (void)state;
@@ -184,8 +186,8 @@ static void test_windows(void **state)
         driver_close(&test);
     }
     const consumer convolution = {.inputs = {INPUT("x", F32, 2, 4)}};
-    assert_loads(&test, "csv", &convolution,
-                 "'path': 'series.csv', 'columns': {'x': ['t', 'v']}, 'window': 4, 'skip_bad': true");
+    scratch_text("end.csv", "t,v\n5,50\n6,60\n7,70\n8,80\n");
+    assert_loads(&test, "csv", &convolution, "'path': 'end.csv', 'columns': {'x': ['t', 'v']}, 'window': 4");
     assert_values(&test, "x", "5 6 7 8 50 60 70 80");
     driver_close(&test);
     const char *labelled = "'path': 'series.csv', 'columns': {'x': ['v'], 'labels': ['t']}, 'skip_bad': true";
@@ -411,6 +413,98 @@ static void test_a_new_run_keeps_what_still_fits(void **state)
     assert_table(&user, "a,b,y\n1,2,Cat\n", strchr(options, ',') + 1, "spell them alike");
 }
 
+#define ALL "'columns': {'x': ['*'], 'labels': ['y']}"
+
+static void test_text_columns_are_categories(void **state)
+{
+    static const char *const cases[][3] = {
+        {"c,y\nred,0\nBlue,0\nRED,0\n", "", "0 1 1 0 0 1"},
+        {"c,y\nb,0\n,0\nNA,0\n", "", "0 1 1 0 1 0"},
+        {"c,y\n18-25,0\n26+,0\n26+,0\n18-25,0\n", "", "1 0 0 1 0 1 1 0"},
+        {"c,y\nm,0\nM,0\n", ", 'categories': ['C']", "0 1 1 0"},
+        {"c,y\n7,0\n10,0\n", ", 'categories': ['c']", "0 1 1 0"},
+        {"c,y\n7,0\n", ", 'categories': ['d']", "lists \"d\""},
+        {"c,y\n1,0\n2,0\nn.a.,0\n3,0\n", "", "line 4: column \"c\" has \"n.a.\", which is not a finite number"},
+        {"c,y\n1.5,0\n-,0\n-,0\n-,0\n2.5,0\n", "", "line 3: column \"c\" has \"-\""},
+        {"c,y\n$1,0\n$2,0\n$3,0\n", "", "line 2: column \"c\" has \"$1\""},
+        {"c,y\nAda,0\nBo,0\nCy,0\nDi,0\nEd,0\n", "",
+         "so it is an identifier or free text; leave it out, as with \"!c\""},
+    };
+    driver test;
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_table(&regressor, cases[i][0], json_text(ALL "%s", cases[i][1]), cases[i][2]);
+    load_pipe(&test, &regressor, cases[0][0], ALL);
+    assert_values(&test, "x", cases[0][2]);
+    assert_contains(test.log, "column \"c\" is read as 2 categories: \"blue\", \"red\"");
+    driver_close(&test);
+    const consumer narrow = {.inputs = {INPUT("x", F32, 1)}, .target = REAL_TARGET};
+    assert_table(&narrow, cases[0][0], ALL, "takes one number for each column");
+    assert_table(&narrow, "c,y\n1,0\n,0\n", ALL, "line 3: column \"c\" is empty, and the model has no input to flag");
+}
+
+static void test_gaps_are_filled_and_flagged(void **state)
+{
+    const char *table = "a,b,y\n1,5,0\nNA,6,0\n3,7,0\n,8,0\n";
+    driver test;
+    (void)state;
+    assert_table(&regressor, table, ALL, "1 0 5 2 1 6 3 0 7 2 1 8");
+    assert_table(&regressor, table, "'columns': {'x': ['a'], 'labels': ['y']}, 'standardize': true",
+                 "-1 0 0 1 1 0 0 1");
+    assert_table(&regressor, "a,y\n1,0\n2,NaN\n", ALL, "line 3: column \"y\" has \"NaN\" for a missing value");
+    assert_table(&regressor, "a,y\n1,0\n?,?\n", ALL ", 'skip_bad': true", "1");
+    load_pipe(&test, &regressor, "a,y\n,0\n1,0\n3,0\n", ALL);
+    assert_values(&test, "x", "2 1 1 0 3 0");
+    driver_close(&test);
+}
+
+static void test_dates_in_any_spelling_are_one_number(void **state)
+{
+    static const char *const spellings[][3] = {
+        {"2024-02-01", "2024-03-13", ""},
+        {"2024/2/1 00:00", "2024-03-13T01:30:00.000+01:30", ""},
+        {"01.02.2024", "13.03.24", ""},
+        {"1/2/2024", "13/3/2024", ""},
+        {"2/1/24 12:00 AM", "03/13/2024", ""},
+        {"\"Thu, 1 Feb 2024 00:00:00 GMT\"", "13-MAR-24", ""},
+        {"Feb 2024", "\"March 13th, 2024\"", ""},
+        {"02-01-2024", "2024-03-13Z", "not a date"},
+        {"2024-02-01", "2024-02-30", "not a date"},
+        {"1/2/2024", "2024-03-13", "which is ambiguous"},
+    };
+    consumer later = regressor;
+    (void)state;
+    later.preparation = preparation_of(&regressor, "d,y\n2024-01-31,0\n2024-02-02,0\n", ALL);
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
+        assert_table(
+            &later,
+            json_text("d,y\n%s,0\n%s,0\n", spellings[i][*spellings[i][2] != 0], spellings[i][!*spellings[i][2]]), ALL,
+            *spellings[i][2] ? spellings[i][2] : "0 41");
+    assert_table(&later, "d,y\n1/2/2024 6:00 pm,0\n", ALL ", 'date_order': 'dmy'", "0.75");
+    assert_table(&regressor, "d,y\n13/1/2024,0\n14/1/2024,0\n1/15/2024,0\n", ALL, "its dates have the day first");
+    assert_table(&regressor, "d,y\n08:00,0\n17:30,0\n", ALL, "-1 1");
+    later.preparation = preparation_of(&regressor, "d,y\n1/31/2024,0\n2/2/2024,0\n", ALL);
+    assert_table(&later, "d,y\n2/3/2024,0\n", ALL, "2");
+}
+
+static void test_every_row_of_a_new_file_is_predicted(void **state)
+{
+    const char *table = "c,a,b,d,y\nred,1,2,2024-01-01,0\nblue,,4,2024-01-03,0\nred,3,6,,0\n";
+    consumer later = {.inputs = {INPUT("x", F32, ANY)}, .preparation = preparation_of(&regressor, table, ALL)};
+    (void)state;
+    check_allocation_failures("csv", &regressor, "'path': 'table.csv', " ALL);
+    check_allocation_failures("csv", &later, "'path': 'table.csv', " ALL);
+    assert_true(check_corruptions("csv", &regressor, "'path': 'table.csv', " ALL, "table.csv", 300) > 0);
+    assert_table(&later, "d,b,a,c\n2024-01-04,,7,green\n", ALL, "0 0 7 0 4 2 0");
+    assert_table(&later, "c,a,b,d\nBLUE,oops,1,never\n", ALL ", 'skip_bad': true", "1 0 2 1 1 0 1");
+    assert_table(&later, "c,a,b,d\nblue,oops,1,\n", ALL, "line 2: column \"a\" has \"oops\"");
+    assert_table(&later, "c,a,b,d\nblue,1\nblue,1,1,\n", ALL ", 'skip_bad': true", "line 2: the row has 2 cells");
+
+    later.target = regressor.target;
+    later.flags = SNUG_DATA_NEW_RUN;
+    assert_table(&later, "c,a,b,d,y\nred,5,1,2024-01-05,0\n", ALL, "0 1 5 0 1 3 0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -431,6 +525,10 @@ int main(void)
         cmocka_unit_test(test_only_a_quantity_is_scaled_as_a_target),
         cmocka_unit_test(test_later_data_has_the_window_and_horizon_of_training),
         cmocka_unit_test(test_a_new_run_keeps_what_still_fits),
+        cmocka_unit_test(test_text_columns_are_categories),
+        cmocka_unit_test(test_gaps_are_filled_and_flagged),
+        cmocka_unit_test(test_dates_in_any_spelling_are_one_number),
+        cmocka_unit_test(test_every_row_of_a_new_file_is_predicted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

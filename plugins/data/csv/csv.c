@@ -1,48 +1,18 @@
 /* Samples from the rows of a CSV file, or from windows of rows. A file is parsed once; a pipe is a stream. */
-#include "scales.h"
-#include "table.h"
+#include "preparing.h"
 
 #include "data/shared/check.h"
 #include "data/shared/hash.h"
-#include "data/shared/spool.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <snug/loss.h>
 #include <stdio.h>
 
 enum { MAX_WINDOW = 1000000 };
 
-/* A row is its line number and then the table's values, all as doubles. */
-typedef struct csv {
-    ledger memory;
-    table sheet;
-    field_list fields; /* a role is an index into the table's fields */
-    bool transposed[MAX_FIELDS];
-    bool has_windows;
-    int64_t window, horizon, span; /* rows of a sample's inputs, from the last to its label, and in all */
-    int64_t row_bytes;
-    moments *seen;                    /* of each value */
-    double *mean, *std;               /* by which each is scaled */
-    double *target_mean, *target_std; /* also when predicting, where rows have no target */
-    int32_t target_count;
-    double *rows; /* room for one sample */
-    int64_t run;  /* good rows since the last bad one */
-    int64_t samples;
-    spool parsed, firsts; /* the good rows, and the number of each sample's first row as an int64_t */
-} csv;
-
 static double *row_at(const csv *self, int64_t row)
 {
     return self->rows + row * (self->sheet.width + 1);
-}
-
-static const table_field *target_field(const table *sheet)
-{
-    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++)
-        if (field->is_label)
-            return field;
-    return NULL;
 }
 
 /* Saved names stand in for patterns, so that a file with other columns, or another order, reads alike. */
@@ -64,11 +34,6 @@ static snug_status take_saved_columns(csv *self, const json_t *names, bool binds
         }
     }
     return SNUG_OK;
-}
-
-static const json_t *saved_part(const json_t *saved, const char *field, const char *key)
-{
-    return json_object_get(json_object_get(json_object_get(saved, "fields"), field), key);
 }
 
 static snug_status choose_fields(csv *self, const snug_data_context *context, const json_t *saved)
@@ -176,7 +141,8 @@ static snug_status parse_rows(csv *self, int64_t limit)
             break;
         count++;
         for (int32_t i = 0; i < width; i++)
-            moments_add(&self->seen[i], self->rows[i + 1]);
+            if (!isnan(self->rows[i + 1]))
+                moments_add(&self->seen[i], self->rows[i + 1]);
         if (table_is_pipe(&self->sheet))
             continue;
         const int64_t first = count - self->span;
@@ -208,6 +174,8 @@ static snug_status load_file(csv *self, snug_data_info *out_info)
 static snug_status start_stream(csv *self, bool needs_scales, snug_data_info *out_info)
 {
     table *sheet = &self->sheet;
+    for (const reading *column = sheet->readings; column < sheet->readings + sheet->width; column++)
+        needs_scales |= column->is_open && (column->has_flag || column->kind == COLUMN_DATE);
     if (needs_scales || (sheet->has_words && !sheet->classes.origin))
         TRY(parse_rows(self, PIPE_SURVEY_ROWS));
     sheet->bad = faults_start(self->memory.host, sheet->bad.path);
@@ -217,101 +185,19 @@ static snug_status start_stream(csv *self, bool needs_scales, snug_data_info *ou
     return records_settle(&sheet->records);
 }
 
-static bool wants_scales(const csv *self, const snug_data_context *context, const table_field *field)
-{
-    const snug_model_input *input = model_input(context, field->name);
-    const bool is_quantity = field->is_label ? (context->loss_flags & SNUG_LOSS_OF_VALUES) && !self->sheet.has_words
-                                             : input && snug_dtype_is_float(input->type.dtype);
-    return is_quantity && snug_attr_int(self->memory.host->options, "standardize");
-}
-
-static snug_status load_scales(snug_host *host, const json_t *saved, const char *field, int32_t count, double *out_mean,
-                               double *out_std)
-{
-    TRY(preparation_reals(host, saved_part(saved, field, "mean"), out_mean, count));
-    return preparation_reals(host, saved_part(saved, field, "std"), out_std, count);
-}
-
-/* A new run on the same columns keeps their scales, which the weights have learnt to expect. */
-static snug_status choose_scales(csv *self, const snug_data_context *context, const json_t *saved,
-                                 const table_field *field)
-{
-    snug_host *host = self->memory.host;
-    double *mean = self->mean + field->first, *std = self->std + field->first;
-    const bool standardize = wants_scales(self, context, field);
-    if (preparation_binds(saved) && field->saved_count)
-        return load_scales(host, saved, field->name, field->count, mean, std);
-    if (standardize && field->is_as_saved) {
-        TRY(load_scales(host, saved, field->name, field->count, mean, std));
-        for (int32_t i = 0; i < field->count; i++)
-            if (mean[i] != 0 || std[i] != 1)
-                return SNUG_OK;
-    }
-    for (int32_t i = 0; i < field->count; i++) {
-        mean[i] = standardize ? self->seen[field->first + i].mean : 0;
-        std[i] = standardize ? moments_deviation(&self->seen[field->first + i]) : 1;
-        if (!isfinite(mean[i]) || !isfinite(std[i]))
-            return REFUSE(host, "column \"%s\" of %s has numbers too large to standardize",
-                          self->sheet.header[table_column(&self->sheet, field->first + i)], self->sheet.bad.path);
-    }
-    return SNUG_OK;
-}
-
-static snug_status find_target_scales(csv *self, const json_t *saved)
-{
-    const table_field *label = target_field(&self->sheet);
-    const char *name = json_string_value(json_object_get(saved, "target"));
-    if (label) {
-        self->target_count = label->count;
-        self->target_mean = self->mean + label->first;
-        self->target_std = self->std + label->first;
-    } else if (name) {
-        self->target_count = (int32_t)json_array_size(saved_part(saved, name, "mean"));
-        if (!(self->target_mean = ledger_allocate(&self->memory, self->target_count * (int64_t)sizeof(double[2]))))
-            return SNUG_OUT_OF_MEMORY;
-        self->target_std = self->target_mean + self->target_count;
-        TRY(load_scales(self->memory.host, saved, name, self->target_count, self->target_mean, self->target_std));
-    }
-    return SNUG_OK;
-}
-
-static json_t *preparation_json(const csv *self)
-{
-    const table *sheet = &self->sheet;
-    const table_field *label = target_field(sheet);
-    json_t *fields = json_object(), *lookalikes = json_array();
-    int failed = table_list_lookalikes(sheet, lookalikes);
-    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
-        json_t *names = json_array();
-        for (int32_t i = 0; i < field->count; i++)
-            failed |= json_array_append_new(names, json_string(sheet->header[table_column(sheet, field->first + i)]));
-        failed |= json_object_set_new(fields, field->name,
-                                      json_pack("{so so so}", "columns", names, "mean",
-                                                json_reals(self->mean + field->first, field->count), "std",
-                                                json_reals(self->std + field->first, field->count)));
-    }
-    if (!failed)
-        return json_pack("{so so so ss* sI sI}", "fields", fields, "classes", classes_json(&sheet->classes),
-                         "lookalikes", lookalikes, "target", label ? label->name : NULL, "window",
-                         (json_int_t)(self->has_windows ? self->window : 0), "horizon", (json_int_t)self->horizon);
-    json_decref(lookalikes);
-    json_decref(fields);
-    return NULL;
-}
-
 /* A window is [rows, columns], unless the model's input only fits [columns, rows], as a convolution's does. */
 static snug_status offer_field(csv *self, const snug_data_context *context, int32_t role)
 {
     const table_field *field = &self->sheet.fields[role];
     const snug_model_input *input = model_input(context, field->name);
-    snug_type type = {SNUG_F32, 2, {1, field->count}};
-    if (field->is_label && field->count == 1) {
+    snug_type type = {SNUG_F32, 2, {1, field->features}};
+    if (field->is_label && field->features == 1) {
         type = (snug_type){self->sheet.has_words ? SNUG_I64 : SNUG_F32, 1, {1}};
     } else if (!field->is_label && self->has_windows) {
-        self->transposed[role] = input && input->type.rank == 3 && fixed_length(input, 1) == field->count &&
-                                 fixed_length(input, 2) != field->count;
-        type = self->transposed[role] ? (snug_type){SNUG_F32, 3, {1, field->count, self->window}}
-                                      : (snug_type){SNUG_F32, 3, {1, self->window, field->count}};
+        self->transposed[role] = input && input->type.rank == 3 && fixed_length(input, 1) == field->features &&
+                                 fixed_length(input, 2) != field->features;
+        type = self->transposed[role] ? (snug_type){SNUG_F32, 3, {1, field->features, self->window}}
+                                      : (snug_type){SNUG_F32, 3, {1, self->window, field->features}};
     }
     return fields_offer(&self->memory, &self->fields, field->name, role, type);
 }
@@ -330,8 +216,15 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
     TRY(records_open(&self->memory, path, true, &sheet->records));
     TRY(table_find_header(sheet));
     TRY(table_choose_columns(sheet));
-    TRY(table_survey(sheet));
     TRY(choose_window(self, saved));
+    TRY(start_readings(self, context, saved));
+    TRY(table_survey(sheet));
+    TRY(count_features(self));
+    if (!target_field(sheet) && !table_is_pipe(sheet)) { /* every row gets its prediction */
+        sheet->fills_bad_cells = sheet->bad.skip;
+        sheet->bad.skip = false;
+        sheet->bad.cannot_skip = true;
+    }
     TRY(table_is_pipe(sheet)
             ? start_stream(self, !preparation_binds(saved) && snug_attr_int(host->options, "standardize"), out_info)
             : load_file(self, out_info));
@@ -340,6 +233,7 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
         TRY(choose_scales(self, context, saved, &sheet->fields[role]));
         TRY(offer_field(self, context, role));
     }
+    report_readings(self);
     TRY(find_target_scales(self, saved));
     TRY(preparation_save(&self->memory, "csv", preparation_json(self), out_info));
     fields_describe(&self->fields, &self->memory, out_info);
@@ -368,20 +262,30 @@ static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_
     return SNUG_OK;
 }
 
+static double feature_of(const csv *self, int32_t value, int32_t feature, double read)
+{
+    const table *sheet = &self->sheet;
+    const reading *column = &sheet->readings[value];
+    if (column->kind == COLUMN_CATEGORY)
+        return feature == read;
+    if (feature > 0)
+        return isnan(read) != 0;
+    read = isnan(read) ? column->fill : value == sheet->label_value ? classes_label(&sheet->classes, read) : read;
+    return (read - self->mean[value]) / self->std[value];
+}
+
 static snug_status write_field(const csv *self, int32_t role, const snug_array *array, int64_t sample)
 {
     const table *sheet = &self->sheet;
     const table_field *field = &sheet->fields[role];
-    const int64_t rows = field->is_label ? 1 : self->window;
+    const int64_t rows = field->is_label ? 1 : self->window, step = self->transposed[role] ? rows : 1;
     for (int64_t r = 0; r < rows; r++) {
         const double *row = row_at(self, field->is_label ? self->span - 1 : r);
-        for (int32_t c = 0, i = field->first; c < field->count; c++, i++) {
-            const double read = i == sheet->label_value ? classes_label(&sheet->classes, row[i + 1]) : row[i + 1];
-            const double value = (read - self->mean[i]) / self->std[i];
-            const int64_t place = self->transposed[role] ? c * rows + r : r * field->count + c;
-            TRY(store_or_refuse(self->memory.host, array, sample * rows * field->count + place, value, sheet->bad.path,
-                                (int64_t)row[0]));
-        }
+        int64_t place = sample * rows * field->features + (self->transposed[role] ? r : r * field->features);
+        for (int32_t value = field->first; value < field->first + field->count; value++)
+            for (int32_t k = 0, features = reading_features(&sheet->readings[value]); k < features; k++, place += step)
+                TRY(store_or_refuse(self->memory.host, array, place, feature_of(self, value, k, row[value + 1]),
+                                    sheet->bad.path, (int64_t)row[0]));
     }
     return SNUG_OK;
 }
@@ -479,11 +383,15 @@ static const snug_option options[] = {
                 .help = "rows from a window's end to its target; 1 if the target is also an input, and else 0"),
     SNUG_OPTION("standardize", BOOL, "false",
                 .help = "give each input column, and a regression's target, mean 0 and standard deviation 1"),
+    SNUG_OPTION("categories", STRINGS, NULL,
+                .help = "columns that are categories although they look like numbers, such as codes"),
     CLASSES_OPTION,
     SNUG_OPTION("separator", STRING, NULL, .flags = SNUG_OPTION_PER_FILE,
                 .help = "between cells; by default the header tells"),
     SNUG_OPTION("decimal", STRING, NULL, .flags = SNUG_OPTION_PER_FILE, .choices = ".|,",
                 .help = "the decimal mark; by default the numbers tell"),
+    SNUG_OPTION("date_order", STRING, NULL, .flags = SNUG_OPTION_PER_FILE, .choices = "dmy|mdy",
+                .help = "whether 01/02/2024 has the day or the month first; by default other dates tell"),
     SNUG_OPTION("names", STRINGS, NULL, .flags = SNUG_OPTION_PER_FILE,
                 .help = "the names of all the columns of a file that has no header"),
     ENCODING_OPTION,

@@ -72,47 +72,115 @@ static void choose_mark(decimal_marks *marks)
         marks->chosen = marks->votes[1] > marks->votes[0] ? ',' : '.';
 }
 
+static const char *cell_of(const table *sheet, int32_t value)
+{
+    return records_cell(&sheet->records, table_column(sheet, value));
+}
+
+static bool is_boolean(const char *cell)
+{
+    return strcasecmp(cell, "true") == 0 || strcasecmp(cell, "false") == 0;
+}
+
+static bool lacks_target(const table *sheet)
+{
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++)
+        for (int32_t i = 0; field->is_label && !classes_are_listed(&sheet->classes) && i < field->count; i++)
+            if (sheet->records.count && is_gap(cell_of(sheet, field->first + i)))
+                return true;
+    return false;
+}
+
+/* Passes over bad rows, which are reported when they are read. */
+static snug_status survey_next(table *sheet, bool *out_found)
+{
+    faults quiet = {.host = sheet->bad.host, .path = sheet->bad.path, .skip = true};
+    snug_status status;
+    do
+        status = next_record(sheet, &quiet);
+    while (status == SAMPLE_SKIPPED || (status == SNUG_OK && lacks_target(sheet)));
+    sheet->bad.line = quiet.line;
+    *out_found = status == SNUG_OK && sheet->records.count > 0;
+    return status == UNCLOSED_QUOTE ? SNUG_OK : status;
+}
+
+/* Returns whether the row has only numbers where the survey decides. */
+static bool count_cells(table *sheet, int64_t *words_over_numbers)
+{
+    bool is_plain = true;
+    for (int32_t value = 0; value < sheet->width; value++) {
+        reading *column = &sheet->readings[value];
+        const char *cell = cell_of(sheet, value);
+        written_number number;
+        const bool is_number = parse_number(cell, sheet->c_locale, &number);
+        if (is_number && !column->is_listed && column->kind != COLUMN_CATEGORY)
+            note_mark(&sheet->marks, &number, sheet->bad.line);
+        if (value == sheet->label_value && *cell)
+            *words_over_numbers += is_number ? -1 : 1;
+        if (is_number || is_boolean(cell))
+            column->counts.numbers++;
+        else if (is_gap(cell))
+            column->counts.gaps++;
+        else if (column->is_open || column->kind == COLUMN_DATE)
+            reading_count_word(column, cell);
+        is_plain &= !column->is_open || (column->counts.numbers && !column->is_listed && !column->counts.gaps);
+    }
+    return is_plain;
+}
+
+static snug_status choose_readings(table *sheet, int64_t rows)
+{
+    const char *order = snug_attr_string(sheet->bad.host->options, "date_order");
+    bool found = false;
+    for (reading *column = sheet->readings; column < sheet->readings + sheet->width; column++) {
+        TRY(reading_choose_kind(sheet->memory, column));
+        found |= column->is_open && column->kind == COLUMN_CATEGORY;
+        if (order && column->kind == COLUMN_DATE)
+            column->order = strcmp(order, "dmy") == 0 ? DAY_FIRST : MONTH_FIRST;
+    }
+    TRY(table_rewind(sheet));
+    for (int64_t row = 0; found && row < rows; row++) {
+        TRY(survey_next(sheet, &found));
+        for (int32_t value = 0; found && value < sheet->width; value++)
+            if (sheet->readings[value].is_open && sheet->readings[value].kind == COLUMN_CATEGORY)
+                TRY(reading_add_category(sheet->memory, &sheet->readings[value], cell_of(sheet, value)));
+    }
+    for (int32_t value = 0; value < sheet->width; value++)
+        if (sheet->readings[value].is_open)
+            TRY(reading_settle(sheet->memory, &sheet->readings[value], sheet->bad.path,
+                               sheet->header[table_column(sheet, value)]));
+    return SNUG_OK;
+}
+
 snug_status table_survey(table *sheet)
 {
     const char *given = snug_attr_string(sheet->bad.host->options, "decimal");
-    faults quiet = {.host = sheet->bad.host, .path = sheet->bad.path, .skip = true};
     decimal_marks *marks = &sheet->marks;
-    int64_t words_over_numbers = 0;
+    int64_t words_over_numbers = 0, rows = 0;
     TRY(sums_create(sheet->memory, sheet->width, &sheet->sums));
+    if (!(sheet->summands = ledger_allocate(sheet->memory, sheet->width * (int64_t)sizeof(double))))
+        return SNUG_OUT_OF_MEMORY;
     TRY(table_rewind(sheet));
-    bool has_row = false;
-    for (int64_t row = 0; !table_is_pipe(sheet) || (row < PIPE_SURVEY_ROWS && (!has_row || marks->doubtful)); row++) {
-        const snug_status status = next_record(sheet, &quiet);
-        if (status == SAMPLE_SKIPPED)
-            continue;
-        if (status == UNCLOSED_QUOTE || (status == SNUG_OK && sheet->records.count == 0))
+    for (bool knows_enough = false, found; !table_is_pipe(sheet) || (rows < PIPE_SURVEY_ROWS && !knows_enough);
+         rows++) {
+        TRY(survey_next(sheet, &found));
+        if (!found)
             break;
-        TRY(status);
-        for (int32_t value = 0; value < sheet->width; value++) {
-            const char *cell = records_cell(&sheet->records, table_column(sheet, value));
-            written_number number;
-            const bool is_number = parse_number(cell, sheet->c_locale, &number);
-            if (is_number)
-                note_mark(marks, &number, quiet.line);
-            if (value == sheet->label_value && *cell)
-                words_over_numbers += is_number ? -1 : 1;
-        }
-        has_row = sheet->label_value < 0 || words_over_numbers != 0;
+        knows_enough = count_cells(sheet, &words_over_numbers) && !marks->doubtful &&
+                       (sheet->label_value < 0 || words_over_numbers != 0);
     }
     if (given)
         *marks = (decimal_marks){.chosen = *given, .grouped = true};
     choose_mark(marks);
     sheet->has_words = sheet->classes.origin ? sheet->classes.names.count > 0 : words_over_numbers > 0;
-    return SNUG_OK;
+    return choose_readings(sheet, rows);
 }
 
 static snug_status refuse_cell(table *sheet, const char *cell, const char *column)
 {
-    if (!*cell)
-        return fault(&sheet->bad, "column \"%.60s\" is empty", column);
     const char *hint = strchr(cell, '%')             ? "; write a percentage as a plain number"
                        : strpbrk(cell, "0123456789") ? "; write it with no unit, currency or brackets"
-                                                     : "";
+                                                     : "; if it is a category, list the column in \"categories\"";
     return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", which is not a finite number%s", column, cell, hint);
 }
 
@@ -122,7 +190,7 @@ static snug_status read_number(table *sheet, const char *cell, const char *colum
     written_number number;
     if (!parse_number(cell, sheet->c_locale, &number)) {
         *out_value = strcasecmp(cell, "true") == 0;
-        return *out_value || strcasecmp(cell, "false") == 0 ? SNUG_OK : refuse_cell(sheet, cell, column);
+        return is_boolean(cell) ? SNUG_OK : refuse_cell(sheet, cell, column);
     }
     *out_value = number.value;
     if (!marks->chosen) { /* a pipe may show its mark late */
@@ -150,15 +218,62 @@ static snug_status read_number(table *sheet, const char *cell, const char *colum
                         marks->chosen);
 }
 
+static snug_status read_date(table *sheet, const reading *how, const char *cell, const char *column, double *out_value)
+{
+    written_date date;
+    if (!parse_date(cell, &date))
+        return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", which is not a date", column, cell);
+    if (!isnan(*out_value = date.days[how->order]))
+        return SNUG_OK;
+    if (how->order)
+        return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", but its dates have the %s first", column, cell,
+                     how->order == DAY_FIRST ? "day" : "month");
+    return REFUSE(sheet->bad.host,
+                  "%s line %" PRId64 ": column \"%s\" has \"%s\", which is ambiguous; set \"date_order\" to \"dmy\" "
+                  "or \"mdy\" to say whether the day or the month comes first",
+                  sheet->bad.path, sheet->bad.line, column, cell);
+}
+
+static snug_status read_gap(table *sheet, reading *how, const char *cell, const char *column, double *out_value)
+{
+    *out_value = NAN;
+    how->unknown += !how->has_flag;
+    if (how->has_flag || isfinite(how->fill))
+        return SNUG_OK;
+    const char *cause = how->is_narrow ? ", and the model has no input to flag that; leave its width to the data" : "";
+    return *cell ? fault(&sheet->bad, "column \"%.60s\" has \"%s\" for a missing value%s", column, cell, cause)
+                 : fault(&sheet->bad, "column \"%.60s\" is empty%s", column, cause);
+}
+
+static snug_status read_cell(table *sheet, int32_t value, double *out_value)
+{
+    reading *how = &sheet->readings[value];
+    const char *cell = cell_of(sheet, value), *column = sheet->header[table_column(sheet, value)];
+    if (how->kind == COLUMN_CATEGORY) {
+        *out_value = reading_category(how, cell);
+        how->unknown += *out_value == UNSEEN;
+        return SNUG_OK;
+    }
+    if (is_gap(cell))
+        return read_gap(sheet, how, cell, column, out_value);
+    const bool fills = sheet->fills_bad_cells && isfinite(how->fill);
+    sheet->bad.skip |= fills;
+    const snug_status status = how->kind == COLUMN_DATE ? read_date(sheet, how, cell, column, out_value)
+                                                        : read_number(sheet, cell, column, out_value);
+    if (!fills)
+        return status;
+    sheet->bad.skip = false;
+    sheet->bad.skipped = 0;
+    return status == SAMPLE_SKIPPED ? read_gap(sheet, how, cell, column, out_value) : status;
+}
+
 static snug_status read_label(table *sheet, const char *cell, const char *column, double *out_mark)
 {
-    static const char *const gaps[] = {"", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "?"};
     written_number number;
     if (!classes_are_listed(&sheet->classes)) {
-        for (size_t i = 0; i < sizeof gaps / sizeof *gaps; i++)
-            if (strcmp(cell, gaps[i]) == 0)
-                return fault(&sheet->bad, "column \"%.60s\" has no label%s%s", column,
-                             i ? ", unless \"classes\" lists " : "", cell);
+        if (is_gap(cell))
+            return fault(&sheet->bad, "column \"%.60s\" has no label%s%s", column,
+                         *cell ? ", unless \"classes\" lists " : "", cell);
         if (parse_number(cell, sheet->c_locale, &number))
             return fault(&sheet->bad,
                          "column \"%.60s\" has the number %.60s among words; if it is a name, list all in \"classes\"",
@@ -175,13 +290,14 @@ static snug_status read_row(table *sheet, double *values)
         return SNUG_OK;
     const int32_t word = sheet->has_words ? sheet->label_value : -1;
     for (int32_t value = 0; value < sheet->width; value++) {
-        const int32_t cell = table_column(sheet, value);
         values[value] = NAN;
         if (value != word)
-            TRY(read_number(sheet, records_cell(&sheet->records, cell), sheet->header[cell], &values[value]));
+            TRY(read_cell(sheet, value, &values[value]));
+        sheet->summands[value] = sheet->readings[value].kind == COLUMN_NUMBER ? values[value] : NAN;
     }
     const char *first = records_cell(&sheet->records, 0);
-    if ((word < 0 || table_column(sheet, word) != 0) && sums_take_row(&sheet->sums, first, values, sheet->bad.skipped))
+    if ((word < 0 || table_column(sheet, word) != 0) &&
+        sums_take_row(&sheet->sums, first, sheet->summands, sheet->bad.skipped))
         return fault(&sheet->bad, "the row starts with \"%s\" and sums up those above, so it is no sample; remove it",
                      first);
     if (word < 0) /* this only counts the classes that the numbers may stand for */

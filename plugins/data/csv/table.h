@@ -6,6 +6,7 @@
 #include "data/shared/classes.h"
 #include "data/shared/fields.h"
 #include "data/shared/records.h"
+#include "readings.h"
 #include "totals.h"
 
 #include <locale.h>
@@ -19,6 +20,7 @@ typedef struct table_field {
     const char *const *saved;  /* the columns that the weights were trained on */
     int32_t wanted_count, saved_count;
     int32_t first, count;
+    int32_t features; /* that they become */
     bool is_label;
     bool is_as_saved; /* it has those very columns */
 } table_field;
@@ -51,6 +53,9 @@ typedef struct table {
     int32_t label_value; /* which value is a lone label, and so may be a word; or -1 */
     bool has_words;
     column_sums sums;
+    reading *readings; /* of each value */
+    double *summands;  /* a row's plain numbers, with NaN for its other values */
+    bool fills_bad_cells;
 } table;
 
 /* header.c: finds the separator and the header. */
@@ -61,7 +66,8 @@ snug_status table_choose_columns(table *sheet);
 /* Appends the names of the header that are alike, so that none takes another's place in a later file. */
 snug_status table_list_lookalikes(const table *sheet, json_t *out_names);
 
-/* rows.c: looks over the rows, or a pipe's first rows, to learn the decimal mark and whether labels are words. */
+/* rows.c: looks over the rows, or a pipe's first rows, to learn the decimal mark, whether labels are words, and
+ * how to read the columns that are open. */
 snug_status table_survey(table *sheet);
 snug_status table_rewind(table *sheet);
 /* Gives the next good row, with its label as a mark for classes_label, and its line in `bad.line`. */

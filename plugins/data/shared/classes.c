@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #define FRESH_ADVICE "to train on other classes, set data.fresh"
 
@@ -113,11 +112,6 @@ snug_status classes_mark_text(class_set *set, const char *text, faults *bad, dou
     return classes_mark_number(set, (double)strtol(text, NULL, 10), bad, out_mark);
 }
 
-static int compare_without_case(const void *a, const void *b)
-{
-    return strcasecmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* A class in common, in whatever case, shows that the new run goes on with the earlier task. Its classes then stay,
  * also those that this data lacks. */
 static snug_status join_earlier(class_set *set)
@@ -127,11 +121,11 @@ static snug_status join_earlier(class_set *set)
     int32_t number;
     bool related = false;
     for (int32_t i = 0; i < set->earlier.count; i++)
-        if (respell(names_text(&set->earlier, i), true, name))
+        if (respell_loosely(names_text(&set->earlier, i), name))
             TRY(names_add(set->memory, &folded, name, (int64_t)strlen(name), &number));
     for (int32_t i = 0; i < set->names.count && folded.count && !related; i++)
         related =
-            respell(names_text(&set->names, i), true, name) && names_find(&folded, name, (int64_t)strlen(name)) >= 0;
+            respell_loosely(names_text(&set->names, i), name) && names_find(&folded, name, (int64_t)strlen(name)) >= 0;
     names_free(set->memory, &folded);
     if (!related)
         names_free(set->memory, &set->earlier);
@@ -151,15 +145,19 @@ static int compare_numbers(const void *a, const void *b, void *earlier)
 
 static snug_status sort_names(class_set *set, const char *path)
 {
-    const size_t count = (size_t)set->names.count;
-    qsort(set->sorted, count, sizeof *set->sorted, compare_without_case);
-    for (size_t i = 1; i < count; i++)
-        if (strcasecmp(set->sorted[i - 1], set->sorted[i]) == 0)
+    name_table loose = {0};
+    for (int32_t i = 0, first; i < set->names.count; i++) {
+        char room[MAX_NAME_BYTES];
+        const char *name = respell_loosely(set->sorted[i], room) ? room : set->sorted[i];
+        TRY(names_add(set->memory, &loose, name, (int64_t)strlen(name), &first));
+        if (first != i)
             return REFUSE(set->memory->host,
                           "%s has the labels \"%s\" and \"%s\"; spell them alike or, if they are two classes, list "
                           "all the classes in \"classes\"",
-                          path, set->sorted[i - 1], set->sorted[i]);
-    qsort_r(set->sorted, count, sizeof *set->sorted, compare_numbers, &set->earlier);
+                          path, set->sorted[first], set->sorted[i]);
+    }
+    names_free(set->memory, &loose);
+    qsort_r(set->sorted, (size_t)set->names.count, sizeof *set->sorted, compare_numbers, &set->earlier);
     return SNUG_OK;
 }
 

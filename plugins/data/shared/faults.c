@@ -25,7 +25,8 @@ snug_status fault(faults *bad, const char *format, ...)
     if (bad->line)
         snprintf(line, sizeof line, " line %" PRId64, bad->line);
     if (!bad->skip)
-        return REFUSE(bad->host, "%s%s: %s (\"skip_bad\": true skips such samples)", bad->path, line, cause);
+        return REFUSE(bad->host, "%s%s: %s%s", bad->path, line, cause,
+                      bad->cannot_skip ? "" : " (\"skip_bad\": true skips such samples)");
     snprintf(bad->first, sizeof bad->first, "%s%s: %s", bad->path, line, cause);
     make_printable(bad->first);
     return SAMPLE_SKIPPED;

@@ -14,8 +14,8 @@ enum { SAMPLE_SKIPPED = -1 };
 typedef struct faults {
     snug_host *host;
     const char *path;
-    int64_t line; /* 0 if the whole file is the sample */
-    bool skip;
+    int64_t line;           /* 0 if the whole file is the sample */
+    bool skip, cannot_skip; /* the second: whatever the manifest says */
     int64_t skipped;
     char first[640];
 } faults;

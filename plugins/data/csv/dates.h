@@ -1,0 +1,19 @@
+/* Dates and times as people write them: 2024-01-31, 31.01.2024, 1/31/24, 31-Jan-2024, January 31, 2024 or Jan 2024,
+ * with or without a time such as 17:05, 5:05:30 PM or T17:05:30.5+01:00; or a time alone. */
+#ifndef CSV_DATES_H
+#define CSV_DATES_H
+
+#include <snug/base.h>
+
+typedef enum date_order { ORDER_UNKNOWN, DAY_FIRST, MONTH_FIRST, ORDER_COUNT } date_order;
+
+/* Days since 1970 began, in UTC if the cell names a zone, under each order; NaN where that gives no date. Under
+ * ORDER_UNKNOWN it is NaN unless the spelling leaves no doubt. */
+typedef struct written_date {
+    double days[ORDER_COUNT];
+} written_date;
+
+/* Returns whether it is a date under any order. */
+bool parse_date(const char *cell, written_date *out_date);
+
+#endif

@@ -1,0 +1,197 @@
+#include "preparing.h"
+
+#include "data/shared/check.h"
+#include "data/shared/unicode.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <snug/loss.h>
+#include <stdio.h>
+
+enum { MAX_FEATURES = 1000000, NAMED_COLUMNS = 10 };
+
+static bool is_listed(snug_host *host, const char *column, bool *used)
+{
+    const snug_attr *listed = snug_attr_get(host->options, "categories");
+    char rooms[2][MAX_NAME_BYTES];
+    bool found = false;
+    for (int32_t i = 0; i < listed->count; i++)
+        if (strcmp(loose_spelling(((const char *const *)listed->data)[i], rooms[0]),
+                   loose_spelling(column, rooms[1])) == 0)
+            used[i] = found = true;
+    return found;
+}
+
+/* Whether the model takes just as many features as there are columns. */
+static bool fits_exactly(const csv *self, const snug_model_input *input, int32_t columns)
+{
+    if (input->type.rank == 2)
+        return fixed_length(input, 1) == columns * self->window;
+    const bool is_window_first = fixed_length(input, 2) != 0 && fixed_length(input, 2) != self->window;
+    return fixed_length(input, 2) == columns || (!is_window_first && fixed_length(input, 1) == columns);
+}
+
+/* Only a floating-point input can be more than numbers. Columns that the weights know are read as they were. */
+snug_status start_readings(csv *self, const snug_data_context *context, const json_t *saved)
+{
+    snug_host *host = self->memory.host;
+    table *sheet = &self->sheet;
+    const snug_attr *listed = snug_attr_get(host->options, "categories");
+    bool *used = ledger_allocate(&self->memory, listed->count);
+    if (!used || !(sheet->readings = ledger_allocate(&self->memory, sheet->width * (int64_t)sizeof(reading))))
+        return SNUG_OUT_OF_MEMORY;
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        const snug_model_input *input = field->is_label ? NULL : model_input(context, field->name);
+        const json_t *known = saved_part(saved, field->name, "readings");
+        const bool is_open = input && snug_dtype_is_float(input->type.dtype) && !preparation_binds(saved);
+        for (int32_t i = 0; i < field->count; i++) {
+            reading *column = &sheet->readings[field->first + i];
+            const bool is_category =
+                is_open && is_listed(host, sheet->header[table_column(sheet, field->first + i)], used);
+            *column = (reading){.is_open = is_open,
+                                .is_listed = is_category,
+                                .fill = NAN,
+                                .is_narrow = is_open && fits_exactly(self, input, field->count)};
+            if (known && (preparation_binds(saved) || field->is_as_saved) &&
+                (!is_category || json_is_true(json_object_get(json_array_get(known, (size_t)i), "listed"))))
+                TRY(reading_from_json(&self->memory, json_array_get(known, (size_t)i), column));
+        }
+    }
+    for (int32_t i = 0; i < listed->count && !preparation_binds(saved); i++)
+        if (!used[i])
+            return REFUSE(host, "\"categories\" lists \"%s\", which is not a column of a floating-point input",
+                          ((const char *const *)listed->data)[i]);
+    return SNUG_OK;
+}
+
+snug_status count_features(csv *self)
+{
+    table *sheet = &self->sheet;
+    for (table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        for (int32_t value = field->first; value < field->first + field->count; value++) {
+            const reading *column = &sheet->readings[value];
+            if (column->is_narrow && column->kind == COLUMN_CATEGORY)
+                return REFUSE(self->memory.host,
+                              "column \"%s\" of %s has %d categories, but the model takes one number for each column; "
+                              "leave its width to the data",
+                              sheet->header[table_column(sheet, value)], sheet->bad.path, column->categories->count);
+            if ((field->features += reading_features(column)) > MAX_FEATURES)
+                return REFUSE(self->memory.host, "\"%s\" has more than the limit of %d features", field->name,
+                              MAX_FEATURES);
+        }
+    }
+    return SNUG_OK;
+}
+
+void report_readings(const csv *self)
+{
+    snug_host *host = self->memory.host;
+    const table *sheet = &self->sheet;
+    char plain[300] = "";
+    int32_t plain_count = 0;
+    for (int32_t value = 0; value < sheet->width; value++) {
+        const reading *column = &sheet->readings[value];
+        const char *name = sheet->header[table_column(sheet, value)];
+        if (column->unknown && !column->is_open && !table_is_pipe(sheet))
+            host->log(host, SNUG_LOG_NOTE, "column \"%s\" of %s has %" PRId64 " %s", name, sheet->bad.path,
+                      column->unknown,
+                      column->kind == COLUMN_CATEGORY ? "values that training did not, which count as no category"
+                                                      : "missing values, which get the mean of training");
+        if (!column->is_open || reading_report(host, column, name))
+            continue;
+        if (++plain_count <= NAMED_COLUMNS)
+            snprintf(plain + strlen(plain), sizeof plain - strlen(plain), "%s\"%.24s\"", plain_count > 1 ? ", " : "",
+                     name);
+    }
+    make_printable(plain);
+    if (plain_count)
+        host->log(host, SNUG_LOG_NOTE, "%d column%s read as numbers: %s%s", plain_count,
+                  plain_count > 1 ? "s are" : " is", plain, plain_count > NAMED_COLUMNS ? " ..." : "");
+}
+
+static bool wants_scales(const csv *self, const snug_data_context *context, const table_field *field)
+{
+    const snug_model_input *input = model_input(context, field->name);
+    const bool is_quantity = field->is_label ? (context->loss_flags & SNUG_LOSS_OF_VALUES) && !self->sheet.has_words
+                                             : input && snug_dtype_is_float(input->type.dtype);
+    return is_quantity && snug_attr_int(self->memory.host->options, "standardize");
+}
+
+static snug_status load_scales(snug_host *host, const json_t *saved, const char *field, int32_t count, double *out_mean,
+                               double *out_std)
+{
+    TRY(preparation_reals(host, saved_part(saved, field, "mean"), out_mean, count));
+    return preparation_reals(host, saved_part(saved, field, "std"), out_std, count);
+}
+
+/* A new run on the same columns keeps their scales, which the weights have learnt to expect. */
+snug_status choose_scales(csv *self, const snug_data_context *context, const json_t *saved, const table_field *field)
+{
+    snug_host *host = self->memory.host;
+    double *mean = self->mean + field->first, *std = self->std + field->first;
+    const bool standardize = wants_scales(self, context, field);
+    reading *columns = self->sheet.readings + field->first;
+    const bool binds = preparation_binds(saved) && field->saved_count;
+    bool was_standardized = false;
+    if (binds || field->is_as_saved)
+        TRY(load_scales(host, saved, field->name, field->count, mean, std));
+    for (int32_t i = 0; i < field->count && field->is_as_saved; i++)
+        was_standardized |= columns[i].kind == COLUMN_NUMBER && (mean[i] != 0 || std[i] != 1);
+    for (int32_t i = 0; i < field->count && !binds; i++) {
+        const moments *seen = &self->seen[field->first + i];
+        const bool scales = columns[i].kind == COLUMN_DATE || (standardize && columns[i].kind == COLUMN_NUMBER);
+        if (columns[i].is_open && seen->count && columns[i].kind != COLUMN_CATEGORY)
+            columns[i].fill = seen->mean;
+        if (scales && (columns[i].kind == COLUMN_DATE ? !columns[i].is_open : was_standardized))
+            continue;
+        mean[i] = scales ? seen->mean : 0;
+        std[i] = scales ? moments_deviation(seen) : 1;
+        if (!isfinite(mean[i]) || !isfinite(std[i]))
+            return REFUSE(host, "column \"%s\" of %s has numbers too large to standardize",
+                          self->sheet.header[table_column(&self->sheet, field->first + i)], self->sheet.bad.path);
+    }
+    return SNUG_OK;
+}
+
+snug_status find_target_scales(csv *self, const json_t *saved)
+{
+    const table_field *label = target_field(&self->sheet);
+    const char *name = json_string_value(json_object_get(saved, "target"));
+    if (label) {
+        self->target_count = label->count;
+        self->target_mean = self->mean + label->first;
+        self->target_std = self->std + label->first;
+    } else if (name) {
+        self->target_count = (int32_t)json_array_size(saved_part(saved, name, "mean"));
+        if (!(self->target_mean = ledger_allocate(&self->memory, self->target_count * (int64_t)sizeof(double[2]))))
+            return SNUG_OUT_OF_MEMORY;
+        self->target_std = self->target_mean + self->target_count;
+        TRY(load_scales(self->memory.host, saved, name, self->target_count, self->target_mean, self->target_std));
+    }
+    return SNUG_OK;
+}
+
+json_t *preparation_json(const csv *self)
+{
+    const table *sheet = &self->sheet;
+    const table_field *label = target_field(sheet);
+    json_t *fields = json_object(), *lookalikes = json_array();
+    int failed = table_list_lookalikes(sheet, lookalikes);
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        json_t *names = json_array(), *readings = json_array();
+        for (int32_t value = field->first; value < field->first + field->count; value++)
+            failed |= json_array_append_new(names, json_string(sheet->header[table_column(sheet, value)])) |
+                      json_array_append_new(readings, reading_to_json(&sheet->readings[value]));
+        failed |= json_object_set_new(fields, field->name,
+                                      json_pack("{so so so so}", "columns", names, "readings", readings, "mean",
+                                                json_reals(self->mean + field->first, field->count), "std",
+                                                json_reals(self->std + field->first, field->count)));
+    }
+    if (!failed)
+        return json_pack("{so so so ss* sI sI}", "fields", fields, "classes", classes_json(&sheet->classes),
+                         "lookalikes", lookalikes, "target", label ? label->name : NULL, "window",
+                         (json_int_t)(self->has_windows ? self->window : 0), "horizon", (json_int_t)self->horizon);
+    json_decref(lookalikes);
+    json_decref(fields);
+    return NULL;
+}

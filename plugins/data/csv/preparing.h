@@ -1,0 +1,18 @@
+/* What the training data teaches: how each column is read and scaled. A later file gets that from the preparation. */
+#ifndef CSV_PREPARING_H
+#define CSV_PREPARING_H
+
+#include "csv.h"
+
+/* Before the survey. */
+snug_status start_readings(csv *self, const snug_data_context *context, const json_t *saved);
+/* After it. */
+snug_status count_features(csv *self);
+/* The rest come after the rows have been parsed. */
+snug_status choose_scales(csv *self, const snug_data_context *context, const json_t *saved, const table_field *field);
+snug_status find_target_scales(csv *self, const json_t *saved);
+void report_readings(const csv *self);
+/* NULL if memory ran out. */
+json_t *preparation_json(const csv *self);
+
+#endif

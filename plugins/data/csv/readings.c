@@ -1,0 +1,220 @@
+#include "readings.h"
+
+#include "data/shared/check.h"
+#include "data/shared/unicode.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_RANGES = 32 };                /* of a column such as 18-25, 26-35 */
+enum { FEW_ROWS = 5 };                   /* too few to show an identifier */
+static const double MOST_DISTINCT = 0.8; /* of a category's cells */
+
+static const char *const kind_names[COLUMN_KINDS] = {"number", "date", "category"};
+
+/* Case counts, since Na is sodium and Nan a province. */
+bool is_gap(const char *cell)
+{
+    static const char *const spellings[] = {"",    "NA",  "N/A", "n/a",  "#N/A", "<NA>", "NaN",
+                                            "nan", "NAN", "NaT", "null", "NULL", "?"};
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
+        if (*cell == *spellings[i] && strcmp(cell, spellings[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool starts_like_number(const char *cell)
+{
+    static const char *const currencies[] = {"€", "£", "¥", "₹"};
+    cell += strspn(cell, "-+($<>~. ");
+    for (size_t i = 0; i < sizeof currencies / sizeof *currencies; i++)
+        if (strncmp(cell, currencies[i], strlen(currencies[i])) == 0)
+            cell += strlen(currencies[i]) + (cell[strlen(currencies[i])] == ' ');
+    return *cell >= '0' && *cell <= '9';
+}
+
+void reading_count_word(reading *column, const char *cell)
+{
+    cell_counts *counts = &column->counts;
+    written_date date;
+    if (!parse_date(cell, &date)) {
+        counts->words++;
+        counts->quantities += starts_like_number(cell);
+        return;
+    }
+    counts->dates++;
+    counts->orders[DAY_FIRST] += isnan(date.days[MONTH_FIRST]) != 0;
+    counts->orders[MONTH_FIRST] += isnan(date.days[DAY_FIRST]) != 0;
+}
+
+snug_status reading_choose_kind(ledger *memory, reading *column)
+{
+    const cell_counts *counts = &column->counts;
+    if (column->is_open) {
+        column->kind = column->is_listed || counts->words > counts->numbers + counts->dates ? COLUMN_CATEGORY
+                       : counts->dates > counts->numbers                                    ? COLUMN_DATE
+                                                                                            : COLUMN_NUMBER;
+        column->has_flag = counts->gaps > 0 && column->kind != COLUMN_CATEGORY && !column->is_narrow;
+        if (column->kind == COLUMN_CATEGORY && !(column->categories = ledger_allocate(memory, sizeof(name_table))))
+            return SNUG_OUT_OF_MEMORY;
+    }
+    if (counts->orders[DAY_FIRST] != counts->orders[MONTH_FIRST])
+        column->order = counts->orders[DAY_FIRST] > counts->orders[MONTH_FIRST] ? DAY_FIRST : MONTH_FIRST;
+    return SNUG_OK;
+}
+
+static const char *category_name(const reading *column, const char *cell, char room[MAX_NAME_BYTES])
+{
+    return is_gap(cell) ? "" : respell(cell, !column->is_listed, room) ? room : cell;
+}
+
+snug_status reading_add_category(ledger *memory, reading *column, const char *cell)
+{
+    char room[MAX_NAME_BYTES];
+    const char *name = category_name(column, cell, room);
+    if (column->categories->count > MAX_CATEGORIES)
+        return SNUG_OK;
+    return names_add(memory, column->categories, name, (int64_t)strlen(name), &(int32_t){0});
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* So that the order of the rows makes no difference. */
+static snug_status sort_categories(ledger *memory, name_table *categories)
+{
+    const int64_t bytes = categories->count * (int64_t)sizeof(char *);
+    const char **names = ledger_allocate(memory, bytes);
+    name_table sorted = {0};
+    if (!names)
+        return SNUG_OUT_OF_MEMORY;
+    for (int32_t i = 0; i < categories->count; i++)
+        names[i] = names_text(categories, i);
+    qsort(names, (size_t)categories->count, sizeof *names, compare_names);
+    for (int32_t i = 0; i < categories->count; i++)
+        TRY(names_add(memory, &sorted, names[i], (int64_t)strlen(names[i]), &(int32_t){0}));
+    ledger_release(memory, names, bytes);
+    names_free(memory, categories);
+    *categories = sorted;
+    return SNUG_OK;
+}
+
+snug_status reading_settle(ledger *memory, reading *column, const char *path, const char *name)
+{
+    const cell_counts *counts = &column->counts;
+    const int64_t filled = counts->numbers + counts->dates + counts->words;
+    if (filled == 0 && counts->gaps > 0)
+        return REFUSE(memory->host, "column \"%s\" of %s is empty in every row; leave it out, as with \"!%s\"", name,
+                      path, name);
+    if (column->kind != COLUMN_CATEGORY)
+        return SNUG_OK;
+    const int64_t distinct = column->categories->count - (counts->gaps > 0);
+    int64_t numeric = 0;
+    for (int32_t i = 0; i < column->categories->count; i++)
+        numeric += starts_like_number(names_text(column->categories, i));
+    /* Numbers with units, or among many cells such as "-", are refused at the first such cell. Ranges and ranks, which
+     * repeat, are categories. */
+    if (!column->is_listed && 2 * numeric > distinct &&
+        (numeric > MAX_RANGES || 2 * numeric > counts->quantities + counts->numbers + counts->dates)) {
+        column->kind = COLUMN_NUMBER;
+        return SNUG_OK;
+    }
+    if (!column->is_listed && filled >= FEW_ROWS && (double)distinct > MOST_DISTINCT * (double)filled)
+        return REFUSE(memory->host,
+                      "column \"%s\" of %s has a new value in nearly every row, so it is an identifier or free text; "
+                      "leave it out, as with \"!%s\"",
+                      name, path, name);
+    if (column->categories->count > MAX_CATEGORIES)
+        return REFUSE(memory->host,
+                      "column \"%s\" of %s has more than the limit of %d categories; leave it out, as with \"!%s\"",
+                      name, path, MAX_CATEGORIES, name);
+    return sort_categories(memory, column->categories);
+}
+
+double reading_category(const reading *column, const char *cell)
+{
+    char room[MAX_NAME_BYTES];
+    const char *name = category_name(column, cell, room);
+    const int32_t number = names_find(column->categories, name, (int64_t)strlen(name));
+    return number < 0 ? UNSEEN : number;
+}
+
+int32_t reading_features(const reading *column)
+{
+    return column->kind == COLUMN_CATEGORY ? column->categories->count : 1 + column->has_flag;
+}
+
+bool reading_report(snug_host *host, const reading *column, const char *name)
+{
+    char text[400] = "";
+    size_t used = 0;
+    if (column->kind == COLUMN_NUMBER && !column->has_flag)
+        return false;
+    if (column->kind == COLUMN_CATEGORY) {
+        used = (size_t)snprintf(text, sizeof text, "%d categories:", column->categories->count);
+        for (int32_t i = 0; i < column->categories->count && used < sizeof text / 2; i++)
+            used += (size_t)snprintf(text + used, sizeof text - used, "%s \"%.40s\"", i ? "," : "",
+                                     names_text(column->categories, i));
+        if (used >= sizeof text / 2)
+            snprintf(text + used, sizeof text - used, " ...");
+    } else {
+        used = (size_t)snprintf(text, sizeof text, "%s%s", column->kind == COLUMN_DATE ? "dates" : "numbers",
+                                column->order == DAY_FIRST ? ", day first"
+                                : column->order            ? ", month first"
+                                                           : "");
+        if (column->has_flag)
+            snprintf(text + used, sizeof text - used, "; %" PRId64 " are missing, and get the mean and a flag",
+                     column->counts.gaps);
+    }
+    make_printable(text);
+    host->log(host, SNUG_LOG_NOTE, "column \"%s\" is read as %s", name, text);
+    return true;
+}
+
+json_t *reading_to_json(const reading *column)
+{
+    json_t *fill = isfinite(column->fill) ? json_real(column->fill) : json_null();
+    if (column->kind == COLUMN_NUMBER && !column->has_flag)
+        return fill;
+    json_t *names = json_array();
+    int failed = 0;
+    for (int32_t i = 0; column->kind == COLUMN_CATEGORY && i < column->categories->count; i++)
+        failed |= json_array_append_new(names, json_string(names_text(column->categories, i)));
+    json_t *saved =
+        json_pack("{ss so sb sb si so}", "kind", kind_names[column->kind], "fill", fill, "flag", column->has_flag,
+                  "listed", column->is_listed, "order", (int)column->order, "categories", names);
+    if (failed)
+        json_decref(saved);
+    return failed ? NULL : saved;
+}
+
+snug_status reading_from_json(ledger *memory, json_t *saved, reading *column)
+{
+    const char *kind = kind_names[COLUMN_NUMBER];
+    json_t *fill = saved, *names = NULL;
+    int has_flag = 0, is_listed = 0, order = ORDER_UNKNOWN;
+    if (json_is_object(saved) &&
+        (json_unpack(saved, "{ss so sb sb si so}", "kind", &kind, "fill", &fill, "flag", &has_flag, "listed",
+                     &is_listed, "order", &order, "categories", &names) != 0 ||
+         order < 0 || order >= ORDER_COUNT || json_array_size(names) > MAX_CATEGORIES))
+        return refuse_preparation(memory->host);
+    *column = (reading){.is_listed = is_listed,
+                        .has_flag = has_flag,
+                        .order = (date_order)order,
+                        .fill = json_is_number(fill) ? json_number_value(fill) : NAN};
+    while (strcmp(kind_names[column->kind], kind) != 0)
+        if (++column->kind == COLUMN_KINDS)
+            return refuse_preparation(memory->host);
+    if (column->kind == COLUMN_CATEGORY && !(column->categories = ledger_allocate(memory, sizeof(name_table))))
+        return SNUG_OUT_OF_MEMORY;
+    for (size_t i = 0; column->categories && i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        TRY(name ? names_add(memory, column->categories, name, (int64_t)strlen(name), &(int32_t){0})
+                 : refuse_preparation(memory->host));
+    }
+    return SNUG_OK;
+}

@@ -1,0 +1,53 @@
+/* How a column's cells become the model's features. A *gap* is a missing value, which a row holds as NaN. A category
+ * is held as its number, or as UNSEEN, and is one-hot encoded. */
+#ifndef CSV_READINGS_H
+#define CSV_READINGS_H
+
+#include "data/shared/names.h"
+#include "data/shared/preparation.h"
+#include "data/shared/spelling.h"
+#include "dates.h"
+
+#define MAX_CATEGORIES 10000
+#define UNSEEN (-1)
+
+typedef enum column_kind { COLUMN_NUMBER, COLUMN_DATE, COLUMN_CATEGORY, COLUMN_KINDS } column_kind;
+
+/* What a survey found in a column. */
+typedef struct cell_counts {
+    int64_t numbers, gaps, dates, words;
+    int64_t quantities;          /* words that start like a number, such as 12% */
+    int64_t orders[ORDER_COUNT]; /* dates that have a meaning in that order alone */
+} cell_counts;
+
+typedef struct reading {
+    column_kind kind;
+    bool is_open;   /* the survey decides how it is read */
+    bool is_listed; /* in the option "categories", so its case counts */
+    bool is_narrow; /* the model has room for one feature only */
+    bool has_flag;  /* a second feature is 1 for a gap */
+    date_order order;
+    double fill;            /* takes the place of a gap; NaN if gaps are refused */
+    name_table *categories; /* in the order of their features; "" is a gap */
+    cell_counts counts;
+    int64_t unknown; /* gaps with no flag and unseen categories, in the rows that were read */
+} reading;
+
+bool is_gap(const char *cell);
+/* For a cell that is neither a number nor a gap. */
+void reading_count_word(reading *column, const char *cell);
+/* The kind that most cells have. A column of categories must then be given its cells again, and be settled. */
+snug_status reading_choose_kind(ledger *memory, reading *column);
+snug_status reading_add_category(ledger *memory, reading *column, const char *cell);
+snug_status reading_settle(ledger *memory, reading *column, const char *path, const char *name);
+
+double reading_category(const reading *column, const char *cell);
+int32_t reading_features(const reading *column);
+/* Says how the column is read, unless it is plain numbers. Returns whether it did. */
+bool reading_report(snug_host *host, const reading *column, const char *name);
+
+/* A plain column of numbers is saved as its fill alone. */
+json_t *reading_to_json(const reading *column);
+snug_status reading_from_json(ledger *memory, json_t *saved, reading *column);
+
+#endif
