@@ -46,6 +46,13 @@ typedef struct snug_data_info {
     int64_t overlap; /* samples whose indexes differ by at most this share data, as windows of a series do */
 } snug_data_info;
 
+enum {
+    /* For a model that `takes_packed_samples`, the plugin may write the samples into fewer rows, and then shortens the
+     * first axis of every array to match. It still counts samples. */
+    SNUG_READ_MAY_PACK = 1,
+    SNUG_READ_UNPADDED = 2 /* the one sample is only to be shown, so any shape will do */
+};
+
 typedef struct snug_read {
     uint32_t size;
     int32_t training; /* 1 if samples may be augmented, as a pure function of seed, epoch and index */
@@ -57,6 +64,7 @@ typedef struct snug_read {
      * shorten axes after the first to suit this batch, and then writes densely in that shape. Each distinct shape
      * costs a plan, so use few. */
     snug_array *arrays;
+    uint64_t flags; /* SNUG_READ_* */
 } snug_read;
 
 typedef struct snug_data {

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 typedef struct allocation {
     struct allocation *next;
@@ -136,6 +137,27 @@ static void read_options(driver *test, const char *text)
     json_decref(given);
 }
 
+static snug_status host_open_file(snug_host *host, const char *path, snug_file **out_file, int64_t *out_bytes)
+{
+    struct stat facts;
+    if (stat(path, &facts) != 0 || !(*out_file = (snug_file *)fopen(path, "rb")))
+        return host->fail(host, SNUG_BAD_INPUT, "cannot open %s", path);
+    *out_bytes = facts.st_size;
+    return SNUG_OK;
+}
+
+static snug_status host_read_file(snug_host *host, snug_file *file, int64_t offset, void *buffer, int64_t bytes)
+{
+    const bool is_whole = pread(fileno((FILE *)file), buffer, (size_t)bytes, offset) == bytes;
+    return is_whole ? SNUG_OK : host->fail(host, SNUG_BAD_INPUT, "cannot read a file");
+}
+
+static void host_close_file(snug_host *host, snug_file *file)
+{
+    (void)host;
+    fclose((FILE *)file);
+}
+
 static void choose_field(driver *test, snug_field wanted)
 {
     const snug_dtype dtype = wanted.type.dtype ? wanted.type.dtype : SNUG_I64;
@@ -166,14 +188,18 @@ static snug_status open_failing(driver *test, const char *plugin, const consumer
                               .log = host_log,
                               .allocate = host_allocate,
                               .release = host_release,
-                              .poll_cancel = host_poll_cancel},
+                              .poll_cancel = host_poll_cancel,
+                              .open_file = host_open_file,
+                              .read_file = host_read_file,
+                              .close_file = host_close_file},
                      .entry = plugin_main()->entries[0],
                      .info.size = sizeof(snug_data_info),
                      .request.size = sizeof(snug_read),
                      .failing_allocation = failing};
     test->table = test->entry->table;
     read_options(test, options);
-    snug_model_info info = {.size = sizeof info, .inputs = model->inputs};
+    snug_model_info info = {
+        .size = sizeof info, .inputs = model->inputs, .takes_packed_samples = model->takes_packed_samples};
     while (info.input_count < 4 && model->inputs[info.input_count].name)
         info.input_count++;
     const snug_data_context context = {sizeof context,     &info,        model->target.name,
@@ -209,7 +235,7 @@ snug_status driver_read(driver *test, const int64_t *indexes, int64_t count)
     test->request.arrays = test->arrays;
     const snug_status status = test->table->read(&test->host, &test->request, &test->count);
     assert_int_equal(test->allocation_count, allocations);
-    for (int32_t f = 0; f < test->field_count; f++)
+    for (int32_t f = 0; f < test->field_count && !(test->request.flags & SNUG_READ_MAY_PACK); f++)
         test->arrays[f].type.shape[0] = test->count;
     return status;
 }

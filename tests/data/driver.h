@@ -15,6 +15,7 @@ typedef struct consumer {
     snug_field target; /* with no name when predicting, and no dtype for int64 */
     const char *preparation;
     uint32_t flags, loss_flags;
+    bool takes_packed_samples;
 } consumer;
 
 #define ANY SNUG_FREE_AXIS
@@ -39,7 +40,7 @@ typedef struct driver {
     snug_field fields[DRIVER_MAX_FIELDS];
     snug_array arrays[DRIVER_MAX_FIELDS];
     int32_t field_count;
-    snug_read request; /* a test may set `training`, `seed` and `epoch` */
+    snug_read request; /* a test may set `training`, `seed`, `epoch` and `flags` */
     int64_t count;     /* of the last read */
     char message[2048], log[4096];
     struct allocation *allocations;

@@ -207,8 +207,8 @@ static void test_bad_tokenizers(void **state)
     assert_refused("text", &language_model, options, "merges.txt: No such file");
     scratch_text("broken/merges.txt", "v e\nno pair\n");
     assert_refused("text", &language_model, options, "merge 2 is not a pair");
-    scratch_text("broken/tokenizer.json", json_text("{'model': {'type': 'Unigram'}}"));
-    assert_refused("text", &language_model, options, "\"Unigram\"");
+    scratch_text("broken/tokenizer.json", json_text("{'model': {'type': 'WordLevel', 'vocab': {'a': 0}}}"));
+    assert_refused("text", &language_model, options, "\"WordLevel\"");
 }
 
 static void test_corrupted_files(void **state)

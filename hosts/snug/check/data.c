@@ -102,7 +102,7 @@ static batch read_batch(const reader *self, const int64_t *indexes, int64_t coun
     }
     doing("reading %lld samples", (long long)count);
     batch got = {.count = -1};
-    const snug_read read = {sizeof read, 1, 7, 0, count, indexes, arrays};
+    const snug_read read = {sizeof read, 1, 7, 0, count, indexes, .arrays = arrays};
     must_on(self->host, self->slots->read(self->host, &read, &got.count));
     if (got.count < 0 || got.count > count)
         flunk("it gives the count %lld", (long long)got.count);

@@ -2,8 +2,8 @@
 #ifndef CSV_TABLE_H
 #define CSV_TABLE_H
 
-#include "columns.h"
 #include "data/shared/classes.h"
+#include "data/shared/columns.h"
 #include "data/shared/fields.h"
 #include "data/shared/records.h"
 #include "readings.h"

@@ -1,6 +1,6 @@
 #include "totals.h"
 
-#include "columns.h"
+#include "data/shared/columns.h"
 
 #include <math.h>
 

@@ -6,6 +6,18 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+snug_model_info model_described(const snug_data_context *context)
+{
+    snug_model_info model = {0};
+    memcpy(&model, context->model, (size_t)snug_min(context->model->size, sizeof model));
+    return model;
+}
+
+uint64_t read_flags(const snug_read *read)
+{
+    return read->size > offsetof(snug_read, flags) ? read->flags : 0;
+}
+
 const snug_model_input *model_input(const snug_data_context *context, const char *name)
 {
     for (int32_t i = 0; i < context->model->input_count; i++)

@@ -18,6 +18,10 @@ typedef struct field_list {
     int32_t bound_count;
 } field_list;
 
+/* With zeros for what an older host lacks. */
+snug_model_info model_described(const snug_data_context *context);
+uint64_t read_flags(const snug_read *read);
+
 /* NULL if the model has none of that name. */
 const snug_model_input *model_input(const snug_data_context *context, const char *name);
 /* The input of that name, or else the model's first, if it has any. */

@@ -36,10 +36,14 @@ static cell_state split(record_reader *reader, int64_t first, cell_state state)
         } else if (letter == '"' && state != IN_PLAIN_CELL) {
             if (state == AFTER_QUOTE)
                 text[length++] = '"';
+            while (state == BEFORE_CELL && length > first && text[length - 1])
+                length--; /* spaces before a quote */
             state = IN_QUOTES;
         } else if (!blank || state != BEFORE_CELL) {
             text[length++] = letter;
             state = IN_PLAIN_CELL;
+        } else if (reader->keeps_spaces) {
+            text[length++] = letter;
         }
     }
     reader->text.bytes = length;
@@ -52,10 +56,10 @@ static snug_status index_cells(record_reader *reader)
     text[reader->text.bytes] = '\0';
     for (int64_t start = 0, next; start <= reader->text.bytes; start = next) {
         next = start + (int64_t)strlen(text + start) + 1;
-        const int32_t trimmed = (int32_t)(trim_spaces(text + start) - text);
+        const int32_t trimmed = (int32_t)(reader->keeps_spaces ? start : trim_spaces(text + start) - text);
         TRY(buffer_append(reader->lines.memory, &reader->starts, &trimmed, sizeof trimmed));
         reader->count++;
-        if (text[trimmed])
+        if (text[trimmed + (int64_t)strspn(text + trimmed, " \t")])
             reader->filled = reader->count;
     }
     return SNUG_OK;

@@ -13,11 +13,12 @@ enum { UNCLOSED_QUOTE = SAMPLE_SKIPPED - 1 };
 
 typedef struct record_reader {
     line_reader lines;
-    char separator; /* a space stands for any run of blanks; '\n' means that there is one column */
-    buffer text;    /* the cells, each with a zero after it */
-    buffer starts;  /* int32_t */
-    int32_t count;  /* of cells; 0 at the end of the file */
-    int32_t filled; /* the count less empty cells at the end */
+    char separator;    /* a space stands for any run of blanks; '\n' means that there is one column */
+    bool keeps_spaces; /* cells are not trimmed, since they are text */
+    buffer text;       /* the cells, each with a zero after it */
+    buffer starts;     /* int32_t */
+    int32_t count;     /* of cells; 0 at the end of the file */
+    int32_t filled;    /* the count less empty cells at the end */
 } record_reader;
 
 /* Close it even if this fails. */

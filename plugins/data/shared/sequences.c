@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { DEFAULT_LENGTH = 512, SMALLEST_BUCKET = 16 };
+enum { DEFAULT_LENGTH = 512, LONGEST_DEFAULT = 2048, SMALLEST_BUCKET = 16 };
 
 static const char *const role_names[] = {"input_ids", "attention_mask", "token_type_ids", "position_ids"};
 
@@ -23,14 +23,17 @@ snug_status sequences_choose_length(snug_host *host, const snug_data_context *co
                       asked, fixed);
     batches->is_fixed = fixed != 0;
     batches->max_length = snug_min(fixed ? fixed : asked ? asked : usual, MAX_SEQUENCE_LENGTH);
-    batches->max_example =
-        fixed || asked || saved_length > 0 ? batches->max_length : snug_max(batches->max_length, DEFAULT_LENGTH);
+    const int64_t most = model_described(context).max_length;
+    const int64_t longest = most > 0 ? snug_min(most, LONGEST_DEFAULT) : snug_max(batches->max_length, DEFAULT_LENGTH);
+    batches->max_example = fixed || asked || saved_length > 0 ? batches->max_length : longest;
     return SNUG_OK;
 }
 
-static int64_t bucket(const sequences *batches, int64_t longest)
+int64_t sequences_bucket(const sequences *batches, const snug_read *read, int64_t longest)
 {
     int64_t length = SMALLEST_BUCKET;
+    if (read_flags(read) & SNUG_READ_UNPADDED)
+        return longest;
     while (length < longest)
         length *= 2;
     return batches->is_fixed ? batches->last_bucket : snug_min(length, batches->last_bucket);
@@ -44,8 +47,13 @@ snug_status sequences_offer(ledger *memory, const snug_data_context *context, se
     const snug_model_input *input = main_input(context, role_names[ROLE_TOKENS]);
     const char *labels = label_name(context);
     TRY(fields_offer(memory, &batches->fields, input ? input->name : role_names[ROLE_TOKENS], ROLE_TOKENS, row));
+    /* A model that takes packed samples pays for telling them apart, so it gets positions only if they are packed. */
+    const int32_t withheld = batches->packs                                  ? ROLE_MASK
+                             : model_described(context).takes_packed_samples ? ROLE_POSITIONS
+                                                                             : ROLE_TOKENS;
     for (int32_t role = ROLE_MASK; role <= ROLE_POSITIONS; role++)
-        TRY(fields_offer(memory, &batches->fields, role_names[role], role, row));
+        if (role != withheld)
+            TRY(fields_offer(memory, &batches->fields, role_names[role], role, row));
     if (!labels)
         return SNUG_OK;
     return batches->shifts
@@ -77,10 +85,13 @@ void sequences_locate_window(const sequences *batches, int64_t index, char *out_
 
 snug_status sequences_read_windows(snug_host *host, const sequences *batches, const snug_read *read, int64_t *out_count)
 {
-    const int64_t length = sequences_shape(batches, read, sequences_window(batches, 0).count - batches->shifts);
+    const int64_t longest =
+        sequences_window(batches, read_flags(read) & SNUG_READ_UNPADDED ? read->indexes[0] : 0).count;
+    const int64_t length = sequences_bucket(batches, read, longest - batches->shifts);
+    sequences_pad(batches, read, read->count, length);
     for (int64_t row = 0; row < read->count; row++) {
         const sequence sample = sequences_window(batches, read->indexes[row]);
-        TRY(sequences_fill(host, batches, read, row, length, &sample));
+        TRY(sequences_fill(host, batches, read, row * length, length, &sample));
     }
     *out_count = read->count;
     return SNUG_OK;
@@ -93,66 +104,82 @@ snug_status sequences_identify(snug_host *host, const sequences *batches, const 
     return file_hash(host, batches->tokens, sample->first * bytes, sample->count * bytes, out_key);
 }
 
-int64_t sequences_shape(const sequences *batches, const snug_read *read, int64_t longest)
-{
-    const int64_t length = bucket(batches, longest);
-    for (int32_t f = 0; f < batches->fields.bound_count; f++) {
-        snug_type *type = &read->arrays[f].type; /* which may have more axes, of length 1 */
-        for (int32_t axis = 1; axis < type->rank; axis++)
-            type->shape[axis] = snug_min(type->shape[axis], length);
-    }
-    return length;
-}
-
-static snug_status copy_tokens(snug_host *host, const sequences *batches, int64_t first, int64_t count,
-                               const snug_array *array, int64_t place)
-{
-    char block[8192];
-    const int32_t size = batches->format.bytes;
-    for (int64_t done = 0, step; done < count; done += step) {
-        step = snug_min((int64_t)sizeof block / size, count - done);
-        TRY(file_read(host, batches->tokens, (first + done) * size, block, step * size));
-        const int64_t good =
-            convert_numbers(batches->format, block, step, 1, array->type.dtype, array->data, place + done);
-        if (good < step)
-            return REFUSE(host, "token %" PRId64 " of %s is %.0f, which the model's %s cannot hold",
-                          first + done + good, batches->path, load_number(batches->format, block + good * size),
-                          snug_dtype_name(array->type.dtype));
-    }
-    return SNUG_OK;
-}
-
 static void fill(const snug_array *array, int64_t place, int64_t count, int64_t value, int64_t step)
 {
     for (int64_t i = 0; i < count; i++)
         store_integer(array->type.dtype, array->data, place + i, value + i * step);
 }
 
-snug_status sequences_fill(snug_host *host, const sequences *batches, const snug_read *read, int64_t row,
+static int64_t ignored_label(const snug_field *field)
+{
+    return field->range.low < field->range.high ? field->range.exempt : USUAL_IGNORE_INDEX;
+}
+
+void sequences_pad(const sequences *batches, const snug_read *read, int64_t rows, int64_t length)
+{
+    for (int32_t f = 0; f < batches->fields.bound_count; f++) {
+        snug_array *array = &read->arrays[f]; /* which may have more axes, of length 1 */
+        const int32_t role = batches->fields.bound_roles[f];
+        const int64_t value = role == ROLE_TOKENS        ? batches->padding
+                              : role == ROLE_NEXT_TOKENS ? ignored_label(&batches->fields.bound[f])
+                                                         : 0;
+        array->type.shape[0] = rows;
+        for (int32_t axis = 1; axis < array->type.rank; axis++)
+            array->type.shape[axis] = snug_min(array->type.shape[axis], length);
+        for (int64_t row = 0; row < rows && role != ROLE_LABEL; row++)
+            fill(array, row * length, length, value, role == ROLE_POSITIONS);
+    }
+}
+
+/* Leaves of each token what the field's role takes. */
+static void read_marks(const sequences *batches, int32_t field, int32_t *tokens, int64_t count)
+{
+    const int32_t role = batches->fields.bound_roles[field],
+                  ignored = (int32_t)ignored_label(&batches->fields.bound[field]);
+    for (int64_t i = 0; i < count; i++) {
+        if (role == ROLE_SEGMENTS)
+            tokens[i] = (tokens[i] & ~TOKEN_UNSCORED) >> TOKEN_TYPE_SHIFT;
+        else
+            tokens[i] = role == ROLE_NEXT_TOKENS && tokens[i] & TOKEN_UNSCORED
+                            ? ignored
+                            : tokens[i] & ((1 << TOKEN_TYPE_SHIFT) - 1);
+    }
+}
+
+static snug_status copy_tokens(snug_host *host, const sequences *batches, int32_t field, int64_t first, int64_t count,
+                               const snug_array *array, int64_t place)
+{
+    int32_t block[2048];
+    const int32_t size = batches->format.bytes;
+    for (int64_t done = 0, step; done < count; done += step) {
+        step = snug_min((int64_t)sizeof block / size, count - done);
+        TRY(file_read(host, batches->tokens, (first + done) * size, block, step * size));
+        if (batches->has_marks)
+            read_marks(batches, field, block, step);
+        const int64_t good =
+            convert_numbers(batches->format, block, step, 1, array->type.dtype, array->data, place + done);
+        if (good < step)
+            return REFUSE(host, "token %" PRId64 " of %s is %.0f, which the model's %s cannot hold",
+                          first + done + good, batches->path,
+                          load_number(batches->format, (const char *)block + good * size),
+                          snug_dtype_name(array->type.dtype));
+    }
+    return SNUG_OK;
+}
+
+snug_status sequences_fill(snug_host *host, const sequences *batches, const snug_read *read, int64_t place,
                            int64_t length, const sequence *sample)
 {
-    const int64_t inputs = sample->count - batches->shifts, place = row * length,
-                  unscored = snug_max(sample->prompt - 1, 0);
+    const int64_t inputs = sample->count - batches->shifts;
     for (int32_t f = 0; f < batches->fields.bound_count; f++) {
         const snug_array *array = &read->arrays[f];
-        const snug_range range = batches->fields.bound[f].range;
-        switch (batches->fields.bound_roles[f]) {
-        case ROLE_TOKENS:
-            TRY(copy_tokens(host, batches, sample->first, inputs, array, place));
-            fill(array, place + inputs, length - inputs, batches->padding, 0);
-            break;
-        case ROLE_MASK:
-            fill(array, place, inputs, 1, 0);
-            fill(array, place + inputs, length - inputs, 0, 0);
-            break;
-        case ROLE_SEGMENTS: fill(array, place, length, 0, 0); break;
-        case ROLE_POSITIONS: fill(array, place, length, 0, 1); break;
-        case ROLE_NEXT_TOKENS:
-            fill(array, place, length, range.low < range.high ? range.exempt : USUAL_IGNORE_INDEX, 0);
-            TRY(copy_tokens(host, batches, sample->first + 1 + unscored, inputs - unscored, array, place + unscored));
-            break;
-        default: TRY(store_or_refuse(host, array, row, sample->label, batches->path, sample->line));
-        }
+        const int32_t role = batches->fields.bound_roles[f];
+        if (role == ROLE_LABEL)
+            TRY(store_or_refuse(host, array, place / length, sample->label, batches->path, sample->line));
+        else if (role == ROLE_MASK || role == ROLE_POSITIONS)
+            fill(array, place, inputs, role == ROLE_MASK, role == ROLE_POSITIONS);
+        else if (role != ROLE_SEGMENTS || batches->has_marks)
+            TRY(copy_tokens(host, batches, f, sample->first + (role == ROLE_NEXT_TOKENS), inputs, array, place));
     }
     return SNUG_OK;
 }

@@ -9,13 +9,15 @@
 #define MAX_SEQUENCE_LENGTH (1 << 24)
 #define MAX_LENGTH_OPTION                                                      \
     SNUG_OPTION("max_length", INT, NULL, .min = 1, .max = MAX_SEQUENCE_LENGTH, \
-                .help = "the most tokens in a sample; by default the model's length, or else 512")
+                .help = "the most tokens in a sample; by default the model's length up to 2048, or else 512")
 
 enum { ROLE_TOKENS, ROLE_MASK, ROLE_SEGMENTS, ROLE_POSITIONS, ROLE_NEXT_TOKENS, ROLE_LABEL };
 
+/* Marks in the bits above a token's id: its token type, and that it is nobody's label. */
+enum { TOKEN_TYPE_SHIFT = 24, TOKEN_UNSCORED = 1 << 30 };
+
 typedef struct sequence {
     int64_t first, count; /* of its tokens in the file, with the one that only serves as a label */
-    int64_t prompt;       /* this many tokens at the start are nobody's label */
     int64_t line;         /* 0 if unknown */
     double label;
 } sequence;
@@ -28,8 +30,10 @@ typedef struct sequences {
     int64_t max_length;
     int64_t max_example; /* the same, except that examples are not cut to a length that is merely typical */
     int64_t last_bucket;
-    bool is_fixed; /* the model takes no other length */
-    bool shifts;   /* each token's label is the next token */
+    bool is_fixed;  /* the model takes no other length */
+    bool shifts;    /* each token's label is the next token */
+    bool has_marks; /* the tokens are int32_t, and may have them */
+    bool packs;     /* `position_ids` tell the samples apart, and there is no mask */
     int64_t padding;
 } sequences;
 
@@ -50,9 +54,12 @@ snug_status sequences_read_windows(snug_host *host, const sequences *batches, co
 /* A key for snug_data.identify. */
 snug_status sequences_identify(snug_host *host, const sequences *batches, const sequence *sample, uint64_t *out_key);
 
-/* Shortens the arrays to the bucket that holds `longest` inputs, and returns its length. */
-int64_t sequences_shape(const sequences *batches, const snug_read *read, int64_t longest);
-snug_status sequences_fill(snug_host *host, const sequences *batches, const snug_read *read, int64_t row,
+/* The length of a batch whose longest sample has that many inputs. */
+int64_t sequences_bucket(const sequences *batches, const snug_read *read, int64_t longest);
+/* Gives the arrays that shape, and fills them with padding. */
+void sequences_pad(const sequences *batches, const snug_read *read, int64_t rows, int64_t length);
+/* Writes a sample from `place`, which counts tokens through the rows of that length. */
+snug_status sequences_fill(snug_host *host, const sequences *batches, const snug_read *read, int64_t place,
                            int64_t length, const sequence *sample);
 
 #endif

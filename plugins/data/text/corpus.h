@@ -1,32 +1,45 @@
-/* A text file, tokenized once into temporary files. */
+/* A file of text or of examples, tokenized once into temporary files. */
 #ifndef TEXT_CORPUS_H
 #define TEXT_CORPUS_H
 
+#include "chat/template.h"
 #include "data/shared/classes.h"
-#include "data/shared/lines.h"
 #include "data/shared/sequences.h"
 #include "data/shared/spool.h"
-#include "tokenizer.h"
+#include "keys.h"
 
-typedef enum text_task { TASK_UNKNOWN, TASK_RUNNING_TEXT, TASK_LABEL, TASK_COMPLETION } text_task;
+typedef enum text_task { TASK_UNKNOWN, TASK_RUNNING_TEXT, TASK_LABEL, TASK_COMPLETION, TASK_CHAT } text_task;
 
 typedef struct corpus {
     tokenizer *tokenizer;
+    chat_template *template;
     class_set *classes;
     text_task task;  /* the file settles it if it is not known */
     bool has_labels; /* false when predicting */
     int64_t max_length;
 
-    line_reader lines;
+    key_names keys;
     faults bad;
-    spool tokens;   /* int32_t */
-    spool examples; /* a `sequence` for each, unless it is running text */
-    int64_t longest, truncated;
-    bool has_fractions; /* among the labels */
+    buffer ids, second_ids, framed; /* int32_t, of the example in hand */
+    spool tokens;                   /* int32_t, with marks */
+    spool examples;                 /* a `sequence` for each, unless it is running text */
+    int64_t longest, cut;
+    int64_t without_target; /* chats that are left out, since no reply starts within the length */
+    bool has_fractions;     /* among the labels */
 } corpus;
 
-/* The first five fields are the caller's to set. Close it even if this fails. */
+/* The first six fields are the caller's to set. Close it even if this fails. */
 snug_status corpus_load(corpus *text, const char *path);
 void corpus_close(corpus *text);
+
+/* examples.c */
+snug_status corpus_add_object(corpus *text, json_t *example);
+/* A line of plain text as an example, for predicting. */
+snug_status corpus_add_line(corpus *text, span line);
+/* Running text. The part that ends a document may be empty. */
+snug_status corpus_begin_document(corpus *text);
+snug_status corpus_write_document(corpus *text, span part, bool is_last);
+/* Whether text with no label is still taken as sentences. */
+bool corpus_expects_sentences(const corpus *text);
 
 #endif

@@ -1,4 +1,4 @@
-#include "columns.h"
+#include "data/shared/columns.h"
 
 #include "data/shared/check.h"
 #include "data/shared/unicode.h"

@@ -2,8 +2,8 @@
  *
  * A name takes the cell that is spelt exactly like it. Failing that it takes the one that is *alike*, which means equal
  * but for case and for how words are parted, unless that cell is *claimed*: the exact name of another column. */
-#ifndef CSV_COLUMNS_H
-#define CSV_COLUMNS_H
+#ifndef DATA_COLUMNS_H
+#define DATA_COLUMNS_H
 
 #include "data/shared/names.h"
 #include "data/shared/spelling.h"

@@ -1,0 +1,18 @@
+/* The ways in which data sets write a chat, each read as transformers' list of messages. */
+#ifndef CHAT_MESSAGES_H
+#define CHAT_MESSAGES_H
+
+#include "../keys.h"
+#include "template.h"
+
+bool is_chat(const key_names *keys, const json_t *example);
+/* With `needs_reply`, it must have one, and what follows the last is dropped. Release it even if this fails. */
+snug_status conversation_read(const chat_template *template, const key_names *keys, json_t *example, bool needs_reply,
+                              faults *bad, conversation *out_chat);
+void conversation_release(conversation *chat);
+
+bool is_reply(const conversation *chat, int64_t index);
+/* Whether it is a reply that the model learns from. */
+bool is_counted(const conversation *chat, int64_t index);
+
+#endif

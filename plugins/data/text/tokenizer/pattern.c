@@ -1,0 +1,283 @@
+/* PCRE2 compiles to machine code, and so is many times faster than Oniguruma. Where the two read a pattern differently
+ * it is rewritten, or else refused. */
+#include "pattern.h"
+
+#include "data/shared/check.h"
+
+#include <ctype.h>
+
+enum { MAX_GROUP_DEPTH = 64, MAX_EXPRESSION_BYTES = 1 << 16 };
+
+/* The insides of classes. PCRE2's own \s also takes U+180E. */
+#define SPACES "\\t-\\r\\x{85}\\p{Z}"
+#define NOT_SPACES                                                                                                    \
+    "\\x00-\\x08\\x0e-\\x1f!-\\x{84}\\x{86}-\\x{9f}\\x{a1}-\\x{167f}\\x{1681}-\\x{1fff}\\x{200b}-\\x{2027}\\x{202a}-" \
+    "\\x{202e}\\x{2030}-\\x{205e}\\x{2060}-\\x{2fff}\\x{3001}-\\x{10ffff}"
+
+typedef struct translator {
+    ledger *memory;
+    json_file *file;
+    const char *at;
+    buffer out;
+    int64_t atom; /* where the last one starts in `out` */
+    int64_t groups[MAX_GROUP_DEPTH];
+    int32_t group_depth, class_depth;
+} translator;
+
+static snug_status refuse_syntax(const translator *self, int32_t bytes)
+{
+    json_refuse(self->file, "pattern", "has %.*s in its regular expression, which Snug does not read", bytes, self->at);
+    return self->file->status;
+}
+
+/* Writes `text` in the place of that many bytes of the expression. */
+static snug_status rewrite(translator *self, int64_t bytes, const char *text)
+{
+    self->at += bytes;
+    return append_span(self->memory, &self->out, span_of(text));
+}
+
+static snug_status copy(translator *self, int64_t bytes)
+{
+    self->at += bytes;
+    return buffer_append(self->memory, &self->out, self->at - bytes, bytes);
+}
+
+static bool comes(const translator *self, const char *text)
+{
+    return strncmp(self->at, text, strlen(text)) == 0;
+}
+
+/* To PCRE2, the bare name of a script also takes the punctuation that it shares with others. */
+static snug_status translate_property(translator *self)
+{
+    const int64_t name = (int64_t)strcspn(self->at + 3, "}");
+    if (!self->at[3 + name])
+        return refuse_syntax(self, 3);
+    TRY(copy(self, 3));
+    TRY(rewrite(self, 0, name > 2 ? "sc:" : ""));
+    return copy(self, name + 1);
+}
+
+static snug_status translate_escape(translator *self)
+{
+    const char letter = self->at[1];
+    if (letter == 's')
+        return rewrite(self, 2, self->class_depth ? SPACES : "[" SPACES "]");
+    if (letter == 'S')
+        return rewrite(self, 2, self->class_depth ? NOT_SPACES : "[^" SPACES "]");
+    if (letter == 'v')
+        return rewrite(self, 2, "\\x0b");
+    if (comes(self, "\\p{") || comes(self, "\\P{"))
+        return translate_property(self);
+    if (letter == 'u' && strspn(self->at + 2, "0123456789abcdefABCDEF") >= 4) {
+        TRY(rewrite(self, 2, "\\x{"));
+        TRY(copy(self, 4));
+        return rewrite(self, 0, "}");
+    }
+    if (comes(self, "\\x{") && strchr(self->at, '}'))
+        return copy(self, strchr(self->at, '}') + 1 - self->at);
+    if (letter == 'x' && self->at[2] >= '0' && self->at[2] <= '7' && isxdigit((uint8_t)self->at[3]))
+        return copy(self, 4);
+    if (!letter || (isalnum((uint8_t)letter) && !strchr("dDtnrfaeAzZ", letter)))
+        return refuse_syntax(self, 2);
+    return copy(self, 2);
+}
+
+/* Oniguruma takes a class within a class as their union. */
+static snug_status translate_in_class(translator *self)
+{
+    if (comes(self, "&&") || comes(self, "[:") || comes(self, "[^") || comes(self, "[]") || comes(self, "[-"))
+        return refuse_syntax(self, 2);
+    if (*self->at != '[' && *self->at != ']')
+        return copy(self, 1);
+    self->class_depth += *self->at == '[' ? 1 : -1;
+    if (self->class_depth && comes(self, "]-"))
+        return refuse_syntax(self, 2);
+    return rewrite(self, 1, self->class_depth ? "" : "]");
+}
+
+static snug_status translate_group(translator *self)
+{
+    static const char *const known[] = {"(?:", "(?=", "(?!", "(?<=", "(?<!", "(?>", "(?i:"};
+    if (self->out.bytes == 0 && comes(self, "(?i)"))
+        return copy(self, 4);
+    if (self->group_depth == MAX_GROUP_DEPTH)
+        return refuse_syntax(self, 1);
+    self->groups[self->group_depth++] = self->out.bytes;
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (comes(self, known[i]))
+            return rewrite(self, (int64_t)strlen(known[i]), known[i]);
+    return comes(self, "(?") || comes(self, "(*") ? refuse_syntax(self, 3) : rewrite(self, 1, "(?:");
+}
+
+/* In Oniguruma, {n,m}+ and {n}? repeat the repetition, where in PCRE2 they make it possessive and lazy. */
+static snug_status translate_repetition(translator *self)
+{
+    const int64_t inside = (int64_t)strspn(self->at + 1, "0123456789,");
+    const bool has_comma = memchr(self->at + 1, ',', (size_t)inside) != NULL;
+    if (self->at[1 + inside] != '}' || inside == has_comma) {
+        self->atom = self->out.bytes;
+        return rewrite(self, 1, "\\{");
+    }
+    TRY(rewrite(self, 1, self->at[1] == ',' ? "{0" : "{"));
+    TRY(copy(self, inside + 1));
+    if (*self->at != '+' && (*self->at != '?' || has_comma))
+        return SNUG_OK;
+    const int64_t repeated = self->out.bytes - self->atom;
+    TRY(rewrite(self, 0, "(?:"));
+    char *atom = (char *)self->out.data + self->atom;
+    memmove(atom + 3, atom, (size_t)repeated);
+    memcpy(atom, (const char[]){'(', '?', ':'}, 3);
+    return rewrite(self, 0, ")");
+}
+
+static snug_status translate_next(translator *self)
+{
+    const char next = *self->at;
+    if (!self->class_depth && !strchr("{*+?", next) && !is_continuation_byte(next))
+        self->atom = next == ')' && self->group_depth ? self->groups[--self->group_depth] : self->out.bytes;
+    if (next == '\\')
+        return translate_escape(self);
+    if (self->class_depth)
+        return translate_in_class(self);
+    if (comes(self, "[]") || comes(self, "[^]"))
+        return refuse_syntax(self, 3);
+    self->class_depth = next == '[';
+    return next == '(' ? translate_group(self) : next == '{' ? translate_repetition(self) : copy(self, 1);
+}
+
+static void *allocate_for_pcre(size_t bytes, void *data)
+{
+    return ledger_allocate(data, (int64_t)bytes);
+}
+
+static void release_for_pcre(void *block, void *data)
+{
+    ledger_release(data, block, 0);
+}
+
+static snug_status compile(json_file *file, span expression, pcre2_general_context *general, pattern *self)
+{
+    const uint32_t flags = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
+    int error;
+    PCRE2_SIZE place;
+    pcre2_compile_context *context = pcre2_compile_context_create(general);
+    if (!context)
+        return SNUG_OUT_OF_MEMORY;
+    self->code = pcre2_compile((PCRE2_SPTR)expression.text, (size_t)expression.length, flags, &error, &place, context);
+    pcre2_compile_context_free(context);
+    if (!self->code && error == PCRE2_ERROR_HEAP_FAILED)
+        return SNUG_OUT_OF_MEMORY;
+    if (!self->code) {
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(error, reason, sizeof reason);
+        json_refuse(file, "pattern", "has a regular expression that Snug does not read: %s", (const char *)reason);
+        return file->status;
+    }
+    self->is_native = pcre2_jit_compile(self->code, PCRE2_JIT_COMPLETE) == 0;
+    self->match = pcre2_match_data_create(1, general);
+    return self->match ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
+snug_status pattern_compile(ledger *memory, json_file *file, const char *expression, pattern *out_pattern)
+{
+    *out_pattern = (pattern){.host = memory->host, .path = file->path};
+    if (strlen(expression) > MAX_EXPRESSION_BYTES)
+        json_refuse(file, "pattern", "is longer than the limit of %d bytes", MAX_EXPRESSION_BYTES);
+    TRY(file->status);
+    translator self = {.memory = memory, .file = file, .at = expression};
+    while (*self.at)
+        TRY(translate_next(&self));
+    pcre2_general_context *general = pcre2_general_context_create(allocate_for_pcre, release_for_pcre, memory);
+    if (!general)
+        return SNUG_OUT_OF_MEMORY;
+    const snug_status status = compile(file, span_in(&self.out), general, out_pattern);
+    pcre2_general_context_free(general);
+    buffer_free(memory, &self.out);
+    return status;
+}
+
+snug_status read_span(ledger *memory, json_file *file, const json_t *object, const char *key, const char *fallback, span *out_text)
+{
+    const char *text = json_read_text(file, object, key, fallback);
+    if (!text)
+        json_refuse(file, key, "is missing");
+    TRY(file->status);
+    if (!(text = ledger_format(memory, "%s", text)))
+        return SNUG_OUT_OF_MEMORY;
+    *out_text = span_of(text);
+    return SNUG_OK;
+}
+
+snug_status pattern_read(ledger *memory, json_file *file, const json_t *step, pattern *out_pattern)
+{
+    const json_t *given = json_member(step, "pattern");
+    const char *expression = json_read_text(file, given, "Regex", NULL);
+    if (expression)
+        return pattern_compile(memory, file, expression, out_pattern);
+    TRY(read_span(memory, file, given, "String", "", &out_pattern->literal));
+    if (out_pattern->literal.length == 0)
+        json_refuse(file, "pattern", "is missing or empty");
+    return file->status;
+}
+
+void pattern_close(pattern *self)
+{
+    pcre2_match_data_free(self->match);
+    pcre2_code_free(self->code);
+}
+
+/* Gives the text's length for both places if there is no match. */
+static bool find_match(segments *walk, int64_t from, int64_t *out_start, int64_t *out_end)
+{
+    const pattern *self = walk->pattern;
+    const PCRE2_SPTR text = (PCRE2_SPTR)walk->text.text;
+    const size_t length = (size_t)walk->text.length;
+    *out_start = *out_end = walk->text.length;
+    if (!self->code) {
+        const int64_t found = span_find(walk->text, self->literal, from);
+        if (found >= 0)
+            *out_end = (*out_start = found) + self->literal.length;
+        return found >= 0;
+    }
+    int result = PCRE2_ERROR_JIT_STACKLIMIT;
+    if (self->is_native)
+        result = pcre2_jit_match(self->code, text, length, (size_t)from, 0, self->match, NULL);
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT)
+        result = pcre2_match(self->code, text, length, (size_t)from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, self->match, NULL);
+    if (result == PCRE2_ERROR_NOMEMORY)
+        walk->status = SNUG_OUT_OF_MEMORY;
+    else if (result < 0 && result != PCRE2_ERROR_NOMATCH)
+        walk->status = REFUSE(self->host, "a regular expression in %s takes too long on this text", self->path);
+    if (result < 0)
+        return false;
+    const PCRE2_SIZE *places = pcre2_get_ovector_pointer(self->match);
+    *out_start = (int64_t)places[0];
+    *out_end = (int64_t)places[1];
+    return true;
+}
+
+bool next_segment(segments *walk)
+{
+    walk->start = walk->end;
+    if (!walk->has_waiting_match) {
+        int64_t start, from = walk->start;
+        bool found = find_match(walk, from, &start, &walk->waiting_end);
+        /* An empty match where the last one ended does not count. */
+        if (found && walk->has_matched && walk->waiting_end == from && (found = from < walk->text.length)) {
+            next_character(walk->text, &from);
+            found = find_match(walk, from, &start, &walk->waiting_end);
+        }
+        walk->has_waiting_match = found;
+        if (!found || start > walk->start) {
+            walk->end = start;
+            walk->is_match = false;
+            return !walk->status && walk->end > walk->start;
+        }
+    }
+    walk->end = walk->waiting_end;
+    walk->has_waiting_match = false;
+    walk->is_match = walk->has_matched = true;
+    return true;
+}
