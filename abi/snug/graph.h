@@ -51,7 +51,10 @@ enum {
     SNUG_STATE_WEIGHT = 1, /* trained and saved; float32, though the host may hold a frozen one as its file does */
     SNUG_STATE_BUFFER = 2, /* saved but not trained, such as a running mean */
     SNUG_STATE_FIXED = 3,  /* neither: a large constant, held once for all plans */
-    SNUG_STATE_POLICY = 4  /* an optimizer's or scaler's: starts as `fill`, and is saved in snapshots only */
+    SNUG_STATE_POLICY = 4, /* an optimizer's or scaler's: starts as `fill`, and is saved in snapshots only */
+    /* Only with a `cache_length`: it starts as zeros and lasts for one text. The node that makes its next version may
+     * write it in place, so no other reads the old one. */
+    SNUG_STATE_CACHE = 5
 };
 
 enum {
@@ -60,7 +63,7 @@ enum {
 
 typedef struct snug_state_spec {
     uint32_t size;
-    int32_t role; /* SNUG_STATE_WEIGHT, _BUFFER, _FIXED or _POLICY */
+    int32_t role; /* SNUG_STATE_WEIGHT, _BUFFER, _FIXED, _POLICY or _CACHE */
     const char *name;
     snug_type type;
     uint32_t flags; /* SNUG_STATE_FLAG_HEAD */
@@ -118,6 +121,8 @@ struct snug_graph {
     void (*move_to)(snug_graph *graph, const snug_node *node);
     /* All that reads `old` now reads `value`, which has the same type, except nodes added since `move_to`. */
     void (*replace)(snug_graph *graph, snug_value old, snug_value value);
+
+    int64_t cache_length; /* above 0 while decoding; see `has_cache` in model.h */
 };
 
 static inline const snug_type *snug_type_of(snug_graph *graph, snug_value value)

@@ -53,6 +53,13 @@ typedef struct snug_model_info {
      * but paths do. It is saved with the weights, which are refused where a member has another value. One that starts
      * with "graph" may differ when they start a new run, and "dropout" anywhere but in a resume. */
     const char *architecture;
+    /* 1 if it decodes with a key-value cache. A graph with a `cache_length` then gets "input_ids" and "position_ids" of
+     * one sample, writes their keys and values to those places of its SNUG_STATE_CACHE, lets each token see the places
+     * up to its own, and gives the logits of the last token alone. */
+    int64_t has_cache;
+    /* If not 0, a sample or a cache that is longer has other positions, as with LongRoPE. A text that fits must then
+     * not be padded beyond it. */
+    int64_t short_length;
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

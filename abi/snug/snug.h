@@ -7,9 +7,9 @@
  *     snug_destroy(runtime);
  *
  * A runtime may be called from any thread, one call at a time; snug_cancel and snug_stop are safe at any time.
- * Events and predictions arrive on the caller's thread, but in the C locale and Snug's floating-point mode. Their
- * receivers may call only those two; any other call returns SNUG_BAD_INPUT. Arguments are borrowed for the call unless
- * a comment says otherwise. A runtime sets itself up at the first call that needs it.
+ * Events, predictions and tokens arrive on the caller's thread, but in the C locale and Snug's floating-point mode.
+ * Their receivers may call only those two; any other call returns SNUG_BAD_INPUT. Arguments are borrowed for the call
+ * unless a comment says otherwise. A runtime sets itself up at the first call that needs it.
  *
  * One runtime stands for all ranks that are threads. Under a launcher every process makes the same calls, and gives
  * whole batches. */
@@ -139,6 +139,38 @@ SNUG_API snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn
  * text lasts as long as the runtime, and may be only a part of a UTF-8 character. */
 SNUG_API snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens);
 SNUG_API snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text);
+
+/* ---- Generating ---- */
+
+/* Takes a new token and the text that it adds, which may be empty. Anything but 0 ends the text there. */
+typedef int32_t snug_token_fn(void *user, int64_t id, const char *text);
+
+typedef struct snug_generation {
+    uint32_t size;
+    const char *prompt; /* the text to continue or, with `messages`, the user's next message; may be NULL */
+    /* Optional: a chat to answer, through the model's template. It is JSON, as [{"role": "user", "content": "Hi"}], or
+     * an object with "messages" and "tools". */
+    const char *messages;
+    int64_t max_new_tokens;
+    double temperature; /* 0 takes the likeliest token */
+    int64_t top_k;      /* samples among so many of the likeliest; 0 for all */
+    double top_p;       /* and among the fewest of those that hold this share of their probability; 0 for all */
+    uint64_t seed;
+    snug_token_fn *receive; /* optional */
+    void *user;
+} snug_generation;
+
+/* Set `size` before the call. */
+typedef struct snug_generated {
+    uint32_t size;
+    int32_t ended; /* 1 if the model ended the text itself, with a token that is not counted */
+    int64_t prompt_tokens, tokens;
+    double prompt_ms, generate_ms; /* to the first new token, and for all the others */
+} snug_generated;
+
+/* Runs a language model with the weights as they are now, within the budget. Training goes on afterwards with the same
+ * bits. `out_result` may be NULL. */
+SNUG_API snug_status snug_generate(snug_runtime *runtime, const snug_generation *request, snug_generated *out_result);
 
 /* ---- Weights and snapshots ---- */
 

@@ -17,6 +17,7 @@
 
 #include <libgen.h>
 #include <math.h>
+#include <snug/generator.h>
 #include <unistd.h>
 
 enum { MAX_MANIFEST_BYTES = 16 << 20 };
@@ -304,7 +305,7 @@ snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_ar
                .arrays = outputs, .count = count);
 }
 
-WORK_AFTER(predict_data, session_plan_inference(session), runner_predict_data(&runner, call->receive, call->user))
+WORK_AFTER(predict_data, session_plan_inference(session), runner_predict_each(&runner, NULL, call->receive, call->user))
 
 snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
 {
@@ -325,6 +326,50 @@ WORK(decode_token,
 snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
 {
     RANKS_CALL(out_text, decode_token, .index = id, .user = (void *)out_text);
+}
+
+WORK_AFTER(decode, session_plan_decoding(session, call->index),
+           runner_predict_each(&runner, call->batch, call->receive, call->user))
+WORK(end_decoding, (plan_set_destroy(session->decoding), session->decoding = NULL, SNUG_OK))
+
+typedef struct decoder {
+    snug_decoder public; /* first, so that the service can find the rest */
+    snug_runtime *runtime;
+} decoder;
+
+static snug_status decode_on_ranks(const snug_decoder *public, const snug_batch *batch, int64_t cache_length,
+                                   snug_prediction_fn *receive, void *user)
+{
+    const call each = {decode, .batch = batch, .index = cache_length, .receive = receive, .user = user};
+    return call_ranks(((const decoder *)public)->runtime, &each);
+}
+
+/* The generator runs once, and each of its predictions is a call of its own that the other ranks join. */
+static snug_status generate(snug_runtime *runtime, const snug_generation *request, snug_generated *out_result)
+{
+    TRY(call_ranks(runtime, &(call){encode_text, .text = ""}));
+    session *session = runtime->session;
+    instance *data = NULL, *plugin = session->generator;
+    TRY(feed_tokenizer(&session->data, &data));
+    if (!plugin)
+        TRY(config_create_slot(session->config, &session->instances, "generator", "generator", "sampling", "use",
+                               &plugin));
+    session->generator = plugin;
+    const snug_model_info *model = &session->model.info;
+    const bool has_cache = model->has_cache && session->ranks.sizes[SNUG_GROUP_TENSOR] == 1;
+    const decoder lent = {
+        {sizeof lent.public, has_cache, model, {&data->host, TABLE(snug_data, data)}, decode_on_ranks}, runtime};
+    snug_generated result = {.size = sizeof result};
+    const snug_status status = TABLE(snug_generator, plugin)->generate(&plugin->host, request, &lent.public, &result);
+    if (out_result)
+        fill_sized(out_result, &result, sizeof result);
+    const snug_status ended = call_ranks(runtime, &(call){.work = end_decoding});
+    return status ? status : ended;
+}
+
+snug_status snug_generate(snug_runtime *runtime, const snug_generation *request, snug_generated *out_result)
+{
+    PLAIN_CALL(request && request->size >= sizeof *request, generate(runtime, request, out_result));
 }
 
 WORK_AFTER(list_weight, session_load_weights(session),

@@ -93,6 +93,7 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
     graph->owner = request->model->instance;
     graph->policy_states = request->policy_states;
     graph->freeze = config->settings.freeze;
+    graph->public.cache_length = request->cache_length;
     if (mode < MODE_EVALUATE)
         graph->public.mode =
             SNUG_MODE_TRAINING | (config->settings.freeze_batch_norm ? SNUG_MODE_FREEZE_BATCH_NORM : 0);
@@ -101,7 +102,7 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
         TRY(add_forward(step, probe));
     if (probe)
         return SNUG_OK;
-    if (mode != MODE_STEP && mode != MODE_ACCUMULATE)
+    if (mode != MODE_STEP && mode != MODE_ACCUMULATE && !request->cache_length)
         graph_drop_roots(graph, true);
     graph->divided = mode == MODE_UPDATE;
     if (ranks_are_many(request->model->ranks) && mode != MODE_UPDATE && mode != MODE_COUNT && !request->survey)

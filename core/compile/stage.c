@@ -70,7 +70,7 @@ static snug_status settle_holders(const cutting *cutting)
         const uint64_t readers = cutting->readers[id];
         if (!read || !readers)
             continue;
-        if (!cutting->step->request->model->divided) {
+        if (!cutting->step->request->model->divided || read->spec.role == SNUG_STATE_CACHE) {
             read->part.stages = readers;
             read->part.absent = !(readers >> cutting->own & 1U);
         } else if (read->part.stages && (readers & ~read->part.stages)) {
@@ -99,7 +99,7 @@ static snug_status find_readers(const cutting *cutting)
             continue;
         const int32_t stage = stage_of(cutting, next->value);
         uint64_t holders = read->part.stages ? read->part.stages : UINT64_MAX >> (63 - cutting->last);
-        if (!cutting->step->request->model->divided)
+        if (!cutting->step->request->model->divided || read->spec.role == SNUG_STATE_CACHE)
             holders = MAX(cutting->readers[id] | cutting->readers[next->value], 1);
         cutting->readers[id] |= cutting->readers[next->value] |= holders;
         if (stage > 0 && holders << (64 - stage))

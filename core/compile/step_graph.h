@@ -13,6 +13,7 @@ typedef struct step_request {
     const signature *signature;
     const snug_array *wanted; /* for MODE_GRADIENTS */
     int32_t wanted_count;
+    int64_t cache_length;
     bool offload_state;
     bool any_target; /* the data can make whatever target the loss likes */
     bool survey;     /* of the whole step, before it is divided: only to give the weights their routes */

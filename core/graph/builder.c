@@ -140,18 +140,19 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
     graph *self = (graph *)public;
     snug_state_spec spec;
     copy_sized(&spec, sizeof spec, given ? given : &(snug_state_spec){0});
-    if (!spec.name || spec.role < SNUG_STATE_WEIGHT || spec.role > SNUG_STATE_POLICY || !type_is_valid(&spec.type) ||
+    if (!spec.name || spec.role < SNUG_STATE_WEIGHT ||
+        spec.role > (public->cache_length ? SNUG_STATE_CACHE : SNUG_STATE_POLICY) || !type_is_valid(&spec.type) ||
         (spec.role == SNUG_STATE_WEIGHT && spec.type.dtype != SNUG_F32))
         fail(public, SNUG_BAD_INPUT,
              "the state \"%s\" needs a size, a name, a role and a type of at most %" PRId64
              " elements, which is float32 for a weight",
              spec.name ? spec.name : "", MAX_ELEMENTS);
     state *declared = NULL;
-    state_table *table = spec.role == SNUG_STATE_POLICY ? self->policy_states : &self->model->states;
+    state_table *table = spec.role >= SNUG_STATE_POLICY ? self->policy_states : &self->model->states;
     if (public->status || graph_check(self, state_declare(table, &spec, &declared)))
         return SNUG_NO_VALUE;
     const bool frozen = patterns_select(self->freeze, spec.name);
-    if (spec.role != SNUG_STATE_POLICY && !declared->owner)
+    if (spec.role < SNUG_STATE_POLICY && !declared->owner)
         graph_check(self, model_adopt(self->model, declared, self->owner, frozen));
     declared->trains = spec.role == SNUG_STATE_WEIGHT && !frozen && !declared->base;
     return graph_state_value(self, declared);

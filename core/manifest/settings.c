@@ -180,11 +180,10 @@ static snug_status check_swaps(const manifest *manifest, pool *pool)
 snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
 {
     snug_attrs top, data, train, memory, output;
-    TRY(options_read(
-        manifest, pool, "", manifest->root, top_keys,
-        "model|adapter|loss|data|train|optimizer|precision|scaler|checkpoint|memory|device|parallel|comm|swaps|output|"
-        "$schema",
-        &top));
+    TRY(options_read(manifest, pool, "", manifest->root, top_keys,
+                     "model|adapter|generator|loss|data|train|optimizer|precision|scaler|checkpoint|memory|device|"
+                     "parallel|comm|swaps|output|$schema",
+                     &top));
     TRY(options_read(manifest, pool, "data", manifest_get(manifest, "data"), data_keys, "train|eval|predict", &data));
     TRY(options_read(manifest, pool, "train", manifest_get(manifest, "train"), train_keys, "micro_batch", &train));
     TRY(options_read(manifest, pool, "memory", manifest_get(manifest, "memory"), memory_keys, "budget", &memory));

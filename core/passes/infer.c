@@ -255,11 +255,11 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
     snug_array *outputs = POOL_ARRAY(scratch, snug_array, count);
     NEED(outputs);
     prediction->outputs = (snug_batch){outputs, count};
-    instance *data = batch->feed->data;
+    instance *data = batch->feed ? batch->feed->data : NULL;
     const char *estimate = pass->runner->plans->config->loss_output;
     for (int32_t i = 0; i < count; i++) {
         const result *result = &program->results.items[i];
-        const bool scaled = TABLE(snug_data, data)->unscale && snug_dtype_is_float(result->type.dtype) &&
+        const bool scaled = data && TABLE(snug_data, data)->unscale && snug_dtype_is_float(result->type.dtype) &&
                             (count == 1 || strcmp(result->name, estimate ? estimate : "logits") == 0);
         outputs[i] = (snug_array){result->name, result->type, (void *)result_address(run, result)};
         outputs[i].type.dtype = scaled ? SNUG_F32 : result->type.dtype;
@@ -270,6 +270,10 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
         if (scaled)
             TRY(TABLE(snug_data, data)->unscale(&data->host, &outputs[i]));
     }
+    if (!data)
+        return SNUG_OK;
+    prediction->class_count = batch->feed->info.class_count;
+    prediction->class_names = batch->feed->info.class_names;
     if (!TABLE(snug_data, data)->locate || !batch->indexes)
         return SNUG_OK;
     const char **sources = POOL_ARRAY(scratch, const char *, prediction->samples);
@@ -287,18 +291,17 @@ static snug_status hand_over(pass *pass, const run *run, const batch *batch, int
     if (!answers_caller(pass->runner->ranks->context))
         return SNUG_OK;
     SCRATCH(scratch, pass->runner->ranks->context);
-    snug_prediction prediction = {sizeof prediction, pass->done, samples, .class_count = batch->feed->info.class_count,
-                                  .class_names = batch->feed->info.class_names};
+    snug_prediction prediction = {sizeof prediction, pass->done, .samples = samples};
     TRY(build_prediction(pass, &scratch, run, batch, first, &prediction));
     context_record(scratch.context, "the receiver of the predictions gave up");
     return pass->receive(pass->user, &prediction);
 }
 
-snug_status runner_predict_data(const runner *runner, snug_prediction_fn *receive, void *user)
+snug_status runner_predict_each(const runner *runner, const snug_batch *batch, snug_prediction_fn *receive, void *user)
 {
     pass pass = {runner, MODE_PREDICT, hand_over, .receive = receive, .user = user};
-    if (!feed_is_named(runner->data, FEED_PREDICT))
+    if (!batch && !feed_is_named(runner->data, FEED_PREDICT))
         return MANIFEST_FAIL(&runner->plans->config->manifest, "data.predict",
                              "is missing, and so is data.eval; name the data to predict");
-    return pass_over_feed(&pass, FEED_PREDICT);
+    return batch ? pass_over_batch(&pass, batch) : pass_over_feed(&pass, FEED_PREDICT);
 }

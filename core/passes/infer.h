@@ -3,7 +3,7 @@
 
 #include "passes/runner.h"
 
-/* With no batch, over the evaluation data. */
+/* With no batch, the first and the last go over the manifest's data. */
 snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_result *out);
 snug_status runner_predict(const runner *runner, const snug_batch *batch, snug_array *outputs, int32_t count);
-snug_status runner_predict_data(const runner *runner, snug_prediction_fn *receive, void *user);
+snug_status runner_predict_each(const runner *runner, const snug_batch *batch, snug_prediction_fn *receive, void *user);

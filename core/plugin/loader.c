@@ -9,6 +9,7 @@
 #include <snug/data.h>
 #include <snug/device.h>
 #include <snug/holdout.h>
+#include <snug/generator.h>
 #include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
@@ -44,6 +45,7 @@ static const kind kinds[] = {
      {offsetof(snug_device, describe), offsetof(snug_device, allocate), offsetof(snug_device, release),
       offsetof(snug_device, copy), offsetof(snug_device, zero), offsetof(snug_device, synchronize)}},
     {"holdout", sizeof(snug_holdout), {offsetof(snug_holdout, divide), offsetof(snug_holdout, find)}},
+    {"generator", sizeof(snug_generator), {offsetof(snug_generator, generate)}},
     {"kernel", sizeof(snug_kernels), {offsetof(snug_kernels, device), offsetof(snug_kernels, choose)}},
     {"loss", sizeof(snug_loss), {offsetof(snug_loss, target_type), offsetof(snug_loss, emit)}},
     {"model",

@@ -60,8 +60,8 @@ signature update_signature(const plan_set *set)
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
                       plan **out_plan)
 {
-    const step_request request = {
-        set->model, set->config, &set->states, signature, wanted, wanted_count, .offload_state = set->offload_state};
+    const step_request request = {set->model, set->config,  &set->states,      signature,
+                                  wanted,     wanted_count, set->cache_length, .offload_state = set->offload_state};
     TRY(plan_cache_get(&set->plans, &set->pool, &request, set->device, out_plan));
     set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out_plan)->program.exchange_groups : 0;
     if (!(*out_plan)->timeline)

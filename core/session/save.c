@@ -99,12 +99,10 @@ snug_status session_export(session *session, const snug_export_request *request)
     const snug_status status = feed_tokenizer(&session->data, &data);
     TRY(status == SNUG_BAD_INPUT ? SNUG_OK : status);
     const base_reader weights = model_reader(&session->model, &session->device);
-    const snug_export_source source = {sizeof source,
-                                       &weights.public,
-                                       adapter ? &adapter->host : NULL,
-                                       adapter ? TABLE(snug_adapter, adapter) : NULL,
-                                       session->data.record.parts[RECORD_PREPARATION],
-                                       {status ? NULL : &data->host, status ? NULL : TABLE(snug_data, data)}};
+    snug_export_source source = {sizeof source, &weights.public, .adapter_host = adapter ? &adapter->host : NULL};
+    source.preparation = session->data.record.parts[RECORD_PREPARATION];
+    source.adapter = adapter ? TABLE(snug_adapter, adapter) : NULL;
+    source.tokenizer = status ? source.tokenizer : (snug_tokenizer){&data->host, TABLE(snug_data, data)};
     return rank_is_first(&session->ranks) ? TABLE(snug_model, writer)->export_to(&writer->host, request, &source)
                                           : SNUG_OK;
 }

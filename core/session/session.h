@@ -35,7 +35,9 @@ typedef struct session {
     model model;
     const manifest *given; /* as it was before any swap */
     config *config;
-    plan_set *plans;
+    plan_set *plans, *decoding; /* the second only while a text is generated, so that its cache ends with that */
+    int64_t beside_decoding;    /* bytes of the data and the optimizer */
+    instance *generator;
     workspace workspace;
     data_loader data;
     signature train_fields;
@@ -60,7 +62,8 @@ static inline const settings *settings_of(const session *session)
 /* Valid until the plans or the progress change. */
 static inline runner runner_of(session *session)
 {
-    return (runner){
-        session->plans,         &session->workspace,       &session->data, &session->ranks, settings_of(session)->seed,
-        session->progress.step, session->progress.position};
+    plan_set *plans = session->decoding ? session->decoding : session->plans;
+    const progress *at = &session->progress;
+    const int64_t seed = settings_of(session)->seed;
+    return (runner){plans, &session->workspace, &session->data, &session->ranks, seed, at->step, at->position};
 }

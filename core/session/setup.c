@@ -245,6 +245,23 @@ snug_status session_check_inference(session *session, config *config)
     return status;
 }
 
+snug_status session_plan_decoding(session *session, int64_t cache_length)
+{
+    if (session->decoding && session->decoding->cache_length == cache_length)
+        return SNUG_OK;
+    plan_set_destroy(session->decoding);
+    session->decoding = NULL;
+    TRY(session_plan_inference(session));
+    const plan_set *own = session->plans;
+    session->beside_decoding = session->data.held_bytes + states_resident_bytes(&own->states, own->device);
+    plan_set like = *own;
+    like.data_bytes = &session->beside_decoding;
+    like.cache_length = cache_length;
+    like.trains = false;
+    like.fetching = (fetching){0};
+    return plan_set_create(&like, &session->decoding);
+}
+
 static snug_status declare_weights(session *session)
 {
     if (session->model.declared)

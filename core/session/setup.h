@@ -14,6 +14,7 @@ snug_status session_plan_training(session *session, const snug_batch *first);
 snug_status session_plan_inference(session *session);
 /* That another configuration could run what the session has evaluated or predicted, or else a typical sample. */
 snug_status session_check_inference(session *session, config *config);
+snug_status session_plan_decoding(session *session, int64_t cache_length);
 /* Plans training for a configuration, the session's or another. `micro_batch` is a size to keep, or 0. */
 snug_status session_fit(session *session, config *config, int64_t batch, int64_t micro_batch, plan_set **out_set);
 snug_status session_fit_request(session *session, config *config, int64_t batch, fit_request *out);

@@ -26,7 +26,7 @@ snug_status state_declare(state_table *table, const snug_state_spec *spec, state
     state *added = POOL_NEW(table->pool, state);
     NEED(added);
     added->spec = *spec;
-    added->id = 2 * table->all.count + (spec->role == SNUG_STATE_POLICY);
+    added->id = 2 * table->all.count + (spec->role >= SNUG_STATE_POLICY);
     added->saved = spec->role != SNUG_STATE_FIXED;
     added->part.whole = spec->type;
     NEED(added->spec.name = pool_string(table->pool, spec->name));

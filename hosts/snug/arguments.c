@@ -17,8 +17,12 @@ const char usage[] =
     "                                    (default: predictions.csv)\n"
     "  snug generate MANIFEST            continue a text with a language model\n"
     "      --prompt TEXT                 how the text starts\n"
-    "      --tokens COUNT                the most to add (default: 50)\n"
+    "      --chat                        answer the prompt through the model's chat template; with no prompt,\n"
+    "                                    hold a conversation\n"
+    "      --system TEXT                 the chat's system message\n"
+    "      --tokens COUNT                the most to add (default: 50, or 512 for a reply)\n"
     "      --temperature T, --seed N     sample the tokens (default: 0, which takes the likeliest)\n"
+    "      --top-k K, --top-p P          sample among the likeliest alone, by default at a temperature of 1\n"
     "  snug export MANIFEST              write the trained model for other programs\n"
     "      --format FORMAT               huggingface (a whole folder), gguf or gguf-lora\n"
     "      --output PATH                 the new folder or file\n"
@@ -67,6 +71,10 @@ static const flag flags[] = {
     {"--prompt", VERB_GENERATE, offsetof(arguments, prompt), true},
     {"--tokens", VERB_GENERATE, offsetof(arguments, tokens), true},
     {"--temperature", VERB_GENERATE, offsetof(arguments, temperature), true},
+    {"--top-k", VERB_GENERATE, offsetof(arguments, top_k), true},
+    {"--top-p", VERB_GENERATE, offsetof(arguments, top_p), true},
+    {"--system", VERB_GENERATE, offsetof(arguments, system), true},
+    {"--chat", VERB_GENERATE, offsetof(arguments, chat), false},
     {"--seed", VERB_GENERATE, offsetof(arguments, seed), true},
     {"--report", VERB_PLAN, offsetof(arguments, report), true},
     {"--graph", VERB_PLAN, offsetof(arguments, graph), true},

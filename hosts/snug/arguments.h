@@ -20,8 +20,8 @@ typedef struct arguments {
     verb verb;
     const char *manifest; /* or the plugin to check */
     const char *budget, *weights, *input, *output, *report, *graph, *format, *dtype;
-    const char *prompt, *tokens, *temperature, *seed, *timeout, *only;
-    bool json, resume, profile, tasks, timeline, largest_batch, schema, help, version;
+    const char *prompt, *tokens, *temperature, *top_k, *top_p, *seed, *system, *timeout, *only;
+    bool json, chat, resume, profile, tasks, timeline, largest_batch, schema, help, version;
     int set_count;
     char **sets; /* each KEY=VALUE */
 } arguments;

@@ -48,6 +48,18 @@ class Mixed(nn.Module):
         return self.head(self.inner(x).tanh().mean(1))
 
 
+class Causal(nn.Module):
+    """A language model for an export, whose every logit depends on the whole text before it."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens = nn.Embedding(TOKENS, 6)
+        self.head = nn.Linear(6, TOKENS)
+
+    def forward(self, input_ids):
+        return self.head(self.tokens(input_ids).cumsum(1).sin())
+
+
 @dataclass
 class Case:
     kind: type
@@ -200,15 +212,19 @@ def write_json(path, value):
     path.write_text(json.dumps(value) + "\n")
 
 
+def save_onnx(model, name, free_axes):
+    ids = torch.from_numpy(datasets()["texts"]["input_ids"])
+    exported = torch.onnx.export(model.train(), (ids,), optimize=False, dynamic_shapes=(free_axes,))
+    for node in exported.model.graph:
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
+    exported.save(FIXTURES / name)
+
+
 def save_base(case, folder):
     """Return the manifest's key `model`."""
     model = new_model(case)
     if case.kind is Mixed:
-        ids = torch.from_numpy(datasets()["texts"]["input_ids"])
-        exported = torch.onnx.export(model.train(), (ids,), optimize=False, dynamic_shapes=({0: "batch"},))
-        for node in exported.model.graph:
-            node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
-        exported.save(FIXTURES / "mixed.onnx")
+        save_onnx(model, "mixed.onnx", {0: "batch"})
         return {"use": "onnx", "path": "../mixed.onnx"}
     model.to(case.stored).save_pretrained(folder / "model", max_shard_size=case.shard_size)
     (folder / "model/generation_config.json").unlink(missing_ok=True)
@@ -272,6 +288,8 @@ def main():
     if not snug:
         shutil.rmtree(FIXTURES, ignore_errors=True)
         FIXTURES.mkdir()
+        torch.manual_seed(0)
+        save_onnx(Causal(), "causal.onnx", {0: "batch", 1: "length"})
         for name, arrays in datasets().items():
             np.savez(FIXTURES / name, **arrays)
         for name, case in cases().items():

@@ -29,6 +29,18 @@ using batch = std::vector<array>;
 using result = snug_result;
 using event_handler = std::function<void(std::string_view event, snug_attrs fields)>;
 
+/* Takes each new piece of text, and returns whether to go on. */
+using text_handler = std::function<bool(std::string_view piece)>;
+
+/* As in snug_generation. */
+struct sampling {
+    int64_t max_new_tokens = 256;
+    double temperature = 0;
+    int64_t top_k = 0;
+    double top_p = 1;
+    uint64_t seed = 0;
+};
+
 /* It can be moved but not copied. One that was moved from can only be destroyed or assigned to. */
 class runtime
 {
@@ -107,6 +119,16 @@ class runtime
         output.data = values.data();
         check(snug_predict(get(), &given.all, &output, 1));
         return values;
+    }
+
+    /* These return the new text. `messages` is JSON. */
+    std::string generate(const std::string &prompt, const sampling &how = {}, const text_handler &on_text = {})
+    {
+        return continue_text(prompt.c_str(), nullptr, how, on_text);
+    }
+    std::string chat(const std::string &messages, const sampling &how = {}, const text_handler &on_text = {})
+    {
+        return continue_text(nullptr, messages.c_str(), how, on_text);
     }
 
     void apply_swap(const std::string &changes) { check(snug_swap(get(), changes.c_str())); }
@@ -230,6 +252,31 @@ class runtime
         result out = no_result();
         check(call(get(), samples ? &given.all : nullptr, &out));
         return out;
+    }
+
+    std::string continue_text(const char *prompt, const char *messages, const sampling &how,
+                              const text_handler &on_text)
+    {
+        struct listener {
+            const text_handler &on_text;
+            detail::first_exception &thrown;
+            std::string text;
+        } heard = {on_text, self->thrown, {}};
+        const auto receive = [](void *user, int64_t, const char *piece) noexcept -> int32_t {
+            listener &own = *static_cast<listener *>(user);
+            try {
+                own.text += piece;
+                return own.on_text && !own.on_text(piece);
+            } catch (...) {
+                own.thrown.keep_current();
+                return 1;
+            }
+        };
+        const snug_generation request = {sizeof request,  prompt,    messages,  how.max_new_tokens,
+                                         how.temperature, how.top_k, how.top_p, how.seed,
+                                         receive,         &heard};
+        check(snug_generate(get(), &request, nullptr));
+        return std::move(heard.text);
     }
 
     snug_array list_weight(size_t index)

@@ -5,6 +5,7 @@
 #include <snug/data.h>
 #include <snug/device.h>
 #include <snug/holdout.h>
+#include <snug/generator.h>
 #include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
@@ -31,6 +32,7 @@ static const kind kinds[] = {
       {"offloading", check_device_offloading},
       {"results", check_device_training}}},
     {"holdout", sizeof(snug_holdout), exercise_holdout, {{"parts", check_holdout_parts}}},
+    {"generator", sizeof(snug_generator), exercise_generator, {{"text", check_greedy_text}}},
     {"kernel",
      sizeof(snug_kernels),
      exercise_kernels,

@@ -44,5 +44,8 @@ void check_holdout_parts(void);
 uint64_t exercise_device(void), exercise_data(void), exercise_comm(void);
 void check_device_memory(void), check_device_threads(void), check_device_offloading(void), check_device_training(void);
 void check_data_reads(void), check_comm_exchanges(void), check_comm_deadline(void);
+/* generator.c */
+uint64_t exercise_generator(void);
+void check_greedy_text(void);
 
 #endif

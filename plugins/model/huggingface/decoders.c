@@ -18,7 +18,7 @@ static void read_gpt2(json_file *config, int64_t typical_length, architecture *o
     if (!json_read_flag(config, config->root, "scale_attn_weights", true))
         model->attention_scale = 1;
     model->scales_by_depth = json_read_flag(config, config->root, "scale_attn_by_inverse_layer_idx", false);
-    out->input_count = describe_tokens(ATTENTION_MASK + 1, typical_length, out->inputs);
+    out->input_count = describe_decoder(model->classes, typical_length, out->inputs);
 }
 
 static snug_value gpt2(module root, const architecture *self, const snug_value *inputs)

@@ -10,10 +10,11 @@ enum { MOST_FEATURES = 1 << 24, MOST_LAYERS = 2000, MOST_INPUTS = 3 };
 typedef struct architecture {
     const struct family *family;
     transformer model;
-    void *details;      /* the family's own */
-    int64_t max_length; /* of a sample, in tokens */
-    char class_name[64]; /* in transformers */
-    char *text;         /* for snug_model_info.architecture */
+    void *details;        /* the family's own */
+    int64_t max_length;   /* of a sample, in tokens */
+    int64_t short_length; /* as in snug_model_info */
+    char class_name[64];  /* in transformers */
+    char *text; /* for snug_model_info.architecture */
     int32_t input_count;
     snug_model_input inputs[MOST_INPUTS];
 } architecture;
@@ -29,7 +30,7 @@ enum {
 
 typedef struct family {
     const char *model_type;
-    const char *class_stem;  /* how the names of its classes start in transformers */
+    const char *class_stem; /* how the names of its classes start in transformers */
     /* The KEYS that transformers reads for it, with their defaults. The config's other keys are
      * dropped, as they mean nothing there. */
     const char *keys;

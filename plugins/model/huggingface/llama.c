@@ -72,7 +72,8 @@ void read_llama(json_file *config, int64_t typical_length, architecture *out)
     read_layers(config, own);
     for (int sliding = 0; sliding < 2; sliding++)
         read_rope(config, own->traits, own->head_width, sliding, &own->positions[sliding]);
-    out->input_count = describe_tokens(ATTENTION_MASK + 1, typical_length, out->inputs);
+    out->short_length = own->positions[0].longest_short;
+    out->input_count = describe_decoder(model->classes, typical_length, out->inputs);
 }
 
 static snug_value norm(module parent, const char *name, const llama *own, snug_value x)
@@ -151,6 +152,7 @@ snug_value build_llama(module root, const architecture *self, const snug_value *
     const transformer *model = own->model;
     const module base = base_model(root, "model"), tokens = child(base, "embed_tokens");
     const snug_value padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK]);
+    const snug_value positions = given_positions(base, model, inputs);
     const bool alike = ropes_equal(&own->positions[0], &own->positions[1]);
     attention kinds[2];
     rotation rotations[2];
@@ -160,10 +162,11 @@ snug_value build_llama(module root, const architecture *self, const snug_value *
                                      .soft_cap = own->score_cap,
                                      .causal = true,
                                      .window = sliding ? own->window : 0,
-                                     .padding = padding};
+                                     .padding = padding,
+                                     .positions = positions};
         rotations[sliding] = sliding && alike ? rotations[0]
                                               : rotation_for(child(base, "rotary_emb"), &own->positions[sliding],
-                                                             length_of(root, inputs[INPUT_IDS], 1));
+                                                             length_of(root, inputs[INPUT_IDS], 1), positions);
     }
 
     const snug_value table =

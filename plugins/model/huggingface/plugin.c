@@ -33,8 +33,8 @@ static snug_status create(snug_host *host)
     if (status)
         return status;
     const int64_t usable = self->described.model.positions - UNUSABLE_POSITIONS;
-    if (!asked && usable > 0 && usable < USUAL_LENGTH)
-        describe_tokens(self->described.input_count, usable, self->described.inputs);
+    for (int32_t i = 0; !asked && usable > 0 && usable < USUAL_LENGTH && i < self->described.input_count; i++)
+        self->described.inputs[i].typical[1] = usable;
     return find_weight_files(host, path, &self->files);
 }
 
@@ -49,13 +49,17 @@ static void describe(snug_host *host, snug_model_info *out_info)
     out_info->weight_files = self->files.paths;
     out_info->missing_weights = self->files.advice;
     out_info->stored_dtype = self->stored;
-    if (out_info->size <= offsetof(snug_model_info, transformers_class))
+    if (out_info->size <= offsetof(snug_model_info, short_length))
         return;
     out_info->folder = snug_attr_string(host->options, "path");
     out_info->max_length = self->described.max_length;
     out_info->transformers_class = self->described.class_name;
-    if (out_info->size > offsetof(snug_model_info, architecture))
-        out_info->architecture = self->described.text;
+    out_info->architecture = self->described.text;
+    out_info->short_length = self->described.short_length;
+    if (!self->described.model.classes)
+        describe_language_model(out_info);
+    /* Short samples in a long row would get the positions of a long one. */
+    out_info->takes_packed_samples &= !out_info->short_length;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)

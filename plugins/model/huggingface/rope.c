@@ -142,8 +142,12 @@ void read_rope(json_file *config, uint32_t traits, int64_t head_width, bool slid
         json_read_text(config, how.given, "rope_type", json_read_text(config, how.given, "type", "default"));
     if (is_one_of(type, "linear|llama3"))
         how.factor = positive(&how, "factor", 0);
-    *out = (rope){is_one_of(type, "linear") ? ROPE_LINEAR : ROPE_PLAIN, how.theta, how.factor,
-                  (int64_t)how.trained_length, .pairs = rotated / 2, .magnitude = 1};
+    *out = (rope){is_one_of(type, "linear") ? ROPE_LINEAR : ROPE_PLAIN,
+                  how.theta,
+                  how.factor,
+                  (int64_t)how.trained_length,
+                  .pairs = rotated / 2,
+                  .magnitude = 1};
     how.rope = out;
     /* Early Phi-3 folders have other names for LongRoPE. */
     if (is_one_of(type, traits & FUSED_PROJECTIONS ? "longrope|su|yarn" : "longrope"))
@@ -167,19 +171,23 @@ bool ropes_equal(const rope *a, const rope *b)
     return equal;
 }
 
-rotation rotation_for(module at, const rope *positions, int64_t length)
+rotation rotation_for(module at, const rope *positions, int64_t length, snug_value given)
 {
     snug_graph *graph = inside(at);
-    const bool is_long = positions->longest_short && length > positions->longest_short;
+    const bool is_long =
+        positions->longest_short && (is_decoding(graph) ? graph->cache_length : length) > positions->longest_short;
     const snug_value frequencies = graph->constant(graph, &FLOATS(positions->pairs),
                                                    is_long ? positions->long_frequencies : positions->frequencies);
-    const snug_value angles = emit_binary(graph, "mul", position_column(at, length), frequencies);
+    const int64_t samples = given ? length_of(at, given, 0) : 1;
+    const snug_value places = given ? emit_reshape(graph, emit_cast(graph, given, SNUG_F32), AXES(samples, length, 1))
+                                    : position_column(at, length);
+    const snug_value angles = emit_binary(graph, "mul", places, frequencies);
     snug_value waves[2];
     for (int i = 0; i < 2; i++) {
         waves[i] = emit_unary(graph, i ? "sin" : "cos", angles);
         if (positions->magnitude != 1)
             waves[i] = emit_with_scalar(graph, "mul", waves[i], positions->magnitude);
-        waves[i] = emit_reshape(graph, waves[i], AXES(1, 1, length, positions->pairs));
+        waves[i] = emit_reshape(graph, waves[i], AXES(samples, 1, length, positions->pairs));
     }
     return (rotation){waves[0], waves[1]};
 }

@@ -32,7 +32,8 @@ typedef struct rotation {
     snug_value cos, sin;
 } rotation;
 
-rotation rotation_for(module at, const rope *positions, int64_t length);
+/* Of the first `length` places, unless `given` names them for each sample. */
+rotation rotation_for(module at, const rope *positions, int64_t length, snug_value given);
 /* x is [samples, heads, length, features]. */
 snug_value rotate(module at, snug_value x, rotation by);
 

@@ -56,19 +56,30 @@ static snug_value repeat_heads(module at, snug_value x, int64_t heads)
     return emit_reshape(at.graph, x, AXES(samples, heads, length, features));
 }
 
+static snug_value positions_as_column(module at, const attention *kind)
+{
+    return emit_reshape(at.graph, emit_cast(at.graph, kind->positions, SNUG_F32),
+                        AXES(length_of(at, kind->positions, 0), 1, length_of(at, kind->positions, 1), 1));
+}
+
 /* Hides what the operator's own `causal` does not, or that too if the operator is not used. */
 static snug_value mask_of(module at, attention *kind, int64_t length)
 {
     snug_graph *graph = at.graph;
     const bool slides = kind->window > 0 && kind->window < length, hides_future = kind->causal && kind->soft_cap != 0;
-    if (kind->mask || (!slides && !hides_future))
+    const bool packed = kind->positions && !kind->padding;
+    if (kind->mask || (!slides && !hides_future && !packed))
         return kind->mask ? kind->mask : kind->padding;
-    const snug_value queries = position_column(at, length), keys = emit_reshape(graph, queries, AXES(1, length));
-    const snug_value oldest = emit_with_scalar(graph, "sub", queries, (double)(slides ? kind->window : length) - 1);
+    const snug_value queries = emit_reshape(graph, position_column(at, length), AXES(1, 1, length, 1));
+    const snug_value keys = emit_reshape(graph, queries, AXES(1, 1, 1, length));
+    snug_value oldest = emit_with_scalar(graph, "sub", queries, (double)(slides ? kind->window : length) - 1);
+    if (packed)
+        oldest =
+            emit_binary(graph, "maximum", oldest, emit_binary(graph, "sub", queries, positions_as_column(at, kind)));
     snug_value hidden = emit_binary(graph, "less", keys, oldest);
     if (hides_future)
         hidden = emit_binary(graph, "or", hidden, emit_binary(graph, "less", queries, keys));
-    kind->mask = emit_reshape(graph, hide_where(graph, hidden), AXES(1, 1, length, length));
+    kind->mask = hide_where(graph, hidden);
     return kind->mask = kind->padding ? emit_binary(graph, "add", kind->mask, kind->padding) : kind->mask;
 }
 
@@ -95,17 +106,76 @@ static snug_value attend_plainly(module at, const attention *kind, const snug_va
                                  SNUG_FLOAT("dropout", rate), SNUG_INT("stream", stream)));
 }
 
+/* Writes new keys or values to their places, and gives the whole cache. */
+static snug_value extend_cache(module at, const char *name, snug_value x, snug_value positions)
+{
+    snug_graph *graph = at.graph;
+    const snug_type added = *snug_type_of(graph, x);
+    const module own = child(at, "%s", name);
+    const snug_state_spec spec = {sizeof spec, SNUG_STATE_CACHE, own.path,
+                                  .type = FLOATS(1, added.shape[1], graph->cache_length, added.shape[3])};
+    const snug_value cache = graph->state(graph, &spec);
+    const snug_value places =
+        emit_expand(graph, emit_reshape(graph, positions, AXES(1, 1, added.shape[2], 1)), added.shape, added.rank);
+    const snug_value next =
+        graph->add(graph, "scatter_elements", SNUG_VALUES(cache, places, x), SNUG_ATTRS(SNUG_INT("axis", 2)));
+    graph->assign(graph, cache, next);
+    return next;
+}
+
+/* For the queries of a group's heads, one head after another. */
+static snug_value cache_mask(module at, attention *kind, int64_t group)
+{
+    snug_graph *graph = at.graph;
+    const int64_t length = length_of(at, kind->positions, 1), places = graph->cache_length;
+    if (kind->mask)
+        return kind->mask;
+    const snug_value queries = positions_as_column(at, kind);
+    const snug_value keys = emit_reshape(graph, position_column(at, places), AXES(1, 1, 1, places));
+    snug_value hidden = emit_binary(graph, "less", queries, keys);
+    if (kind->window > 0 && kind->window < places)
+        hidden = emit_binary(
+            graph, "or", hidden,
+            emit_binary(graph, "less_equal", keys, emit_with_scalar(graph, "sub", queries, (double)kind->window)));
+    kind->mask = hide_where(graph, hidden);
+    if (length > 1)
+        kind->mask = emit_reshape(graph, emit_expand(graph, kind->mask, AXES(1, group, length, places)),
+                                  AXES(1, 1, group * length, places));
+    return kind->mask;
+}
+
+/* The heads that share keys become more queries of one head, so that the cache is read once and never repeated. */
+static snug_value attend_to_cache(module at, attention *kind, const snug_value qkv[3])
+{
+    snug_graph *graph = at.graph;
+    const snug_type queries = *snug_type_of(graph, qkv[0]);
+    if (graph->status)
+        return SNUG_NO_VALUE;
+    const int64_t kv_heads = length_of(at, qkv[1], 1), group = queries.shape[1] / kv_heads;
+    snug_value all[3] = {emit_reshape(graph, qkv[0], AXES(1, kv_heads, group * queries.shape[2], queries.shape[3]))};
+    for (int i = 1; i < 3; i++)
+        all[i] = extend_cache(at, i == 1 ? "key_cache" : "value_cache", qkv[i], kind->positions);
+    const snug_value mask = cache_mask(at, kind, group);
+    const attention masked = {.scale = kind->scale, .soft_cap = kind->soft_cap};
+    const snug_value y = (kind->soft_cap != 0 ? attend_with_cap : attend_plainly)(at, &masked, all, mask);
+    return emit_reshape(graph, y, queries.shape, queries.rank);
+}
+
+static snug_value attend_within(module at, attention *kind, const snug_value qkv[3])
+{
+    snug_value repeated[3];
+    for (int i = 0; i < 3; i++)
+        repeated[i] = repeat_heads(at, qkv[i], length_of(at, qkv[0], 1));
+    const snug_value mask = mask_of(at, kind, length_of(at, qkv[0], 2));
+    return (kind->soft_cap != 0 ? attend_with_cap : attend_plainly)(at, kind, repeated, mask);
+}
+
 snug_value attend_heads(module at, attention *kind, const snug_value qkv[3])
 {
     snug_graph *graph = inside(at);
-    const int64_t samples = length_of(at, qkv[0], 0), heads = length_of(at, qkv[0], 1),
-                  length = length_of(at, qkv[0], 2);
-    snug_value repeated[3];
-    for (int i = 0; i < 3; i++)
-        repeated[i] = repeat_heads(at, qkv[i], heads);
-    const snug_value mask = mask_of(at, kind, length);
-    const snug_value y = (kind->soft_cap != 0 ? attend_with_cap : attend_plainly)(at, kind, repeated, mask);
-    return emit_reshape(graph, emit_swap_axes(graph, y, 1, 2), AXES(samples, length, heads * length_of(at, y, 3)));
+    const snug_value y = (is_decoding(graph) ? attend_to_cache : attend_within)(at, kind, qkv);
+    return emit_reshape(graph, emit_swap_axes(graph, y, 1, 2),
+                        AXES(length_of(at, y, 0), length_of(at, y, 2), length_of(at, y, 1) * length_of(at, y, 3)));
 }
 
 snug_value attend(module at, attention *kind, const snug_value qkv[3], int64_t heads)

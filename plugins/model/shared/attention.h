@@ -1,4 +1,5 @@
-/* Multi-head attention. Grouped queries, sliding windows and soft caps are all lowered here. */
+/* Multi-head attention. Grouped queries, sliding windows, packed samples, soft caps and the key-value cache are all
+ * lowered here. */
 #ifndef MODEL_ATTENTION_H
 #define MODEL_ATTENTION_H
 
@@ -9,10 +10,16 @@ typedef struct attention {
     double scale, dropout;
     double soft_cap; /* of the scores, or 0 */
     bool causal;
-    int64_t window;     /* a causal query sees this many keys, its own among them; 0 for all */
-    snug_value padding; /* from padding_scores */
-    snug_value mask;    /* made when it is first needed */
+    int64_t window;       /* a causal query sees this many keys, its own among them; 0 for all */
+    snug_value padding;   /* from padding_scores */
+    snug_value positions; /* [samples, length], for decoding and for packed samples; else SNUG_NO_VALUE */
+    snug_value mask;      /* made when it is first needed */
 } attention;
+
+static inline bool is_decoding(const snug_graph *graph)
+{
+    return graph->size > offsetof(snug_graph, cache_length) && graph->cache_length > 0;
+}
 
 /* What attention adds to its scores, so that padding is not seen. SNUG_NO_VALUE if there is no `attention_mask`. */
 snug_value padding_scores(module at, snug_value ids, snug_value attention_mask);

@@ -49,8 +49,9 @@ snug_value bert_embeddings(module at, const transformer *model, const snug_value
     const initializer rule = {DISTRIBUTION_NORMAL, model->deviation, model->padding_token == 0 ? model->width : 0};
     const snug_value table = parameter(words, "weight", FLOATS(model->vocabulary, model->width), rule);
     const snug_value word = embed(words, table, inputs[INPUT_IDS], model->padding_token);
-    snug_value rest = (counted_positions ? count_positions : learnt_positions)(child(at, "position_embeddings"), model,
-                                                                               inputs[INPUT_IDS]);
+    const module places = child(at, "position_embeddings");
+    snug_value rest = counted_positions ? count_positions(places, model, inputs[INPUT_IDS])
+                                        : learnt_positions(places, model, inputs[INPUT_IDS], SNUG_NO_VALUE);
     const snug_value type =
         model->token_types ? token_types(child(at, "token_type_embeddings"), model, inputs) : SNUG_NO_VALUE;
 

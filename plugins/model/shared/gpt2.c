@@ -42,11 +42,12 @@ snug_value build_gpt2(module root, const transformer *model, const snug_value *i
     const module base = base_model(root, "transformer"), wte = child(base, "wte");
     attention kind = {.dropout = model->attention_dropout,
                       .causal = true,
-                      .padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK])};
+                      .padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK]),
+                      .positions = given_positions(base, model, inputs)};
     const snug_value table =
         parameter(wte, "weight", FLOATS(model->vocabulary, model->width), NORMAL(model->deviation));
     snug_value x = embed(wte, table, inputs[INPUT_IDS], -1);
-    const snug_value place = learnt_positions(child(base, "wpe"), model, inputs[INPUT_IDS]);
+    const snug_value place = learnt_positions(child(base, "wpe"), model, inputs[INPUT_IDS], kind.positions);
     x = emit_binary(inside(child(base, "add")), "add", x, place);
     x = dropout(child(base, "drop"), x, model->embedding_dropout);
     for (int i = 0; i < model->layers; i++) {

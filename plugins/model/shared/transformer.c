@@ -10,7 +10,28 @@ int32_t describe_tokens(int32_t count, int64_t typical_length, snug_model_input 
     return count;
 }
 
-snug_value learnt_positions(module at, const transformer *model, snug_value ids)
+int32_t describe_decoder(int64_t classes, int64_t typical_length, snug_model_input *out_inputs)
+{
+    describe_tokens(POSITION_IDS, typical_length, out_inputs);
+    if (!classes)
+        out_inputs[POSITION_IDS] = token_input("position_ids", typical_length, true);
+    return POSITION_IDS + !classes;
+}
+
+void describe_language_model(snug_model_info *out_info)
+{
+    if (out_info->size > offsetof(snug_model_info, has_cache))
+        out_info->takes_packed_samples = out_info->has_cache = 1;
+}
+
+snug_value given_positions(module at, const transformer *model, const snug_value *inputs)
+{
+    const snug_value positions = model->classes ? SNUG_NO_VALUE : inputs[POSITION_IDS];
+    require_same_tokens(at, inputs[INPUT_IDS], positions);
+    return positions;
+}
+
+snug_value learnt_positions(module at, const transformer *model, snug_value ids, snug_value positions)
 {
     const int64_t length = length_of(at, ids, 1);
     if (length > model->positions)
@@ -19,7 +40,10 @@ snug_value learnt_positions(module at, const transformer *model, snug_value ids)
                        " positions: shorten the data%s",
                        length, model->positions, model->more_positions ? model->more_positions : "");
     const snug_value table = parameter(at, "weight", FLOATS(model->positions, model->width), NORMAL(model->deviation));
-    return emit_narrow(inside(at), table, 0, 0, length);
+    snug_graph *graph = inside(at);
+    if (!positions)
+        positions = emit_reshape(graph, emit_cast(graph, position_column(at, length), SNUG_I64), AXES(length));
+    return embed(at, table, positions, NO_TOKEN);
 }
 
 static snug_value unpadded_tokens(module at, const transformer *model, const snug_value *inputs)
@@ -35,6 +59,8 @@ static snug_value unpadded_tokens(module at, const transformer *model, const snu
 snug_value decoder_head(module root, const transformer *model, snug_value x, snug_value token_table,
                         const snug_value *inputs)
 {
+    if (is_decoding(root.graph))
+        x = emit_narrow(root.graph, x, 1, length_of(root, x, 1) - 1, 1);
     if (!model->classes && model->tied)
         return project(child(root, "lm_head"), x, token_table, SNUG_NO_VALUE);
     if (!model->classes)

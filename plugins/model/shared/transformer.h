@@ -5,7 +5,7 @@
 
 #include "model/shared/attention.h"
 
-enum { INPUT_IDS, ATTENTION_MASK, TOKEN_TYPE_IDS };
+enum { INPUT_IDS, ATTENTION_MASK, TOKEN_TYPE_IDS, POSITION_IDS = TOKEN_TYPE_IDS /* a language model's third */ };
 enum { NO_TOKEN = -1 };
 
 typedef struct transformer {
@@ -24,9 +24,15 @@ typedef struct transformer {
 
 /* Writes the first `count` of the three inputs, and returns `count`. */
 int32_t describe_tokens(int32_t count, int64_t typical_length, snug_model_input *out_inputs);
-/* The first rows of a table of learnt positions, for these ids. */
-snug_value learnt_positions(module at, const transformer *model, snug_value ids);
-/* The logits of a decoder: for each token, or with `classes` for the last one that is no padding. */
+/* The same for a decoder. As a language model, it also takes packed samples and has a cache. */
+int32_t describe_decoder(int64_t classes, int64_t typical_length, snug_model_input *out_inputs);
+void describe_language_model(snug_model_info *out_info);
+/* A decoder's `position_ids`, or SNUG_NO_VALUE. */
+snug_value given_positions(module at, const transformer *model, const snug_value *inputs);
+/* Rows of a table of learnt positions for these ids: the first ones, unless `positions` names them. */
+snug_value learnt_positions(module at, const transformer *model, snug_value ids, snug_value positions);
+/* The logits of a decoder: for each token, or the last when decoding, or with `classes` for the last one that is no
+ * padding. */
 snug_value decoder_head(module root, const transformer *model, snug_value x, snug_value token_table,
                         const snug_value *inputs);
 

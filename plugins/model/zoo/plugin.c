@@ -1,4 +1,5 @@
 /* The model plugin `zoo`: well-known networks, built from options alone. */
+#include "model/shared/transformer.h"
 #include "zoo.h"
 
 #include "sizes.h"
@@ -142,6 +143,8 @@ static void describe(snug_host *host, snug_model_info *out_info)
         out_info->set_sizes = is_open(host, "inputs") || is_open(host, "num_classes") ? set_sizes : NULL;
     if (out_info->size > offsetof(snug_model_info, architecture))
         out_info->architecture = self->architecture;
+    if (self->model == &zoo_gpt2 && !self->config.num_classes)
+        describe_language_model(out_info);
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)

@@ -16,7 +16,7 @@ static snug_status check(snug_host *host, const zoo_config *config)
 
 static int32_t describe_gpt2(const zoo_config *config, snug_model_input *out_inputs)
 {
-    return describe_tokens(ATTENTION_MASK + 1, config->seq, out_inputs);
+    return describe_decoder(config->num_classes, config->seq, out_inputs);
 }
 
 static int32_t describe_bert(const zoo_config *config, snug_model_input *out_inputs)

@@ -183,7 +183,7 @@ static json_t *manifest_schema(const snug_subject *subject)
         const char *kind, *usual;
     } slots[] = {{"model", NULL},       {"data", NULL},     {"loss", "cross_entropy"}, {"optimizer", "adamw"},
                  {"precision", "fp32"}, {"scaler", NULL},   {"checkpoint", "auto"},    {"device", "cpu"},
-                 {"comm", NULL},        {"parallel", NULL}, {"adapter", NULL}};
+                 {"comm", NULL},        {"parallel", NULL}, {"adapter", NULL},         {"generator", "sampling"}};
     json_t *top = json_pack("{s{ss}}", "$schema", "type", "string"), *swap = json_object();
     json_t *definitions = with(json_object(), "schedule", slot_schema(entries_of(subject, "schedule")));
     for (size_t i = 0; i < sizeof slots / sizeof *slots; i++) {
