@@ -13,6 +13,9 @@ void add_matmul_cases(void)
               "([2,1,5,7], [3,7,9])", "([4,5,7] spread, [4,7,9])", "([2,3,5,7] last, [2,3,9,7] last) transpose_b=1",
               "([2,5,33,17], [2,5,17,35])", "([2,1,2,1,2,1,3,4], [1,2,1,2,1,2,4,3])")
         add_case(WHOLE, "matmul%s", rest);
+    FOR_EACH (rest, "([1,67], [35,67], [35] f32) transpose_b=1", "([1,1,259], [531,259]) transpose_b=1",
+              "([1,259] stepped, [259,531] inset, [531] f32)", "([3,1], [3,2]) transpose_a=1")
+        add_case(WHOLE, "matmul%s", rest);
     add_case(TUNED, "x = [9,9]; matmul(x, x) transpose_b=1");
     add_case(TUNED, "x = [2,9,3,8]; q = transpose(x) axes=0,2,1,3; matmul(q, q) transpose_b=1");
     FOR_EACH (rest, "([3,0], [0,4], [4] f32)", "([0,3], [3,4], [4] f32)", "([2,3], [3,0])", "([0,2,3], [3,4])")

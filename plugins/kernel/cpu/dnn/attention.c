@@ -8,6 +8,7 @@
 
 #define STRIP_QUERIES 144
 #define TASK_QUERIES 1024
+#define FEW_QUERIES 4
 
 #define PRODUCT_PEAK_SHARE 0.8
 #define TILE_GAIN 2 /* of AMX, on blocks so small that packing takes most of the time */
@@ -22,7 +23,7 @@ enum { Q, K, V, Y, DY, DQ, DK, DV, MATRICES };
 enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS };
 
 typedef struct attention_plan {
-    bool gradient, causal;
+    bool gradient, causal, unpacked;
     bool copies_mask;                                  /* as its rows are not runs of float32 */
     const block_kernels *narrow;                       /* for products of two inputs */
     int64_t batch, heads, queries, keys, depth, width; /* B, H, S, T, D and E */
@@ -287,6 +288,31 @@ static void attend_to_block(const head *task, int64_t key, int64_t first, int64_
     }
 }
 
+/* The same for so few queries that packing the block would cost more than multiplying by it, as in decoding. */
+static void attend_unpacked(const head *task, int64_t key, int64_t first, int64_t end)
+{
+    const attention_plan *plan = task->plan;
+    const score_tile at = {first, end - first, key, snug_min(plan->block, plan->keys - key)};
+    const matrix keys = matrix_transposed(matrix_at(task->at[K], key, 0));
+    task->kernels->copy(float_matrix(task->packed_left, plan->depth), matrix_at(task->at[Q], first, 0), at.queries,
+                        plan->depth);
+    task->kernels->zero(task->scores, plan->score_pitch, at.queries, at.keys);
+    for (int64_t row = 0; row < at.queries; row++)
+        task->kernels->gemv(task->scores + row * plan->score_pitch, task->packed_left + row * plan->depth, keys,
+                            plan->depth, at.keys);
+    const score_strip strip = strip_at(task, at);
+    task->rows->online_softmax(&strip, task->row_values);
+    for (int64_t row = 0; row < at.queries; row++) {
+        float *sum = task->sums + row * plan->width_pitch;
+        if (key > 0)
+            task->rows->affine(sum, sum, 0, task->row_values[row], 0, plan->width);
+        else
+            task->kernels->zero(sum, plan->width_pitch, 1, plan->width);
+        task->kernels->gemv(sum, task->scores + row * plan->score_pitch, matrix_at(task->at[V], key, 0), at.keys,
+                            plan->width);
+    }
+}
+
 static void attend(void *argument, int64_t number, int32_t thread)
 {
     const attention_plan *plan = ((const attention_job *)argument)->launch->prepared;
@@ -301,7 +327,7 @@ static void attend(void *argument, int64_t number, int32_t thread)
         task.stats[2 * query + 1] = 0;
     }
     for (int64_t key = 0; key < (plan->causal ? snug_min(plan->keys, end) : plan->keys); key += plan->block)
-        attend_to_block(&task, key, first, end);
+        (plan->unpacked ? attend_unpacked : attend_to_block)(&task, key, first, end);
     for (int64_t query = first; query < end; query++) {
         float *row = matrix_at(sums, query - first, 0).data;
         const float total = task.stats[2 * query + 1];
@@ -484,6 +510,8 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
     plan->strip = plan->causal
                       ? snug_min(narrow->strip, plan->task_queries)
                       : piece_length(plan->task_queries, ceil_div(plan->task_queries, STRIP_QUERIES), narrow->rows);
+    plan->unpacked = !gradient && !plan->causal && q[2] <= FEW_QUERIES && v[2] > LINE_FLOATS &&
+                     offer->given[KEY].strides[3] == 1 && offer->given[VALUE].strides[3] == 1;
     plan->score_pitch = padded_pitch(plan->block);
     head sizes = {.plan = plan, .kernels = blocks_of(host), .measuring = true};
     int64_t floats = 0;

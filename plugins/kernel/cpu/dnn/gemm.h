@@ -35,6 +35,7 @@ typedef struct gemm {
 
     /* The rest is the plan. */
     const block_kernels *kernels;
+    bool is_gemv;
     bool swapped;                   /* it computes the transpose, as b' a' */
     gemm_extent task;               /* one task's share */
     int64_t depth_block;            /* of the right operand, as packed at once */
@@ -51,6 +52,11 @@ void gemm_plan(const snug_host *host, gemm *work, int32_t threads, int64_t *work
 void gemm_run(snug_host *host, const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace);
 /* Runs a plan for one thread on the caller's, for any number of rows. */
 void gemm_run_alone(const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace);
+
+/* For a product of one row, which packs nothing. */
+bool gemv_suits(const gemm *work);
+void gemv_plan(const snug_host *host, gemm *work, int64_t *workspace_floats);
+void gemv_run(snug_host *host, const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace);
 
 /* An addend that is not rows of float32 is first copied to where the block's result goes. */
 void set_addend(const block_kernels *kernels, block_gemm *block, matrix addend);

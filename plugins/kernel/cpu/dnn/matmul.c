@@ -6,7 +6,7 @@ static snug_status run_matmul(snug_host *host, const snug_launch *launch)
     const snug_tensor *inputs = launch->inputs;
     void *const data[] = {inputs[0].data, inputs[1].data, launch->outputs[0].data, inputs[2].data,
                           launch->input_count > EPILOGUE_RELU_MASK ? inputs[EPILOGUE_RELU_MASK].data : NULL};
-    gemm_run(host, launch->prepared, data, launch->workspace);
+    (((const gemm *)launch->prepared)->is_gemv ? gemv_run : gemm_run)(host, launch->prepared, data, launch->workspace);
     return SNUG_OK;
 }
 
@@ -76,8 +76,11 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
         return SNUG_OUT_OF_MEMORY;
     int64_t floats = 0;
     *plan = work;
-    gemm_plan(host, plan, host->threads, &floats);
-    out_choice->name = "product";
+    if (gemv_suits(plan))
+        gemv_plan(host, plan, &floats);
+    else
+        gemm_plan(host, plan, host->threads, &floats);
+    out_choice->name = plan->is_gemv ? "gemv" : "product";
     out_choice->workspace_bytes = floats * (int64_t)sizeof(float);
     out_choice->seconds = plan->seconds;
     out_choice->run = run_matmul;

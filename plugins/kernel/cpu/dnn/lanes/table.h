@@ -1,4 +1,5 @@
 /* The block kernels that are for float32 alone, and the table of all under the name BLOCKS_TABLE. */
+#include "gemv.h"
 #include "microkernel.h"
 #include "moves.h"
 
@@ -80,4 +81,5 @@ const block_kernels BLOCKS_TABLE = {
     .pack_right = block_pack_right,
     .multiply = macrokernel,
     .multiply_channels = block_multiply_channels,
+    .gemv = block_gemv,
 };
