@@ -27,6 +27,10 @@ void describe_language_model(snug_model_info *out_info)
 snug_value given_positions(module at, const transformer *model, const snug_value *inputs)
 {
     const snug_value positions = model->classes ? SNUG_NO_VALUE : inputs[POSITION_IDS];
+    if (is_decoding(at.graph) && !positions)
+        at.graph->fail(at.graph, SNUG_BAD_INPUT, "%s",
+                       model->classes ? "the model is a classifier, so it cannot continue a text"
+                                      : "decoding needs position_ids");
     require_same_tokens(at, inputs[INPUT_IDS], positions);
     return positions;
 }
