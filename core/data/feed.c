@@ -1,6 +1,7 @@
 #include "data/feed.h"
 
 #include "compile/build.h"
+#include "state/identity.h"
 
 #include <snug/loss.h>
 #include <stdlib.h>
@@ -80,23 +81,26 @@ void data_restore(data_loader *loader, const data_loader *before)
     loader->held_bytes = before->held_bytes;
 }
 
+/* A slip, or an abbreviation such as attn_mask. */
+static bool is_misspelt(const char *name, const char *field)
+{
+    const char *word = strrchr(field, '_'), *own_word = strrchr(name, '_');
+    suggestion near = {.given = name};
+    suggestion_consider(&near, field, strlen(field));
+    return near.distance <= MIN(2, (int64_t)strlen(name) / 4) ||
+           (word && own_word && strcmp(word, own_word) == 0 && strncmp(name, field, 3) == 0);
+}
+
 snug_status check_spelling(const data_loader *loader, const signature *fields, const char *name)
 {
-    const char *meant = NULL;
-    for (int32_t i = 0; i <= target_field(loader->model); i++) {
-        const char *field = field_name(loader, i), *word = strrchr(field, '_'), *own_word = strrchr(name, '_');
-        suggestion near = {.given = name};
-        suggestion_consider(&near, field, strlen(field));
-        /* A slip, or an abbreviation such as attn_mask. */
-        const bool alike = near.distance <= MIN(3, (int64_t)strlen(name) / 4) ||
-                           (word && own_word && strcmp(word, own_word) == 0 && strncmp(name, field, 3) == 0);
-        if (strcmp(field, name) == 0)
+    for (int32_t i = 0; i <= target_field(loader->model); i++)
+        if (strcmp(field_name(loader, i), name) == 0)
             return SNUG_OK;
-        meant = alike && i < target_field(loader->model) && !fields->fields[i].dtype ? field : meant;
-    }
-    return meant ? FAIL(loader->staging.context, SNUG_BAD_INPUT, "the model has no input \"%s\"; did you mean \"%s\"?",
-                        name, meant)
-                 : SNUG_OK;
+    for (int32_t i = 0; i < target_field(loader->model); i++)
+        if (!fields->fields[i].dtype && is_misspelt(name, field_name(loader, i)))
+            return FAIL(loader->staging.context, SNUG_BAD_INPUT, "the model has no input \"%s\"; did you mean \"%s\"?",
+                        name, field_name(loader, i));
+    return SNUG_OK;
 }
 
 bool feed_is_named(const data_loader *loader, feed_kind kind)
@@ -178,25 +182,17 @@ static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const
     if (share == 0 &&
         (kind != FEED_TRAIN || feed->samples < 0 || !loader_has_file(loader->config->loader, "holdout", "stratified")))
         return SNUG_OK;
-    const snug_holdout_request request = {sizeof request,
-                                          feed->bound_count,
-                                          feed->bound,
-                                          &feed->data->host,
-                                          TABLE(snug_data, feed->data),
-                                          context,
-                                          &feed->info,
-                                          share,
-                                          settings->eval_samples,
-                                          settings->seed,
-                                          settings->shuffle,
-                                          loader->resumes,
-                                          saved[RECORD_PREPARATION] && !saved[RECORD_OPTIONS] ? ""
-                                                                                              : saved[RECORD_HOLDOUT]};
+    const char *record = saved[RECORD_PREPARATION] && !saved[RECORD_OPTIONS] ? "" : saved[RECORD_HOLDOUT];
+    const snug_holdout_request request = {
+        sizeof request,    feed->bound_count, feed->bound, &feed->data->host,      TABLE(snug_data, feed->data),
+        context,           &feed->info,       share,       settings->eval_samples, settings->seed,
+        settings->shuffle, loader->resumes,   record};
     TRY(config_create_slot(loader->config, loader->instances, "holdout", "holdout", "stratified", "use",
                            &feed->holdout));
     TRY(TABLE(snug_holdout, feed->holdout)->divide(&feed->holdout->host, &request, out_result));
     feed->part = kind == FEED_TRAIN ? SNUG_PART_TRAINING : SNUG_PART_EVALUATED;
     feed->samples = out_result->samples[feed->part];
+    EXPECT(feed->holdout, feed->samples > 0 && feed->samples <= feed->info.samples, "it gives a wrong count");
     return SNUG_OK;
 }
 
@@ -204,7 +200,8 @@ static snug_status check_description(const instance *data, const snug_data_info 
 {
     json_auto_t *text = json_string(info->preparation ? info->preparation : "");
     EXPECT(data, text, "its preparation is not UTF-8");
-    EXPECT(data, info->field_count >= 0 && info->class_count >= 0 && info->held_bytes >= 0, "it gives a negative count");
+    EXPECT(data, info->field_count >= 0 && info->class_count >= 0 && info->held_bytes >= 0,
+           "it gives a negative count");
     for (int32_t i = 0; i < info->field_count; i++)
         EXPECT(data, info->fields && info->fields[i].name, "field %d has no name", i);
     for (int32_t i = 0; info->class_names && i < info->class_count; i++)
@@ -261,7 +258,10 @@ static snug_status open_feed(data_loader *loader, feed_kind kind, const char *pl
     const uint32_t flags = kind != FEED_TRAIN ? SNUG_DATA_NOT_TRAINING : new_run ? SNUG_DATA_NEW_RUN : 0;
     TRY(manifest_annotate(manifest, describe_and_bind(loader, &opened, kind, flags, &parts), place));
     if (kind == FEED_TRAIN) {
-        TRY(record_take_options(loader->instances->pool, manifest, opened.data, &loader->record));
+        json_auto_t *options = json_object();
+        const uint32_t unsaved = SNUG_OPTION_PATH | SNUG_OPTION_PER_FILE;
+        const bool listed = identity_add_options(options, opened.data, manifest_get(manifest, place), unsaved);
+        NEED(record[RECORD_OPTIONS] = json_to_text(loader->instances->pool, listed ? options : NULL, JSON_COMPACT));
         if (opened.info.preparation || !record[RECORD_PREPARATION])
             record[RECORD_PREPARATION] = opened.info.preparation ? opened.info.preparation : "";
         record[RECORD_HOLDOUT] = parts.record;

@@ -36,7 +36,8 @@ static snug_status fill_options(const manifest *manifest, const char *place, jso
         const json_t *given = member_of(slot, key);
         if (checks && given && !identity_is_same(given, value))
             return MANIFEST_FAIL(manifest, format_short("%s.%s", place, key).text,
-                                 "the weights were trained with %s; set it back, or leave it out", identity_show(value).text);
+                                 "the weights were trained with %s; set it back, or leave it out",
+                                 identity_show(value).text);
         if (!given && !is_one_of(key, own))
             TRY(json_succeeded(manifest->context, !json_object_set(slot, key, value)));
     }
@@ -57,12 +58,4 @@ snug_status record_apply_options(const data_record *record, const manifest *mani
     if (!member_of(manifest_get(manifest, place), "use"))
         TRY(fill_options(manifest, place, manifest_get(manifest, "data.train"), false));
     return fill_options(manifest, place, saved, false);
-}
-
-snug_status record_take_options(pool *pool, const manifest *manifest, const instance *data, data_record *record)
-{
-    json_auto_t *options = json_object();
-    TRY(json_succeeded(manifest->context, identity_add_options(options, data, manifest_get(manifest, "data.train"), SNUG_OPTION_PATH | SNUG_OPTION_PER_FILE)));
-    NEED(record->parts[RECORD_OPTIONS] = json_to_text(pool, options, JSON_COMPACT));
-    return SNUG_OK;
 }

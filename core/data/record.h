@@ -23,4 +23,3 @@ bool record_write(const data_record *record, json_t *metadata);
 /* Gives the data at `place` the options that it lacks: all of data.train's if it names no plugin, and else the
  * record's. If the record `binds`, data.train must agree with it. */
 snug_status record_apply_options(const data_record *record, const manifest *manifest, const char *place, bool binds);
-snug_status record_take_options(pool *pool, const manifest *manifest, const instance *data, data_record *record);

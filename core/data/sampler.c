@@ -26,6 +26,9 @@ static snug_status read_once(const read_job *job, position from)
     }
     if (feed->holdout)
         TRY(TABLE(snug_holdout, feed->holdout)->find(&feed->holdout->host, feed->part, batch->indexes, count));
+    for (int64_t i = 0; feed->holdout && i < count; i++)
+        if (batch->indexes[i] < 0 || batch->indexes[i] >= feed->info.samples)
+            return host->fail(host, SNUG_FAILED, "holdout \"%s\" gave an index out of range", NAME_OF(feed->holdout));
 
     snug_array arrays[MAX_FIELDS];
     for (int32_t i = 0; i < feed->bound_count; i++) {

@@ -141,6 +141,35 @@ static void test_from_completions_to_a_continuation(void **state)
     assert_command("generate", "--tokens many", 2, "take a number");
 }
 
+static void test_unshuffled_class_folders_hold_out_every_class(void **state)
+{
+    (void)state;
+    scratch_text(
+        "manifest.json",
+        json_text("{'model': {'use': 'zoo', 'name': 'lenet'}, 'output': {'dir': 'photo_run'}, 'data': {'train': "
+                  "{'use': 'images', 'path': 'photos'}, 'holdout': 0.4}, 'train': {'batch': 3, 'steps': 1, "
+                  "'shuffle': false}}"));
+    assert_command("train", "", 0, "");
+    assert_command("predict", "--output -", 0, "photos/0/4.jpg");
+    assert_command("predict", "--output -", 0, "photos/1/3.jpg");
+}
+
+static void test_a_resume_refuses_reordered_rows(void **state)
+{
+    (void)state;
+    scratch_text("rows.csv", "a,y\n1,0\n2,1\n3,0\n4,1\n5,0\n6,1\n");
+    scratch_text("manifest.json",
+                 json_text("{'model': {'use': 'zoo', 'name': 'mlp', 'width': 4}, 'output': {'dir': 'row_run'}, 'data': "
+                           "{'train': {'use': 'csv', 'path': 'rows.csv', 'columns': {'x': ['a'], 'labels': ['y']}}}, "
+                           "'train': {'batch': 2, 'steps': 1}}"));
+    assert_command("train", "", 0, "");
+    assert_command("eval", "--set data.holdout=0.3", 2, "trained on all of this data");
+    scratch_text("rows.csv", "a,y\n6,1\n5,0\n4,1\n3,0\n2,1\n1,0\n");
+    assert_command("train", "--resume --set train.steps=2", 2, "their order have changed");
+    scratch_text("rows.csv", "y;a\n0;1\n1;2\n0;3\n1;4\n1;5\n1;6\n");
+    assert_command("train", "--resume --set train.steps=2", 0, "resuming after step 1");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,7 +177,8 @@ int main(void)
         cmocka_unit_test(test_a_silent_pipe_does_not_hold_up_the_end),
         cmocka_unit_test(test_from_a_table_to_class_names),
         cmocka_unit_test(test_from_completions_to_a_continuation),
-
+        cmocka_unit_test(test_unshuffled_class_folders_hold_out_every_class),
+        cmocka_unit_test(test_a_resume_refuses_reordered_rows),
     };
     return cmocka_run_group_tests(tests, make_data, NULL);
 }

@@ -261,6 +261,23 @@ static void test_memory_does_not_grow_with_the_samples(void **state)
     harness_close(&test);
 }
 
+static void test_each_failed_allocation_is_an_error(void **state)
+{
+    (void)state;
+    make_rows(40, 2);
+    train("'holdout': 0.25", "", false);
+    bool reached = true;
+    for (long long nth = 1; reached; nth++) {
+        harness test;
+        open_run(&test, "'holdout': 0.25, 'eval_samples': 4", "", true);
+        test.failing_allocation = test.allocations + nth;
+        const snug_status status = snug_evaluate(test.runtime, NULL, NULL);
+        reached = test.allocations >= test.failing_allocation;
+        assert_fails(&test, status, reached ? SNUG_OUT_OF_MEMORY : SNUG_OK, "");
+        harness_close(&test);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -272,6 +289,7 @@ int main(void)
         cmocka_unit_test(test_no_training_window_overlaps_a_held_out_one),
         cmocka_unit_test(test_eval_samples_span_the_classes),
         cmocka_unit_test(test_memory_does_not_grow_with_the_samples),
+        cmocka_unit_test(test_each_failed_allocation_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
