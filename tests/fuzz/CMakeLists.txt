@@ -2,7 +2,7 @@ set(plugins operator_standard kernel_reference device_cpu model_zoo model_onnx d
             data_synthetic loss_cross_entropy loss_mse optimizer_sgd optimizer_adam optimizer_adamw precision_fp32
             precision_bf16 precision_fp16 scaler_none scaler_static scaler_dynamic checkpoint_none checkpoint_auto
             checkpoint_sqrt checkpoint_manual rewrite_simplify rewrite_composites comm_local parallel_data
-            parallel_pipeline parallel_tensor model_huggingface adapter_lora adapter_ia3)
+            parallel_pipeline parallel_tensor model_huggingface holdout_stratified adapter_lora adapter_ia3)
 foreach(plugin IN LISTS plugins)
   if(NOT TARGET ${plugin})
     snug_leave_out("the plugin ${plugin}")

@@ -12,6 +12,7 @@
 #define SMALL "\"kernels\": \"reference\", \"device\": {\"threads\": 1}, \"data\": {\"train\": \"synthetic\"}"
 #define MLP \
     "\"model\": {\"use\": \"zoo\", \"name\": \"mlp\", \"inputs\": 3, \"width\": 4, \"depth\": 1, \"num_classes\": 2}"
+#define SCALED_RUN "{" MLP ", " SMALL ", \"train\": {\"batch\": 4, \"steps\": 4}, \"scaler\": \"dynamic\"}"
 
 /* A few bytes can ask for a model of any size, which is no fault. Such a run ends for lack of memory. */
 enum { MEMORY_LIMIT = 24 << 20 };
@@ -173,7 +174,7 @@ const fuzz_target onnx_target = {"onnx", run_onnx, seed_onnx, mutate_protobuf};
 
 /* Hardly any mutation would get past a header's length or a checksum. So an input that starts with a brace is a
  * header, a zero and the tensors, and gets both made for it. Any other is the file itself. */
-static bool run_tensor_file(const uint8_t *data, size_t bytes, bool snapshot)
+static bool run_tensor_file(const uint8_t *data, size_t bytes, const char *manifest, bool snapshot)
 {
     const uint8_t *zero = bytes && data[0] == '{' ? memchr(data, 0, bytes) : NULL;
     const uint64_t header = zero ? (uint64_t)(zero - data) : 0;
@@ -193,7 +194,7 @@ static bool run_tensor_file(const uint8_t *data, size_t bytes, bool snapshot)
         memcpy(file + bytes - 8, &(uint64_t){XXH3_64bits(file, bytes - 8)}, 8);
 
     trial self;
-    begin(&self, "{" MLP ", " SMALL ", \"train\": {\"batch\": 4, \"steps\": 4}, \"scaler\": \"dynamic\"}");
+    begin(&self, manifest);
     assert_int_equal(snug_add_file(self.runtime, "file", file, (int64_t)bytes), SNUG_OK);
     const bool loaded = check(&self, (snapshot ? snug_load_snapshot : snug_load_weights)(self.runtime, "file"));
     if (loaded && snapshot)
@@ -220,7 +221,7 @@ static void seed_with_saved(seed_fn *add, snug_status (*save)(snug_runtime *, co
 {
     const char *path = scratch_path("saved");
     trial self;
-    begin(&self, "{" MLP ", " SMALL ", \"train\": {\"batch\": 4, \"steps\": 4}, \"scaler\": \"dynamic\"}");
+    begin(&self, SCALED_RUN);
     for (int swapped = 0; swapped < 2; swapped++) {
         assert_int_equal(snug_step(self.runtime, NULL, NULL), SNUG_OK);
         assert_int_equal(save(self.runtime, path), SNUG_OK);
@@ -235,7 +236,7 @@ static void seed_with_saved(seed_fn *add, snug_status (*save)(snug_runtime *, co
 
 static bool run_safetensors(const uint8_t *data, size_t bytes)
 {
-    return run_tensor_file(data, bytes, false);
+    return run_tensor_file(data, bytes, SCALED_RUN, false);
 }
 
 static void seed_safetensors(seed_fn *add)
@@ -247,7 +248,7 @@ const fuzz_target safetensors_target = {"safetensors", run_safetensors, seed_saf
 
 static bool run_snapshot(const uint8_t *data, size_t bytes)
 {
-    return run_tensor_file(data, bytes, true);
+    return run_tensor_file(data, bytes, SCALED_RUN, true);
 }
 
 static void seed_snapshots(seed_fn *add)
@@ -257,6 +258,38 @@ static void seed_snapshots(seed_fn *add)
 }
 
 const fuzz_target snapshot_target = {"snapshot", run_snapshot, seed_snapshots, mutate_json_number};
+
+/* What a snapshot records of its data: the plugin's options and preparation, and the held-out samples. */
+static const char *table_run(void)
+{
+    static const char table[] = "c,a,d,y\nred,1,2024-01-13,p\nblue,,2024-01-03,q\nred,3,,p\nblue,4,2024-02-01,q\n";
+    static const char *manifest;
+    if (!manifest) {
+        overwrite(json_text("%s/table.csv", own_folder()), table, sizeof table - 1);
+        manifest = json_text(
+            "{'model': {'use': 'zoo', 'name': 'mlp', 'depth': 0}, 'optimizer': 'sgd', 'kernels': 'reference', "
+            "'device': {'threads': 1}, 'train': {'batch': 2}, 'data': {'holdout': 0.5, 'train': {'use': "
+            "'csv', 'path': 'table.csv', 'columns': {'x': ['*'], 'labels': ['y']}, 'standardize': true}}}");
+    }
+    return manifest;
+}
+
+static bool run_data_record(const uint8_t *data, size_t bytes)
+{
+    return run_tensor_file(data, bytes, table_run(), true);
+}
+
+static void seed_data_record(seed_fn *add)
+{
+    trial self;
+    begin(&self, table_run());
+    assert_int_equal(snug_step(self.runtime, NULL, NULL), SNUG_OK);
+    assert_int_equal(snug_save_snapshot(self.runtime, scratch_path("saved")), SNUG_OK);
+    seed_with_tensor_file(add, scratch_path("saved"));
+    end(&self, true);
+}
+
+const fuzz_target data_record_target = {"data_record", run_data_record, seed_data_record, mutate_json_number};
 
 #define LANGUAGE SNUG_SOURCE_DIR "/tests/language/fixtures"
 
@@ -339,4 +372,5 @@ static void seed_vocabularies(seed_fn *add)
     seed_with_files(add, LANGUAGE "/../letters/tokenizer.json");
 }
 
-const fuzz_target gguf_vocabulary_target = {"gguf_vocabulary", run_gguf_vocabulary, seed_vocabularies, mutate_json_number};
+const fuzz_target gguf_vocabulary_target = {"gguf_vocabulary", run_gguf_vocabulary, seed_vocabularies,
+                                            mutate_json_number};

@@ -6,9 +6,20 @@
 
 enum { LARGEST_SEED = 16 << 10 };
 
-const fuzz_target *const fuzz_targets[] = {
-    &manifest_target, &onnx_target,      &safetensors_target,  &snapshot_target,    &numpy_target,          &idx_target,
-    &csv_target,      &tokenizer_target, &model_config_target, &shard_index_target, &adapter_config_target, &gguf_vocabulary_target, NULL};
+const fuzz_target *const fuzz_targets[] = {&manifest_target,
+                                           &onnx_target,
+                                           &safetensors_target,
+                                           &snapshot_target,
+                                           &data_record_target,
+                                           &numpy_target,
+                                           &idx_target,
+                                           &csv_target,
+                                           &tokenizer_target,
+                                           &model_config_target,
+                                           &shard_index_target,
+                                           &adapter_config_target,
+                                           &gguf_vocabulary_target,
+                                           NULL};
 
 void seed_with_files(seed_fn *add, const char *pattern)
 {

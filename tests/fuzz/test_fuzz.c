@@ -82,10 +82,20 @@ static void what_fuzzing_found_stays_mended(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TARGET(manifest),    TARGET(onnx),           TARGET(safetensors),
-        TARGET(snapshot),    TARGET(numpy),          TARGET(idx),
-        TARGET(csv),         TARGET(tokenizer),      TARGET(model_config),
-        TARGET(shard_index), TARGET(adapter_config), TARGET(gguf_vocabulary), cmocka_unit_test(what_fuzzing_found_stays_mended),
+        TARGET(manifest),
+        TARGET(onnx),
+        TARGET(safetensors),
+        TARGET(snapshot),
+        TARGET(data_record),
+        TARGET(numpy),
+        TARGET(idx),
+        TARGET(csv),
+        TARGET(tokenizer),
+        TARGET(model_config),
+        TARGET(shard_index),
+        TARGET(adapter_config),
+        TARGET(gguf_vocabulary),
+        cmocka_unit_test(what_fuzzing_found_stays_mended),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
