@@ -71,6 +71,7 @@ static const node_case valid[] = {
     {"attention", "f2,3,4,5 f2,3,6,5 f2,3,6,7 F2,1,1,6 i5", "scale=0.5 causal=true dropout=0.1", "f2,3,4,7 F2,3,4,2"},
     {"attention_grad", "f1,1,4,7 f1,1,4,5 f1,1,6,5 f1,1,6,7 - - f1,1,4,7 F1,1,4,2", "scale=0.5",
      "f1,1,4,5 f1,1,6,5 f1,1,6,7"},
+    {"windowed_attention", "f2,3,4,5 f2,3,6,5 f2,3,6,7 - - i2,1,4,1", "scale=0.5 window=2 soft_cap=1", "f2,3,4,7 F2,3,4,2"},
     {"cross_entropy", "f2,3,4 i2,4", "axis=1 ignore_index=0 label_smoothing=0.1", "F2,4 F2,4"},
     {"cross_entropy_grad", "F2,4 f2,3,4 i2,4 F2,4", "axis=1 ignore_index=0", "f2,3,4"},
     {"sgd_update", "F2,3 F2,3 F F b", "", "F2,3"},

@@ -58,52 +58,27 @@ static snug_value repeat_heads(module at, snug_value x, int64_t heads)
 
 static snug_value positions_as_column(module at, const attention *kind)
 {
-    return emit_reshape(at.graph, emit_cast(at.graph, kind->positions, SNUG_F32),
+    return emit_reshape(at.graph, kind->positions,
                         AXES(length_of(at, kind->positions, 0), 1, length_of(at, kind->positions, 1), 1));
 }
 
-/* Hides what the operator's own `causal` does not, or that too if the operator is not used. */
-static snug_value mask_of(module at, attention *kind, int64_t length)
+/* The windowed operator also takes heads that may be too wide for a device's kernel, as it decomposes in blocks. */
+static snug_value add_attention(module at, const attention *kind, const snug_value qkv[3], snug_value mask,
+                                snug_value lookback)
 {
-    snug_graph *graph = at.graph;
-    const bool slides = kind->window > 0 && kind->window < length, hides_future = kind->causal && kind->soft_cap != 0;
-    const bool packed = kind->positions && !kind->padding;
-    if (kind->mask || (!slides && !hides_future && !packed))
-        return kind->mask ? kind->mask : kind->padding;
-    const snug_value queries = emit_reshape(graph, position_column(at, length), AXES(1, 1, length, 1));
-    const snug_value keys = emit_reshape(graph, queries, AXES(1, 1, 1, length));
-    snug_value oldest = emit_with_scalar(graph, "sub", queries, (double)(slides ? kind->window : length) - 1);
-    if (packed)
-        oldest =
-            emit_binary(graph, "maximum", oldest, emit_binary(graph, "sub", queries, positions_as_column(at, kind)));
-    snug_value hidden = emit_binary(graph, "less", keys, oldest);
-    if (hides_future)
-        hidden = emit_binary(graph, "or", hidden, emit_binary(graph, "less", queries, keys));
-    kind->mask = hide_where(graph, hidden);
-    return kind->mask = kind->padding ? emit_binary(graph, "add", kind->mask, kind->padding) : kind->mask;
-}
-
-/* The operator has no cap, so the scores are held. The mask is made finite, as a query of padding may see no key. */
-static snug_value attend_with_cap(module at, const attention *kind, const snug_value qkv[3], snug_value mask)
-{
-    snug_graph *graph = at.graph;
-    snug_value scores = emit_with_scalar(graph, "mul", project(at, qkv[0], qkv[1], SNUG_NO_VALUE), kind->scale);
-    scores = soft_cap(at, scores, kind->soft_cap);
-    if (mask)
-        scores = emit_binary(graph, "add", scores, emit_with_scalar(graph, "maximum", mask, -1e30));
-    const snug_value weights = graph->add(graph, "softmax", SNUG_VALUES(scores), SNUG_ATTRS(SNUG_INT("axis", 3)));
-    return emit_binary(graph, "matmul", dropout(at, weights, kind->dropout), qkv[2]);
-}
-
-static snug_value attend_plainly(module at, const attention *kind, const snug_value qkv[3], snug_value mask)
-{
+    enum { USUAL_HEAD = 128 };
     snug_graph *graph = at.graph;
     const double rate = graph->mode & SNUG_MODE_TRAINING ? kind->dropout : 0;
-    const snug_value key = rate > 0 ? graph->random_key(graph) : SNUG_NO_VALUE;
+    const snug_value inputs[] = {qkv[0],  qkv[1], qkv[2], mask, rate > 0 ? graph->random_key(graph) : SNUG_NO_VALUE,
+                                 lookback};
+    const int64_t window = kind->window < length_of(at, qkv[1], 2) ? kind->window : 0;
     const int64_t stream = at.net->streams++;
-    return graph->add(graph, "attention", SNUG_VALUES(qkv[0], qkv[1], qkv[2], mask, key),
-                      SNUG_ATTRS(SNUG_FLOAT("scale", kind->scale), SNUG_FLAG("causal", kind->causal),
-                                 SNUG_FLOAT("dropout", rate), SNUG_INT("stream", stream)));
+    const snug_attr attrs[] = {SNUG_FLOAT("scale", kind->scale), SNUG_FLAG("causal", kind->causal),
+                               SNUG_FLOAT("dropout", rate),      SNUG_INT("stream", stream),
+                               SNUG_INT("window", window),       SNUG_FLOAT("soft_cap", kind->soft_cap)};
+    if (window || lookback || kind->soft_cap != 0 || length_of(at, qkv[0], 3) > USUAL_HEAD)
+        return graph->add(graph, "windowed_attention", (snug_values){inputs, 6}, (snug_attrs){attrs, 6});
+    return graph->add(graph, "attention", (snug_values){inputs, 5}, (snug_attrs){attrs, 4});
 }
 
 /* Writes new keys or values to their places, and gives the whole cache. */
@@ -130,7 +105,7 @@ static snug_value cache_mask(module at, attention *kind, int64_t group)
     const int64_t length = length_of(at, kind->positions, 1), places = graph->cache_length;
     if (kind->mask)
         return kind->mask;
-    const snug_value queries = positions_as_column(at, kind);
+    const snug_value queries = emit_cast(graph, positions_as_column(at, kind), SNUG_F32);
     const snug_value keys = emit_reshape(graph, position_column(at, places), AXES(1, 1, 1, places));
     snug_value hidden = emit_binary(graph, "less", queries, keys);
     if (kind->window > 0 && kind->window < places)
@@ -157,7 +132,7 @@ static snug_value attend_to_cache(module at, attention *kind, const snug_value q
         all[i] = extend_cache(at, i == 1 ? "key_cache" : "value_cache", qkv[i], kind->positions);
     const snug_value mask = cache_mask(at, kind, group);
     const attention masked = {.scale = kind->scale, .soft_cap = kind->soft_cap};
-    const snug_value y = (kind->soft_cap != 0 ? attend_with_cap : attend_plainly)(at, &masked, all, mask);
+    const snug_value y = add_attention(at, &masked, all, mask, SNUG_NO_VALUE);
     return emit_reshape(graph, y, queries.shape, queries.rank);
 }
 
@@ -166,8 +141,9 @@ static snug_value attend_within(module at, attention *kind, const snug_value qkv
     snug_value repeated[3];
     for (int i = 0; i < 3; i++)
         repeated[i] = repeat_heads(at, qkv[i], length_of(at, qkv[0], 1));
-    const snug_value mask = mask_of(at, kind, length_of(at, qkv[0], 2));
-    return (kind->soft_cap != 0 ? attend_with_cap : attend_plainly)(at, kind, repeated, mask);
+    /* A packed sample's token sees as many before it as its position says. */
+    const snug_value lookback = kind->positions && !kind->padding ? positions_as_column(at, kind) : SNUG_NO_VALUE;
+    return add_attention(at, kind, repeated, kind->padding, lookback);
 }
 
 snug_value attend_heads(module at, attention *kind, const snug_value qkv[3])

@@ -13,7 +13,7 @@ typedef struct attention {
     int64_t window;       /* a causal query sees this many keys, its own among them; 0 for all */
     snug_value padding;   /* from padding_scores */
     snug_value positions; /* [samples, length], for decoding and for packed samples; else SNUG_NO_VALUE */
-    snug_value mask;      /* made when it is first needed */
+    snug_value mask;      /* for decoding; made when it is first needed */
 } attention;
 
 static inline bool is_decoding(const snug_graph *graph)

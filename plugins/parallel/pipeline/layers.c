@@ -53,7 +53,7 @@ static double arithmetic(snug_graph *graph, const snug_node *node)
     const double outputs = elements_of(graph, node->output), second = (double)snug_type_elements(b);
     if (snug_node_is(node, "matmul"))
         return 2 * outputs * (double)a->shape[a->rank - 1 - snug_attr_int(node->attrs, "transpose_a")];
-    if (snug_node_is(node, "attention"))
+    if (snug_node_is(node, "attention") || snug_node_is(node, "windowed_attention"))
         return 4 * outputs * (double)b->shape[2];
     if (snug_node_is(node, "recurrence"))
         return 2 * outputs * (double)b->shape[0];

@@ -20,14 +20,16 @@
 enum { Q, K, V, Y, DY, DQ, DK, DV, MATRICES };
 
 /* The inputs, counted from q. The gradient has dy before them. */
-enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS };
+enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS, GRADIENT_LOOKBACK, LOOKBACK = RESULT };
 
 typedef struct attention_plan {
     bool gradient, causal, unpacked;
     bool copies_mask;                                  /* as its rows are not runs of float32 */
     const block_kernels *narrow;                       /* for products of two inputs */
     int64_t batch, heads, queries, keys, depth, width; /* B, H, S, T, D and E */
-    float scale;
+    bool banded; /* a window or a lookback hides early keys, so the first block may be skipped too */
+    int64_t window;
+    float scale, soft_cap;
     double dropout;
     int64_t stream;
     snug_random_share share; /* of the scores */
@@ -44,6 +46,7 @@ typedef struct head {
     matrix at[MATRICES], mask;
     prefetch_runs prefetches[MATRICES]; /* the next head's inputs and this one's results, if they fit in the cache */
     float *stats;
+    const int64_t *lookback; /* optional */
     dropout_stream random;
     uint64_t first_position; /* of the head's scores among the random numbers */
 
@@ -78,7 +81,7 @@ static void lay_out_scratch(head *task, float *scratch)
     const int64_t longest = plan->narrow->uses_amx ? snug_max(widest, plan->block) : widest;
     task->packed_left = take(task, scratch, padded_pitch(plan->strip) * round_up(longest, LINE_FLOATS));
     task->scores = take(task, scratch, plan->strip * plan->score_pitch);
-    task->strip_mask = take(task, scratch, plan->copies_mask * plan->strip * plan->score_pitch);
+    task->strip_mask = take(task, scratch, (plan->copies_mask || plan->banded) * plan->strip * plan->score_pitch);
     task->row_values = take(task, scratch, plan->gradient ? plan->queries : plan->strip);
     task->sums = take(task, scratch, plan->task_queries * (plan->gradient ? plan->depth_pitch : plan->width_pitch));
     const int64_t used = plan->gradient; /* the rest is empty in the forward pass */
@@ -145,6 +148,9 @@ static head open_head(const attention_job *job, int64_t index, int64_t task_numb
     };
     for (int which = 0; which < (plan->gradient ? MATRICES : DY); which++)
         task.at[which] = head_matrix(tensor_of(launch, which), sample, number);
+    const snug_tensor *lookback = &inputs[plan->gradient ? GRADIENT_LOOKBACK : LOOKBACK];
+    if (plan->banded && lookback->data)
+        task.lookback = (const int64_t *)lookback->data + (lookback->type.shape[0] > 1 ? sample * plan->queries : 0);
     plan_prefetches(&task, launch, index);
     if (inputs[MASK].type.shape[3] == 1)
         task.mask.column_stride = 0;
@@ -201,20 +207,54 @@ static block_gemm input_product(const head *task, float *to, matrix strip, panel
                         (gemm_extent){at.queries, at.keys, depth});
 }
 
+/* How many of a tile's first keys a query does not see. */
+static int64_t hidden_keys(const head *task, score_tile at, int64_t query)
+{
+    int64_t reach = task->plan->window ? task->plan->window - 1 : query;
+    if (task->lookback)
+        reach = snug_min(reach, snug_max(task->lookback[query], -task->plan->keys));
+    return clamp(query - reach - at.key, 0, at.keys);
+}
+
+static bool sees_some(const head *task, score_tile at)
+{
+    for (int64_t query = at.query; query < at.query + at.queries; query++)
+        if (hidden_keys(task, at, query) < at.keys)
+            return true;
+    return false;
+}
+
+static matrix mask_at(const head *task, score_tile at)
+{
+    const attention_plan *plan = task->plan;
+    const matrix given = task->mask.dtype ? matrix_at(task->mask, at.query, at.key) : (matrix){0};
+    const matrix own = float_matrix(task->strip_mask, plan->score_pitch);
+    bool hides = false;
+    for (int64_t row = 0; plan->banded && row < at.queries && !hides; row++)
+        hides = hidden_keys(task, at, at.query + row) > 0;
+    if (!hides && !plan->copies_mask)
+        return given;
+    if (given.dtype)
+        task->kernels->copy(own, given, at.queries, at.keys);
+    else
+        task->kernels->zero(own.data, own.row_stride, at.queries, at.keys);
+    for (int64_t row = 0; hides && row < at.queries; row++)
+        for (int64_t key = hidden_keys(task, at, at.query + row); key-- > 0;)
+            task->strip_mask[row * own.row_stride + key] = -INFINITY;
+    return own;
+}
+
 static score_strip strip_at(const head *task, score_tile at)
 {
     const attention_plan *plan = task->plan;
-    matrix mask = task->mask.dtype ? matrix_at(task->mask, at.query, at.key) : (matrix){0};
-    if (plan->copies_mask) {
-        task->kernels->copy(float_matrix(task->strip_mask, plan->score_pitch), mask, at.queries, at.keys);
-        mask = float_matrix(task->strip_mask, plan->score_pitch);
-    }
+    const matrix mask = mask_at(task, at);
     return (score_strip){.scores = task->scores,
                          .rows = at.queries,
                          .keys = at.keys,
                          .pitch = plan->score_pitch,
                          .first_seen = plan->causal ? at.query + 1 - at.key : at.keys,
                          .scale = plan->scale,
+                         .soft_cap = plan->soft_cap,
                          .mask = mask.data,
                          .mask_pitch = mask.row_stride,
                          .stats = task->stats + 2 * at.query,
@@ -227,10 +267,12 @@ static score_strip strip_at(const head *task, score_tile at)
 static bool next_strip(const head *task, score_tile *at, int64_t end)
 {
     const attention_plan *plan = task->plan;
-    at->query = snug_max(at->query + at->queries, plan->causal ? at->key : 0);
-    at->queries = snug_min(plan->strip, end - at->query);
-    at->keys =
-        snug_min(plan->block, (plan->causal ? snug_min(plan->keys, at->query + at->queries) : plan->keys) - at->key);
+    do {
+        at->query = snug_max(at->query + at->queries, plan->causal ? at->key : 0);
+        at->queries = snug_min(plan->strip, end - at->query);
+        at->keys = snug_min(plan->block,
+                            (plan->causal ? snug_min(plan->keys, at->query + at->queries) : plan->keys) - at->key);
+    } while (at->queries > 0 && plan->banded && !sees_some(task, *at));
     return at->queries > 0;
 }
 
@@ -264,6 +306,8 @@ static panels pack_block(const head *task, float *scratch, int which, int64_t ke
 static void attend_to_block(const head *task, int64_t key, int64_t first, int64_t end)
 {
     const attention_plan *plan = task->plan;
+    if (!next_strip(task, &(score_tile){.query = first, .key = key}, end))
+        return;
     const panels keys = pack_block(task, task->packed_keys, K, key, true);
     const panels values = pack_block(task, task->packed_values, V, key, false);
     const matrix probabilities = float_matrix(task->scores, plan->score_pitch);
@@ -320,7 +364,7 @@ static void attend(void *argument, int64_t number, int32_t thread)
     const int64_t end = snug_min(first + plan->task_queries, plan->queries);
     const head task = open_head(argument, number / pieces, number, thread);
     const matrix sums = float_matrix(task.sums, plan->width_pitch);
-    if (plan->keys == 0)
+    if (plan->keys == 0 || plan->banded)
         task.kernels->zero(sums.data, sums.row_stride, end - first, plan->width);
     for (int64_t query = first; query < end; query++) {
         task.stats[2 * query] = -INFINITY;
@@ -398,9 +442,9 @@ static void differentiate_block(const head *task, int64_t key)
         const matrix q = matrix_at(task->at[Q], at.query, 0), dy = matrix_at(task->at[DY], at.query, 0);
         if (!plan->narrow->uses_amx)
             kernels->copy(wide_q, q, at.queries, plan->depth);
-        if (!plan->narrow->uses_amx || key == 0)
+        if (!plan->narrow->uses_amx || key == 0 || plan->banded)
             kernels->copy(wide_dy, dy, at.queries, plan->width);
-        if (key == 0)
+        if (key == 0 || plan->banded)
             compute_delta(task, at);
         multiply(task, plan->narrow, input_product(task, task->scores, pairs ? q : wide_q, keys, at, plan->depth), at,
                  Q, Q);
@@ -416,7 +460,7 @@ static void differentiate(void *argument, int64_t number, int32_t thread)
 {
     const head task = open_head(argument, number, number, thread);
     const attention_plan *plan = task.plan;
-    if (plan->keys == 0)
+    if (plan->keys == 0 || plan->banded)
         task.kernels->zero(task.sums, plan->depth_pitch, plan->queries, plan->depth);
     for (int64_t key = 0; key < plan->keys; key += plan->block) {
         const int64_t keys = snug_min(plan->block, plan->keys - key);
@@ -446,7 +490,7 @@ static void choose_layouts(snug_offer *offer, bool gradient)
 {
     static const axis_order heads_inside = {{0, 2, 1, 3}};
     for (int32_t i = 0; i < offer->node->inputs.count; i++)
-        if (i - gradient != RANDOM_KEY && i - gradient != STATS && offer->given[i].type.dtype)
+        if (i - gradient != STATS && snug_dtype_is_float(offer->given[i].type.dtype))
             take_as_given(offer, i);
     if (!gradient)
         lay_out(&offer->outputs[0], heads_inside);
@@ -458,7 +502,9 @@ static void choose_layouts(snug_offer *offer, bool gradient)
 static void estimate(const snug_host *host, const attention_plan *plan, snug_choice *out_choice)
 {
     const double queries = (double)plan->queries, keys = (double)plan->keys, seen = fmin(queries, keys);
-    const double scores = plan->causal ? seen * (seen + 1) / 2 + (queries - seen) * keys : queries * keys;
+    const double before = plan->causal && plan->window ? fmax(seen - (double)plan->window, 0) : 0;
+    const double scores =
+        plan->causal ? (seen * (seen + 1) - before * (before + 1)) / 2 + (queries - seen) * keys : queries * keys;
     const double computed = fmin(scores + (double)plan->strip * seen / 2, queries * keys);
     const double each = 2.0 * (double)(plan->gradient ? 3 * plan->depth + 2 * plan->width : plan->depth + plan->width);
     const double others = SOFTMAX_OPERATIONS + (plan->dropout > 0 ? DROPOUT_OPERATIONS : 0);
@@ -479,7 +525,8 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
     const snug_attrs attrs = offer->node->attrs;
-    const bool gradient = snug_node_is(offer->node, "attention_grad");
+    const bool gradient = offer->node->output_count == 3;
+    const int32_t lookback = gradient ? 1 + GRADIENT_LOOKBACK : LOOKBACK;
     const int64_t *q = offer->inputs[gradient + QUERY].type.shape, *v = offer->inputs[gradient + VALUE].type.shape;
     const int64_t pieces = snug_max(ceil_div(q[2], TASK_QUERIES), ceil_div(host->threads, snug_max(q[0] * q[1], 1)));
     const snug_tensor *mask = &offer->given[gradient + MASK];
@@ -496,7 +543,11 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
         .keys = v[2],
         .depth = q[3],
         .width = v[3],
+        .banded = snug_attr_int(attrs, "window") ||
+                  (offer->node->inputs.count > lookback && offer->node->inputs.items[lookback]),
+        .window = snug_attr_int(attrs, "window"),
         .scale = (float)snug_attr_float(attrs, "scale"),
+        .soft_cap = (float)snug_attr_float(attrs, "soft_cap"),
         .dropout = snug_attr_float(attrs, "dropout"),
         .stream = snug_attr_int(attrs, "stream"),
         .share = snug_random_share_of(&(snug_type){SNUG_F32, 4, {q[0], q[1], q[2], v[2]}}, 0,

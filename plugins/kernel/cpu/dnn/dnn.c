@@ -44,6 +44,8 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
         {"cpu", "matmul_epilogue", choose_matmul},
         {"standard", "attention", choose_attention},
         {"standard", "attention_grad", choose_attention},
+        {"standard", "windowed_attention", choose_attention},
+        {"standard", "windowed_attention_grad", choose_attention},
         {"standard", "recurrence", choose_recurrence},
         {"standard", "recurrence_grad", choose_recurrence},
     };

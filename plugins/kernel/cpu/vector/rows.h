@@ -29,9 +29,9 @@ static inline dropout_stream dropout_stream_of(const snug_random_key *key, int64
 typedef struct score_strip {
     float *scores;
     int64_t rows, keys, pitch;
-    int64_t first_seen; /* how many keys the first row sees; each further row sees one more, up to all */
-    float scale;
-    const float *mask; /* optional */
+    int64_t first_seen;    /* how many keys the first row sees; each further row sees one more, up to all */
+    float scale, soft_cap; /* the second is 0 for none */
+    const float *mask;     /* optional */
     int64_t mask_pitch;
     float *stats;                 /* for each row, the largest score, and the sum of exp(score - that) */
     const dropout_stream *random; /* optional */

@@ -182,7 +182,7 @@ int32_t split_rotary(snug_graph *graph, const snug_node *node, int32_t way, snug
     return 1;
 }
 
-enum { MASK = 3, ATTENTION_INPUTS = 5 };
+enum { MASK = 3, LOOKBACK = 5 };
 
 /* By head. Exports often merge the heads into the samples' axis, and leave a single one. */
 int32_t split_attention(snug_graph *graph, const snug_node *node, int32_t way, snug_split *out_split)
@@ -195,15 +195,15 @@ int32_t split_attention(snug_graph *graph, const snug_node *node, int32_t way, s
     out_split->outputs[0].axis = out_split->outputs[1].axis = axis;
     for (int32_t i = 0; i <= MASK; i++)
         cut_broadcast(graph, node, i, y, axis, out_split);
-    return !snug_attr_get(node->attrs, "share")->type;
+    return !snug_attr_get(node->attrs, "share")->type && (axis == 1 || !input(node, LOOKBACK));
 }
 
 void emit_attention_share(snug_graph *graph, const snug_node *node, const snug_split *split, const snug_share *share,
                           const snug_value *inputs, snug_value *out_outputs)
 {
     const bool merged = split->outputs[0].axis == 0, dropping = snug_attr_float(node->attrs, "dropout") > 0;
-    snug_value heads[ATTENTION_INPUTS];
-    for (int32_t i = 0; i < ATTENTION_INPUTS; i++) {
+    snug_value heads[LOOKBACK + 1];
+    for (int32_t i = 0; i < node->inputs.count; i++) {
         snug_type type = *snug_type_of(graph, inputs[i]);
         heads[i] = inputs[i];
         if (merged && inputs[i] && split->inputs[i].axis == 0) {
@@ -212,7 +212,7 @@ void emit_attention_share(snug_graph *graph, const snug_node *node, const snug_s
             heads[i] = reshape_to(graph, inputs[i], type);
         }
     }
-    const snug_value first = add_related(graph, node, "attention", (snug_values){heads, ATTENTION_INPUTS},
+    const snug_value first = add_related(graph, node, node->op->name, (snug_values){heads, node->inputs.count},
                                          dropping ? SNUG_ATTRS(PLACE_OF(share, 1)) : SNUG_NO_ATTRS);
     for (int32_t i = 0; first && i < node->output_count; i++) {
         snug_type type = *snug_type_of(graph, node->output + i);

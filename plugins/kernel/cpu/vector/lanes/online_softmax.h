@@ -19,9 +19,21 @@ INLINE score_row score_row_of(const score_strip *strip, int64_t row)
                        snug_min(seen, strip->keys)};
 }
 
-INLINE floats full_score(score_row row, float scale, int64_t i, int n)
+/* The scores under a soft cap, as a share of it. */
+INLINE floats squashed_score(score_row row, const score_strip *strip, int64_t i)
 {
-    return mul_add(load(row.scores + i, LANES), splat(scale), row.mask ? load(row.mask + i, n) : splat(0));
+    return hyperbolic_tangent(load(row.scores + i, LANES) * (strip->scale / strip->soft_cap));
+}
+
+INLINE floats masked_score(score_row row, floats score, float factor, int64_t i, int n)
+{
+    return mul_add(score, splat(factor), row.mask ? load(row.mask + i, n) : splat(0));
+}
+
+INLINE floats full_score(score_row row, const score_strip *strip, int64_t i, int n)
+{
+    return strip->soft_cap > 0 ? masked_score(row, squashed_score(row, strip, i), strip->soft_cap, i, n)
+                               : masked_score(row, load(row.scores + i, LANES), strip->scale, i, n);
 }
 
 INLINE floats first_of(floats x, int n, float rest)
@@ -74,7 +86,7 @@ static void strip_online_softmax(const score_strip *given, float *rescales)
         const score_row row = score_row_of(&strip, number);
         floats best = splat(strip.stats[2 * number]);
         EACH_VECTOR(row.count, {
-            const floats score = first_of(full_score(row, strip.scale, i, n), n, -INFINITY);
+            const floats score = first_of(full_score(row, &strip, i, n), n, -INFINITY);
             store(row.scores + i, score, LANES);
             best = lanes_max(score, best);
         });
@@ -110,9 +122,11 @@ static void strip_softmax_backward(const score_strip *given, float *score_grads,
         const float shift = shift_of(stats[0]), share = stats[1] == 0 ? 1 : 1 / stats[1], mean = delta[number];
         dropper.words = words_of(scratch, &strip, number, row.count);
         EACH_VECTOR(row.count, {
-            const floats probability = exponential(full_score(row, strip.scale, i, n) - shift) * share;
+            const floats probability = exponential(full_score(row, &strip, i, n) - shift) * share;
             const floats weight = dropped(dropper, probability, i);
-            const floats slope = mul_add(load(score_grads + i, LANES), weight, probability * -mean);
+            floats slope = mul_add(load(score_grads + i, LANES), weight, probability * -mean);
+            if (strip.soft_cap > 0)
+                slope *= 1 - squashed_score(row, &strip, i) * squashed_score(row, &strip, i);
             store(row.scores + i, first_of(weight, n, 0), LANES);
             store(score_grads + i, first_of(slope * strip.scale, n, 0), LANES);
         });
