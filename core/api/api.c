@@ -413,7 +413,7 @@ static snug_status load_trained_weights(snug_runtime *runtime)
     const bool adapted = manifest_get(manifest, "adapter");
     const char *given = json_string_value(manifest_get(manifest, "output.dir")),
                *key = adapted ? "adapter.path" : "weights";
-    if (!given || manifest_is_overridden(manifest, key))
+    if (!given || manifest_has_origin(manifest, key, ORIGIN_OVERRIDE))
         return SNUG_OK;
     const char *folder = manifest_resolve_path(manifest, &runtime->pool, "output.dir", given);
     const char *path = NULL;
@@ -429,7 +429,7 @@ static snug_status load_trained_weights(snug_runtime *runtime)
     /* A snapshot leaves out a frozen base. */
     if (is_under_way(runtime) || (is_snapshot && (adapted || manifest_get(manifest, "freeze"))))
         return call_ranks(runtime, &(call){replace_weights, .text = path});
-    return set_json(runtime, key, json_string_nocheck(adapted ? folder : path), "from output.dir");
+    return set_json(runtime, key, json_string_nocheck(adapted ? folder : path), ORIGIN_TRAINED);
 }
 
 snug_status snug_load_weights(snug_runtime *runtime, const char *path)

@@ -94,12 +94,12 @@ static origin find_origin(const manifest *manifest, const char *place)
     return found;
 }
 
-bool manifest_is_overridden(const manifest *manifest, const char *key)
+bool manifest_has_origin(const manifest *manifest, const char *key, const char *label)
 {
     const char *known;
     json_t *item;
     json_object_foreach (manifest->origins, known, item)
-        if (is_within(known, key) && strcmp(json_string_value(json_array_get(item, 0)), ORIGIN_OVERRIDE) == 0)
+        if (is_within(known, key) && strcmp(json_string_value(json_array_get(item, 0)), label) == 0)
             return true;
     return false;
 }

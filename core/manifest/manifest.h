@@ -20,6 +20,7 @@ typedef struct origin {
 } origin;
 
 #define ORIGIN_OVERRIDE "override"
+#define ORIGIN_TRAINED "from output.dir"
 
 /* The strings must outlive the manifest and its copies. */
 snug_status manifest_parse(context *context, const char *name, const char *text, const char *directory, manifest *out);
@@ -34,7 +35,8 @@ snug_status manifest_set(manifest *manifest, const char *key, json_t *value, ori
 json_t *member_of(const json_t *object, const char *key);
 const json_t *name_in_slot(const json_t *slot);
 json_t *manifest_get(const manifest *manifest, const char *key);
-bool manifest_is_overridden(const manifest *manifest, const char *key);
+/* Whether some part of the key was set with that label. */
+bool manifest_has_origin(const manifest *manifest, const char *key, const char *label);
 
 char *manifest_resolve_path(const manifest *manifest, pool *pool, const char *place, const char *path);
 /* Sends the event "path" for each string within `json`, which lies at `place`. */

@@ -169,11 +169,12 @@ static snug_status survey(const fit_request *request)
     uint64_t *digest = &model->ranks->digests[DIGEST_MODEL];
     *digest = status ? 0 : *digest + (uint64_t)request->train_samples;
     TRY(status);
-    model->surveyed = true;
-    if (model->ranks->sizes[SNUG_GROUP_DATA] > 1 &&
+    if (model->ranks->sizes[SNUG_GROUP_DATA] > 1 && !request->like.config->settings.micro_batch &&
         !(TABLE(snug_loss, request->like.config->loss)->flags & SNUG_LOSS_INDEPENDENT))
-        log_message(model->ranks->context, SNUG_LOG_WARNING,
-                    "the loss mixes samples, and sees only those of its own rank, so the result is not one device's");
+        return MANIFEST_FAIL(
+            &request->like.config->manifest, "loss",
+            "it mixes samples, and would see only its own rank's; train.micro_batch splits it all the same");
+    model->surveyed = true;
     if (model->unsplittable && model->ranks->sizes[SNUG_GROUP_PIPELINE] > 1 &&
         !request->like.config->settings.micro_batch)
         log_message(model->ranks->context, SNUG_LOG_NOTE,

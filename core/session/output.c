@@ -125,8 +125,9 @@ static snug_status flush_metrics(session *session)
 {
     progress *progress = &session->progress;
     const int64_t bytes = (int64_t)strlen(progress->unwritten);
-    const snug_status status = write_all(context_of(session), session->output.metrics,
-                                         path_in(settings_of(session)->output_dir, METRICS_FILE).text, progress->unwritten, bytes);
+    const snug_status status =
+        write_all(context_of(session), session->output.metrics,
+                  path_in(settings_of(session)->output_dir, METRICS_FILE).text, progress->unwritten, bytes);
     if (status)
         (void)!ftruncate(session->output.metrics, progress->metrics_bytes);
     TRY(status);
@@ -153,7 +154,8 @@ snug_status output_begin(session *session)
     const int64_t bytes = output->metrics < 0 ? -1 : lseek(output->metrics, 0, SEEK_END);
     session->progress.metrics_bytes = output->ours ? MIN(session->progress.metrics_bytes, MAX(bytes, 0)) : 0;
     if (bytes < 0 || (bytes > 0 && ftruncate(output->metrics, session->progress.metrics_bytes)))
-        return FAIL(context_of(session), SNUG_IO_ERROR, "cannot write %s/" METRICS_FILE ": %s", folder, strerror(errno));
+        return FAIL(context_of(session), SNUG_IO_ERROR, "cannot write %s/" METRICS_FILE ": %s", folder,
+                    strerror(errno));
     output->ours = true;
     return flush_metrics(session);
 }
@@ -217,7 +219,8 @@ snug_status output_snapshot(session *session)
     const path saved = snapshot_in(settings->output_dir, step);
     TRY(snapshot_save(session, saved.text));
     send_event(context_of(session), "snapshot", SNUG_ATTRS(SNUG_INT("step", step), SNUG_STRING("path", saved.text)));
-    for (int64_t kept = 1; rank_is_first(&session->ranks) && (step = snapshot_before(settings->output_dir, step)) >= 0; kept++)
+    for (int64_t kept = 1; rank_is_first(&session->ranks) && (step = snapshot_before(settings->output_dir, step)) >= 0;
+         kept++)
         if (kept >= settings->keep_snapshots)
             unlink(snapshot_in(settings->output_dir, step).text);
     return SNUG_OK;
@@ -235,10 +238,12 @@ snug_status output_weights(session *session)
         atomic_file file;
         TRY(model_adapter_config(&session->model, &session->model.info, &text));
         TRY(atomic_open(context, config.text, &file));
-        TRY(atomic_close(context, &file, write_all(context, file.descriptor, config.text, text, (int64_t)strlen(text))));
+        TRY(atomic_close(context, &file,
+                         write_all(context, file.descriptor, config.text, text, (int64_t)strlen(text))));
     }
     TRY(weights_save(session, saved.text));
-    send_event(context, "weights", SNUG_ATTRS(SNUG_INT("step", session->progress.step), SNUG_STRING("path", saved.text)));
+    send_event(context, "weights",
+               SNUG_ATTRS(SNUG_INT("step", session->progress.step), SNUG_STRING("path", saved.text)));
     return SNUG_OK;
 }
 
@@ -250,7 +255,11 @@ snug_status output_find_weights(pool *pool, const char *folder, bool adapted, co
     ON_EXIT(tensor_file_close) tensor_file weights = {.file.descriptor = -1}, snapshot = weights;
     if (has_weights && newest >= 0)
         TRY(tensor_file_open(pool->context, path_in(folder, name).text, &weights));
-    if (newest > tensor_file_number(&weights, STEP_KEY))
+    /* Weights that a run started from have the step of the run before. */
+    struct stat saved;
+    if (newest >= 0 &&
+        (newest > tensor_file_number(&weights, STEP_KEY) ||
+         (!stat(snapshot_in(folder, newest).text, &saved) && saved.st_mtime > weights.file.modified.tv_sec)))
         TRY(tensor_file_open(pool->context, snapshot_in(folder, newest).text, &snapshot));
     *out_snapshot = snapshot.header && (!has_weights || tensor_file_number(&snapshot, STEP_KEY));
     if (*out_snapshot)
@@ -258,7 +267,9 @@ snug_status output_find_weights(pool *pool, const char *folder, bool adapted, co
     if (has_weights || *out_snapshot)
         NEED(*out_path = *out_snapshot ? pool_string(pool, snapshot.file.path) : path_join(pool, folder, name));
     else if (holds(folder, METRICS_FILE))
-        return FAIL(pool->context, SNUG_BAD_INPUT, "the run in %s has saved no %s; train it, or set output.dir to null to use the starting weights", folder, name);
+        return FAIL(pool->context, SNUG_BAD_INPUT,
+                    "the run in %s has saved no %s; train it, or set output.dir to null to use the starting weights",
+                    folder, name);
     return SNUG_OK;
 }
 

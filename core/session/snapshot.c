@@ -26,12 +26,12 @@ typedef struct record {
 
 /* For both json_pack and json_unpack; `at` is empty or &. */
 #define COUNTS_FORMAT "sI sI sI sI sI sI sI sI sI sI sI"
-#define COUNTS(at, record)                                                                                            \
-    "step", at(record).progress.step, "updates", at(record).progress.updates, "epoch",                                \
-        at(record).progress.position.epoch, "offset", at(record).progress.position.offset, "swaps_passed",            \
-        at(record).progress.swaps_passed, "stale_evaluations", at(record).progress.stale_evaluations,                 \
-        "metrics_bytes", at(record).progress.metrics_bytes, "seed", at(record).seed, "batch", at(record).batch,       \
-        "micro_batch", at(record).micro_batch, "train_samples", at(record).train_samples
+#define COUNTS(at, record)                                                                                             \
+    "step", at(record).progress.step, "updates", at(record).progress.updates, "epoch",                                 \
+        at(record).progress.position.epoch, "offset", at(record).progress.position.offset, "swaps_passed",             \
+        at(record).progress.swaps_passed, "stale_evaluations", at(record).progress.stale_evaluations, "metrics_bytes", \
+        at(record).progress.metrics_bytes, "seed", at(record).seed, "batch", at(record).batch, "micro_batch",          \
+        at(record).micro_batch, "train_samples", at(record).train_samples
 
 static json_t *slot_or_null(const manifest *manifest, const char *key)
 {
@@ -45,8 +45,13 @@ static json_t *encode(const session *session)
     const progress *progress = &session->progress;
     const manifest *now = &session->config->manifest;
     /* A rank's whole share is no split for another layout to keep. */
-    record record = {*progress, settings_of(session)->seed, set->trains ? set->batch : 0,
-                     .train_samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0), json_array(), json_object(), json_object()};
+    record record = {*progress,
+                     settings_of(session)->seed,
+                     set->trains ? set->batch : 0,
+                     .train_samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0),
+                     json_array(),
+                     json_object(),
+                     json_object()};
     record.micro_batch = set->trains && plan_set_splits(set) ? set->micro_batch : record.batch;
     record.fields = set->trains && !session->data.feeds[FEED_TRAIN].data ? json_array() : NULL;
     int failed = 0;
@@ -61,10 +66,10 @@ static json_t *encode(const session *session)
         failed |= json_array_append_new(schedule, json_real(progress->schedule[i]));
     for (int32_t i = 0; record.fields && i <= target_field(&session->model); i++)
         failed |= json_array_append_new(record.fields, type_to_json(&session->train_fields.fields[i]));
-    return json_pack("{" COUNTS_FORMAT " so so so so* so* so sb ss}", COUNTS(, record), "swaps", record.swaps, "swapped",
-                     record.swapped, "given", record.given, "fields", record.fields, "best_loss",
-                     json_real(progress->best_loss), "schedule", schedule, "unevaluated", progress->unevaluated, "unwritten",
-                     failed ? NULL : progress->unwritten);
+    return json_pack("{" COUNTS_FORMAT " so so so so* so* so sb ss}", COUNTS(, record), "swaps", record.swaps,
+                     "swapped", record.swapped, "given", record.given, "fields", record.fields, "best_loss",
+                     json_real(progress->best_loss), "schedule", schedule, "unevaluated", progress->unevaluated,
+                     "unwritten", failed ? NULL : progress->unwritten);
 }
 
 snug_status snapshot_save(session *session, const char *path)
@@ -72,8 +77,8 @@ snug_status snapshot_save(session *session, const char *path)
     TRY(session_plan_inference(session));
     TRY(session_prepare(session));
     SCRATCH(scratch, context_of(session));
-    json_auto_t *record = encode(session),
-                *metadata = json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY, json_to_text(&scratch, record, JSON_COMPACT));
+    json_auto_t *record = encode(session), *metadata = json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY,
+                                                                 json_to_text(&scratch, record, JSON_COMPACT));
     return save_states(session, path, &session->plans->states, metadata);
 }
 
@@ -90,9 +95,9 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
     json_t *number;
     int unevaluated = 0;
     out->progress.best_loss = INFINITY;
-    if (json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o s?F s?b s?s}", COUNTS(&, *out), "swaps",
-                       &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields, "best_loss",
-                       &out->progress.best_loss, "unevaluated", &unevaluated, "unwritten", &unwritten))
+    if (json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o s?F s?b s?s}", COUNTS(&, *out),
+                       "swaps", &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields,
+                       "best_loss", &out->progress.best_loss, "unevaluated", &unevaluated, "unwritten", &unwritten))
         return FAIL(file->context, SNUG_BAD_INPUT, "its record is not valid: %s", error.text);
     out->progress.unevaluated = unevaluated;
     for (size_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
@@ -118,9 +123,11 @@ static snug_status pass_swaps(manifest *manifest, record *record)
     size_t passed = record->swaps ? 0 : MIN((size_t)record->progress.swaps_passed, json_array_size(swaps));
     for (size_t i = 0; i < json_array_size(record->swaps); i++)
         passed += (size_t)json_equal(json_array_get(record->swaps, i), json_array_get(swaps, passed));
-    if (record->swaps && passed < json_array_size(swaps) && swap_step(json_array_get(swaps, passed)) < record->progress.step)
+    if (record->swaps && passed < json_array_size(swaps) &&
+        swap_step(json_array_get(swaps, passed)) < record->progress.step)
         return MANIFEST_FAIL(manifest, format_short("swaps[%zu]", passed).text,
-                             "the run is past it, and did not make it; give it an after_step of at least %" PRId64 ", or remove it",
+                             "the run is past it, and did not make it; give it an after_step of at least %" PRId64
+                             ", or remove it",
                              record->progress.step);
     record->progress.swaps_passed = (int64_t)passed;
     for (size_t i = 0; i < passed; i++)
@@ -128,18 +135,20 @@ static snug_status pass_swaps(manifest *manifest, record *record)
     return SNUG_OK;
 }
 
-/* The manifest as the swaps had left it. A strategy or budget that is asked for anew wins, as neither changes a result. */
+/* The manifest as the swaps had left it. A strategy or budget that is asked for anew wins, as neither changes a result.
+ */
 static snug_status restore_slots(manifest *manifest, const record *record)
 {
     for (const char *const *key = swapped_keys; *key; key++) {
         json_t *slot = json_object_get(record->swapped, *key), *given = json_object_get(record->given, *key);
         const bool edited = given && !json_equal(given, slot_or_null(manifest, *key));
         if (!slot || json_equal(slot, slot_or_null(manifest, *key)) ||
-            (is_one_of(*key, "checkpoint|memory") && (edited || manifest_is_overridden(manifest, *key))))
+            (is_one_of(*key, "checkpoint|memory") && (edited || manifest_has_origin(manifest, *key, ORIGIN_OVERRIDE))))
             continue;
         if (edited)
             return MANIFEST_FAIL(manifest, *key,
-                                 "it is not as the run began, but a swap has taken its place; set it back, and change it with a swap after step %" PRId64,
+                                 "it is not as the run began, but a swap has taken its place; set it back, and change "
+                                 "it with a swap after step %" PRId64,
                                  record->progress.step);
         json_object_del(manifest->root, *key);
         TRY(manifest_set(manifest, *key, slot, (origin){"as swapped before the snapshot", ""}));

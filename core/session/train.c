@@ -129,12 +129,6 @@ static snug_status take_steps(loop *loop)
     return weights_check_finite(session);
 }
 
-static snug_status evaluate_at_end(loop *loop)
-{
-    return loop->session->data.feeds[FEED_EVAL].data && !loop->evaluated && !loop->stopped ? evaluate(loop, false)
-                                                                                           : SNUG_OK;
-}
-
 /* Agrees among the ranks on how a part of the run has ended. A stop is no failure. */
 static snug_status settle(loop *loop, snug_status status)
 {
@@ -178,8 +172,10 @@ snug_status session_train(session *session)
     if (train->samples == SNUG_STREAM)
         train->data->stop = NULL;
     /* The last evaluation waits until the work is safe, unless the snapshot must know whether that was the best. */
-    if (settings_of(session)->keep_best)
-        return save_at_end(&loop, status ? status : settle(&loop, evaluate_at_end(&loop)));
-    TRY(save_at_end(&loop, status));
-    return settle(&loop, evaluate_at_end(&loop));
+    const bool keeps_best = settings_of(session)->keep_best;
+    if (!keeps_best)
+        TRY(save_at_end(&loop, status));
+    if (!status && session->data.feeds[FEED_EVAL].data && !loop.evaluated && !loop.stopped)
+        status = settle(&loop, evaluate(&loop, false));
+    return keeps_best ? save_at_end(&loop, status) : status;
 }

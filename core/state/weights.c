@@ -31,8 +31,9 @@ static snug_status check_all_used(const model *model, const tensor_file *file)
                         : SNUG_OK;
 }
 
-/* The files are to hold the model's own states if `of_model`, and else all but the base. */
-static snug_status check(const model *model, const tensor_files *files, bool of_model)
+/* The files are to hold the model's own states if `of_model`, and else all but the base. The run's `own` files
+ * hold its head too. */
+static snug_status check(const model *model, const tensor_files *files, bool of_model, bool own)
 {
     const tensor_file *file = files->items[0];
     name_list missing = {0}, misshapen = {0}, fresh = {0};
@@ -45,7 +46,7 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
             (found ? fits : !snug_dtype_is_float(state->spec.type.dtype)))
             continue;
         /* A head that an adapter brings has been trained, and must not be passed over. */
-        if (head && !(found && model->adapter && !of_model)) {
+        if (head && !own && !(found && model->adapter && !of_model)) {
             if (!state->stored.file || !model->adapter)
                 name_list_add(&fresh, "%s", state->spec.name);
         } else if (found) {
@@ -68,20 +69,13 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
     return model->adapter && !of_model ? check_all_used(model, file) : SNUG_OK;
 }
 
-static identity_match match_for(const config *config, const tensor_file *file)
-{
-    const char *folder = config->settings.output_dir, *path = file->file.path;
-    const bool in_folder = folder && strncmp(path, folder, strlen(folder)) == 0 && path[strlen(folder)] == '/';
-    const bool named = manifest_is_overridden(&config->manifest, "weights") || manifest_is_overridden(&config->manifest, "adapter.path");
-    return in_folder && !named ? MATCH_MODEL : MATCH_WEIGHTS;
-}
-
 /* Of a file that is laid over the base. An adapter may be meant to move to a related model. */
-static snug_status check_trained(model *model, device *device, const config *config, const tensor_files *files)
+static snug_status check_trained(model *model, device *device, const config *config, const tensor_files *files,
+                                 bool own)
 {
     const tensor_file *file = files->items[0];
-    TRY(check(model, files, false));
-    TRY(identity_check(model, config, file, match_for(config, file)));
+    TRY(check(model, files, false, own));
+    TRY(identity_check(model, config, file, own ? MATCH_MODEL : MATCH_WEIGHTS));
     bool holds_base = false, same = true;
     FOR_EACH (state, model->states.all)
         holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
@@ -91,9 +85,10 @@ static snug_status check_trained(model *model, device *device, const config *con
         return FAIL(file->context, SNUG_BAD_INPUT,
                     "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
                     file->file.path);
-    if (!same && match_for(config, file) == MATCH_MODEL)
+    if (!same && own)
         return FAIL(file->context, SNUG_BAD_INPUT,
-                    "%s was trained on a base with other weights; name that base, or set adapter.path to move it", file->file.path);
+                    "%s was trained on a base with other weights; name that base, or set adapter.path to move it",
+                    file->file.path);
     if (!same)
         log_message(file->context, SNUG_LOG_WARNING, "%s was trained on a base with other weights", file->file.path);
     return SNUG_OK;
@@ -106,12 +101,14 @@ static snug_status check_first(model *model, device *device, const config *confi
         return MANIFEST_FAIL(manifest, "model", "%s",
                              model->info.missing_weights ? model->info.missing_weights : "it has no weights");
     const char *key = config->settings.weights ? "weights" : "model";
+    const bool own = manifest_has_origin(manifest, model->adapter ? "adapter" : "weights", ORIGIN_TRAINED);
     if (model->files.count) {
-        TRY(manifest_annotate(manifest, check(model, &model->files, true), key));
-        TRY(identity_check(model, config, model->files.items[0], match_for(config, model->files.items[0])));
+        TRY(manifest_annotate(manifest, check(model, &model->files, true, own && !model->adapter), key));
+        TRY(identity_check(model, config, model->files.items[0], own && !model->adapter ? MATCH_MODEL : MATCH_WEIGHTS));
     }
     return model->adapter_files.count
-               ? manifest_annotate(manifest, check_trained(model, device, config, &model->adapter_files), "adapter")
+               ? manifest_annotate(manifest, check_trained(model, device, config, &model->adapter_files, own),
+                                   "adapter")
                : SNUG_OK;
 }
 
@@ -149,7 +146,7 @@ snug_status weights_load_first(model *model, device *device, const config *confi
 snug_status weights_load_file(model *model, device *device, const config *config, tensor_file *file)
 {
     const tensor_files files = {&file, 1, 1};
-    TRY(check_trained(model, device, config, &files));
+    TRY(check_trained(model, device, config, &files, json_object_get(file->header, CHECKSUM_TENSOR)));
     /* If one rank refuses the file, none changes. */
     TRY(ranks_agree(model->ranks));
     FOR_EACH (state, model->states.all) {

@@ -42,6 +42,8 @@ bool destination_hear(destination *self, const char *event, snug_attrs fields)
         return false;
     const char *key = snug_attr_string(fields, "key"), *path = snug_attr_string(fields, "path"),
                *last = strrchr(key, '.');
+    if (!self->path)
+        return true;
     if (is_same_file(self, path))
         refuse(self, "is the manifest's ", key);
     glob_t matches = {0};

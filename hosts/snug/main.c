@@ -25,12 +25,16 @@ typedef struct command {
     profile sums;
     job ranks;
     destination written;
+    bool warned, has_model_file; /* the second: the manifest names weights, or a model that has its own */
     snug_runtime *runtime;
 } command;
 
 static void on_event(void *user, const char *event, snug_attrs fields)
 {
     command *self = user;
+    const char *key = strcmp(event, "path") == 0 ? snug_attr_string(fields, "key") : "";
+    self->has_model_file |= strcmp(key, "weights") == 0 || strncmp(key, "model.path", strlen("model.path")) == 0;
+    self->warned |= strcmp(event, "log") == 0 && strcmp(snug_attr_string(fields, "level"), "warning") == 0;
     if (job_hear(&self->ranks, event, fields) || destination_hear(&self->written, event, fields))
         return;
     if (self->given.report && report_hear(&self->page, event, fields))
@@ -55,7 +59,19 @@ static snug_status set_path(snug_runtime *runtime, const char *key, const char *
     return snug_set(runtime, key, prefixed);
 }
 
-static snug_status configure(const command *self)
+/* The library warns if output.dir has no weights. To evaluate random ones gives a baseline; their answers are no use.
+ */
+static snug_status load_trained_weights(command *self)
+{
+    snug_status status = snug_load_weights(self->runtime, NULL);
+    if (status || !self->warned || self->given.verb == VERB_EVAL || (status = snug_describe(self->runtime, "paths")) ||
+        self->has_model_file)
+        return status;
+    show_error(self, "the model's starting weights are random; train it first, or give --weights");
+    return SNUG_BAD_INPUT;
+}
+
+static snug_status configure(command *self)
 {
     const arguments *given = &self->given;
     snug_status status = given->manifest ? snug_read_manifest(self->runtime, given->manifest) : SNUG_OK;
@@ -73,7 +89,7 @@ static snug_status configure(const command *self)
     if (!status && given->verb == VERB_EXPORT) /* one rank is to hold all weights */
         status = snug_set(self->runtime, "parallel", "null");
     if (!status && (given->verb & (VERB_EVAL | VERB_PREDICT | VERB_GENERATE | VERB_EXPORT)))
-        status = snug_load_weights(self->runtime, NULL);
+        status = load_trained_weights(self);
     return status;
 }
 

@@ -80,6 +80,9 @@ static void eval_and_predict_use_the_weights_that_training_left(void **state)
     check(run_snug("eval m.json --set output.dir=run"), 0, trained, "using the weights in");
     check(run_snug("eval m.json --weights run/weights.safetensors"), 0, trained, "");
     assert_null(strstr(run_snug("eval m.json").out, trained));
+    check(run_snug("eval m.json --set output.dir=none"), 0, "eval: ", "holds no trained weights");
+    check(run_snug("predict m.json --set output.dir=none"), 2, "", "starting weights are random");
+    check(run_snug("predict m.json --set output.dir=run --set model.num_classes=3"), 2, "", "another shape");
     check(run_snug("train m.json --set output.dir=run"), 2, "", "holds another run");
 
     const outcome csv = run_snug("predict m.json --set output.dir=run --output -");

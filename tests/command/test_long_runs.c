@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -152,6 +153,35 @@ static void peak_resident_memory_stays_within_the_budget_plus_96_mib(void **stat
     assert_true(run_snug("train big.json").resident_bytes > (120 + 96) << 20);
 }
 
+static void predicting_among_very_many_named_classes_keeps_the_budget(void **state)
+{
+    (void)state;
+#ifdef __SANITIZE_ADDRESS__
+    print_message("skipped: the sanitizer's own memory is resident too\n");
+    skip();
+#endif
+    enum { CLASSES = 400000 };
+    FILE *table = fopen(scratch_path("classes.csv"), "w");
+    assert_non_null(table);
+    for (int i = -1; i < CLASSES; i++)
+        fprintf(table, i < 0 ? "a,y\n" : "%d,class_number_%d\n", i % 7, i);
+    assert_int_equal(fclose(table), 0);
+    write_manifest("one.csv", "a\n1\n");
+    write_manifest(
+        "classes.json",
+        json_text("{'model': {'use': 'zoo', 'name': 'mlp', 'inputs': 1, 'width': 1, 'num_classes': %d}, "
+                  "'data': {'train': {'use': 'csv', 'path': 'classes.csv', 'columns': {'x': 'a', 'labels': 'y'}}}, "
+                  "'train': {'batch': 1, 'steps': 1}, 'output': {'dir': 'classes'}}",
+                  CLASSES));
+    assert_int_equal(run_snug("train classes.json").exit_status, 0);
+    const char *words = "predict classes.json --input one.csv --output one.npy --json --budget";
+    const long long least =
+        strtoll(strstr(run_snug("%s 1", words).out, "minimum_bytes") + strlen("minimum_bytes':"), NULL, 10);
+    const outcome got = run_snug("%s %lld", words, least);
+    assert_int_equal(got.exit_status, 0);
+    assert_in_range(got.resident_bytes, least / 2, least + (24 << 20));
+}
+
 static void a_run_whose_reader_has_gone_saves(void **state)
 {
     (void)state;
@@ -177,6 +207,7 @@ int main(void)
         cmocka_unit_test(after_a_hundred_kills_at_random_moments_no_work_is_lost),
         cmocka_unit_test(offloaded_files_do_not_outlive_a_kill),
         cmocka_unit_test(peak_resident_memory_stays_within_the_budget_plus_96_mib),
+        cmocka_unit_test(predicting_among_very_many_named_classes_keeps_the_budget),
         cmocka_unit_test(a_run_whose_reader_has_gone_saves),
     };
     return cmocka_run_group_tests(tests, write_long_manifest, NULL);

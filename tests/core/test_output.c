@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#include <utime.h>
 
 /* `keys` are overrides, as pairs that end with NULL. */
 static void open_run(harness *test, const char *folder, int steps, const char *const *keys)
@@ -112,6 +113,25 @@ static void evaluation_takes_a_snapshot_that_is_newer_than_the_weights(void **st
         assert_int_equal(unlink(scratch_path("%s", file)), 0);
         assert_near(evaluate(folder, variants[i]), late, 0);
     }
+}
+
+static void a_snapshot_outdates_the_weights_that_its_run_started_from(void **state)
+{
+    (void)state;
+    const char *path = scratch_path("again/weights.safetensors");
+    train("again", 12, PLAIN);
+    size_t bytes;
+    char *start = read_whole_file(path, &bytes);
+    harness test;
+    open_run(&test, "again", 4, KEYS("weights", path, "output.overwrite", "true"));
+    assert_ok(&test, snug_train(test.runtime));
+    const double loss = harness_number(&test, "eval", -1, "loss");
+    harness_close(&test);
+    /* As a kill would leave it. */
+    scratch_write("again/weights.safetensors", start, bytes);
+    free(start);
+    assert_int_equal(utime(path, &(struct utimbuf){1, 1}), 0);
+    assert_near(evaluate("again", PLAIN), loss, 0);
 }
 
 static void a_run_that_saved_nothing_is_not_evaluated_with_the_starting_weights(void **state)
@@ -282,6 +302,7 @@ int main(void)
         cmocka_unit_test(a_resume_does_not_begin_again_over_weights_that_have_no_snapshot),
         cmocka_unit_test(an_overwritten_run_leaves_nothing_but_the_weights_that_the_new_one_starts_from),
         cmocka_unit_test(evaluation_takes_a_snapshot_that_is_newer_than_the_weights),
+        cmocka_unit_test(a_snapshot_outdates_the_weights_that_its_run_started_from),
         cmocka_unit_test(a_run_that_saved_nothing_is_not_evaluated_with_the_starting_weights),
         cmocka_unit_test(the_best_weights_are_those_of_the_lowest_evaluation_however_the_run_is_paused),
         cmocka_unit_test(resuming_a_finished_run_adds_no_line_to_the_metrics),

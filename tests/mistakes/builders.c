@@ -267,6 +267,7 @@ const snug_entry *const builders[] = {
     ENTRY("model", "mine", NULL, snug_model, describe_model, build_model, .initialize = initialize_model),
     ENTRY("operator", "mine", NULL, snug_operators, .tables = (const snug_operator *const[]){operators, NULL}),
     ENTRY("loss", "mine", NULL, snug_loss, SNUG_LOSS_INDEPENDENT, target_type, emit_loss),
+    ENTRY("loss", "mixing", NULL, snug_loss, .target_type = target_type, .emit = emit_loss),
     ENTRY("optimizer", "mine", rate, snug_optimizer, .update = update),
     ENTRY("optimizer", "no_rate", NULL, snug_optimizer, .update = update),
     ENTRY("scaler", "mine", NULL, snug_scaler, give_scale, adjust_scale),

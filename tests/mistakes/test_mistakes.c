@@ -68,6 +68,7 @@ static const row rows[] = {
     {"loss: a sum that is no scalar", .words = "loss 'mine': its terms must be float32 scalars"},
     {"loss: no count", .words = "loss 'mine': its terms must be float32 scalars"},
     {"loss: a strange value", .words = "loss 'mine': its terms must be float32 scalars"},
+    {"loss: mixes samples, on two ranks", "would see only its own", "'loss': 'mixing', 'parallel': {'data': 2}"},
     {"slot: no name", .words = "optimizer 'mine': a slot needs a name and a SNUG_SLOT_* shape"},
     {"slot: a strange shape", .words = "optimizer 'mine': a slot needs a name and a SNUG_SLOT_* shape"},
     {"slot: two shapes", .words = "optimizer 'mine': the state 'optimizer/last/w' is declared as"},
@@ -170,13 +171,13 @@ static void check_row(void **state)
     const row *tried = *state;
     mistake = tried->mistake;
     harness test;
-    harness_open(&test,
-                 "{'model': 'mine', 'loss': 'mine', 'precision': 'mine', 'scaler': 'mine', 'data': {'train': 'mine', "
-                 "'eval': 'mine'}, 'train': {'batch': 6, 'steps': 3}, 'output': {'dir': 'run%d'}, %s%s%s%s'device': "
-                 "'cpu'}",
-                 (int)(tried - rows), tried->keys ? tried->keys : "", tried->keys ? ", " : "",
-                 tried->keys && strstr(tried->keys, "optimizer") ? "" : "'optimizer': 'mine', ",
-                 tried->keys && strstr(tried->keys, "checkpoint") ? "" : "'checkpoint': 'mine', ");
+    const char *keys = json_text("'output': {'dir': 'run%d'}%s%s", (int)(tried - rows), tried->keys ? ", " : "",
+                                 tried->keys ? tried->keys : "");
+    for (const char *const *slot =
+             (const char *const[]){"model", "loss", "optimizer", "precision", "scaler", "checkpoint", NULL};
+         *slot; slot++)
+        keys = strstr(keys, *slot) ? keys : json_text("%s, '%s': 'mine'", keys, *slot);
+    harness_open(&test, "{%s, 'data': {'train': 'mine', 'eval': 'mine'}, 'train': {'batch': 6, 'steps': 3}}", keys);
     const snug_status status = use_everything(test.runtime);
     assert_in_range(status, SNUG_OK, SNUG_FAILED);
     assert_fails(&test, status,

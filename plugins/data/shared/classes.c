@@ -41,7 +41,7 @@ static snug_status check_listed(const class_set *set)
 snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_set)
 {
     const snug_attr *option = snug_attr_get(memory->host->options, "classes");
-    const json_t *names = json_object_get(saved, "classes");
+    json_t *names = json_object_get(saved, "classes");
     const bool takes_saved = names && preparation_binds(saved) && !option->count;
     *out_set = (class_set){.memory = memory};
     out_set->origin = option->count ? "the option \"classes\""
@@ -50,6 +50,7 @@ snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_se
     for (size_t i = 0; i < json_array_size(names); i++)
         TRY(add_listed(out_set, takes_saved ? &out_set->names : &out_set->earlier,
                        json_string_value(json_array_get(names, i))));
+    json_array_clear(names); /* many names take much room as JSON, which classes_json will need again */
     for (int32_t i = 0; i < option->count; i++)
         TRY(add_listed(out_set, &out_set->names, ((const char *const *)option->data)[i]));
     return check_listed(out_set);

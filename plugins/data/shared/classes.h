@@ -24,7 +24,7 @@ typedef struct class_set {
 } class_set;
 
 /* Takes the classes from the option, or else from `saved`, which may be NULL. A new run may add to those, or have
- * none in common with them. */
+ * none in common with them. It empties the list in `saved`. */
 snug_status classes_start(ledger *memory, const json_t *saved, class_set *out_set);
 /* These give a mark, which classes_label turns into the label when the set is finished. */
 snug_status classes_mark_name(class_set *set, const char *written, faults *bad, double *out_mark);

@@ -42,13 +42,27 @@ snug_status json_to_text(ledger *memory, json_t *object, const char **out_text)
     return written ? SNUG_OK : memory->host->fail(memory->host, SNUG_OUT_OF_MEMORY, "out of memory");
 }
 
+/* What is held outside the ledger when a text is loaded or saved: jansson's tree of it, and the runtime's copies. Only
+ * a large one counts, as for very many classes. */
+static int64_t outside_bytes(const char *text)
+{
+    enum { BYTES_PER_VALUE = 96, TEXT_COPIES = 4, UNCOUNTED_BYTES = 1 << 20 };
+    int64_t bytes = 0;
+    for (; *text; text++)
+        bytes += TEXT_COPIES + (*text == ',' ? BYTES_PER_VALUE : 0);
+    return bytes > UNCOUNTED_BYTES ? bytes : 0;
+}
+
 snug_status preparation_save(ledger *memory, const char *plugin, json_t *object, snug_data_info *out_info)
 {
     if (json_object_set_new(object, "plugin", json_string(plugin)) != 0) {
         json_decref(object);
         object = NULL;
     }
-    return json_to_text(memory, object, &out_info->preparation);
+    TRY(json_to_text(memory, object, &out_info->preparation));
+    memory->held += outside_bytes(out_info->preparation);
+    memory->peak = snug_max(memory->peak, memory->held);
+    return SNUG_OK;
 }
 
 snug_status refuse_preparation(snug_host *host)
