@@ -48,7 +48,7 @@ typedef struct snug_data_info {
 
 enum {
     /* For a model that `takes_packed_samples`, the plugin may write the samples into fewer rows, and then shortens the
-     * first axis of every array to match. It still counts samples. */
+     * first axis of every array to match. It still counts samples, and skips none. */
     SNUG_READ_MAY_PACK = 1,
     SNUG_READ_UNPADDED = 2 /* the one sample is only to be shown, so any shape will do */
 };

@@ -197,7 +197,7 @@ SNUG_API snug_status snug_resume(snug_runtime *runtime);
 
 /* ---- Looking inside ---- */
 
-/* Sends events about a topic: "plugins", "schema", "paths", "weights", "tasks", "timeline", "tradeoff" or
+/* Sends events about a topic: "plugins", "schema", "paths", "samples", "weights", "tasks", "timeline", "tradeoff" or
  * "largest_batch". The first two need no manifest. */
 SNUG_API snug_status snug_describe(snug_runtime *runtime, const char *topic);
 /* Runs the manifest's checkpoint strategy under its budget on a bare graph in a JSON file, and sends the event

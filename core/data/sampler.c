@@ -30,13 +30,13 @@ static snug_status read_once(const read_job *job, position from)
         if (batch->indexes[i] < 0 || batch->indexes[i] >= feed->info.samples)
             return host->fail(host, SNUG_FAILED, "holdout \"%s\" gave an index out of range", NAME_OF(feed->holdout));
 
-    snug_array arrays[MAX_FIELDS];
+    snug_array arrays[MAX_FIELDS] = {0};
     for (int32_t i = 0; i < feed->bound_count; i++) {
         arrays[i] = (snug_array){feed->bound[i].name, feed->bound[i].type, batch->host[feed->field_of[i]]};
         arrays[i].type.shape[0] = count;
     }
     const snug_read read = {
-        sizeof read, job->training, (uint64_t)job->seed, from.epoch, count, batch->indexes, arrays, 0};
+        sizeof read, job->training, (uint64_t)job->seed, from.epoch, count, batch->indexes, arrays, job->flags};
     if (count > 0)
         TRY(TABLE(snug_data, feed->data)->read(host, &read, &batch->samples));
     if (batch->samples < 0 || batch->samples > count)
@@ -47,6 +47,11 @@ static snug_status read_once(const read_job *job, position from)
         batch->total = batch->samples; /* other ranks could not know of what was skipped */
     if (feed->samples == SNUG_STREAM)
         batch->next.offset = from.offset + batch->samples;
+    if (job->flags & SNUG_READ_MAY_PACK && arrays[0].type.shape[0] > 0 && arrays[0].type.shape[0] < batch->samples) {
+        batch->packed = batch->samples - arrays[0].type.shape[0];
+        batch->samples -= batch->packed;
+        batch->indexes = NULL;
+    }
 
     for (int32_t i = 0; i < feed->bound_count; i++) {
         snug_type *type = &batch->fields.fields[feed->field_of[i]];

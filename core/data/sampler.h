@@ -28,6 +28,7 @@ typedef struct read_job {
     int64_t count, seed;
     bool training, shuffle;
     share share;
+    uint64_t flags; /* SNUG_READ_* */
 } read_job;
 
 /* Runs on either thread, and writes its errors to the instance's fault. */

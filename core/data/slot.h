@@ -21,6 +21,7 @@ static inline share data_share(const ranks *ranks)
 /* A staged share of a batch: `samples` of the `total`, from `first`. No total means that the data has ended. */
 typedef struct batch {
     int64_t samples, first, total;
+    int64_t packed; /* further samples of the share, which lie in those rows too */
     signature fields;
     char *host[MAX_FIELDS], *device[MAX_FIELDS];
     int64_t sample_bytes[MAX_FIELDS];

@@ -139,7 +139,7 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
     TRY(staging_fit(&runner->data->staging, set->staging));
 
     read_job job = {feed, staging_take(&runner->data->staging, runner->position), .seed = runner->seed,
-                    .share = pass->share};
+                    .share = pass->share, .flags = pass->mode == MODE_EVALUATE ? SNUG_READ_MAY_PACK : 0};
     bool any = false;
     for (; job.from.epoch == 0 && job.from.offset < limit; job.from = job.slot->batch.next) {
         job.count = MIN(chunk * ranks, limit - job.from.offset);
@@ -157,10 +157,9 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
 
 static snug_status add_up(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
 {
-    (void)first;
     if (!rank_reports(pass->runner->ranks))
         return SNUG_OK;
-    pass->sums[SUM_SAMPLES] += (double)samples;
+    pass->sums[SUM_SAMPLES] += (double)(samples + (first ? 0 : batch->packed));
     TRY(add_scalar_result(run, RESULT_LOSS_SUM, &pass->sums[SUM_LOSS]));
     if (!isfinite(pass->sums[SUM_LOSS]) && batch_blame_non_finite(pass->runner->data, batch, run->plan->needs))
         return SNUG_NOT_FINITE;

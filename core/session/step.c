@@ -29,6 +29,12 @@ static snug_status require_first_plan(const runner *runner, const signature *fie
     return plan_require(runner->plans, &wanted, NULL, 0, largest_share(runner->plans, samples), out_plan);
 }
 
+/* Ranks that share a batch do not know how the others have packed theirs. */
+static int64_t rows_of(const step *step)
+{
+    return step->runner->ranks->sizes[SNUG_GROUP_DATA] > 1 ? step->batch->total : step->batch->samples;
+}
+
 static snug_status get_batch(step *step, const snug_batch *given)
 {
     const runner *runner = step->runner;
@@ -46,12 +52,12 @@ static snug_status get_batch(step *step, const snug_batch *given)
             return MANIFEST_FAIL(&runner->plans->config->manifest, "data.train",
                                  "is missing, and the step was given no batch");
         const read_job job = {train,          NULL, runner->position,  runner->plans->batch,
-                              settings->seed, true, settings->shuffle, data_share(runner->ranks)};
+                              settings->seed, true, settings->shuffle, data_share(runner->ranks), SNUG_READ_MAY_PACK};
         TRY(staging_fit(&runner->data->staging, runner->plans->staging));
         TRY(staging_next_training(&runner->data->staging, job, &step->batch));
         if (step->batch->total == 0)
             return SNUG_OK;
-        TRY(require_first_plan(runner, &step->batch->fields, step->batch->total, &first));
+        TRY(require_first_plan(runner, &step->batch->fields, rows_of(step), &first));
     }
     memcpy(step->needs, first->needs, sizeof step->needs);
     return batch_check_ranges(runner->data, step->batch, step->needs);
@@ -121,7 +127,7 @@ static snug_status try_step(session *session, const runner *runner, const snug_b
         return SNUG_OK;
     TRY(set_rates(session, step));
     step->run.profiled = settings_of(session)->profile;
-    const int64_t micro = micro_batch_for(runner, step->batch->total);
+    const int64_t micro = micro_batch_for(runner, rows_of(step));
     snug_status status = micro ? run_micro_batches(step, micro) : run_whole(step);
     bool torn = status && step->run.committed;
     double fatal = 0;

@@ -1,5 +1,6 @@
 #include "session/topics.h"
 
+#include "base/tensor.h"
 #include "report/describe.h"
 #include "report/plugins.h"
 #include "session/setup.h"
@@ -39,9 +40,39 @@ static snug_status find_main_plan(session *session, plan **out_plan)
     return plan_require(set, &wanted, NULL, 0, 0, out_plan);
 }
 
+/* The first batch in the data's order, a sample at a time. */
+static snug_status describe_samples(session *session)
+{
+    SCRATCH(scratch, context_of(session));
+    feed *train = NULL;
+    staging_wait(&session->data.staging);
+    TRY(feed_open(&session->data, FEED_TRAIN, &train));
+    slot room = {0};
+    NEED(room.host = room.device = pool_allocate(&scratch, slot_bytes_for(train->needs, 1)));
+    read_job job = {train, &room, .count = 1, .flags = SNUG_READ_UNPADDED};
+    for (; job.from.epoch == 0 && job.from.offset < settings_of(session)->batch; job.from = room.batch.next) {
+        SCRATCH(lists, context_of(session));
+        snug_attr fields[MAX_FIELDS];
+        TRY(annotate(context_of(session), feed_read(&job), "%s", train->place));
+        if (room.batch.total == 0)
+            break;
+        for (int32_t i = 0; i < train->bound_count; i++) {
+            const snug_type *type = &room.batch.fields.fields[train->field_of[i]];
+            const bool real = snug_dtype_is_float(type->dtype);
+            fields[i] = (snug_attr){train->bound[i].name, real ? SNUG_ATTR_FLOATS : SNUG_ATTR_INTS, .count = (int32_t)MIN(snug_type_elements(type), INT32_MAX)};
+            NEED(fields[i].data = POOL_ARRAY(&lists, int64_t, fields[i].count));
+            convert_elements((void *)fields[i].data, real ? SNUG_F64 : SNUG_I64, room.batch.host[train->field_of[i]], type->dtype, fields[i].count);
+        }
+        send_event(context_of(session), "sample", (snug_attrs){fields, train->bound_count});
+    }
+    return SNUG_OK;
+}
+
 snug_status session_describe(session *session, const char *topic)
 {
     plan *plan = NULL;
+    if (strcmp(topic, "samples") == 0)
+        return describe_samples(session);
     if (!is_one_of(topic, MODEL_TOPICS))
         return run_report(session->config, topic, (subject){.public.plan = plan_cost, .session = session}, &(bool){0});
     TRY(strcmp(topic, "weights") == 0 ? session_declare_weights(session) : find_main_plan(session, &plan));

@@ -28,6 +28,8 @@ const char usage[] =
     "      --output PATH                 the new folder or file\n"
     "      --dtype TYPE                  float32, bfloat16, float16, or for gguf q8_0\n"
     "                                    (default: float16 for gguf, else float32)\n"
+    "  snug data MANIFEST                show the first training samples as the model gets them\n"
+    "      --count N                     how many (default: 3)\n"
     "  snug plan MANIFEST                show memory and time, without training\n"
     "      --tasks                       also list the weights, and every task with its kernel\n"
     "      --timeline                    with --json, also every action and tensor of the schedule\n"
@@ -76,6 +78,7 @@ static const flag flags[] = {
     {"--system", VERB_GENERATE, offsetof(arguments, system), true},
     {"--chat", VERB_GENERATE, offsetof(arguments, chat), false},
     {"--seed", VERB_GENERATE, offsetof(arguments, seed), true},
+    {"--count", VERB_DATA, offsetof(arguments, count), true},
     {"--report", VERB_PLAN, offsetof(arguments, report), true},
     {"--graph", VERB_PLAN, offsetof(arguments, graph), true},
     {"--only", VERB_CHECK, offsetof(arguments, only), true},
@@ -103,7 +106,7 @@ static const flag *find_flag(const char *word)
 
 static verb find_verb(const char *word)
 {
-    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins", "generate", "check", "export"};
+    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins", "generate", "check", "export", "data"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(word, names[i]) == 0)
             return (verb)(1 << i);
@@ -128,7 +131,7 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
             out->verb = find_verb(word);
             out->help |= strcmp(word, "help") == 0;
             if (out->verb == VERB_NONE && !out->help)
-                return REFUSE("unknown command \"%s\"; the commands are train, eval, predict, generate, export, plan, "
+                return REFUSE("unknown command \"%s\"; the commands are train, eval, predict, generate, export, data, plan, "
                               "plugins and check",
                               word);
             continue;

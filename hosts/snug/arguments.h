@@ -13,13 +13,14 @@ typedef enum verb {
     VERB_PLUGINS = 16,
     VERB_GENERATE = 32,
     VERB_CHECK = 64,
-    VERB_EXPORT = 128
+    VERB_EXPORT = 128,
+    VERB_DATA = 256
 } verb;
 
 typedef struct arguments {
     verb verb;
     const char *manifest; /* or the plugin to check */
-    const char *budget, *weights, *input, *output, *report, *graph, *format, *dtype;
+    const char *budget, *weights, *input, *output, *report, *graph, *format, *dtype, *count;
     const char *prompt, *tokens, *temperature, *top_k, *top_p, *seed, *system, *timeout, *only;
     bool json, chat, resume, profile, tasks, timeline, largest_batch, schema, help, version;
     int set_count;

@@ -8,6 +8,7 @@
 #include "predictions.h"
 #include "profile.h"
 #include "report.h"
+#include "samples.h"
 #include "signals.h"
 
 #include <errno.h>
@@ -23,6 +24,7 @@ typedef struct command {
     predictions writer;
     report page;
     profile sums;
+    samples shown;
     job ranks;
     destination written;
     bool warned, has_model_file; /* the second: the manifest names weights, or a model that has its own */
@@ -40,6 +42,8 @@ static void on_event(void *user, const char *event, snug_attrs fields)
     if (self->given.report && report_hear(&self->page, event, fields))
         return;
     if (self->sums.trace && profile_hear(&self->sums, event, fields))
+        return;
+    if (self->given.verb == VERB_DATA && !self->given.json && samples_hear(&self->shown, event, fields))
         return;
     /* The library does not know why the writer gave up. */
     if (strcmp(event, "error") != 0 || !self->writer.status)
@@ -225,6 +229,7 @@ static snug_status run(command *self)
     case VERB_PREDICT: return predict(self);
     case VERB_GENERATE: return generate(self->runtime, &self->given, &self->screen);
     case VERB_EXPORT: return export_model(self);
+    case VERB_DATA: return samples_show(&self->shown, self->runtime, self->given.count, &self->screen);
     case VERB_PLAN: return plan(self);
     default: return snug_describe(self->runtime, self->given.schema ? "schema" : "plugins");
     }

@@ -12,8 +12,8 @@ endforeach()
 
 find_package(ZLIB REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-add_library(snug_fuzz_targets STATIC targets.c mutators.c runtime_targets.c data_targets.c)
-target_link_libraries(snug_fuzz_targets PUBLIC snug_data_driver ZLIB::ZLIB PkgConfig::XXHASH)
+add_library(snug_fuzz_targets STATIC targets.c mutators.c runtime_targets.c data_targets.c text_targets.c)
+target_link_libraries(snug_fuzz_targets PUBLIC snug_text_support ZLIB::ZLIB PkgConfig::XXHASH)
 add_dependencies(snug_fuzz_targets ${plugins})
 snug_test(fuzz LIBRARIES snug_fuzz_targets)
 

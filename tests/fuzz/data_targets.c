@@ -1,4 +1,4 @@
-/* The parsers of the data plugins: NumPy, IDX, CSV and tokenizers. */
+/* The parsers of the data plugins: NumPy, IDX and CSV. */
 #include "data/driver.h"
 #include "targets.h"
 
@@ -38,12 +38,12 @@ static snug_status use(driver *test, const char *text)
         const char *piece = NULL;
         status = test->table->decode(&test->host, tokens.ids[i], &piece);
         assert_true(status || strlen(piece) < INT32_MAX);
+        status = status ? status : test->table->decode_next(&test->host, tokens.ids, i + 1, &piece);
     }
     return status;
 }
 
-/* `text` is for a plugin with a tokenizer, or NULL. */
-static bool load(const char *plugin, const consumer *model, const char *options, const char *text)
+bool load_data(const char *plugin, const consumer *model, const char *options, const char *text)
 {
     driver test;
     snug_status status = driver_open(&test, plugin, model, options);
@@ -58,7 +58,7 @@ static bool load(const char *plugin, const consumer *model, const char *options,
 static bool run_numpy(const uint8_t *data, size_t bytes)
 {
     overwrite(input_path(), data, bytes);
-    return load("arrays", bytes && data[0] == 'P' ? &classifier : &predictor, "'path': 'input'", NULL);
+    return load_data("arrays", bytes && data[0] == 'P' ? &classifier : &predictor, "'path': 'input'", NULL);
 }
 
 static void seed_numpy(seed_fn *add)
@@ -74,7 +74,7 @@ const fuzz_target numpy_target = {"numpy", run_numpy, seed_numpy, NULL};
 static bool run_idx(const uint8_t *data, size_t bytes)
 {
     overwrite(input_path(), data, bytes);
-    return load("arrays", &predictor, "'files': {'x': 'input'}, 'scale': {'x': 0.5}", NULL);
+    return load_data("arrays", &predictor, "'files': {'x': 'input'}, 'scale': {'x': 0.5}", NULL);
 }
 
 static void seed_idx(seed_fn *add)
@@ -110,7 +110,7 @@ static bool run_csv(const uint8_t *data, size_t bytes)
     if (!bytes)
         return false;
     overwrite(input_path(), data + 1, bytes - 1);
-    return load("csv", ways[data[0] % COUNT_OF(ways)].model, ways[data[0] % COUNT_OF(ways)].options, NULL);
+    return load_data("csv", ways[data[0] % COUNT_OF(ways)].model, ways[data[0] % COUNT_OF(ways)].options, NULL);
 }
 
 static void seed_csv(seed_fn *add)
@@ -130,68 +130,3 @@ static void seed_csv(seed_fn *add)
 }
 
 const fuzz_target csv_target = {"csv", run_csv, seed_csv, NULL};
-
-/* An input is a byte that chooses a row of this table, and then those files, with a zero byte between two. */
-static const char *const tokenizer_forms[][3] = {{"input", "words/tokenizer.json", "words/tokenizer_config.json"},
-                                                 {"input", "words/vocab.json", "words/merges.txt"},
-                                                 {"input", "words/vocab.txt", "words/tokenizer_config.json"}};
-
-static bool run_tokenizer(const uint8_t *data, size_t bytes)
-{
-    static const consumer models[] = {
-        {.inputs = {INPUT("input_ids", I64, ANY), INPUT("attention_mask", I64, ANY)}, .target = CLASS_TARGET(2)},
-        {.inputs = {INPUT("input_ids", I64, ANY)}, .target = CLASS_TARGET(400)}};
-    static const char *paths[COUNT_OF(tokenizer_forms)][3];
-    if (!paths[0][0]) {
-        scratch_folder("words");
-        for (size_t i = 0; i < 3 * COUNT_OF(tokenizer_forms); i++)
-            paths[i / 3][i % 3] = scratch_path("%s", tokenizer_forms[i / 3][i % 3]);
-    }
-    if (bytes < 2)
-        return false;
-    const char *const *form = paths[data[0] % COUNT_OF(paths)];
-    size_t at = 1;
-    for (int i = 0; i < 3 && at < bytes; i++) {
-        const size_t length = strnlen((const char *)data + at, bytes - at);
-        overwrite(form[i], data + at, length);
-        at += length + 1;
-    }
-    char *text = strndup((const char *)data + 1, bytes - 1);
-    const bool loaded = load("text", &models[data[0] / COUNT_OF(paths) % 2],
-                             "'path': 'input', 'tokenizer': 'words', 'max_length': 8", text);
-    free(text);
-    for (int i = 0; i < 3; i++)
-        unlink(form[i]);
-    return loaded;
-}
-
-static void seed_tokenizers(seed_fn *add)
-{
-    static const struct {
-        char form;
-        const char *first, *second;
-    } published[] = {{0, "bpe_json/tokenizer.json", NULL},
-                     {0, "split_json/tokenizer.json", NULL},
-                     {0, "wordpiece_json/tokenizer.json", NULL},
-                     {1, "bpe/vocab.json", "bpe/merges.txt"},
-                     {2, "wordpiece/vocab.txt", NULL}};
-    const char *const texts[] = {
-        json_text("{'text': 'A bad film, café 12!', 'label': 'no'}\n{'text': '\\u4e2d [SEP]', 'label': 'yes'}\n"),
-        "It's 2024, and the  naïve 中文 film <|endoftext|> goes on,\nand on, and on, and on, and on.\n",
-        json_text("{'prompt': 'a film', 'completion': ' is bad'}\n")};
-    for (size_t i = 0; i < COUNT_OF(published) * COUNT_OF(texts); i++) {
-        const size_t k = i / COUNT_OF(texts), text = i % COUNT_OF(texts);
-        char *first = read_whole_file(json_text(FIXTURES "%s", published[k].first), NULL), *seed = NULL;
-        char *second =
-            published[k].second ? read_whole_file(json_text(FIXTURES "%s", published[k].second), NULL) : NULL;
-        const int bytes = asprintf(&seed, "%c%s%c%s%c%s", published[k].form + (text ? 3 : 0), texts[text], 0, first, 0,
-                                   second ? second : "{\"do_lower_case\": true}");
-        assert_true(bytes > 0);
-        add(seed, (size_t)bytes);
-        free(seed);
-        free(first);
-        free(second);
-    }
-}
-
-const fuzz_target tokenizer_target = {"tokenizer", run_tokenizer, seed_tokenizers, mutate_json_number};

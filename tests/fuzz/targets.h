@@ -2,7 +2,7 @@
 #ifndef FUZZ_TARGETS_H
 #define FUZZ_TARGETS_H
 
-#include "support/harness.h"
+#include "data/driver.h"
 
 typedef void seed_fn(const void *data, size_t bytes);
 
@@ -26,12 +26,14 @@ typedef struct fuzz_target {
 
 extern const fuzz_target manifest_target, onnx_target, safetensors_target, snapshot_target, data_record_target;
 extern const fuzz_target model_config_target, shard_index_target, adapter_config_target, gguf_vocabulary_target;
-extern const fuzz_target numpy_target, idx_target, csv_target, tokenizer_target;
+extern const fuzz_target numpy_target, idx_target, csv_target, tokenizer_target, template_target, examples_target;
 /* Ends with NULL. */
 extern const fuzz_target *const fuzz_targets[];
 
 /* Adds each file that a glob pattern matches, and that is small enough to be mutated to some effect. */
 void seed_with_files(seed_fn *add, const char *pattern);
+/* Opens a data plugin and reads from it. `text` is for one with a tokenizer, or NULL. */
+bool load_data(const char *plugin, const consumer *model, const char *options, const char *text);
 /* Replaces a file's contents. Unlike scratch_write, it keeps no memory. */
 void overwrite(const char *path, const void *data, size_t bytes);
 

@@ -91,6 +91,8 @@ int main(void)
         TARGET(idx),
         TARGET(csv),
         TARGET(tokenizer),
+        TARGET(template),
+        TARGET(examples),
         TARGET(model_config),
         TARGET(shard_index),
         TARGET(adapter_config),

@@ -42,4 +42,6 @@ void pack(packing *batch, int64_t longest)
         length = (length - snug_max(length / ROW_LENGTHS, 1)) / LENGTH_MULTIPLE * LENGTH_MULTIPLE;
     }
     batch->rows = fill_rows(batch, order, batch->row_length);
+    for (int32_t i = 0; i < batch->count && batch->rows == batch->count; i++)
+        batch->places[i] = i * batch->row_length; /* the host then takes each row for its sample */
 }

@@ -312,12 +312,40 @@ typedef struct job {
     json_t *variables;
 } job;
 
+/* Whether a list of nodes, up to `end`, uses the name outside the scopes that it opens. */
+static bool mentions(machine *vm, const node *part, const node *end, span name)
+{
+    bool found = false;
+    descend(vm);
+    for (; part != end && !found; part = part->next) {
+        found = (part->kind == NODE_NAME || part->kind == NODE_MACRO) && span_equals(part->name, name);
+        for (int32_t i = 0; i < MAX_NODE_PARTS && part->kind != NODE_MACRO && part->kind != NODE_CAPTURE; i++)
+            found = found || ((part->kind != NODE_FOR || i == 1) && part->parts[i] && mentions(vm, part->parts[i], NULL, name));
+    }
+    ascend(vm);
+    return found;
+}
+
+/* A name that the top level sets before it uses it hides the caller's variable from the start, also in the loops and
+ * macros that run earlier. */
+static const list *find_hidden(machine *vm, const node *body)
+{
+    list *hidden = new_list(vm, VALUE_LIST).list;
+    for (const node *statement = body; statement; statement = statement->next) {
+        const node *target = statement->kind == NODE_SET ? statement->parts[0] : NULL;
+        if (target && target->kind == NODE_NAME && !mentions(vm, body, statement, target->name) && !mentions(vm, statement->parts[1], NULL, target->name))
+            push(vm, hidden, undefined_value(target->name));
+    }
+    return hidden;
+}
+
 static void compile(machine *vm, void *user)
 {
     const job *work = user;
     if (work->source.length > MAX_TEMPLATE_BYTES)
         fail(vm, "it is longer than the limit of %d MiB", MAX_TEMPLATE_BYTES >> 20);
     work->template->body = parse_template(vm, work->source);
+    work->template->hidden = find_hidden(vm, work->template->body);
 }
 
 static void render(machine *vm, void *user)
@@ -326,6 +354,9 @@ static void render(machine *vm, void *user)
     scope *names = new_scope(vm, NULL);
     for (void *item = json_object_iter(work->variables); item; item = json_object_iter_next(work->variables, item))
         define(vm, names, span_of(json_object_iter_key(item)), from_json(vm, json_object_iter_value(item)));
+    const list *hidden = work->template->hidden;
+    for (int64_t i = 0; i < hidden->count; i++)
+        define(vm, names, hidden->items[i].string, hidden->items[i]);
     execute(vm, names, work->template->body);
 }
 

@@ -11,6 +11,7 @@
 typedef struct jinja_template {
     machine machine;
     const struct node *body;
+    const struct list *hidden; /* variables that start undefined */
 } jinja_template;
 
 /* With SNUG_BAD_INPUT, these two record nothing with the host. The reason is in `machine.error`. */

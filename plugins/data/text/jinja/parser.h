@@ -35,12 +35,14 @@ typedef enum node_kind {
     NODE_CONTINUE,
 } node_kind;
 
+enum { MAX_NODE_PARTS = 5 };
+
 typedef struct node {
     node_kind kind;
     int32_t line;
     span name;
     value literal;
-    struct node *parts[5], *next;
+    struct node *parts[MAX_NODE_PARTS], *next;
 } node;
 
 const node *parse_template(machine *vm, span source);

@@ -11,6 +11,7 @@ typedef struct added_token {
     bool is_single_word;            /* it does not match inside a word */
     bool is_normalized;             /* it is looked for after the normalizer, and not before */
     bool is_special;
+    int32_t spelling; /* its piece among the spellings, or -1 if the normalizer leaves nothing of it */
 } added_token;
 
 /* In these vocabularies, an id is a place in `tokens`. */
@@ -26,6 +27,8 @@ snug_status added_put(ledger *memory, added_set *set, span content, added_token 
 /* NULL if there is none. */
 const added_token *added_find(const added_set *set, span content);
 snug_status added_finish(ledger *memory, added_set *set, normalizer *stage);
+/* The text of the token in that place, as it is looked for. */
+span added_spelling(const added_set *set, int32_t place);
 
 /* A text as pairs of what comes before a token, and that token. Set the first three fields. */
 typedef struct added_search {

@@ -42,7 +42,7 @@ static snug_status append_token(tokenizer *self, int64_t id, bool is_first, buff
         return REFUSE(self->memory->host, "%s: \"decoder\" has a step \"%s\", which Snug lacks in this form, so it cannot turn tokens into text", self->model.path, self->decoder.lacking);
     if (!entry)
         return SNUG_OK;
-    const span piece = entry > 0 ? vocabulary_piece(&self->model.words, entry - 1) : vocabulary_piece(&self->added.contents, -entry - 1);
+    const span piece = entry > 0 ? vocabulary_piece(&self->model.words, entry - 1) : added_spelling(&self->added, -entry - 1);
     return decode_piece(self->memory, &self->decoder, piece, is_first, out);
 }
 
