@@ -62,6 +62,7 @@ snug_status call_leave(snug_runtime *runtime, snug_status status)
 
 static snug_status take_part(snug_runtime *runtime, const call *call, snug_result *result)
 {
+    runtime->context.only_plans = call->only_plans;
     return ranks_settle(&runtime->session->ranks, call->work(runtime, call, result));
 }
 

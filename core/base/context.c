@@ -58,7 +58,7 @@ static bool is_news(context *context, const char *text, size_t length)
 
 void log_formatted(context *context, int32_t level, const char *format, va_list arguments)
 {
-    if (context->rank > 0 && level != SNUG_LOG_WARNING)
+    if ((context->rank > 0 && level != SNUG_LOG_WARNING) || context->muted)
         return;
     context = context->leader ? context->leader : context;
     char text[MESSAGE_BYTES];

@@ -33,6 +33,9 @@ typedef struct context {
     int32_t rank;           /* only the first sends events other than errors and warnings */
     pthread_t caller;
     struct memory_file *files;
+    int64_t pool_bytes; /* of all pools */
+    bool only_plans;    /* the call allocates no tensors */
+    bool muted;         /* the log is, while something is only tried */
 
     pthread_mutex_t lock; /* for what the data thread shares: the log, and instances' allocations */
     uint64_t logged[REMEMBERED_MESSAGES];

@@ -76,6 +76,7 @@ static char *add_chunk(pool *pool, int64_t bytes)
     *chunk = (pool_chunk){pool->chunks, bytes + (int64_t)sizeof *chunk};
     pool->chunks = chunk;
     pool->total += bytes;
+    pool->context->pool_bytes += bytes;
     return (char *)(chunk + 1);
 }
 
@@ -126,6 +127,7 @@ void pool_release(pool *pool)
 {
     context *context = pool->context;
     pool_chunk *chunk = pool->chunks;
+    context->pool_bytes -= pool->total;
     *pool = (struct pool){.context = context};
     while (chunk) {
         pool_chunk *next = chunk->next;
@@ -147,38 +149,51 @@ void *pool_grow(pool *pool, void *items, int32_t count, int32_t *capacity, size_
 }
 
 typedef struct name_slot {
-    const char *name;
+    const void *name;
+    size_t bytes;
     void *item;
 } name_slot;
 
-static name_slot *find_slot(const name_map *map, const char *name)
+static name_slot *find_slot(const name_map *map, const void *name, size_t bytes)
 {
-    for (uint64_t hash = XXH3_64bits(name, strlen(name));; hash++) {
+    for (uint64_t hash = XXH3_64bits(name, bytes);; hash++) {
         name_slot *slot = &map->slots[hash & (uint64_t)(map->capacity - 1)];
-        if (!slot->name || strcmp(slot->name, name) == 0)
+        if (!slot->name || (slot->bytes == bytes && memcmp(slot->name, name, bytes) == 0))
             return slot;
     }
 }
 
-void *map_get(const name_map *map, const char *name)
+static snug_status put_slot(pool *pool, name_map *map, name_slot added)
 {
-    return map->count ? find_slot(map, name)->item : NULL;
-}
-
-snug_status map_put(pool *pool, name_map *map, const char *name, void *item)
-{
-    if (2 * map->count >= map->capacity) {
+    if (4 * map->count >= 3 * map->capacity) {
         name_map grown = {.count = map->count, .capacity = MAX(2 * map->capacity, 16)};
         NEED(grown.slots = POOL_ARRAY(pool, name_slot, grown.capacity));
         for (int32_t i = 0; i < map->capacity; i++)
             if (map->slots[i].name)
-                *find_slot(&grown, map->slots[i].name) = map->slots[i];
+                *find_slot(&grown, map->slots[i].name, map->slots[i].bytes) = map->slots[i];
         *map = grown;
     }
-    name_slot *slot = find_slot(map, name);
+    name_slot *slot = find_slot(map, added.name, added.bytes);
     map->count += !slot->name;
-    *slot = (name_slot){name, item};
+    *slot = added;
     return SNUG_OK;
+}
+
+void *map_get(const name_map *map, const char *name)
+{
+    return map->count ? find_slot(map, name, strlen(name))->item : NULL;
+}
+
+snug_status map_put(pool *pool, name_map *map, const char *name, void *item)
+{
+    return put_slot(pool, map, (name_slot){name, strlen(name), item});
+}
+
+void *map_intern(pool *pool, name_map *map, const void *data, size_t bytes)
+{
+    void *known = map->count ? find_slot(map, data, bytes)->item : NULL;
+    void *copy = known ? known : pool_copy(pool, data, (int64_t)bytes);
+    return known || (copy && !put_slot(pool, map, (name_slot){copy, bytes, copy})) ? copy : NULL;
 }
 
 void copy_sized(void *to, size_t to_bytes, const void *from)

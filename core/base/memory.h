@@ -10,6 +10,12 @@ static inline int64_t align_up(int64_t bytes, int64_t alignment)
     return (bytes + alignment - 1) / alignment * alignment;
 }
 
+/* Of two limits, where 0 stands for none. */
+static inline int64_t least_limit(int64_t a, int64_t b)
+{
+    return MIN(a > 0 ? a : INT64_MAX, b > 0 ? b : INT64_MAX);
+}
+
 /* Zeroed and aligned. The first records no error, so any thread may call it. */
 void *heap_try(context *context, int64_t bytes);
 void *heap_allocate(context *context, int64_t bytes);
@@ -64,7 +70,7 @@ void *pool_grow(pool *pool, void *items, int32_t count, int32_t *capacity, size_
     ((list).items = pool_grow(pool, (list).items, (list).count, &(list).capacity, sizeof(*(list).items)), \
      (list).count < (list).capacity ? ((list).items[(list).count++] = (__VA_ARGS__), SNUG_OK) : SNUG_OUT_OF_MEMORY)
 
-/* From names to pointers. It keeps the names that it is given, not copies. */
+/* From names, or other bytes, to pointers. It keeps the names that it is given, not copies. */
 typedef struct name_map {
     struct name_slot *slots;
     int32_t count, capacity;
@@ -72,6 +78,9 @@ typedef struct name_map {
 
 void *map_get(const name_map *map, const char *name);
 snug_status map_put(pool *pool, name_map *map, const char *name, void *item);
+
+/* A copy in the pool, which is shared by all who ask this map for the same bytes. */
+void *map_intern(pool *pool, name_map *map, const void *data, size_t bytes);
 
 /* Copies a struct that starts with its size into one that has, and states, today's. Missing fields are zero. */
 void copy_sized(void *to, size_t to_bytes, const void *from);

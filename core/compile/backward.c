@@ -143,7 +143,7 @@ static snug_status redirect_to_shadows(const training *training)
         state *real = root->state;
         if (!real)
             continue;
-        TRY(declare_like(training, STATE_SHADOW, "shadow", real, real, &root->state));
+        TRY(declare_like(training, STATE_SHADOW, "shadow", real, &real->spec.type, &root->state));
         graph->public.replace(&graph->public, graph_state_value(graph, real), graph_state_value(graph, root->state));
     }
     TRY(graph_prune(graph));
@@ -157,9 +157,11 @@ static snug_status accumulate(training *training)
     TRY(find_gradients(training));
     for (int32_t i = 0; i < training->count; i++) {
         state *weight = training->updated[i], *sum = NULL;
-        TRY(declare_like(training, STATE_GRADIENT_SUM, "gradient", weight, weight, &sum));
-        if (weight->route.comm_dtype)
-            TRY(declare_like(training, STATE_COMM_BUFFER, "comm", weight, weight, &sum->comm_buffer));
+        TRY(declare_like(training, STATE_GRADIENT_SUM, "gradient", weight, &weight->spec.type, &sum));
+        snug_type narrow = weight->spec.type;
+        narrow.dtype = weight->route.comm_dtype;
+        if (narrow.dtype)
+            TRY(declare_like(training, STATE_COMM_BUFFER, "comm", weight, &narrow, &sum->comm_buffer));
         if (weight->part.absent)
             continue;
         follow(training, i, SNUG_PHASE_BACKWARD);

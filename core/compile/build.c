@@ -94,6 +94,9 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
     graph->policy_states = request->policy_states;
     graph->freeze = config->settings.freeze;
     graph->public.cache_length = request->cache_length;
+    /* A budget too small to mean anything is a way to ask for the least, which most models can still be told. */
+    if (config->settings.budget_bytes && config->plans_count && !config->pool.context->only_plans)
+        graph->ceiling = MAX(config->settings.budget_bytes, INT64_C(64) << 20) + FREE_PLAN_BYTES;
     if (mode < MODE_EVALUATE)
         graph->public.mode =
             SNUG_MODE_TRAINING | (config->settings.freeze_batch_norm ? SNUG_MODE_FREEZE_BATCH_NORM : 0);

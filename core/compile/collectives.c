@@ -26,7 +26,6 @@ static snug_status describe_exchange(const lowering *lowering, const snug_node *
         task->share_offset = snug_share_start(elements / unit, ranks->places[group], ranks->sizes[group]) * unit *
                              snug_dtype_bytes(type->dtype);
     }
-    task->in_place[0] = !gathers;
     lowering->program->exchange_groups |= 1U << group;
     return SNUG_OK;
 }
@@ -34,17 +33,25 @@ static snug_status describe_exchange(const lowering *lowering, const snug_node *
 snug_status add_ordered_task(lowering *lowering, const snug_node *node, const snug_value *ids)
 {
     const int32_t inputs = node->inputs.count;
+    SCRATCH(scratch, lowering->ranks->context);
+    snug_tensor *tensors = POOL_ARRAY(&scratch, snug_tensor, inputs + node->output_count);
+    uint32_t *in_place = POOL_ARRAY(&scratch, uint32_t, node->output_count);
+    NEED(tensors && in_place);
+    in_place[0] = snug_node_is(node, "all_reduce");
+    for (int32_t i = 0; i < inputs + node->output_count; i++)
+        tensors[i] = row_major(graph_type(lowering->graph, i < inputs ? ids[i] : node->output + i - inputs));
     task *added = NULL;
     const task model = {.kind = node->op == &pause_definition.op ? TASK_PAUSE : TASK_EXCHANGE,
                         .phase = node->phase,
                         .name = node->name,
                         .op = DEFINITION_OF(node)->label,
                         .input_count = inputs,
-                        .output_count = node->output_count};
+                        .output_count = node->output_count,
+                        .tensors = tensors,
+                        .in_place = in_place};
     TRY(new_task(lowering, &model, &added));
     for (int32_t i = 0; i < inputs + node->output_count; i++) {
         const snug_value id = i < inputs ? ids[i] : node->output + i - inputs;
-        added->tensors[i] = row_major(graph_type(lowering->graph, id));
         added->bytes_moved += snug_type_bytes(&added->tensors[i].type);
         if (i >= inputs) {
             TRY(place(lowering, id, &added->tensors[i],

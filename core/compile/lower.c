@@ -27,7 +27,7 @@ static snug_status lower_assignment(lowering *lowering, const root *root)
     const snug_tensor plain = row_major(&root->state->spec.type);
     const storage *holder = operand_of(lowering, id)->location.storage;
     if (holder->home != IN_ARENA || holder->becomes || holder->bytes != state_bytes(root->state) ||
-        !is_row_major(&operand_of(lowering, id)->tensor))
+        !is_row_major(operand_of(lowering, id)->tensor))
         TRY(add_copy(lowering, id, &plain, &id));
     location *location = &operand_of(lowering, id)->location;
     if (state_is_offloaded(root->state))
@@ -63,7 +63,7 @@ static snug_status copy_into_states(lowering *lowering, int32_t phase)
             continue;
         snug_value copy = SNUG_NO_VALUE;
         graph_append(lowering->graph, phase, state->spec.name);
-        TRY(add_copy(lowering, version, &made->tensor, &copy));
+        TRY(add_copy(lowering, version, made->tensor, &copy));
         storage *written = operand_of(lowering, copy)->location.storage;
         written->home = IN_STATE;
         written->state = state;

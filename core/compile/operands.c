@@ -10,8 +10,9 @@ snug_status set_operand(lowering *lowering, snug_value id, operand *operand)
 
 snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, location location)
 {
-    NEED(location.storage);
-    const operand placed = {*tensor, location, SNUG_NO_VALUE, 0};
+    const operand placed = {map_intern(&lowering->graph->pool, &lowering->layouts, tensor, sizeof *tensor), location,
+                            SNUG_NO_VALUE, 0};
+    NEED(placed.tensor && location.storage);
     return set_operand(lowering, id, pool_copy(&lowering->graph->pool, &placed, sizeof placed));
 }
 
@@ -23,22 +24,26 @@ storage *new_storage(const lowering *lowering, home home, const snug_type *type,
     return added;
 }
 
-snug_status new_task(const lowering *lowering, const task *model, task **out_task)
+snug_status new_task(lowering *lowering, const task *model, task **out_task)
 {
     pool *pool = lowering->program->pool;
     task *added = pool_copy(pool, model, sizeof *model);
     NEED(added);
     added->index = lowering->program->tasks.count;
+    const size_t count = (size_t)model->input_count + (size_t)model->output_count;
+    const char *kernel = model->choice.name ? model->choice.name : model->op;
     added->name = pool_string(pool, model->name);
-    added->tensors = POOL_ARRAY(pool, snug_tensor, model->input_count + model->output_count);
-    added->locations = POOL_ARRAY(pool, location, model->input_count + model->output_count);
-    added->in_place = POOL_ARRAY(pool, uint32_t, model->output_count);
-    NEED(added->name && added->tensors && added->locations && added->in_place);
+    added->choice.name = map_intern(pool, &lowering->interned, kernel, strlen(kernel) + 1);
+    added->tensors = map_intern(pool, &lowering->interned, model->tensors, count * sizeof(snug_tensor));
+    added->in_place =
+        map_intern(pool, &lowering->interned, model->in_place, (size_t)model->output_count * sizeof(uint32_t));
+    added->locations = POOL_ARRAY(pool, location, (int64_t)count);
+    NEED(added->name && added->choice.name && added->tensors && added->locations && added->in_place);
     *out_task = added;
     return LIST_PUSH(pool, lowering->program->tasks, added);
 }
 
-snug_status add_transfer(const lowering *lowering, task_kind kind, state *state, location *in_arena)
+snug_status add_transfer(lowering *lowering, task_kind kind, state *state, location *in_arena)
 {
     task *added = NULL;
     const task model = {.kind = kind,
@@ -48,13 +53,14 @@ snug_status add_transfer(const lowering *lowering, task_kind kind, state *state,
                         .writes_state = kind == TASK_PUT,
                         .bytes_moved = state_bytes(state),
                         .input_count = 1,
-                        .output_count = 1};
+                        .output_count = 1,
+                        .tensors = (snug_tensor[]){row_major(&state->spec.type), row_major(&state->spec.type)},
+                        .in_place = &(uint32_t){0}};
     TRY(new_task(lowering, &model, &added));
     const location in_store = {new_storage(lowering, IN_STATE, &state->spec.type, state), 0};
     if (kind == TASK_FETCH)
         *in_arena = (location){new_storage(lowering, IN_ARENA, &state->spec.type, NULL), 0};
     NEED(in_store.storage && in_arena->storage);
-    added->tensors[0] = added->tensors[1] = row_major(&state->spec.type);
     added->locations[0] = kind == TASK_PUT ? *in_arena : in_store;
     added->locations[1] = kind == TASK_PUT ? in_store : *in_arena;
     added->locations[1].storage->producer = added;
@@ -68,6 +74,11 @@ snug_status place_leaf(lowering *lowering, snug_value id)
         return SNUG_OK;
     const snug_tensor tensor = row_major(&leaf->info.type);
     location location = {lowering->preamble, leaf->scalar_offset};
+    if (leaf->state && leaf->state->part.absent)
+        return FAIL(
+            lowering->ranks->context, SNUG_BAD_INPUT,
+            "it reads \"%s\", which another pipeline stage holds; an optimizer cannot share such state among weights",
+            leaf->state->spec.name);
     if (leaf->state && state_is_offloaded(leaf->state)) {
         TRY(add_transfer(lowering, TASK_FETCH, leaf->state, &location));
     } else if (leaf->state || leaf->field != NOT_A_FIELD) {

@@ -5,7 +5,7 @@
 
 /* Where a value lies. */
 typedef struct operand {
-    snug_tensor tensor;
+    const snug_tensor *tensor;
     location location;
     snug_value copy; /* the latest one in another layout, which readers in the same phase may share */
     int32_t copy_phase;
@@ -22,7 +22,8 @@ typedef struct lowering {
     const ranks *ranks;
     program *program;
     storage *preamble;
-    LIST(operand *) operands; /* by value; NULL until it has a place */
+    LIST(operand *) operands;   /* by value; NULL until it has a place */
+    name_map layouts, interned; /* what operands share, and what tasks do */
     LIST(constant) constants;
     LIST(snug_value) versions; /* the states' next versions */
 } lowering;
@@ -37,5 +38,6 @@ snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, 
 /* Inputs, states and constants get their place when they are first read. */
 snug_status place_leaf(lowering *lowering, snug_value id);
 storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state);
-snug_status new_task(const lowering *lowering, const task *model, task **out_task);
-snug_status add_transfer(const lowering *lowering, task_kind kind, state *state, location *in_arena);
+/* The task shares its arrays with those that have the same, since deep models repeat their layers. */
+snug_status new_task(lowering *lowering, const task *model, task **out_task);
+snug_status add_transfer(lowering *lowering, task_kind kind, state *state, location *in_arena);

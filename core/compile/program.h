@@ -44,7 +44,7 @@ typedef struct task {
     snug_choice choice;
     int64_t bytes_moved;
     int32_t input_count, output_count;
-    snug_tensor *tensors; /* the inputs, then the outputs */
+    snug_tensor *tensors; /* the inputs, then the outputs; shared, and given addresses at each launch */
     location *locations;  /* likewise */
     uint32_t *in_place;
     snug_exchange exchange; /* without its addresses */

@@ -19,10 +19,10 @@ snug_status conform(lowering *lowering, snug_value *id, const snug_tensor *wante
         TRY(lower_node(lowering, graph_value(graph, *id)->info.producer, NULL));
     }
     operand *source = operand_of(lowering, *id);
-    if (same_strides(&source->tensor, wanted))
+    if (same_strides(source->tensor, wanted))
         return SNUG_OK;
     if (!source->copy || source->copy_phase != graph->phase ||
-        !same_strides(&operand_of(lowering, source->copy)->tensor, wanted))
+        !same_strides(operand_of(lowering, source->copy)->tensor, wanted))
         TRY(add_copy(lowering, *id, wanted, &source->copy));
     source->copy_phase = graph->phase;
     *id = source->copy;
@@ -34,7 +34,7 @@ static snug_status lower_view(lowering *lowering, const snug_node *node, int32_t
     graph *graph = lowering->graph;
     snug_value input = node->inputs.items[0];
     snug_view view = {0};
-    if (!node->op->view(&graph->public, node, output, operand_of(lowering, input)->tensor.strides, &view)) {
+    if (!node->op->view(&graph->public, node, output, operand_of(lowering, input)->tensor->strides, &view)) {
         const snug_tensor plain = row_major(graph_type(graph, input));
         TRY(conform(lowering, &input, &plain));
         if (!node->op->view(&graph->public, node, output, plain.strides, &view))
@@ -68,7 +68,7 @@ static bool fill_offer(const lowering *lowering, offer *offer, const snug_tensor
     for (int32_t i = 0; i < node->inputs.count; i++) {
         const value *input = graph_value(lowering->graph, node->inputs.items[i]);
         snug_tensor *given = &offer->given[i];
-        *given = node->inputs.items[i] ? operand_of(lowering, node->inputs.items[i])->tensor : (snug_tensor){0};
+        *given = node->inputs.items[i] ? *operand_of(lowering, node->inputs.items[i])->tensor : (snug_tensor){0};
         given->data = input->info.kind == SNUG_VALUE_CONSTANT ? (void *)input->data : NULL;
         has_half |= is_half(given->type.dtype);
         if (widen && is_half(given->type.dtype)) {
@@ -110,19 +110,18 @@ static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *k
             TRY(conform(lowering, &ids[i], &offer->public.inputs[i]));
 
     task *added = NULL;
-    task model = {.phase = node->phase,
-                  .name = node->name,
-                  .op = DEFINITION_OF(node)->label,
-                  .heavy = node->op->traits & SNUG_OP_HEAVY,
-                  .kernels = kernels,
-                  .choice = offer->choice,
-                  .input_count = inputs,
-                  .output_count = outputs};
-    NEED(model.choice.name = pool_string(lowering->program->pool, model.choice.name ? model.choice.name : model.op));
+    const task model = {.phase = node->phase,
+                        .name = node->name,
+                        .op = DEFINITION_OF(node)->label,
+                        .heavy = node->op->traits & SNUG_OP_HEAVY,
+                        .kernels = kernels,
+                        .choice = offer->choice,
+                        .input_count = inputs,
+                        .output_count = outputs,
+                        .tensors = offer->public.inputs,
+                        .in_place = offer->public.in_place};
     TRY(new_task(lowering, &model, &added));
     offer->choice.run = NULL;
-    memcpy(added->tensors, offer->public.inputs, (size_t)(inputs + outputs) * sizeof(snug_tensor));
-    memcpy(added->in_place, offer->public.in_place, (size_t)outputs * sizeof(uint32_t));
     for (int32_t i = 0; i < inputs + outputs; i++) {
         if (i >= inputs) {
             NEED(added->locations[i].storage = new_storage(lowering, IN_ARENA, &added->tensors[i].type, NULL));
@@ -175,7 +174,7 @@ static snug_value misaligned_input(const lowering *lowering, const offer *offer)
     for (int32_t i = 0; offer->choice.alignment > 1 && i < offer->input_count; i++) {
         const snug_value id = offer->public.node->inputs.items[i];
         const operand *input = id ? operand_of(lowering, id) : NULL;
-        if (input && same_strides(&input->tensor, &offer->public.inputs[i]) &&
+        if (input && same_strides(input->tensor, &offer->public.inputs[i]) &&
             (input->location.storage->home == IN_BATCH || input->location.offset % offer->choice.alignment))
             return id;
     }
@@ -185,7 +184,7 @@ static snug_value misaligned_input(const lowering *lowering, const offer *offer)
 static snug_status lower_with_copy_of(lowering *lowering, const snug_node *node, snug_value id)
 {
     operand *original = operand_of(lowering, id);
-    const snug_tensor dense = is_dense(&original->tensor) ? original->tensor : row_major(&original->tensor.type);
+    const snug_tensor dense = is_dense(original->tensor) ? *original->tensor : row_major(&original->tensor->type);
     snug_value copy = SNUG_NO_VALUE;
     TRY(add_copy(lowering, id, &dense, &copy));
     TRY(set_operand(lowering, id, operand_of(lowering, copy)));
@@ -229,7 +228,7 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
 snug_status lower_node(lowering *lowering, const snug_node *node, const snug_tensor *layout)
 {
     SCRATCH(scratch, lowering->graph->pool.context);
-    TRY(poll_cancel(scratch.context));
+    TRY(graph_poll(lowering->graph));
     for (int32_t i = 0; i < node->inputs.count; i++)
         TRY(place_leaf(lowering, node->inputs.items[i]));
     for (int32_t i = 0; node->op->view && i < node->output_count; i++)

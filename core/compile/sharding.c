@@ -29,9 +29,11 @@ static snug_status take_sum(training *training, state *sum)
     snug_value gradient = graph_state_value(graph, sum->comm_buffer ? sum->comm_buffer : sum);
     if (weight->route.sharded && (optimizer_flags(training, weight) & SNUG_OPTIMIZER_ELEMENTWISE) &&
         elements % SHARD_UNIT == 0 && elements / SHARD_UNIT >= ranks) {
-        TRY(declare_like(training, STATE_SHARD, "shard", weight, weight, &sum->shard));
-        sum->shard->at.kind = IN_ORIGINAL;
-        state_shard(sum->shard, training->ranks->places[SNUG_GROUP_DATA], ranks);
+        if (!sum->shard) {
+            TRY(declare_like(training, STATE_SHARD, "shard", weight, &weight->spec.type, &sum->shard));
+            sum->shard->at.kind = IN_ORIGINAL;
+            state_shard(sum->shard, training->ranks->places[SNUG_GROUP_DATA], ranks);
+        }
         const snug_type *share = &sum->shard->spec.type;
         gradient = take_columns(graph, gradient, elements, sum->shard->part.skipped, share->shape[0], share);
     }

@@ -6,6 +6,9 @@
 #include "graph/builder.h"
 #include "graph/prune.h"
 
+/* Of graphs and plans, this much comes out of the process's allowance beyond the budget. */
+#define FREE_PLAN_BYTES (INT64_C(24) << 20)
+
 typedef struct step_request {
     model *model;
     config *config;

@@ -2,21 +2,17 @@
 
 #include <snug/scaler.h>
 
-snug_status declare_like(const training *training, purpose purpose, const char *kind, state *original,
-                         const state *like, state **out_state)
+snug_status declare_like(const training *training, purpose purpose, const char *kind, state *like,
+                         const snug_type *type, state **out_state)
 {
-    graph *graph = training->graph;
-    snug_state_spec spec = {.size = sizeof spec, .role = SNUG_STATE_POLICY, .type = like->part.whole};
-    spec.type.dtype = purpose == STATE_COMM_BUFFER ? original->route.comm_dtype : spec.type.dtype;
-    NEED(spec.name = pool_format(&graph->pool, "%s/%s", kind, original->spec.name));
-    TRY(state_declare(graph->policy_states, &spec, out_state));
-    state *declared = *out_state;
-    declared->purpose = purpose;
-    declared->saved = purpose == STATE_LASTING;
-    declared->original = original;
-    declared->part = like->part;
-    declared->spec.type = like->spec.type;
-    declared->spec.type.dtype = declared->part.whole.dtype = spec.type.dtype;
+    const char *name =
+        pool_format(&training->graph->pool, "%s/%s", kind, (like->original ? like->original : like)->spec.name);
+    NEED(name);
+    TRY(state_declare_beside(training->graph->policy_states,
+                             (snug_state_spec){sizeof(snug_state_spec), SNUG_STATE_POLICY, name, .type = *type}, like,
+                             out_state));
+    (*out_state)->purpose = purpose;
+    (*out_state)->saved = purpose == STATE_LASTING;
     return SNUG_OK;
 }
 

@@ -20,9 +20,9 @@ snug_status make_room(training *training, int32_t count);
 snug_status read_scale(training *training);
 /* What reads a gradient runs as soon as that is made, while it is in the cache, so that it can be freed early. */
 void follow(const training *training, int32_t weight, int32_t phase);
-/* Declares the state "KIND/NAME" for one of the model's, of which this rank holds the same part as of `like`. */
-snug_status declare_like(const training *training, purpose purpose, const char *kind, state *original,
-                         const state *like, state **out_state);
+/* Declares the state "KIND/NAME" beside another, as state_declare_beside does. */
+snug_status declare_like(const training *training, purpose purpose, const char *kind, state *like,
+                         const snug_type *type, state **out_state);
 /* The weight's parameter group. */
 int32_t group_of(const training *training, const state *weight);
 snug_value emit_all_gather(const training *training, snug_value x, int32_t group, int64_t length, int64_t unit);

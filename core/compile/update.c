@@ -31,16 +31,13 @@ static snug_value slot(const snug_update *public, const char *name, int32_t shap
 {
     const weight_update *update = (const weight_update *)public;
     graph *graph = update->training->graph;
-    const partition *held = &update->weight->part;
-    const state scalar = {.spec.type.dtype = SNUG_F32,
-                          .part = {.whole.dtype = SNUG_F32, .stages = held->stages, .absent = held->absent}};
+    const snug_type *type = shape == SNUG_SLOT_SCALAR ? &float_scalar : &update->updated->spec.type;
     state *declared = NULL;
     if (!name || (shape != SNUG_SLOT_SCALAR && shape != SNUG_SLOT_LIKE_WEIGHT))
         GRAPH_FAIL(graph, SNUG_FAILED, "a slot needs a name and a SNUG_SLOT_* shape");
     if (graph->public.status ||
-        graph_check(graph,
-                    declare_like(update->training, STATE_LASTING, format_short("optimizer/%s", name).text,
-                                 update->weight, shape == SNUG_SLOT_SCALAR ? &scalar : update->updated, &declared)))
+        graph_check(graph, declare_like(update->training, STATE_LASTING, format_short("optimizer/%s", name).text,
+                                        update->updated, type, &declared)))
         return SNUG_NO_VALUE;
     if (update->training->step->request->offload_state && state_bytes(declared) >= SMALLEST_OFFLOAD)
         declared->at.kind = IN_STORE;
@@ -54,6 +51,7 @@ static snug_status open_stand_in(weight_update *update)
     const state *weight = update->weight;
     const state whole = {
         .spec = {.name = pool_format(&graph->pool, "whole/%s", weight->spec.name), .type = weight->part.whole},
+        .original = update->weight,
         .part = {weight->part.whole, weight->part.stages, weight->part.absent}};
     NEED(whole.spec.name && (update->updated = pool_copy(&graph->pool, &whole, sizeof whole)));
     update->public.gradient = gather_cut(update->training, update->public.gradient, weight);
@@ -101,7 +99,10 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model assigns \"%s\", which trains; make it a buffer",
                    weight->spec.name);
     TRY(graph->public.status);
+    graph_value(graph, update.public.weight)->info.name = weight->spec.name;
+    graph->updating = update.updated;
     table->update(&optimizer->host, &graph->public, &update.public);
+    graph->updating = NULL;
     TRY(instance_blame(optimizer, graph->public.status));
     EXPECT(optimizer, map_get(&graph->assignments, update.updated->spec.name), "it does not assign \"%s\"",
            weight->spec.name);

@@ -76,7 +76,7 @@ static snug_status infer_outputs(graph *graph, snug_node *node)
 static snug_status add_node(graph *graph, node *added, snug_values inputs, snug_attrs attrs)
 {
     snug_node *public = &added->public;
-    TRY(poll_cancel(graph->pool.context));
+    TRY(graph_poll(graph));
     if (added->serial >= MAX_NODES)
         return GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the graph has grown past the limit of %d nodes", MAX_NODES);
     TRY(copy_inputs(graph, public, inputs));
@@ -149,7 +149,9 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
              spec.name ? spec.name : "", MAX_ELEMENTS);
     state *declared = NULL;
     state_table *table = spec.role >= SNUG_STATE_POLICY ? self->policy_states : &self->model->states;
-    if (public->status || graph_check(self, state_declare(table, &spec, &declared)))
+    if (public->status || graph_check(self, spec.role == SNUG_STATE_POLICY && self->updating
+                                                ? state_declare_beside(table, spec, self->updating, &declared)
+                                                : state_declare(table, &spec, &declared)))
         return SNUG_NO_VALUE;
     const bool frozen = patterns_select(self->freeze, spec.name);
     if (spec.role < SNUG_STATE_POLICY && !declared->owner)

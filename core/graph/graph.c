@@ -14,9 +14,22 @@ snug_status graph_check(graph *graph, snug_status status)
     return graph->public.status;
 }
 
+snug_status graph_poll(const graph *graph)
+{
+    context *context = graph->pool.context;
+    if (!graph->ceiling || context->pool_bytes <= graph->ceiling)
+        return poll_cancel(context);
+    context->fault.minimum_bytes = 0;
+    return FAIL(context, SNUG_OVER_BUDGET,
+                "the model's graph alone is too large for the memory budget; `snug plan` or snug_plan names a budget "
+                "that can be met");
+}
+
 snug_status graph_blame(graph *graph, const snug_node *node)
 {
     const char *label = DEFINITION_OF(node)->label;
+    if (graph->public.status == SNUG_OVER_BUDGET)
+        return SNUG_OVER_BUDGET;
     return node->name[0] ? annotate(graph->pool.context, graph->public.status, "%s \"%s\"", label, node->name)
                          : annotate(graph->pool.context, graph->public.status, "%s", label);
 }

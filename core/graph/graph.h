@@ -58,8 +58,10 @@ typedef struct graph {
     instance *owner; /* of the model's states that are declared next */
     state_table *policy_states;
     const snug_attr *freeze;
-    bool retyped; /* a weight's value has the dtype in which it is held, rather than float32 */
-    bool divided; /* a state's value is this rank's part of it, rather than the whole */
+    int64_t ceiling; /* on the bytes of all pools, beyond which it is given up; 0 for none */
+    state *updating; /* what an optimizer is updating: a weight, its shard or its stand-in */
+    bool retyped;    /* a weight's value has the dtype in which it is held, rather than float32 */
+    bool divided;    /* a state's value is this rank's part of it, rather than the whole */
 
     LIST(value *) values; /* 0 is SNUG_NO_VALUE */
     LIST(node *) nodes;
@@ -92,6 +94,8 @@ snug_status graph_check(graph *graph, snug_status status);
 #define GRAPH_FAIL(graph, code, ...)                 \
     ((graph)->public.status ? (graph)->public.status \
                             : graph_check(graph, FAIL((graph)->pool.context, code, __VA_ARGS__)))
+/* For long loops: fails if the call is cancelled, or the ceiling is passed. */
+snug_status graph_poll(const graph *graph);
 /* Says which node an error is about. */
 snug_status graph_blame(graph *graph, const snug_node *node);
 

@@ -207,11 +207,14 @@ static snug_status create_optimizer(config *config)
     return SNUG_OK;
 }
 
-snug_status config_create_policies(config *config, instance *device, int32_t threads)
+snug_status config_create_policies(config *config, instance *device)
 {
     instance_set *set = &config->instances;
     set->device = device;
-    set->threads = threads;
+    snug_device_info info = {.size = sizeof info};
+    TABLE(snug_device, device)->describe(&device->host, &info);
+    set->threads = info.threads;
+    config->plans_count = info.host_memory;
     TRY(create_compiler(config));
     TRY(create_loss(config));
     TRY(create_optimizer(config));

@@ -27,6 +27,7 @@ typedef struct config {
     instance *reference, *loss, *precision, *scaler, *checkpoint;
     instance *placer, *schedule;           /* the strategy that places; the second may be NULL */
     const char *loss_output, *loss_target; /* the output may be NULL */
+    bool plans_count;                      /* in the budget, as the device's memory is the host's */
     LIST(group) groups;
     int64_t reference_batch; /* the rate grows in proportion to the batch from here; 0 if it does not */
 } config;
@@ -34,7 +35,7 @@ typedef struct config {
 /* Copies the manifest, reads the core's keys and opens the listed plugins. Destroy the result even after a failure. */
 snug_status config_open(loader *loader, const manifest *manifest, config **out_config);
 /* Creates the policy plugins for a device. */
-snug_status config_create_policies(config *config, instance *device, int32_t threads);
+snug_status config_create_policies(config *config, instance *device);
 void config_destroy(config **config);
 
 /* Creates a plugin with its default options. */

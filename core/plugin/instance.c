@@ -153,7 +153,7 @@ void instances_destroy(instance_set *set)
 
 snug_status instance_blame(const instance *instance, snug_status status)
 {
-    if (status == SNUG_OK)
+    if (status == SNUG_OK || status == SNUG_OVER_BUDGET)
         return status;
     return annotate(instance->context, status, "%s \"%s\"", instance->entry->offered.kind, NAME_OF(instance));
 }

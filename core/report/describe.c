@@ -52,7 +52,7 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
             SNUG_INT("optimizer_bytes", states_resident_bytes(&set->states, set->device) - sums),
             SNUG_INT("gradient_sum_bytes", sums),
             SNUG_INT("data_bytes", set->staging.slot_bytes * set->staging.slots + *set->data_bytes),
-            SNUG_INT("arena_bytes", plan_set_arena_bytes(set)),
+            SNUG_INT("plan_bytes", plan_set_plan_bytes(set)), SNUG_INT("arena_bytes", plan_set_arena_bytes(set)),
             SNUG_INT("live_bytes", timeline->trace.live_bytes + plan->program.preamble_bytes),
             SNUG_INT("activation_bytes", timeline->trace.activation_bytes), SNUG_INT("offloaded_bytes", offloaded),
             SNUG_FLOAT("predicted_ms", plan_set_step_seconds(set, false) * 1e3),

@@ -61,6 +61,7 @@ typedef struct search {
     plan_set *plain; /* as the manifest asks, until it is tried */
     int64_t whole, budget, unconstrained, minimum;
     double unconstrained_seconds;
+    bool hopeless; /* what a split batch holds beside its arena is above the budget, at any size */
     plan_set *found;
     int64_t nanoseconds; /* of its step, on the slowest rank */
 } search;
@@ -81,6 +82,9 @@ static snug_status weigh(search *search, plan_set **set)
         TRY(plan_schedule(*set, (*set)->plans.items[i]));
     int64_t peak = plan_set_peak_bytes(*set),
             nanoseconds = (int64_t)fmin(plan_set_step_seconds(*set, false) * 1e9, 0x1p62);
+    int64_t held = plan_set_splits(*set) ? plan_set_held_bytes(*set) : 0;
+    TRY(ranks_max(ranks, &held));
+    search->hopeless = held - held / 16 > search->budget;
     TRY(ranks_max(ranks, &peak));
     TRY(ranks_max(ranks, &nanoseconds));
     (*set)->peak_bytes = peak;
@@ -139,12 +143,12 @@ static snug_status run_search(search *search)
     search->unconstrained_seconds = plan_set_step_seconds(search->plain, true);
     search->budget = request->budget ? request->budget : budget_in_bytes(settings, search->unconstrained);
 
-    const char *unsplittable = search->plain->plans.items[0]->unsplittable;
+    const char *unsplittable = request->like.model->unsplittable = search->plain->plans.items[0]->unsplittable;
     const bool may_split = request->may_split && !settings->micro_batch && !unsplittable;
     const int64_t kept = may_split && request->micro_batch < search->whole ? request->micro_batch : 0;
     if (kept > 0)
         TRY(try_size(search, kept));
-    for (int64_t size = search->whole; !search->found; size = (size + 1) / 2) {
+    for (int64_t size = search->whole; !search->found; size = search->hopeless ? 1 : (size + 1) / 2) {
         if (size != kept)
             TRY(try_size(search, size));
         if (size == 1 || !may_split)

@@ -18,10 +18,23 @@ int64_t plan_set_weight_bytes(const plan_set *set)
     return states_resident_bytes(&set->model->states, set->device) - set->fetching.bytes + set->fetching.ring_bytes;
 }
 
+int64_t plan_set_plan_bytes(const plan_set *set)
+{
+    /* With a state's name, its place in a map, and what an allocator adds. */
+    const int64_t record = sizeof(state) + 256;
+    int64_t bytes = record * (set->model->states.all.count + set->states.all.count), graph = 0;
+    FOR_EACH (plan, set->plans) {
+        bytes += plan->own_bytes;
+        graph = MAX(graph, plan->graph_bytes);
+    }
+    return set->config->plans_count ? MAX(bytes + graph - FREE_PLAN_BYTES, 0) : 0;
+}
+
 int64_t plan_set_held_bytes(const plan_set *set)
 {
     return plan_set_weight_bytes(set) + states_resident_bytes(&set->states, set->device) +
-           set->staging.slot_bytes * set->staging.slots + *set->data_bytes + set->flights * plan_set_inbox_bytes(set);
+           set->staging.slot_bytes * set->staging.slots + *set->data_bytes + plan_set_plan_bytes(set) +
+           set->flights * plan_set_inbox_bytes(set);
 }
 
 int64_t plan_set_arena_bytes(const plan_set *set)

@@ -8,6 +8,8 @@ int64_t plan_set_inbox_bytes(const plan_set *set);
 /* How many of a plan the arena holds at once. */
 int32_t plan_copies(const plan_set *set, const plan *plan);
 int64_t plan_set_weight_bytes(const plan_set *set);
+/* What the budget counts of the plans themselves, of the records of states, and of a graph to compile one more. */
+int64_t plan_set_plan_bytes(const plan_set *set);
 /* All that the budget counts but the arena, and the arena that the set's plans need. */
 int64_t plan_set_held_bytes(const plan_set *set);
 int64_t plan_set_arena_bytes(const plan_set *set);

@@ -18,6 +18,14 @@ void plan_cache_drop(plan_cache *cache, int32_t index)
     memmove(&cache->items[index], &cache->items[index + 1], (size_t)(--cache->count - index) * sizeof(plan *));
 }
 
+void plan_cache_evict(plan_cache *cache)
+{
+    int32_t oldest = 0;
+    for (int32_t i = 0; i < cache->count; i++)
+        oldest = cache->items[i]->last_used < cache->items[oldest]->last_used ? i : oldest;
+    plan_cache_drop(cache, oldest);
+}
+
 static snug_status compile(plan *plan, const step_request *request, const device *device)
 {
     step_graph step;
@@ -29,6 +37,7 @@ static snug_status compile(plan *plan, const step_request *request, const device
     plan->checked_count = step.checked.count;
     plan->checked =
         status ? NULL : pool_copy(&plan->pool, step.checked.items, step.checked.count * (int64_t)sizeof(state *));
+    plan->graph_bytes = step.graph.pool.total;
     pool_release(&step.graph.pool);
     TRY(status);
     NEED(plan->checked);
@@ -37,6 +46,7 @@ static snug_status compile(plan *plan, const step_request *request, const device
     TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, device->info.offload_rate, &(fetching){0}, &plain));
     plan->plain_arena_bytes = plain->arena_bytes;
     plan->plain_seconds = plain->seconds;
+    plan->own_bytes = plan->pool.total + plain->pool.total;
     timeline_destroy(plain);
     return SNUG_OK;
 }
@@ -44,17 +54,14 @@ static snug_status compile(plan *plan, const step_request *request, const device
 snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device,
                            plan **out_plan)
 {
-    int32_t oldest = 0;
-    for (int32_t i = 0; i < cache->count; i++) {
-        plan *known = *out_plan = cache->items[i];
+    FOR_EACH (known, *cache) {
         if (memcmp(&known->signature, request->signature, sizeof known->signature) == 0) {
-            known->last_used = ++cache->clock;
+            (*out_plan = known)->last_used = ++cache->clock;
             return SNUG_OK;
         }
-        oldest = known->last_used < cache->items[oldest]->last_used ? i : oldest;
     }
     if (cache->count == MAX_PLANS)
-        plan_cache_drop(cache, oldest);
+        plan_cache_evict(cache);
 
     struct pool own = {.context = pool->context};
     plan *added = POOL_NEW(&own, plan);

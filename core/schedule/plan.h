@@ -15,6 +15,7 @@ typedef struct plan {
     /* Of the listed order. */
     int64_t plain_arena_bytes;
     double plain_seconds;
+    int64_t own_bytes, graph_bytes; /* what it takes itself, and what its graph took */
     bool prepared;
     int64_t last_used;
 } plan;
@@ -29,3 +30,5 @@ typedef struct plan_cache {
 snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device,
                            plan **out_plan);
 void plan_cache_drop(plan_cache *cache, int32_t index);
+/* Drops the one that was used least recently. */
+void plan_cache_evict(plan_cache *cache);

@@ -2,7 +2,7 @@
 
 #include "schedule/ledger.h"
 
-enum { MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
+enum { PLANS_OF_A_STEP = 5, MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
 
 snug_status plan_set_create(const plan_set *like, plan_set **out_set)
 {
@@ -143,6 +143,9 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
     plan *plan = *out_plan;
     const staging_need before = set->staging;
     set->staging.slot_bytes = MAX(before.slot_bytes, slot_bytes_for(plan->needs, staged_samples));
+    while (!plan->timeline && set->plans.count > PLANS_OF_A_STEP && plan_set_plan_bytes(set) > 0 &&
+           plan_set_held_bytes(set) + MAX(plan_set_arena_bytes(set), plan->plain_arena_bytes) > set->budget)
+        plan_cache_evict(&set->plans);
     const fetching fetched_before = set->fetching;
     int64_t allowance = set->budget - plan_set_held_bytes(set);
     snug_status status = plan->timeline && !exceeds(set, plan, allowance) ? SNUG_OK : plan_schedule(set, plan);

@@ -17,6 +17,7 @@ typedef struct plan_set {
     const int64_t *data_bytes; /* what the data plugins hold */
 
     int64_t batch, micro_batch, eval_samples, cache_length;
+    int64_t most_samples;     /* of a micro-batch, since an unusual batch had to be split; or 0 */
     int32_t flights;          /* micro-batches that a stage has under way at once, each in its own part of the arena */
     uint32_t exchange_groups; /* of the micro-batches' programs */
     struct reduction *reduction;

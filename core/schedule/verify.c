@@ -113,7 +113,11 @@ snug_status verify_schedule(pool *pool, const snug_problem *problem, schedule sc
                  POOL_ARRAY(pool, int32_t, problem->buffer_count),
                  POOL_ARRAY(pool, int32_t, problem->task_count),
                  POOL_ARRAY(pool, bool, problem->buffer_count)};
-    NEED(walk.newest && walk.runs && walk.stored);
+    /* Room for all, unless much is recomputed. */
+    out->intervals.capacity = schedule.count + (out->copies.capacity = 2 * problem->buffer_count);
+    out->copies.items = POOL_ARRAY(pool, copy, out->copies.capacity);
+    out->intervals.items = POOL_ARRAY(pool, snug_interval, out->intervals.capacity);
+    NEED(walk.newest && walk.runs && walk.stored && out->copies.items && out->intervals.items);
     for (int32_t step = 0; step < schedule.count; step++)
         TRY(take_action(&walk, step, schedule.actions[step]));
     for (int32_t i = 0; i < problem->task_count; i++)

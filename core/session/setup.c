@@ -2,6 +2,7 @@
 
 #include "compile/build.h"
 #include "report/describe.h"
+#include "schedule/levers.h"
 #include "state/join.h"
 #include "state/weights.h"
 
@@ -42,7 +43,7 @@ snug_status session_open(session *session)
 {
     TRY(ranks_find_place(&session->ranks, &session->config->manifest));
     TRY(device_open(session->config, &session->instances, &session->ranks, &session->device));
-    TRY(config_create_policies(session->config, session->device.instance, session->device.info.threads));
+    TRY(config_create_policies(session->config, session->device.instance));
     TRY(open_model(session));
     return ranks_connect(&session->ranks, session->config, &session->instances, &session->device);
 }
@@ -141,12 +142,14 @@ snug_status session_fit_request(session *session, config *config, int64_t batch,
 {
     const feed *train = &session->data.feeds[FEED_TRAIN], *eval = &session->data.feeds[FEED_EVAL];
     const int64_t samples = train->data ? MAX(train->samples, 0) : 0;
-    *out = (fit_request){empty_set(session, config, samples ? MIN(batch, samples) : batch),
-                         &session->train_fields,
-                         eval->data ? &eval->fields : NULL,
-                         samples,
-                         .may_split = true,
-                         .staged = {train->data ? train->needs : NULL, eval->data ? eval->needs : NULL}};
+    *out =
+        (fit_request){empty_set(session, config,
+                                samples && batch <= MAX(config->settings.batch, samples) ? MIN(batch, samples) : batch),
+                      &session->train_fields,
+                      eval->data ? &eval->fields : NULL,
+                      samples,
+                      .may_split = true,
+                      .staged = {train->data ? train->needs : NULL, eval->data ? eval->needs : NULL}};
     /* Reading ahead needs a second slot. Data that is made up on the spot is worth one only if the host is
      * idle. A stream is not read ahead, since the run would wait for a batch that it may never use, and could not read
      * it again. */
@@ -165,7 +168,8 @@ snug_status session_fit(session *session, config *config, int64_t batch, int64_t
     fit_request request;
     TRY(session_fit_request(session, config, batch, &request));
     request.micro_batch = micro_batch;
-    return fit(&request, out_set);
+    const snug_status status = fit(&request, out_set);
+    return status == SNUG_OVER_BUDGET ? name_levers(request) : status;
 }
 
 snug_status session_open_training_data(session *session, const signature *own)

@@ -162,6 +162,23 @@ static bool may_differ(const char *name)
     return strncmp(name, "scaler.", strlen("scaler.")) == 0 || strcmp(name, CHECKSUM_TENSOR) == 0;
 }
 
+/* Under tensor parallelism, format 1 may name an optimizer's own state after "whole/WEIGHT". */
+static snug_status rename_wholes(const tensor_file *file, const state_table *policy)
+{
+    const char *name;
+    json_t *entry;
+    void *next;
+    json_object_foreach_safe (file->header, next, name, entry) {
+        const char *at = map_get(&policy->by_name, name) ? NULL : strstr(name, "whole/");
+        const short_text own =
+            at ? format_short("%.*s%s", (int)(at - name), name, at + strlen("whole/")) : (short_text){{0}};
+        if (at && map_get(&policy->by_name, own.text))
+            TRY(json_succeeded(file->context, !json_object_set(file->header, own.text, entry) &&
+                                                  !json_object_del(file->header, name)));
+    }
+    return SNUG_OK;
+}
+
 static snug_status compare(const tensor_file *file, const state_table *const tables[2], bool has_optimizer)
 {
     name_list differences = {0};
@@ -236,6 +253,7 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(candidate_prepare(session, manifest, batch, record->micro_batch < record->batch ? record->micro_batch : 0,
                           candidate));
     state_table none = {0}, *policy = batch ? &candidate->plans->states : &none;
+    TRY(rename_wholes(file, policy));
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
     TRY(identity_check(&session->model, candidate->config, file, record->batch ? MATCH_RUN : MATCH_MODEL));
     bool same_base;

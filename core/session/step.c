@@ -14,10 +14,10 @@ static int64_t micro_batch_for(const runner *runner, int64_t samples)
 {
     const plan_set *set = runner->plans;
     const int64_t asked = runner->plans->config->settings.micro_batch, most = runner->plans->model->info.max_samples;
-    const int64_t limit = MIN(asked ? asked : INT64_MAX, most > 0 ? most : INT64_MAX);
+    const int64_t limit = least_limit(least_limit(asked, most), set->most_samples);
     const int64_t share = largest_share(set, samples);
     if (plan_set_splits(set))
-        return MIN(set->micro_batch, share);
+        return MIN(MIN(set->micro_batch, limit), share);
     return share > limit ? limit : ranks_are_many(runner->ranks) ? share : 0;
 }
 
@@ -154,6 +154,19 @@ static snug_status run_step(session *session, const snug_batch *given, step *ste
     return ranks_settle(&session->ranks, try_step(session, &runner, given, step));
 }
 
+/* New plans for the usual batch have none of the staging or gradient sums that larger ones may have left. If that is
+ * not enough, they are made for the program's batch. */
+static snug_status replan(session *session, const snug_batch *unusual)
+{
+    const signature usual = session->train_fields;
+    int64_t samples = 0;
+    if (unusual)
+        TRY(batch_describe(&session->data, unusual, true, &session->train_fields, &samples));
+    const snug_status status = session_reconfigure(session, &session->config->manifest, samples);
+    session->train_fields = usual;
+    return status ? status : ranks_agree(&session->ranks);
+}
+
 snug_status session_step(session *session, const snug_batch *batch, snug_result *out)
 {
     TRY(session_plan_run(session, batch));
@@ -164,10 +177,8 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
     *out = (snug_result){.size = sizeof *out, .step = progress->step, .loss = NAN, .accuracy = NAN};
     TRY(ranks_agree(&session->ranks));
     snug_status status = run_step(session, batch, &step);
-    /* Larger batches may have left staging or gradient sums that this one has no use for. New plans have none. */
-    if (status == SNUG_OVER_BUDGET) {
-        TRY(session_reconfigure(session, &session->config->manifest));
-        TRY(ranks_agree(&session->ranks));
+    for (int32_t tries = 0; status == SNUG_OVER_BUDGET && tries <= (batch != NULL); tries++) {
+        TRY(annotate(context_of(session), replan(session, tries ? batch : NULL), "step %" PRId64, progress->step + 1));
         status = run_step(session, batch, &step);
     }
     if (!status && step.batch->total == 0)

@@ -12,7 +12,7 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
 {
     *out = (candidate){0};
     TRY(config_open(session->config->loader, manifest, &out->config));
-    TRY(config_create_policies(out->config, session->device.instance, session->device.info.threads));
+    TRY(config_create_policies(out->config, session->device.instance));
     return batch ? session_fit(session, out->config, batch, micro_batch, &out->plans) : SNUG_OK;
 }
 
@@ -130,17 +130,32 @@ static snug_status apply_swap(const config *running, const json_t *swap, origin 
     return add_swapped_plugins(out, swap, origin);
 }
 
-snug_status session_reconfigure(session *session, const manifest *manifest)
+snug_status session_reconfigure(session *session, const manifest *manifest, int64_t samples)
 {
-    const plan_set *old = session->plans;
+    plan_set *old = session->plans;
     const bool trains = old && old->trains;
     ON_EXIT(candidate_release) candidate candidate;
-    TRY(candidate_prepare(session, manifest, trains ? old->batch : 0, trains ? old->micro_batch : 0, &candidate));
+    /* The budget has room for one set of plans, and the old ones can be compiled again. */
+    while (old && old->plans.count > 0 && plan_set_plan_bytes(old) > 0)
+        plan_cache_evict(&old->plans);
+    TRY(candidate_prepare(session, manifest, trains && !samples ? old->batch : 0, trains ? old->micro_batch : 0,
+                          &candidate));
+    if (samples) {
+        /* A share stays one of the usual batch's peak. */
+        candidate.config->settings.budget_bytes = old->budget;
+        candidate.config->settings.budget_share = 0;
+        TRY(session_fit(session, candidate.config, samples, 0, &candidate.plans));
+    }
     if (!trains && session->model.loaded)
         TRY(session_check_inference(session, candidate.config));
     TRY(candidate_commit(session, &candidate));
     if (trains)
         describe_split(session->plans);
+    if (samples) {
+        session->plans->most_samples = plan_set_splits(session->plans) ? session->plans->micro_batch : 0;
+        session->plans->batch = old->batch;
+        session->plans->micro_batch = old->micro_batch;
+    }
     return SNUG_OK;
 }
 
@@ -148,7 +163,7 @@ static snug_status swap(session *session, const json_t *changes, origin origin)
 {
     ON_EXIT(manifest_release) manifest merged;
     TRY(apply_swap(session->config, changes, origin, &merged));
-    TRY(session_reconfigure(session, &merged));
+    TRY(session_reconfigure(session, &merged, 0));
     session->swapped = true;
     const plan_set *set = session->plans;
     send_event(context_of(session), "swap",
@@ -192,7 +207,8 @@ static snug_status check_swap(session *session, const config *before, size_t ind
         log_message(context_of(session), SNUG_LOG_NOTE,
                     "%s does not exist yet, so swaps[%zu] and those after it are checked when they are due", missing,
                     index);
-    return postponed ? SNUG_OK : candidate_prepare(session, &merged, session->plans->batch, session->plans->micro_batch, out);
+    return postponed ? SNUG_OK
+                     : candidate_prepare(session, &merged, session->plans->batch, session->plans->micro_batch, out);
 }
 
 snug_status session_plan_run(session *session, const snug_batch *first)
@@ -206,7 +222,8 @@ snug_status session_plan_run(session *session, const snug_batch *first)
     snug_status status = SNUG_OK;
     for (size_t i = (size_t)session->progress.swaps_passed; !status && before && i < count; i++) {
         candidate next = {0};
-        status = manifest_annotate(&before->manifest, check_swap(session, before, i, &next), format_short("swaps[%zu]", i).text);
+        status = manifest_annotate(&before->manifest, check_swap(session, before, i, &next),
+                                   format_short("swaps[%zu]", i).text);
         candidate_release(&last);
         last = next;
         before = last.config;
@@ -220,7 +237,8 @@ snug_status session_apply_due_swaps(session *session)
 {
     for (progress *progress = &session->progress;; progress->swaps_passed++) {
         /* The swap ends the configuration that holds it. */
-        json_auto_t *due = json_incref(json_array_get(manifest_get(&session->config->manifest, "swaps"), (size_t)progress->swaps_passed));
+        json_auto_t *due = json_incref(
+            json_array_get(manifest_get(&session->config->manifest, "swaps"), (size_t)progress->swaps_passed));
         if (!due || swap_step(due) > progress->step)
             return SNUG_OK;
         TRY(ranks_agree(&session->ranks));

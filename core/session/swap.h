@@ -15,8 +15,9 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
                               candidate *out);
 snug_status candidate_commit(session *session, candidate *candidate);
 void candidate_release(candidate *candidate);
-/* The whole transaction. The manifest may be the session's own. */
-snug_status session_reconfigure(session *session, const manifest *manifest);
+/* The whole transaction. The manifest may be the session's own. `samples` is 0, or those of an unusual batch that
+ * the plans must fit. */
+snug_status session_reconfigure(session *session, const manifest *manifest, int64_t samples);
 snug_status add_swapped_plugins(manifest *manifest, const json_t *swap, origin origin);
 snug_status session_swap(session *session, const json_t *changes);
 /* Plans training, and once also each of the manifest's swaps that is yet to come. */

@@ -22,8 +22,8 @@ typedef struct model {
 
     ranks *ranks;
     bool divided;             /* it is settled which part of each state this rank holds */
-    bool surveyed;            /* the weights have their routes, and this is known: */
-    const char *unsplittable; /* as for a step's graph */
+    bool surveyed;            /* the weights have their routes */
+    const char *unsplittable; /* as for a step's graph, once one is surveyed or planned */
 } model;
 
 static inline int32_t target_field(const model *model)

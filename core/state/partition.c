@@ -23,6 +23,28 @@ void state_shard(state *state, int32_t rank, int32_t ranks)
     state->spec.type = (snug_type){state->spec.type.dtype, 1, {snug_share_length(runs, rank, ranks) * SHARD_UNIT}};
 }
 
+snug_status state_declare_beside(state_table *table, snug_state_spec spec, state *like, state **out_state)
+{
+    const snug_type own = spec.type;
+    const bool alike = snug_type_same_shape(&own, &like->spec.type);
+    state *weight = like->original ? like->original : like;
+    if (!alike && own.rank > 0 && (like->part.cut.blocks || like->part.sharded))
+        return FAIL(table->pool->context, SNUG_FAILED,
+                    "it claims to be element-wise, but \"%s\" is no scalar and has not its weight's shape", spec.name);
+    spec.type = alike ? like->part.whole : own;
+    spec.type.dtype = own.dtype;
+    TRY(state_declare(table, &spec, out_state));
+    state *declared = *out_state;
+    if (!declared->original)
+        declared->part = alike ? like->part : (partition){.stages = like->part.stages, .absent = like->part.absent};
+    else if (declared->original != weight)
+        declared->part = (partition){0};
+    declared->original = declared->original ? declared->original : weight;
+    declared->part.whole = declared->original == weight ? spec.type : own;
+    declared->spec.type = own;
+    return SNUG_OK;
+}
+
 bool state_is_counted(const state *state, const ranks *ranks)
 {
     const partition *part = &state->part;

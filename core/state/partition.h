@@ -11,6 +11,10 @@ enum { SHARD_UNIT = 64, NOT_HELD = -1 };
 void state_cut(state *state, snug_cut cut, int32_t rank, int32_t ranks);
 void state_shard(state *state, int32_t rank, int32_t ranks);
 
+/* Declares what is kept for `like`. State of the shape that this rank holds of that is divided as it is, and any other
+ * lies whole on its stages. What is kept for several weights lies on every stage. */
+snug_status state_declare_beside(state_table *table, snug_state_spec spec, state *like, state **out_state);
+
 /* Whether some rank lacks some of it. */
 static inline bool state_is_spread(const state *state)
 {

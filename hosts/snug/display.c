@@ -105,6 +105,7 @@ static void show_plan(display *screen, snug_attrs fields)
         {"optimizer_bytes", "optimizer and scaler"},
         {"gradient_sum_bytes", "sums over micro-batches"},
         {"data_bytes", "data and staged batches"},
+        {"plan_bytes", "the graph and its plans"},
         {"arena_bytes", "activations, gradients and workspace"},
         {"peak_bytes", "peak, in all"},
         {"budget_bytes", "budget"},

@@ -38,7 +38,7 @@ static void hear_plan(report *page, snug_attrs fields)
     page->device = copy_text(page, TEXT("device"));
     page->held[WEIGHTS] = INTEGER("weight_bytes");
     page->held[OPTIMIZER_STATE] = INTEGER("optimizer_bytes");
-    page->held[DATA] = INTEGER("data_bytes");
+    page->held[DATA] = INTEGER("data_bytes") + INTEGER("plan_bytes");
     page->held[WEIGHT_GRADIENTS] = INTEGER("gradient_sum_bytes");
     page->budget = INTEGER("budget_bytes");
     page->unconstrained = INTEGER("unconstrained_bytes");

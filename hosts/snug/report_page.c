@@ -8,7 +8,7 @@
 enum { LARGEST_TENSORS = 20, MOST_ROWS = 500 };
 
 static const char *const category_names[CATEGORIES] = {
-    "weights and buffers", "optimizer state",       "data and staged batches",  "gradients of weights",
+    "weights and buffers", "optimizer state",       "data, batches and plans",  "gradients of weights",
     "activations, kept",   "activations, restored", "gradients of activations", "workspace",
 };
 

@@ -22,7 +22,7 @@ from typing import Any
 Json = dict[str, Any]
 
 MIB = 1 << 20
-RESIDENT_ALLOWANCE = 96 * MIB
+RESIDENT_ALLOWANCE = 48 * MIB
 MEASURED_STEPS = 2
 DEPTHS = [20, 56, 110, 218, 434, 866, 1202]
 COLOURS = {
@@ -142,7 +142,7 @@ def measure(snug: str, plain: Json, budgeted: Json, budget: int) -> None:
         f"    measured: {recomputed_percent(tight):+.1f}% within the step; "
         f"{step_ms(free):.0f} -> {step_ms(tight):.0f} ms, {100 * (step_ms(tight) / step_ms(free) - 1):+.1f}%, "
         f"between two runs; resident {tight.resident_bytes / MIB:.0f} MiB, "
-        f"{'within' if within else 'ABOVE'} the budget plus 96 MiB; {'the same' if same else 'OTHER'} losses"
+        f"{'within' if within else 'ABOVE'} the budget plus 48 MiB; {'the same' if same else 'OTHER'} losses"
     )
 
 

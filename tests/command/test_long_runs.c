@@ -137,7 +137,7 @@ static void offloaded_files_do_not_outlive_a_kill(void **state)
     assert_int_equal(count_files("spill"), 0);
 }
 
-static void peak_resident_memory_stays_within_the_budget_plus_96_mib(void **state)
+static void peak_resident_memory_stays_within_the_budget_plus_48_mib(void **state)
 {
     (void)state;
 #ifdef __SANITIZE_ADDRESS__
@@ -149,8 +149,8 @@ static void peak_resident_memory_stays_within_the_budget_plus_96_mib(void **stat
                                "'train': {'batch': 192, 'steps': 1}, 'output': {'dir': 'big', 'overwrite': true}}");
     const outcome held = run_snug("train big.json --budget 120MiB");
     assert_int_equal(held.exit_status, 0);
-    assert_in_range(held.resident_bytes, 100 << 20, (120 + 96) << 20);
-    assert_true(run_snug("train big.json").resident_bytes > (120 + 96) << 20);
+    assert_in_range(held.resident_bytes, 100 << 20, (120 + 48) << 20);
+    assert_true(run_snug("train big.json").resident_bytes > (120 + 48) << 20);
 }
 
 static void predicting_among_very_many_named_classes_keeps_the_budget(void **state)
@@ -206,7 +206,7 @@ int main(void)
         cmocka_unit_test(a_prediction_that_is_ended_leaves_no_partial_file),
         cmocka_unit_test(after_a_hundred_kills_at_random_moments_no_work_is_lost),
         cmocka_unit_test(offloaded_files_do_not_outlive_a_kill),
-        cmocka_unit_test(peak_resident_memory_stays_within_the_budget_plus_96_mib),
+        cmocka_unit_test(peak_resident_memory_stays_within_the_budget_plus_48_mib),
         cmocka_unit_test(predicting_among_very_many_named_classes_keeps_the_budget),
         cmocka_unit_test(a_run_whose_reader_has_gone_saves),
     };

@@ -15,6 +15,7 @@ add_dependencies(core_test_support ${fixtures})
 foreach(name manifest loader embedding trainer schedules extension budget swap weights snapshot output stream)
   snug_test(${name} LIBRARIES core_test_support)
 endforeach()
+snug_test(plan_memory LIBRARIES core_test_support SLOW)
 snug_test(allocation_failure LIBRARIES core_test_support SLOW)
 snug_test(write_failure LIBRARIES core_test_support)
 # It stands in for the C library's write, fsync and rename.

@@ -1,6 +1,7 @@
 add_library(parallel_test_support STATIC layouts.c)
 target_link_libraries(parallel_test_support PUBLIC core_test_support)
 snug_test(layouts LIBRARIES parallel_test_support)
+snug_test(own_state LIBRARIES parallel_test_support)
 snug_test(rank_files LIBRARIES parallel_test_support)
 snug_test(rank_faults LIBRARIES parallel_test_support snug_plugin_common)
 snug_test(rank_retries LIBRARIES parallel_test_support)
