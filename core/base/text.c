@@ -73,10 +73,11 @@ static bool are_initials(const char *initials, const char *words)
 void suggestion_consider(suggestion *suggestion, const char *name, size_t length)
 {
     const short_text candidate = format_short("%.*s", (int)length, name);
-    int32_t distance = edit_distance(suggestion->given, candidate.text);
-    /* People write batch_size for batch, and learning_rate for lr. */
-    if (strstr(suggestion->given, candidate.text) || are_initials(candidate.text, suggestion->given))
-        distance = MIN(distance, 3);
+    const char *given = suggestion->given;
+    int32_t distance = edit_distance(given, candidate.text);
+    /* People write learning_rate for lr, alpha for lora_alpha, and batch_size for batch. */
+    const bool abridged = are_initials(candidate.text, given) || (strlen(given) > 3 && strstr(candidate.text, given));
+    distance = MIN(distance, abridged ? 2 : strstr(given, candidate.text) ? 3 : distance);
     if (suggestion->valid.count == 0 || distance < suggestion->distance) {
         suggestion->distance = distance;
         suggestion->nearest = candidate;

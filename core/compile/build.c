@@ -51,6 +51,7 @@ static snug_status add_model(step_graph *step)
     if (model->adapter) {
         graph->owner = model->adapter;
         TABLE(snug_adapter, model->adapter)->adapt(&model->adapter->host, &graph->public);
+        model->adapter_failed = graph->public.status;
         TRY(instance_blame(model->adapter, graph_prune(graph)));
         graph->owner = model->instance;
     }

@@ -17,8 +17,9 @@ typedef struct model {
     tensor_files files, adapter_files; /* to start from; the second has one at most */
     char base_digest[17];              /* empty until it is needed */
     state_table states;
-    bool declared; /* a build has succeeded, so `states` is complete */
-    bool loaded;   /* they have had their first values */
+    bool adapter_failed; /* in the last build, which the data is then not to blame for */
+    bool declared;       /* a build has succeeded, so `states` is complete */
+    bool loaded;         /* they have had their first values */
 
     ranks *ranks;
     bool divided;             /* it is settled which part of each state this rank holds */

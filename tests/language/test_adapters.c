@@ -265,6 +265,10 @@ static void an_adapter_that_does_not_fit_is_refused(void **state)
                    "adapter_model.safetensors does not fit the model, so name the base");
     expect_refusal("llama", "adapter.target_modules=['q_proj']",
                    "no use for model.layers.0.mlp.down_proj.lora_A.weight");
+    expect_refusal("llama", "adapter.rank=4", "did you mean \"r\"");
+    expect_refusal("llama", "adapter.alpha=4", "did you mean \"lora_alpha\"");
+    expect_refusal("llama", "adapter.dropout=0.1", "did you mean \"lora_dropout\"");
+    expect_refusal("llama", "adapter.target_modules=['qproj']", ": adapter: adapter \"lora\": ");
     expect_refusal("llama", "adapter.exclude_modules=['qproj']", "exclude_modules: qproj picks no layer");
     expect_refusal("llama", "adapter.exclude_modules=q_proj,k_proj", "read as a regular expression");
     expect_refusal("llama", "adapter.target_modules=q_proj,k_proj", "read as a regular expression");

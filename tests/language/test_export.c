@@ -53,7 +53,7 @@ static void ia3_and_dora_merge_into_biases_and_transposed_weights(void **state)
     (void)state;
     static const char *const adapters[] = {
         "{'use':'ia3','feedforward_modules':'c_proj','path':null}",
-        "{'use':'lora','target_modules':['wte','c_fc'],'path':null,'use_dora':true}"};
+        "{'use':'lora','target_modules':['wpe','c_fc'],'path':null,'use_dora':true}"};
     for (int i = 0; i < 2; i++) {
         const char *folder = scratch_path("gpt2_%d", i);
         harness test, merged;
