@@ -139,19 +139,17 @@ static void test_every_form_of_a_chat_reads_alike(void **state)
 
 static void test_tool_calls_count_and_their_results_do_not(void **state)
 {
-    static const char
-        *const forms[] =
-            {
-                "{'tools': [{'name': 'f'}], 'messages': [" SAY(
-                    "user", "a") ", {'role': 'assistant', 'content': null, 'tool_calls': [{'function': {'arguments': "
-                                 "{'x': 1}}}]}," SAY("tool", "r") "," SAY("assistant", "b") "]}",
-                "{'tools': [{'name': 'f'}], 'messages': [" SAY(
-                    "user", "a") ", {'role': 'assistant', 'tool_calls': [{'function': {'arguments': "
-                                 "'{\\'x\\':1}'}}]}," SAY("tool", "r") "," SAY("assistant", "b") "]}",
-                "{'tools': '[{\\'name\\': \\'f\\'}]', 'conversations': [{'from': 'human', 'value': 'a'}, {'from': "
-                "'function_call', 'value': '{\\'arguments\\': {\\'x\\': 1}}'}, {'from': 'observation', 'value': 'r'}, "
-                "{'from': 'gpt', 'value': 'b'}]}",
-            };
+    static const char *const forms[] = {
+        "{'tools': [{'name': 'f'}], 'messages': [" SAY(
+            "user", "a") ", {'role': 'assistant', 'content': null, 'tool_calls': [{'function': {'arguments': "
+                         "{'x': 1}}}]}," SAY("tool", "r") "," SAY("assistant", "b") "]}",
+        "{'tools': [{'name': 'f'}], 'messages': [" SAY(
+            "user", "a") ", {'role': 'assistant', 'tool_calls': [{'function': {'arguments': "
+                         "'{\\'x\\':1}'}}]}," SAY("tool", "r") "," SAY("assistant", "b") "]}",
+        "{'tools': '[{\\'name\\': \\'f\\'}]', 'conversations': [{'from': 'human', 'value': 'a'}, {'from': "
+        "'function_call', 'value': '{\\'arguments\\': {\\'x\\': 1}}'}, {'from': 'observation', 'value': 'r'}, "
+        "{'from': 'gpt', 'value': 'b'}]}",
+    };
     (void)state;
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
         use(WITH_TOOLS, forms[i]);
@@ -159,6 +157,13 @@ static void test_tool_calls_count_and_their_results_do_not(void **state)
         use(PLAIN, forms[i]);
         assert_refused("text", &language_model, DATA, "would drop");
     }
+    /* As Mistral's: the tools come before the last question, and a result must follow a call. */
+    use(EACH("{{ raise_exception('') if m.role == 'tool' and not loop.previtem.tool_calls }}"
+             "{{ 'tools' if m == messages | selectattr('role', 'eq', 'user') | list | last }}"
+             "{{ m.role[0] }}:{{ 'call' if m.tool_calls else m.content }}$"),
+        "{'messages': [" SAY("user", "a") ", {'role': 'assistant', 'tool_calls': [{}]}," SAY("tool", "r") "," SAY(
+            "assistant", "b") "," SAY("user", "c") "," SAY("assistant", "d") "]}");
+    assert_first_is(DATA, "u:a$a:[call$]t:r$a:[b$]toolsu:c$[a:d$]");
 }
 
 static void test_cut_chats_are_counted(void **state)

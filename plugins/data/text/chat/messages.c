@@ -31,6 +31,13 @@ bool is_reply(const conversation *chat, int64_t index)
     return span_is(role_at(chat, index), "assistant");
 }
 
+int64_t next_question(const conversation *chat, int64_t index)
+{
+    while (index < (int64_t)json_array_size(chat->messages) && !span_is(role_at(chat, index), "user"))
+        index++;
+    return index;
+}
+
 /* OpenAI's format leaves a reply out with a weight of 0. */
 bool is_counted(const conversation *chat, int64_t index)
 {

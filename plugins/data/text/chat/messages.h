@@ -12,6 +12,8 @@ snug_status conversation_read(const chat_template *template, const key_names *ke
 void conversation_release(conversation *chat);
 
 bool is_reply(const conversation *chat, int64_t index);
+/* The first message of the user from `index` on, or the count of messages. */
+int64_t next_question(const conversation *chat, int64_t index);
 /* Whether it is a reply that the model learns from. */
 bool is_counted(const conversation *chat, int64_t index);
 

@@ -60,37 +60,53 @@ static snug_status measure_prefix(const marker *self, int64_t count, bool prompt
     return SNUG_OK;
 }
 
-/* The tokens of the whole that change if the reply does. */
-static snug_status find_difference(const marker *self, int64_t index, int64_t *out_start, int64_t *out_end)
+/* Renders the whole with a plain reply in the place of the messages from `index` to before `end`. */
+static snug_status render_replaced(const marker *self, int64_t index, int64_t end, span *out_text)
 {
-    chat_template *template = self->template;
     conversation other = *self->chat;
-    span text;
     other.messages = json_copy(other.messages);
     snug_status status = check_json(
         self->bad->host,
         other.messages && !json_array_set_new(other.messages, (size_t)index,
                                               json_pack("{ss ss}", "role", "assistant", "content", "\u2042~")));
+    while (!status && --end > index)
+        json_array_remove(other.messages, (size_t)end);
     if (!status)
-        status = template_render(template, &other, (int64_t)json_array_size(other.messages), false, &text);
+        status = template_render(self->template, &other, (int64_t)json_array_size(other.messages), false, out_text);
     json_decref(other.messages);
-    TRY(status);
-    if (!text.text || span_equals(text, span_in(&template->whole)))
-        return fault(self->bad, "the chat template does not show where the reply in message %" PRId64 " lies",
-                     index + 1);
-    TRY(encode_into(template, text, &template->other_ids));
-    const int32_t *ids = template->other_ids.data;
-    int64_t other_end = BUFFER_COUNT(template->other_ids, int32_t);
-    *out_start = common_start(self, &template->other_ids);
-    for (*out_end = self->count;
-         *out_end > *out_start && other_end > *out_start && ids[other_end - 1] == self->ids[*out_end - 1]; --*out_end)
-        other_end--;
-    return SNUG_OK;
+    return status;
 }
 
 static bool ends_turn(const marker *self, int64_t place)
 {
     return place < self->count && tokenizer_is_end(self->template->tokenizer, self->ids[place]);
+}
+
+/* The tokens of the whole that change if the reply does. A template may refuse a tool's result that answers no call.
+ * The rest of the exchange is then replaced as well, and the reply runs to the first end of a turn. */
+static snug_status find_difference(const marker *self, int64_t index, int64_t *out_start, int64_t *out_end)
+{
+    chat_template *template = self->template;
+    span text;
+    TRY(render_replaced(self, index, index + 1, &text));
+    const bool is_alone = text.text != NULL;
+    if (!is_alone)
+        TRY(render_replaced(self, index, next_question(self->chat, index), &text));
+    const bool differs = text.text && !span_equals(text, span_in(&template->whole));
+    TRY(encode_into(template, differs ? text : span_of(""), &template->other_ids));
+    const int32_t *ids = template->other_ids.data;
+    int64_t other_end = BUFFER_COUNT(template->other_ids, int32_t);
+    *out_start = common_start(self, &template->other_ids);
+    *out_end = is_alone ? self->count : *out_start;
+    for (; *out_end > *out_start && other_end > *out_start && ids[other_end - 1] == self->ids[*out_end - 1];
+         other_end--)
+        --*out_end;
+    while (!is_alone && *out_end < self->count && !ends_turn(self, *out_end))
+        ++*out_end;
+    if (!differs || (!is_alone && *out_end == self->count))
+        return fault(self->bad, "the chat template does not show where the reply in message %" PRId64 " lies",
+                     index + 1);
+    return SNUG_OK;
 }
 
 /* Drops what follows the token that ends the turn: a line break, or a second end token. */

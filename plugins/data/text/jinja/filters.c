@@ -226,6 +226,8 @@ static value first_or_last(machine *vm, value x, const arguments *given)
     bind_arguments(vm, given, "", 0, NULL);
     if (is_last && x.kind == VALUE_GENERATOR)
         fail_on(vm, x, "read from its end");
+    if (is_last && x.kind == VALUE_STRING) /* which stays safe */
+        return get_item(vm, x, integer_value(-1));
     const list *items = iterate(vm, x);
     return items->count ? items->items[is_last ? items->count - 1 : 0] : undefined_value(given->callee);
 }
@@ -300,7 +302,7 @@ static value select_items(machine *vm, value x, const arguments *given)
 
 static value in_order(machine *vm, const list *items, const list *keys, value reverses)
 {
-    const int64_t *order = sorted_order(vm, keys, is_true(reverses));
+    const int64_t *order = sorted_order(vm, keys, expect_integer(vm, reverses) != 0);
     const value sorted = new_list(vm, VALUE_LIST);
     for (int64_t i = 0; i < items->count; i++)
         push(vm, sorted.list, items->items[order[i]]);

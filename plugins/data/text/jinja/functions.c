@@ -163,8 +163,10 @@ value call_method(machine *vm, value owner, const arguments *given)
         lack(vm, "after the filter \"safe\" the method", given->callee);
     if (owner.kind == VALUE_STRING)
         return call_string_method(vm, owner.string, given);
-    if (span_is(given->callee, "copy"))
+    if (span_is(given->callee, "copy")) {
+        bind_arguments(vm, given, "", 0, NULL);
         return owner;
+    }
     if (owner.kind == VALUE_DICT)
         return call_dict_method(vm, owner, given);
     value wanted;

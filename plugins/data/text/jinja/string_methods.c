@@ -14,14 +14,17 @@ static bool is_cased(int32_t code)
 static bool is_case_ignorable(int32_t code)
 {
     const utf8proc_category_t category = utf8proc_category(code);
-    return code == '\'' || code == '.' || code == ':' || code == 0xB7 || code == 0x2018 || code == 0x2019 || category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK;
+    return code == '\'' || code == '.' || code == ':' || code == 0xB7 || code == 0x2018 || code == 0x2019 ||
+           category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME || category == UTF8PROC_CATEGORY_CF ||
+           category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK;
 }
 
 static bool ends_word(span text, int64_t start, int64_t end)
 {
     span before = without_trailing(span_part(text, 0, start), is_case_ignorable);
     const span after = without_leading(span_part(text, end, text.length), is_case_ignorable);
-    return before.length && is_cased(previous_character(before, &before.length)) && !(after.length && is_cased(next_character(after, &(int64_t){0})));
+    return before.length && is_cased(previous_character(before, &before.length)) &&
+           !(after.length && is_cased(next_character(after, &(int64_t){0})));
 }
 
 static void write_lower(machine *vm, span text, int64_t start, int64_t end)
@@ -37,7 +40,9 @@ static void write_lower(machine *vm, span text, int64_t start, int64_t end)
 static void write_capital(machine *vm, int32_t code, bool is_title)
 {
     int32_t folded[4];
-    const int64_t count = utf8proc_category(code) == UTF8PROC_CATEGORY_LU ? 1 : utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, &(int){0});
+    const int64_t count = utf8proc_category(code) == UTF8PROC_CATEGORY_LU
+                              ? 1
+                              : utf8proc_decompose_char(code, folded, 4, UTF8PROC_CASEFOLD, &(int){0});
     if (count <= 1)
         write_character(vm, is_title ? utf8proc_totitle(code) : utf8proc_toupper(code));
     for (int64_t i = 0; count > 1 && i < count; i++)
@@ -72,15 +77,16 @@ static value strip(machine *vm, span text, const arguments *given)
         text = strips_left ? without_leading(text, is_python_space) : text;
         return string_value(strips_right ? without_trailing(text, is_python_space) : text);
     }
+    const value set = string_value(expect_string(vm, characters));
     int64_t start = 0, end = text.length;
     for (int64_t next = 0; strips_left && start < end; start = next) {
         next_character(text, &next);
-        if (!contains(vm, string_value(expect_string(vm, characters)), string_value(span_part(text, start, next))))
+        if (!contains(vm, set, string_value(span_part(text, start, next))))
             break;
     }
     for (int64_t last = end; strips_right && start < end; end = last) {
         previous_character(text, &last);
-        if (!contains(vm, string_value(expect_string(vm, characters)), string_value(span_part(text, last, end))))
+        if (!contains(vm, set, string_value(span_part(text, last, end))))
             break;
     }
     return string_value(span_part(text, start, end));
@@ -93,7 +99,8 @@ static value has_affix(machine *vm, span text, const arguments *given)
     const list *choices = affix.kind == VALUE_TUPLE ? affix.list : &(list){&affix, 1, false};
     bool found = false;
     for (int64_t i = 0; i < choices->count && !found; i++)
-        found = (span_is(given->callee, "startswith") ? span_starts_with : span_ends_with)(text, expect_string(vm, choices->items[i]));
+        found = (span_is(given->callee, "startswith") ? span_starts_with
+                                                      : span_ends_with)(text, expect_string(vm, choices->items[i]));
     return bool_value(found);
 }
 
@@ -121,7 +128,8 @@ static value find(machine *vm, span text, const arguments *given)
 {
     value wanted;
     bind_arguments(vm, given, "sub", 1, &wanted);
-    const int64_t place = *given->callee.text == 'r' ? find_last(vm, text, expect_string(vm, wanted)) : span_find(text, expect_string(vm, wanted), 0);
+    const int64_t place = *given->callee.text == 'r' ? find_last(vm, text, expect_string(vm, wanted))
+                                                     : span_find(text, expect_string(vm, wanted), 0);
     if (place < 0 && span_ends_with(given->callee, span_of("index")))
         fail(vm, "the substring is not found");
     return integer_value(place < 0 ? -1 : count_characters(span_part(text, 0, place)));
@@ -133,7 +141,9 @@ static value split_at(machine *vm, span text, span separator, int64_t cuts, bool
     const value parts = new_list(vm, VALUE_LIST);
     if (separator.length == 0)
         lack(vm, "searching for", separator);
-    for (int64_t place; cuts != 0 && (place = from_right ? find_last(vm, text, separator) : span_find(text, separator, 0)) >= 0; cuts -= cuts > 0) {
+    for (int64_t place;
+         cuts != 0 && (place = from_right ? find_last(vm, text, separator) : span_find(text, separator, 0)) >= 0;
+         cuts -= cuts > 0) {
         const span before = span_part(text, 0, place), after = span_part(text, place + separator.length, text.length);
         push(vm, parts.list, string_value(from_right ? after : before));
         text = from_right ? before : after;
@@ -190,7 +200,8 @@ value split_lines(machine *vm, span text)
     int64_t start = 0;
     for (int64_t place = 0, next = 0; place < text.length; place = next) {
         const int32_t code = next_character(text, &next);
-        if ((code < '\n' || code > '\r') && (code < 0x1C || code > 0x1E) && code != 0x85 && code != 0x2028 && code != 0x2029)
+        if ((code < '\n' || code > '\r') && (code < 0x1C || code > 0x1E) && code != 0x85 && code != 0x2028 &&
+            code != 0x2029)
             continue;
         push(vm, lines.list, string_value(span_part(text, start, place)));
         start = next += code == '\r' && next < text.length && text.text[next] == '\n';
@@ -236,14 +247,16 @@ static value replace(machine *vm, span text, const arguments *given)
 {
     value set[3] = {[2] = integer_value(-1)};
     bind_arguments(vm, given, "old new count", 2, set);
-    return join_strings(vm, expect_string(vm, set[1]), split_at(vm, text, expect_string(vm, set[0]), expect_integer(vm, set[2]), false).list);
+    return join_strings(vm, expect_string(vm, set[1]),
+                        split_at(vm, text, expect_string(vm, set[0]), expect_integer(vm, set[2]), false).list);
 }
 
 static value format_field(machine *vm, span field, const arguments *given, int64_t *next)
 {
     const bool is_numbered = field.length == 1 && *field.text >= '0' && *field.text <= '9';
     const int64_t index = is_numbered ? *field.text - '0' : field.length ? INT64_MAX : (*next)++;
-    const value *found = index < given->ordered.count ? &given->ordered.items[index] : dict_find(vm, &given->named, string_value(field));
+    const value *found =
+        index < given->ordered.count ? &given->ordered.items[index] : dict_find(vm, &given->named, string_value(field));
     if (!found)
         lack(vm, "the field of a format", field);
     return *found;
@@ -275,7 +288,8 @@ value format_with_percent(machine *vm, span text, const list *items)
     for (int64_t place; (place = span_find(text, span_of("%"), 0)) >= 0;) {
         const span field = span_part(text, place, place + 2 > text.length ? text.length : place + 2);
         write_span(vm, span_part(text, 0, place + span_is(field, "%%")));
-        if (used < items->count && (span_is(field, "%s") || (span_is(field, "%d") && items->items[used].kind == VALUE_INTEGER)))
+        if (used < items->count &&
+            (span_is(field, "%s") || (span_is(field, "%d") && items->items[used].kind == VALUE_INTEGER)))
             write_value(vm, items->items[used++]);
         else if (!span_is(field, "%%"))
             lack(vm, "the field of a format", field);

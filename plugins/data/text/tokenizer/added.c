@@ -30,20 +30,26 @@ snug_status added_finish(ledger *memory, added_set *set, normalizer *stage)
         span spelling = vocabulary_piece(&set->contents, place);
         if (is_normalized)
             TRY(normalize(stage, spelling, false, &spelling));
+        TRY(vocabulary_add(memory, &set->ids, (span){(const char *)&token_at(set, place)->id, sizeof(int32_t)}, place));
         token_at(set, place)->spelling = -1;
         if (spelling.length == 0)
             continue;
         set->first_bytes[is_normalized][(uint8_t)*spelling.text] = true;
         TRY(vocabulary_add(memory, &set->spellings[is_normalized], spelling, place));
-        token_at(set, place)->spelling = names_find(&set->spellings[is_normalized].pieces, spelling.text, spelling.length);
+        token_at(set, place)->spelling =
+            names_find(&set->spellings[is_normalized].pieces, spelling.text, spelling.length);
     }
     TRY(vocabulary_index_prefixes(memory, &set->spellings[false]));
     return vocabulary_index_prefixes(memory, &set->spellings[true]);
 }
 
-span added_spelling(const added_set *set, int32_t place)
+const added_token *added_with_id(const added_set *set, int32_t id)
 {
-    const added_token *token = token_at(set, place);
+    return token_at(set, vocabulary_find(&set->ids, (span){(const char *)&id, sizeof id}));
+}
+
+span added_spelling(const added_set *set, const added_token *token)
+{
     return token->spelling < 0 ? span_of("") : vocabulary_piece(&set->spellings[token->is_normalized], token->spelling);
 }
 

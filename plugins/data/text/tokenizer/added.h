@@ -17,8 +17,8 @@ typedef struct added_token {
 /* In these vocabularies, an id is a place in `tokens`. */
 typedef struct added_set {
     buffer tokens;
-    vocabulary contents;
-    vocabulary spellings[2]; /* by `is_normalized` */
+    vocabulary contents, ids; /* the second by the bytes of an int32_t */
+    vocabulary spellings[2];  /* by `is_normalized` */
     bool first_bytes[2][256];
 } added_set;
 
@@ -27,8 +27,9 @@ snug_status added_put(ledger *memory, added_set *set, span content, added_token 
 /* NULL if there is none. */
 const added_token *added_find(const added_set *set, span content);
 snug_status added_finish(ledger *memory, added_set *set, normalizer *stage);
-/* The text of the token in that place, as it is looked for. */
-span added_spelling(const added_set *set, int32_t place);
+/* These two need a finished set. The second gives the token's text as it is looked for. */
+const added_token *added_with_id(const added_set *set, int32_t id);
+span added_spelling(const added_set *set, const added_token *token);
 
 /* A text as pairs of what comes before a token, and that token. Set the first three fields. */
 typedef struct added_search {

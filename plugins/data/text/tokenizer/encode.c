@@ -25,7 +25,7 @@ static snug_status encode_word(void *user, span word)
     tokenizer *self = user;
     buffer *ids = self->out;
     cached_word *slot = NULL;
-    if (word.length <= (int64_t)sizeof slot->text) {
+    if (self->cache && word.length <= (int64_t)sizeof slot->text) {
         slot = &self->cache[hash_bytes(0, word.text, word.length) % CACHED_WORDS];
         if (span_equals((span){slot->text, slot->length}, word))
             return buffer_append(self->memory, ids, slot->ids, slot->count * (int64_t)sizeof(int32_t));
@@ -78,7 +78,9 @@ static snug_status encode_around_added(tokenizer *self, span text, text_place pl
 
 static snug_status encode_whole(tokenizer *self, span text, text_place place, buffer *ids)
 {
-    if (!self->cache && !(self->cache = ledger_allocate(self->memory, CACHED_WORDS * (int64_t)sizeof *self->cache)))
+    self->encoded_bytes += text.length;
+    if (!self->cache && self->encoded_bytes >= PART_BYTES &&
+        !(self->cache = ledger_allocate(self->memory, CACHED_WORDS * (int64_t)sizeof *self->cache)))
         return SNUG_OUT_OF_MEMORY;
     self->pre_tokenizer.take = encode_word;
     self->pre_tokenizer.user = self;

@@ -24,7 +24,8 @@ typedef struct tokenizer {
     buffer end_ids; /* int64_t: all that end a text */
 
     /* encode.c */
-    struct cached_word *cache;
+    struct cached_word *cache; /* once there has been enough text to be worth it */
+    int64_t encoded_bytes;
     buffer *out;
     buffer pending; /* text that is not settled */
     text_place pending_place;
@@ -33,7 +34,7 @@ typedef struct tokenizer {
     buffer pending_ids, overlap_ids;
 
     /* decode.c */
-    buffer pieces_by_id; /* int32_t */
+    buffer pieces_by_id; /* int32_t, or -1; empty if the two are the same */
     buffer decoded;
     buffer all_decoded, decoded_starts;
 } tokenizer;

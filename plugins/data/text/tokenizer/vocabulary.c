@@ -8,8 +8,10 @@ snug_status vocabulary_add(ledger *memory, vocabulary *words, span piece, int32_
 {
     int32_t number;
     TRY(names_add(memory, &words->pieces, piece.text, piece.length, &number));
-    if (number == BUFFER_COUNT(words->ids, int32_t))
-        return append_id(memory, &words->ids, id);
+    if (!words->ids.bytes && id == number)
+        return SNUG_OK;
+    for (int32_t next = (int32_t)BUFFER_COUNT(words->ids, int32_t); next < words->pieces.count; next++)
+        TRY(append_id(memory, &words->ids, next));
     ((int32_t *)words->ids.data)[number] = id;
     return SNUG_OK;
 }

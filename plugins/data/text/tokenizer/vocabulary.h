@@ -10,7 +10,7 @@
 
 typedef struct vocabulary {
     name_table pieces;
-    buffer ids; /* int32_t, for each piece */
+    buffer ids; /* int32_t, for each piece; empty while each piece's id is its number, as in nearly all files */
     /* A Bloom filter of all that starts a piece. It ends a search as a trie would, in a fraction of the memory. */
     uint8_t *prefixes;
     int32_t prefix_shift;
@@ -29,7 +29,7 @@ static inline span vocabulary_piece(const vocabulary *words, int32_t number)
 
 static inline int32_t vocabulary_id(const vocabulary *words, int32_t number)
 {
-    return ((const int32_t *)words->ids.data)[number];
+    return words->ids.bytes ? ((const int32_t *)words->ids.data)[number] : number;
 }
 
 /* The pieces that start a text, from the shortest. Set the first two fields. */
