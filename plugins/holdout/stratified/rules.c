@@ -15,7 +15,7 @@ static int64_t share_of(const division *work, int64_t samples)
 /* Whether item `place` is among `count` that are spread evenly over `total`. */
 static bool is_picked(int64_t place, int64_t count, int64_t total)
 {
-    return (2 * place * count + total) / (2 * total) != (2 * (place + 1) * count + total) / (2 * total);
+    return total > 0 && (2 * place * count + total) / (2 * total) != (2 * (place + 1) * count + total) / (2 * total);
 }
 
 /* What rounding gives one class it takes from the next, so that the sum is the share of the whole. */

@@ -94,6 +94,10 @@ static snug_status hold_out(division *work)
     TRY(chosen->rule == RULE_SEED   ? divide_by_seed(work)
         : chosen->rule == RULE_LAST ? divide_by_place(work)
                                     : divide_by_content(work, related));
+    if (chosen->rule == RULE_SEED && chosen->seed >= 0 && request->info->overlap > 1)
+        work->memory.host->log(work->memory.host, SNUG_LOG_WARNING,
+                               "this run began with held-out windows that share rows with training, so its evaluation "
+                               "is too good; " ADVICE);
     if (related && chosen->rule == RULE_LAST)
         TRY(refuse_held_witness(work));
     if (work->parts[SNUG_PART_HELD_OUT].bytes && work->parts[SNUG_PART_TRAINING].bytes)
