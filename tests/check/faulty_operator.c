@@ -1,4 +1,4 @@
-/* The operator y = x^2, with its kernel. */
+/* The operator y = factor * x^2, or its negative, with its kernel. */
 #include "faults.h"
 
 #include "common/emit.h"
@@ -19,11 +19,19 @@ static int32_t infer(snug_graph *graph, const snug_node *node, snug_type *out_ty
     return 1;
 }
 
+static double factor_of(snug_attrs attrs, bool forgets_factor, bool forgets_sign)
+{
+    const bool negative = !forgets_sign && strcmp(snug_attr_string(attrs, "sign"), "minus") == 0;
+    return (forgets_factor ? 1 : snug_attr_float(attrs, "factor")) * (negative ? -1 : 1);
+}
+
 static void gradient(snug_graph *graph, const snug_node *node, const snug_value *output_gradients,
                      const uint8_t *wanted, snug_value *out_input_gradients)
 {
     (void)wanted;
-    const snug_value slope = emit_with_scalar(graph, "mul", node->inputs.items[0], has_fault("gradient") ? 2.1 : 2);
+    const double factor = factor_of(node->attrs, has_fault("forgets the factor"), has_fault("forgets the sign"));
+    const snug_value slope =
+        emit_with_scalar(graph, "mul", node->inputs.items[0], factor * (has_fault("gradient") ? 2.1 : 2));
     out_input_gradients[0] = emit_binary(graph, "mul", output_gradients[0], slope);
     if (has_fault("gradient shape"))
         out_input_gradients[0] = emit_reduce(graph, "sum", out_input_gradients[0], 1, false);
@@ -39,7 +47,8 @@ static snug_status run(snug_host *host, const snug_launch *launch)
     if (has_fault("not in place"))
         memset(y, 0, (size_t)count * sizeof *y);
     for (int64_t i = 0; i < count + has_fault("overruns the output") - has_fault("leaves some out"); i++)
-        y[i] = x[i % count] * x[i % count] * (has_fault("counts its calls") ? 1 + 0x1p-22F * (float)++calls : 1);
+        y[i] = *(const float *)launch->prepared * x[i % count] * x[i % count] *
+               (has_fault("counts its calls") ? 1 + 0x1p-22F * (float)++calls : 1);
     if (has_fault("overruns the workspace"))
         memset(launch->workspace, 0, 17);
     if (has_fault("writes its input"))
@@ -68,6 +77,9 @@ static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_c
     if (strcmp(offer->node->domain, "faulty") != 0)
         return SNUG_OK;
     offer->in_place[0] = has_fault("not in place");
+    if (!(out_choice->prepared = offer->allocate(offer, sizeof(float))))
+        return SNUG_OUT_OF_MEMORY;
+    *(float *)out_choice->prepared = (float)factor_of(offer->node->attrs, false, false);
     out_choice->workspace_bytes = 16;
     out_choice->run = run;
     return SNUG_OK;
@@ -75,9 +87,14 @@ static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_c
 
 void offer_operator(snug_entry entries[2])
 {
+    static const snug_option attributes[] = {
+        SNUG_OPTION("factor", FLOAT, "1", .help = "of the result"),
+        SNUG_OPTION("sign", STRING, "\"plus\"", .help = "of the result", .choices = "plus|positive|minus"),
+        {0}};
     static snug_operator definitions[] = {{.size = sizeof(snug_operator),
                                            .name = "square",
                                            .version = 1,
+                                           .attributes = attributes,
                                            .min_inputs = 1,
                                            .max_inputs = 1,
                                            .traits = SNUG_OP_ELEMENTWISE,

@@ -10,6 +10,7 @@
 #include <snug/precision.h>
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
+#include <snug/schedule.h>
 #include <stdlib.h>
 
 static void target_type(snug_host *host, snug_graph *graph, snug_value output, const snug_type *offered,
@@ -35,17 +36,42 @@ static void emit_loss(snug_host *host, snug_graph *graph, snug_value output, snu
     out_terms->count = emit_scalar(graph, SNUG_F32, (double)snug_type_elements(snug_type_of(graph, output)));
 }
 
+static snug_value direction_of(snug_graph *graph, const snug_update *update)
+{
+    const snug_value gradient = has_fault("ignores the scale")
+                                    ? update->gradient
+                                    : emit_binary(graph, "mul", update->gradient, update->gradient_scale);
+    if (has_fault("divides 0 by 0"))
+        return emit_binary(graph, "div", gradient, emit_unary(graph, "abs", gradient));
+    if (has_fault("is not element-wise"))
+        return emit_binary(graph, "div", gradient,
+                           emit_with_scalar(graph, "add", emit_unary(graph, "norm", gradient), 1));
+    return has_fault("goes uphill") ? emit_unary(graph, "neg", gradient) : gradient;
+}
+
 static void update_weight(snug_host *host, snug_graph *graph, const snug_update *update)
 {
-    (void)host;
+    const snug_value buffer = update->slot(update, "momentum_buffer", SNUG_SLOT_LIKE_WEIGHT);
+    const snug_value momentum =
+        emit_binary(graph, "add", emit_with_scalar(graph, "mul", buffer, 0.5), direction_of(graph, update));
+    const snug_value skipped = has_fault("counts a skipped step") ? emit_with_scalar(graph, "add", buffer, 1) : buffer;
+    if (!has_fault("never writes its slot"))
+        graph->assign(graph, buffer, emit_where(graph, update->apply, momentum, skipped));
     const snug_value rate =
-        has_fault("ignores the scale") ? update->lr : emit_binary(graph, "mul", update->lr, update->gradient_scale);
-    const snug_value next =
-        emit_binary(graph, "sub", update->weight, emit_binary(graph, "mul", update->gradient, rate));
+        has_fault("ignores the rate") ? emit_scalar(graph, SNUG_F32, snug_attr_float(host->options, "lr")) : update->lr;
+    const snug_value next = emit_binary(graph, "sub", update->weight, emit_binary(graph, "mul", momentum, rate));
     const snug_value kept =
         has_fault("decays when skipped") ? emit_with_scalar(graph, "mul", update->weight, 0.99) : update->weight;
     graph->assign(graph, update->weight,
                   has_fault("changes nothing") ? kept : emit_where(graph, update->apply, next, kept));
+}
+
+static double rate_of(snug_host *host, const snug_progress *progress, double lr)
+{
+    (void)host;
+    static int calls;
+    const double left = 1 - (double)progress->updates / (double)progress->total_steps;
+    return has_fault("counts its calls") ? lr / ++calls : lr * (left > 0 || has_fault("goes below zero") ? left : 0);
 }
 
 static snug_status schedule(snug_host *host, const snug_problem *problem, snug_action **out_actions, int32_t *out_count)
@@ -82,8 +108,18 @@ static void choose_dtypes(snug_host *host, snug_graph *graph, const snug_node *n
 static snug_value scale(snug_host *host, snug_graph *graph)
 {
     (void)host;
-    return has_fault("shape") ? emit_filled(graph, &(snug_type){SNUG_F32, 1, {7}}, 8)
-                              : emit_scalar(graph, SNUG_F32, has_fault("zero") ? 0 : 8);
+    const snug_state_spec spec = {sizeof spec, SNUG_STATE_POLICY, "scaler.scale", .type = {.dtype = SNUG_F32},
+                                  .fill = has_fault("zero") ? 0 : 8};
+    return has_fault("shape") ? emit_filled(graph, &(snug_type){SNUG_F32, 1, {7}}, 8) : graph->state(graph, &spec);
+}
+
+static snug_value adjust(snug_host *host, snug_graph *graph, snug_value finite)
+{
+    const snug_value now = scale(host, graph);
+    const snug_value good = emit_with_scalar(graph, "mul", now, has_fault("shrinks for nothing") ? 0.5 : 1),
+                     bad = emit_with_scalar(graph, "mul", now, has_fault("grows on overflow") ? 2 : 0.5);
+    graph->assign(graph, now, emit_where(graph, finite, good, bad));
+    return emit_binary(graph, "and", emit_unary(graph, "not", finite), emit_with_scalar(graph, "less", now, 1));
 }
 
 static void rewrite(snug_host *host, snug_graph *graph)
@@ -111,17 +147,19 @@ static void split(snug_host *host, snug_graph *graph, const snug_division *divis
 void offer_policy(const char *kind, snug_entry *entry)
 {
     static snug_loss loss = {sizeof loss, SNUG_LOSS_INDEPENDENT, target_type, emit_loss};
-    static const snug_optimizer optimizer = {sizeof optimizer, SNUG_OPTIMIZER_GUARDED, update_weight};
+    static const snug_optimizer optimizer = {
+        sizeof optimizer, SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_FINITE, update_weight};
     static const snug_checkpoint checkpoint = {sizeof checkpoint, .schedule = schedule};
     static const snug_precision precision = {.size = sizeof precision, .choose = choose_dtypes};
-    static const snug_scaler scaler = {.size = sizeof scaler, .scale = scale};
+    static const snug_scaler scaler = {.size = sizeof scaler, .scale = scale, .adjust = adjust};
+    static const snug_schedule rates = {sizeof rates, .rate = rate_of};
     static const snug_rewrite rewriter = {sizeof rewriter, rewrite};
     static const snug_parallel parallel = {.size = sizeof parallel, .split = split};
     static const snug_option rate[] = {SNUG_OPTION("lr", FLOAT, "0.1", .help = "the rate"), {0}};
     static const snug_entry entries[] = {
         ENTRY("loss", &loss),           ENTRY("optimizer", &optimizer), ENTRY("checkpoint", &checkpoint),
         ENTRY("precision", &precision), ENTRY("scaler", &scaler),       ENTRY("rewrite", &rewriter),
-        ENTRY("parallel", &parallel)};
+        ENTRY("parallel", &parallel),   ENTRY("schedule", &rates)};
     for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
         if (strcmp(kind, entries[i].kind) == 0)
             *entry = entries[i];

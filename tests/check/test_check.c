@@ -41,8 +41,9 @@ static void without_a_fault_every_kind_passes(void **state)
 {
     (void)state;
     static const char *const kinds[] = {
-        "loss", "optimizer", "checkpoint", "precision", "scaler",   "rewrite", "device",
-        "data", "model",     "comm",       "operator",  "parallel", "adapter", "device of the first release"};
+        "schedule", "loss",     "optimizer", "checkpoint", "precision",
+        "scaler",   "rewrite",  "device",    "data",       "model",
+        "comm",     "operator", "parallel",  "adapter",    "device of the first release"};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
         const outcome run = check_faulty(kinds[i], "");
         assert_contains(run.out, ": leaks\n");
@@ -85,7 +86,8 @@ static void wrong_gradients_are_found(void **state)
 static void writes_out_of_bounds_are_found(void **state)
 {
     (void)state;
-    EXPECT({"operator overruns the output", "bounds", "of output 0"},
+    EXPECT({"operator overruns the output", "bounds", "bounds: square(float32[3, 5]): step 1"},
+           {"operator overruns the output", "bounds", "of output 0"},
            {"operator overruns the workspace", "bounds", "byte 16 of workspace"},
            {"operator writes its input", "bounds", "byte 0 of input 0"},
            {"operator overruns the types", "shapes", "out of bounds"},
@@ -126,6 +128,23 @@ static void wrong_results_are_found(void **state)
            {"device dirty memory", "memory", "not zeroed"}, {"device drops a task", "threads", "ran 0 times"},
            {"parallel changes results", "results", "without the plugin"},
            {"comm always sums", "exchanges", "after a maximum"});
+}
+
+static void what_breaks_the_meaning_of_its_kind_is_found(void **state)
+{
+    (void)state;
+    EXPECT({"operator forgets the factor", "gradients", "with factor 0.375"},
+           {"operator forgets the sign", "gradients", "with sign \"minus\""},
+           {"optimizer goes uphill", "descent", "against the gradient"},
+           {"optimizer ignores the rate", "descent", "update->lr"},
+           {"optimizer divides 0 by 0", "descent", "a gradient of zero: a weight is no longer finite"},
+           {"optimizer never writes its slot", "slots", "never writes \"optimizer/momentum_buffer/"},
+           {"optimizer counts a skipped step", "slots", "`apply` was false"},
+           {"optimizer is not element-wise", "slices", "SNUG_OPTIMIZER_ELEMENTWISE"},
+           {"scaler grows on overflow", "overflow", "grows from 8 to 16"},
+           {"scaler shrinks for nothing", "overflow", "no overflow"},
+           {"schedule goes below zero", "rates", "after 1001 of 1000"},
+           {"schedule counts its calls", "rates", "earlier calls"});
 }
 
 static void leaks_are_found(void **state)
@@ -211,6 +230,7 @@ int main(void)
         cmocka_unit_test(results_that_do_not_repeat_are_found),
         cmocka_unit_test(schedules_that_are_not_valid_are_found),
         cmocka_unit_test(wrong_results_are_found),
+        cmocka_unit_test(what_breaks_the_meaning_of_its_kind_is_found),
         cmocka_unit_test(leaks_are_found),
         cmocka_unit_test(a_plugin_that_crashes_or_hangs_is_reported),
         cmocka_unit_test(the_other_checks_go_on_after_a_crash),

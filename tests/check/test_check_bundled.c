@@ -22,6 +22,7 @@ static const struct {
     {"model_huggingface.so", "--set path=" FIXTURE("language/fixtures/llama/model") " --set num_labels=2 --set seq=4"},
     {"model_onnx.so", "--set path=" FIXTURE("onnx/fixtures/lenet/script-1.onnx")},
     {"model_zoo.so", "--set name=bert --set layers=1 --set width=8 --set heads=2 --set seq=4 --set vocabulary=11"},
+    {"schedule_step.so", "--set step_size=2"},
 };
 
 static void write_text(const char *name, const char *text)
@@ -63,7 +64,8 @@ static void expect_passes(const char *pattern, size_t least)
         for (size_t k = 0; k < sizeof needs / sizeof *needs; k++)
             settings = strcmp(name, needs[k].file) == 0 ? needs[k].settings : settings;
         const outcome run = run_snug("check %s %s", files.gl_pathv[i], settings);
-        const bool needs_more = strstr(name, "cuda") || strstr(name, "nccl") || strstr(name, "mpi");
+        const bool needs_more =
+            strstr(name, "device_auto") || strstr(name, "cuda") || strstr(name, "nccl") || strstr(name, "mpi");
         if (run.exit_status != 0 || !(needs_more || strstr(run.out, " 0 failed, 0 skipped"))) {
             print_error("%s gives the status %d:\n%s%s\n", name, run.exit_status, run.out, run.errors);
             faults++;

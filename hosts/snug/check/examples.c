@@ -261,6 +261,13 @@ const char *describe_example(const example *node)
         fputc(']', out);
     }
     fputc(')', out);
+    const snug_attr *value = node->varied.type ? &node->varied : NULL;
+    if (value && value->type == SNUG_ATTR_STRING)
+        fprintf(out, " with %s \"%s\"", value->name, (const char *)value->data);
+    else if (value && value->type < SNUG_ATTR_STRING)
+        fprintf(out, " with %s %g", value->name, value->type == SNUG_ATTR_FLOAT ? value->real : (double)value->integer);
+    else if (value)
+        fprintf(out, " with other %s", value->name);
     fclose(out);
     return text;
 }
@@ -273,6 +280,74 @@ static bool needs_ranks(const char *domain, const snug_operator *op)
            (strcmp(domain, "standard") == 0 && first && strcmp(first->name, "group") == 0);
 }
 
+/* Value number `turn` to try for an attribute. Of a list there is a new draw each turn. */
+static snug_attr other_attribute(uint64_t *random, const snug_option *option, const snug_type *like, int turn)
+{
+    static const double integers[] = {2, 1, 0, 3, -1}, reals[] = {0.375, 1.5, -0.625};
+    static const double lists[][2] = {{0.375, 0.625}, {1.5, 0.125}};
+    const char *choice = option->choices;
+    switch (option->type) {
+    case SNUG_ATTR_BOOL: return SNUG_FLAG(option->name, turn % 2);
+    case SNUG_ATTR_INT: return SNUG_INT(option->name, (int64_t)(turn < 5 ? integers[turn] : option->min + turn - 5));
+    case SNUG_ATTR_FLOAT:
+        return SNUG_FLOAT(option->name,
+                          turn < 3 ? reals[turn] : option->min + (option->max - option->min) / (turn - 1));
+    case SNUG_ATTR_INTS: return draw_list(random, option->name, like);
+    case SNUG_ATTR_FLOATS: return SNUG_FLOATS(option->name, lists[turn % 2], 2 - turn / 2 % 2);
+    case SNUG_ATTR_STRING:
+        for (; choice && turn > 0; turn--)
+            choice = strchr(choice, '|') ? strchr(choice, '|') + 1 : NULL;
+        return choice ? SNUG_STRING(option->name, lasting_text(choice, strcspn(choice, "|"))) : (snug_attr){0};
+    default: return (snug_attr){0};
+    }
+}
+
+static bool is_allowed(const snug_option *option, const snug_attr *value)
+{
+    bool allowed = value->type != SNUG_ATTR_INT || is_in_range(option, (double)value->integer);
+    allowed &= value->type != SNUG_ATTR_FLOAT || (isfinite(value->real) && is_in_range(option, value->real));
+    for (int32_t i = 0; i < value->count; i++)
+        allowed &= is_in_range(option, value->type == SNUG_ATTR_INTS ? (double)((const int64_t *)value->data)[i]
+                                                                     : ((const double *)value->data)[i]);
+    return value->type && allowed;
+}
+
+static bool has_attribute(const example *node, const snug_attr *value)
+{
+    const snug_attr *own = snug_attr_get((snug_attrs){node->attributes, node->attribute_count}, value->name);
+    const bool same_data =
+        value->count > 0 ? own->count == value->count && memcmp(own->data, value->data, (size_t)value->count * 8) == 0
+                         : own->data == value->data;
+    return own->type && own->integer == value->integer && own->real == value->real && same_data;
+}
+
+/* Adds examples like the first `shapes_found`, with other values of one attribute: every choice, or else two. */
+static int vary_attribute(uint64_t *random, const snug_option *option, example *examples, int shapes_found, int count)
+{
+    enum { TURNS = 24, VALUES = 2 };
+    const int first = count;
+    for (int turn = 0; turn < TURNS && count < MOST_EXAMPLES && (option->choices || count < first + VALUES); turn++) {
+        for (const example *base = examples; base < examples + shapes_found; base++) {
+            const snug_attr value = other_attribute(random, option, base->inputs, turn);
+            bool tried = !is_allowed(option, &value) || has_attribute(base, &value);
+            for (int i = first; i < count && !tried; i++)
+                tried = has_attribute(&examples[i], &value);
+            example node = *base;
+            int32_t place = 0;
+            while (place < node.attribute_count && strcmp(node.attributes[place].name, option->name) != 0)
+                place++;
+            node.attribute_count += place == node.attribute_count;
+            node.replaced = place < base->attribute_count ? node.attributes[place] : (snug_attr){0};
+            node.varied = node.attributes[place] = value;
+            if (!tried && is_accepted(&node)) {
+                examples[count++] = node;
+                break;
+            }
+        }
+    }
+    return count;
+}
+
 int find_examples(const char *domain, const snug_operator *op, example out_examples[MOST_EXAMPLES])
 {
     uint64_t random = 0;
@@ -280,7 +355,7 @@ int find_examples(const char *domain, const snug_operator *op, example out_examp
     if (op->min_inputs > MOST_INPUTS || op->max_inputs > MOST_INPUTS || needs_ranks(domain, op))
         return 0;
     doing("the shape rule of %s", op->name);
-    for (int turn = 0; turn < (count ? DRAWS : MOST_DRAWS) && count < MOST_EXAMPLES; turn++) {
+    for (int turn = 0; turn < (count ? DRAWS : MOST_DRAWS) && count < MOST_SHAPES; turn++) {
         example node = draw_example(&random, domain, op, turn > DRAWS / 2 && turn % 2);
         /* One example has more than a few elements, and the others differ in their first input. */
         bool repeated = count == 0 && node.input_count > 0 && node.inputs[0].rank < 2 && turn < DRAWS / 4;
@@ -289,5 +364,9 @@ int find_examples(const char *domain, const snug_operator *op, example out_examp
         if (!repeated && is_accepted(&node))
             out_examples[count++] = node;
     }
+    const int shapes_found = count;
+    const snug_option *option;
+    for (int index = 0; index < MOST_ATTRIBUTES && (option = option_at(op->attributes, index)); index++)
+        count = vary_attribute(&random, option, out_examples, shapes_found, count);
     return count;
 }

@@ -4,7 +4,7 @@
 
 #include "training.h"
 
-enum { MOST_INPUTS = 12, MOST_ATTRIBUTES = 16, MOST_EXAMPLES = 3 };
+enum { MOST_INPUTS = 12, MOST_ATTRIBUTES = 16, MOST_SHAPES = 3, MOST_EXAMPLES = 48 };
 
 typedef struct example {
     const char *domain;
@@ -13,14 +13,17 @@ typedef struct example {
     snug_type inputs[MOST_INPUTS];
     int64_t limits[MOST_INPUTS]; /* of the indexes in an input, or 0 */
     snug_attr attributes[MOST_ATTRIBUTES];
+    snug_attr varied,
+        replaced;  /* the attribute in which it differs from an earlier example, if their types are not 0 */
     bool positive; /* its inputs are, since others give no finite result */
 } example;
 
-/* Gives examples with unlike inputs, floating-point ones where it can. Fails the check if the shape rule breaks its
+/* Gives examples with unlike inputs, floating-point ones where it can, and then ones with other values of each
+ * attribute. Fails the check if the shape rule breaks its
  * contract on any draw. */
 int find_examples(const char *domain, const snug_operator *op, example out_examples[MOST_EXAMPLES]);
 
-/* Such as "mul(float32[3, 5], float32[5])". It lasts until the next call. */
+/* Such as "mul(float32[3, 5], float32[5])", with the attribute that is varied. It lasts until the next call. */
 const char *describe_example(const example *node);
 
 /* How a model is made of an example. Its floating-point inputs are its weights, and its loss weighs each element of

@@ -4,15 +4,15 @@
 #include <snug/checkpoint.h>
 #include <snug/data.h>
 #include <snug/device.h>
-#include <snug/holdout.h>
 #include <snug/generator.h>
+#include <snug/holdout.h>
 #include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
 #include <snug/parallel.h>
 #include <snug/precision.h>
-#include <snug/rewrite.h>
 #include <snug/report.h>
+#include <snug/rewrite.h>
 #include <snug/scaler.h>
 #include <snug/schedule.h>
 
@@ -43,13 +43,19 @@ static const kind kinds[] = {
      sizeof(snug_operators),
      exercise_operators,
      {{"shapes", check_shape_rules}, {"gradients", check_gradient_rules}}},
-    {"optimizer", sizeof(snug_optimizer), exercise_policy, {{"updates", check_optimizer_guards}}},
+    {"optimizer",
+     sizeof(snug_optimizer),
+     exercise_policy,
+     {{"updates", check_optimizer_guards},
+      {"descent", check_optimizer_descent},
+      {"slots", check_optimizer_slots},
+      {"slices", check_optimizer_slices}}},
     {"parallel", sizeof(snug_parallel), exercise_parallel, {{"results", check_parallel}}},
     {"precision", sizeof(snug_precision), exercise_policy, {{"results", check_precision}}},
     {"report", sizeof(snug_report), exercise_report, {{0}}},
-    {"schedule", sizeof(snug_schedule), exercise_rate_schedule, {{0}}},
+    {"schedule", sizeof(snug_schedule), exercise_rate_schedule, {{"rates", check_schedule_rates}}},
     {"rewrite", sizeof(snug_rewrite), exercise_policy, {{"results", check_rewrite}}},
-    {"scaler", sizeof(snug_scaler), exercise_policy, {{"results", check_scaler}}},
+    {"scaler", sizeof(snug_scaler), exercise_policy, {{"results", check_scaler}, {"overflow", check_scaler_overflow}}},
 };
 
 const kind *find_kind(const char *name)

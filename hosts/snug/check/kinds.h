@@ -34,6 +34,9 @@ void check_loss_gradients(void), check_loss_splits(void), check_optimizer_guards
 void check_scaler(void), check_schedules(void), check_rewrite(void), check_model_chunks(void), check_parallel(void);
 void check_adapter(void), check_adapter_chunks(void);
 uint64_t exercise_rate_schedule(void), exercise_report(void);
+/* updates.c */
+void check_optimizer_descent(void), check_optimizer_slots(void), check_optimizer_slices(void);
+void check_scaler_overflow(void), check_schedule_rates(void);
 /* operators.c */
 uint64_t exercise_operators(void), exercise_kernels(void);
 void check_shape_rules(void), check_gradient_rules(void), check_kernel_bounds(void), check_kernel_results(void);

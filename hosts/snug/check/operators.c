@@ -170,12 +170,34 @@ static bool stops_gradients(const staging *how)
     return stops;
 }
 
+/* An attribute that changes no result is there to change the gradient, as an embedding's padding index is. */
+static bool varies_only_gradients(const staging *how)
+{
+    if (!how->node->varied.type)
+        return false;
+    example plain = *how->node;
+    plain.attribute_count -= !plain.replaced.type;
+    for (int32_t i = 0; i < plain.attribute_count; i++)
+        plain.attributes[i] = plain.attributes[i].name == plain.varied.name ? plain.replaced : plain.attributes[i];
+    const staging before = {&plain, how->dtype, how->transposed, how->all_outputs};
+    training runs[2] = {train(open_with_file(how), 1)};
+    snug_runtime *runtime = open_with_file(&before);
+    const snug_status status = try_training(runtime, 1, &runs[1]);
+    if (status)
+        snug_destroy(runtime);
+    const bool same = !status && runs[0].losses[0] == runs[1].losses[0];
+    forget(&runs[0]);
+    forget(&runs[1]);
+    return same;
+}
+
 void check_gradient_rules(void)
 {
     const example_list *list = examples_for_operators(true);
     for (const example *node = list->items; node < list->items + list->count; node++) {
         const staging how = {node, SNUG_F32, false, false};
-        if ((node->op->gradient || node->op->decompose) && !(node->op->view && stops_gradients(&how)))
+        if ((node->op->gradient || node->op->decompose) && !(node->op->view && stops_gradients(&how)) &&
+            !varies_only_gradients(&how))
             expect_true_gradients(open_with_file, &how);
     }
 }

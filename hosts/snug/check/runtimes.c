@@ -64,8 +64,14 @@ int64_t draw(uint64_t *state, int64_t limit)
 
 void must(snug_runtime *runtime, snug_status status)
 {
-    if (status)
-        flunk("%s", snug_error_message(runtime));
+    if (!status)
+        return;
+    /* The manifest is the checker's own, so a place in it tells the person nothing. */
+    const char *message = snug_error_message(runtime);
+    for (const char *at; (at = strstr(message, "the manifest:")) || (at = strstr(message, " (override): "));)
+        message = at[0] == ' ' ? at + strlen(" (override): ")
+                               : at + strlen("the manifest:") + strspn(at + strlen("the manifest:"), "0123456789: ");
+    flunk("%s", message);
 }
 
 static char *with_double_quotes(char *text)
@@ -75,9 +81,19 @@ static char *with_double_quotes(char *text)
     return text;
 }
 
+double last_loss_scale;
+
+static void hear(void *user, const char *event, snug_attrs fields)
+{
+    (void)user;
+    if (strcmp(event, "step") == 0)
+        last_loss_scale = snug_attr_float(fields, "loss_scale");
+}
+
 snug_runtime *open_runtime(const char *manifest)
 {
-    static const snug_config config = {.size = sizeof config, .allocate = allocate, .release = release};
+    static const snug_config config = {
+        .size = sizeof config, .on_event = hear, .allocate = allocate, .release = release};
     char text[1000];
     snug_runtime *runtime = NULL;
     if (snug_create(&config, &runtime))

@@ -26,6 +26,8 @@ void with_instance(void (*use)(snug_host *host, void *argument), void *argument)
 void must_on(snug_host *host, snug_status status);
 const char *failure_of(const snug_host *host);
 
+/* Of the latest step of any runtime that did not fail. */
+extern double last_loss_scale;
 /* Counts those of every runtime so far. */
 int64_t host_allocations(void);
 /* What fills memory that nobody has written. It can be changed, to see whether anything reads it. */

@@ -40,7 +40,8 @@ glob_t find_plugin_files(const char *pattern)
 
 const snug_plugin *open_plugin(const char *path)
 {
-    doing("loading %s", path);
+    if (strcmp(path, tested.path) == 0 && !tested.plugin)
+        doing("loading %s", path);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)
         refuse("cannot load the plugin: %s", dlerror());
