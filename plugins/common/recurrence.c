@@ -1,6 +1,7 @@
 #include "recurrence.h"
 
 #include "emit.h"
+#include "util.h"
 
 enum {
     MOST_CHUNKS = 16, /* so that a plan has the same size at any length */
@@ -81,8 +82,8 @@ snug_value emit_recurrent_layer(snug_graph *graph, recurrent_layer *layer)
 {
     snug_value *inputs = layer->inputs;
     const int64_t *shape = snug_type_of(graph, inputs[RECUR_X])->shape;
-    const int32_t chunks = count_chunks(shape[0], layer->samples > shape[1] ? layer->samples : shape[1],
-                                        snug_type_of(graph, inputs[RECUR_WEIGHT]));
+    const int32_t chunks =
+        count_chunks(shape[0], snug_max(layer->samples, shape[1]), snug_type_of(graph, inputs[RECUR_WEIGHT]));
     int64_t lengths[MOST_CHUNKS];
     for (int32_t k = 0; k < chunks; k++)
         lengths[k] = (shape[0] + k) / chunks;

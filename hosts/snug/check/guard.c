@@ -2,6 +2,7 @@
 
 #include <snug/device.h>
 #include <snug/kernel.h>
+#include <snug/util.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -71,7 +72,7 @@ static void lay_out(scene *out, const snug_launch *launch, const snug_choice *ch
         if (k < out->workspace) {
             out->tensors[k] = k < out->first_output ? launch->inputs[k] : launch->outputs[k - out->first_output];
             const int64_t element = snug_dtype_bytes(out->tensors[k].type.dtype);
-            out->offset[k] += (take * (k + 2) + 1) % 16 * (choice->alignment > element ? choice->alignment : element);
+            out->offset[k] += (take * (k + 2) + 1) % 16 * snug_max(choice->alignment, element);
             out->bytes[k] = span_bytes(&out->tensors[k]);
         }
         end = out->offset[k] + out->bytes[k];

@@ -1,4 +1,5 @@
 /* Tensor data, read in runs from the model's file or an external one, and converted to the dtype that Snug holds. */
+#include "common/util.h"
 #include "schema.h"
 #include "wire.h"
 
@@ -168,7 +169,7 @@ static void read_raw(onnx_model *model, onnx_tensor *tensor, int64_t first, int6
     uint8_t run[16384];
     const int64_t most = (int64_t)sizeof run / width;
     for (int64_t done = 0; done < count; done += most) {
-        const int64_t length = count - done < most ? count - done : most;
+        const int64_t length = snug_min(count - done, most);
         if ((model->status = host->read_file(host, file, start + done * width, run, length * width)))
             return;
         for (int64_t i = 0; i < length; i++) {

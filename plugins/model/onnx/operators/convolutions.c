@@ -1,5 +1,6 @@
 /* Convolutions and pools. */
 #include "../step.h"
+#include "common/util.h"
 
 enum { MOST_SPATIAL = 3, LARGEST_SETTING = 1 << 20 };
 enum { PADS_GIVEN, PADS_SAME_UPPER, PADS_SAME_LOWER, PADS_VALID };
@@ -65,7 +66,7 @@ static window read_window(const step *s, const snug_type *weight)
     for (int32_t axis = 0; axis < w.rank && pads_itself(&w); axis++) {
         const int64_t length = x->shape[2 + axis], stride = w.strides[axis];
         const int64_t total = (length - 1) / stride * stride + extent(&w, axis) - length;
-        share_padding(&w, axis, total > 0 ? total : 0);
+        share_padding(&w, axis, snug_max(total, 0));
     }
     return w;
 }

@@ -1,5 +1,6 @@
 /* Pad and Resize, one axis at a time, with tables of indexes and weights that are worked out while compiling. */
 #include "../step.h"
+#include "common/util.h"
 
 #include <math.h>
 
@@ -59,8 +60,8 @@ static snug_value pad(const step *s)
     for (int32_t i = 0; i < count && !g->status; i++) {
         const int32_t axis = checked_axis(s, axes.count ? axes.at[i] : i, rank);
         const int64_t start = pads.at[i], end = pads.at[count + i];
-        before[axis] = start > 0 ? start : 0;
-        after[axis] = end > 0 ? end : 0;
+        before[axis] = snug_max(start, 0);
+        after[axis] = snug_max(end, 0);
         const int64_t kept = length_of(g, x, axis) + start - before[axis] + end - after[axis];
         require(s, kept >= 0, "it crops more than the length of axis %d", axis);
         x = emit_narrow(g, x, axis, before[axis] - start, kept);

@@ -1,6 +1,7 @@
 /* Operators that rearrange elements. */
 #include "../step.h"
 #include "common/text.h"
+#include "common/util.h"
 
 #include <inttypes.h>
 
@@ -128,7 +129,7 @@ static snug_value split(const step *s)
         int64_t *even = table_room(g, count, sizeof *even), left = length_of(g, input(s, 0), axis);
         const int64_t each = (left + count - 1) / count;
         for (int32_t k = 0; even && k < count; left -= even[k++])
-            even[k] = left < each ? left : each;
+            even[k] = snug_min(left, each);
         sizes = (ints){even, count};
     }
     if (!require(s, sizes.count == count, "it has %d sizes for %d outputs", sizes.count, count))
@@ -163,7 +164,7 @@ static snug_value slice(const step *s)
         const int64_t last = stride > 0 ? length : length - 1, start = clamp_index(starts.at[i], length, 0, last);
         const int64_t end = clamp_index(ends.at[i], length, stride > 0 ? 0 : -1, last);
         const int64_t count = (end - start + stride - (stride > 0 ? 1 : -1)) / stride;
-        x = strided(g, x, axis, start, stride, count > 0 ? count : 0);
+        x = strided(g, x, axis, start, stride, snug_max(count, 0));
     }
     return x;
 }

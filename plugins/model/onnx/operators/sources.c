@@ -1,5 +1,6 @@
 /* Operators whose result comes from attributes, constants and shapes alone. */
 #include "../step.h"
+#include "common/util.h"
 
 #include <math.h>
 
@@ -36,7 +37,7 @@ static snug_value constant_of_shape(const step *s)
 static int64_t clamped_axis(int64_t axis, int32_t rank)
 {
     axis += axis < 0 ? rank : 0;
-    return axis < 0 ? 0 : axis > rank ? rank : axis;
+    return clamp(axis, 0, rank);
 }
 
 static snug_value shape(const step *s)
