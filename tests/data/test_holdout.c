@@ -229,6 +229,8 @@ static void test_no_training_window_overlaps_a_held_out_one(void **state)
         for (int64_t other = 0; other < data.count && data.uses[i] & EVALUATED; other++)
             assert_false(llabs(other - i) <= data.overlap && (data.uses[other] & TRAINED));
     assert_int_equal(count_uses(-1, 0), 5 * data.overlap);
+    data.overlap = 30;
+    assert_refused(FINE_TUNE, "'holdout': 0.2", "", "every window of class \"1\"");
     data.overlap = 300;
     assert_refused(FINE_TUNE, "'holdout': 0.2", "", "windows that overlap");
 }

@@ -2,7 +2,9 @@
 
 #include "data/shared/check.h"
 
+#include <inttypes.h>
 #include <snug/random.h>
+#include <stdio.h>
 
 /* A stream of random numbers that no node has. */
 #define HOLDOUT_STREAM 0xFFFFFF10U
@@ -155,6 +157,29 @@ snug_status divide_by_content(division *work, bool keeps_cuts)
 
 /* ---- By place ---- */
 
+/* All of a short class's windows may overlap held-out ones. */
+static snug_status refuse_untrained_class(division *work)
+{
+    const snug_data_info *info = work->request->info;
+    for (cursor training = cursor_over(&work->parts[SNUG_PART_TRAINING]); training.next < training.end;
+         training.next++) {
+        const entry *sample;
+        TRY(cursor_peek(work->memory.host, &training, &sample));
+        tally_of(work, sample->class)->quota = 0;
+    }
+    for (int64_t class = 0; class < count_classes(work) && work->parts[SNUG_PART_TRAINING].bytes; class ++) {
+        char number[24];
+        if (tally_of(work, class)->quota == 0)
+            continue;
+        snprintf(number, sizeof number, "%" PRId64, class);
+        return REFUSE(work->memory.host,
+                      "data.holdout: every window of class \"%s\" is held out or overlaps one that is; use shorter "
+                      "windows or a smaller share, or evaluate on another file through data.eval",
+                      class < info->class_count && info->class_names ? info->class_names[class] : number);
+    }
+    return SNUG_OK;
+}
+
 snug_status divide_by_place(division *work)
 {
     snug_host *host = work->memory.host;
@@ -170,7 +195,8 @@ snug_status divide_by_place(division *work)
             TRY(list_add(host, &work->out, sample));
     }
     TRY(list_finish(host, &work->out, &work->parts[SNUG_PART_HELD_OUT]));
-    return write_training(work);
+    TRY(write_training(work));
+    return refuse_untrained_class(work);
 }
 
 snug_status divide_by_seed(division *work)
