@@ -25,6 +25,16 @@ typedef struct snug_model_sizes {
 struct snug_data_context;
 struct snug_data_info;
 
+/* A test of the model as it was imported. The host runs it once, before it gives the weights any memory: as
+ * snug_gradients, in a runtime of its own under the same budget. */
+typedef struct snug_self_test {
+    uint32_t size;
+    const char *manifest; /* of that runtime, as JSON text */
+    const snug_array *batch, *norms;
+    int32_t batch_count, norm_count;
+    snug_status (*judge)(snug_host *host, double loss); /* when the norms are filled in */
+} snug_self_test;
+
 typedef struct snug_model_info {
     uint32_t size;
     int32_t input_count;
@@ -60,6 +70,8 @@ typedef struct snug_model_info {
     /* If not 0, a sample or a cache that is longer has other positions, as with LongRoPE. A text that fits must then
      * not be padded beyond it. */
     int64_t short_length;
+    const snug_self_test *self_test; /* optional */
+    int64_t shifts_labels;           /* 1 if its own loss moves the input "labels" by a token, so that the data must not */
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */
@@ -74,6 +86,20 @@ typedef struct snug_state_chunk {
 
 struct snug_export_source;
 
+/* Never grows. */
+typedef struct snug_stored_tensor {
+    const char *name, *path;
+    snug_type type; /* dtype 0 for one that Snug lacks */
+    int64_t offset; /* of its data in that file */
+} snug_stored_tensor;
+
+typedef struct snug_weights_listing {
+    uint32_t size;
+    int32_t tensor_count, state_count;
+    const snug_stored_tensor *tensors;    /* all that the files hold */
+    const snug_state_spec *const *states; /* all that the model has declared; `aliases` is never NULL */
+} snug_weights_listing;
+
 typedef struct snug_model {
     uint32_t size;
     /* [load] */
@@ -87,6 +113,8 @@ typedef struct snug_model {
     /* [load] Optional. Writes the model in one of its formats, whole or not at all; see export.h. */
     snug_status (*export_to)(snug_host *host, const snug_export_request *request,
                              const struct snug_export_source *source);
+    /* [load] Optional. Refuses weights that have a tensor for each state, and yet are another architecture's. */
+    snug_status (*check_weights)(snug_host *host, const snug_weights_listing *listing);
 } snug_model;
 
 #endif

@@ -104,9 +104,20 @@ typedef struct snug_operator {
                        const snug_value *inputs, snug_value *out_outputs);
 } snug_operator;
 
+/* What a model's forward graph shows of splitting its batch. The texts last as long as the plugin. */
+typedef struct snug_sample_survey {
+    uint32_t size;
+    snug_value loss;          /* given: the output that is the model's own loss, or SNUG_NO_VALUE */
+    snug_value sum, count;    /* of that loss, as in loss.h */
+    const char *mixing;       /* why a sample's result depends on the others, or NULL */
+    const char *unsplittable; /* why micro-batches would change it even so, as with batch norm, or NULL */
+} snug_sample_survey;
+
 typedef struct snug_operators {
     uint32_t size;
     const snug_operator *const *tables; /* ends with NULL; each is an array that ends with a row of zeros */
+    /* Only of the domain "standard". The graph is as a rewrite would see it. */
+    void (*follow_samples)(snug_graph *graph, snug_sample_survey *survey);
 } snug_operators;
 
 /* Whether `node`, which may be NULL, is the standard operator of that name. */

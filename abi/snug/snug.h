@@ -95,6 +95,7 @@ SNUG_API snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, s
 SNUG_API snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result);
 /* The gradients of the mean loss with respect to the named weights or inputs, with nothing updated. Each array
  * gives a name, its tensor's shape and room for it. The budget holds, and splits the batch as it would a step's.
+ * An array with no axes gets a larger gradient's L2 norm instead, of a batch that is not split.
  * Refused under pipeline or tensor parallelism. `out_result` may be NULL. */
 SNUG_API snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients,
                                     int32_t count, snug_result *out_result);

@@ -1,5 +1,6 @@
 #include "api/call.h"
 
+#include "passes/gradients.h"
 #include "session/output.h"
 #include "session/setup.h"
 
@@ -210,6 +211,35 @@ static snug_status open_ranks(snug_runtime *runtime, bool only_plans)
     return dispatch(runtime, &(call){.work = open_session}, NULL);
 }
 
+static snug_status run_self_test(snug_runtime *runtime, model *model)
+{
+    const snug_self_test *test = model->info.self_test;
+    snug_runtime *own = NULL;
+    snug_result result;
+    NEED(!snug_create(&runtime->context.config, &own) && call_enter(own));
+    own->context.config.on_event = NULL;
+    lend_additions(runtime, own);
+    manifest_release(&own->manifest);
+    snug_status status = manifest_parse(&own->context, "its manifest", test->manifest, "/", &own->manifest);
+    status = status ? status : open_ranks(own, false);
+    if (!status)
+        own->session->config->settings.budget_bytes = settings_of(runtime->session)->budget_bytes;
+    if (!status && !(status = session_plan_inference(own->session))) {
+        const runner runner = runner_of(own->session);
+        status = runner_gradients(&runner, &(snug_batch){test->batch, test->batch_count}, test->norms, test->norm_count,
+                                  &result);
+    }
+    if (call_leave(own, status))
+        context_record(&runtime->context, "the model's self-test cannot run: %s", own->context.fault.message);
+    snug_destroy(own);
+    if (status == SNUG_OVER_BUDGET)
+        log_message(&runtime->context, SNUG_LOG_WARNING, "%s", runtime->context.fault.message);
+    else
+        TRY(status ? status : test->judge(&model->instance->host, result.loss));
+    model->info.self_test = NULL;
+    return SNUG_OK;
+}
+
 snug_status call_ranks(snug_runtime *runtime, const call *call)
 {
     if (runtime->session && runtime->session->ranks.preview && !call->only_plans)
@@ -219,6 +249,8 @@ snug_status call_ranks(snug_runtime *runtime, const call *call)
         close_ranks(runtime);
         return status;
     }
+    if (runtime->session->model.info.self_test && !call->only_plans)
+        TRY(run_self_test(runtime, &runtime->session->model));
     snug_result result;
     TRY(dispatch(runtime, call, &result));
     if (call->out_result)

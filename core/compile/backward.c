@@ -201,7 +201,9 @@ static snug_status expose_gradients(training *training)
     TRY(differentiate(graph, seed, training, (snug_values){training->weights, request->wanted_count},
                       training->gradients));
     for (int32_t i = 0; i < request->wanted_count; i++) {
-        const snug_value gradient = emit_cast(graph, gradient_or_zeros(training, i), SNUG_F32);
+        snug_value gradient = emit_cast(graph, gradient_or_zeros(training, i), SNUG_F32);
+        if (request->wanted[i].type.rank == 0 && graph_type(graph, gradient)->rank > 0)
+            gradient = EMIT(graph, "norm", gradient);
         add_result(training->step, request->wanted[i].name,
                    training->scale ? EMIT(graph, "div", gradient, training->scale) : gradient);
     }

@@ -61,10 +61,7 @@ static snug_status add_model(step_graph *step)
     for (int32_t i = 0; i < request->config->groups.count - 1; i++)
         TRY(check_patterns(step, request->config->groups.items[i].patterns,
                            format_short("optimizer.groups[%d].params", i).text));
-    FOR_EACH (node, graph->nodes)
-        if (node->public.op->traits & SNUG_OP_MIXES_SAMPLES)
-            step->unsplittable = "the model has batch norm in training mode, or another operator that mixes samples";
-    return SNUG_OK;
+    return survey_samples(step);
 }
 
 static snug_status add_forward(step_graph *step, bool probe)
@@ -106,6 +103,12 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
         TRY(add_forward(step, probe));
     if (probe)
         return SNUG_OK;
+    if (step->mixing && request->model->ranks->sizes[SNUG_GROUP_DATA] > 1 && mode != MODE_PREDICT &&
+        mode != MODE_GRADIENTS && !config->settings.micro_batch)
+        return MANIFEST_FAIL(&config->manifest, "parallel",
+                             "each rank would see only its share of a batch, and %s; train.micro_batch splits it all "
+                             "the same",
+                             step->mixing);
     if (mode != MODE_STEP && mode != MODE_ACCUMULATE && !request->cache_length)
         graph_drop_roots(graph, true);
     graph->divided = mode == MODE_UPDATE;

@@ -51,8 +51,28 @@ static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
     if (!graph->public.status)
         table->emit(&loss->host, &graph->public, output, target, terms);
     if (!(table->flags & SNUG_LOSS_INDEPENDENT))
-        step->unsplittable = "the loss mixes samples";
+        step->unsplittable = step->mixing = "the loss mixes samples";
     return instance_blame(loss, graph->public.status);
+}
+
+snug_status survey_samples(step_graph *step)
+{
+    const config *config = step->request->config;
+    graph *graph = &step->graph;
+    const snug_value own = manifest_get(&config->manifest, "loss") ? SNUG_NO_VALUE : find_output(graph, "loss");
+    snug_sample_survey survey = {.size = sizeof survey};
+    if (own && snug_type_elements(graph_type(graph, own)) == 1 && step->request->signature->mode != MODE_PREDICT)
+        survey.loss = own;
+    FOR_EACH (root, graph->roots)
+        survey.unsplittable = root->state ? "the model updates its buffers as it runs" : survey.unsplittable;
+    config->standard->follow_samples(&graph->public, &survey);
+    step->mixing = survey.mixing;
+    step->unsplittable = survey.mixing ? survey.mixing : survey.unsplittable;
+    if (survey.loss) {
+        step->loss_sum = add_result(step, RESULT_LOSS_SUM, survey.sum);
+        step->count = add_result(step, RESULT_COUNT, survey.count);
+    }
+    return graph_prune(graph);
 }
 
 snug_status add_loss(step_graph *step)
@@ -61,23 +81,10 @@ snug_status add_loss(step_graph *step)
     graph *graph = &step->graph;
     graph_append(graph, SNUG_PHASE_FORWARD, "loss");
     snug_loss_terms terms = {.size = sizeof terms};
-    const snug_value own =
-        manifest_get(&step->request->config->manifest, "loss") ? SNUG_NO_VALUE : find_output(graph, "loss");
-    if (own && snug_type_elements(graph_type(graph, own)) == 1) {
-        int64_t samples = 1;
-        for (int32_t i = 0; i < MAX_FIELDS; i++)
-            samples = step->fields[i] ? step->needs[i].type.shape[0] : samples;
-        terms.count = emit_float(graph, (float)samples);
-        terms.sum = EMIT(graph, "mul", emit_reshape(graph, emit_cast(graph, own, SNUG_F32), &scalar), terms.count);
-        step->unsplittable = "the model computes its own loss";
-        if (step->request->survey && step->request->model->ranks->sizes[SNUG_GROUP_DATA] > 1)
-            log_message(
-                graph->pool.context, SNUG_LOG_WARNING,
-                "the model's own loss is averaged over the ranks by their samples, which is one device's result "
-                "only if every sample has as many valid targets; the key \"loss\" counts the targets instead");
-    } else {
+    if (step->loss_sum)
+        terms = (snug_loss_terms){sizeof terms, step->loss_sum->value, .count = step->count->value};
+    else
         TRY(emit_plugin_loss(step, &terms));
-    }
     TRY(graph->public.status);
     if (!types_equal(graph_type(graph, terms.sum), &scalar) || !types_equal(graph_type(graph, terms.count), &scalar) ||
         (terms.correct && !types_equal(graph_type(graph, terms.correct), &scalar)))
@@ -87,8 +94,7 @@ snug_status add_loss(step_graph *step)
     graph_drop_roots(graph, false);
     const int64_t mode = step->request->signature->mode;
     step->count = add_result(step, RESULT_COUNT, terms.count);
-    if (mode != MODE_COUNT)
-        step->loss_sum = add_result(step, RESULT_LOSS_SUM, terms.sum);
+    step->loss_sum = mode == MODE_COUNT ? NULL : add_result(step, RESULT_LOSS_SUM, terms.sum);
     if (mode == MODE_EVALUATE && terms.correct)
         add_result(step, RESULT_CORRECT, terms.correct);
     return graph_prune(graph);

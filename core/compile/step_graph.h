@@ -28,6 +28,7 @@ typedef struct step_graph {
     snug_value fields[MAX_FIELDS];
     field_need needs[MAX_FIELDS];
     const char *unsplittable; /* why a split would change more than rounding, or NULL */
+    const char *mixing;       /* the same, if it also holds for ranks and outside training */
     bool updates_early;
     root *loss_sum, *count;
     LIST(state *) checked;     /* the weights whose gradients' norms the result RESULT_NORMS lists */

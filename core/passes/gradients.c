@@ -17,7 +17,8 @@ static signature key_for(const inquiry *inquiry, plan_mode mode, int64_t samples
 {
     signature key = signature_for(&inquiry->fields, mode, samples);
     for (int32_t i = 0; mode == MODE_GRADIENTS && i < inquiry->wanted_count; i++)
-        key.variant = XXH3_64bits_withSeed(inquiry->wanted[i].name, strlen(inquiry->wanted[i].name) + 1, key.variant);
+        key.variant = XXH3_64bits_withSeed(inquiry->wanted[i].name, strlen(inquiry->wanted[i].name) + 1,
+                                           key.variant + (uint64_t)inquiry->wanted[i].type.rank);
     return key;
 }
 
@@ -58,7 +59,11 @@ static bool is_input(const runner *runner, const char *name)
 static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
 {
     for (const snug_array *array = inquiry->wanted; array < inquiry->wanted + inquiry->wanted_count; array++) {
+        const state *weight = map_get(&inquiry->runner->plans->model->states.by_name, array->name);
         snug_type type = program_result(&plan->program, array->name)->type;
+        if (type.rank == 0 && inquiry->part_samples < inquiry->samples && !(weight && weight->part.whole.rank == 0))
+            return FAIL(inquiry->runner->ranks->context, SNUG_BAD_INPUT, "a split batch gives no norm of \"%s\"",
+                        array->name);
         type.shape[0] = is_input(inquiry->runner, array->name) ? inquiry->samples : type.shape[0];
         if (!snug_type_same_shape(&type, &array->type) || !snug_dtype_is_float(array->type.dtype))
             return FAIL(inquiry->runner->ranks->context, SNUG_BAD_INPUT,

@@ -24,19 +24,23 @@ struct pass {
     void *user;
 };
 
-/* Samples do not meet in these passes, so a chunk that does not fit is halved. */
+/* A chunk that does not fit is halved. Where samples mix, it is a whole batch: the program's, or one of train.batch. */
 static snug_status require_chunk(const pass *pass, const signature *fields, int64_t *samples, bool staging,
                                  plan **out_plan)
 {
     plan_set *set = pass->runner->plans;
+    const int64_t all = *samples;
     for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
         *samples = MIN(*samples, most);
-        const signature wanted = signature_for(fields, pass->mode, *samples);
+        signature wanted = signature_for(fields, pass->mode, *samples);
+        TRY(plan_find(set, &wanted, NULL, 0, out_plan));
+        const bool whole = (*out_plan)->mixing && !set->config->settings.micro_batch;
+        wanted = signature_for(fields, pass->mode, *samples = whole && pass->total ? all : *samples);
         const snug_status status = plan_require(set, &wanted, NULL, 0, staging ? *samples : 0, out_plan);
         int64_t over = status;
         TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
         set->eval_samples = over ? set->eval_samples : most;
-        if (!over || *samples == 1)
+        if (!over || *samples == 1 || whole)
             return status;
     }
 }

@@ -128,6 +128,7 @@ static snug_status create_compiler(config *config)
 {
     const entry *found = NULL;
     TRY(loader_find(config->loader, &(library_list){0}, "operator", "standard", &found));
+    config->standard = found->offered.table;
     TRY(operators_add(&config->pool, &config->operators, found->library));
     FOR_EACH (library, config->listed)
         TRY(operators_add(&config->pool, &config->operators, library));

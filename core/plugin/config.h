@@ -22,6 +22,7 @@ typedef struct config {
 
     instance_set instances;
     name_map operators;
+    const struct snug_operators *standard;
     instance_list rewrites, kernels;
     instance_list host_kernels; /* the CPU's, on another device; the last of `kernels` then runs them */
     instance *reference, *loss, *precision, *scaler, *checkpoint;

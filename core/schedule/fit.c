@@ -3,7 +3,6 @@
 #include "compile/build.h"
 
 #include <math.h>
-#include <snug/loss.h>
 
 /* A pipeline is idle while it fills and empties, which this many micro-batches for each stage make a small share. */
 enum { MICRO_BATCHES_PER_STAGE = 4 };
@@ -173,11 +172,6 @@ static snug_status survey(const fit_request *request)
     uint64_t *digest = &model->ranks->digests[DIGEST_MODEL];
     *digest = status ? 0 : *digest + (uint64_t)request->train_samples;
     TRY(status);
-    if (model->ranks->sizes[SNUG_GROUP_DATA] > 1 && !request->like.config->settings.micro_batch &&
-        !(TABLE(snug_loss, request->like.config->loss)->flags & SNUG_LOSS_INDEPENDENT))
-        return MANIFEST_FAIL(
-            &request->like.config->manifest, "loss",
-            "it mixes samples, and would see only its own rank's; train.micro_batch splits it all the same");
     model->surveyed = true;
     if (model->unsplittable && model->ranks->sizes[SNUG_GROUP_PIPELINE] > 1 &&
         !request->like.config->settings.micro_batch)

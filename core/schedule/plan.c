@@ -34,6 +34,7 @@ static snug_status compile(plan *plan, const step_request *request, const device
         status = lower(&step, device, &plan->program);
     memcpy(plan->needs, step.needs, sizeof plan->needs);
     plan->unsplittable = step.unsplittable;
+    plan->mixing = step.mixing;
     plan->checked_count = step.checked.count;
     plan->checked =
         status ? NULL : pool_copy(&plan->pool, step.checked.items, step.checked.count * (int64_t)sizeof(state *));

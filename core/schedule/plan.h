@@ -7,7 +7,7 @@ typedef struct plan {
     pool pool;
     signature signature;
     field_need needs[MAX_FIELDS];
-    const char *unsplittable;
+    const char *unsplittable, *mixing;
     state **checked;
     int32_t checked_count;
     program program;

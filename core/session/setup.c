@@ -17,6 +17,7 @@ static snug_status open_model(session *session)
     TRY(config_create_slot(session->config, &session->instances, "model", "model", NULL, "use", &model->instance));
     model->info.size = sizeof model->info;
     TABLE(snug_model, model->instance)->describe(&model->instance->host, &model->info);
+    model->info.shifts_labels &= !manifest_get(&session->config->manifest, "loss");
     if (model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS)
         return MANIFEST_FAIL(&session->config->manifest, "model", "it has %d inputs, and may have 1 to %d",
                              model->info.input_count, MAX_FIELDS - 1);

@@ -47,7 +47,7 @@ typedef struct route {
 } route;
 
 typedef struct state {
-    snug_state_spec spec; /* with the type of this rank's part */
+    snug_state_spec spec; /* first, so that plugins can be shown a list of states; with the type of this rank's part */
     int32_t id;           /* unique among the model's and the policies' states, for a pass's own arrays */
     purpose purpose;
     bool trains, base;

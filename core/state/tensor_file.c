@@ -29,22 +29,34 @@ snug_type type_from_json(const json_t *json)
         return type;
     type.rank = (int32_t)json_array_size(shape);
     for (int32_t axis = 0; axis < type.rank; axis++)
-        type.shape[axis] = json_integer_value(json_array_get(shape, (size_t)axis));
+        type.shape[axis] = json_is_integer(json_array_get(shape, (size_t)axis))
+                               ? json_integer_value(json_array_get(shape, (size_t)axis))
+                               : -1;
     for (snug_dtype known = 1; known < COUNT_OF(dtype_names); known++)
         type.dtype = strcmp(dtype, dtype_names[known]) == 0 ? known : type.dtype;
     return type;
 }
 
+static int64_t offset_in(const json_t *entry, size_t index)
+{
+    const json_t *offsets = json_object_get(entry, "data_offsets"), *offset = json_array_get(offsets, index);
+    return json_array_size(offsets) == 2 && json_is_integer(offset) ? json_integer_value(offset) : -1;
+}
+
 static bool read_entry(const tensor_file *file, const json_t *entry, stored_tensor *out)
 {
-    const json_t *offsets = json_object_get(entry, "data_offsets");
-    const int64_t begin = json_integer_value(json_array_get(offsets, 0)),
-                  end = json_integer_value(json_array_get(offsets, 1));
-    if (!json_is_string(json_object_get(entry, "dtype")) || !json_is_array(json_object_get(entry, "shape")) ||
-        json_array_size(offsets) != 2 || begin < 0 || end < begin || end > file->file.bytes - file->data_start)
+    const int64_t begin = offset_in(entry, 0), end = offset_in(entry, 1);
+    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+    if (!dtype || !json_is_array(json_object_get(entry, "shape")) || begin < 0 || end < begin ||
+        end > file->file.bytes - file->data_start)
         return false;
-    *out = (stored_tensor){file, type_from_json(entry), file->data_start + begin};
+    *out = (stored_tensor){file, type_from_json(entry), file->data_start + begin, dtype};
     return !out->type.dtype || (type_is_valid(&out->type) && snug_type_bytes(&out->type) == end - begin);
+}
+
+static uint64_t scrambled(int64_t offset)
+{
+    return XXH3_64bits(&offset, sizeof offset);
 }
 
 snug_status tensor_file_open(context *context, const char *path, tensor_file *out)
@@ -63,6 +75,10 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     char *text = heap_allocate(context, length + 1);
     NEED(text);
     snug_status status = file_read(&context->fault, &out->file, 8, text, length);
+    /* Jansson takes no NUL in a string, so it becomes the replacement character. */
+    for (char *escape = text; (escape = strchr(escape, '\\')) && escape[1]; escape += 2)
+        if (strncmp(escape, "\\u0000", 6) == 0)
+            memset(escape + 2, 'f', 3), escape[5] = 'd';
     if (!status)
         status = annotate(context, parse_json(context, "its header", text, &out->header),
                           "%s is damaged, or is no safetensors file", path);
@@ -73,12 +89,17 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     json_object_del(out->header, "__metadata__");
     const char *name;
     json_t *entry;
-    json_object_foreach (out->header, name, entry)
+    /* The tensors fill the data, with no gap or overlap, just if each end is the next start or the file's end. */
+    uint64_t balance = scrambled(out->file.bytes - out->data_start) - scrambled(0);
+    json_object_foreach (out->header, name, entry) {
         if (!read_entry(out, entry, &(stored_tensor){0}))
             return FAIL(context, SNUG_BAD_INPUT,
                         "%s is truncated or damaged: \"%s\" does not lie within it, or its size and shape differ", path,
                         name);
-    return SNUG_OK;
+        balance += scrambled(offset_in(entry, 0)) - scrambled(offset_in(entry, 1));
+    }
+    return balance ? FAIL(context, SNUG_BAD_INPUT, "%s is damaged: its tensors overlap, or leave bytes over", path)
+                   : SNUG_OK;
 }
 
 void tensor_file_close(tensor_file *file)
@@ -90,7 +111,10 @@ void tensor_file_close(tensor_file *file)
 
 bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out)
 {
-    return read_entry(file, json_object_get(file->header, name), out);
+    /* The format's own library keeps one name of a tied weight, and maps the others to it in the metadata. */
+    const char *kept = json_string_value(json_object_get(file->metadata, name));
+    return read_entry(file, json_object_get(file->header, name), out) ||
+           (kept && read_entry(file, json_object_get(file->header, kept), out));
 }
 
 int64_t tensor_file_number(const tensor_file *file, const char *key)

@@ -25,6 +25,7 @@ typedef struct stored_tensor {
     const tensor_file *file;
     snug_type type; /* dtype 0 for one that Snug does not have */
     int64_t offset;
+    const char *dtype_name; /* as the file has it */
 } stored_tensor;
 
 /* As a header has them. The first gives NULL for lack of memory, the second dtype 0 for a type that Snug lacks. */

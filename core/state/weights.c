@@ -12,23 +12,33 @@ snug_status weights_compare_base(model *model, device *device, const tensor_file
     return SNUG_OK;
 }
 
-/* A weight that an adapter's file holds in vain would be missing from the result. */
-static snug_status check_all_used(const model *model, const tensor_file *file)
+/* Of the tensors that nothing reads, an adapter's would be missing from the result. The model judges its own. */
+static snug_status check_spare(const model *model, const tensor_files *files, bool of_adapter)
 {
+    __attribute__((cleanup(pool_release))) pool scratch = {.context = model->ranks->context};
+    LIST(snug_stored_tensor) all = {0};
     name_list unused = {0};
+    const size_t skipped = strlen(SNUG_ADAPTER_PREFIX);
     const char *name;
     json_t *entry;
-    json_object_foreach (file->header, name, entry) {
-        const size_t skipped = strlen(SNUG_ADAPTER_PREFIX);
-        const bool prefixed = strncmp(name, SNUG_ADAPTER_PREFIX, skipped) == 0;
-        const state *state = prefixed ? map_get(&model->states.by_name, name + skipped) : NULL;
-        if (prefixed && (!state || state->base))
-            name_list_add(&unused, "%s", name + skipped);
-    }
-    return unused.count ? FAIL(file->context, SNUG_BAD_INPUT,
-                               "%s is an adapter for another base, or has other options: this one has no use for %s",
-                               file->file.path, unused.text)
-                        : SNUG_OK;
+    FOR_EACH (file, *files)
+        json_object_foreach (file->header, name, entry) {
+            stored_tensor found;
+            tensor_file_find(file, name, &found);
+            TRY(LIST_PUSH(&scratch, all, ((snug_stored_tensor){name, file->file.path, found.type, found.offset})));
+            const bool adapted = of_adapter && strncmp(name, SNUG_ADAPTER_PREFIX, skipped) == 0;
+            const state *state = adapted ? map_get(&model->states.by_name, name + skipped) : NULL;
+            if (adapted && (!state || state->base))
+                name_list_add(&unused, "%s", name + skipped);
+        }
+    if (unused.count)
+        return FAIL(scratch.context, SNUG_BAD_INPUT,
+                    "%s is an adapter for another base, or has other options: this one has no use for %s",
+                    files->items[0]->file.path, unused.text);
+    const snug_model *table = TABLE(snug_model, model->instance);
+    const snug_weights_listing listing = {sizeof listing, all.count, model->states.all.count, all.items,
+                                          (const snug_state_spec *const *)model->states.all.items};
+    return table->check_weights && !of_adapter ? table->check_weights(&model->instance->host, &listing) : SNUG_OK;
 }
 
 /* The files are to hold the model's own states if `of_model`, and else all but the base. The run's `own` files
@@ -45,6 +55,9 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
         if (!state_is_in_weights_file(state) || (of_model ? state->owner != model->instance : state->base) ||
             (found ? fits : !snug_dtype_is_float(state->spec.type.dtype)))
             continue;
+        if (found && !snug_dtype_is_float(tensor.type.dtype) && snug_dtype_is_float(state->spec.type.dtype))
+            return FAIL(file->context, SNUG_BAD_INPUT, "%s holds %s as %s; convert it to F32, BF16 or F16",
+                        tensor.file->file.path, state->spec.name, tensor.dtype_name);
         /* A head that an adapter brings has been trained, and must not be passed over. */
         if (head && !own && !(found && model->adapter && !of_model)) {
             if (!state->stored.file || !model->adapter)
@@ -66,7 +79,7 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
     if (fresh.count)
         log_message(file->context, SNUG_LOG_NOTE, "%s%s has no head of this shape, so these start fresh: %s",
                     file->file.path, others, fresh.text);
-    return model->adapter && !of_model ? check_all_used(model, file) : SNUG_OK;
+    return check_spare(model, files, model->adapter && !of_model);
 }
 
 /* Of a file that is laid over the base. An adapter may be meant to move to a related model. */
@@ -189,7 +202,7 @@ snug_status weights_exchange(model *model, device *device, const snug_array *wei
     const tensor_file array = {model->ranks->context,
                                .file = {.data = weight->data, .bytes = snug_type_bytes(&weight->type)}};
     if (writing)
-        return model_load_state(model, device, state, &(stored_tensor){&array, weight->type, 0});
+        return model_load_state(model, device, state, &(stored_tensor){&array, .type = weight->type});
     void *to = answers_caller(model->ranks->context) ? weight->data : NULL;
     if (!state->base)
         return state_read_whole(model->ranks, device, state, to, weight->type.dtype);

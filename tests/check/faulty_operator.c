@@ -102,7 +102,7 @@ void offer_operator(snug_entry entries[2])
                                            .gradient = gradient},
                                           {0}};
     static const snug_operator *const tables[] = {definitions, NULL};
-    static const snug_operators operators = {sizeof operators, tables};
+    static const snug_operators operators = {sizeof operators, .tables = tables};
     static const snug_kernels kernels = {.size = sizeof kernels, .device = "cpu", .choose = choose};
     if (has_fault("operator size"))
         definitions[0].size = offsetof(snug_operator, gradient);

@@ -29,7 +29,7 @@ const snug_plugin *snug_plugin_main(void)
     static const snug_operator relu[] = {
         {sizeof(snug_operator), "relu", 1, .min_inputs = 1, .max_inputs = 1, .infer = infer}, {0}};
     static const snug_operator *const tables[] = {relu, NULL};
-    static const snug_operators operators = {sizeof operators, tables};
+    static const snug_operators operators = {sizeof operators, .tables = tables};
     static const snug_entry strategy_entry = {sizeof(snug_entry), "checkpoint", FIXTURE, .table = &strategy};
     static const snug_entry operator_entry = {sizeof(snug_entry), "operator", "standard", .table = &operators};
     static const snug_entry *entries[] = {&strategy_entry, NULL};

@@ -288,25 +288,6 @@ static void a_models_own_loss_spans_the_batch(void **state)
     }
 }
 
-static void a_models_own_loss_on_data_ranks_gets_a_warning(void **state)
-{
-    (void)state;
-    float x[] = {0, 0, 0, 1, 0, 0};
-    int64_t labels[] = {2, 0};
-    const snug_array arrays[] = {matrix("x", 2, 3, x), {"labels", {SNUG_I64, 1, {2}}, labels}};
-    harness test;
-    open_model(&test,
-               "input x f[N,3]; input labels l[N]; tensor b f[3] 0; s = Add(x,b)\n"
-               "loss = SoftmaxCrossEntropyLoss(s,labels); output loss",
-               "");
-    assert_ok(&test, snug_set(test.runtime, "parallel.data", "2"));
-    snug_result result = {.size = sizeof result};
-    assert_ok(&test, snug_step(test.runtime, &(snug_batch){arrays, 2}, &result));
-    assert_near(result.loss, (log(3) + log(2 + M_E) - 1) / 2, 1e-6);
-    assert_contains(test.events, "averaged over the ranks");
-    harness_close(&test);
-}
-
 static void inputs_with_no_common_batch_axis_make_whole_examples(void **state)
 {
     (void)state;
@@ -359,7 +340,7 @@ static void a_plugin_supplies_an_operator_of_another_domain(void **state)
         {0},
     };
     static const snug_operator *const tables[] = {rows, NULL};
-    static const snug_operators table = {sizeof table, tables};
+    static const snug_operators table = {sizeof table, .tables = tables};
     static const snug_entry entry = {sizeof entry, "operator", "my", "a test's operators", .table = &table};
     static const snug_entry *const entries[] = {&entry, NULL};
     static const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, entries};
@@ -394,7 +375,6 @@ int main(void)
         cmocka_unit_test(each_call_and_turn_has_its_own_random_numbers),
         cmocka_unit_test(stochastic_depth_is_off_outside_training),
         cmocka_unit_test(a_models_own_loss_spans_the_batch),
-        cmocka_unit_test(a_models_own_loss_on_data_ranks_gets_a_warning),
         cmocka_unit_test(inputs_with_no_common_batch_axis_make_whole_examples),
         cmocka_unit_test(a_plugin_supplies_an_operator_of_another_domain),
     };

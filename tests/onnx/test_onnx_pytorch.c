@@ -263,6 +263,47 @@ static void a_merged_tied_weight_loads_under_its_other_name(void **state)
     }
 }
 
+static void a_model_that_shifts_its_own_labels_gets_them_in_place(void **state)
+{
+    (void)state;
+    /* The model is sure that each token is followed by the next number, as in the data. */
+    static const char text[] =
+        "input input_ids l[N,T]; input labels l[N,T]; tensor table f[4,4] 0 30 0 0 0 0 30 0 0 0 0 30 30 0 0 0\n"
+        "tensor zero l[1] 0; tensor one l[1] 1; tensor last l[1] -1; tensor end l[1] 99\n"
+        "logits = Gather(table,input_ids); %s; scores = Transpose(kept) perm=[0,2,1]\n"
+        "loss = SoftmaxCrossEntropyLoss(scores,targets) ignore_index=-100; output loss; output logits";
+    static const char shifting[] = "kept = Slice(logits,zero,last,one); targets = Slice(labels,one,end,one)";
+    static const char *const cases[][2] = {{shifting, ""},
+                                           {shifting, ", 'loss': 'cross_entropy'"},
+                                           {"kept = Identity(logits); targets = Identity(labels)", ""}};
+    uint16_t ids[23];
+    for (int i = 0; i < 23; i++)
+        ids[i] = (uint16_t)(i % 4);
+    scratch_write("ids.bin", ids, sizeof ids);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        harness test;
+        open_model(&test, json_text(text, cases[i][0]),
+                   json_text("'data': {'train': {'use': 'tokens', 'path': 'ids.bin', 'bits': 16, 'max_length': 8}}, "
+                             "'train': {'batch': 3}%s",
+                             cases[i][1]));
+        snug_result result = {.size = sizeof result};
+        assert_ok(&test, snug_step(test.runtime, NULL, &result));
+        assert_near(result.loss, 0, 1e-6);
+        harness_close(&test);
+    }
+}
+
+static void a_last_softmax_is_named(void **state)
+{
+    (void)state;
+    harness test;
+    open_model(&test, "input x f[N,3]; tensor w f[3]; h = Mul(x,w); logits = Softmax(h); output logits",
+               "'data': {'train': 'synthetic'}, 'train': {'batch': 2}");
+    assert_ok(&test, snug_step(test.runtime, NULL, NULL));
+    assert_contains(test.events, "ends in a softmax");
+    harness_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -273,6 +314,8 @@ int main(void)
         cmocka_unit_test(dropout_between_recurrent_layers_is_put_back),
         cmocka_unit_test(what_a_plain_export_cannot_show_is_named_at_set_up),
         cmocka_unit_test(a_merged_tied_weight_loads_under_its_other_name),
+        cmocka_unit_test(a_model_that_shifts_its_own_labels_gets_them_in_place),
+        cmocka_unit_test(a_last_softmax_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

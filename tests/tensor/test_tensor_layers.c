@@ -140,7 +140,7 @@ static void open_layers(harness *test, probe_fn *build, const char *keys)
                                            MIX("wrong_share", .split = split_mix, .emit_share = emit_input),
                                            {0}};
     static const snug_operator *const tables[] = {mixers, NULL};
-    static const snug_operators operators = {sizeof operators, tables};
+    static const snug_operators operators = {sizeof operators, .tables = tables};
     static const snug_entry entry = {.size = sizeof entry, .kind = "operator", .name = "mine", .table = &operators};
     open_probe(test, build, TOKENS, WIDTH, keys);
     assert_ok(test, snug_add_entry(test->runtime, &entry, NULL));

@@ -46,6 +46,8 @@ snug_status sequences_offer(ledger *memory, const snug_data_context *context, se
     const snug_type row = {SNUG_I64, 2, {1, batches->last_bucket}};
     const snug_model_input *input = main_input(context, role_names[ROLE_TOKENS]);
     const char *labels = label_name(context);
+    batches->model_shifts =
+        context->model->size > offsetof(snug_model_info, shifts_labels) && context->model->shifts_labels;
     TRY(fields_offer(memory, &batches->fields, input ? input->name : role_names[ROLE_TOKENS], ROLE_TOKENS, row));
     /* A model that takes packed samples pays for telling them apart, so it gets positions only if they are packed. */
     const int32_t withheld = batches->packs                                  ? ROLE_MASK
@@ -178,6 +180,8 @@ snug_status sequences_fill(snug_host *host, const sequences *batches, const snug
             TRY(store_or_refuse(host, array, place / length, sample->label, batches->path, sample->line));
         else if (role == ROLE_MASK || role == ROLE_POSITIONS)
             fill(array, place, inputs, role == ROLE_MASK, role == ROLE_POSITIONS);
+        else if (role == ROLE_NEXT_TOKENS && batches->model_shifts)
+            TRY(copy_tokens(host, batches, f, sample->first + 1, inputs - 1, array, place + 1));
         else if (role != ROLE_SEGMENTS || batches->has_marks)
             TRY(copy_tokens(host, batches, f, sample->first + (role == ROLE_NEXT_TOKENS), inputs, array, place));
     }

@@ -32,6 +32,7 @@ typedef struct sequences {
     int64_t last_bucket;
     bool is_fixed;  /* the model takes no other length */
     bool shifts;    /* each token's label is the next token */
+    bool model_shifts; /* and the model itself moves it there, so it stays in that token's place */
     bool has_marks; /* the tokens are int32_t, and may have them */
     bool packs;     /* `position_ids` tell the samples apart, and there is no mask */
     int64_t padding;

@@ -81,7 +81,7 @@ static const snug_entry kernel_entry = {
 static const snug_operator *const operator_tables[] = {
     shared_operators, library_operators, region_operators, vocabulary_operators,
     stem_operators,   rotary_operators,  thin_operators,   NULL};
-static const snug_operators operators = {sizeof operators, operator_tables};
+static const snug_operators operators = {sizeof operators, .tables = operator_tables};
 
 static const snug_entry operator_entry = {
     .size = sizeof operator_entry,

@@ -88,11 +88,23 @@ static snug_value before_widening(snug_graph *graph, snug_value output)
     return snug_dtype_is_float(snug_type_of(graph, source)->dtype) ? source : output;
 }
 
+static bool comes_from_softmax(snug_graph *graph, snug_value output)
+{
+    const snug_node *node = graph->value(graph, output)->producer;
+    while (node && (node->op->view || snug_node_is(node, "cast")))
+        node = graph->value(graph, node->inputs.items[0])->producer;
+    return snug_node_is(node, "softmax");
+}
+
 static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_value target, snug_loss_terms *out_terms)
 {
     const int32_t axis = class_axis(host, graph, snug_type_of(graph, output));
     if (axis < 0)
         return;
+    if (comes_from_softmax(graph, output))
+        host->log(host, SNUG_LOG_WARNING,
+                  "the model ends in a softmax, and cross_entropy applies another, as PyTorch's would, which flattens "
+                  "the loss and slows training; export the model without its last softmax");
     if (snug_dtype_is_float(snug_type_of(graph, target)->dtype))
         emit_for_probabilities(host, graph, output, target, axis, out_terms);
     else

@@ -169,8 +169,7 @@ snug_value build_llama(module root, const architecture *self, const snug_value *
                                                              length_of(root, inputs[INPUT_IDS], 1), positions);
     }
 
-    const snug_value table =
-        parameter(tokens, "weight", FLOATS(model->vocabulary, model->width), NORMAL(model->deviation));
+    const snug_value table = token_table(tokens, model);
     snug_value x = embed(tokens, table, inputs[INPUT_IDS], model->padding_token);
     if (own->traits & GEMMA)
         x = emit_with_scalar(root.graph, "mul", x, sqrt((double)model->width));

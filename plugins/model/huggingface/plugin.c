@@ -1,4 +1,5 @@
 /* The model plugin `huggingface`: a folder as save_pretrained or the hub gives it. */
+#include "common/weights_fit.h"
 #include "export/export.h"
 #include "weights.h"
 
@@ -17,6 +18,7 @@ static const snug_option options[] = {
                 .max = MOST_FEATURES),
     SNUG_OPTION("seq", INT, NULL, .help = "the length of synthetic data; by default 128, or all that the model takes",
                 .min = 1, .max = 1 << 20),
+    IGNORE_WEIGHTS_OPTION,
     {0},
 };
 
@@ -83,7 +85,7 @@ static snug_status export_to(snug_host *host, const snug_export_request *request
     return export_model(host, &((const folder *)host->self)->described, request, source);
 }
 
-static const snug_model table = {sizeof table, describe, build, initialize, export_to};
+static const snug_model table = {sizeof table, describe, build, initialize, export_to, check_weights_fit};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -225,13 +225,25 @@ static void refuse_missing_operators(builder *b)
 
 static void declare_output(builder *b, const symbol *name)
 {
-    const binding bound = name->bound;
+    const bool evaluates = name->in_evaluation && !(b->trace.graph.mode & SNUG_MODE_TRAINING);
+    const binding bound = evaluates ? name->in_evaluation->bound : name->bound;
     if (bound.value)
         trace_output(&b->trace, name->text, bound.value);
     else if (!bound.sequence)
         b->trace.graph.fail(&b->trace.graph, SNUG_BAD_INPUT, "output %s has no value", name->text);
     for (int32_t i = 0; bound.sequence && i < bound.length; i++)
         trace_output(&b->trace, format_text("%s.%d", name->text, i).text, bound.sequence->items[i]);
+}
+
+static void update_buffers(builder *b)
+{
+    snug_graph *graph = &b->trace.graph;
+    for (const onnx_tensor *tensor = b->model->tensors; tensor; tensor = tensor->next) {
+        const symbol *next =
+            tensor->is_initializer && tensor->role == SNUG_STATE_BUFFER ? tensor->name->updated_by : NULL;
+        if (next && next->bound.value && (graph->mode & SNUG_MODE_TRAINING))
+            graph->assign(graph, tensor->name->bound.value, next->bound.value);
+    }
 }
 
 void build_model(onnx_model *model, snug_graph *graph, const snug_value *inputs)
@@ -249,13 +261,18 @@ void build_model(onnx_model *model, snug_graph *graph, const snug_value *inputs)
     for (const onnx_tensor *tensor = model->tensors; tensor; tensor = tensor->next)
         if (tensor->role && !tensor->is_initializer)
             value_of_tensor(&b.trace.graph, tensor);
-    for (int32_t i = 0; i < model->input_names.count; i++)
+    for (int32_t i = 0; i < model->input_names.count; i++) {
+        check_lengths(model, graph, model->input_names.at[i], inputs[i]);
         bind(&b, model->input_names.at[i], (binding){.value = trace_input(&b.trace, inputs[i])});
+    }
 
     run_nodes(&(frame){.builder = &b, .opset = opset_version(&model->opsets, "")}, &model->graph);
     b.trace.node = NULL;
-    for (int32_t i = 0; i < model->graph.outputs.count && !graph->status; i++)
-        declare_output(&b, model->graph.outputs.at[i]);
+    if (model->is_under_test)
+        trace_output(&b.trace, "loss", model->check->bound.value);
+    for (int32_t i = 0; i < model->outputs.count && !graph->status && !model->is_under_test; i++)
+        declare_output(&b, model->outputs.at[i]);
+    update_buffers(&b);
     unbind(&b, NULL);
     trace_close(&b.trace);
 }

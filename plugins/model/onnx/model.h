@@ -67,7 +67,10 @@ typedef struct symbol {
     bool tied;                 /* the second name of a weight */
     const char *other_names;   /* of a tied weight, a line each */
     struct symbol *stands_for; /* the state or input behind a placeholder, or the parameter that this rearranges */
-    struct symbol *updated_by; /* of a buffer: its value after a training step */
+
+    /* What snug_export.py adds; see pytorch/marks.c. */
+    struct symbol *updated_by, *in_evaluation;
+    const char *gradient_norm, *lengths;
 } symbol;
 
 /* An optional input or output that is left out is NULL. */
@@ -87,9 +90,8 @@ struct onnx_tensor {
     int64_t resume_element, resume_offset; /* where the last read of varints ended */
     int32_t role;                          /* SNUG_STATE_*, or 0 for a constant */
     const char *state_name;
-    const symbol *parted_from; /* the equal tensor that the export had merged it into */
-    symbols sources;           /* what the exporter computed it from */
-    symbols aliases;           /* the other names of a tied weight */
+    symbols sources; /* what the exporter computed it from */
+    symbols aliases; /* the other names of a tied weight */
     int32_t readers;
     bool is_table;
     const void *data; /* of a constant, once it has been read */
@@ -184,7 +186,11 @@ typedef struct onnx_model {
 
     bool from_pytorch, has_marks, has_calls, optimized, exported_in_training, knows_recurrent_dropout;
     bool exact; /* snug_export.py wrote it, so nothing is left to infer */
-    const char *signature, *lost_detach;
+    bool has_evaluation_graph, is_under_test, shifts_labels;
+    const char *signature, *lost_detach, *checked_loss;
+    const symbol *check;
+    snug_self_test self_test;
+    symbols outputs;             /* the model's own */
     symbols parameters, mutated; /* as the signature lists them */
 
     const onnx_node **foreign; /* the live nodes that neither ONNX nor the file defines */
@@ -233,12 +239,17 @@ void decode_model(onnx_model *model);
 void read_signature(onnx_model *model);
 void repair_export(onnx_model *model);
 void check_model(onnx_model *model);
+void sort_outputs(onnx_model *model);
 void mark_uses(onnx_model *model);
 void find_ties(onnx_model *model);
 void choose_inputs(onnx_model *model);
 void choose_state(onnx_model *model);
 void find_mode(onnx_model *model);
+void find_label_shift(onnx_model *model);
+void prepare_self_test(onnx_model *model);
 
+/* pytorch/marks.c. Refuses an input whose lengths the export does not hold for. */
+void check_lengths(const onnx_model *model, snug_graph *graph, const symbol *input, snug_value value);
 /* pytorch/modes.c. Whether a BatchNormalization node used the batch's statistics when it was exported. */
 bool norm_was_training(const onnx_node *node);
 /* analyse.c. The first element of a constant, seen through casts and reshapes; false if `name` is no such thing. */

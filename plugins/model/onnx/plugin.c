@@ -1,6 +1,8 @@
 /* The model plugin `onnx`. docs/onnx.md describes it. */
 #include "model.h"
 
+#include "common/weights_fit.h"
+
 #include <inttypes.h>
 
 static void check_input(onnx_model *model, const onnx_input *input)
@@ -62,9 +64,8 @@ void choose_inputs(onnx_model *model)
                   model->path);
     else if (model->batch.group > 1)
         host->log(host, SNUG_LOG_NOTE,
-                  "%s was exported at a fixed batch size of %" PRId64 ", so it runs on micro-batches of that size "
-                  "side by side, and pads a short one. Only batch norm and cross-entropy span them. A symbolic batch "
-                  "axis avoids this",
+                  "%s was exported at a fixed batch size of %" PRId64 ", so it runs on groups of that size side by "
+                  "side, and pads a short one. A symbolic batch axis avoids this",
                   model->path, model->batch.group);
 }
 
@@ -77,8 +78,10 @@ static snug_status create(snug_host *host)
     model->path = snug_attr_string(host->options, "path");
     model->status = host->open_file(host, model->path, &model->file, &model->file_bytes);
 
-    void (*const stages[])(onnx_model *) = {decode_model, digest_model, read_signature, repair_export, check_model,
-                                            mark_uses,    find_ties,    choose_inputs,  choose_state,  find_mode};
+    void (*const stages[])(onnx_model *) = {
+        decode_model, digest_model, read_signature, repair_export, check_model, sort_outputs,     mark_uses,
+        find_ties,    choose_inputs,  choose_state,  find_mode,   find_label_shift, prepare_self_test,
+    };
     for (size_t i = 0; i < sizeof stages / sizeof *stages && !model->status; i++)
         stages[i](model);
     return model->status;
@@ -104,6 +107,10 @@ static void describe(snug_host *host, snug_model_info *out_info)
     out_info->inputs = model->inputs;
     if (out_info->size > offsetof(snug_model_info, architecture))
         out_info->architecture = model->architecture;
+    if (out_info->size <= offsetof(snug_model_info, shifts_labels))
+        return;
+    out_info->self_test = model->self_test.size ? &model->self_test : NULL;
+    out_info->shifts_labels = model->shifts_labels;
 }
 
 static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
@@ -128,10 +135,13 @@ static const snug_option options[] = {
     SNUG_OPTION("roles", STRING, NULL,
                 .help = "for names or patterns that the file leaves in doubt: whether they train",
                 .flags = SNUG_OPTION_MAP, .choices = "parameter|buffer"),
+    SNUG_OPTION("self_test", STRING, "\"first\"", .choices = "first|skip|only",
+                .help = "whether to compare the model with PyTorch's results that snug_export.py stored"),
+    IGNORE_WEIGHTS_OPTION,
     {0},
 };
 
-static const snug_model table = {sizeof table, describe, build, .initialize = initialize};
+static const snug_model table = {sizeof table, describe, build, initialize, .check_weights = check_weights_fit};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -55,7 +55,7 @@ static snug_value declare(module at, int32_t role, const char *name, const char 
         return SNUG_NO_VALUE;
     const module state = child(at, "%s", name), old = child(at, "%s", old_name ? old_name : name);
     const char *const paths[] = {state.path, state.old_path, old.path};
-    const char *aliases[6] = {NULL}, **next = aliases;
+    const char *aliases[7] = {NULL}, **next = aliases;
     for (int i = 0; i < 3; i++) {
         if (i > 0 && strcmp(paths[i], state.path) == 0)
             continue;
@@ -64,6 +64,7 @@ static snug_value declare(module at, int32_t role, const char *name, const char 
         if (at.optional_prefix)
             *next++ = paths[i] + at.optional_prefix;
     }
+    *next = at.tied_to;
 
     const snug_status status = initializer_record(at.net->host, at.net->initializers, state.path, rule);
     if (status)

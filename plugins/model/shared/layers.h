@@ -20,6 +20,7 @@ typedef struct module {
     char old_path[96];       /* as older files have it */
     int32_t optional_prefix; /* how much of the path a weights file may leave out */
     uint32_t state_flags;
+    const char *tied_to; /* another name that a weights file may give the state that is declared here */
 } module;
 
 module child(module parent, const char *format, ...) SNUG_PRINTF(2);

@@ -35,6 +35,12 @@ snug_value given_positions(module at, const transformer *model, const snug_value
     return positions;
 }
 
+snug_value token_table(module at, const transformer *model)
+{
+    at.tied_to = model->tied && !model->classes ? "lm_head.weight" : NULL;
+    return parameter(at, "weight", FLOATS(model->vocabulary, model->width), NORMAL(model->deviation));
+}
+
 snug_value learnt_positions(module at, const transformer *model, snug_value ids, snug_value positions)
 {
     const int64_t length = length_of(at, ids, 1);
@@ -60,13 +66,12 @@ static snug_value unpadded_tokens(module at, const transformer *model, const snu
     return inputs[ATTENTION_MASK] ? emit_binary(graph, "mul", kept, inputs[ATTENTION_MASK]) : kept;
 }
 
-snug_value decoder_head(module root, const transformer *model, snug_value x, snug_value token_table,
-                        const snug_value *inputs)
+snug_value decoder_head(module root, const transformer *model, snug_value x, snug_value table, const snug_value *inputs)
 {
     if (is_decoding(root.graph))
         x = emit_narrow(root.graph, x, 1, length_of(root, x, 1) - 1, 1);
     if (!model->classes && model->tied)
-        return project(child(root, "lm_head"), x, token_table, SNUG_NO_VALUE);
+        return project(child(root, "lm_head"), x, table, SNUG_NO_VALUE);
     if (!model->classes)
         return dense(child(root, "lm_head"), x, model->vocabulary, model->deviation, false);
     const module score = head(root, "score");

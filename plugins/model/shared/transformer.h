@@ -29,11 +29,13 @@ int32_t describe_decoder(int64_t classes, int64_t typical_length, snug_model_inp
 void describe_language_model(snug_model_info *out_info);
 /* A decoder's `position_ids`, or SNUG_NO_VALUE. */
 snug_value given_positions(module at, const transformer *model, const snug_value *inputs);
+/* A decoder's, which a weights file may also hold as the tied output layer. */
+snug_value token_table(module at, const transformer *model);
 /* Rows of a table of learnt positions for these ids: the first ones, unless `positions` names them. */
 snug_value learnt_positions(module at, const transformer *model, snug_value ids, snug_value positions);
 /* The logits of a decoder: for each token, or the last when decoding, or with `classes` for the last one that is no
  * padding. */
-snug_value decoder_head(module root, const transformer *model, snug_value x, snug_value token_table,
+snug_value decoder_head(module root, const transformer *model, snug_value x, snug_value table,
                         const snug_value *inputs);
 
 /* The modules of a layer that normalises after each residual sum, from the layer's own. */

@@ -3,6 +3,7 @@
 #include "zoo.h"
 
 #include "sizes.h"
+#include "common/weights_fit.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -36,6 +37,7 @@ static const snug_option options[] = {
     SNUG_OPTION("heads", INT, NULL, .help = "bert, gpt2: attention heads", .min = 1, .max = 1 << 20),
     SNUG_OPTION("vocabulary", INT, NULL, .help = "bert, gpt2, lstm: distinct tokens", .min = 1, .max = 1 << 24),
     SNUG_OPTION("dropout", FLOAT, NULL, .help = "bert, gpt2, lstm, gcn: the dropout rate", .min = 0, .max = 1),
+    IGNORE_WEIGHTS_OPTION,
     {0},
 };
 
@@ -54,7 +56,8 @@ static snug_status refuse_foreign_options(snug_host *host, const zoo_model *mode
 {
     for (int32_t i = 0; i < host->options.count; i++) {
         const snug_attr *option = &host->options.items[i];
-        if (option->type && !list_holds("name, num_classes", option->name) && !list_holds(model->options, option->name))
+        if (option->type && !list_holds("name, num_classes, ignore_weights", option->name) &&
+            !list_holds(model->options, option->name))
             return host->fail(host, SNUG_BAD_INPUT, "%s has no option \"%s\"; it has num_classes%s%s", model->name,
                               option->name, *model->options ? ", " : " alone", model->options);
     }
@@ -161,7 +164,16 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     return initializer_fill(host, &self->initializers, chunk);
 }
 
-static const snug_model table = {sizeof table, describe, build, .initialize = initialize};
+static snug_status check_weights(snug_host *host, const snug_weights_listing *listing)
+{
+    const zoo *self = host->self;
+    const snug_status status = check_weights_fit(host, listing);
+    return status || !self->config.heads || !listing->tensor_count
+               ? status
+               : check_published_config(host, self->model, &self->config, listing->tensors->path);
+}
+
+static const snug_model table = {sizeof table, describe, build, initialize, .check_weights = check_weights};
 
 static const snug_entry entry = {
     .size = sizeof entry,

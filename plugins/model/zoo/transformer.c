@@ -1,9 +1,11 @@
 /* BERT and GPT-2, with the constants of the published models. */
 #include "model/shared/transformer.h"
+#include "common/json_file.h"
 #include "zoo.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 static snug_status check(snug_host *host, const zoo_config *config)
 {
@@ -73,3 +75,42 @@ const zoo_model zoo_bert = {
     "bert", OPTIONS, {BASE_SIZE, .vocabulary = 30522, .num_classes = 2}, check, describe_bert, bert,
 };
 const zoo_model zoo_gpt2 = {"gpt2", OPTIONS, {BASE_SIZE, .vocabulary = 50257}, check, describe_gpt2, gpt2};
+
+#define ADVICE "Correct the model's options, or load the folder with {\"use\": \"huggingface\"}"
+
+static void compare_config(json_file *file, const zoo_model *model, const zoo_config *config)
+{
+    const bool is_gpt2 = model == &zoo_gpt2;
+    const char *key = is_gpt2 ? "n_head" : "num_attention_heads";
+    const int64_t heads = json_read_count(file, file->root, key, config->heads, 1, INT32_MAX);
+    if (heads != config->heads)
+        json_refuse(file, key, "is %" PRId64 ", and model.heads is %" PRId64 ". " ADVICE, heads, config->heads);
+
+    /* What the zoo does not let a manifest change, with the values that mean the same. */
+    json_auto_t *fixed = is_gpt2 ? json_pack("{s[ss]s[f]s[b]s[b]}", "activation_function", "gelu_new",
+                                             "gelu_pytorch_tanh", "layer_norm_epsilon", 1e-5, "scale_attn_weights",
+                                             true, "scale_attn_by_inverse_layer_idx", false)
+                                 : json_pack("{s[s]s[f]s[s]s[b]}", "hidden_act", "gelu", "layer_norm_eps", 1e-12,
+                                             "position_embedding_type", "absolute", "is_decoder", false);
+    json_t *allowed;
+    json_went_well(file, fixed);
+    json_object_foreach (fixed, key, allowed) {
+        const json_t *given = json_member(file->root, key);
+        if (given && !json_equal(given, json_array_get(allowed, 0)) && !json_equal(given, json_array_get(allowed, 1)))
+            json_refuse(file, key, "is not as in the zoo's %s. " ADVICE, model->name);
+    }
+}
+
+snug_status check_published_config(snug_host *host, const zoo_model *model, const zoo_config *config,
+                                   const char *weights)
+{
+    const char *slash = strrchr(weights, '/');
+    char folder[4096];
+    snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - weights) : 1, slash ? weights : ".");
+    json_file file;
+    const snug_status opened = json_file_open(host, folder, "config.json", &file);
+    if (!opened)
+        compare_config(&file, model, config);
+    json_decref(file.root);
+    return !opened || opened == SNUG_OUT_OF_MEMORY || opened == SNUG_CANCELLED ? file.status : SNUG_OK;
+}

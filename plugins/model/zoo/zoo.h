@@ -27,4 +27,8 @@ typedef struct zoo_model {
 extern const zoo_model zoo_lenet, zoo_mlp, zoo_resnet18, zoo_resnet50, zoo_cifar_resnet, zoo_bert, zoo_gpt2, zoo_lstm,
     zoo_gcn;
 
+/* transformer.c. Refuses weights whose config.json shows another architecture in what their shapes cannot. */
+snug_status check_published_config(snug_host *host, const zoo_model *model, const zoo_config *config,
+                                   const char *weights);
+
 #endif

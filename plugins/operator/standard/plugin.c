@@ -1,3 +1,4 @@
+#include "samples.h"
 #include "standard.h"
 
 static const snug_operator *const families[] = {view_operators,
@@ -18,7 +19,7 @@ static const snug_operator *const families[] = {view_operators,
                                                 collective_operators,
                                                 NULL};
 
-static const snug_operators operators = {sizeof(snug_operators), families};
+static const snug_operators operators = {sizeof(snug_operators), families, follow_samples};
 
 static const snug_entry entry = {.size = sizeof(snug_entry),
                                  .kind = "operator",

@@ -109,7 +109,7 @@ static const snug_operator fused_operators[] = {
 };
 
 static const snug_operator *const tables[] = {shared_operators, fused_operators, NULL};
-static const snug_operators operators = {sizeof operators, tables};
+static const snug_operators operators = {sizeof operators, .tables = tables};
 
 const snug_entry fused_operator_entry = {
     .size = sizeof fused_operator_entry,

@@ -345,6 +345,20 @@ static rule rule_for(const tracer *t, const char *op)
     return (rule){op, BROADCASTS, definition && (definition->traits & SNUG_OP_ELEMENTWISE) ? ALL_INPUTS : 0};
 }
 
+/* Whether the node does arithmetic across a group's samples, where the model means the whole batch's. */
+static bool mixes_samples(const request *r)
+{
+    static const char *const along[] = {"sum", "max", "min", "prod", "cumsum", "softmax", "log_softmax"};
+    const traced *x = traced_value(r->t, r->inputs[0]);
+    if (r->t->group == 1 || !snug_dtype_is_float(x->info.type.dtype))
+        return false;
+    for (size_t i = 0; i < sizeof along / sizeof *along; i++)
+        if (strcmp(r->rule.op, along[i]) == 0)
+            return x->batch.inner && x->batch.ordered && names_axis(r->attrs, x->batch.axis);
+    const traced *y = traced_value(r->t, r->rule.kind == MULTIPLIES ? r->inputs[1] : SNUG_NO_VALUE);
+    return x->batch.inner && y->batch.inner && y->batch.ordered && y->batch.axis >= y->info.type.rank - 2;
+}
+
 snug_value groups_add(tracer *t, const char *op, snug_values inputs, snug_attrs attrs, int32_t outputs)
 {
     snug_graph *graph = &t->graph;
@@ -366,6 +380,8 @@ snug_value groups_add(tracer *t, const char *op, snug_values inputs, snug_attrs 
     const int32_t leader = choose_leader(&r);
     if (graph->status)
         return SNUG_NO_VALUE;
+    if (mixes_samples(&r))
+        refuse_groups(t, "it");
     if (r.rule.kind == BY_SAMPLE)
         r.inputs[leader] = groups_to_front(t, r.inputs[leader]);
     else if (!axis_is_free(&r, leader))

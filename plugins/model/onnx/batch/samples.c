@@ -18,11 +18,11 @@ static snug_value with_samples(snug_graph *graph, snug_value x, int32_t axis, in
     const int64_t outer = span_of(&type, 0, axis + 1) / (have * inner);
     const int64_t rest = inner * span_of(&type, axis + 1, type.rank);
     x = reshaped(graph, x, SHAPE(outer, have, rest));
-    if (want > have) {
-        const snug_value last = emit_narrow(graph, x, 1, have - 1, 1);
-        const snug_value padding = expanded(graph, last, SHAPE(outer, want - have, rest));
-        x = joined(graph, SNUG_VALUES(x, padding), 1);
-    }
+    int64_t *sources = want > have ? table_room(graph, want, sizeof *sources) : NULL;
+    for (int64_t i = 0; sources && i < want; i++)
+        sources[i] = i < have ? i : have - 1;
+    if (sources)
+        x = gathered(graph, x, vector_constant(graph, SNUG_I64, sources, want), 1);
     type.shape[axis] = type.shape[axis] / have * want;
     return reshaped(graph, emit_narrow(graph, x, 1, 0, want), &type);
 }
@@ -37,13 +37,13 @@ snug_value trace_input(tracer *t, snug_value real)
     return squeezed(&t->graph, trace_record(t, real, (place){0, 1, true}), 0);
 }
 
-static void warn_of_padding(const tracer *t, const char *what)
+void refuse_groups(tracer *t, const char *what)
 {
-    snug_host *host = t->model->host;
-    host->log(host, SNUG_LOG_WARNING,
-              "%s: the copies that pad a short batch count in %s. Use batches that are multiples of %" PRId64
-              ", or export with a symbolic batch axis",
-              t->model->path, what, t->group);
+    t->graph.fail(&t->graph, SNUG_BAD_INPUT,
+                  "%s mixes samples, and the file was exported at a fixed batch size of %" PRId64
+                  ", so it is wrong for a batch of %" PRId64 ". Export it with a symbolic batch axis, as "
+                  "snug_export.py does, or give it only batches of its own size",
+                  what, t->group, t->samples);
 }
 
 static snug_value unpadded(const tracer *t, const traced *x)
@@ -60,7 +60,7 @@ static snug_value real_output(tracer *t, const char *name, snug_value x)
         return value->real;
     if (type->rank == 0 && (t->group > 1 || strcmp(name, "loss") == 0)) {
         if (is_padded(t))
-            warn_of_padding(t, name);
+            refuse_groups(t, name);
         return mean_over(t->real, value->real, 1, false);
     }
     /* An export at a batch of one may have squeezed or flattened the batch axis away. */
@@ -87,7 +87,7 @@ whole_batch trace_whole_batch(tracer *t, snug_value x, int32_t busy_axis)
     if (value->batch.axis == busy_axis)
         value = traced_value(t, x = groups_to_front(t, x));
     if (is_padded(t) && !value->batch.ordered && t->node)
-        warn_of_padding(t, t->node->op_type);
+        refuse_groups(t, "it");
     return (whole_batch){trace_record(t, value->batch.ordered ? unpadded(t, value) : value->real, (place){0}), x};
 }
 

@@ -77,6 +77,7 @@ snug_value trace_apply(tracer *t, const char *op, snug_values inputs, snug_attrs
 /* Where x's batch lies after a reshape; `inner` is 0 if it straddles axes. */
 place place_after_reshape(const tracer *t, const traced *x, const snug_type *shape);
 
+void refuse_groups(tracer *t, const char *what);
 snug_value groups_add(tracer *t, const char *op, snug_values inputs, snug_attrs attrs, int32_t outputs);
 /* The same value to the model, with its groups moved, or repeated if they shared it. */
 snug_value groups_move(tracer *t, snug_value x, int32_t axis, int64_t inner);

@@ -325,6 +325,10 @@ static void decode_value_metadata(decoder *d, const field *message, symbol *name
         decode_sources(d, name);
     } else if (strcmp(d->key, "snug.frozen") == 0) {
         name->frozen = true;
+    } else if (strcmp(d->key, "snug.gradient_norm") == 0) {
+        name->gradient_norm = decode_text(d, &value);
+    } else if (strcmp(d->key, "snug.lengths") == 0) {
+        name->lengths = decode_text(d, &value);
     } else if (strcmp(d->key, "snug.other_names") == 0) {
         name->other_names = decode_text(d, &value);
     }
@@ -351,6 +355,8 @@ static void decode_metadata(decoder *d, const field *message)
     if (strcmp(d->key, "pkg.torch.export.ExportedProgram.graph_signature") == 0 && d->depth == 0) {
         char *text = model_allocate(d->model, room);
         d->model->signature = text ? wire_text(&d->in, &value, text, room) : NULL;
+    } else if (strcmp(d->key, "snug.loss") == 0) {
+        d->model->checked_loss = decode_text(d, &value);
     } else if (strcmp(d->key, "snug.format") == 0) {
         d->model->exact = true;
         if (strcmp(decode_text(d, &value), "1") != 0)

@@ -6,19 +6,32 @@
 
 enum { UNIFORM_BITS = 24 };
 
+/* In a self-test every draw gives these, as it did in PyTorch under snug_export.py. */
+#define TESTED_UNIFORM 0.25
+#define TESTED_NORMAL 0.5
+
 static int64_t stream_of(const step *s, int64_t draw)
 {
     return (int64_t)(path_of(s, draw) >> 33);
 }
 
-static bool is_training(const step *s)
+/* A file with a graph of its own for evaluation has dropout there only if the model does. */
+static bool draws(const step *s)
 {
-    return s->graph->mode & SNUG_MODE_TRAINING;
+    return (s->graph->mode & SNUG_MODE_TRAINING) || s->trace->model->has_evaluation_graph;
+}
+
+/* Whether coin tosses with a fixed chance are to give their mean. Only a plain export leaves that to be inferred. */
+static bool averages_coins(const step *s)
+{
+    return !(s->graph->mode & SNUG_MODE_TRAINING) && s->trace->model->from_pytorch && !s->trace->model->exact;
 }
 
 snug_value dropped_out(const step *s, snug_value x, double rate)
 {
-    return is_training(s) && rate > 0 ? trace_dropout(s->trace, x, rate, stream_of(s, 0)) : x;
+    if (s->trace->model->is_under_test)
+        return times(s->graph, x, TESTED_UNIFORM < 1 - rate ? 1 / (1 - rate) : 0);
+    return draws(s) && rate > 0 ? trace_dropout(s->trace, x, rate, stream_of(s, 0)) : x;
 }
 
 static snug_value dropout(const step *s)
@@ -45,6 +58,8 @@ static snug_value dropout(const step *s)
 static snug_value uniform(const step *s, const snug_type *shape, int64_t draw)
 {
     snug_graph *g = s->graph;
+    if (s->trace->model->is_under_test)
+        return expanded(g, emit_scalar(g, SNUG_F32, TESTED_UNIFORM), shape);
     float halves[UNIFORM_BITS];
     for (int bit = 0; bit < UNIFORM_BITS; bit++)
         halves[bit] = ldexpf(1, -bit - 2);
@@ -75,7 +90,9 @@ static snug_value random_normal(const step *s)
     const snug_value positive = emit_with_scalar(g, "add", times(g, uniform(s, &shape, 0), -1), 1);
     const snug_value radius = emit_unary(g, "sqrt", times(g, emit_unary(g, "log", positive), -2));
     const snug_value normal =
-        emit_binary(g, "mul", radius, emit_unary(g, "cos", times(g, uniform(s, &shape, 1), 2 * M_PI)));
+        s->trace->model->is_under_test
+            ? expanded(g, emit_scalar(g, SNUG_F32, TESTED_NORMAL), &shape)
+            : emit_binary(g, "mul", radius, emit_unary(g, "cos", times(g, uniform(s, &shape, 1), 2 * M_PI)));
     return emit_with_scalar(g, "add", times(g, normal, float_attribute(s, "scale", 1)), float_attribute(s, "mean", 0));
 }
 
@@ -83,13 +100,12 @@ static snug_value random_normal(const step *s)
 snug_value mean_of_coins(const step *s)
 {
     const onnx_node *less = s->node->inputs.at[0]->producer;
-    if (is_training(s) || !less || !is_operator(less, "Less") || less->inputs.count != 2 || !less->inputs.at[0] ||
+    if (!averages_coins(s) || !less || !is_operator(less, "Less") || less->inputs.count != 2 || !less->inputs.at[0] ||
         !less->inputs.at[1])
         return SNUG_NO_VALUE;
     const onnx_node *draw = less->inputs.at[0]->producer;
     const snug_value chance = less->inputs.at[1]->bound.value;
-    if (!s->trace->model->from_pytorch || !draw || !is_operator(draw, "RandomUniformLike") ||
-        !s->graph->constant_data(s->graph, chance))
+    if (!draw || !is_operator(draw, "RandomUniformLike") || !s->graph->constant_data(s->graph, chance))
         return SNUG_NO_VALUE;
     return expanded(s->graph, chance, input_type(s, 0));
 }
@@ -97,7 +113,7 @@ snug_value mean_of_coins(const step *s)
 static snug_value bernoulli(const step *s)
 {
     snug_graph *g = s->graph;
-    if (!is_training(s) && s->trace->model->from_pytorch && g->constant_data(g, input(s, 0)))
+    if (averages_coins(s) && g->constant_data(g, input(s, 0)))
         return input(s, 0);
     const snug_value kept = emit_binary(g, "less", uniform(s, input_type(s, 0), 0), input(s, 0));
     return emit_cast(g, kept, dtype_attribute(s, "dtype", SNUG_F32));

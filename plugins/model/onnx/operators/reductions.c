@@ -48,7 +48,9 @@ static snug_value reduce(const step *s)
 static snug_value reduce_mean(const step *s)
 {
     const reduction r = read_reduction(s);
-    return mean_over(s->graph, r.x, r.axes, r.keep);
+    /* A mean of all elements, such as a loss, is that of the whole batch, whatever size the export fixed. */
+    const bool of_all = r.axes == axis_range(0, rank_of(s->graph, r.x)) && s->trace->group > 1;
+    return mean_over(s->graph, of_all ? trace_whole_batch(s->trace, r.x, -1).value : r.x, r.axes, r.keep);
 }
 
 static snug_value reduce_l1(const step *s)

@@ -48,7 +48,6 @@ static void copy_initializer(onnx_model *model, onnx_tensor *original, symbol *n
         return;
     *copy = *original;
     copy->name = name;
-    copy->parted_from = original->name;
     name->tensor = original->next = copy;
     MODEL_APPEND(model, model->graph.initializers, model->graph.initializer_count, copy);
 }
