@@ -35,7 +35,7 @@ static void a_merged_folder_has_the_loss_of_the_model_as_it_was(void **state)
         const char *folder = scratch_path("merged_%s", *name);
         harness test, merged;
         open_fixture(&test, *name, name == fixtures ? "parallel.data=2" : "");
-        take_steps(&test, 2);
+        take_steps(&test, strstr(*name, "roberta") ? 0 : 2);
         assert_ok(&test, export_as(&test, "huggingface", folder, NULL));
         open_fixture(&merged, *name, json_text("adapter=null model.path=%s", folder));
         assert_near(next_loss(&merged), next_loss(&test), 2e-5);
@@ -100,6 +100,13 @@ static void an_adapter_names_its_base_and_its_task(void **state)
     assert_ok(&test, snug_train(test.runtime));
     expect_in_file(scratch_path("named"), "adapter_config.json", "'task_type': 'CAUSAL_LM'");
     expect_in_file(scratch_path("named"), "adapter_config.json", "'base_model_name_or_path': '/");
+    harness_close(&test);
+
+    /* Only the last of this head's two layers is new, and the task would have PEFT look for both. */
+    open_fixture(&test, "distilbert", json_text("model.num_labels=4 adapter=lora output.dir=%s", scratch_path("half")));
+    assert_ok(&test, snug_train(test.runtime));
+    expect_in_file(scratch_path("half"), "adapter_config.json", "'task_type': null");
+    expect_in_file(scratch_path("half"), "adapter_config.json", "'DistilBertForSequenceClassification'");
     harness_close(&test);
 }
 

@@ -34,11 +34,40 @@ static void weights_that_come_from_pinned_memory_change_no_bit(void **state)
     harness_close(&runs[1]);
 }
 
+static int32_t append(void *user, int64_t id, const char *text)
+{
+    (void)text;
+    char *ids = user;
+    ids[strlen(ids)] = (char)('a' + id);
+    return 0;
+}
+
+static void generation_gives_the_text_that_the_cpu_does(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"llama", "gemma2", "phi3", "gpt2"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const char *folder = copy_with_letters(json_text("%s/model", names[i]));
+        char texts[2][8] = {""};
+        for (int on_cuda = 0; on_cuda < 2; on_cuda++) {
+            harness test;
+            open_fixture(&test, names[i], json_text("model.path=%s device=%s", folder, on_cuda ? "cuda" : "cpu"));
+            const snug_generation request = {sizeof request, "cde", .max_new_tokens = 7, .receive = append,
+                                             texts[on_cuda]};
+            assert_ok(&test, snug_generate(test.runtime, &request, NULL));
+            harness_close(&test);
+        }
+        assert_true(strlen(texts[0]) > 3);
+        assert_string_equal(texts[0], texts[1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_family_trains_on_cuda_with_no_node_on_the_host),
         cmocka_unit_test(weights_that_come_from_pinned_memory_change_no_bit),
+        cmocka_unit_test(generation_gives_the_text_that_the_cpu_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

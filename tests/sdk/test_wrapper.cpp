@@ -178,6 +178,24 @@ void another_thread_cancels_training(void **)
     other.join();
 }
 
+void text_streams_to_a_callback_that_may_stop_or_throw(void **)
+{
+    snug::runtime runtime;
+    runtime.parse_manifest(R"({"model": {"use": "huggingface", "path": "fixtures/llama/model"},
+                               "data": {"train": {"use": "text", "path": "absent", "tokenizer": "letters"}}})",
+                           SNUG_SOURCE_DIR "/tests/language");
+    std::string streamed;
+    const std::string whole = runtime.generate("cde", {6}, [&](std::string_view piece) {
+        streamed += piece;
+        return true;
+    });
+    const std::string first = runtime.generate("cde", {6}, [](std::string_view) { return false; });
+    assert_true(streamed == whole && first.size() < whole.size() && whole.find(first) == 0);
+    assert_true(runtime.chat(R"([{"role": "user", "content": "cde"}])", {0}).empty());
+    thrown_by<std::range_error>(
+        [&] { runtime.generate("cde", {6}, [](std::string_view) -> bool { throw std::range_error(""); }); });
+}
+
 } // namespace
 
 int main()
@@ -189,6 +207,7 @@ int main()
         cmocka_unit_test(a_runtime_owns_its_memory_and_its_files),
         cmocka_unit_test(a_dlpack_tensor_with_any_strides_is_an_input),
         cmocka_unit_test(another_thread_cancels_training),
+        cmocka_unit_test(text_streams_to_a_callback_that_may_stop_or_throw),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -116,13 +116,17 @@ static bool set_to_keys(json_t *object, const char *key, json_t *set)
     return done;
 }
 
-/* For SEQ_CLS, PEFT looks for the head among the adapter's weights. */
+/* For SEQ_CLS, PEFT looks for all of the head among the adapter's weights. */
 static const char *task_type(const peft *self, const char *model_class)
 {
     if (ends_with(model_class, "ForCausalLM") || ends_with(model_class, "LMHeadModel"))
         return "CAUSAL_LM";
-    const bool has_head = json_object_get(self->kept, "score") || json_object_get(self->kept, "classifier");
-    return has_head && ends_with(model_class, "ForSequenceClassification") ? "SEQ_CLS" : NULL;
+    const char *name;
+    json_t *kept;
+    json_object_foreach (self->weights, name, kept)
+        if ((strstr(name, "classifier.") || strstr(name, "score.") == name) && !json_is_true(kept))
+            return NULL;
+    return ends_with(model_class, "ForSequenceClassification") ? "SEQ_CLS" : NULL;
 }
 
 /* What AutoPeftModel loads the base by: its folder, and a task or else a class. */

@@ -24,7 +24,7 @@ static const snug_option options[] = {
 
 static snug_status create(snug_host *host)
 {
-    enum { USUAL_LENGTH = 128, UNUSABLE_POSITIONS = 2 /* at most, as in RoBERTa */ };
+    enum { USUAL_LENGTH = 128 };
     folder *self = host->self = host->allocate(host, sizeof *self);
     if (!self)
         return SNUG_OUT_OF_MEMORY;
@@ -34,7 +34,7 @@ static snug_status create(snug_host *host)
                                                  asked ? asked : USUAL_LENGTH, &self->described, &self->stored);
     if (status)
         return status;
-    const int64_t usable = self->described.model.positions - UNUSABLE_POSITIONS;
+    const int64_t usable = self->described.max_length;
     for (int32_t i = 0; !asked && usable > 0 && usable < USUAL_LENGTH && i < self->described.input_count; i++)
         self->described.inputs[i].typical[1] = usable;
     return find_weight_files(host, path, &self->files);
