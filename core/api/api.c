@@ -5,14 +5,13 @@
 #include "passes/infer.h"
 #include "report/bare_graph.h"
 #include "report/plugins.h"
-#include "session/output.h"
 #include "session/save.h"
 #include "session/setup.h"
 #include "session/snapshot.h"
 #include "session/step.h"
 #include "session/swap.h"
 #include "session/topics.h"
-#include "session/train.h"
+#include "session/trainer.h"
 #include "state/weights.h"
 
 #include <libgen.h>
@@ -171,14 +170,7 @@ snug_status snug_plan(snug_runtime *runtime)
     RANKS_CALL(true, plan_run, .only_plans = true);
 }
 
-/* A stop that comes too late for this run is not meant for the next. */
-static snug_status train(snug_runtime *runtime, const call *call, snug_result *result)
-{
-    (void)call, (void)result;
-    const snug_status status = session_train(runtime->session);
-    atomic_store(&runtime->context.stop, false);
-    return status;
-}
+WORK(train, session_train(session, false))
 
 snug_status snug_train(snug_runtime *runtime)
 {
@@ -411,15 +403,14 @@ static snug_status load_trained_weights(snug_runtime *runtime)
 {
     const manifest *manifest = &runtime->manifest;
     const bool adapted = manifest_get(manifest, "adapter");
-    const char *given = json_string_value(manifest_get(manifest, "output.dir")),
-               *key = adapted ? "adapter.path" : "weights";
-    if (!given || manifest_has_origin(manifest, key, ORIGIN_OVERRIDE))
+    const char *key = adapted ? "adapter.path" : "weights", *path = NULL;
+    ON_EXIT(config_destroy) config *config = NULL;
+    bool is_snapshot = false;
+    if (!manifest_get(manifest, "output.dir") || manifest_has_origin(manifest, key, ORIGIN_OVERRIDE))
         return SNUG_OK;
-    const char *folder = manifest_resolve_path(manifest, &runtime->pool, "output.dir", given);
-    const char *path = NULL;
-    bool is_snapshot;
-    NEED(folder);
-    TRY(output_find_weights(&runtime->pool, folder, adapted, &path, &is_snapshot));
+    TRY(config_open(&runtime->loader, manifest, &config));
+    TRY(find_trained_weights(config, &runtime->pool, &path, &is_snapshot));
+    const char *folder = snug_attr_string(config->settings.output, "dir");
     if (!path) {
         log_message(&runtime->context, SNUG_LOG_WARNING,
                     "%s holds no trained weights yet, so the starting ones are used", folder);
@@ -460,7 +451,7 @@ snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
     RANKS_CALL(path, load_snapshot, .text = path);
 }
 
-WORK(resume, output_resume(session))
+WORK(resume, session_train(session, true))
 
 snug_status snug_resume(snug_runtime *runtime)
 {

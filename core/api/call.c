@@ -1,7 +1,6 @@
 #include "api/call.h"
 
 #include "passes/gradients.h"
-#include "session/output.h"
 #include "session/setup.h"
 
 typedef struct follower {
@@ -190,10 +189,8 @@ void close_ranks(snug_runtime *runtime)
             snug_destroy(crew->followers[i].runtime);
     }
     runtime->crew = NULL;
-    if (runtime->session) {
-        output_close(&runtime->session->output);
+    if (runtime->session)
         session_destroy(runtime->session);
-    }
     runtime->session = NULL;
     runtime->context.rank = 0;
 }

@@ -29,8 +29,8 @@ typedef struct context {
     fault fault;
     atomic_bool cancel, stop;
     _Atomic double stop_cancels_ms; /* from this time on `stop` acts as `cancel` does; 0 for never */
-    struct context *leader; /* of a rank that is a thread of another runtime, whose cancelling it heeds */
-    int32_t rank;           /* only the first sends events other than errors and warnings */
+    struct context *leader;         /* of a rank that is a thread of another runtime, whose cancelling it heeds */
+    int32_t rank;                   /* only the first sends events other than errors and warnings */
     pthread_t caller;
     struct memory_file *files;
     int64_t pool_bytes; /* of all pools */
@@ -48,6 +48,8 @@ void fault_record(fault *fault, const char *format, va_list arguments);
 void context_record(context *context, const char *format, ...) SNUG_PRINTF(2);
 /* Records a message and gives `status`. A macro, so that compilers and analysers see which value comes back. */
 #define FAIL(context, status, ...) (context_record(context, __VA_ARGS__), (snug_status)(status))
+/* Returns from the caller if the input is bad in this way. */
+#define REFUSE_IF(bad, context, ...) TRY((bad) ? FAIL(context, SNUG_BAD_INPUT, __VA_ARGS__) : SNUG_OK)
 /* Puts a place before the recorded message, unless `status` is SNUG_OK, and returns `status`. */
 snug_status annotate(context *context, snug_status status, const char *format, ...) SNUG_PRINTF(3);
 

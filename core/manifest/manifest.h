@@ -45,6 +45,7 @@ snug_status manifest_describe_paths(const manifest *manifest, pool *pool, const 
 snug_status manifest_annotate(const manifest *manifest, snug_status status, const char *place);
 #define MANIFEST_FAIL(manifest, place, ...) \
     (manifest_annotate(manifest, FAIL((manifest)->context, SNUG_BAD_INPUT, __VA_ARGS__), place), SNUG_BAD_INPUT)
+#define REFUSE_KEY_IF(bad, manifest, place, ...) TRY((bad) ? MANIFEST_FAIL(manifest, place, __VA_ARGS__) : SNUG_OK)
 
 snug_status parse_json(context *context, const char *name, const char *text, json_t **out);
 /* NULL after a failure, such as that of making `json`. */

@@ -180,10 +180,11 @@ static snug_status check_swaps(const manifest *manifest, pool *pool)
 snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
 {
     snug_attrs top, data, train, memory, output;
-    TRY(options_read(manifest, pool, "", manifest->root, top_keys,
-                     "model|adapter|generator|loss|data|train|optimizer|precision|scaler|checkpoint|memory|device|"
-                     "parallel|comm|swaps|output|$schema",
-                     &top));
+    TRY(options_read(
+        manifest, pool, "", manifest->root, top_keys,
+        "model|adapter|generator|trainer|loss|data|train|optimizer|precision|scaler|checkpoint|memory|device|"
+        "parallel|comm|swaps|output|$schema",
+        &top));
     TRY(options_read(manifest, pool, "data", manifest_get(manifest, "data"), data_keys, "train|eval|predict", &data));
     TRY(options_read(manifest, pool, "train", manifest_get(manifest, "train"), train_keys, "micro_batch", &train));
     TRY(options_read(manifest, pool, "memory", manifest_get(manifest, "memory"), memory_keys, "budget", &memory));
@@ -200,8 +201,6 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
         .batch = snug_attr_int(train, "batch"),
         .steps = snug_attr_int(train, "steps"),
         .epochs = snug_attr_int(train, "epochs"),
-        .eval_every = snug_attr_int(train, "eval_every"),
-        .patience = snug_attr_int(train, "patience"),
         .seed = snug_attr_int(train, "seed"),
         .shuffle = snug_attr_int(train, "shuffle"),
         .freeze_batch_norm = snug_attr_int(train, "freeze_batch_norm"),
@@ -210,11 +209,8 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
         .clip_norm = snug_attr_float(train, "clip_norm"),
         .offload_dir = snug_attr_string(memory, "offload_dir"),
         .early_update = snug_attr_int(memory, "early_update"),
-        .output_dir = snug_attr_string(output, "dir"),
-        .snapshot_every = snug_attr_int(output, "snapshot_every"),
-        .snapshot_minutes = snug_attr_float(output, "snapshot_minutes"),
-        .keep_snapshots = snug_attr_int(output, "keep_snapshots"),
-        .overwrite = snug_attr_int(output, "overwrite"),
+        .train = train,
+        .output = output,
     };
     if (out->holdout > 0 && manifest_get(manifest, "data.eval"))
         return MANIFEST_FAIL(manifest, "data.holdout", "give either this or data.eval, not both");

@@ -13,7 +13,7 @@ typedef struct settings {
     int64_t eval_samples;
 
     /* For the numbers, 0 means that the manifest gives none. */
-    int64_t batch, micro_batch, steps, epochs, eval_every, patience, seed;
+    int64_t batch, micro_batch, steps, epochs, seed;
     bool fresh_data, shuffle, freeze_batch_norm, keep_best, profile;
     double clip_norm;
 
@@ -21,11 +21,7 @@ typedef struct settings {
     double budget_share;
     const char *offload_dir;
     bool early_update;
-
-    const char *output_dir;
-    int64_t snapshot_every, keep_snapshots;
-    double snapshot_minutes;
-    bool overwrite;
+    snug_attrs train, output; /* whole, for the trainer */
 } settings;
 
 /* The tables of sections such as "train", or "" for the top level. The first ends with zeros. */

@@ -8,8 +8,8 @@
 #include <snug/comm.h>
 #include <snug/data.h>
 #include <snug/device.h>
-#include <snug/holdout.h>
 #include <snug/generator.h>
+#include <snug/holdout.h>
 #include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
@@ -19,6 +19,7 @@
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
 #include <snug/schedule.h>
+#include <snug/trainer.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -58,6 +59,9 @@ static const kind kinds[] = {
     {"rewrite", sizeof(snug_rewrite), {offsetof(snug_rewrite, run)}},
     {"report", sizeof(snug_report), {offsetof(snug_report, write)}},
     {"schedule", sizeof(snug_schedule), {offsetof(snug_schedule, rate)}},
+    {"trainer",
+     sizeof(snug_trainer),
+     {offsetof(snug_trainer, train), offsetof(snug_trainer, resume), offsetof(snug_trainer, find_weights)}},
     {"scaler", sizeof(snug_scaler), {0}},
 };
 

@@ -51,12 +51,13 @@ snug_status save_states(session *session, const char *path, const state_table *p
     SCRATCH(scratch, context_of(session));
     json_auto_t *identity = NULL;
     TRY(identity_of(model, session->config, policy, &identity));
+    /* The snapshots of a run that keeps its best weights do not outdate those. */
     const int64_t step = policy && settings_of(session)->keep_best ? 0 : session->progress.step;
-    json_t *own =
-        json_pack("{ss ss* ss ss}", "format", "pt", BASE_KEY,
-                  model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
-                  json_to_text(&scratch, identity, JSON_COMPACT), STEP_KEY, format_short("%" PRId64, step).text);
-    TRY(json_succeeded(context_of(session), !json_object_update_new(metadata, own) && record_write(&session->data.record, metadata)));
+    json_t *own = json_pack(
+        "{ss ss* ss ss}", "format", "pt", BASE_KEY, model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
+        json_to_text(&scratch, identity, JSON_COMPACT), "snug.step", format_short("%" PRId64, step).text);
+    TRY(json_succeeded(context_of(session),
+                       !json_object_update_new(metadata, own) && record_write(&session->data.record, metadata)));
     return state_file_write(model, &session->device, path, policy, metadata);
 }
 

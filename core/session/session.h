@@ -4,27 +4,15 @@
 #include "passes/runner.h"
 
 #include <snug/schedule.h>
-
-enum { METRICS_LINE_BYTES = 1024 };
+#include <snug/trainer.h>
 
 /* How far training has come. A snapshot holds all of it. */
 typedef struct progress {
     int64_t step, updates; /* a skipped step makes no update */
     position position;
     int64_t swaps_passed; /* of the manifest's list */
-    double best_loss;
-    int64_t stale_evaluations; /* since the best */
     double schedule[SNUG_SCHEDULE_NUMBERS];
-    bool unevaluated;          /* there has been a step since the last */
-    int64_t metrics_bytes;
-    char unwritten[METRICS_LINE_BYTES];
 } progress;
-
-typedef struct output {
-    int folder, metrics; /* descriptors, or -1; the first holds the lock */
-    bool open;           /* the run has a folder, which only the first rank writes to */
-    bool ours;           /* what the folder holds belongs to this run */
-} output;
 
 /* If set-up fails, it is undone and may be tried again. */
 typedef struct session {
@@ -44,9 +32,12 @@ typedef struct session {
 
     bool swaps_checked, swapped;
     bool has_learnt; /* a step has updated the weights from a valid target */
-    bool torn; /* a step failed halfway through its update */
+    bool torn;       /* a step failed halfway through its update */
     progress progress;
-    output output;
+    instance *trainer; /* once one is needed */
+    snug_run run;
+    snug_attr event[16]; /* the fields of the last step or evaluation */
+    int32_t event_fields;
 } session;
 
 static inline context *context_of(const session *session)

@@ -62,8 +62,6 @@ snug_status session_create(loader *loader, const manifest *manifest, bool only_p
     session->workspace.ranks = session->model.ranks = &session->ranks;
     session->ranks.context = session->data.staging.context = pool.context;
     session->ranks.count = 1;
-    session->progress.best_loss = INFINITY;
-    session->output = (output){.folder = -1, .metrics = -1};
     TRY(config_open(loader, manifest, &session->config));
     session->data.config = session->config;
     session->data.instances = &session->instances;

@@ -7,9 +7,6 @@
 #include "state/identity.h"
 #include "state/weights.h"
 
-#include <math.h>
-#include <stdio.h>
-
 #define FORMAT_KEY "snug.snapshot"
 #define FORMAT_VERSION "1"
 #define RECORD_KEY "snug.progress"
@@ -25,12 +22,11 @@ typedef struct record {
 } record;
 
 /* For both json_pack and json_unpack; `at` is empty or &. */
-#define COUNTS_FORMAT "sI sI sI sI sI sI sI sI sI sI sI"
-#define COUNTS(at, record)                                                                                             \
-    "step", at(record).progress.step, "updates", at(record).progress.updates, "epoch",                                 \
-        at(record).progress.position.epoch, "offset", at(record).progress.position.offset, "swaps_passed",             \
-        at(record).progress.swaps_passed, "stale_evaluations", at(record).progress.stale_evaluations, "metrics_bytes", \
-        at(record).progress.metrics_bytes, "seed", at(record).seed, "batch", at(record).batch, "micro_batch",          \
+#define COUNTS_FORMAT "sI sI sI sI sI sI sI sI sI"
+#define COUNTS(at, record)                                                                                   \
+    "step", at(record).progress.step, "updates", at(record).progress.updates, "epoch",                       \
+        at(record).progress.position.epoch, "offset", at(record).progress.position.offset, "swaps_passed",   \
+        at(record).progress.swaps_passed, "seed", at(record).seed, "batch", at(record).batch, "micro_batch", \
         at(record).micro_batch, "train_samples", at(record).train_samples
 
 static json_t *slot_or_null(const manifest *manifest, const char *key)
@@ -66,10 +62,9 @@ static json_t *encode(const session *session)
         failed |= json_array_append_new(schedule, json_real(progress->schedule[i]));
     for (int32_t i = 0; record.fields && i <= target_field(&session->model); i++)
         failed |= json_array_append_new(record.fields, type_to_json(&session->train_fields.fields[i]));
-    return json_pack("{" COUNTS_FORMAT " so so so so* so* so sb ss}", COUNTS(, record), "swaps", record.swaps,
-                     "swapped", record.swapped, "given", record.given, "fields", record.fields, "best_loss",
-                     json_real(progress->best_loss), "schedule", schedule, "unevaluated", progress->unevaluated,
-                     "unwritten", failed ? NULL : progress->unwritten);
+    return json_pack("{" COUNTS_FORMAT " so so so so* so}", COUNTS(, record), "swaps", record.swaps, "swapped",
+                     record.swapped, "given", record.given, "fields", record.fields, "schedule",
+                     failed ? (json_decref(schedule), NULL) : schedule);
 }
 
 snug_status snapshot_save(session *session, const char *path)
@@ -77,14 +72,17 @@ snug_status snapshot_save(session *session, const char *path)
     TRY(session_plan_inference(session));
     TRY(session_prepare(session));
     SCRATCH(scratch, context_of(session));
-    json_auto_t *record = encode(session), *metadata = json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY,
-                                                                 json_to_text(&scratch, record, JSON_COMPACT));
+    json_auto_t *record = NULL;
+    TRY(parse_json(scratch.context, "the trainer's notes", session->run.notes ? session->run.notes : "{}", &record));
+    TRY(json_succeeded(scratch.context, !json_object_update_new(record, encode(session))));
+    json_auto_t *metadata =
+        json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY, json_to_text(&scratch, record, JSON_COMPACT));
     return save_states(session, path, &session->plans->states, metadata);
 }
 
 static snug_status decode(const tensor_file *file, json_t **out_json, record *out)
 {
-    const char *version = json_string_value(json_object_get(file->metadata, FORMAT_KEY)), *unwritten = "", *key;
+    const char *version = json_string_value(json_object_get(file->metadata, FORMAT_KEY)), *key;
     const char *text = json_string_value(json_object_get(file->metadata, RECORD_KEY));
     if (!version || strcmp(version, FORMAT_VERSION) != 0 || !text)
         return FAIL(file->context, SNUG_BAD_INPUT,
@@ -93,16 +91,11 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
     TRY(parse_json(file->context, "its record", text, out_json));
     json_error_t error;
     json_t *number;
-    int unevaluated = 0;
-    out->progress.best_loss = INFINITY;
-    if (json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o s?F s?b s?s}", COUNTS(&, *out),
-                       "swaps", &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields,
-                       "best_loss", &out->progress.best_loss, "unevaluated", &unevaluated, "unwritten", &unwritten))
+    if (json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o}", COUNTS(&, *out), "swaps",
+                       &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields))
         return FAIL(file->context, SNUG_BAD_INPUT, "its record is not valid: %s", error.text);
-    out->progress.unevaluated = unevaluated;
     for (size_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
         out->progress.schedule[i] = json_number_value(json_array_get(json_object_get(*out_json, "schedule"), i));
-    snprintf(out->progress.unwritten, sizeof out->progress.unwritten, "%s", unwritten);
     /* A counter must have room to go on. */
     json_object_foreach (*out_json, key, number)
         if (json_integer_value(number) < 0 || (json_integer_value(number) > INT64_MAX / 2 && strcmp(key, "seed") != 0))
@@ -265,6 +258,8 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(states_allocate(&session->model.states, &session->device, NULL));
     if (!session->model.loaded || !session->plans)
         TRY(states_allocate(policy, &session->device, candidate->config->settings.offload_dir));
+    const char *notes = pool_string(&session->pool, json_string_value(json_object_get(file->metadata, RECORD_KEY)));
+    NEED(notes);
     TRY(candidate_commit(session, candidate));
 
     session->model.loaded = session->ranks.has_weights = session->torn = true;
@@ -273,6 +268,7 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(ranks_agree(&session->ranks));
     session->torn = false;
     session->progress = record->progress;
+    session->run.notes = notes;
     session->has_learnt = record->progress.updates > 0;
     return batch ? describe_plan(session->plans, now_ms() - start) : SNUG_OK;
 }

@@ -2,7 +2,6 @@
 
 #include "passes/infer.h"
 #include "passes/micro_batches.h"
-#include "session/output.h"
 #include "session/setup.h"
 #include "session/swap.h"
 
@@ -51,8 +50,15 @@ static snug_status get_batch(step *step, const snug_batch *given)
         if (!train->data)
             return MANIFEST_FAIL(&runner->plans->config->manifest, "data.train",
                                  "is missing, and the step was given no batch");
-        const read_job job = {train,          NULL, runner->position,  runner->plans->batch,
-                              settings->seed, true, settings->shuffle, data_share(runner->ranks), SNUG_READ_MAY_PACK};
+        const read_job job = {train,
+                              NULL,
+                              runner->position,
+                              runner->plans->batch,
+                              settings->seed,
+                              true,
+                              settings->shuffle,
+                              data_share(runner->ranks),
+                              SNUG_READ_MAY_PACK};
         TRY(staging_fit(&runner->data->staging, runner->plans->staging));
         TRY(staging_next_training(&runner->data->staging, job, &step->batch));
         if (step->batch->total == 0)
@@ -167,6 +173,14 @@ static snug_status replan(session *session, const snug_batch *unusual)
     return status ? status : ranks_agree(&session->ranks);
 }
 
+static snug_status announce(session *session, const char *event, snug_attrs fields)
+{
+    assert(fields.count <= COUNT_OF(session->event));
+    memcpy(session->event, fields.items, (size_t)(session->event_fields = fields.count) * sizeof *fields.items);
+    send_event(context_of(session), event, fields);
+    return SNUG_OK;
+}
+
 snug_status session_step(session *session, const snug_batch *batch, snug_result *out)
 {
     TRY(session_plan_run(session, batch));
@@ -191,18 +205,16 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
 
     progress->step++;
     progress->updates += step.finite != 0;
-    progress->unevaluated = true;
     session->has_learnt |= step.finite != 0 && step.count > 0;
     *out = (snug_result){
         sizeof *out, !step.finite, progress->step, step.batch->total, step.count > 0 ? step.loss_sum / step.count : 0,
         NAN};
-    const snug_attrs fields =
-        SNUG_ATTRS(SNUG_INT("step", out->step), SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("step_ms", now_ms() - start),
-                   SNUG_FLAG("skipped", out->skipped), SNUG_FLOAT("loss_scale", isnan(step.scale) ? 1 : step.scale),
-                   SNUG_FLOAT("lr", step.lr), SNUG_INT("samples", out->samples),
-                   SNUG_INT("epoch", step.batch->from.epoch + 1), SNUG_INT("steps", session_total_steps(session)));
-    send_event(context_of(session), "step", fields);
-    return output_metrics(session, "step", fields);
+    return announce(session, "step",
+                    SNUG_ATTRS(SNUG_INT("step", out->step), SNUG_FLOAT("loss", out->loss),
+                               SNUG_FLOAT("step_ms", now_ms() - start), SNUG_FLAG("skipped", out->skipped),
+                               SNUG_FLOAT("loss_scale", isnan(step.scale) ? 1 : step.scale), SNUG_FLOAT("lr", step.lr),
+                               SNUG_INT("samples", out->samples), SNUG_INT("epoch", step.batch->from.epoch + 1),
+                               SNUG_INT("steps", session_total_steps(session))));
 }
 
 /* On a copy, so that a snapshot never meets a number that JSON cannot hold. */
@@ -226,8 +238,7 @@ snug_status session_evaluate(session *session, const snug_batch *batch, bool obs
     const snug_progress progress = session_progress(session);
     if (observed && schedule && TABLE(snug_schedule, schedule)->observe)
         TRY(observe(schedule, progress, out->loss));
-    const snug_attrs fields = SNUG_ATTRS(SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("accuracy", out->accuracy),
-                                         SNUG_INT("step", out->step), SNUG_INT("samples", out->samples));
-    send_event(context_of(session), "eval", fields);
-    return output_metrics(session, "eval", fields);
+    return announce(session, "eval",
+                    SNUG_ATTRS(SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("accuracy", out->accuracy),
+                               SNUG_INT("step", out->step), SNUG_INT("samples", out->samples)));
 }

@@ -117,12 +117,6 @@ bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *
            (kept && read_entry(file, json_object_get(file->header, kept), out));
 }
 
-int64_t tensor_file_number(const tensor_file *file, const char *key)
-{
-    const char *text = json_string_value(json_object_get(file->metadata, key));
-    return text ? strtoll(text, NULL, 10) : 0;
-}
-
 snug_status tensor_file_verify(const tensor_file *file)
 {
     context *context = file->context;

@@ -7,9 +7,6 @@
 enum { BUFFER_BYTES = 1 << 20 };
 
 #define BASE_KEY "snug.base"
-#define STEP_KEY                                                                                         \
-    "snug.step" /* 0 in the snapshots of a run that keeps its best weights, as they do not outdate those \
-                 */
 /* The last tensor of a file with a checksum: the XXH3-64 of every byte before it, little-endian. */
 #define CHECKSUM_TENSOR "snug.checksum"
 
@@ -36,6 +33,4 @@ snug_type type_from_json(const json_t *json);
 snug_status tensor_file_open(context *context, const char *path, tensor_file *out);
 void tensor_file_close(tensor_file *file);
 bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out);
-/* From the metadata; 0 if that lacks it. */
-int64_t tensor_file_number(const tensor_file *file, const char *key);
 snug_status tensor_file_verify(const tensor_file *file);

@@ -68,7 +68,7 @@ static const row rows[] = {
     {"loss: a sum that is no scalar", .words = "loss 'mine': its terms must be float32 scalars"},
     {"loss: no count", .words = "loss 'mine': its terms must be float32 scalars"},
     {"loss: a strange value", .words = "loss 'mine': its terms must be float32 scalars"},
-    {"loss: mixes samples, on two ranks", "would see only its own", "'loss': 'mixing', 'parallel': {'data': 2}"},
+    {"loss: mixes samples, on two ranks", "would see only its share", "'loss': 'mixing', 'parallel': {'data': 2}"},
     {"slot: no name", .words = "optimizer 'mine': a slot needs a name and a SNUG_SLOT_* shape"},
     {"slot: a strange shape", .words = "optimizer 'mine': a slot needs a name and a SNUG_SLOT_* shape"},
     {"slot: two shapes", .words = "optimizer 'mine': the state 'optimizer/last/w' is declared as"},

@@ -15,6 +15,7 @@
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
 #include <snug/schedule.h>
+#include <snug/trainer.h>
 
 static const kind kinds[] = {
     {"adapter", sizeof(snug_adapter), exercise_policy, {{"results", check_adapter}, {"chunks", check_adapter_chunks}}},
@@ -52,6 +53,7 @@ static const kind kinds[] = {
       {"slices", check_optimizer_slices}}},
     {"parallel", sizeof(snug_parallel), exercise_parallel, {{"results", check_parallel}}},
     {"precision", sizeof(snug_precision), exercise_policy, {{"results", check_precision}}},
+    {"trainer", sizeof(snug_trainer), exercise_trainer, {{0}}},
     {"report", sizeof(snug_report), exercise_report, {{0}}},
     {"schedule", sizeof(snug_schedule), exercise_rate_schedule, {{"rates", check_schedule_rates}}},
     {"rewrite", sizeof(snug_rewrite), exercise_policy, {{"results", check_rewrite}}},

@@ -50,6 +50,14 @@ uint64_t exercise_rate_schedule(void)
     return hash_training(0, train(runtime, MOST_STEPS));
 }
 
+uint64_t exercise_trainer(void)
+{
+    snug_runtime *runtime = open_with_subject(MLP);
+    set(runtime, "train.steps", "3");
+    must(runtime, snug_train(runtime));
+    return hash_training(0, train(runtime, 1));
+}
+
 uint64_t exercise_report(void)
 {
     snug_runtime *runtime = open_small_model(MLP);
@@ -289,7 +297,8 @@ static void adapt_and_configure(snug_host *host, snug_graph *graph)
     const snug_adapter *adapter = tested.entry->table;
     const char *text = NULL;
     adapter->adapt(host, graph);
-    if (!graph->status && (adapter->configuration(host, &(snug_model_info){.size = sizeof(snug_model_info)}, &text) || !text || text[strspn(text, " \n")] != '{'))
+    if (!graph->status && (adapter->configuration(host, &(snug_model_info){.size = sizeof(snug_model_info)}, &text) ||
+                           !text || text[strspn(text, " \n")] != '{'))
         flunk("it gives no JSON object for " SNUG_ADAPTER_CONFIG);
 }
 

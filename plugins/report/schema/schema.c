@@ -181,9 +181,10 @@ static json_t *manifest_schema(const snug_subject *subject)
 {
     static const struct {
         const char *kind, *usual;
-    } slots[] = {{"model", NULL},       {"data", NULL},     {"loss", "cross_entropy"}, {"optimizer", "adamw"},
-                 {"precision", "fp32"}, {"scaler", NULL},   {"checkpoint", "auto"},    {"device", "cpu"},
-                 {"comm", NULL},        {"parallel", NULL}, {"adapter", NULL},         {"generator", "sampling"}};
+    } slots[] = {{"model", NULL},        {"data", NULL},     {"loss", "cross_entropy"}, {"optimizer", "adamw"},
+                 {"precision", "fp32"},  {"scaler", NULL},   {"checkpoint", "auto"},    {"device", "cpu"},
+                 {"comm", NULL},         {"parallel", NULL}, {"adapter", NULL},         {"generator", "sampling"},
+                 {"trainer", "standard"}};
     json_t *top = json_pack("{s{ss}}", "$schema", "type", "string"), *swap = json_object();
     json_t *definitions = with(json_object(), "schedule", slot_schema(entries_of(subject, "schedule")));
     for (size_t i = 0; i < sizeof slots / sizeof *slots; i++) {

@@ -1,0 +1,61 @@
+/* Kind "trainer": the loop behind snug_train, and the folder that it writes. It decides when to evaluate, save and
+ * stop.
+ *
+ * Every rank runs it, and all must make the same calls. After a failure a rank goes straight to `settle`, which meets
+ * whichever call of `max` or `settle` the others reach next. */
+#ifndef SNUG_TRAINER_H
+#define SNUG_TRAINER_H
+
+#include "plugin.h"
+
+typedef struct snug_run snug_run;
+struct snug_run {
+    uint32_t size;
+    int32_t writes; /* 1 on the rank that writes files */
+    /* These are kept up to date by the calls below, and what they point to lasts until the next of those. */
+    snug_attrs train, output;              /* the manifest's sections, with their defaults */
+    const char *weights, *adapter_weights; /* the files that the run starts from; may be NULL */
+    int32_t has_adapter;
+    int32_t has_learnt;                   /* 1 once a step has updated the weights from a valid target */
+    int64_t step, updates, epoch, offset; /* `offset` counts the samples of this epoch that were taken */
+    int64_t train_samples, eval_samples; /* as snug_data_info has them; 0 if there is no such data, or it is not open */
+    /* A JSON object that snapshots keep, or NULL. Loading one sets it to a text with those members among others. The
+     * trainer may point it to a text that lasts as long as the instance. */
+    const char *notes;
+
+    /* Opens the data, plans, and allocates. */
+    snug_status (*prepare)(snug_run *run);
+    /* These give the fields of their event. A step gives none if the data has ended. A stop cancels either after a
+     * second. The learning-rate schedule hears only of an evaluation that is `regular`. */
+    snug_status (*take_step)(snug_run *run, snug_attrs *out_fields);
+    snug_status (*evaluate)(snug_run *run, bool regular, snug_attrs *out_fields);
+    /* An adapter's configuration goes beside its weights. With no path, only checks that the weights are finite. */
+    snug_status (*save_weights)(snug_run *run, const char *path);
+    snug_status (*save_snapshot)(snug_run *run, const char *path);
+    /* `*out_damaged` tells a file that is not whole from one that belongs to another run. */
+    snug_status (*load_snapshot)(snug_run *run, const char *path, bool *out_damaged);
+
+    /* Whether snug_stop has reached this rank. */
+    bool (*is_stopping)(snug_run *run);
+    /* Gives every rank the largest of their numbers. */
+    snug_status (*max)(snug_run *run, int64_t *number);
+    /* Gives every rank the first failure among them. */
+    snug_status (*settle)(snug_run *run, snug_status status);
+    /* Puts a key, such as "output.dir", and its place in the manifest before the recorded message. */
+    snug_status (*blame)(snug_run *run, snug_status status, const char *key);
+    /* The recorded message, which the next failure replaces. */
+    const char *message;
+};
+
+typedef struct snug_trainer {
+    uint32_t size;
+    /* [load] For snug_train, which has data.train, and for snug_resume. */
+    snug_status (*train)(snug_host *host, snug_run *run);
+    snug_status (*resume)(snug_host *host, snug_run *run);
+    /* [load] The file with the trained weights of the run in a folder, which may be a snapshot. Leaves the path NULL
+     * if no run has begun there. */
+    snug_status (*find_weights)(snug_host *host, const char *folder, bool has_adapter, const char **out_path,
+                                bool *out_is_snapshot);
+} snug_trainer;
+
+#endif

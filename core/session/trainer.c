@@ -1,0 +1,170 @@
+#include "session/trainer.h"
+
+#include "session/save.h"
+#include "session/setup.h"
+#include "session/snapshot.h"
+#include "session/step.h"
+#include "session/swap.h"
+
+#include <libgen.h>
+
+/* A stop waits this long, from their start, for a step or an evaluation. One that takes longer is done again later. */
+enum { GRACE_MS = 1000 };
+
+static session *owner(snug_run *run)
+{
+    return (session *)((char *)run - offsetof(session, run));
+}
+
+/* Brings the run up to date after a service, and gives that one's status. */
+static snug_status refresh(snug_run *run, snug_status status)
+{
+    const session *session = owner(run);
+    const feed *feeds = session->data.feeds;
+    context_of(session)->stop_cancels_ms = 0;
+    run->train = settings_of(session)->train;
+    run->output = settings_of(session)->output;
+    run->has_learnt = session->has_learnt;
+    run->step = session->progress.step;
+    run->updates = session->progress.updates;
+    run->epoch = session->progress.position.epoch;
+    run->offset = session->progress.position.offset;
+    run->train_samples = feeds[FEED_TRAIN].samples;
+    run->eval_samples = feeds[FEED_EVAL].data ? feeds[FEED_EVAL].samples : 0;
+    return status;
+}
+
+static snug_status prepare(snug_run *run)
+{
+    TRY(session_plan_run(owner(run), NULL));
+    return refresh(run, session_prepare(owner(run)));
+}
+
+static snug_status take_step(snug_run *run, snug_attrs *out_fields)
+{
+    session *session = owner(run);
+    const feed *train = &session->data.feeds[FEED_TRAIN];
+    instance *stream = train->samples == SNUG_STREAM ? train->data : &(instance){0};
+    stream->stop = &context_of(session)->stop; /* a silent one must not keep the run from stopping */
+    context_of(session)->stop_cancels_ms = now_ms() + GRACE_MS;
+    session->event_fields = 0;
+    const snug_status status = session_step(session, NULL, &(snug_result){0});
+    stream->stop = NULL;
+    *out_fields = (snug_attrs){session->event, session->event_fields};
+    return refresh(run, status);
+}
+
+static snug_status evaluate(snug_run *run, bool regular, snug_attrs *out_fields)
+{
+    context_of(owner(run))->stop_cancels_ms = now_ms() + GRACE_MS;
+    TRY(refresh(run, session_evaluate(owner(run), NULL, regular, &(snug_result){0})));
+    *out_fields = (snug_attrs){owner(run)->event, owner(run)->event_fields};
+    return SNUG_OK;
+}
+
+static snug_status announce(snug_run *run, snug_status status, const char *event, const char *path)
+{
+    if (!status)
+        send_event(context_of(owner(run)), event, SNUG_ATTRS(SNUG_INT("step", run->step), SNUG_STRING("path", path)));
+    return status;
+}
+
+static snug_status save_weights(snug_run *run, const char *path)
+{
+    session *session = owner(run);
+    SCRATCH(scratch, context_of(session));
+    if (!path)
+        return weights_check_finite(session);
+    if (run->has_adapter && run->writes) {
+        char *copy = pool_string(&scratch, path);
+        const char *text = NULL, *beside = copy ? path_join(&scratch, dirname(copy), SNUG_ADAPTER_CONFIG) : NULL;
+        atomic_file file;
+        NEED(beside);
+        TRY(model_adapter_config(&session->model, &session->model.info, &text));
+        TRY(atomic_open(scratch.context, beside, &file));
+        TRY(atomic_close(scratch.context, &file,
+                         write_all(scratch.context, file.descriptor, beside, text, (int64_t)strlen(text))));
+    }
+    return announce(run, weights_save(session, path), "weights", path);
+}
+
+static snug_status save_snapshot(snug_run *run, const char *path)
+{
+    return announce(run, snapshot_save(owner(run), path), "snapshot", path);
+}
+
+static snug_status load_snapshot(snug_run *run, const char *path, bool *out_damaged)
+{
+    return refresh(run, snapshot_load(owner(run), path, out_damaged));
+}
+
+static bool is_stopping(snug_run *run)
+{
+    return context_of(owner(run))->stop;
+}
+
+static snug_status max(snug_run *run, int64_t *number)
+{
+    return ranks_max(&owner(run)->ranks, number);
+}
+
+static snug_status settle(snug_run *run, snug_status status)
+{
+    return ranks_settle(&owner(run)->ranks, status);
+}
+
+static snug_status blame(snug_run *run, snug_status status, const char *key)
+{
+    return manifest_annotate(&owner(run)->config->manifest, status, key);
+}
+
+snug_status session_train(session *session, bool only_resumes)
+{
+    const model *model = &session->model;
+    snug_run *run = &session->run;
+    instance *trainer = session->trainer;
+    REFUSE_KEY_IF(!only_resumes && !feed_is_named(&session->data, FEED_TRAIN), &session->config->manifest, "data.train",
+                  "is missing; name a data plugin, as {\"use\": name, ...}");
+    if (!trainer)
+        TRY(config_create_slot(session->config, &session->instances, "trainer", "trainer", "standard", "use",
+                               &trainer));
+    session->trainer = trainer;
+    *run = (snug_run){sizeof *run,
+                      rank_is_first(&session->ranks),
+                      .weights = model->files.count ? model->files.items[0]->file.path : NULL,
+                      model->adapter_files.count ? model->adapter_files.items[0]->file.path : NULL,
+                      model->adapter != NULL,
+                      .notes = run->notes,
+                      prepare,
+                      take_step,
+                      evaluate,
+                      save_weights,
+                      save_snapshot,
+                      load_snapshot,
+                      is_stopping,
+                      max,
+                      settle,
+                      blame,
+                      context_of(session)->fault.message};
+    refresh(run, SNUG_OK);
+    if (only_resumes)
+        return TABLE(snug_trainer, trainer)->resume(&trainer->host, run);
+    const snug_status status = TABLE(snug_trainer, trainer)->train(&trainer->host, run);
+    context_of(session)->stop = false; /* one that comes too late for this run is not meant for the next */
+    return status;
+}
+
+snug_status find_trained_weights(config *config, pool *pool, const char **out_path, bool *out_is_snapshot)
+{
+    instance *trainer = NULL;
+    TRY(config_create_slot(config, &config->instances, "trainer", "trainer", "standard", "use", &trainer));
+    TRY(TABLE(snug_trainer, trainer)
+            ->find_weights(&trainer->host, snug_attr_string(config->settings.output, "dir"),
+                           manifest_get(&config->manifest, "adapter"), out_path, out_is_snapshot));
+    NEED(!*out_path || (*out_path = pool_string(pool, *out_path)));
+    if (!*out_path || !*out_is_snapshot)
+        return SNUG_OK;
+    ON_EXIT(tensor_file_close) tensor_file snapshot;
+    TRY(tensor_file_open(pool->context, *out_path, &snapshot));
+    return tensor_file_verify(&snapshot);
+}
