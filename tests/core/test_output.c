@@ -251,7 +251,7 @@ static void a_run_that_made_no_update_or_weights_that_are_not_finite_fails(void 
     harness_close(&test);
 }
 
-static snug_runtime *_Atomic runtime_to_stop;
+static snug_runtime *runtime_to_stop;
 
 static snug_status describe_endless(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
 {
