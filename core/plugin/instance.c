@@ -103,7 +103,7 @@ static snug_status host_open_file(snug_host *host, const char *path, snug_file *
     NEED(opened);
     opened->next = self->files;
     self->files = opened;
-    const snug_status status = file_open(self->context, self->fault, path, &opened->file);
+    const snug_status status = file_open(self->context, self->fault, path ? path : "", &opened->file);
     *out_file = status ? NULL : &opened->file;
     *out_bytes = opened->file.bytes;
     if (status)
