@@ -39,8 +39,11 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     const snug_value *given = node->inputs.items;
     for (int32_t i = 0; i < count; i++)
         dtypes[i] = graph_type(graph, table->choose ? plain_of(stand_ins, given[i]) : given[i])->dtype;
+    const int32_t values = graph->values.count;
     if (table->choose)
         table->choose(&precision->host, &graph->public, node, dtypes);
+    if (graph->values.count != values)
+        return GRAPH_FAIL(graph, SNUG_FAILED, "`choose` may not add to the graph");
     /* Of a 16-bit table, only what is picked out is converted. */
     const state *picked = node->op->view || snug_node_is(node, "gather") ? graph_value(graph, given[0])->state : NULL;
     if (picked && picked->base && picked->spec.type.dtype != SNUG_F32)

@@ -245,6 +245,26 @@ static void a_program_can_supply_the_folder_from_memory(void **state)
     free(files[1]);
 }
 
+static void a_run_goes_on_only_with_its_own_config(void **state)
+{
+    (void)state;
+    const char *folder = copy_folder("llama/model");
+    const char *const changes[] = {"'use_cache': false", "'use_cache': true", "'rms_norm_eps': 0.25"};
+    for (int i = 0; i < 3; i++) {
+        harness test;
+        change_json(folder, "config.json", changes[i]);
+        harness_open(&test,
+                     "{'model': {'use': 'huggingface', 'path': '%s', 'seq': 4}, " SYNTHETIC
+                     ", 'train': {'batch': 1, 'steps': %d}, "
+                     "'output': {'dir': 'own'}}",
+                     folder, i + 1);
+        assert_fails(&test, snug_resume(test.runtime), i < 2 ? SNUG_OK : SNUG_BAD_INPUT, i < 2 ? "" : "rms_norm_eps");
+        assert_ok(&test, i < 2 ? snug_train(test.runtime)
+                               : snug_load_weights(test.runtime, scratch_path("own/weights.safetensors")));
+        harness_close(&test);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -259,6 +279,7 @@ int main(void)
         cmocka_unit_test(num_labels_puts_a_new_head_on_a_language_model),
         cmocka_unit_test(the_weights_of_a_partly_frozen_model_are_saved_whole_and_load_again),
         cmocka_unit_test(a_program_can_supply_the_folder_from_memory),
+        cmocka_unit_test(a_run_goes_on_only_with_its_own_config),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

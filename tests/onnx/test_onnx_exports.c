@@ -38,8 +38,36 @@ static void exports_train_to_pytorchs_losses(void **state)
     globfree(&found);
 }
 
+static void a_run_goes_on_only_with_its_own_graph(void **state)
+{
+    (void)state;
+#define LENET SNUG_SOURCE_DIR "/tests/onnx/fixtures/lenet/"
+    size_t bytes;
+    char *file = read_whole_file(LENET "script-1.onnx", &bytes);
+    scratch_write("moved.onnx", file, bytes);
+    for (char *at = file; (at = memmem(at, bytes - (size_t)(at - file), "Tanh", 4));)
+        memcpy(at, (char[]){'R', 'e', 'l', 'u'}, 4);
+    scratch_write("other.onnx", file, bytes);
+    free(file);
+    const char *const paths[] = {LENET "script-1.onnx", "moved.onnx", "other.onnx"};
+    for (int i = 0; i < 3; i++) {
+        harness test;
+        harness_open(&test,
+                     "{'model': {'use': 'onnx', 'path': '%s'}, 'data': {'train': {'use': 'arrays', 'path': '" LENET
+                     "train.npz'}}, "
+                     "'train': {'batch': 2, 'steps': %d}, 'output': {'dir': 'own'}}",
+                     paths[i], i + 1);
+        assert_fails(&test, snug_resume(test.runtime), i < 2 ? SNUG_OK : SNUG_BAD_INPUT,
+                     i < 2 ? "" : "its model has another graph");
+        assert_ok(&test, i < 2 ? snug_train(test.runtime)
+                               : snug_load_weights(test.runtime, scratch_path("own/weights.safetensors")));
+        harness_close(&test);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(exports_train_to_pytorchs_losses)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(exports_train_to_pytorchs_losses),
+                                       cmocka_unit_test(a_run_goes_on_only_with_its_own_graph)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
