@@ -15,7 +15,6 @@
 #include "state/weights.h"
 
 #include <libgen.h>
-#include <math.h>
 #include <snug/generator.h>
 #include <unistd.h>
 
@@ -71,10 +70,9 @@ static bool is_under_way(const snug_runtime *runtime)
 
 static snug_status reopen_manifest(snug_runtime *runtime)
 {
-    if (is_under_way(runtime))
-        return FAIL(&runtime->context, SNUG_BAD_INPUT,
-                    "the runtime has weights, a swap or a new rate already, so its manifest can change only through "
-                    "snug_swap");
+    REFUSE_IF(is_under_way(runtime), &runtime->context,
+              "the runtime has weights, a swap or a new rate already, so its manifest can change only through "
+              "snug_swap");
     close_ranks(runtime);
     return SNUG_OK;
 }
@@ -83,11 +81,12 @@ static snug_status reopen_manifest(snug_runtime *runtime)
 static snug_status adopt_manifest(snug_runtime *runtime, const char *name, const char *text, const char *directory)
 {
     NEED(name && text && directory);
-    manifest parsed;
     TRY(reopen_manifest(runtime));
+    ON_EXIT(manifest_release) manifest parsed;
     TRY(manifest_parse(&runtime->context, name, text, directory, &parsed));
-    manifest_release(&runtime->manifest);
+    const manifest old = runtime->manifest;
     runtime->manifest = parsed;
+    parsed = old;
     return SNUG_OK;
 }
 
@@ -111,16 +110,14 @@ snug_status snug_parse_manifest(snug_runtime *runtime, const char *text, const c
                                     path_join(&runtime->pool, NULL, directory ? directory : ".")));
 }
 
-static snug_status set_json(snug_runtime *runtime, const char *key, json_t *value, const char *label)
+/* Takes over the value. */
+static snug_status set_json(snug_runtime *runtime, const char *key, json_t *given, const char *label)
 {
+    json_auto_t *value = given;
     const char *directory = path_join(&runtime->pool, NULL, ".");
-    snug_status status = json_succeeded(&runtime->context, value && directory);
-    if (!status)
-        status = reopen_manifest(runtime);
-    if (!status)
-        status = manifest_set(&runtime->manifest, key, value, (origin){label, directory});
-    json_decref(value);
-    return status;
+    TRY(json_succeeded(&runtime->context, value && directory));
+    TRY(reopen_manifest(runtime));
+    return manifest_set(&runtime->manifest, key, value, (origin){label, directory});
 }
 
 static json_t *json_or_string(const char *text)
@@ -223,16 +220,7 @@ snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const
                .batch = batch, .arrays = (snug_array *)gradients, .count = count, .out_result = out_result);
 }
 
-static snug_status swap(session *session, const char *text)
-{
-    json_t *changes = NULL;
-    TRY(parse_json(context_of(session), "the swap", text, &changes));
-    const snug_status status = session_swap(session, changes);
-    json_decref(changes);
-    return status;
-}
-
-WORK(make_swap, swap(session, call->text))
+WORK(make_swap, session_swap(session, call->text))
 
 snug_status snug_swap(snug_runtime *runtime, const char *changes)
 {
@@ -258,11 +246,8 @@ snug_status snug_get_learning_rate(snug_runtime *runtime, double *out_rate)
 static snug_status set_rate(session *session, double rate)
 {
     config *config = session->config;
-    json_t *value = json_real(rate);
-    const snug_status status =
-        manifest_set(&config->manifest, "optimizer.lr", value, (origin){"set by the program", ""});
-    json_decref(value);
-    TRY(status);
+    json_auto_t *value = json_real(rate);
+    TRY(manifest_set(&config->manifest, "optimizer.lr", value, (origin){"set by the program", ""}));
     session->swapped = true;
     for (int32_t i = 0; i < config->groups.count; i++)
         if (!config->groups.items[i].has_own_rate)

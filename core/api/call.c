@@ -3,22 +3,13 @@
 #include "passes/gradients.h"
 #include "session/setup.h"
 
+/* A rank that is a thread of this runtime, its leader. */
 typedef struct follower {
-    struct crew *crew;
     snug_runtime *runtime;
-    snug_status status; /* of its last call */
-    bool has_thread;
-    pthread_t thread;
+    const call *call;
+    snug_status status; /* of that */
+    worker thread;
 } follower;
-
-typedef struct crew {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    const call *call; /* NULL asks the threads to end */
-    int64_t calls;
-    int32_t count, busy;
-    follower followers[];
-} crew;
 
 bool call_enter(snug_runtime *runtime)
 {
@@ -66,37 +57,13 @@ static snug_status take_part(snug_runtime *runtime, const call *call, snug_resul
     return ranks_settle(&runtime->session->ranks, call->work(runtime, call, result));
 }
 
-static void *follow(void *argument)
+static void follow(void *argument)
 {
     follower *self = argument;
-    crew *crew = self->crew;
-    for (int64_t done = 0;; done++) {
-        pthread_mutex_lock(&crew->lock);
-        while (crew->calls == done)
-            pthread_cond_wait(&crew->changed, &crew->lock);
-        const call *call = crew->call;
-        pthread_mutex_unlock(&crew->lock);
-        if (!call)
-            break;
-        call_enter(self->runtime);
-        self->status = call_leave(self->runtime, take_part(self->runtime, call, &(snug_result){0}));
-        pthread_mutex_lock(&crew->lock);
-        crew->busy--;
-        pthread_cond_broadcast(&crew->changed);
-        pthread_mutex_unlock(&crew->lock);
-    }
-    snug_destroy(self->runtime);
-    return NULL;
-}
-
-static void post(crew *crew, const call *call)
-{
-    pthread_mutex_lock(&crew->lock);
-    crew->call = call;
-    crew->calls++;
-    crew->busy = crew->count;
-    pthread_cond_broadcast(&crew->changed);
-    pthread_mutex_unlock(&crew->lock);
+    if (!self->call)
+        snug_destroy(self->runtime);
+    else if (call_enter(self->runtime))
+        self->status = call_leave(self->runtime, take_part(self->runtime, self->call, &(snug_result){0}));
 }
 
 /* What the program has added, which stays the leader's. */
@@ -106,39 +73,32 @@ static void lend_additions(const snug_runtime *leader, snug_runtime *follower)
     follower->context.files = leader->context.files;
 }
 
-/* Ranks whose comm has failed cannot tell each other why. The first to notice knows the cause. */
-static snug_status find_first_break(snug_runtime *leader, snug_status status)
+static snug_status dispatch(snug_runtime *runtime, const call *call, snug_result *result)
 {
-    double first_ms = leader->session->ranks.broken_ms;
-    for (const follower *other = leader->crew->followers; other < leader->crew->followers + leader->crew->count;
-         other++) {
+    FOR_EACH (other, runtime->followers) {
+        lend_additions(runtime, other->runtime);
+        other->call = call;
+        worker_post(&other->thread, follow, other);
+    }
+    snug_status status = take_part(runtime, call, result);
+    /* Ranks whose comm has failed cannot tell each other why. The first to notice knows the cause. */
+    double first_ms = status && runtime->session->ranks.broken ? runtime->session->ranks.broken_ms : 0;
+    FOR_EACH (other, runtime->followers) {
+        worker_wait(&other->thread);
         const ranks *ranks = &other->runtime->session->ranks;
         if (other->status && ranks->broken && ranks->broken_ms < first_ms) {
             first_ms = ranks->broken_ms;
-            status = FAIL(&leader->context, other->status, "%s", other->runtime->context.fault.message);
+            status = FAIL(&runtime->context, other->status, "%s", other->runtime->context.fault.message);
         }
     }
     return status;
 }
 
-static snug_status dispatch(snug_runtime *runtime, const call *call, snug_result *result)
+static snug_status add_follower(snug_runtime *leader, int32_t rank, bool only_plans)
 {
-    crew *crew = runtime->crew;
-    if (!crew)
-        return take_part(runtime, call, result);
-    for (int32_t i = 0; i < crew->count; i++)
-        lend_additions(runtime, crew->followers[i].runtime);
-    post(crew, call);
-    const snug_status status = take_part(runtime, call, result);
-    pthread_mutex_lock(&crew->lock);
-    while (crew->busy > 0)
-        pthread_cond_wait(&crew->changed, &crew->lock);
-    pthread_mutex_unlock(&crew->lock);
-    return status && runtime->session->ranks.broken ? find_first_break(runtime, status) : status;
-}
-
-static snug_status add_follower(snug_runtime *leader, follower *added, int32_t rank, bool only_plans)
-{
+    follower *added = POOL_NEW(&leader->session->pool, follower);
+    NEED(added);
+    TRY(LIST_PUSH(&leader->session->pool, leader->followers, added));
     snug_config config = leader->context.config;
     config.on_event = NULL;
     if (snug_create(&config, &added->runtime))
@@ -154,41 +114,23 @@ static snug_status add_follower(snug_runtime *leader, follower *added, int32_t r
     if (status)
         return FAIL(&leader->context, status, "rank %d: %s", rank, runtime->context.fault.message);
 
-    const int error = start_thread(&added->thread, follow, added);
-    added->has_thread = !error;
+    const int error = worker_start(&added->thread);
     return error ? FAIL(&leader->context, SNUG_FAILED, "cannot start the thread of rank %d: %s", rank, strerror(error))
                  : SNUG_OK;
 }
 
-static snug_status gather_crew(snug_runtime *runtime, bool only_plans)
-{
-    const ranks *ranks = &runtime->session->ranks;
-    if (ranks->count == 1 || !(TABLE(snug_comm, ranks->host_comm)->flags & SNUG_COMM_THREADS))
-        return SNUG_OK;
-    crew *crew = runtime->crew =
-        pool_allocate(&runtime->session->pool, (int64_t)(sizeof *crew + (size_t)ranks->count * sizeof(follower)));
-    NEED(crew);
-    crew->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    crew->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    for (int32_t rank = 1; rank < ranks->count; rank++) {
-        crew->followers[crew->count++].crew = crew;
-        TRY(add_follower(runtime, &crew->followers[rank - 1], rank, only_plans));
-    }
-    return SNUG_OK;
-}
-
 void close_ranks(snug_runtime *runtime)
 {
-    crew *crew = runtime->crew;
-    if (crew)
-        post(crew, NULL);
-    for (int32_t i = 0; crew && i < crew->count; i++) {
-        if (crew->followers[i].has_thread)
-            pthread_join(crew->followers[i].thread, NULL);
+    FOR_EACH (other, runtime->followers) {
+        other->call = NULL;
+        if (other->thread.started)
+            worker_post(&other->thread, follow, other);
         else
-            snug_destroy(crew->followers[i].runtime);
+            follow(other);
     }
-    runtime->crew = NULL;
+    FOR_EACH (other, runtime->followers)
+        worker_stop(&other->thread);
+    memset(&runtime->followers, 0, sizeof runtime->followers);
     if (runtime->session)
         session_destroy(runtime->session);
     runtime->session = NULL;
@@ -204,7 +146,10 @@ static snug_status open_session(snug_runtime *runtime, const call *call, snug_re
 static snug_status open_ranks(snug_runtime *runtime, bool only_plans)
 {
     TRY(session_create(&runtime->loader, &runtime->manifest, only_plans, 0, NULL, &runtime->session));
-    TRY(gather_crew(runtime, only_plans));
+    const ranks *ranks = &runtime->session->ranks;
+    for (int32_t rank = 1; rank < ranks->count && (TABLE(snug_comm, ranks->host_comm)->flags & SNUG_COMM_THREADS);
+         rank++)
+        TRY(add_follower(runtime, rank, only_plans));
     return dispatch(runtime, &(call){.work = open_session}, NULL);
 }
 

@@ -12,7 +12,7 @@ struct snug_runtime {
     loader loader;
     manifest manifest; /* as given; the configuration has the version that is in force */
     session *session;
-    struct crew *crew; /* the threads of the other ranks, if they are ours */
+    LIST(struct follower *) followers; /* the other ranks, if they are our threads */
 
     locale_t c_locale, callers_locale;
     fenv_t callers_float_mode;

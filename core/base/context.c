@@ -1,7 +1,5 @@
 #include "base/context.h"
 
-#include <signal.h>
-#include <stdio.h>
 #include <time.h>
 #include <xxhash.h>
 
@@ -12,12 +10,9 @@ void fault_record(fault *fault, const char *format, va_list arguments)
     memcpy(fault->message, message, strlen(message) + 1);
 }
 
-void context_record(context *context, const char *format, ...)
+void fault_set(fault *fault, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    fault_record(&context->fault, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(fault_record(fault, format, arguments));
 }
 
 snug_status annotate(context *context, snug_status status, const char *format, ...)
@@ -25,10 +20,7 @@ snug_status annotate(context *context, snug_status status, const char *format, .
     if (status == SNUG_OK || status == SNUG_CANCELLED)
         return status;
     char place[MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(place, sizeof place, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(vsnprintf(place, sizeof place, format, arguments));
     const char *message = context->fault.message;
     return FAIL(context, status, "%s: %s", place, message[0] ? message : "failed without saying why");
 }
@@ -78,10 +70,7 @@ void log_formatted(context *context, int32_t level, const char *format, va_list 
 
 void log_message(context *context, int32_t level, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    log_formatted(context, level, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(log_formatted(context, level, format, arguments));
 }
 
 void log_flush(context *context)
@@ -103,14 +92,4 @@ double now_ms(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
-int start_thread(pthread_t *thread, void *(*work)(void *), void *argument)
-{
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    const int error = pthread_create(thread, NULL, work, argument);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return error;
 }

@@ -3,12 +3,15 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 #include <pthread.h>
 #include <snug/plugin.h>
 #include <snug/snug.h>
 #include <snug/util.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 #define TRY SNUG_TRY
@@ -44,8 +47,18 @@ typedef struct context {
     char pending[2 * MESSAGE_BYTES]; /* messages that wait for the caller's thread: a level, a text and a zero each */
 } context;
 
+/* In a variadic function, runs a statement that uses `arguments`, which follow `format`. */
+#define WITH_ARGUMENTS(statement)    \
+    do {                             \
+        va_list arguments;           \
+        va_start(arguments, format); \
+        statement;                   \
+        va_end(arguments);           \
+    } while (0)
+
 void fault_record(fault *fault, const char *format, va_list arguments);
-void context_record(context *context, const char *format, ...) SNUG_PRINTF(2);
+void fault_set(fault *fault, const char *format, ...) SNUG_PRINTF(2);
+#define context_record(context, ...) fault_set(&(context)->fault, __VA_ARGS__)
 /* Records a message and gives `status`. A macro, so that compilers and analysers see which value comes back. */
 #define FAIL(context, status, ...) (context_record(context, __VA_ARGS__), (snug_status)(status))
 /* Returns from the caller if the input is bad in this way. */
@@ -67,5 +80,3 @@ void log_message(context *context, int32_t level, const char *format, ...) SNUG_
 void log_flush(context *context);
 
 double now_ms(void);
-/* As pthread_create, with all signals blocked, since those are for the program's own threads. */
-int start_thread(pthread_t *thread, void *(*work)(void *), void *argument);

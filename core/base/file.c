@@ -3,19 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static snug_status refuse(fault *fault, snug_status status, const char *format, ...) SNUG_PRINTF(3);
-static snug_status refuse(fault *fault, snug_status status, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fault_record(fault, format, arguments);
-    va_end(arguments);
-    return status;
-}
+#define FAULT(fault, status, ...) (fault_set(fault, __VA_ARGS__), status)
 
 char *path_join(pool *pool, const char *directory, const char *path)
 {
@@ -43,9 +34,9 @@ snug_status file_open(const context *context, fault *fault, const char *path, sn
     struct stat status;
     file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file->descriptor < 0 || fstat(file->descriptor, &status))
-        return refuse(fault, SNUG_BAD_INPUT, "cannot open %s: %s", path, strerror(errno));
+        return FAULT(fault, SNUG_BAD_INPUT, "cannot open %s: %s", path, strerror(errno));
     if (!S_ISREG(status.st_mode))
-        return refuse(fault, SNUG_BAD_INPUT, "cannot read %s: it is not a regular file", path);
+        return FAULT(fault, SNUG_BAD_INPUT, "cannot read %s: it is not a regular file", path);
     file->bytes = status.st_size;
     file->modified = status.st_mtim;
     return SNUG_OK;
@@ -57,23 +48,23 @@ snug_status file_check_unchanged(fault *fault, const snug_file *file)
     if (file->data || (!fstat(file->descriptor, &now) && now.st_size == file->bytes &&
                        memcmp(&now.st_mtim, &file->modified, sizeof now.st_mtim) == 0))
         return SNUG_OK;
-    return refuse(fault, SNUG_IO_ERROR, "%s has changed while the run reads from it; restore it, and resume",
-                  file->path);
+    return FAULT(fault, SNUG_IO_ERROR, "%s has changed while the run reads from it; restore it, and resume",
+                 file->path);
 }
 
 snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void *buffer, int64_t bytes)
 {
     if (offset < 0 || bytes < 0 || offset > file->bytes || bytes > file->bytes - offset)
-        return refuse(fault, SNUG_BAD_INPUT,
-                      "%s is truncated or damaged: it has %" PRId64 " bytes, but %" PRId64
-                      " are needed at byte %" PRId64,
-                      file->path, file->bytes, bytes, offset);
+        return FAULT(fault, SNUG_BAD_INPUT,
+                     "%s is truncated or damaged: it has %" PRId64 " bytes, but %" PRId64
+                     " are needed at byte %" PRId64,
+                     file->path, file->bytes, bytes, offset);
     if (file->data && bytes)
         memcpy(buffer, file->data + offset, (size_t)bytes);
     for (int64_t done = 0; !file->data && done < bytes;) {
         const ssize_t got = pread(file->descriptor, (char *)buffer + done, (size_t)(bytes - done), offset + done);
         if (got == 0 || (got < 0 && errno != EINTR))
-            return refuse(fault, SNUG_IO_ERROR, "cannot read %s: %s", file->path, got ? strerror(errno) : "it shrank");
+            return FAULT(fault, SNUG_IO_ERROR, "cannot read %s: %s", file->path, got ? strerror(errno) : "it shrank");
         done += MAX(got, 0);
     }
     return SNUG_OK;
@@ -91,17 +82,14 @@ static snug_status read_to_end(pool *pool, int descriptor, const char *path, int
     char *text = NULL;
     int32_t bytes = 0, capacity = 0;
     for (ssize_t got = -1; got != 0; bytes += (int32_t)MAX(got, 0)) {
-        if (bytes > limit)
-            return FAIL(pool->context, SNUG_BAD_INPUT, "%s is above the limit of %" PRId64 " bytes", path, limit);
+        REFUSE_IF(bytes > limit, pool->context, "%s is above the limit of %" PRId64 " bytes", path, limit);
         text = pool_grow(pool, text, bytes, &capacity, 1);
         NEED(bytes < capacity);
         got = read(descriptor, text + bytes, (size_t)(capacity - bytes));
-        if (got < 0 && errno != EINTR)
-            return FAIL(pool->context, SNUG_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+        REFUSE_IF(got < 0 && errno != EINTR, pool->context, "cannot read %s: %s", path, strerror(errno));
     }
-    if (strlen(text) != (size_t)bytes)
-        return FAIL(pool->context, SNUG_BAD_INPUT, "%s is not UTF-8 text: byte %zu is zero; save it as UTF-8", path,
-                    strlen(text));
+    REFUSE_IF(strlen(text) != (size_t)bytes, pool->context, "%s is not UTF-8 text: byte %zu is zero; save it as UTF-8",
+              path, strlen(text));
     *out_text = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
     return SNUG_OK;
 }
@@ -109,8 +97,7 @@ static snug_status read_to_end(pool *pool, int descriptor, const char *path, int
 snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text)
 {
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return FAIL(pool->context, SNUG_BAD_INPUT, "cannot open %s: %s", path, strerror(errno));
+    REFUSE_IF(descriptor < 0, pool->context, "cannot open %s: %s", path, strerror(errno));
     const snug_status status = read_to_end(pool, descriptor, path, limit, out_text);
     close(descriptor);
     return status;

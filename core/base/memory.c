@@ -1,7 +1,5 @@
 #include "base/memory.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <xxhash.h>
 
@@ -111,15 +109,11 @@ char *pool_string(pool *pool, const char *text)
 
 char *pool_format(pool *pool, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    const int length = vsnprintf(NULL, 0, format, arguments);
-    va_end(arguments);
+    int length;
+    WITH_ARGUMENTS(length = vsnprintf(NULL, 0, format, arguments));
     char *text = pool_allocate(pool, (int64_t)length + 1);
-    va_start(arguments, format);
     if (text)
-        vsnprintf(text, (size_t)length + 1, format, arguments);
-    va_end(arguments);
+        WITH_ARGUMENTS(vsnprintf(text, (size_t)length + 1, format, arguments));
     return text;
 }
 

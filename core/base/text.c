@@ -2,15 +2,11 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <stdio.h>
 
 short_text format_short(const char *format, ...)
 {
     short_text out;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(out.text, sizeof out.text, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(vsnprintf(out.text, sizeof out.text, format, arguments));
     return out;
 }
 
@@ -32,10 +28,7 @@ short_text describe_bytes(int64_t bytes)
 void name_list_add(name_list *list, const char *format, ...)
 {
     char name[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name, sizeof name, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(vsnprintf(name, sizeof name, format, arguments));
     const size_t room = sizeof list->text - list->length;
     const char *comma = list->count++ ? ", " : "";
     if (room > sizeof name + sizeof ", ...")

@@ -5,9 +5,6 @@
 #include "compile/update.h"
 #include "graph/differentiate.h"
 
-#include <stdlib.h>
-#include <xxhash.h>
-
 static void seed(void *argument, snug_value *gradient_of)
 {
     training *training = argument;
@@ -59,18 +56,16 @@ static snug_status find_gradients(training *training)
         add_result(step, RESULT_HANDED_ON, gradient_or_zeros(training, i));
     for (int32_t i = 0; i < count && !graph->public.status; i++) {
         state *weight = training->updated[training->count] = graph_value(graph, training->weights[i])->state;
-        if (graph->divided && training->gradients[i] && !weight->route.order)
-            return FAIL(graph->pool.context, SNUG_BAD_INPUT,
-                        "\"%s\" has a gradient only for some shapes, which several ranks cannot train; freeze it",
-                        weight->spec.name);
+        REFUSE_IF(graph->divided && training->gradients[i] && !weight->route.order, graph->pool.context,
+                  "\"%s\" has a gradient only for some shapes, which several ranks cannot train; freeze it",
+                  weight->spec.name);
         training->weights[training->count] = training->weights[i];
         training->gradients[training->count] = training->gradients[i];
         training->count += training->gradients[i] || weight->route.order;
     }
     TRY(graph->public.status);
-    if (training->count == 0)
-        return FAIL(graph->pool.context, SNUG_BAD_INPUT,
-                    "there is nothing to train: the loss depends on no weight that is not frozen");
+    REFUSE_IF(training->count == 0, graph->pool.context,
+              "there is nothing to train: the loss depends on no weight that is not frozen");
     return SNUG_OK;
 }
 

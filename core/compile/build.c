@@ -20,11 +20,10 @@ static snug_status check_patterns(const step_graph *step, const snug_attr *patte
             if (state->spec.role == SNUG_STATE_WEIGHT)
                 name_list_add(&names, "%s", state->spec.name);
         }
-        if (!matched)
-            return MANIFEST_FAIL(
-                &step->request->config->manifest, place,
-                "\"%s\" matches no weight; a pattern covers a whole name, as \"head.*\" does. The weights are: %s",
-                pattern, names.text);
+        REFUSE_KEY_IF(
+            !matched, &step->request->config->manifest, place,
+            "\"%s\" matches no weight; a pattern covers a whole name, as \"head.*\" does. The weights are: %s", pattern,
+            names.text);
     }
     return SNUG_OK;
 }
@@ -103,12 +102,12 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
         TRY(add_forward(step, probe));
     if (probe)
         return SNUG_OK;
-    if (step->mixing && request->model->ranks->sizes[SNUG_GROUP_DATA] > 1 && mode != MODE_PREDICT &&
-        mode != MODE_GRADIENTS && !config->settings.micro_batch)
-        return MANIFEST_FAIL(&config->manifest, "parallel",
-                             "each rank would see only its share of a batch, and %s; train.micro_batch splits it all "
-                             "the same",
-                             step->mixing);
+    REFUSE_KEY_IF(step->mixing && request->model->ranks->sizes[SNUG_GROUP_DATA] > 1 && mode != MODE_PREDICT &&
+                      mode != MODE_GRADIENTS && !config->settings.micro_batch,
+                  &config->manifest, "parallel",
+                  "each rank would see only its share of a batch, and %s; train.micro_batch splits it all "
+                  "the same",
+                  step->mixing);
     if (mode != MODE_STEP && mode != MODE_ACCUMULATE && !request->cache_length)
         graph_drop_roots(graph, true);
     graph->divided = mode == MODE_UPDATE;

@@ -13,10 +13,10 @@ static snug_status describe_exchange(const lowering *lowering, const snug_node *
     const snug_type *type = graph_type(lowering->graph, node->output);
     const int64_t group = snug_attr_int(node->attrs, "group"), elements = snug_type_elements(type);
     const bool gathers = snug_node_is(node, "all_gather");
-    if (!(gathers || snug_node_is(node, "all_reduce")) || group >= GROUP_COUNT || ranks->sizes[group] == 1 ||
-        (gathers && (snug_attr_int(node->attrs, "ranks") != ranks->sizes[group] ||
-                     snug_attr_int(node->attrs, "rank") != ranks->places[group])))
-        return FAIL(ranks->context, SNUG_BAD_INPUT, "it does not fit the manifest's parallel layout");
+    REFUSE_IF(!(gathers || snug_node_is(node, "all_reduce")) || group >= GROUP_COUNT || ranks->sizes[group] == 1 ||
+                  (gathers && (snug_attr_int(node->attrs, "ranks") != ranks->sizes[group] ||
+                               snug_attr_int(node->attrs, "rank") != ranks->places[group])),
+              ranks->context, "it does not fit the manifest's parallel layout");
     task->exchange = (snug_exchange){gathers ? SNUG_ALL_GATHER : SNUG_ALL_REDUCE, (int32_t)group, .dtype = type->dtype,
                                      .count = elements};
     if (!gathers && strcmp(snug_attr_string(node->attrs, "reduction"), "max") == 0)

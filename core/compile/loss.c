@@ -40,9 +40,8 @@ static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
     while (field < target_field(request->model) && strcmp(request->model->info.inputs[field].name, name) != 0)
         field++;
     const snug_type *offered = request->signature->fields[field].dtype ? &request->signature->fields[field] : NULL;
-    if (!offered && !request->any_target)
-        return FAIL(graph->pool.context, SNUG_BAD_INPUT,
-                    "the loss's target \"%s\" is missing; loss.target gives it another name", name);
+    REFUSE_IF(!offered && !request->any_target, graph->pool.context,
+              "the loss's target \"%s\" is missing; loss.target gives it another name", name);
     snug_type wanted = {0};
     table->target_type(&loss->host, &graph->public, output, offered, &wanted);
     if (!graph->public.status && (!type_is_valid(&wanted) || wanted.rank == 0 || wanted.shape[0] == 0))

@@ -8,10 +8,9 @@ static snug_status check_dtypes(const device *device, const graph *graph)
         const snug_node *node = &graph->nodes.items[i]->public;
         for (int32_t k = 0; k < node->output_count; k++) {
             const snug_dtype dtype = graph_type(graph, node->output + k)->dtype;
-            if (device->info.refused_dtypes >> dtype & 1U)
-                return FAIL(graph->pool.context, SNUG_BAD_INPUT,
-                            "%s is too old to compute in %s; choose another precision or device", device->info.model,
-                            snug_dtype_name(dtype));
+            REFUSE_IF(device->info.refused_dtypes >> dtype & 1U, graph->pool.context,
+                      "%s is too old to compute in %s; choose another precision or device", device->info.model,
+                      snug_dtype_name(dtype));
         }
     }
     return SNUG_OK;

@@ -74,11 +74,9 @@ snug_status place_leaf(lowering *lowering, snug_value id)
         return SNUG_OK;
     const snug_tensor tensor = row_major(&leaf->info.type);
     location location = {lowering->preamble, leaf->scalar_offset};
-    if (leaf->state && leaf->state->part.absent)
-        return FAIL(
-            lowering->ranks->context, SNUG_BAD_INPUT,
-            "it reads \"%s\", which another pipeline stage holds; an optimizer cannot share such state among weights",
-            leaf->state->spec.name);
+    REFUSE_IF(leaf->state && leaf->state->part.absent, lowering->ranks->context,
+              "it reads \"%s\", which another pipeline stage holds; an optimizer cannot share such state among weights",
+              leaf->state->spec.name);
     if (leaf->state && state_is_offloaded(leaf->state)) {
         TRY(add_transfer(lowering, TASK_FETCH, leaf->state, &location));
     } else if (leaf->state || leaf->field != NOT_A_FIELD) {

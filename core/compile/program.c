@@ -2,8 +2,6 @@
 
 #include "plugin/offer.h"
 
-#include <math.h>
-
 static storage *output_of(const task *task, int32_t output)
 {
     return task->locations[task->input_count + output].storage;

@@ -4,7 +4,6 @@
 #include "compile/step_graph.h"
 
 #include <snug/checkpoint.h>
-#include <snug/kernel.h>
 
 typedef enum home { IN_ARENA, IN_STATE, IN_BATCH, IN_PREAMBLE, IN_INBOX } home;
 

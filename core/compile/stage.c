@@ -102,10 +102,9 @@ static snug_status find_readers(const cutting *cutting)
         if (!cutting->step->request->model->divided || read->spec.role == SNUG_STATE_CACHE)
             holders = MAX(cutting->readers[id] | cutting->readers[next->value], 1);
         cutting->readers[id] |= cutting->readers[next->value] |= holders;
-        if (stage > 0 && holders << (64 - stage))
-            return FAIL(graph->pool.context, SNUG_BAD_INPUT,
-                        "\"%s\" is changed in stage %d and held by an earlier one; cut the model elsewhere",
-                        read->spec.name, stage);
+        REFUSE_IF(stage > 0 && holders << (64 - stage), graph->pool.context,
+                  "\"%s\" is changed in stage %d and held by an earlier one; cut the model elsewhere", read->spec.name,
+                  stage);
     }
     pass_back_readers(cutting);
     return settle_holders(cutting);

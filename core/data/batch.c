@@ -1,6 +1,5 @@
 #include "data/batch.h"
 
-#include <math.h>
 #include <snug/loss.h>
 
 static const snug_array *find_array(const snug_batch *batch, const char *name)
@@ -21,13 +20,12 @@ snug_status batch_describe(const data_loader *loader, const snug_batch *given, b
         if (!array)
             continue;
         const snug_type *type = &array->type;
-        if (!type_is_valid(type) || type->rank == 0 || snug_type_elements(type) == 0 || !array->data)
-            return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                        "the batch's \"%s\" needs a dtype, data, and a shape with at least one sample", array->name);
-        if (*out_samples && type->shape[0] != *out_samples)
-            return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                        "the batch's \"%s\" has %" PRId64 " samples, but the arrays before it have %" PRId64,
-                        array->name, type->shape[0], *out_samples);
+        REFUSE_IF(!type_is_valid(type) || type->rank == 0 || snug_type_elements(type) == 0 || !array->data,
+                  loader->staging.context,
+                  "the batch's \"%s\" needs a dtype, data, and a shape with at least one sample", array->name);
+        REFUSE_IF(*out_samples && type->shape[0] != *out_samples, loader->staging.context,
+                  "the batch's \"%s\" has %" PRId64 " samples, but the arrays before it have %" PRId64, array->name,
+                  type->shape[0], *out_samples);
         *out_samples = type->shape[0];
         out_fields->fields[i] = (snug_type){type->dtype, type->rank, {0}};
         memcpy(&out_fields->fields[i].shape[1], &type->shape[1], (size_t)(type->rank - 1) * sizeof(int64_t));
@@ -58,10 +56,9 @@ snug_status batch_stage(data_loader *loader, const snug_batch *given, const sign
         const int64_t each = snug_type_elements(&array->type) / array->type.shape[0];
         const char *from = (const char *)array->data + first * each * snug_dtype_bytes(array->type.dtype);
         const int64_t bad = convert_elements(batch->host[i], dtype, from, array->type.dtype, samples * each);
-        if (bad >= 0)
-            return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                        "sample %" PRId64 " of the batch: \"%s\" holds %g, which is no %s", first + bad / each,
-                        array->name, snug_load_real(from, array->type.dtype, bad), snug_dtype_name(dtype));
+        REFUSE_IF(bad >= 0, loader->staging.context, "sample %" PRId64 " of the batch: \"%s\" holds %g, which is no %s",
+                  first + bad / each, array->name, snug_load_real(from, array->type.dtype, bad),
+                  snug_dtype_name(dtype));
     }
     return slot_upload(loader->staging.device, slot);
 }
@@ -97,11 +94,10 @@ snug_status batch_check_ranges(const data_loader *loader, const batch *batch, co
         const int64_t each = low <= high ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
             const double value = snug_load_real(batch->host[i], needs[i].type.dtype, k);
-            if (!(value >= low && value <= high) && value != (double)range.exempt)
-                return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                            "%s: \"%s\" holds %.9g, but the %s takes %.0f to %.0f",
-                            describe_sample(loader, batch, k / each).text, field_name(loader, i), value,
-                            is_probability ? "loss" : "model", low, high);
+            REFUSE_IF(!(value >= low && value <= high) && value != (double)range.exempt, loader->staging.context,
+                      "%s: \"%s\" holds %.9g, but the %s takes %.0f to %.0f",
+                      describe_sample(loader, batch, k / each).text, field_name(loader, i), value,
+                      is_probability ? "loss" : "model", low, high);
         }
     }
     return SNUG_OK;

@@ -4,7 +4,6 @@
 #include "state/identity.h"
 
 #include <snug/loss.h>
-#include <stdlib.h>
 
 static const char *const places[FEED_COUNT] = {"data.train", "data.eval", "data.predict"};
 
@@ -65,9 +64,8 @@ snug_status data_adopt_record(data_loader *loader, const tensor_file *file, bool
     loader->resumes = resumes;
     if (!changed)
         return SNUG_OK;
-    if (train->data && train->samples == SNUG_STREAM)
-        return FAIL(file->context, SNUG_BAD_INPUT,
-                    "its data was prepared otherwise; load it before data.train's stream is read");
+    REFUSE_IF(train->data && train->samples == SNUG_STREAM, file->context,
+              "its data was prepared otherwise; load it before data.train's stream is read");
     staging_release(&loader->staging);
     memset(loader->feeds, 0, sizeof loader->feeds);
     return set_model_sizes(loader, NULL, NULL);
@@ -97,9 +95,8 @@ snug_status check_spelling(const data_loader *loader, const signature *fields, c
         if (strcmp(field_name(loader, i), name) == 0)
             return SNUG_OK;
     for (int32_t i = 0; i < target_field(loader->model); i++)
-        if (!fields->fields[i].dtype && is_misspelt(name, field_name(loader, i)))
-            return FAIL(loader->staging.context, SNUG_BAD_INPUT, "the model has no input \"%s\"; did you mean \"%s\"?",
-                        name, field_name(loader, i));
+        REFUSE_IF(!fields->fields[i].dtype && is_misspelt(name, field_name(loader, i)), loader->staging.context,
+                  "the model has no input \"%s\"; did you mean \"%s\"?", name, field_name(loader, i));
     return SNUG_OK;
 }
 
@@ -118,9 +115,8 @@ static snug_status match_field(const data_loader *loader, feed *feed, int32_t fi
         suggestion_consider(&meant, offered->name, strlen(offered->name));
         if (strcmp(offered->name, meant.given) != 0)
             continue;
-        if (!type_is_valid(&offered->type) || offered->type.rank == 0 || snug_type_elements(&offered->type) == 0)
-            return FAIL(loader->staging.context, SNUG_BAD_INPUT, "the samples of \"%s\" are empty or too large",
-                        offered->name);
+        REFUSE_IF(!type_is_valid(&offered->type) || offered->type.rank == 0 || snug_type_elements(&offered->type) == 0,
+                  loader->staging.context, "the samples of \"%s\" are empty or too large", offered->name);
         feed->fields.fields[field] = (snug_type){offered->type.dtype, offered->type.rank, {0}};
         memcpy(feed->fields.fields[field].shape, offered->type.shape, (size_t)offered->type.rank * sizeof(int64_t));
         return SNUG_OK;
@@ -135,9 +131,8 @@ static snug_status bind(data_loader *loader, feed *feed, bool with_target)
 {
     const model *model = loader->model;
     const bool makes_anything = feed->info.field_count == 0;
-    if (makes_anything && !typical_fields(loader, &feed->fields))
-        return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                    "the model leaves the length of an axis to the data, so it needs real data");
+    REFUSE_IF(makes_anything && !typical_fields(loader, &feed->fields), loader->staging.context,
+              "the model leaves the length of an axis to the data, so it needs real data");
     for (int32_t i = 0; !makes_anything && i < model->info.input_count + with_target; i++)
         TRY(match_field(loader, feed, i, i < model->info.input_count && !model->info.inputs[i].optional));
     for (int32_t i = 0; i < feed->info.field_count; i++)
@@ -176,9 +171,8 @@ static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const
     const char *const *saved = loader->record.parts;
     const bool limits = kind == FEED_EVAL && settings->eval_samples && settings->eval_samples < feed->samples;
     const double share = kind == FEED_TRAIN ? settings->holdout : limits;
-    if (share > 0 && feed->samples < 0)
-        return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                    "it has no known length, so data.holdout can take no share of it");
+    REFUSE_IF(share > 0 && feed->samples < 0, loader->staging.context,
+              "it has no known length, so data.holdout can take no share of it");
     if (share == 0 &&
         (kind != FEED_TRAIN || feed->samples < 0 || !loader_has_file(loader->config->loader, "holdout", "stratified")))
         return SNUG_OK;
@@ -226,11 +220,9 @@ static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind 
     TRY(TABLE(snug_data, feed->data)->describe(&feed->data->host, context, &feed->info));
     TRY(check_description(feed->data, &feed->info));
     feed->samples = out_parts->samples[SNUG_PART_HELD_OUT] = feed->info.samples;
-    if (feed->samples == 0 || feed->samples < SNUG_ENDLESS)
-        return FAIL(loader->staging.context, SNUG_BAD_INPUT, "it has no samples");
-    if (feed->samples == SNUG_STREAM && ranks_are_many(loader->model->ranks))
-        return FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                    "it is a stream, which only one rank can read; put the data in a file");
+    REFUSE_IF(feed->samples == 0 || feed->samples < SNUG_ENDLESS, loader->staging.context, "it has no samples");
+    REFUSE_IF(feed->samples == SNUG_STREAM && ranks_are_many(loader->model->ranks), loader->staging.context,
+              "it is a stream, which only one rank can read; put the data in a file");
     if (flags & SNUG_DATA_NEW_RUN)
         TRY(set_model_sizes(loader, context, &feed->info));
     TRY(bind(loader, feed, target));

@@ -34,10 +34,9 @@ static snug_status fill_options(const manifest *manifest, const char *place, jso
         strcmp(place, "data.predict") != 0 || member_of(slot, "path") || member_of(slot, "files") ? "path|files" : NULL;
     json_object_foreach (source, key, value) {
         const json_t *given = member_of(slot, key);
-        if (checks && given && !identity_is_same(given, value))
-            return MANIFEST_FAIL(manifest, format_short("%s.%s", place, key).text,
-                                 "the weights were trained with %s; set it back, or leave it out",
-                                 identity_show(value).text);
+        REFUSE_KEY_IF(checks && given && !identity_is_same(given, value), manifest,
+                      format_short("%s.%s", place, key).text,
+                      "the weights were trained with %s; set it back, or leave it out", identity_show(value).text);
         if (!given && !is_one_of(key, own))
             TRY(json_succeeded(manifest->context, !json_object_set(slot, key, value)));
     }

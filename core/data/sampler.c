@@ -35,8 +35,8 @@ static snug_status read_once(const read_job *job, position from)
         arrays[i] = (snug_array){feed->bound[i].name, feed->bound[i].type, batch->host[feed->field_of[i]]};
         arrays[i].type.shape[0] = count;
     }
-    const snug_read read = {
-        sizeof read, job->training, (uint64_t)job->seed, from.epoch, count, batch->indexes, arrays, job->flags};
+    const snug_read read = {sizeof read,    job->training, (uint64_t)job->seed, from.epoch, count,
+                            batch->indexes, arrays,        job->flags};
     if (count > 0)
         TRY(TABLE(snug_data, feed->data)->read(host, &read, &batch->samples));
     if (batch->samples < 0 || batch->samples > count)

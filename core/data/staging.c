@@ -10,56 +10,22 @@ static void upload_ahead(device *device, slot *slot)
                 DEVICE_CALL(device, upload, batch->device[i], batch->host[i], batch->sample_bytes[i] * batch->samples);
 }
 
-static void *read_ahead(void *argument)
+static void read_ahead(void *argument)
 {
     staging *staging = argument;
-    pthread_mutex_lock(&staging->lock);
-    while (!staging->quitting) {
-        if (!staging->working) {
-            pthread_cond_wait(&staging->changed, &staging->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&staging->lock);
-        instance *data = staging->job.feed->data;
-        data->fault = &staging->job_fault;
-        staging->job_status = feed_read(&staging->job);
-        data->fault = &staging->context->fault;
-        if (!staging->job_status)
-            upload_ahead(staging->device, staging->job.slot);
-        pthread_mutex_lock(&staging->lock);
-        staging->working = false;
-        pthread_cond_broadcast(&staging->changed);
-    }
-    pthread_mutex_unlock(&staging->lock);
-    return NULL;
+    instance *data = staging->job.feed->data;
+    data->fault = &staging->job_fault;
+    staging->job_status = feed_read(&staging->job);
+    data->fault = &staging->context->fault;
+    if (!staging->job_status)
+        upload_ahead(staging->device, staging->job.slot);
 }
 
 void staging_wait(staging *staging)
 {
-    if (!staging->has_thread)
-        return;
-    pthread_mutex_lock(&staging->lock);
-    while (staging->working)
-        pthread_cond_wait(&staging->changed, &staging->lock);
-    pthread_mutex_unlock(&staging->lock);
-    log_flush(staging->context);
-}
-
-/* If no thread can be had, batches are simply read when they are needed. */
-static void start_reading(staging *staging, const read_job *job)
-{
-    if (!staging->has_thread) {
-        staging->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-        staging->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-        staging->has_thread = start_thread(&staging->thread, read_ahead, staging) == 0;
-    }
-    if (!staging->has_thread)
-        return;
-    pthread_mutex_lock(&staging->lock);
-    staging->job = *job;
-    staging->working = job->slot->holds_training_batch = true;
-    pthread_cond_broadcast(&staging->changed);
-    pthread_mutex_unlock(&staging->lock);
+    worker_wait(&staging->reader);
+    if (staging->reader.started)
+        log_flush(staging->context);
 }
 
 static void release_slots(staging *staging)
@@ -79,14 +45,7 @@ static void release_slots(staging *staging)
 void staging_release(staging *staging)
 {
     release_slots(staging);
-    if (!staging->has_thread)
-        return;
-    pthread_mutex_lock(&staging->lock);
-    staging->quitting = true;
-    pthread_cond_broadcast(&staging->changed);
-    pthread_mutex_unlock(&staging->lock);
-    pthread_join(staging->thread, NULL);
-    staging->has_thread = staging->quitting = false;
+    worker_stop(&staging->reader);
 }
 
 static snug_status allocate_slot(staging *staging, slot *slot)
@@ -151,7 +110,12 @@ snug_status staging_next_training(staging *staging, read_job job, batch **out_ba
 
     job.from = job.slot->batch.next;
     job.slot = &staging->slots[job.slot == staging->slots];
-    if (staging->size.slots == 2 && (*out_batch)->total > 0 && !holds(job.slot, job.from))
-        start_reading(staging, &job);
+    /* If no thread can be had, batches are simply read when they are needed. */
+    if (staging->size.slots < 2 || (*out_batch)->total == 0 || holds(job.slot, job.from) ||
+        worker_start(&staging->reader))
+        return SNUG_OK;
+    staging->job = job;
+    job.slot->holds_training_batch = true;
+    worker_post(&staging->reader, read_ahead, staging);
     return SNUG_OK;
 }

@@ -1,6 +1,7 @@
 /* Prefetching: up to two slots, and the thread that fills one while a step reads the other. */
 #pragma once
 
+#include "base/worker.h"
 #include "data/sampler.h"
 #include "schedule/plan_set.h"
 
@@ -10,10 +11,7 @@ typedef struct staging {
     staging_need size;
     slot slots[2];
 
-    bool has_thread, working, quitting;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    worker reader;
     read_job job;
     snug_status job_status;
     fault job_fault;

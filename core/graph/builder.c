@@ -4,11 +4,8 @@
 
 static snug_status fail(snug_graph *public, snug_status status, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
     if (!public->status)
-        fault_record(&((graph *)public)->pool.context->fault, format, arguments);
-    va_end(arguments);
+        WITH_ARGUMENTS(fault_record(&((graph *)public)->pool.context->fault, format, arguments));
     graph_check((graph *)public, status);
     return status;
 }

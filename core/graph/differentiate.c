@@ -56,9 +56,8 @@ static snug_status pull_back(graph *graph, pool *scratch, const snug_node *node,
         reached |= sums[node->output + i] != SNUG_NO_VALUE;
     if (!reached || !reads_marked(node, marks))
         return SNUG_OK;
-    if (!node->op->gradient)
-        return FAIL(scratch->context, SNUG_BAD_INPUT,
-                    "it has no gradient rule and no decomposition; freeze the weights that come before it");
+    REFUSE_IF(!node->op->gradient, scratch->context,
+              "it has no gradient rule and no decomposition; freeze the weights that come before it");
     uint8_t *wanted = pool_allocate(scratch, node->inputs.count);
     snug_value *parts = POOL_ARRAY(scratch, snug_value, node->inputs.count);
     NEED(wanted && parts);

@@ -5,7 +5,6 @@
 #include "plugin/operators.h"
 #include "state/model.h"
 
-#include <snug/kernel.h>
 #include <snug/random.h>
 
 enum { MAX_NODES = 1 << 22, MAX_NESTING = 32 };

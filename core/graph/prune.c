@@ -1,7 +1,5 @@
 #include "graph/prune.h"
 
-#include <stdlib.h>
-
 enum { DEAD, LIVE, OPEN, PLACED };
 
 typedef struct visit {

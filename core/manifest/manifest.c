@@ -1,13 +1,11 @@
 #include "manifest/manifest.h"
 
-#include <stdlib.h>
-
 #define PLUGIN_SLOTS "loss|optimizer|precision|scaler|checkpoint|device"
 #define JSON_SPACE " \t\r\n"
 
 snug_status json_succeeded(context *context, bool succeeded)
 {
-    return succeeded ? SNUG_OK : FAIL(context, SNUG_OUT_OF_MEMORY, "out of memory while handling JSON");
+    return succeeded ? SNUG_OK : FAIL(context, SNUG_OUT_OF_MEMORY, "out of memory");
 }
 
 char *json_to_text(pool *pool, const json_t *json, size_t flags)
@@ -21,13 +19,11 @@ snug_status parse_json(context *context, const char *name, const char *text, jso
 {
     json_error_t error;
     *out = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-    if (!*out)
-        return FAIL(context, SNUG_BAD_INPUT, "%s:%d:%d: not valid JSON: %s%s", name, error.line, error.column,
-                    error.text,
-                    json_error_code(&error) == json_error_invalid_syntax
-                        ? " (JSON has no comments or trailing commas, and its quotes are plain double ones)"
-                    : json_error_code(&error) == json_error_invalid_utf8 ? "; save it as UTF-8"
-                                                                         : "");
+    REFUSE_IF(!*out, context, "%s:%d:%d: not valid JSON: %s%s", name, error.line, error.column, error.text,
+              json_error_code(&error) == json_error_invalid_syntax
+                  ? " (JSON has no comments or trailing commas, and its quotes are plain double ones)"
+              : json_error_code(&error) == json_error_invalid_utf8 ? "; save it as UTF-8"
+                                                                   : "");
     if (json_is_object(*out))
         return SNUG_OK;
     json_decref(*out);
@@ -38,12 +34,8 @@ snug_status parse_json(context *context, const char *name, const char *text, jso
 snug_status manifest_parse(context *context, const char *name, const char *text, const char *directory, manifest *out)
 {
     *out = (manifest){context, name, text, directory, NULL, json_object()};
-    snug_status status = json_succeeded(context, out->origins);
-    if (!status)
-        status = parse_json(context, name, text, &out->root);
-    if (status)
-        manifest_release(out);
-    return status;
+    TRY(json_succeeded(context, out->origins));
+    return parse_json(context, name, text, &out->root);
 }
 
 snug_status manifest_copy(const manifest *from, manifest *out)
@@ -155,37 +147,17 @@ static snug_status merge_key(manifest *manifest, json_t *parent, const char *pla
     return SNUG_OK;
 }
 
-snug_status manifest_merge(manifest *manifest, const json_t *changes, origin origin)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach ((json_t *)changes, key, value)
-        TRY(merge_key(manifest, manifest->root, key, key, value, origin));
-    return SNUG_OK;
-}
-
 snug_status manifest_set(manifest *manifest, const char *key, json_t *value, origin origin)
 {
-    short_text path = format_short("%s", key);
     const size_t length = strlen(key);
-    if (length == 0 || length >= sizeof path.text || key[0] == '.' || key[length - 1] == '.' || strstr(key, ".."))
-        return FAIL(manifest->context, SNUG_BAD_INPUT, "\"%s\" is not a key; write one like train.batch", key);
-    json_t *changes = json_incref(value);
-    for (bool outermost = false; !outermost;) {
-        char *dot = strrchr(path.text, '.');
-        json_t *outer = json_object();
-        if (json_object_set_new_nocheck(outer, dot ? dot + 1 : path.text, changes)) {
-            json_decref(outer);
-            return json_succeeded(manifest->context, false);
-        }
-        changes = outer;
-        outermost = !dot;
-        if (dot)
-            *dot = 0;
-    }
-    const snug_status status = manifest_merge(manifest, changes, origin);
-    json_decref(changes);
-    return status;
+    REFUSE_IF(length == 0 || length >= sizeof(short_text) || key[0] == '.' || key[length - 1] == '.' ||
+                  strstr(key, ".."),
+              manifest->context, "\"%s\" is not a key; write one like train.batch", key);
+    const char *dot = strrchr(key, '.');
+    json_auto_t *changes = json_object();
+    TRY(json_succeeded(manifest->context, !json_object_set_nocheck(changes, dot ? dot + 1 : key, value)));
+    return dot ? manifest_set(manifest, format_short("%.*s", (int)(dot - key), key).text, changes, origin)
+               : merge_key(manifest, manifest->root, key, key, value, origin);
 }
 
 json_t *manifest_get(const manifest *manifest, const char *key)

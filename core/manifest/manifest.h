@@ -22,14 +22,13 @@ typedef struct origin {
 #define ORIGIN_OVERRIDE "override"
 #define ORIGIN_TRAINED "from output.dir"
 
-/* The strings must outlive the manifest and its copies. */
+/* The strings must outlive the manifest and its copies. Release both even after a failure. */
 snug_status manifest_parse(context *context, const char *name, const char *text, const char *directory, manifest *out);
 snug_status manifest_copy(const manifest *from, manifest *out);
 void manifest_release(manifest *manifest);
 
-/* Objects merge key by key, null removes a key, and a changed `use` drops the old options. */
-snug_status manifest_merge(manifest *manifest, const json_t *changes, origin origin);
-/* `key` has dots between its parts. */
+/* `key` has dots between its parts. Objects merge key by key, null removes a key, and a changed `use` drops the old
+ * options. */
 snug_status manifest_set(manifest *manifest, const char *key, json_t *value, origin origin);
 /* These give NULL when it is absent or null. A slot's name may be of a wrong type. */
 json_t *member_of(const json_t *object, const char *key);

@@ -1,8 +1,5 @@
 #include "manifest/options.h"
 
-#include <math.h>
-#include <stdlib.h>
-
 snug_option *options_copy_table(pool *pool, const snug_option *table)
 {
     int32_t count = 0;
@@ -53,8 +50,7 @@ static snug_status read_scalar(const reader *reader, int32_t type, const json_t 
     } else if (type == SNUG_ATTR_STRING && json_is_string(json)) {
         const char *text = json_string_value(json);
         const bool is_path = reader->manifest && (reader->option->flags & SNUG_OPTION_PATH);
-        if (is_path && !text[0])
-            return FAIL(reader->pool->context, SNUG_BAD_INPUT, "expected a path, found an empty string");
+        REFUSE_IF(is_path && !text[0], reader->pool->context, "expected a path, found an empty string");
         NEED(out->data = is_path ? manifest_resolve_path(reader->manifest, reader->pool, reader->place, text)
                                  : pool_string(reader->pool, text));
     } else {
@@ -89,8 +85,7 @@ static snug_status check_number(context *context, const snug_option *option, dou
 {
     if (!(option->min < option->max) || (number >= option->min && number <= option->max))
         return SNUG_OK;
-    if (isinf(option->max))
-        return FAIL(context, SNUG_BAD_INPUT, "must be at least %.15g, not %.15g", option->min, number);
+    REFUSE_IF(isinf(option->max), context, "must be at least %.15g, not %.15g", option->min, number);
     return FAIL(context, SNUG_BAD_INPUT, "must be from %.15g to %.15g, not %.15g", option->min, option->max, number);
 }
 
@@ -157,10 +152,9 @@ snug_status option_default(pool *pool, const snug_option *option, snug_attr *out
     *out = (snug_attr){0};
     if (!option->fallback)
         return SNUG_OK;
-    json_t *json = json_loads(option->fallback, JSON_DECODE_ANY, NULL);
+    json_auto_t *json = json_loads(option->fallback, JSON_DECODE_ANY, NULL);
     const snug_status status = json ? read_value(&(reader){NULL, pool, option, ""}, json, out)
                                     : FAIL(pool->context, SNUG_BAD_INPUT, "%s is not JSON", option->fallback);
-    json_decref(json);
     return annotate(pool->context, status, "the default of \"%s\"", option->name);
 }
 

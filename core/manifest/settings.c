@@ -1,7 +1,5 @@
 #include "manifest/settings.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define COUNT_FROM(least) .min = (least), .max = 1e15
@@ -123,10 +121,9 @@ static snug_status read_budget(const manifest *manifest, settings *out)
         }
         bytes *= unit_bytes(unit);
     }
-    if (!(bytes >= 1 && bytes < 0x1p62))
-        return MANIFEST_FAIL(manifest, "memory.budget",
-                             "expected a positive number of bytes, a size such as \"512MiB\" or "
-                             "\"2 GB\", or a share such as \"40%%\"");
+    REFUSE_KEY_IF(!(bytes >= 1 && bytes < 0x1p62), manifest, "memory.budget",
+                  "expected a positive number of bytes, a size such as \"512MiB\" or "
+                  "\"2 GB\", or a share such as \"40%%\"");
     out->budget_bytes = json_is_integer(budget) ? json_integer_value(budget) : (int64_t)bytes;
     return SNUG_OK;
 }
@@ -144,9 +141,8 @@ static snug_status read_micro_batch(const manifest *manifest, settings *out)
     const double samples = json_number_value(micro);
     if (!micro || (json_is_string(micro) && strcmp(json_string_value(micro), "auto") == 0))
         return SNUG_OK;
-    if (samples < 1 || samples > 1 << 24 || samples != floor(samples))
-        return MANIFEST_FAIL(manifest, "train.micro_batch", "expected \"auto\" or a whole number from 1 to %d",
-                             1 << 24);
+    REFUSE_KEY_IF(samples < 1 || samples > 1 << 24 || samples != floor(samples), manifest, "train.micro_batch",
+                  "expected \"auto\" or a whole number from 1 to %d", 1 << 24);
     out->micro_batch = (int64_t)samples;
     return SNUG_OK;
 }
@@ -165,14 +161,13 @@ int64_t swap_step(const json_t *swap)
 static snug_status check_swaps(const manifest *manifest, pool *pool)
 {
     const json_t *swaps = manifest_get(manifest, "swaps");
-    if (swaps && !json_is_array(swaps))
-        return MANIFEST_FAIL(manifest, "swaps",
-                             "expected a list, such as [{\"after_step\": 500, \"checkpoint\": \"sqrt\"}]");
+    REFUSE_KEY_IF(swaps && !json_is_array(swaps), manifest, "swaps",
+                  "expected a list, such as [{\"after_step\": 500, \"checkpoint\": \"sqrt\"}]");
     for (size_t i = 0; i < json_array_size(swaps); i++) {
         const short_text place = format_short("swaps[%zu]", i);
         TRY(settings_check_swap(manifest, pool, place.text, json_array_get(swaps, i), true));
-        if (i > 0 && swap_step(json_array_get(swaps, i)) < swap_step(json_array_get(swaps, i - 1)))
-            return MANIFEST_FAIL(manifest, place.text, "list the swaps in the order of their after_step");
+        REFUSE_KEY_IF(i > 0 && swap_step(json_array_get(swaps, i)) < swap_step(json_array_get(swaps, i - 1)), manifest,
+                      place.text, "list the swaps in the order of their after_step");
     }
     return SNUG_OK;
 }
@@ -212,8 +207,8 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
         .train = train,
         .output = output,
     };
-    if (out->holdout > 0 && manifest_get(manifest, "data.eval"))
-        return MANIFEST_FAIL(manifest, "data.holdout", "give either this or data.eval, not both");
+    REFUSE_KEY_IF(out->holdout > 0 && manifest_get(manifest, "data.eval"), manifest, "data.holdout",
+                  "give either this or data.eval, not both");
     TRY(read_budget(manifest, out));
     TRY(read_micro_batch(manifest, out));
     return check_swaps(manifest, pool);

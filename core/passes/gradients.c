@@ -1,8 +1,5 @@
 #include "passes/gradients.h"
 
-#include <math.h>
-#include <xxhash.h>
-
 typedef struct inquiry {
     const runner *runner;
     const snug_batch *batch;
@@ -61,14 +58,13 @@ static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
     for (const snug_array *array = inquiry->wanted; array < inquiry->wanted + inquiry->wanted_count; array++) {
         const state *weight = map_get(&inquiry->runner->plans->model->states.by_name, array->name);
         snug_type type = program_result(&plan->program, array->name)->type;
-        if (type.rank == 0 && inquiry->part_samples < inquiry->samples && !(weight && weight->part.whole.rank == 0))
-            return FAIL(inquiry->runner->ranks->context, SNUG_BAD_INPUT, "a split batch gives no norm of \"%s\"",
-                        array->name);
+        REFUSE_IF(type.rank == 0 && inquiry->part_samples < inquiry->samples &&
+                      !(weight && weight->part.whole.rank == 0),
+                  inquiry->runner->ranks->context, "a split batch gives no norm of \"%s\"", array->name);
         type.shape[0] = is_input(inquiry->runner, array->name) ? inquiry->samples : type.shape[0];
-        if (!snug_type_same_shape(&type, &array->type) || !snug_dtype_is_float(array->type.dtype))
-            return FAIL(inquiry->runner->ranks->context, SNUG_BAD_INPUT,
-                        "the gradient of \"%s\" is %s, but its array is %s", array->name, describe_type(&type).text,
-                        describe_type(&array->type).text);
+        REFUSE_IF(!snug_type_same_shape(&type, &array->type) || !snug_dtype_is_float(array->type.dtype),
+                  inquiry->runner->ranks->context, "the gradient of \"%s\" is %s, but its array is %s", array->name,
+                  describe_type(&type).text, describe_type(&array->type).text);
     }
     return SNUG_OK;
 }
@@ -135,9 +131,9 @@ snug_status runner_gradients(const runner *runner, const snug_batch *batch, cons
 {
     inquiry inquiry = {runner, batch, wanted, .wanted_count = count};
     plan *plan = NULL;
-    if (runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA])
-        return MANIFEST_FAIL(&runner->plans->config->manifest, "parallel",
-                             "snug_gradients needs the whole model on one rank; leave out pipeline and tensor");
+    REFUSE_KEY_IF(runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA],
+                  &runner->plans->config->manifest, "parallel",
+                  "snug_gradients needs the whole model on one rank; leave out pipeline and tensor");
     TRY(batch_describe(runner->data, batch, true, &inquiry.fields, &inquiry.samples));
     TRY(choose_part_samples(&inquiry, &plan));
     TRY(check_arrays(&inquiry, plan));

@@ -2,8 +2,6 @@
 
 #include "run/relay.h"
 
-#include <math.h>
-
 enum { SUM_LOSS, SUM_COUNT, SUM_CORRECT, SUM_SAMPLES };
 
 typedef struct pass pass;
@@ -202,10 +200,9 @@ static snug_status find_output(const pass *pass, const plan *plan, const char *n
     *out_type = (*out_result)->type;
     if (samples == pass->total)
         return SNUG_OK;
-    if (out_type->rank == 0 || out_type->shape[0] != samples)
-        return FAIL(pass->runner->ranks->context, SNUG_BAD_INPUT,
-                    "the output \"%s\" has no sample axis, so at most %" PRId64 " samples can be predicted at once",
-                    (*out_result)->name, samples);
+    REFUSE_IF(out_type->rank == 0 || out_type->shape[0] != samples, pass->runner->ranks->context,
+              "the output \"%s\" has no sample axis, so at most %" PRId64 " samples can be predicted at once",
+              (*out_result)->name, samples);
     out_type->shape[0] = pass->total;
     return SNUG_OK;
 }
@@ -217,11 +214,11 @@ static snug_status copy_out(pass *pass, const run *run, const batch *batch, int6
         const result *result = NULL;
         snug_type whole;
         TRY(find_output(pass, run->plan, output->name, samples, &result, &whole));
-        if (!type_is_valid(&output->type) || !snug_type_same_shape(&whole, &output->type) ||
-            (!output->data && snug_type_elements(&whole)))
-            return FAIL(pass->runner->ranks->context, SNUG_BAD_INPUT,
-                        "the output \"%s\" is %s, so its array needs that shape and room for it", result->name,
-                        describe_type(&whole).text);
+        REFUSE_IF(!type_is_valid(&output->type) || !snug_type_same_shape(&whole, &output->type) ||
+                      (!output->data && snug_type_elements(&whole)),
+                  pass->runner->ranks->context,
+                  "the output \"%s\" is %s, so its array needs that shape and room for it", result->name,
+                  describe_type(&whole).text);
         const int64_t elements = snug_type_elements(&result->type), before = elements / samples * pass->done;
         if (elements > 0 && answers_caller(pass->runner->ranks->context))
             TRY(result_read(run, result, 0, elements,
@@ -303,8 +300,7 @@ static snug_status hand_over(pass *pass, const run *run, const batch *batch, int
 snug_status runner_predict_each(const runner *runner, const snug_batch *batch, snug_prediction_fn *receive, void *user)
 {
     pass pass = {runner, MODE_PREDICT, hand_over, .receive = receive, .user = user};
-    if (!batch && !feed_is_named(runner->data, FEED_PREDICT))
-        return MANIFEST_FAIL(&runner->plans->config->manifest, "data.predict",
-                             "is missing, and so is data.eval; name the data to predict");
+    REFUSE_KEY_IF(!batch && !feed_is_named(runner->data, FEED_PREDICT), &runner->plans->config->manifest,
+                  "data.predict", "is missing, and so is data.eval; name the data to predict");
     return batch ? pass_over_batch(&pass, batch) : pass_over_feed(&pass, FEED_PREDICT);
 }

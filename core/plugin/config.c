@@ -4,7 +4,6 @@
 #include "plugin/operators.h"
 
 #include <snug/checkpoint.h>
-#include <snug/kernel.h>
 #include <snug/precision.h>
 
 snug_status config_open(loader *loader, const manifest *manifest, config **out_config)
@@ -52,10 +51,10 @@ snug_status config_create_slot(config *config, instance_set *set, const char *pl
     const json_t *slot = manifest_get(&config->manifest, place);
     /* A count of ranks names no plugin. */
     const json_t *name = json_is_number(slot) && strcmp(kind, "parallel") == 0 ? NULL : name_in_slot(slot);
-    if (!slot && !fallback)
-        return MANIFEST_FAIL(&config->manifest, place, "is missing; name a %s plugin, as {\"use\": name, ...}", kind);
-    if (name ? !json_is_string(name) : !fallback)
-        return MANIFEST_FAIL(&config->manifest, place, "expected the %s plugin's name, or {\"use\": name, ...}", kind);
+    REFUSE_KEY_IF(!slot && !fallback, &config->manifest, place, "is missing; name a %s plugin, as {\"use\": name, ...}",
+                  kind);
+    REFUSE_KEY_IF(name ? !json_is_string(name) : !fallback, &config->manifest, place,
+                  "expected the %s plugin's name, or {\"use\": name, ...}", kind);
     const entry *entry = NULL;
     TRY(manifest_annotate(
         &config->manifest,
@@ -116,8 +115,8 @@ static snug_status create_list(config *config, const char *kind, const char *pla
         const entry *entry = NULL;
         TRY(manifest_annotate(&config->manifest, loader_find(config->loader, &config->listed, kind, name, &entry),
                               place));
-        if (names->type && !serves_device(config, entry))
-            return MANIFEST_FAIL(&config->manifest, place, "\"%s\" is for another device", name);
+        REFUSE_KEY_IF(names->type && !serves_device(config, entry), &config->manifest, place,
+                      "\"%s\" is for another device", name);
         if (serves_device(config, entry))
             TRY(add_to_list(config, entry, place, list));
     }
@@ -193,11 +192,10 @@ static snug_status create_optimizer(config *config)
     TRY(read_own_keys(config, "optimizer", manifest_get(&config->manifest, "optimizer"), "optimizer", &own));
     config->reference_batch = snug_attr_int(own, "lr_reference_batch");
     const json_t *groups = manifest_get(&config->manifest, "optimizer.groups");
-    if (groups && (!json_is_array(groups) || json_array_size(groups) >= MAX_GROUPS))
-        return MANIFEST_FAIL(
-            &config->manifest, "optimizer.groups",
-            "expected a list of under %d groups, such as [{\"params\": [\"*.bias\"], \"weight_decay\": 0}]",
-            MAX_GROUPS);
+    REFUSE_KEY_IF(groups && (!json_is_array(groups) || json_array_size(groups) >= MAX_GROUPS), &config->manifest,
+                  "optimizer.groups",
+                  "expected a list of under %d groups, such as [{\"params\": [\"*.bias\"], \"weight_decay\": 0}]",
+                  MAX_GROUPS);
     for (size_t i = 0; i < json_array_size(groups); i++)
         TRY(create_group(config, base, format_short("optimizer.groups[%zu]", i).text, json_array_get(groups, i)));
     TRY(LIST_PUSH(&config->pool, config->groups,

@@ -2,8 +2,6 @@
 
 #include "plugin/offer.h"
 
-#include <stdio.h>
-
 typedef struct bridge {
     const instance_list *kernels;
     char *room; /* for the largest node's tensors and workspace */

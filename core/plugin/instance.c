@@ -13,19 +13,13 @@ typedef struct open_file {
 
 static snug_status host_fail(snug_host *host, snug_status status, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    fault_record(((instance *)host)->fault, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(fault_record(((instance *)host)->fault, format, arguments));
     return status;
 }
 
 static void host_log(snug_host *host, int32_t level, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    log_formatted(((instance *)host)->context, level, format, arguments);
-    va_end(arguments);
+    WITH_ARGUMENTS(log_formatted(((instance *)host)->context, level, format, arguments));
 }
 
 static void *host_allocate(snug_host *host, int64_t bytes)
@@ -123,17 +117,11 @@ snug_status instance_create(instance_set *set, const entry *entry, snug_attrs op
     context *context = set->pool->context;
     instance *created = POOL_NEW(set->pool, instance);
     NEED(created);
-    *created = (instance){
-        .host = {sizeof(snug_host), MAX(set->threads, 1), options, NULL, host_fail, host_log, host_allocate,
-                 host_release, host_poll_cancel, host_parallel_for, host_open_file, host_read_file, host_close_file,
-                 set->local_rank, MAX(set->core_sharers, 1)},
-        .context = context,
-        .fault = &context->fault,
-        .entry = entry,
-        .device = set->device,
-        .older = set->newest,
-    };
-    created->host.self = entry->self;
+    const snug_host host = {
+        sizeof host,    MAX(set->threads, 1), options,         entry->self,      host_fail,
+        host_log,       host_allocate,        host_release,    host_poll_cancel, host_parallel_for,
+        host_open_file, host_read_file,       host_close_file, set->local_rank,  MAX(set->core_sharers, 1)};
+    *created = (instance){host, context, &context->fault, .entry = entry, .device = set->device, .older = set->newest};
     set->newest = *out_instance = created;
     return entry->offered.create ? entry->offered.create(&created->host) : SNUG_OK;
 }

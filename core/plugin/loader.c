@@ -10,7 +10,6 @@
 #include <snug/device.h>
 #include <snug/generator.h>
 #include <snug/holdout.h>
-#include <snug/kernel.h>
 #include <snug/loss.h>
 #include <snug/optimizer.h>
 #include <snug/parallel.h>
@@ -20,8 +19,6 @@
 #include <snug/scaler.h>
 #include <snug/schedule.h>
 #include <snug/trainer.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 typedef struct kind {
@@ -30,39 +27,35 @@ typedef struct kind {
     size_t required[6]; /* offsets of the pointers that must be set */
 } kind;
 
+/* The rest are the slots that are required; `size` stands for none. */
+#define KIND(name, type, ...)                                                            \
+    {                                                                                    \
+        name, sizeof(type), SLOTS(type, __VA_ARGS__, size, size, size, size, size, size) \
+    }
+#define SLOTS(t, a, b, c, d, e, f, ...)                                                                \
+    {                                                                                                  \
+        offsetof(t, a), offsetof(t, b), offsetof(t, c), offsetof(t, d), offsetof(t, e), offsetof(t, f) \
+    }
 static const kind kinds[] = {
-    {"adapter",
-     sizeof(snug_adapter),
-     {offsetof(snug_adapter, keep), offsetof(snug_adapter, adapt), offsetof(snug_adapter, initialize),
-      offsetof(snug_adapter, configuration)}},
-    {"checkpoint", sizeof(snug_checkpoint), {offsetof(snug_checkpoint, schedule)}},
-    {"comm",
-     sizeof(snug_comm),
-     {offsetof(snug_comm, join), offsetof(snug_comm, add_group), offsetof(snug_comm, start),
-      offsetof(snug_comm, finish), offsetof(snug_comm, abort)}},
-    {"data", sizeof(snug_data), {offsetof(snug_data, describe), offsetof(snug_data, bind), offsetof(snug_data, read)}},
-    {"device",
-     sizeof(snug_device),
-     {offsetof(snug_device, describe), offsetof(snug_device, allocate), offsetof(snug_device, release),
-      offsetof(snug_device, copy), offsetof(snug_device, zero), offsetof(snug_device, synchronize)}},
-    {"holdout", sizeof(snug_holdout), {offsetof(snug_holdout, divide), offsetof(snug_holdout, find)}},
-    {"generator", sizeof(snug_generator), {offsetof(snug_generator, generate)}},
-    {"kernel", sizeof(snug_kernels), {offsetof(snug_kernels, device), offsetof(snug_kernels, choose)}},
-    {"loss", sizeof(snug_loss), {offsetof(snug_loss, target_type), offsetof(snug_loss, emit)}},
-    {"model",
-     sizeof(snug_model),
-     {offsetof(snug_model, describe), offsetof(snug_model, build), offsetof(snug_model, initialize)}},
-    {"operator", sizeof(snug_operators), {offsetof(snug_operators, tables)}},
-    {"optimizer", sizeof(snug_optimizer), {offsetof(snug_optimizer, update)}},
-    {"parallel", sizeof(snug_parallel), {0}},
-    {"precision", sizeof(snug_precision), {0}},
-    {"rewrite", sizeof(snug_rewrite), {offsetof(snug_rewrite, run)}},
-    {"report", sizeof(snug_report), {offsetof(snug_report, write)}},
-    {"schedule", sizeof(snug_schedule), {offsetof(snug_schedule, rate)}},
-    {"trainer",
-     sizeof(snug_trainer),
-     {offsetof(snug_trainer, train), offsetof(snug_trainer, resume), offsetof(snug_trainer, find_weights)}},
-    {"scaler", sizeof(snug_scaler), {0}},
+    KIND("adapter", snug_adapter, keep, adapt, initialize, configuration),
+    KIND("checkpoint", snug_checkpoint, schedule),
+    KIND("comm", snug_comm, join, add_group, start, finish, abort),
+    KIND("data", snug_data, describe, bind, read),
+    KIND("device", snug_device, describe, allocate, release, copy, zero, synchronize),
+    KIND("generator", snug_generator, generate),
+    KIND("holdout", snug_holdout, divide, find),
+    KIND("kernel", snug_kernels, device, choose),
+    KIND("loss", snug_loss, target_type, emit),
+    KIND("model", snug_model, describe, build, initialize),
+    KIND("operator", snug_operators, tables),
+    KIND("optimizer", snug_optimizer, update),
+    KIND("parallel", snug_parallel, size),
+    KIND("precision", snug_precision, size),
+    KIND("report", snug_report, write),
+    KIND("rewrite", snug_rewrite, run),
+    KIND("scaler", snug_scaler, size),
+    KIND("schedule", snug_schedule, rate),
+    KIND("trainer", snug_trainer, train, resume, find_weights),
 };
 
 static snug_status add_folder(loader *loader, const char *folder, size_t length)
@@ -96,8 +89,8 @@ static snug_status adopt_entry(pool *pool, const library *library, const snug_en
     copy_sized(&out->offered, sizeof out->offered, offered);
     out->library = library;
     offered = &out->offered;
-    if (!offered->kind || !offered->name || !offered->table)
-        return FAIL(pool->context, SNUG_BAD_INPUT, "an entry lacks its size, kind, name or table");
+    REFUSE_IF(!offered->kind || !offered->name || !offered->table, pool->context,
+              "an entry lacks its size, kind, name or table");
     NEED(out->offered.options = options_copy_table(pool, offered->options));
     for (const kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
         if (strcmp(kind->name, offered->kind) != 0)
@@ -109,10 +102,9 @@ static snug_status adopt_entry(pool *pool, const library *library, const snug_en
         if (strcmp(kind->name, "device") == 0 && ((const snug_device *)table)->candidates)
             break;
         for (int32_t i = 0; i < COUNT_OF(kind->required) && kind->required[i]; i++)
-            if (memcmp(table + kind->required[i], &(void *){NULL}, sizeof(void *)) == 0)
-                return FAIL(pool->context, SNUG_BAD_INPUT,
-                            "the table of %s \"%s\" lacks its size or a required slot; see snug/%s.h", kind->name,
-                            offered->name, kind->name);
+            REFUSE_IF(memcmp(table + kind->required[i], &(void *){NULL}, sizeof(void *)) == 0, pool->context,
+                      "the table of %s \"%s\" lacks its size or a required slot; see snug/%s.h", kind->name,
+                      offered->name, kind->name);
     }
     return SNUG_OK; /* a kind that is unknown here may be meant for a later release */
 }
@@ -123,10 +115,9 @@ static snug_status adopt(loader *loader, const char *path, const snug_plugin *of
     snug_plugin plugin = {0};
     if (offered)
         copy_sized(&plugin, sizeof plugin, offered);
-    if (plugin.abi_version != SNUG_ABI_VERSION)
-        return FAIL(context, SNUG_BAD_INPUT,
-                    "it was built for ABI version %u, and this is version %d; rebuild it against this Snug's headers",
-                    plugin.abi_version, SNUG_ABI_VERSION);
+    REFUSE_IF(plugin.abi_version != SNUG_ABI_VERSION, context,
+              "it was built for ABI version %u, and this is version %d; rebuild it against this Snug's headers",
+              plugin.abi_version, SNUG_ABI_VERSION);
     library *library = POOL_NEW(loader->pool, struct library);
     NEED(library && (library->path = pool_string(loader->pool, path)));
     library->plugin = offered;
@@ -160,18 +151,15 @@ snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *se
 /* The dynamic linker crashes on a truncated file rather than refuse it. */
 static snug_status check_whole(context *context, const char *path)
 {
-    snug_file file;
+    ON_EXIT(file_close) snug_file file;
     ElfW(Ehdr) header = {0};
-    snug_status status = file_open(context, &context->fault, path, &file);
-    if (!status && file.bytes >= (int64_t)sizeof header)
-        status = file_read(&context->fault, &file, 0, &header, sizeof header);
-    file_close(&file);
-    TRY(status);
-    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
-        return FAIL(context, SNUG_BAD_INPUT, "it is not a shared object");
-    if (header.e_ident[EI_CLASS] == ELFCLASS64 &&
-        header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)file.bytes)
-        return FAIL(context, SNUG_BAD_INPUT, "the file is truncated");
+    TRY(file_open(context, &context->fault, path, &file));
+    if (file.bytes >= (int64_t)sizeof header)
+        TRY(file_read(&context->fault, &file, 0, &header, sizeof header));
+    REFUSE_IF(memcmp(header.e_ident, ELFMAG, SELFMAG) != 0, context, "it is not a shared object");
+    REFUSE_IF(header.e_ident[EI_CLASS] == ELFCLASS64 &&
+                  header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)file.bytes,
+              context, "the file is truncated");
     return SNUG_OK;
 }
 
@@ -195,15 +183,12 @@ static snug_status open_library(loader *loader, const char *path, const library 
     TRY(check_whole(context, path));
     const int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
     void *known = dlopen(path, flags | RTLD_NOLOAD), *handle = known ? known : dlopen(path, flags);
-    if (!handle)
-        return FAIL(context, SNUG_BAD_INPUT, "%s", dlerror());
+    REFUSE_IF(!handle, context, "%s", dlerror());
     void *symbol = dlsym(handle, "snug_plugin_main");
     dlclose(handle);
-    if (!symbol)
-        return FAIL(context, SNUG_BAD_INPUT, "it is no Snug plugin, as it does not export snug_plugin_main");
-    if (known && was_replaced(symbol))
-        return FAIL(context, SNUG_BAD_INPUT,
-                    "the file was replaced after this process loaded it; give the new one another name");
+    REFUSE_IF(!symbol, context, "it is no Snug plugin, as it does not export snug_plugin_main");
+    REFUSE_IF(known && was_replaced(symbol), context,
+              "the file was replaced after this process loaded it; give the new one another name");
     const snug_plugin *(*plugin_main)(void);
     memcpy(&plugin_main, &symbol, sizeof symbol);
     const snug_plugin *plugin = plugin_main();

@@ -3,8 +3,6 @@
 
 #include "plugin/instance.h"
 
-#include <snug/kernel.h>
-
 typedef struct offer {
     snug_offer public; /* first, so that `allocate` can find the rest */
     pool *lasting;

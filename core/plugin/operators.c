@@ -1,18 +1,15 @@
 #include "plugin/operators.h"
 
-#include <stdlib.h>
-
 static snug_status add_operator(pool *pool, name_map *operators, const entry *entry, const snug_operator *offered)
 {
     definition *added = POOL_NEW(pool, definition);
     NEED(added);
     snug_operator *op = &added->op;
     copy_sized(op, sizeof *op, offered);
-    if (!op->name || !op->infer || op->min_inputs < 0 ||
-        (op->max_inputs != SNUG_ANY_INPUTS && op->max_inputs < op->min_inputs))
-        return FAIL(pool->context, SNUG_BAD_INPUT,
-                    "%s: the operator \"%s\" lacks a name, a shape rule or a range of inputs", entry->library->path,
-                    op->name ? op->name : "");
+    REFUSE_IF(!op->name || !op->infer || op->min_inputs < 0 ||
+                  (op->max_inputs != SNUG_ANY_INPUTS && op->max_inputs < op->min_inputs),
+              pool->context, "%s: the operator \"%s\" lacks a name, a shape rule or a range of inputs",
+              entry->library->path, op->name ? op->name : "");
     added->domain = entry->offered.name;
     added->library = entry->library;
     NEED(added->label =
@@ -96,8 +93,7 @@ snug_status definition_read_attrs(pool *pool, const definition *definition, snug
 {
     const snug_option *table = definition->op.attributes;
     for (int32_t i = 0; i < given.count; i++) {
-        if (!given.items || !given.items[i].name)
-            return FAIL(pool->context, SNUG_BAD_INPUT, "attribute %d has no name", i);
+        REFUSE_IF(!given.items || !given.items[i].name, pool->context, "attribute %d has no name", i);
         const snug_option *option = table;
         while (option->name && strcmp(option->name, given.items[i].name) != 0)
             option++;

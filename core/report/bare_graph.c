@@ -2,8 +2,6 @@
 
 #include "schedule/ledger.h"
 
-#include <math.h>
-
 enum {
     MAX_GRAPH_FILE_BYTES = 256 << 20,
     EFFORT = 20 /* here the schedule is the whole job, where a run waits for several before its first step */
@@ -14,11 +12,10 @@ static snug_status read_node(pool *pool, const json_t *node, int32_t index, snug
 {
     const json_t *cost = json_object_get(node, "cost"), *bytes = json_object_get(node, "bytes"),
                  *inputs = json_object_get(node, "inputs");
-    if (!json_is_number(cost) || !json_is_number(bytes) || json_number_value(cost) < 0 ||
-        json_number_value(cost) > 1e100 || json_number_value(bytes) < 0 || json_number_value(bytes) > 0x1p40 ||
-        (inputs && !json_is_array(inputs)))
-        return FAIL(pool->context, SNUG_BAD_INPUT,
-                    "it needs a \"cost\", \"bytes\" from 0 to 2^40, and a list of \"inputs\"");
+    REFUSE_IF(!json_is_number(cost) || !json_is_number(bytes) || json_number_value(cost) < 0 ||
+                  json_number_value(cost) > 1e100 || json_number_value(bytes) < 0 ||
+                  json_number_value(bytes) > 0x1p40 || (inputs && !json_is_array(inputs)),
+              pool->context, "it needs a \"cost\", \"bytes\" from 0 to 2^40, and a list of \"inputs\"");
     int32_t *sources = POOL_ARRAY(pool, int32_t, (int64_t)json_array_size(inputs));
     *task = (snug_task){
         pool_format(pool, "%d", index), json_number_value(cost), 0, sources, 0, index, 1, SNUG_PHASE_FORWARD, 0};
@@ -27,8 +24,8 @@ static snug_status read_node(pool *pool, const json_t *node, int32_t index, snug
     for (size_t i = 0; i < json_array_size(inputs); i++) {
         const json_t *input = json_array_get(inputs, i);
         const double source = json_number_value(input);
-        if (!json_is_number(input) || source < 0 || source >= index || source != floor(source))
-            return FAIL(pool->context, SNUG_BAD_INPUT, "each input must be the index of an earlier node");
+        REFUSE_IF(!json_is_number(input) || source < 0 || source >= index || source != floor(source), pool->context,
+                  "each input must be the index of an earlier node");
         if (listed_by[(int32_t)source] != index)
             sources[task->input_count++] = (int32_t)source;
         listed_by[(int32_t)source] = index;
@@ -38,8 +35,8 @@ static snug_status read_node(pool *pool, const json_t *node, int32_t index, snug
 
 static snug_status read_problem(pool *pool, const char *path, const json_t *nodes, snug_problem *out)
 {
-    if (json_array_size(nodes) == 0 || json_array_size(nodes) > MAX_NODES)
-        return FAIL(pool->context, SNUG_BAD_INPUT, "%s: expected \"nodes\", a list of 1 to %d", path, MAX_NODES);
+    REFUSE_IF(json_array_size(nodes) == 0 || json_array_size(nodes) > MAX_NODES, pool->context,
+              "%s: expected \"nodes\", a list of 1 to %d", path, MAX_NODES);
     const int32_t count = (int32_t)json_array_size(nodes);
     snug_task *tasks = POOL_ARRAY(pool, snug_task, count);
     snug_buffer *buffers = POOL_ARRAY(pool, snug_buffer, count);

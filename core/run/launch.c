@@ -1,7 +1,5 @@
 #include "run/launch.h"
 
-#include <math.h>
-
 char *address_at(const run *run, int64_t offset)
 {
     return offset >= RING_START ? run->workspace->ring + (offset - RING_START) : run_arena(run) + offset;

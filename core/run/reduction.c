@@ -1,7 +1,5 @@
 #include "run/reduction.h"
 
-#include <stdlib.h>
-
 static int by_order(const void *left, const void *right)
 {
     return (*(state *const *)left)->original->route.order - (*(state *const *)right)->original->route.order;
@@ -118,9 +116,8 @@ snug_status reduction_join_tied(reduction *reduction, const state_table *model_s
     FOR_EACH (weight, model_states->all) {
         if (!is_tied(weight) || find_tied_group(ranks, weight->part.stages) >= 0)
             continue;
-        if (ranks->tied_count == MAX_TIED_GROUPS)
-            return FAIL(ranks->context, SNUG_BAD_INPUT,
-                        "weights are tied across over %d different sets of stages; use fewer stages", MAX_TIED_GROUPS);
+        REFUSE_IF(ranks->tied_count == MAX_TIED_GROUPS, ranks->context,
+                  "weights are tied across over %d different sets of stages; use fewer stages", MAX_TIED_GROUPS);
         ranks->tied_stages[ranks->tied_count++] = weight->part.stages;
         TRY(ranks_add_group(ranks, SNUG_GROUP_PIPELINE, weight->part.stages));
     }

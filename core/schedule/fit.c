@@ -2,8 +2,6 @@
 
 #include "compile/build.h"
 
-#include <math.h>
-
 /* A pipeline is idle while it fills and empties, which this many micro-batches for each stage make a small share. */
 enum { MICRO_BATCHES_PER_STAGE = 4 };
 

@@ -1,7 +1,5 @@
 #include "schedule/hazards.h"
 
-#include <stdlib.h>
-
 typedef struct ranked_action {
     int32_t after; /* the step that it follows */
     int32_t rank;  /* among those that follow the same step */

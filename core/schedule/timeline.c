@@ -2,8 +2,6 @@
 
 #include "schedule/hazards.h"
 
-#include <math.h>
-
 typedef struct builder {
     const program *program;
     timeline *timeline;

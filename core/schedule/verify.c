@@ -1,7 +1,5 @@
 #include "schedule/verify.h"
 
-#include <stdlib.h>
-
 enum { MAX_ACTIONS = 1 << 24 };
 
 typedef struct walk {

@@ -1,12 +1,10 @@
 #include "session/save.h"
 
-#include "base/text.h"
 #include "session/setup.h"
 #include "state/identity.h"
 #include "state/state_file.h"
 #include "state/weights.h"
 
-#include <math.h>
 #include <snug/export.h>
 
 static snug_status find_non_finite(session *session, const state *state, bool in_first_value, bool *out_found)
@@ -90,12 +88,12 @@ snug_status weights_load(session *session, const char *path)
 snug_status session_export(session *session, const snug_export_request *request)
 {
     instance *writer = session->model.instance, *adapter = session->model.adapter, *data = NULL;
-    if (!TABLE(snug_model, writer)->export_to)
-        return MANIFEST_FAIL(&session->config->manifest, "model", "%s has no format to export to", NAME_OF(writer));
+    REFUSE_KEY_IF(!TABLE(snug_model, writer)->export_to, &session->config->manifest, "model",
+                  "%s has no format to export to", NAME_OF(writer));
     if (session->torn)
         return FAIL(context_of(session), SNUG_FAILED, "a step failed halfway through its update; load a snapshot");
-    if (session->ranks.sizes[SNUG_GROUP_DATA] != session->ranks.count)
-        return MANIFEST_FAIL(&session->config->manifest, "parallel", "no rank holds all weights; export without it");
+    REFUSE_KEY_IF(session->ranks.sizes[SNUG_GROUP_DATA] != session->ranks.count, &session->config->manifest, "parallel",
+                  "no rank holds all weights; export without it");
     TRY(session_load_weights(session));
     const snug_status status = feed_tokenizer(&session->data, &data);
     TRY(status == SNUG_BAD_INPUT ? SNUG_OK : status);

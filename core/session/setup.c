@@ -6,8 +6,6 @@
 #include "state/join.h"
 #include "state/weights.h"
 
-#include <math.h>
-
 /* How many samples are evaluated at once if the manifest gives no batch. */
 enum { USUAL_INFERENCE_BATCH = 64 };
 
@@ -18,9 +16,8 @@ static snug_status open_model(session *session)
     model->info.size = sizeof model->info;
     TABLE(snug_model, model->instance)->describe(&model->instance->host, &model->info);
     model->info.shifts_labels &= !manifest_get(&session->config->manifest, "loss");
-    if (model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS)
-        return MANIFEST_FAIL(&session->config->manifest, "model", "it has %d inputs, and may have 1 to %d",
-                             model->info.input_count, MAX_FIELDS - 1);
+    REFUSE_KEY_IF(model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS, &session->config->manifest,
+                  "model", "it has %d inputs, and may have 1 to %d", model->info.input_count, MAX_FIELDS - 1);
     for (int32_t i = 0; i < model->info.input_count; i++) {
         const snug_model_input *input = model->info.inputs ? &model->info.inputs[i] : NULL;
         EXPECT(model->instance,
@@ -114,9 +111,8 @@ static plan_set empty_set(session *session, config *config, int64_t batch)
 static snug_status guess_fields(session *session)
 {
     field_need needs[MAX_FIELDS];
-    if (!typical_fields(&session->data, &session->train_fields))
-        return MANIFEST_FAIL(&session->config->manifest, "data.train",
-                             "is missing, and the model leaves the length of an axis to the data");
+    REFUSE_KEY_IF(!typical_fields(&session->data, &session->train_fields), &session->config->manifest, "data.train",
+                  "is missing, and the model leaves the length of an axis to the data");
     session->train_fields.mode = MODE_EVALUATE;
     TRY(probe_fields(&session->data, &session->train_fields, true, needs));
     for (int32_t i = 0; i < MAX_FIELDS; i++)
@@ -184,8 +180,8 @@ snug_status session_plan_training(session *session, const snug_batch *first)
         return SNUG_OK;
     const double start = now_ms();
     const int64_t batch = settings_of(session)->batch;
-    if (!batch && !first)
-        return MANIFEST_FAIL(&session->config->manifest, "train.batch", "is missing (the number of samples in a step)");
+    REFUSE_KEY_IF(!batch && !first, &session->config->manifest, "train.batch",
+                  "is missing (the number of samples in a step)");
     signature own;
     int64_t samples = 0;
     if (first)

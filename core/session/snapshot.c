@@ -84,26 +84,25 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
 {
     const char *version = json_string_value(json_object_get(file->metadata, FORMAT_KEY)), *key;
     const char *text = json_string_value(json_object_get(file->metadata, RECORD_KEY));
-    if (!version || strcmp(version, FORMAT_VERSION) != 0 || !text)
-        return FAIL(file->context, SNUG_BAD_INPUT,
-                    "its format is version %s, and this Snug reads version " FORMAT_VERSION,
-                    version ? version : "unknown");
+    REFUSE_IF(!version || strcmp(version, FORMAT_VERSION) != 0 || !text, file->context,
+              "its format is version %s, and this Snug reads version " FORMAT_VERSION, version ? version : "unknown");
     TRY(parse_json(file->context, "its record", text, out_json));
     json_error_t error;
     json_t *number;
-    if (json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o}", COUNTS(&, *out), "swaps",
-                       &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields))
-        return FAIL(file->context, SNUG_BAD_INPUT, "its record is not valid: %s", error.text);
+    REFUSE_IF(json_unpack_ex(*out_json, &error, 0, "{" COUNTS_FORMAT " s?o s?o s?o s?o}", COUNTS(&, *out), "swaps",
+                             &out->swaps, "swapped", &out->swapped, "given", &out->given, "fields", &out->fields),
+              file->context, "its record is not valid: %s", error.text);
     for (size_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
         out->progress.schedule[i] = json_number_value(json_array_get(json_object_get(*out_json, "schedule"), i));
     /* A counter must have room to go on. */
     json_object_foreach (*out_json, key, number)
-        if (json_integer_value(number) < 0 || (json_integer_value(number) > INT64_MAX / 2 && strcmp(key, "seed") != 0))
-            return FAIL(file->context, SNUG_BAD_INPUT, "its record has no valid \"%s\"", key);
+        REFUSE_IF(json_integer_value(number) < 0 ||
+                      (json_integer_value(number) > INT64_MAX / 2 && strcmp(key, "seed") != 0),
+                  file->context, "its record has no valid \"%s\"", key);
     for (size_t i = 0; i < MAX_FIELDS; i++) {
         out->types.fields[i] = type_from_json(json_array_get(out->fields, i));
-        if (out->types.fields[i].dtype && !type_is_valid(&out->types.fields[i]))
-            return FAIL(file->context, SNUG_BAD_INPUT, "its record has no valid \"fields\"");
+        REFUSE_IF(out->types.fields[i].dtype && !type_is_valid(&out->types.fields[i]), file->context,
+                  "its record has no valid \"fields\"");
     }
     return SNUG_OK;
 }
@@ -116,12 +115,12 @@ static snug_status pass_swaps(manifest *manifest, record *record)
     size_t passed = record->swaps ? 0 : MIN((size_t)record->progress.swaps_passed, json_array_size(swaps));
     for (size_t i = 0; i < json_array_size(record->swaps); i++)
         passed += (size_t)json_equal(json_array_get(record->swaps, i), json_array_get(swaps, passed));
-    if (record->swaps && passed < json_array_size(swaps) &&
-        swap_step(json_array_get(swaps, passed)) < record->progress.step)
-        return MANIFEST_FAIL(manifest, format_short("swaps[%zu]", passed).text,
-                             "the run is past it, and did not make it; give it an after_step of at least %" PRId64
-                             ", or remove it",
-                             record->progress.step);
+    REFUSE_KEY_IF(record->swaps && passed < json_array_size(swaps) &&
+                      swap_step(json_array_get(swaps, passed)) < record->progress.step,
+                  manifest, format_short("swaps[%zu]", passed).text,
+                  "the run is past it, and did not make it; give it an after_step of at least %" PRId64
+                  ", or remove it",
+                  record->progress.step);
     record->progress.swaps_passed = (int64_t)passed;
     for (size_t i = 0; i < passed; i++)
         TRY(add_swapped_plugins(manifest, json_array_get(swaps, i), (origin){"in a swap", ""}));
@@ -138,11 +137,10 @@ static snug_status restore_slots(manifest *manifest, const record *record)
         if (!slot || json_equal(slot, slot_or_null(manifest, *key)) ||
             (is_one_of(*key, "checkpoint|memory") && (edited || manifest_has_origin(manifest, *key, ORIGIN_OVERRIDE))))
             continue;
-        if (edited)
-            return MANIFEST_FAIL(manifest, *key,
-                                 "it is not as the run began, but a swap has taken its place; set it back, and change "
-                                 "it with a swap after step %" PRId64,
-                                 record->progress.step);
+        REFUSE_KEY_IF(edited, manifest, *key,
+                      "it is not as the run began, but a swap has taken its place; set it back, and change "
+                      "it with a swap after step %" PRId64,
+                      record->progress.step);
         json_object_del(manifest->root, *key);
         TRY(manifest_set(manifest, *key, slot, (origin){"as swapped before the snapshot", ""}));
     }
@@ -200,15 +198,14 @@ static snug_status compare(const tensor_file *file, const state_table *const tab
 static snug_status check_run(const session *session, const record *record)
 {
     const int64_t samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0);
-    if (record->seed != settings_of(session)->seed)
-        return FAIL(context_of(session), SNUG_BAD_INPUT, "its train.seed is %" PRId64 ", not %" PRId64, record->seed,
-                    settings_of(session)->seed);
-    if (samples &&
-        (record->train_samples ? record->train_samples != samples : record->progress.position.offset >= samples))
-        return FAIL(context_of(session), SNUG_BAD_INPUT,
-                    "its training data had %" PRId64 " samples, not %" PRId64
-                    "; to train on other data, start a new run from its weights",
-                    record->train_samples, samples);
+    REFUSE_IF(record->seed != settings_of(session)->seed, context_of(session),
+              "its train.seed is %" PRId64 ", not %" PRId64, record->seed, settings_of(session)->seed);
+    REFUSE_IF(samples && (record->train_samples ? record->train_samples != samples
+                                                : record->progress.position.offset >= samples),
+              context_of(session),
+              "its training data had %" PRId64 " samples, not %" PRId64
+              "; to train on other data, start a new run from its weights",
+              record->train_samples, samples);
     return SNUG_OK;
 }
 
@@ -251,10 +248,8 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(identity_check(&session->model, candidate->config, file, record->batch ? MATCH_RUN : MATCH_MODEL));
     bool same_base;
     TRY(weights_compare_base(&session->model, &session->device, file, &same_base));
-    if (!same_base)
-        return FAIL(
-            file->context, SNUG_BAD_INPUT,
-            "it is of another base: the frozen weights differ; name the model and weights that it started from");
+    REFUSE_IF(!same_base, file->context,
+              "it is of another base: the frozen weights differ; name the model and weights that it started from");
     TRY(states_allocate(&session->model.states, &session->device, NULL));
     if (!session->model.loaded || !session->plans)
         TRY(states_allocate(policy, &session->device, candidate->config->settings.offload_dir));

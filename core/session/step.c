@@ -5,7 +5,6 @@
 #include "session/setup.h"
 #include "session/swap.h"
 
-#include <math.h>
 #include <snug/scaler.h>
 
 /* The samples of one run; or 0 if the step is one plan. */
@@ -47,9 +46,8 @@ static snug_status get_batch(step *step, const snug_batch *given)
         TRY(runner_stage(runner, given, &fields, first, 0, samples, data_share(runner->ranks), &step->batch));
     } else {
         const feed *train = &runner->data->feeds[FEED_TRAIN];
-        if (!train->data)
-            return MANIFEST_FAIL(&runner->plans->config->manifest, "data.train",
-                                 "is missing, and the step was given no batch");
+        REFUSE_KEY_IF(!train->data, &runner->plans->config->manifest, "data.train",
+                      "is missing, and the step was given no batch");
         const read_job job = {train,
                               NULL,
                               runner->position,

@@ -87,8 +87,7 @@ static snug_status add_paths(const manifest *manifest, pool *scratch, const json
 {
     for (size_t i = 0; list && i < (json_is_array(list) ? json_array_size(list) : 1); i++) {
         const char *given = json_string_value(json_is_array(list) ? json_array_get(list, i) : list);
-        if (!given)
-            return FAIL(manifest->context, SNUG_BAD_INPUT, "a swap's plugins: expected a list of paths");
+        REFUSE_IF(!given, manifest->context, "a swap's plugins: expected a list of paths");
         const char *path = directory ? path_join(scratch, directory, given)
                                      : manifest_resolve_path(manifest, scratch, "plugins", given);
         NEED(path);
@@ -173,9 +172,11 @@ static snug_status swap(session *session, const json_t *changes, origin origin)
     return SNUG_OK;
 }
 
-snug_status session_swap(session *session, const json_t *changes)
+snug_status session_swap(session *session, const char *text)
 {
-    const manifest given = {context_of(session), "the swap", "{}", "", (json_t *)changes, NULL};
+    json_auto_t *changes = NULL;
+    TRY(parse_json(context_of(session), "the swap", text, &changes));
+    const manifest given = {context_of(session), "the swap", "{}", "", changes, NULL};
     SCRATCH(scratch, context_of(session));
     const char *directory = path_join(&scratch, NULL, ".");
     NEED(directory);

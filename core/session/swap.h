@@ -19,7 +19,7 @@ void candidate_release(candidate *candidate);
  * the plans must fit. */
 snug_status session_reconfigure(session *session, const manifest *manifest, int64_t samples);
 snug_status add_swapped_plugins(manifest *manifest, const json_t *swap, origin origin);
-snug_status session_swap(session *session, const json_t *changes);
+snug_status session_swap(session *session, const char *text);
 /* Plans training, and once also each of the manifest's swaps that is yet to come. */
 snug_status session_plan_run(session *session, const snug_batch *first);
 snug_status session_apply_due_swaps(session *session);

@@ -1,6 +1,5 @@
 #include "session/topics.h"
 
-#include "base/tensor.h"
 #include "report/describe.h"
 #include "report/plugins.h"
 #include "session/setup.h"
@@ -59,9 +58,11 @@ static snug_status describe_samples(session *session)
         for (int32_t i = 0; i < train->bound_count; i++) {
             const snug_type *type = &room.batch.fields.fields[train->field_of[i]];
             const bool real = snug_dtype_is_float(type->dtype);
-            fields[i] = (snug_attr){train->bound[i].name, real ? SNUG_ATTR_FLOATS : SNUG_ATTR_INTS, .count = (int32_t)MIN(snug_type_elements(type), INT32_MAX)};
+            fields[i] = (snug_attr){train->bound[i].name, real ? SNUG_ATTR_FLOATS : SNUG_ATTR_INTS,
+                                    .count = (int32_t)MIN(snug_type_elements(type), INT32_MAX)};
             NEED(fields[i].data = POOL_ARRAY(&lists, int64_t, fields[i].count));
-            convert_elements((void *)fields[i].data, real ? SNUG_F64 : SNUG_I64, room.batch.host[train->field_of[i]], type->dtype, fields[i].count);
+            convert_elements((void *)fields[i].data, real ? SNUG_F64 : SNUG_I64, room.batch.host[train->field_of[i]],
+                             type->dtype, fields[i].count);
         }
         send_event(context_of(session), "sample", (snug_attrs){fields, train->bound_count});
     }

@@ -9,8 +9,8 @@ static snug_status try_candidate(config *config, instance_set *set, const char *
     const json_t *slot = manifest_get(&config->manifest, "device");
     const entry *entry = NULL;
     snug_attrs options;
-    if (!loader_has_file(config->loader, "device", name))
-        return FAIL(set->pool->context, SNUG_BAD_INPUT, "the device plugin \"%s\" is not installed", name);
+    REFUSE_IF(!loader_has_file(config->loader, "device", name), set->pool->context,
+              "the device plugin \"%s\" is not installed", name);
     TRY(loader_find(config->loader, &config->listed, "device", name, &entry));
     TRY(options_read(&config->manifest, set->pool, "device", json_is_object(slot) ? slot : NULL, entry->offered.options,
                      ANY_KEYS, &options));

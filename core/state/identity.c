@@ -19,8 +19,9 @@ static snug_status add_plugin(const config *config, const instance *plugin, cons
     json_auto_t *options = own ? NULL : json_object();
     if (own)
         TRY(instance_blame(plugin, parse_json(plugin->context, "its description", own, &options)));
-    const bool added = own ? !json_object_set_new(options, "use", json_string(NAME_OF(plugin)))
-                           : identity_add_options(options, plugin, manifest_get(&config->manifest, kind), SNUG_OPTION_PATH);
+    const bool added =
+        own ? !json_object_set_new(options, "use", json_string(NAME_OF(plugin)))
+            : identity_add_options(options, plugin, manifest_get(&config->manifest, kind), SNUG_OPTION_PATH);
     json_object_del(options, "lr");
     return json_succeeded(plugin->context, added && !json_object_set(identity, kind, options));
 }

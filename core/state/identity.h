@@ -1,8 +1,6 @@
 /* A run's identity: the plugins and options that give its tensors their meaning. It is saved with them, as JSON. */
 #pragma once
 
-#include "base/text.h"
-#include "plugin/config.h"
 #include "state/model.h"
 
 #define IDENTITY_KEY "snug.identity"

@@ -1,7 +1,5 @@
 #include "state/join.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <xxhash.h>
 
 enum { MAX_RANKS = 1 << 16, USUAL_TIMEOUT_SECONDS = 600 };
@@ -20,9 +18,8 @@ static snug_status read_size(const manifest *manifest, int32_t group, int32_t *o
     const json_t *size = json_is_object(slot) ? member_of(slot, "size") : slot;
     const double number = size ? json_number_value(size) : 1;
     const int32_t most = group == SNUG_GROUP_PIPELINE ? MAX_STAGES : MAX_RANKS;
-    if (number < 1 || number > most || number != floor(number))
-        return MANIFEST_FAIL(manifest, place.text, "expected a count of ranks from 1 to %d, or {\"size\": count, ...}",
-                             most);
+    REFUSE_KEY_IF(number < 1 || number > most || number != floor(number), manifest, place.text,
+                  "expected a count of ranks from 1 to %d, or {\"size\": count, ...}", most);
     *out_size = size ? (int32_t)number : 0;
     return SNUG_OK;
 }
@@ -39,8 +36,8 @@ static snug_status read_layout(ranks *ranks, const manifest *manifest, pool *poo
         total *= MAX(sizes[group], 1);
         sizes[group] = MAX(sizes[group], group != SNUG_GROUP_DATA);
     }
-    if (total > MAX_RANKS)
-        return MANIFEST_FAIL(manifest, "parallel", "that is %" PRId64 " ranks, and the limit is %d", total, MAX_RANKS);
+    REFUSE_KEY_IF(total > MAX_RANKS, manifest, "parallel", "that is %" PRId64 " ranks, and the limit is %d", total,
+                  MAX_RANKS);
     sizes[SNUG_GROUP_ALL] = (int32_t)total;
     return SNUG_OK;
 }
@@ -124,12 +121,11 @@ snug_status ranks_find_place(ranks *ranks, const manifest *manifest)
         sizes[SNUG_GROUP_ALL] *= sizes[SNUG_GROUP_DATA];
     }
     TRY(ranks_agree(ranks));
-    if (!ranks->preview && sizes[SNUG_GROUP_ALL] != ranks->count)
-        return MANIFEST_FAIL(manifest, "parallel",
-                             "data %d, pipeline %d and tensor %d need %d ranks, but %d %s started; start that many, or "
-                             "change the layout",
-                             sizes[SNUG_GROUP_DATA], sizes[SNUG_GROUP_PIPELINE], sizes[SNUG_GROUP_TENSOR],
-                             sizes[SNUG_GROUP_ALL], ranks->count, ranks->count == 1 ? "was" : "were");
+    REFUSE_KEY_IF(!ranks->preview && sizes[SNUG_GROUP_ALL] != ranks->count, manifest, "parallel",
+                  "data %d, pipeline %d and tensor %d need %d ranks, but %d %s started; start that many, or "
+                  "change the layout",
+                  sizes[SNUG_GROUP_DATA], sizes[SNUG_GROUP_PIPELINE], sizes[SNUG_GROUP_TENSOR], sizes[SNUG_GROUP_ALL],
+                  ranks->count, ranks->count == 1 ? "was" : "were");
     for (int32_t group = SNUG_GROUP_DATA; group < GROUP_COUNT; group++)
         ranks->places[group] = place_in_group(ranks, ranks->places[SNUG_GROUP_ALL], group);
     return SNUG_OK;
@@ -177,9 +173,8 @@ snug_status ranks_connect(ranks *ranks, config *config, instance_set *set, devic
     TRY(choose_device_comm(ranks, config, set, device));
     double on_devices = ranks->device_comm != NULL;
     TRY(ranks_sum(ranks, &on_devices, 1));
-    if (on_devices > 0 && on_devices < ranks->count)
-        return MANIFEST_FAIL(&config->manifest, "device",
-                             "the ranks have different kinds of device; give all the same");
+    REFUSE_KEY_IF(on_devices > 0 && on_devices < ranks->count, &config->manifest, "device",
+                  "the ranks have different kinds of device; give all the same");
     ranks->queue = device->table->native_queue ? DEVICE_CALL(device, native_queue, SNUG_QUEUE_COMPUTE) : NULL;
     ranks->world.broadcast = broadcast;
     if (ranks->device_comm)

@@ -1,8 +1,5 @@
 #include "state/model.h"
 
-#include <stdio.h>
-#include <xxhash.h>
-
 static snug_status open_file(pool *pool, const char *path, tensor_files *files)
 {
     tensor_file *file = POOL_NEW(pool, tensor_file);
@@ -126,9 +123,8 @@ static snug_status read_elements(const model *model, const state *state, const s
     for (; chunk.first < first + count; chunk.first += chunk.count, to += chunk.count * snug_dtype_bytes(dtype)) {
         chunk.count = chunk.type.dtype == dtype ? count : MIN(first + count - chunk.first, CHUNK_ELEMENTS);
         TRY(read_as_is(model, state, from, chunk));
-        if (chunk.type.dtype != dtype && convert_elements(to, dtype, buffer, chunk.type.dtype, chunk.count) >= 0)
-            return FAIL(context, SNUG_BAD_INPUT, "an element of \"%s\" does not fit in %s", chunk.name,
-                        snug_dtype_name(dtype));
+        REFUSE_IF(chunk.type.dtype != dtype && convert_elements(to, dtype, buffer, chunk.type.dtype, chunk.count) >= 0,
+                  context, "an element of \"%s\" does not fit in %s", chunk.name, snug_dtype_name(dtype));
     }
     return state->base && from->file ? file_check_unchanged(&context->fault, &from->file->file) : SNUG_OK;
 }

@@ -104,10 +104,9 @@ snug_status state_read_whole(ranks *ranks, device *device, const state *state, v
     for (int64_t first = 0, count; first < elements; first += count) {
         count = MIN(elements - first, state_chunk_elements(device, state));
         TRY(state_gather(ranks, device, state, first, count, chunk));
-        if (to && convert_elements((char *)to + first * snug_dtype_bytes(dtype), dtype, chunk, state->spec.type.dtype,
-                                   count) >= 0)
-            return FAIL(ranks->context, SNUG_BAD_INPUT, "an element of \"%s\" does not fit in %s", state->spec.name,
-                        snug_dtype_name(dtype));
+        REFUSE_IF(to && convert_elements((char *)to + first * snug_dtype_bytes(dtype), dtype, chunk,
+                                         state->spec.type.dtype, count) >= 0,
+                  ranks->context, "an element of \"%s\" does not fit in %s", state->spec.name, snug_dtype_name(dtype));
     }
     return SNUG_OK;
 }

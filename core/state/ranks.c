@@ -87,10 +87,9 @@ static snug_status compare_digests(const ranks *ranks)
         for (int32_t kind = 0; kind < DIGEST_COUNT; kind++) {
             const int32_t peer = kind == DIGEST_WEIGHTS ? rank % stride_of(ranks, SNUG_GROUP_DATA) : 0;
             const uint64_t own = ranks->ballots[rank].digests[kind], other = ranks->ballots[peer].digests[kind];
-            if (own && other && own != other)
-                return FAIL(ranks->context, SNUG_BAD_INPUT,
-                            "rank %d has %s than rank %d; give every rank the same files and overrides", rank,
-                            kinds[kind], peer);
+            REFUSE_IF(own && other && own != other, ranks->context,
+                      "rank %d has %s than rank %d; give every rank the same files and overrides", rank, kinds[kind],
+                      peer);
         }
     }
     return SNUG_OK;

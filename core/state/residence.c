@@ -71,9 +71,8 @@ snug_status state_read(device *device, const state *state, int64_t first, int64_
         TRY(state_transfer(device, state, first + done, length, device->bounce, false));
         const int64_t bad = convert_elements((char *)to + done * snug_dtype_bytes(dtype), dtype, device->bounce,
                                              state->spec.type.dtype, length);
-        if (bad >= 0)
-            return FAIL(device->instance->context, SNUG_BAD_INPUT, "element %" PRId64 " of \"%s\" does not fit in %s",
-                        first + done + bad, state->spec.name, snug_dtype_name(dtype));
+        REFUSE_IF(bad >= 0, device->instance->context, "element %" PRId64 " of \"%s\" does not fit in %s",
+                  first + done + bad, state->spec.name, snug_dtype_name(dtype));
     }
     return SNUG_OK;
 }
@@ -83,9 +82,8 @@ snug_status state_fill(device *device, const state *state, double value)
     const snug_dtype dtype = state->spec.type.dtype;
     const int64_t elements = state_elements(state), most = MIN(elements, state_chunk_elements(device, state));
     for (int64_t i = 0; i < most; i++)
-        if (convert_elements(device->bounce + i * snug_dtype_bytes(dtype), dtype, &value, SNUG_F64, 1) >= 0)
-            return FAIL(device->instance->context, SNUG_BAD_INPUT, "\"%s\" cannot start as %g", state->spec.name,
-                        value);
+        REFUSE_IF(convert_elements(device->bounce + i * snug_dtype_bytes(dtype), dtype, &value, SNUG_F64, 1) >= 0,
+                  device->instance->context, "\"%s\" cannot start as %g", state->spec.name, value);
     for (int64_t done = 0; done < elements; done += most)
         TRY(state_transfer(device, state, done, MIN(elements - done, most), device->bounce, true));
     return SNUG_OK;

@@ -16,11 +16,10 @@ static snug_status copy_aliases(pool *pool, snug_state_spec *spec)
 snug_status state_declare(state_table *table, const snug_state_spec *spec, state **out_state)
 {
     state *found = *out_state = map_get(&table->by_name, spec->name);
-    if (found && (!snug_type_same_shape(&found->part.whole, &spec->type) || found->spec.role != spec->role ||
-                  (found->spec.type.dtype != spec->type.dtype && spec->role != SNUG_STATE_WEIGHT)))
-        return FAIL(table->pool->context, SNUG_BAD_INPUT,
-                    "the state \"%s\" is declared as %s and also as %s, or in two roles", spec->name,
-                    describe_type(&found->part.whole).text, describe_type(&spec->type).text);
+    REFUSE_IF(found && (!snug_type_same_shape(&found->part.whole, &spec->type) || found->spec.role != spec->role ||
+                        (found->spec.type.dtype != spec->type.dtype && spec->role != SNUG_STATE_WEIGHT)),
+              table->pool->context, "the state \"%s\" is declared as %s and also as %s, or in two roles", spec->name,
+              describe_type(&found->part.whole).text, describe_type(&spec->type).text);
     if (found)
         return SNUG_OK;
     state *added = POOL_NEW(table->pool, state);

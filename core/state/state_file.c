@@ -1,7 +1,5 @@
 #include "state/state_file.h"
 
-#include <xxhash.h>
-
 typedef struct writer {
     context *context;
     ranks *ranks;
@@ -56,14 +54,12 @@ static snug_status put_header(writer *writer, pool *scratch, json_t *header)
     }
     TRY(json_succeeded(writer->context,
                        !writer->hash || add_entry(header, CHECKSUM_TENSOR, &(snug_type){SNUG_U8, 1, {8}}, &offset)));
-    const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
-    const int64_t padded = align_up((int64_t)length, 8);
-    char *text = pool_allocate(scratch, 8 + padded);
+    const char *text = json_to_text(scratch, header, JSON_COMPACT);
     NEED(text);
-    memcpy(text, &padded, 8);
-    memset(text + 8, ' ', (size_t)padded);
-    TRY(json_succeeded(writer->context, length && json_dumpb(header, text + 8, length, JSON_COMPACT) == length));
-    return put(writer, text, 8 + padded);
+    const int64_t length = (int64_t)strlen(text), padded = align_up(length, 8);
+    TRY(put(writer, &padded, sizeof padded));
+    TRY(put(writer, text, length));
+    return put(writer, "       ", padded - length);
 }
 
 static snug_status put_data(writer *writer, device *device)
@@ -92,23 +88,18 @@ snug_status state_file_write(const model *model, device *device, const char *pat
 {
     ranks *ranks = model->ranks;
     context *context = ranks->context;
-    pool scratch = {.context = context};
-    writer writer = {context, ranks, model, .hash = policy ? XXH3_createState() : NULL};
-    json_t *header = json_pack("{sO}", "__metadata__", metadata);
-    snug_status status =
-        json_succeeded(context, header && (!policy || (writer.hash && !XXH3_64bits_reset(writer.hash))));
-    status = status ? status : list_states(&writer, &scratch, policy);
-    /* Last, as a pool grows in proportion to what it holds. */
-    writer.buffer = status ? NULL : pool_allocate(&scratch, BUFFER_BYTES);
-    status = status || writer.buffer ? status : SNUG_OUT_OF_MEMORY;
-    if (!status)
-        status = rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device);
-    if (!status && rank_is_first(ranks)) {
-        status = put_header(&writer, &scratch, header);
-        status = atomic_close(context, &writer.file, status ? status : put_data(&writer, device));
+    SCRATCH(scratch, context);
+    ON_EXIT(hash_release) XXH3_state_t *hash = policy ? XXH3_createState() : NULL;
+    writer writer = {context, ranks, model, .hash = hash};
+    json_auto_t *header = json_pack("{sO}", "__metadata__", metadata);
+    TRY(json_succeeded(context, header && (!policy || (hash && !XXH3_64bits_reset(hash)))));
+    TRY(list_states(&writer, &scratch, policy));
+    NEED(writer.buffer =
+             pool_allocate(&scratch, BUFFER_BYTES)); /* last, as a pool grows in proportion to what it holds */
+    TRY(rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device));
+    if (rank_is_first(ranks)) {
+        const snug_status status = put_header(&writer, &scratch, header);
+        TRY(atomic_close(context, &writer.file, status ? status : put_data(&writer, device)));
     }
-    json_decref(header);
-    XXH3_freeState(writer.hash);
-    pool_release(&scratch);
-    return status ? status : ranks_agree(ranks);
+    return ranks_agree(ranks);
 }

@@ -1,7 +1,5 @@
 #include "state/tensor_file.h"
 
-#include <xxhash.h>
-
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written in the host's byte order");
 
 enum { MAX_HEADER_BYTES = 100 << 20 };
@@ -10,14 +8,11 @@ static const char *const dtype_names[] = {"", "F32", "BF16", "F16", "I64", "I32"
 
 json_t *type_to_json(const snug_type *type)
 {
-    json_t *shape = json_array();
+    json_auto_t *shape = json_array();
     for (int32_t axis = 0; axis < type->rank; axis++)
         json_array_append_new(shape, json_integer(type->shape[axis]));
-    json_t *json = json_array_size(shape) == (size_t)type->rank
-                       ? json_pack("{sssO}", "dtype", dtype_names[type->dtype], "shape", shape)
-                       : NULL;
-    json_decref(shape);
-    return json;
+    return json_pack("{sssO}", "dtype", dtype_names[type->dtype], "shape",
+                     json_array_size(shape) == (size_t)type->rank ? shape : NULL);
 }
 
 snug_type type_from_json(const json_t *json)
@@ -65,25 +60,21 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     int64_t length = -1;
     TRY(file_open(context, &context->fault, path, &out->file));
     TRY(file_read(&context->fault, &out->file, 0, &length, sizeof length));
-    if (memcmp(&length, "version ", sizeof length) == 0)
-        return FAIL(context, SNUG_BAD_INPUT, "%s is a Git LFS pointer, not the weights; run `git lfs pull` there",
-                    path);
-    if (length < 2 || length > MAX_HEADER_BYTES || length > out->file.bytes - 8)
-        return FAIL(context, SNUG_BAD_INPUT,
-                    "%s is truncated, or is no safetensors file (a PyTorch pickle must be converted first)", path);
+    REFUSE_IF(memcmp(&length, "version ", sizeof length) == 0, context,
+              "%s is a Git LFS pointer, not the weights; run `git lfs pull` there", path);
+    REFUSE_IF(length < 2 || length > MAX_HEADER_BYTES || length > out->file.bytes - 8, context,
+              "%s is truncated, or is no safetensors file (a PyTorch pickle must be converted first)", path);
     out->data_start = 8 + length;
-    char *text = heap_allocate(context, length + 1);
+    SCRATCH(scratch, context);
+    char *text = pool_allocate(&scratch, length + 1);
     NEED(text);
-    snug_status status = file_read(&context->fault, &out->file, 8, text, length);
+    TRY(file_read(&context->fault, &out->file, 8, text, length));
     /* Jansson takes no NUL in a string, so it becomes the replacement character. */
     for (char *escape = text; (escape = strchr(escape, '\\')) && escape[1]; escape += 2)
         if (strncmp(escape, "\\u0000", 6) == 0)
             memset(escape + 2, 'f', 3), escape[5] = 'd';
-    if (!status)
-        status = annotate(context, parse_json(context, "its header", text, &out->header),
-                          "%s is damaged, or is no safetensors file", path);
-    heap_release(context, text, length + 1);
-    TRY(status);
+    TRY(annotate(context, parse_json(context, "its header", text, &out->header),
+                 "%s is damaged, or is no safetensors file", path));
 
     out->metadata = json_incref(json_object_get(out->header, "__metadata__"));
     json_object_del(out->header, "__metadata__");
@@ -92,10 +83,9 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     /* The tensors fill the data, with no gap or overlap, just if each end is the next start or the file's end. */
     uint64_t balance = scrambled(out->file.bytes - out->data_start) - scrambled(0);
     json_object_foreach (out->header, name, entry) {
-        if (!read_entry(out, entry, &(stored_tensor){0}))
-            return FAIL(context, SNUG_BAD_INPUT,
-                        "%s is truncated or damaged: \"%s\" does not lie within it, or its size and shape differ", path,
-                        name);
+        REFUSE_IF(!read_entry(out, entry, &(stored_tensor){0}), context,
+                  "%s is truncated or damaged: \"%s\" does not lie within it, or its size and shape differ", path,
+                  name);
         balance += scrambled(offset_in(entry, 0)) - scrambled(offset_in(entry, 1));
     }
     return balance ? FAIL(context, SNUG_BAD_INPUT, "%s is damaged: its tensors overlap, or leave bytes over", path)
@@ -122,26 +112,20 @@ snug_status tensor_file_verify(const tensor_file *file)
     context *context = file->context;
     stored_tensor checksum;
     const int64_t end = file->file.bytes - 8;
-    if (!tensor_file_find(file, CHECKSUM_TENSOR, &checksum) || checksum.offset != end)
-        return FAIL(context, SNUG_BAD_INPUT, "%s is damaged or is no snapshot: it does not end with a checksum",
-                    file->file.path);
-    char *buffer = heap_allocate(context, BUFFER_BYTES);
-    XXH3_state_t *hash = XXH3_createState();
-    snug_status status = buffer && hash ? SNUG_OK : FAIL(context, SNUG_OUT_OF_MEMORY, "out of memory for a checksum");
-    if (!status)
-        XXH3_64bits_reset(hash);
-    for (int64_t done = 0; !status && done < end; done += BUFFER_BYTES) {
-        status = poll_cancel(context)
-                     ? SNUG_CANCELLED
-                     : file_read(&context->fault, &file->file, done, buffer, MIN(end - done, BUFFER_BYTES));
+    REFUSE_IF(!tensor_file_find(file, CHECKSUM_TENSOR, &checksum) || checksum.offset != end, context,
+              "%s is damaged or is no snapshot: it does not end with a checksum", file->file.path);
+    SCRATCH(scratch, context);
+    char *buffer = pool_allocate(&scratch, BUFFER_BYTES);
+    ON_EXIT(hash_release) XXH3_state_t *hash = XXH3_createState();
+    TRY(json_succeeded(context, buffer && hash && !XXH3_64bits_reset(hash)));
+    for (int64_t done = 0; done < end; done += BUFFER_BYTES) {
+        TRY(poll_cancel(context));
+        TRY(file_read(&context->fault, &file->file, done, buffer, MIN(end - done, BUFFER_BYTES)));
         XXH3_64bits_update(hash, buffer, (size_t)MIN(end - done, BUFFER_BYTES));
     }
     uint64_t stored = 0;
-    if (!status)
-        status = file_read(&context->fault, &file->file, end, &stored, sizeof stored);
-    if (!status && stored != XXH3_64bits_digest(hash))
-        status = FAIL(context, SNUG_BAD_INPUT, "%s is damaged: its checksum does not match", file->file.path);
-    XXH3_freeState(hash);
-    heap_release(context, buffer, BUFFER_BYTES);
-    return status;
+    TRY(file_read(&context->fault, &file->file, end, &stored, sizeof stored));
+    REFUSE_IF(stored != XXH3_64bits_digest(hash), context, "%s is damaged: its checksum does not match",
+              file->file.path);
+    return SNUG_OK;
 }

@@ -1,8 +1,9 @@
 /* Reads safetensors files: 8 bytes of length, a JSON header, and then the data. */
 #pragma once
 
-#include "base/file.h"
 #include "manifest/manifest.h"
+
+#include <xxhash.h>
 
 enum { BUFFER_BYTES = 1 << 20 };
 
@@ -34,3 +35,8 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
 void tensor_file_close(tensor_file *file);
 bool tensor_file_find(const tensor_file *file, const char *name, stored_tensor *out);
 snug_status tensor_file_verify(const tensor_file *file);
+
+static inline void hash_release(XXH3_state_t **hash)
+{
+    XXH3_freeState(*hash);
+}

@@ -2,8 +2,6 @@
 
 #include "state/identity.h"
 
-#include <xxhash.h>
-
 snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same)
 {
     const char *saved = json_string_value(json_object_get(file->metadata, BASE_KEY));
@@ -31,10 +29,9 @@ static snug_status check_spare(const model *model, const tensor_files *files, bo
             if (adapted && (!state || state->base))
                 name_list_add(&unused, "%s", name + skipped);
         }
-    if (unused.count)
-        return FAIL(scratch.context, SNUG_BAD_INPUT,
-                    "%s is an adapter for another base, or has other options: this one has no use for %s",
-                    files->items[0]->file.path, unused.text);
+    REFUSE_IF(unused.count, scratch.context,
+              "%s is an adapter for another base, or has other options: this one has no use for %s",
+              files->items[0]->file.path, unused.text);
     const snug_model *table = TABLE(snug_model, model->instance);
     const snug_weights_listing listing = {sizeof listing, all.count, model->states.all.count, all.items,
                                           (const snug_state_spec *const *)model->states.all.items};
@@ -55,9 +52,9 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
         if (!state_is_in_weights_file(state) || (of_model ? state->owner != model->instance : state->base) ||
             (found ? fits : !snug_dtype_is_float(state->spec.type.dtype)))
             continue;
-        if (found && !snug_dtype_is_float(tensor.type.dtype) && snug_dtype_is_float(state->spec.type.dtype))
-            return FAIL(file->context, SNUG_BAD_INPUT, "%s holds %s as %s; convert it to F32, BF16 or F16",
-                        tensor.file->file.path, state->spec.name, tensor.dtype_name);
+        REFUSE_IF(found && !snug_dtype_is_float(tensor.type.dtype) && snug_dtype_is_float(state->spec.type.dtype),
+                  file->context, "%s holds %s as %s; convert it to F32, BF16 or F16", tensor.file->file.path,
+                  state->spec.name, tensor.dtype_name);
         /* A head that an adapter brings has been trained, and must not be passed over. */
         if (head && !own && !(found && model->adapter && !of_model)) {
             if (!state->stored.file || !model->adapter)
@@ -70,12 +67,11 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
         }
     }
     const char *others = files->count > 1 ? " with the other shards" : "";
-    if (missing.count || misshapen.count)
-        return FAIL(
-            file->context, SNUG_BAD_INPUT,
-            "%s%s does not fit the model%s: %d tensors are missing%s%s, and %d have another shape%s%s", file->file.path,
-            others, model->adapter && !of_model ? ", so name the base that it was made for" : "", missing.count,
-            missing.count ? ": " : "", missing.text, misshapen.count, misshapen.count ? ": " : "", misshapen.text);
+    REFUSE_IF(missing.count || misshapen.count, file->context,
+              "%s%s does not fit the model%s: %d tensors are missing%s%s, and %d have another shape%s%s",
+              file->file.path, others, model->adapter && !of_model ? ", so name the base that it was made for" : "",
+              missing.count, missing.count ? ": " : "", missing.text, misshapen.count, misshapen.count ? ": " : "",
+              misshapen.text);
     if (fresh.count)
         log_message(file->context, SNUG_LOG_NOTE, "%s%s has no head of this shape, so these start fresh: %s",
                     file->file.path, others, fresh.text);
@@ -94,14 +90,12 @@ static snug_status check_trained(model *model, device *device, const config *con
         holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
     if (holds_base || (model->adapter && json_object_get(file->metadata, BASE_KEY)))
         TRY(weights_compare_base(model, device, file, &same));
-    if (!same && holds_base)
-        return FAIL(file->context, SNUG_BAD_INPUT,
-                    "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
-                    file->file.path);
-    if (!same && own)
-        return FAIL(file->context, SNUG_BAD_INPUT,
-                    "%s was trained on a base with other weights; name that base, or set adapter.path to move it",
-                    file->file.path);
+    REFUSE_IF(!same && holds_base, file->context,
+              "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
+              file->file.path);
+    REFUSE_IF(!same && own, file->context,
+              "%s was trained on a base with other weights; name that base, or set adapter.path to move it",
+              file->file.path);
     if (!same)
         log_message(file->context, SNUG_LOG_WARNING, "%s was trained on a base with other weights", file->file.path);
     return SNUG_OK;
@@ -110,9 +104,8 @@ static snug_status check_trained(model *model, device *device, const config *con
 static snug_status check_first(model *model, device *device, const config *config)
 {
     const manifest *manifest = &config->manifest;
-    if (!model->files.count && model->info.weight_files)
-        return MANIFEST_FAIL(manifest, "model", "%s",
-                             model->info.missing_weights ? model->info.missing_weights : "it has no weights");
+    REFUSE_KEY_IF(!model->files.count && model->info.weight_files, manifest, "model", "%s",
+                  model->info.missing_weights ? model->info.missing_weights : "it has no weights");
     const char *key = config->settings.weights ? "weights" : "model";
     const bool own = manifest_has_origin(manifest, model->adapter ? "adapter" : "weights", ORIGIN_TRAINED);
     if (model->files.count) {
@@ -192,13 +185,12 @@ snug_status weights_exchange(model *model, device *device, const snug_array *wei
         return FAIL(model->ranks->context, SNUG_BAD_INPUT, "the model has no weight \"%s\"; %s", weight->name,
                     suggestion_text(&meant));
     }
-    if (!snug_type_same_shape(&state->part.whole, &weight->type))
-        return FAIL(model->ranks->context, SNUG_BAD_INPUT, "\"%s\" is %s, but its array is %s", weight->name,
-                    describe_type(&state->part.whole).text, describe_type(&weight->type).text);
-    if (state->base && writing)
-        return FAIL(model->ranks->context, SNUG_BAD_INPUT,
-                    "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
-                    weight->name);
+    REFUSE_IF(!snug_type_same_shape(&state->part.whole, &weight->type), model->ranks->context,
+              "\"%s\" is %s, but its array is %s", weight->name, describe_type(&state->part.whole).text,
+              describe_type(&weight->type).text);
+    REFUSE_IF(state->base && writing, model->ranks->context,
+              "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
+              weight->name);
     const tensor_file array = {model->ranks->context,
                                .file = {.data = weight->data, .bytes = snug_type_bytes(&weight->type)}};
     if (writing)
