@@ -5,6 +5,9 @@
 
 #define CELL_INLINE INLINE
 
+/* Rows are prefetched this many samples ahead, or steps if a block has so few units in all. */
+enum { AHEAD = 2, SMALL_BLOCK = 512 };
+
 typedef floats number;
 
 typedef struct activation {
@@ -17,7 +20,8 @@ typedef struct cell_place {
     bool running;
     bool usual; /* the activation functions are the defaults, and nothing is clipped */
     snug_dtype dtype;
-    char *rows[CELL_ROWS]; /* at the block's first unit */
+    char *rows[CELL_ROWS];     /* at the block's first unit */
+    intptr_t ahead[CELL_ROWS]; /* from there to what to prefetch */
     int64_t width, gate_pitch, unit;
     int lanes;
 } cell_place;
@@ -32,6 +36,15 @@ INLINE int64_t index_in_row(const cell_place *at, cell_row row, int gate)
     return gate * (row == ROW_PRODUCT ? at->gate_pitch : at->width) + at->unit;
 }
 
+/* A backward pass walks down through sequences that have long left the cache, which the processor does not foresee. */
+INLINE void prefetch_row(const cell_place *at, cell_row row, int gate)
+{
+    const int64_t offset = index_in_row(at, row, gate) * (dtype_of_row(at, row) == SNUG_F32 ? 4 : 2) + at->ahead[row];
+    if (row <= ROW_SAVED)
+        __builtin_prefetch(
+            (const void *)((uintptr_t)at->rows[row] + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
+}
+
 INLINE bool has(const cell_place *at, cell_row row)
 {
     return at->rows[row] != NULL;
@@ -39,11 +52,14 @@ INLINE bool has(const cell_place *at, cell_row row)
 
 INLINE number get(const cell_place *at, cell_row row, int gate)
 {
+    prefetch_row(at, row, gate);
     return load_as(dtype_of_row(at, row), at->rows[row], index_in_row(at, row, gate), at->lanes);
 }
 
 INLINE void put(const cell_place *at, cell_row row, int gate, number value)
 {
+    if (row != ROW_MADE)
+        prefetch_row(at, row, gate);
     store_as(dtype_of_row(at, row), at->rows[row], index_in_row(at, row, gate), value, at->lanes);
 }
 
@@ -105,6 +121,8 @@ INLINE void work_on_block(const recurrence_job *job, const substep *now, const c
                      .dtype = form.dtype,
                      .width = job->width,
                      .gate_pitch = block->gate_pitch};
+    const int64_t way = cell.reverse != form.backward ? -1 : 1;
+    const int64_t steps_ahead = block->samples * block->units <= SMALL_BLOCK ? AHEAD * way : 0;
     int64_t pitches[CELL_ROWS];
     UNROLLED(row, ROW_PRODUCT)
     {
@@ -114,6 +132,7 @@ INLINE void work_on_block(const recurrence_job *job, const substep *now, const c
                               (row == ROW_FED ? now->parity : now->step) * array->step_stride;
         at.rows[row] = array->data ? (char *)array->data + start * bytes : NULL;
         pitches[row] = array->sample_stride * bytes;
+        at.ahead[row] = (steps_ahead * array->step_stride + (steps_ahead ? 0 : AHEAD) * array->sample_stride) * bytes;
     }
     at.rows[ROW_PRODUCT] = (char *)block->product;
     pitches[ROW_PRODUCT] = block->pitch * (int64_t)sizeof(float);
