@@ -6,8 +6,8 @@
 enum {
     MOST_CHUNKS = 16, /* so that a plan has the same size at any length */
     /* Each chunk reads the weights anew and adds to their gradients, which takes this much work to pay for. */
-    LEAST_CHUNK_ROWS = 256,
-    LEAST_CHUNK_SUMS = 1 << 15
+    LEAST_CHUNK_ROWS = 128,
+    LEAST_CHUNK_SUMS = 1 << 13
 };
 
 static int32_t read_choice(snug_attrs attrs, const char *name, const char *choices)

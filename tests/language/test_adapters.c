@@ -48,7 +48,7 @@ static void a_new_adapter_changes_nothing_until_it_trains_and_never_the_base(voi
     }
 }
 
-#define LSTM "'model': {'use': 'zoo', 'name': 'lstm', 'inputs': 3, 'width': 16, 'seq': 64, 'layers': 2}"
+#define LSTM "'model': {'use': 'zoo', 'name': 'lstm', 'inputs': 3, 'width': 16, 'seq': 16, 'layers': 2}"
 
 /* A batch of 16 goes in two chunks, and its halves in one each. */
 static void both_weights_of_a_recurrent_layer_are_adapted(void **state)

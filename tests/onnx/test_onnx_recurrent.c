@@ -187,7 +187,7 @@ static void chunks_micro_batches_and_fixed_batch_sizes_change_only_rounding(void
         const char *symbolic = large_layer(layers[i].op, layers[i].gates, layers[i].rest, "N");
         const losses chunked = train(symbolic, size);
         const losses fixed = train(large_layer(layers[i].op, layers[i].gates, layers[i].rest, "2"), size);
-        size.keys = ", 'train': {'micro_batch': 21}";
+        size.keys = ", 'train': {'micro_batch': 14}";
         const losses whole = train(symbolic, size);
         assert_true(chunked.recurrences >= 4 && fixed.recurrences == chunked.recurrences && whole.recurrences == 2);
         assert_same_losses(chunked, whole);

@@ -53,7 +53,7 @@ static void zoo_models_train_as_on_one_device(void **state)
     compare(ODD_GPT, 1e-5);
     compare(BERT, 1e-5);
     compare(ZOO("'name': 'lstm', 'layers': 2, 'width': 10, 'vocabulary': 31, 'seq': 4, 'dropout': 0.3"), 1e-5);
-    compare(ZOO("'name': 'lstm', 'width': 16, 'inputs': 3, 'seq': 256"), 1e-5); /* in chunks */
+    compare(ZOO("'name': 'lstm', 'width': 16, 'inputs': 3, 'seq': 64"), 1e-5); /* in chunks */
     compare(ZOO("'name': 'gcn', 'layers': 3, 'width': 7, 'inputs': 5, 'dropout': 0.3"), 1e-5);
     compare(RESNET ", 'train': {'batch': 2}, 'optimizer': {'use': 'sgd', 'lr': 0.001}", 1e-4);
 }

@@ -12,6 +12,7 @@ static const snug_type shapes[] = {
     {SNUG_F32, 2, {3, 5}},       {SNUG_F32, 4, {2, 3, 5, 5}}, {SNUG_F32, 1, {3}},  {SNUG_F32, 0, {0}},
     {SNUG_F32, 4, {3, 3, 3, 3}}, {SNUG_F32, 2, {3, 3}},       {SNUG_F32, 1, {5}},  {SNUG_F32, 2, {5, 3}},
     {SNUG_F32, 3, {2, 3, 37}},   {SNUG_F32, 2, {4, 16}},      {SNUG_F32, 1, {16}}, {SNUG_F32, 1, {37}},
+    {SNUG_F32, 3, {2, 5, 3}},
 };
 static const int64_t ones[] = {1, 1, 1, 1}, zeros[] = {0, 0, 0, 0}, twos[] = {2, 2}, swap[] = {1, 0}, parts[] = {1, 2};
 
