@@ -14,3 +14,7 @@ target_include_directories(kernel_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(kernel_cpu PRIVATE FUSED_DOMAIN="cpu")
 # Two kernels that compute the same expression must round it alike, so the compiler may fuse nothing on its own.
 target_compile_options(kernel_cpu PRIVATE -ffp-contract=off -fno-math-errno)
+# On arm64, GCC would move loads ahead of the microkernels' arithmetic until the sums no longer fit in registers.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  target_compile_options(kernel_cpu PRIVATE -fno-schedule-insns)
+endif()

@@ -7,7 +7,8 @@
 
 #include <snug/kernel.h>
 
-/* The widest vector instructions in use. AVX2 includes FMA and F16C; AVX-512 includes F, BW, DQ and VL. */
+/* The widest vector instructions in use. AVX2 includes FMA and F16C; AVX-512 includes F, BW, DQ and VL. On arm64 the
+ * baseline is NEON. */
 typedef enum cpu_level { CPU_BASELINE, CPU_AVX2, CPU_AVX512 } cpu_level;
 
 /* snug_host.self of the kernel entry. */

@@ -12,6 +12,11 @@
 #define CORE_FLOPS_PER_LANE 12e9
 #define CORE_BYTES 12e9
 #define BUS_BYTES 100e9
+#ifdef __aarch64__
+#define BASELINE_LANES 4
+#else
+#define BASELINE_LANES 2 /* four, but with no FMA */
+#endif
 
 static cpu_level supported_level(void)
 {
@@ -58,7 +63,7 @@ static const vector_rows *rows_of(cpu_level level)
 
 static snug_status create(snug_host *host)
 {
-    static const int lanes[] = {[CPU_BASELINE] = 2, [CPU_AVX2] = 8, [CPU_AVX512] = 16}; /* baseline has no FMA */
+    static const int lanes[] = {[CPU_BASELINE] = BASELINE_LANES, [CPU_AVX2] = 8, [CPU_AVX512] = 16};
     cpu_state *cpu = host->self = host->allocate(host, sizeof *cpu);
     if (!cpu)
         return SNUG_OUT_OF_MEMORY;
@@ -81,7 +86,7 @@ static const snug_entry kernel_entry = {
     .size = sizeof kernel_entry,
     .kind = "kernel",
     .name = "cpu",
-    .summary = "tuned kernels for AMX, AVX-512, AVX2 and any CPU",
+    .summary = "tuned kernels for AMX, AVX-512, AVX2, NEON and any CPU",
     .table = &kernels,
     .create = create,
 };

@@ -7,7 +7,7 @@
 
 enum {
     ROWS = INDIRECT_TILE_ROWS,
-    VECTORS = LANES == 16 ? 4 : 2, /* 24 of 32 registers hold sums, or 12 of 16 */
+    VECTORS = VECTOR_REGISTERS / 8, /* 24 of 32 registers hold sums, or 12 of 16 */
     PANEL_COLUMNS = VECTORS * LANES,
     STEPS = 4 /* between two prefetches */
 };
@@ -183,7 +183,7 @@ INLINE void prefetch_sums(const indirect_tile *tile)
 #define TILE_FUNCTIONS(vectors) TILE_FUNCTION(2, vectors) TILE_FUNCTION(4, vectors) TILE_FUNCTION(6, vectors)
 #define TILE_NAMES(vectors) {tile_2_by_##vectors, tile_4_by_##vectors, tile_6_by_##vectors},
 
-#if LANES == 16
+#if VECTOR_REGISTERS == 32
 #define EACH_WIDTH(X) X(1) X(2) X(3) X(4)
 #else
 #define EACH_WIDTH(X) X(1) X(2)

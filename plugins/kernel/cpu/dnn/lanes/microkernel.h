@@ -5,9 +5,9 @@
 #include "prefetch.h"
 
 enum {
-    TILE_VECTORS = LANES == 16 ? 4 : 2, /* 24 of 32 registers hold sums, or 12 of 16 */
+    TILE_VECTORS = VECTOR_REGISTERS / 8, /* 24 of 32 registers hold sums, or 12 of 16 */
     PANEL = TILE_VECTORS * LANES,
-    UNROLL = LANES == 16 ? 8 : 16 /* steps between two bursts of prefetches */
+    UNROLL = VECTOR_REGISTERS == 32 ? 8 : 16 /* steps between two bursts of prefetches */
 };
 
 /* Keeps the compiler from rewriting how a pointer advances. */
@@ -163,7 +163,7 @@ INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_
     }
 #define TILE_TABLE(vectors) {TILE_NAMES(2, vectors), TILE_NAMES(4, vectors), TILE_NAMES(6, vectors)},
 
-#if LANES == 16
+#if VECTOR_REGISTERS == 32
 #define EACH_WIDTH(X) X(1) X(2) X(3) X(4)
 #else
 #define EACH_WIDTH(X) X(1) X(2)

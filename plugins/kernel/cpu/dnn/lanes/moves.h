@@ -48,7 +48,7 @@ static void copy_elements(matrix to, matrix from, int64_t rows, int64_t columns)
     }
 }
 
-#if LANES > 4
+#ifdef TRANSPOSES_VECTORS
 INLINE void transpose_square(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int rows, int columns)
 {
     floats lines[LANES];
@@ -96,7 +96,7 @@ static void block_copy(matrix to, matrix from, int64_t rows, int64_t columns)
         WITH_DTYPE(from.dtype, copy_rows(to, SNUG_F32, from, known, rows, columns));
     else if (from.column_stride == 1)
         WITH_DTYPE(to.dtype, copy_rows(to, known, from, SNUG_F32, rows, columns));
-#if LANES > 4
+#ifdef TRANSPOSES_VECTORS
     else if (from.row_stride == 1 && rows >= SQUARE && columns >= SQUARE && to.dtype == SNUG_F32)
         WITH_DTYPE(from.dtype, transpose(to, SNUG_F32, from, known, rows, columns));
     else if (from.row_stride == 1 && rows >= SQUARE && columns >= SQUARE)

@@ -5,6 +5,7 @@
 #include "vector/lanes/typed.h"
 
 #if LANES > 4
+#define TRANSPOSES_VECTORS
 /* Transposes a square of vectors: first each four by four elements, and then those as wholes. */
 INLINE void transpose_vectors(floats lines[LANES])
 {
@@ -40,6 +41,17 @@ INLINE void transpose_vectors(floats lines[LANES])
         lines[k + 4] = _mm256_permute2f128_ps(low, lines[k + 4], 0x31);
     }
 #endif
+}
+#elif defined(NEON)
+#define TRANSPOSES_VECTORS
+INLINE void transpose_vectors(floats lines[LANES])
+{
+    const float32x4x2_t even = vzipq_f32(lines[0], lines[2]), odd = vzipq_f32(lines[1], lines[3]);
+    UNROLLED(k, 2)
+    {
+        lines[2 * k] = vzip1q_f32(even.val[k], odd.val[k]);
+        lines[2 * k + 1] = vzip2q_f32(even.val[k], odd.val[k]);
+    }
 }
 #endif
 

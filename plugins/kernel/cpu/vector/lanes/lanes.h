@@ -22,8 +22,18 @@ typedef __m256i x86_integers;
 #define LANES 4
 #define X86(name) _mm_##name
 typedef __m128i x86_integers;
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define LANES 4
+#define NEON
 #else
 #define LANES 4
+#endif
+
+#if LANES == 16 || defined(NEON)
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_REGISTERS 16
 #endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
@@ -76,6 +86,17 @@ INLINE floats load(const void *from, int n)
     return _mm512_maskz_loadu_ps((__mmask16)((1U << n) - 1), from);
 #elif LANES == 8
     return _mm256_maskload_ps(from, (__m256i)first_lanes(n));
+#elif defined(NEON)
+    const float *at = from;
+    if (n == LANES)
+        return vld1q_f32(at);
+    if (n & 2)
+        value = vcombine_f32(vld1_f32(at), vdup_n_f32(0));
+    if (n == 3)
+        value = vld1q_lane_f32(at + 2, value, 2);
+    if (n == 1)
+        value = vld1q_lane_f32(at, value, 0);
+    return value;
 #else
     memcpy(&value, from, sizeof(float) * (size_t)n);
     return value;
@@ -119,6 +140,11 @@ INLINE void store(void *to, floats value, int n)
     }
     if (n & 1)
         memcpy(at, &part, sizeof(float));
+#elif defined(NEON)
+    if (n & 2)
+        vst1_f32(to, vget_low_f32(value));
+    if (n & 1)
+        memcpy((float *)to + n - 1, &(float){n == 3 ? value[2] : value[0]}, sizeof(float));
 #else
     memcpy(to, &value, sizeof(float) * (size_t)n);
 #endif
@@ -156,6 +182,8 @@ INLINE floats blend(ints mask, floats yes, floats no)
 {
 #if LANES == 8
     return _mm256_blendv_ps(no, yes, (__m256)mask);
+#elif defined(NEON)
+    return vbslq_f32((uint32x4_t)mask, yes, no);
 #else
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
 #endif
@@ -166,8 +194,8 @@ INLINE floats mul_add(floats a, floats b, floats c)
 {
 #if LANES > 4
     return X86(fmadd_ps)(a, b, c);
-#elif defined(__aarch64__)
-    return (floats){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]), fmaf(a[3], b[3], c[3])};
+#elif defined(NEON)
+    return vfmaq_f32(c, a, b);
 #else
     return a * b + c;
 #endif
@@ -177,6 +205,8 @@ INLINE floats square_root(floats x)
 {
 #ifdef X86
     return X86(sqrt_ps)(x);
+#elif defined(NEON)
+    return vsqrtq_f32(x);
 #else
     return (floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 #endif
@@ -197,6 +227,8 @@ INLINE longs multiply_low(longs a, longs b)
 {
 #ifdef X86
     return (longs)X86(mul_epu32)((x86_integers)a, (x86_integers)b);
+#elif defined(NEON)
+    return vmull_u32(vmovn_u64(a), vmovn_u64(b));
 #else
     return (a & UINT32_MAX) * (b & UINT32_MAX);
 #endif
@@ -220,6 +252,8 @@ INLINE doubles to_doubles(floats x, bool second)
     return _mm512_cvtps_pd(second ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
 #elif LANES == 8
     return _mm256_cvtps_pd(second ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
+#elif defined(NEON)
+    return second ? vcvt_high_f64_f32(x) : vcvt_f64_f32(vget_low_f32(x));
 #else
     return (doubles){x[2 * second], x[2 * second + 1]};
 #endif
@@ -231,6 +265,8 @@ INLINE words widen_halves(halves x)
     return (words)_mm512_cvtepu16_epi32((__m256i)x);
 #elif LANES == 8
     return (words)_mm256_cvtepu16_epi32((__m128i)x);
+#elif defined(NEON)
+    return vmovl_u16(x);
 #else
     return __builtin_convertvector(x, words);
 #endif
@@ -241,6 +277,8 @@ INLINE halves narrow_words(words x)
 {
 #if LANES == 8
     return (halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+#elif defined(NEON)
+    return vmovn_u32(x);
 #else
     return __builtin_convertvector(x, halves);
 #endif
@@ -252,6 +290,8 @@ INLINE floats from_float16(halves x)
     return _mm512_cvtph_ps((__m256i)x);
 #elif LANES == 8
     return _mm256_cvtph_ps((__m128i)x);
+#elif defined(NEON)
+    return vcvt_f32_f16(vreinterpret_f16_u16(x));
 #else
     return (floats){snug_f16_to_float(x[0]), snug_f16_to_float(x[1]), snug_f16_to_float(x[2]), snug_f16_to_float(x[3])};
 #endif
@@ -261,6 +301,8 @@ INLINE halves to_float16(floats x)
 {
 #if LANES > 4
     return (halves)X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(NEON)
+    return vreinterpret_u16_f16(vcvt_f16_f32(x));
 #else
     return (halves){snug_f16_from_float(x[0]), snug_f16_from_float(x[1]), snug_f16_from_float(x[2]),
                     snug_f16_from_float(x[3])};
@@ -272,6 +314,8 @@ INLINE float horizontal_max(floats x)
 {
 #if LANES == 16
     return _mm512_reduce_max_ps(x);
+#elif defined(NEON)
+    return vmaxvq_f32(x);
 #else
     float best = x[0];
     for (int k = 1; k < LANES; k++)

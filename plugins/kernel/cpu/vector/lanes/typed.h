@@ -67,8 +67,8 @@ INLINE void store_as(snug_dtype dtype, void *to, int64_t index, floats value, in
         store_halves((uint16_t *)to + index, dtype == SNUG_BF16 ? to_bfloat16(value) : to_float16(value), n);
 }
 
-/* The multiply-add of the microkernels, on pairs of bfloat16 with HAS_BFLOAT16. Left to choose among the
- * instruction's forms, compilers move the sums between registers, and spill some. */
+/* The multiply-add of the microkernels, on pairs of bfloat16 with HAS_BFLOAT16. All lanes of `a` are equal. Left to
+ * choose among the instruction's forms, compilers move the sums between registers, and spill some. */
 INLINE floats accumulate(floats sum, floats a, floats b)
 {
 #ifdef HAS_BFLOAT16
@@ -76,6 +76,9 @@ INLINE floats accumulate(floats sum, floats a, floats b)
     return sum;
 #elif LANES > 4
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(NEON)
+    __asm__("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(a[0]), "w"(b));
     return sum;
 #else
     return mul_add(a, b, sum);
