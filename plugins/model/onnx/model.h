@@ -53,7 +53,7 @@ typedef struct symbol {
     int32_t scope;
     int32_t definitions; /* those in sight, while the order of the nodes is checked */
     uint8_t uses, mark;
-    bool transient, computed;
+    bool transient, computed, exported;
     onnx_tensor *tensor;     /* the top-level initializer or the state of this name */
     onnx_function *function; /* under its function_key */
     const onnx_node *producer;
@@ -120,7 +120,8 @@ struct onnx_node {
     const char *call;                               /* see pytorch/calls.h; one call's nodes share the pointer */
     symbols inputs, outputs;
     onnx_attributes attributes;
-    int32_t number; /* unique in the file */
+    int32_t number;     /* unique in the file */
+    int64_t start, end; /* of its fields in the file */
     bool live;
     bool in_dropout;                     /* its module is one of PyTorch's dropout layers */
     bool accumulates;                    /* a scatter that stands for scatter_add */
@@ -257,6 +258,7 @@ bool stored_integer(onnx_model *model, const symbol *name, int64_t *out_value);
 
 /* file/tensor.c */
 snug_dtype dtype_of_element(int64_t element);
+int64_t element_bytes(int32_t element);
 void check_tensor(onnx_model *model, onnx_tensor *tensor);
 snug_status read_tensor(onnx_model *model, onnx_tensor *tensor, int64_t first, int64_t count, void *out);
 

@@ -1,5 +1,5 @@
 /* The model plugin `onnx`. docs/onnx.md describes it. */
-#include "model.h"
+#include "export/export.h"
 
 #include "common/weights_fit.h"
 
@@ -79,8 +79,8 @@ static snug_status create(snug_host *host)
     model->status = host->open_file(host, model->path, &model->file, &model->file_bytes);
 
     void (*const stages[])(onnx_model *) = {
-        decode_model, digest_model, read_signature, repair_export, check_model, sort_outputs,     mark_uses,
-        find_ties,    choose_inputs,  choose_state,  find_mode,   find_label_shift, prepare_self_test,
+        decode_model, digest_model,  read_signature, repair_export, check_model,      sort_outputs,      mark_uses,
+        find_ties,    choose_inputs, choose_state,   find_mode,     find_label_shift, prepare_self_test,
     };
     for (size_t i = 0; i < sizeof stages / sizeof *stages && !model->status; i++)
         stages[i](model);
@@ -128,6 +128,11 @@ static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)
     return read_tensor(model, name->tensor, chunk->first, chunk->count, chunk->data);
 }
 
+static snug_status export_to(snug_host *host, const snug_export_request *request, const snug_export_source *source)
+{
+    return export_model(host->self, request, source);
+}
+
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .help = "the .onnx file", .flags = SNUG_OPTION_REQUIRED | SNUG_OPTION_PATH),
     SNUG_OPTION("whole_examples", BOOL, "false",
@@ -141,7 +146,7 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_model table = {sizeof table, describe, build, initialize, .check_weights = check_weights_fit};
+static const snug_model table = {sizeof table, describe, build, initialize, export_to, check_weights_fit};
 
 static const snug_entry entry = {
     .size = sizeof entry,

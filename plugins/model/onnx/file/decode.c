@@ -235,6 +235,8 @@ static const char *module_from_name(decoder *d, const char *name)
 static void decode_node(decoder *d, const field *message, onnx_graph *graph)
 {
     onnx_node node = {.name = "", .op_type = "", .domain = "", .overload = "", .number = d->model->node_total++};
+    node.start = message->start;
+    node.end = message->end;
     if (node.number == ONNX_MAX_NODES)
         model_fail(d->model, "it has more than the limit of %d nodes", ONNX_MAX_NODES);
     for (field f = wire_open(message); wire_next(&d->in, &f);) {

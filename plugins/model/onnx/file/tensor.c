@@ -25,6 +25,11 @@ snug_dtype dtype_of_element(int64_t element)
     return element >= 0 && element <= ELEMENT_BFLOAT16 ? elements[element].dtype : 0;
 }
 
+int64_t element_bytes(int32_t element)
+{
+    return dtype_of_element(element) ? elements[element].bytes : 0;
+}
+
 static const char *name_of(const onnx_tensor *tensor)
 {
     return tensor->name ? tensor->name->text : "(an attribute)";
