@@ -15,6 +15,8 @@ file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAK
 configure_file(${CMAKE_CURRENT_LIST_DIR}/snug.pc.in snug.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/snug.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+install(FILES hosts/pytorch/snug_export.py DESTINATION ${CMAKE_INSTALL_DATADIR}/snug)
+
 set(manual_folder ${CMAKE_INSTALL_DATAROOTDIR}/doc/snug)
 install(FILES hosts/snug/snug.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES LICENSE DESTINATION ${manual_folder} RENAME copyright)

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Export a PyTorch model to ONNX, train it with Snug, and load the trained weights back into PyTorch.
 
-Needs torch, onnx, onnxscript, numpy and safetensors. The task is to tell upright stripes from level ones.
+Needs torch, onnx, onnxscript, numpy and safetensors, and on PYTHONPATH the folder of snug_export.py: share/snug of an
+installation, or hosts/pytorch of the source. The task is to tell upright stripes from level ones.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from snug_export import export
 from torch import Tensor, nn
 
 
@@ -27,22 +29,6 @@ def make_data(samples: int) -> tuple[Tensor, Tensor]:
     stripes = torch.randn(samples, 1, 1, 12).expand(-1, -1, 12, -1)
     images = torch.where(labels.view(-1, 1, 1, 1) == 1, stripes, stripes.transpose(2, 3))
     return images + 0.5 * torch.randn_like(images), labels
-
-
-def export(model: nn.Module, example: Tensor, path: Path) -> None:
-    """Export the model whole. The default settings fold batch norm away, drop dropout and rename weights."""
-    model.train()
-    if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules()):
-        # The dynamo exporter fails on batch norm in training mode.
-        torch.onnx.export(
-            model, (example,), path, input_names=["x"], output_names=["logits"], dynamic_axes={"x": {0: "batch"}},
-            dynamo=False, training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False,
-        )  # fmt: skip
-    else:
-        torch.onnx.export(
-            model, (example,), path, input_names=["x"], output_names=["logits"], dynamic_shapes=({0: "batch"},),
-            optimize=False,
-        )  # fmt: skip
 
 
 def load_back(model: nn.Module, path: Path) -> None:
@@ -76,7 +62,7 @@ def main() -> None:
     model, train, test = make_model(), make_data(1024), make_data(256)
     print(f"accuracy in PyTorch before: {accuracy(model, *test):.3f}", flush=True)
 
-    export(model, train[0][:4], args.folder / "model.onnx")
+    export(model, {"x": train[0][:4]}, args.folder / "model.onnx")
     for name, (images, labels) in {"train": train, "test": test}.items():
         np.savez(args.folder / f"{name}.npz", x=images.numpy(), labels=labels.numpy())
     manifest = {

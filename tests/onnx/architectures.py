@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import transformers as tf
@@ -18,7 +19,7 @@ class Task:
     inputs: dict[str, Tensor]
     class_axis: int = -1
     free_length: bool = False  # axis 1 of the inputs may be exported as symbolic
-    least_opset: int = 11
+    plain: bool = True  # torch.onnx.export keeps it whole
 
 
 ARCHITECTURES: dict[str, Callable[[], Task]] = {}
@@ -316,8 +317,7 @@ def conv3d() -> Task:
 def upsampler() -> Task:
     def connect(m: Net, x: Tensor) -> Tensor:
         x = m.conv(x)
-        # One channel at a time, since the dynamo exporter gets the order of several wrong.
-        low = torch.cat([F.pixel_unshuffle(part, 2) for part in x.split(1, 1)], 1).clamp(-1, 2)
+        low = F.pixel_unshuffle(x, 2).clamp(-1, 2)
         parts = [F.interpolate(low, size=x.shape[2:], mode=mode) for mode in ("nearest", "bicubic", "bilinear")]
         parts += [F.pixel_shuffle(low, 2).roll(1, 3), F.adaptive_avg_pool2d(x, (2, 3)).repeat(1, 1, 3, 2)]
         return m.head(F.normalize(torch.cat(parts, 1)) * x.amax((2, 3), True).mean(1, True))
@@ -339,8 +339,7 @@ def gat() -> Task:
     edges = {"source": torch.randint(7, (19,)), "target": torch.randint(7, (19,))}
     vectors = {"left": nn.Parameter(torch.randn(6)), "right": nn.Parameter(torch.randn(6))}
     net = Net(connect, project=nn.Linear(3, 6), head=nn.Linear(6, CLASSES), **edges, **vectors)
-    # Before opset 16, an exported scatter_add keeps only one of the updates to a place.
-    return Task(net, signal(7, 3), least_opset=16)
+    return Task(net, signal(7, 3))
 
 
 @architecture
@@ -437,3 +436,75 @@ def fasttext() -> Task:
 
     parts = {"bag": nn.EmbeddingBag(WORDS, 6), "embed": nn.Embedding(WORDS, 6), "head": nn.Linear(6, CLASSES)}
     return Task(Net(connect, **parts), tokens())
+
+
+# What follows trains as PyTorch does only when snug_export.py exports it.
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, strength: float) -> Tensor:
+        ctx.strength = strength
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return -ctx.strength * gradient, None
+
+
+class Binarize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return x.sign()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient * (ctx.saved_tensors[0].abs() < 1)
+
+
+@architecture
+def frozen() -> Task:
+    """A no_grad block, frozen weights, a buffer, and batch norms that train, are fixed and have frozen weights."""
+
+    def connect(m: Net, x: Tensor) -> Tensor:
+        h = m.norm(m.first(x / m.deviation))
+        with torch.no_grad():
+            gate = m.teacher(h).sigmoid()
+        return m.head(m.idle(m.fixed(m.second(h.tanh()))) * gate)
+
+    parts = {name: nn.Linear(5, 5) for name in ("first", "second", "teacher")}
+    parts |= {"norm": nn.BatchNorm1d(5), "fixed": nn.BatchNorm1d(5).eval(), "idle": nn.BatchNorm1d(5)}
+    net = Net(connect, **parts, head=nn.Linear(5, CLASSES), deviation=torch.rand(5) + 0.5)
+    net.fixed.running_mean.normal_()
+    net.second.weight.requires_grad_(False)
+    net.idle.requires_grad_(False)
+    return Task(net, signal(5), plain=False)
+
+
+@architecture
+def adversary() -> Task:
+    def connect(m: Net, x: Tensor) -> Tensor:
+        h = m.first(x)
+        return m.head(Binarize.apply(h)) + m.critic(Reverse.apply(h.tanh(), 0.7))
+
+    parts = {"first": nn.Linear(3, 5), "head": nn.Linear(5, CLASSES), "critic": nn.Linear(5, CLASSES)}
+    return Task(Net(connect, **parts), signal(3), plain=False)
+
+
+@architecture
+def stateful() -> Task:
+    """Buffers that training updates, and a branch that only training takes."""
+
+    def connect(m: Net, x: Tensor) -> Tensor:
+        h = m.second(m.first(x).tanh())
+        if m.training:
+            with torch.no_grad():
+                m.centre.mul_(0.5).add_(h.mean(0), alpha=0.5)
+            h = h + m.helper(x)
+        return m.head(h - m.centre)
+
+    first = nn.utils.spectral_norm(nn.Linear(3, 5))
+    second = nn.utils.parametrizations.spectral_norm(nn.Linear(5, 5))
+    parts = {"helper": nn.Linear(3, 5), "head": nn.Linear(5, CLASSES), "centre": torch.zeros(5)}
+    return Task(Net(connect, first=first, second=second, **parts), signal(3), plain=False)

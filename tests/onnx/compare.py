@@ -2,12 +2,13 @@
 """Export the models of architectures.py in every way, and compare Snug's training with PyTorch's.
 
 compare.py export FOLDER [--only NAME ...] [--ways WAY ...]    needs PyTorch, and takes minutes
-compare.py check FOLDER --snug PATH [--only NAME ...]          needs NumPy and safetensors
+compare.py check FOLDER --snug PATH [--only NAME ...]          needs NumPy, safetensors and onnxruntime
 """
 
 import argparse
 import copy
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -17,10 +18,13 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-BATCH, STEPS = 7, 4
+sys.path.append(str(Path(__file__).resolve().parents[2] / "hosts" / "pytorch"))
+
+BATCH, STEPS = 7, 6
 OPTIMIZER = {"lr": 0.02, "momentum": 0.9, "weight_decay": 0.01}
 # The exporter, the batch size to bake in (None keeps it symbolic), and the opset.
 WAYS = {
+    "snug": ("snug_export", None, 20),
     "script": ("script", None, 17),
     "script-1": ("script", 1, 20),
     "script-2": ("script", 2, 14),
@@ -31,27 +35,40 @@ WAYS = {
 }
 
 
-def drop_stack_traces(path: Path) -> None:
-    """Keep of each node's metadata only its module, since the rest is large and names this machine's folders."""
+def tidy(path: Path, model: Any) -> None:
+    """Drop the stack traces, which name this machine's folders, and undo what tracing did to running statistics."""
     import onnx
 
-    model = onnx.load(path)
-    graphs = [model.graph, *model.functions]
+    file = onnx.load(path)
+    graphs = [file.graph, *file.functions]
     for graph in graphs:
-        del graph.metadata_props[:]
         for node in graph.node:
-            kept = [(p.key, p.value) for p in node.metadata_props if p.key.endswith("name_scopes")]
+            kept = [(p.key, p.value) for p in node.metadata_props if p.key.endswith(("name_scopes", "fx_node"))]
             del node.metadata_props[:]
             for key, value in kept:
                 node.metadata_props.add(key=key, value=value)
             graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    onnx.save(model, path)
+    for tensor in file.graph.initializer:
+        if ".running_" in tensor.name:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(model.state_dict()[tensor.name].numpy(), tensor.name))
+    onnx.save(file, path)
+    # The TorchScript exporter does not tell parameters from buffers.
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    usual = ("weight", "bias", "running_mean", "running_var")
+    names = [t.name for t in file.graph.initializer if t.data_type == t.FLOAT and not t.name.endswith(usual)]
+    roles = {name: "parameter" if name in parameters else "buffer" for name in names}
+    if roles and path.stem.startswith("script"):
+        (path.parent / "roles.json").write_text(json.dumps(roles) + "\n")
 
 
 def export(task: Any, way: str, path: Path) -> None:
     import torch
 
     exporter, fixed, opset = WAYS[way]
+    if exporter == "snug_export":
+        import snug_export
+
+        return snug_export.export(task.model, task.inputs, path)
     has_batch_norm = any(name.endswith("running_mean") for name in task.model.state_dict())
     model = copy.deepcopy(task.model).train(exporter == "script" or not has_batch_norm)
     free = {0: "batch", 1: "length"} if task.free_length and not fixed else {0: "batch"}
@@ -65,14 +82,14 @@ def export(task: Any, way: str, path: Path) -> None:
         options |= {"optimize": False, "external_data": False}
         options["dynamic_shapes"] = None if fixed else (shapes,) if hasattr(model, "connect") else shapes
     torch.onnx.export(model, example, path, input_names=list(task.inputs), output_names=["logits"], **options)
-    drop_stack_traces(path)
+    tidy(path, task.model)
 
 
 def write_expected(task: Any, folder: Path) -> None:
-    """Train in float64, and write the data, the losses and the weights before and after."""
+    """Train in float64, and write the data, the losses of each step and of an evaluation, and the weights."""
     import torch
 
-    model = copy.deepcopy(task.model).double().train()
+    model = copy.deepcopy(task.model).double()
     inputs = [t.double() if t.is_floating_point() else t for t in task.inputs.values()]
     shape = copy.deepcopy(model)(*inputs).movedim(task.class_axis, -1).shape
     labels = torch.randint(shape[-1], shape[:-1])
@@ -94,10 +111,14 @@ def write_expected(task: Any, folder: Path) -> None:
         optimizer.step()
         losses.append(loss.item())
     save("after.safetensors")
+    # Not under no_grad, where nn.Transformer takes a fast path that zeroes padding.
+    logits = model.eval()(*(t[:BATCH] for t in inputs))
+    losses.append(torch.nn.functional.cross_entropy(logits.movedim(task.class_axis, 1), labels[:BATCH]).item())
+    np.savez(folder / "eval.npz", labels=labels[:BATCH], **{name: t[:BATCH] for name, t in task.inputs.items()})
     (folder / "losses.txt").write_text("".join(f"{loss:.9g}\n" for loss in losses))
     manifest = {
         "loss": {"use": "cross_entropy", "class_axis": task.class_axis},
-        "data": {"train": {"use": "arrays", "path": "train.npz"}},
+        "data": {"train": {"use": "arrays", "path": "train.npz"}, "eval": {"use": "arrays", "path": "eval.npz"}},
         "train": {"batch": BATCH, "steps": STEPS, "shuffle": False},
         "optimizer": {"use": "sgd"} | OPTIMIZER,
     }
@@ -113,16 +134,18 @@ def export_all(parent: Path, only: list[str], ways: list[str]) -> None:
         task, folder = ARCHITECTURES[name](), parent / name
         folder.mkdir(parents=True, exist_ok=True)
         write_expected(task, folder)
-        for way in (way for way in ways if WAYS[way][2] >= task.least_opset):
+        for way in (way for way in ways if task.plain or way == "snug"):
             try:
                 export(task, way, folder / f"{way}.onnx")
             except Exception as error:  # noqa: BLE001 (the exporters raise all sorts)
-                print(f"PyTorch cannot export {name} as {way}: {str(error).strip()[:150]!r}", flush=True)
+                print(f"{name} does not export as {way}: {str(error).strip()[:300]!r}", flush=True)
 
 
 def first_fault(snug: str, model: Path, out: Path, settings: list[str]) -> str | None:
     folder = model.parent
     command = [snug, "train", str(folder / "manifest.json"), "--json"]
+    if model.stem.startswith("script") and (folder / "roles.json").exists():
+        settings = [f"model.roles={(folder / 'roles.json').read_text()}", *settings]
     for setting in ("model.use=onnx", f"model.path={model}", f"output.dir={out}", *settings):
         command += ["--set", setting]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -132,7 +155,8 @@ def first_fault(snug: str, model: Path, out: Path, settings: list[str]) -> str |
             print(f"     {event['message'][:200]}")
     if run.returncode:
         return f"exit {run.returncode}: {(run.stderr or run.stdout).strip()[-400:]}"
-    losses = np.array([event["loss"] for event in events if event["event"] == "step"], float)
+    steps, evaluations = ([e["loss"] for e in events if e["event"] == kind] for kind in ("step", "eval"))
+    losses = np.array(steps + evaluations[-1:], float)
     expected = np.loadtxt(folder / "losses.txt")
     if not np.allclose(losses, expected, rtol=2e-4, atol=0):
         return f"losses {losses}, expected {expected}"
@@ -146,7 +170,25 @@ def first_fault(snug: str, model: Path, out: Path, settings: list[str]) -> str |
             return f"{name} was not saved"
         if saved and not np.linalg.norm(weights[saved[0]] - wanted) <= 0.01 * moved + 1e-6 * wanted.size**0.5:
             return f"{name} differs from PyTorch's"
-    return None
+    return first_fault_of_export([snug, "export", *command[2:]], model, out, expected[-1])
+
+
+def first_fault_of_export(command: list[str], model: Path, out: Path, expected: float) -> str | None:
+    """Evaluate the trained model's file with onnxruntime, at the batch size that it has."""
+    import onnxruntime
+
+    run = subprocess.run([*command, "--format", "onnx", "--output", str(out / "trained.onnx")], capture_output=True)
+    if run.returncode:
+        return f"export: {run.stderr.decode().strip()[-300:]}"
+    session, data = onnxruntime.InferenceSession(out / "trained.onnx"), np.load(model.parent / "eval.npz")
+    size = WAYS[model.stem][1] or BATCH
+    parts = np.minimum(np.arange(math.ceil(BATCH / size) * size), BATCH - 1).reshape(-1, size)
+    feeds = ({port.name: data[port.name][rows] for port in session.get_inputs()} for rows in parts)
+    logits = np.concatenate([session.run(["logits"], feed)[0] for feed in feeds])[:BATCH].astype(float)
+    logits = np.moveaxis(logits, json.loads((model.parent / "manifest.json").read_text())["loss"]["class_axis"], -1)
+    picked = np.take_along_axis(logits, data["labels"][..., None], -1)[..., 0]
+    loss = np.mean(np.logaddexp.reduce(logits, -1) - picked)
+    return None if math.isclose(loss, expected, rel_tol=2e-4) else f"onnxruntime's loss is {loss}, not {expected}"
 
 
 def check_all(snug: str, parent: Path, only: list[str], ways: list[str], settings: list[str]) -> int:
