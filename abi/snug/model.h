@@ -32,7 +32,8 @@ typedef struct snug_self_test {
     const char *manifest; /* of that runtime, as JSON text */
     const snug_array *batch, *norms;
     int32_t batch_count, norm_count;
-    snug_status (*judge)(snug_host *host, double loss); /* when the norms are filled in */
+    /* Gets that call's outcome, and returns whether the model may be used. */
+    snug_status (*judge)(snug_host *host, snug_status status, const char *error, double loss);
 } snug_self_test;
 
 typedef struct snug_model_info {
@@ -71,7 +72,7 @@ typedef struct snug_model_info {
      * not be padded beyond it. */
     int64_t short_length;
     const snug_self_test *self_test; /* optional */
-    int64_t shifts_labels;           /* 1 if its own loss moves the input "labels" by a token, so that the data must not */
+    int64_t shifts_labels; /* 1 if its own loss moves the input "labels" by a token, so that the data must not */
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

@@ -157,7 +157,7 @@ static snug_status run_self_test(snug_runtime *runtime, model *model)
 {
     const snug_self_test *test = model->info.self_test;
     snug_runtime *own = NULL;
-    snug_result result;
+    snug_result result = {0};
     NEED(!snug_create(&runtime->context.config, &own) && call_enter(own));
     own->context.config.on_event = NULL;
     lend_additions(runtime, own);
@@ -171,15 +171,11 @@ static snug_status run_self_test(snug_runtime *runtime, model *model)
         status = runner_gradients(&runner, &(snug_batch){test->batch, test->batch_count}, test->norms, test->norm_count,
                                   &result);
     }
-    if (call_leave(own, status))
-        context_record(&runtime->context, "the model's self-test cannot run: %s", own->context.fault.message);
+    call_leave(own, status);
+    status = test->judge(&model->instance->host, status, own->context.fault.message, result.loss);
     snug_destroy(own);
-    if (status == SNUG_OVER_BUDGET)
-        log_message(&runtime->context, SNUG_LOG_WARNING, "%s", runtime->context.fault.message);
-    else
-        TRY(status ? status : test->judge(&model->instance->host, result.loss));
-    model->info.self_test = NULL;
-    return SNUG_OK;
+    model->info.self_test = status ? test : NULL;
+    return status;
 }
 
 snug_status call_ranks(snug_runtime *runtime, const call *call)

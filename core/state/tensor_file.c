@@ -15,6 +15,11 @@ json_t *type_to_json(const snug_type *type)
                      json_array_size(shape) == (size_t)type->rank ? shape : NULL);
 }
 
+static int64_t count_at(const json_t *list, size_t index)
+{
+    return json_is_integer(json_array_get(list, index)) ? json_integer_value(json_array_get(list, index)) : -1;
+}
+
 snug_type type_from_json(const json_t *json)
 {
     const char *dtype = json_string_value(json_object_get(json, "dtype"));
@@ -24,23 +29,16 @@ snug_type type_from_json(const json_t *json)
         return type;
     type.rank = (int32_t)json_array_size(shape);
     for (int32_t axis = 0; axis < type.rank; axis++)
-        type.shape[axis] = json_is_integer(json_array_get(shape, (size_t)axis))
-                               ? json_integer_value(json_array_get(shape, (size_t)axis))
-                               : -1;
+        type.shape[axis] = count_at(shape, (size_t)axis);
     for (snug_dtype known = 1; known < COUNT_OF(dtype_names); known++)
         type.dtype = strcmp(dtype, dtype_names[known]) == 0 ? known : type.dtype;
     return type;
 }
 
-static int64_t offset_in(const json_t *entry, size_t index)
-{
-    const json_t *offsets = json_object_get(entry, "data_offsets"), *offset = json_array_get(offsets, index);
-    return json_array_size(offsets) == 2 && json_is_integer(offset) ? json_integer_value(offset) : -1;
-}
-
 static bool read_entry(const tensor_file *file, const json_t *entry, stored_tensor *out)
 {
-    const int64_t begin = offset_in(entry, 0), end = offset_in(entry, 1);
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    const int64_t begin = count_at(offsets, 0), end = json_array_size(offsets) == 2 ? count_at(offsets, 1) : -1;
     const char *dtype = json_string_value(json_object_get(entry, "dtype"));
     if (!dtype || !json_is_array(json_object_get(entry, "shape")) || begin < 0 || end < begin ||
         end > file->file.bytes - file->data_start)
@@ -49,10 +47,7 @@ static bool read_entry(const tensor_file *file, const json_t *entry, stored_tens
     return !out->type.dtype || (type_is_valid(&out->type) && snug_type_bytes(&out->type) == end - begin);
 }
 
-static uint64_t scrambled(int64_t offset)
-{
-    return XXH3_64bits(&offset, sizeof offset);
-}
+#define SCRAMBLED(offset) XXH3_64bits(&(int64_t){offset}, sizeof(int64_t))
 
 snug_status tensor_file_open(context *context, const char *path, tensor_file *out)
 {
@@ -72,7 +67,7 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     /* Jansson takes no NUL in a string, so it becomes the replacement character. */
     for (char *escape = text; (escape = strchr(escape, '\\')) && escape[1]; escape += 2)
         if (strncmp(escape, "\\u0000", 6) == 0)
-            memset(escape + 2, 'f', 3), escape[5] = 'd';
+            memcpy(escape + 2, (const char[]){'f', 'f', 'f', 'd'}, 4);
     TRY(annotate(context, parse_json(context, "its header", text, &out->header),
                  "%s is damaged, or is no safetensors file", path));
 
@@ -81,12 +76,13 @@ snug_status tensor_file_open(context *context, const char *path, tensor_file *ou
     const char *name;
     json_t *entry;
     /* The tensors fill the data, with no gap or overlap, just if each end is the next start or the file's end. */
-    uint64_t balance = scrambled(out->file.bytes - out->data_start) - scrambled(0);
+    uint64_t balance = SCRAMBLED(out->file.bytes - out->data_start) - SCRAMBLED(0);
     json_object_foreach (out->header, name, entry) {
         REFUSE_IF(!read_entry(out, entry, &(stored_tensor){0}), context,
                   "%s is truncated or damaged: \"%s\" does not lie within it, or its size and shape differ", path,
                   name);
-        balance += scrambled(offset_in(entry, 0)) - scrambled(offset_in(entry, 1));
+        const json_t *offsets = json_object_get(entry, "data_offsets");
+        balance += SCRAMBLED(count_at(offsets, 0)) - SCRAMBLED(count_at(offsets, 1));
     }
     return balance ? FAIL(context, SNUG_BAD_INPUT, "%s is damaged: its tensors overlap, or leave bytes over", path)
                    : SNUG_OK;

@@ -178,6 +178,9 @@ def first_fault_of_export(command: list[str], model: Path, out: Path, expected: 
     import onnxruntime
 
     run = subprocess.run([*command, "--format", "onnx", "--output", str(out / "trained.onnx")], capture_output=True)
+    if run.returncode and model.stem != "snug" and b"other programs would not evaluate" in run.stderr:
+        print("     its trained export is refused, as the file has a call that PyTorch writes wrongly")
+        return None
     if run.returncode:
         return f"export: {run.stderr.decode().strip()[-300:]}"
     session, data = onnxruntime.InferenceSession(out / "trained.onnx"), np.load(model.parent / "eval.npz")

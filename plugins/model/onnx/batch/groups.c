@@ -146,6 +146,15 @@ static snug_value renumbered(tracer *t, const snug_value *outputs, int32_t count
     return t->graph.status ? SNUG_NO_VALUE : first;
 }
 
+static bool names_axis(snug_attrs attrs, int32_t axis)
+{
+    const snug_attr *one = snug_attr_get(attrs, "axis"), *many = snug_attr_get(attrs, "axes");
+    for (int32_t i = 0; i < many->count; i++)
+        if (((const int64_t *)many->data)[i] == axis)
+            return true;
+    return one->type && one->integer == axis;
+}
+
 static snug_value add_for_each_group(const request *r)
 {
     tracer *t = r->t;
@@ -171,7 +180,8 @@ static snug_value add_for_each_group(const request *r)
         const snug_value all = traced_value(t, joined(graph, (snug_values){results, (int32_t)t->groups}, 0))->real;
         const int64_t inner = length_of(graph, results[0], 0);
         /* Such an operator keeps the samples in order, if it keeps an axis of their number in front. */
-        outputs[k] = trace_record(t, all, (place){0, inner, t->group == 1 || inner == t->group});
+        const bool in_front = inner == t->group && (r->rule.kind != ALONG_AXES || names_axis(r->attrs, 0));
+        outputs[k] = trace_record(t, all, (place){0, inner, t->group == 1 || in_front});
         outputs[k] = reshaped(graph, outputs[k], snug_type_of(graph, firsts[0] + k));
     }
     return graph->status ? SNUG_NO_VALUE : renumbered(t, outputs, r->outputs);
@@ -196,15 +206,6 @@ static int32_t choose_leader(const request *r)
 static bool broadcasts(const request *r)
 {
     return r->rule.kind == BROADCASTS || r->rule.kind == MULTIPLIES || strcmp(r->rule.op, "attention") == 0;
-}
-
-static bool names_axis(snug_attrs attrs, int32_t axis)
-{
-    const snug_attr *one = snug_attr_get(attrs, "axis"), *many = snug_attr_get(attrs, "axes");
-    for (int32_t i = 0; i < many->count; i++)
-        if (((const int64_t *)many->data)[i] == axis)
-            return true;
-    return one->type && one->integer == axis;
 }
 
 /* Whether the groups can stay on the leader's axis. */

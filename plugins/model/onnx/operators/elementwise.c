@@ -107,9 +107,9 @@ static snug_value cast(const step *s)
 
 static snug_value bound_of_clip(const step *s, const char *name, int32_t index)
 {
-    if (attribute(s, name))
-        return emit_scalar(s->graph, SNUG_F32, float_attribute(s, name, 0));
-    return input(s, index);
+    const snug_value bound =
+        attribute(s, name) ? emit_scalar(s->graph, SNUG_F32, float_attribute(s, name, 0)) : input(s, index);
+    return bound ? emit_cast(s->graph, bound, input_type(s, 0)->dtype) : SNUG_NO_VALUE;
 }
 
 static bool is_constant(snug_graph *g, snug_value x, float value)

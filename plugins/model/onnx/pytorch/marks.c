@@ -19,7 +19,7 @@ static bool agrees(const char *stored, double found, double *out_expected)
     return fabs(found - *out_expected) <= strtod(rest, NULL);
 }
 
-static snug_status judge(snug_host *host, double loss)
+static snug_status compare_with_pytorch(snug_host *host, double loss)
 {
     onnx_model *model = host->self;
     const snug_self_test *test = &model->self_test;
@@ -46,6 +46,16 @@ static snug_status judge(snug_host *host, double loss)
                      : host->fail(host, SNUG_BAD_INPUT,
                                   "%s: on the example that it stores, the loss is %.6g, and in PyTorch %.6g. %s",
                                   model->path, loss, expected, advice);
+}
+
+static snug_status judge(snug_host *host, snug_status status, const char *error, double loss)
+{
+    const char *path = ((const onnx_model *)host->self)->path;
+    if (status != SNUG_OVER_BUDGET)
+        return status ? host->fail(host, status, "%s: its self-test cannot run: %s", path, error)
+                      : compare_with_pytorch(host, loss);
+    host->log(host, SNUG_LOG_WARNING, "%s is not compared with PyTorch, as that needs more than the budget", path);
+    return SNUG_OK;
 }
 
 static void read_example(onnx_model *model, snug_array *arrays)

@@ -277,11 +277,14 @@ static void separate_statistics(onnx_model *model, onnx_node *node)
 }
 
 /* Before opset 16, x.scatter_add(...) is written as x + zeros.scatter(...), which keeps one update to each place. */
-static bool is_scatter_add(const onnx_node *node, const onnx_node *next)
+static bool is_scatter_add(const onnx_node *node, const onnx_node *end)
 {
+    const onnx_node *next = node + 1;
+    while (next < end && strcmp(node->op_type, "ScatterElements") == 0 && strcmp(next->op_type, "Constant") == 0)
+        next++;
     const onnx_node *zeros = node->inputs.count && node->inputs.at[0] ? node->inputs.at[0]->producer : NULL;
     return strcmp(node->op_type, "ScatterElements") == 0 && zeros && strncmp(zeros->op_type, "Constant", 8) == 0 &&
-           strcmp(next->op_type, "Add") == 0 && next->inputs.count == 2 && node->outputs.count == 1 &&
+           next < end && strcmp(next->op_type, "Add") == 0 && next->inputs.count == 2 && node->outputs.count == 1 &&
            next->inputs.at[1] == node->outputs.at[0];
 }
 
@@ -319,6 +322,6 @@ void repair_export(onnx_model *model)
             separate_statistics(model, node);
         else if (!model->has_marks && strcmp(node->op_type, "Identity") == 0)
             separate_alias(model, node);
-        node->accumulates = opset_version(&model->opsets, "") < 16 && node + 1 < end && is_scatter_add(node, node + 1);
+        node->accumulates = opset_version(&model->opsets, "") < 16 && is_scatter_add(node, end);
     }
 }
