@@ -9,7 +9,6 @@
 typedef struct snug_decoder snug_decoder;
 struct snug_decoder {
     uint32_t size;
-    int32_t has_cache; /* 1 if the model keeps a key-value cache in this layout of ranks */
     const snug_model_info *model;
     snug_tokenizer tokenizer;
     /* Runs the model on one sample, and hands its outputs to `receive`. A `cache_length` above 0 becomes the graph's;

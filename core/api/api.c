@@ -333,9 +333,7 @@ static snug_status generate(snug_runtime *runtime, const snug_generation *reques
                                &plugin));
     session->generator = plugin;
     const snug_model_info *model = &session->model.info;
-    const bool has_cache = model->has_cache && session->ranks.sizes[SNUG_GROUP_TENSOR] == 1;
-    const decoder lent = {
-        {sizeof lent.public, has_cache, model, {&data->host, TABLE(snug_data, data)}, decode_on_ranks}, runtime};
+    const decoder lent = {{sizeof lent.public, model, {&data->host, TABLE(snug_data, data)}, decode_on_ranks}, runtime};
     snug_generated result = {.size = sizeof result};
     const snug_status status = TABLE(snug_generator, plugin)->generate(&plugin->host, request, &lent.public, &result);
     if (out_result)

@@ -133,7 +133,7 @@ static snug_status compare_with_whole_passes(snug_host *host, const snug_generat
         ids[i] = test_random_below(&random, TOKENS);
         places[i] = i;
     }
-    assert_true(decoder->has_cache);
+    assert_true(decoder->model->has_cache);
     for (int64_t first = 0; first < LENGTH; first = ends[chunks++]) {
         ends[chunks] = first ? first + 1 + test_random_below(&random, first < LENGTH - 1 ? 2 : 1) : FIRST_CHUNK;
         const snug_type type = {SNUG_I64, 2, {1, ends[chunks] - first}};
@@ -157,8 +157,12 @@ static void the_cache_gives_the_logits_of_a_whole_pass(void **state)
     (void)state;
     static const snug_generator table = {sizeof table, compare_with_whole_passes};
     static const snug_entry entry = {sizeof entry, "generator", "comparing", .table = &table};
-    static const char *const layouts[] = {"", "kernels=['reference'] rewrites=[]", "parallel.pipeline=2",
-                                          "parallel.data=2", "precision=bf16"};
+    static const char *const layouts[] = {"",
+                                          "kernels=['reference'] rewrites=[]",
+                                          "parallel.pipeline=2",
+                                          "parallel.data=2",
+                                          "parallel.tensor=2",
+                                          "precision=bf16"};
     for (const char *const *name = decoders; *name; name++) {
         for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
             harness test;
@@ -187,6 +191,7 @@ static void greedy_text_is_that_of_whole_passes_in_every_layout(void **state)
             assert_int_equal(generate(&test, (snug_generation){.prompt = "dhe", .max_new_tokens = 9}, &made).tokens, 9);
             for (int64_t place = 3; place < made.count; place++)
                 expect_likeliest(&test, &made, 0, place);
+            take_steps(&test, 1);
             harness_close(&test);
         }
     }

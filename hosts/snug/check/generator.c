@@ -7,6 +7,7 @@ enum { TOKENS = 11, END = 0, WINDOW = 64, PROMPT = 5, WANTED = 20 };
 
 typedef struct script {
     snug_decoder decoder; /* first, so that the service can find the rest */
+    snug_model_info model;
     int64_t cache[WINDOW];
     int64_t text[PROMPT + WANTED], count;
     double temperature;
@@ -35,7 +36,7 @@ static snug_status predict(const snug_decoder *decoder, const snug_batch *batch,
     const snug_array *ids = input_named(batch, "input_ids");
     const int64_t length = ids->type.shape[1], rows = cache_length ? 1 : length;
     const int64_t *places = cache_length ? input_named(batch, "position_ids")->data : NULL;
-    if (length > WINDOW || cache_length > (decoder->has_cache ? WINDOW : 0) ||
+    if (length > WINDOW || cache_length > (self->model.has_cache ? WINDOW : 0) ||
         (places && places[length - 1] >= cache_length))
         flunk("it goes past the model's positions or its cache");
     float logits[WINDOW][TOKENS] = {{0}};
@@ -76,9 +77,9 @@ static int32_t hear(void *user, int64_t id, const char *text)
 static void generate_on(snug_host *host, void *argument)
 {
     static const snug_data tokenizer = {sizeof tokenizer, .encode = encode, .decode = decode};
-    static const snug_model_info model = {.size = sizeof model};
     script *self = argument;
-    self->decoder = (snug_decoder){sizeof self->decoder, self->decoder.has_cache, &model, {host, &tokenizer}, predict};
+    self->decoder = (snug_decoder){sizeof self->decoder, &self->model, {host, &tokenizer}, predict};
+    self->model.size = sizeof self->model;
     memcpy(self->text, prompt, sizeof prompt);
     self->count = PROMPT;
     const snug_generation request = {sizeof request,    .prompt = "a",   .max_new_tokens = WANTED,
@@ -91,7 +92,7 @@ static void generate_on(snug_host *host, void *argument)
 
 uint64_t exercise_generator(void)
 {
-    script self = {.decoder.has_cache = 1, .temperature = 1};
+    script self = {.model.has_cache = 1, .temperature = 1};
     with_instance(generate_on, &self);
     return hash_bytes(0, self.text, sizeof self.text);
 }
@@ -99,7 +100,7 @@ uint64_t exercise_generator(void)
 void check_greedy_text(void)
 {
     for (int32_t has_cache = 0; has_cache < 2; has_cache++) {
-        script self = {.decoder.has_cache = has_cache};
+        script self = {.model.has_cache = has_cache};
         with_instance(generate_on, &self);
         for (int64_t i = PROMPT; i < PROMPT + WANTED; i++)
             if (self.text[i] != likeliest_after(self.text, i))

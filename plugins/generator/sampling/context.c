@@ -124,13 +124,13 @@ snug_status context_next(context *self, int64_t remaining, int64_t *out_id)
         self->cached = 0;
     }
     const int64_t seen = self->count - self->start;
-    if (!self->decoder->has_cache)
+    if (!self->decoder->model->has_cache)
         TRY(next_without_cache(self, seen));
     else if (self->cached > 0 && seen <= self->cache_length)
         TRY(feed(self, seen - 1, 1, 0));
     else
         TRY(start_cache(self, seen, remaining));
-    self->cached = self->decoder->has_cache ? seen : 0;
+    self->cached = self->decoder->model->has_cache ? seen : 0;
     *out_id = self->chosen;
     return SNUG_OK;
 }
