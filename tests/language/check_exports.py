@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Train a small random model of each family, export it, and have transformers, PEFT and llama.cpp load the result.
 
-Each must give Snug's loss on a text. TOKENIZER is a folder with a tokenizer.json, and LLAMA one with llama.cpp's programs.
+Each must give Snug's loss on a text.
+TOKENIZER is a folder with a tokenizer.json, and LLAMA one with llama.cpp's programs.
 """
 
 import argparse

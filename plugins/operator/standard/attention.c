@@ -255,7 +255,7 @@ static snug_value join_blocks(snug_graph *graph, const snug_node *node, int32_t 
 
 static void decompose_windowed(snug_graph *graph, const snug_node *node, snug_value *out_outputs)
 {
-    snug_value parts[2][MOST_BLOCKS], inputs[RESULT], made[2];
+    snug_value parts[2][MOST_BLOCKS], inputs[RESULT], made[2] = {0};
     int32_t count = 0;
     for (block at = {0}; next_block(graph, node, node->inputs.items, &at); count++) {
         cut_block(graph, node, node->inputs.items, input(node, LOOKBACK), at, inputs);
@@ -270,7 +270,7 @@ static void decompose_windowed(snug_graph *graph, const snug_node *node, snug_va
 static void decompose_windowed_grad(snug_graph *graph, const snug_node *node, snug_value *out_outputs)
 {
     const snug_value *whole = node->inputs.items + 1;
-    snug_value dq[MOST_BLOCKS], all[2 + STATS], made[3], sums[3] = {0};
+    snug_value dq[MOST_BLOCKS], all[2 + STATS], made[3] = {0}, sums[3] = {0};
     int32_t count = 0;
     for (block at = {0}; next_block(graph, node, whole, &at); dq[count++] = made[QUERY]) {
         all[0] = emit_narrow(graph, input(node, 0), 2, at.query, at.queries);

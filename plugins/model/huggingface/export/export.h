@@ -42,7 +42,7 @@ typedef struct exporter {
 
 snug_status export_model(snug_host *host, const architecture *described, const snug_export_request *request,
                          const snug_export_source *source);
-snug_status export_folder(const exporter *self);
+snug_status export_folder(const exporter *from);
 snug_status export_gguf(const exporter *self);
 snug_status export_gguf_lora(const exporter *self);
 

@@ -45,6 +45,6 @@ void gguf_item(gguf *self, const char *text);
 snug_status gguf_refuse(const gguf *self, const char *what);
 
 /* gguf_vocabulary.c */
-snug_status gguf_add_tokenizer(gguf *self);
+snug_status gguf_add_tokenizer(gguf *out);
 
 #endif
