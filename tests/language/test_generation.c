@@ -243,12 +243,12 @@ static void training_goes_on_with_the_same_bits_and_the_budget_holds(void **stat
 
     /* The cache of a text is 8 layers of 512 bytes for each token. */
     letters.window = LONGEST;
-    const snug_generation request = {sizeof request, random_prompt(400), .max_new_tokens = 1};
+    const snug_generation request = {sizeof request, random_prompt(300), .max_new_tokens = 100};
     assert_fails(&runs[1], snug_generate(runs[1].runtime, &request, NULL), SNUG_OVER_BUDGET, "cannot be met");
     const double least = harness_number(&runs[1], "error", -1, "minimum_bytes");
-    assert_true(least > 400 * 8 * 512);
+    assert_true(least > 399 * 8 * 512);
     take_steps(&runs[1], 1);
-    assert_ok(&runs[1], snug_swap(runs[1].runtime, json_text("{'memory': {'budget': %.0f}}", least + 4096)));
+    assert_ok(&runs[1], snug_swap(runs[1].runtime, json_text("{'memory': {'budget': %.0f}}", least)));
     assert_ok(&runs[1], snug_generate(runs[1].runtime, &request, NULL));
     harness_close(&runs[0]);
     harness_close(&runs[1]);

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { PREFILL_CHUNK = 256, LEAST_HEADROOM = 512, SHORTEST_BUCKET = 16, NO_ROW = -1 };
+enum { PREFILL_CHUNK = 256, SMALL_CHUNK = 16, LEAST_HEADROOM = 512, SHORTEST_BUCKET = 16, NO_ROW = -1 };
 
 static snug_status reserve(snug_host *host, int64_t **items, int64_t *capacity, int64_t kept, int64_t wanted)
 {
@@ -101,16 +101,21 @@ static snug_status prefill(context *self, int64_t seen, int64_t most)
 }
 
 /* A full cache makes way for one of over twice its length, so memory and attention cost what the text needs, and not
- * what the request allows. Where the budget is tight, it gets less room to grow and smaller chunks. */
+ * what the request allows. Where the budget is tight, the chunks shrink, and then the room to grow too. */
 static snug_status start_cache(context *self, int64_t seen, int64_t remaining)
 {
     int64_t headroom = snug_min(remaining - 1, seen + LEAST_HEADROOM), chunk = snug_min(seen, PREFILL_CHUNK);
-    for (;; headroom /= 2, chunk = ceil_div(chunk, 2)) {
+    for (;; headroom /= chunk > SMALL_CHUNK ? 1 : 2, chunk = ceil_div(chunk, 2)) {
         self->cache_length = snug_min(seen + headroom, longest_run(self, seen));
         const snug_status status = prefill(self, seen, chunk);
-        if (status != SNUG_OVER_BUDGET || (chunk == 1 && headroom == 0))
+        if (status != SNUG_OVER_BUDGET)
             return status;
+        if (chunk == 1 && headroom == 0)
+            break;
     }
+    /* So that the refusal names a budget that lasts to the end of the text. */
+    self->cache_length = snug_min(seen + remaining - 1, self->max_length);
+    return prefill(self, seen, 1);
 }
 
 snug_status context_next(context *self, int64_t remaining, int64_t *out_id)
