@@ -198,8 +198,10 @@ static snug_status open_failing(driver *test, const char *plugin, const consumer
                      .failing_allocation = failing};
     test->table = test->entry->table;
     read_options(test, options);
-    snug_model_info info = {
-        .size = sizeof info, .inputs = model->inputs, .takes_packed_samples = model->takes_packed_samples};
+    snug_model_info info = {.size = sizeof info,
+                            .inputs = model->inputs,
+                            .folder = model->folder,
+                            .takes_packed_samples = model->takes_packed_samples};
     while (info.input_count < 4 && model->inputs[info.input_count].name)
         info.input_count++;
     const snug_data_context context = {sizeof context,     &info,        model->target.name,

@@ -16,6 +16,7 @@ typedef struct consumer {
     const char *preparation;
     uint32_t flags, loss_flags;
     bool takes_packed_samples;
+    const char *folder;
 } consumer;
 
 #define ANY SNUG_FREE_AXIS

@@ -272,6 +272,32 @@ static void test_no_picture_is_left_out_unasked(void **state)
     driver_close(&test);
 }
 
+static void test_a_model_folder_gives_the_usual_scale(void **state)
+{
+    (void)state;
+    consumer model = predictor;
+    model.folder = scratch_path("vit");
+    scratch_folder("vit");
+    write_png("scaled.png", (picture_form){40, 32, .color = PNG_COLOR_TYPE_RGB, .depth = 8});
+    static const struct {
+        const char *config, *options;
+        double red;
+    } cases[] = {{NULL, "", (1 - 0.485) / 0.229},
+                 {"{'image_mean': [0.5, 0, 0], 'image_std': 0.25}", "", 2},
+                 {NULL, ", 'mean': [0]", 4},
+                 {"{'image_mean': [0.5], 'do_normalize': false}", "", 1}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        driver test;
+        if (cases[i].config)
+            scratch_text("vit/preprocessor_config.json", json_text("%s", cases[i].config));
+        assert_loads(&test, "images", &model, json_text("'path': 'scaled.png'%s", cases[i].options));
+        assert_near(driver_value(&test, "x", 4 * SIDE + 4), cases[i].red, 1e-4);
+        driver_close(&test);
+    }
+    scratch_text("vit/preprocessor_config.json", json_text("{'image_std': [1, 2]}"));
+    assert_refused("images", &model, "'path': 'scaled.png'", "\"image_std\" must have one number, or three");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -280,6 +306,7 @@ int main(void)
         cmocka_unit_test(test_exif_orientation),
         cmocka_unit_test(test_a_folder_for_each_class),
         cmocka_unit_test(test_lists),
+        cmocka_unit_test(test_a_model_folder_gives_the_usual_scale),
         cmocka_unit_test(test_augmenting_is_a_function_of_the_read),
         cmocka_unit_test(test_bad_pictures),
         cmocka_unit_test(test_a_progressive_photo_counts_in_the_budget),

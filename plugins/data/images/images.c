@@ -2,6 +2,7 @@
 #include "album.h"
 #include "decode.h"
 
+#include "common/json_file.h"
 #include "data/shared/check.h"
 #include "data/shared/fields.h"
 #include "data/shared/lines.h"
@@ -9,6 +10,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 enum { ROLE_PICTURE, ROLE_LABEL };
 enum { USUAL_SIDE = 224, MAX_OUTPUT_SIDE = 16384 };
@@ -47,6 +49,37 @@ static snug_status choose_shape(images *self, const snug_model_input *input, con
                           MAX_OUTPUT_SIDE);
     }
     return SNUG_OK;
+}
+
+static void read_channels(json_file *config, const char *key, double values[3])
+{
+    const json_t *given = json_member(config->root, key);
+    const size_t count = json_array_size(given);
+    for (size_t i = 0; given && i < 3; i++) {
+        const json_t *item = json_is_array(given) ? json_array_get(given, count == 1 ? 0 : i) : given;
+        if (!json_is_number(item) || count > 3)
+            json_refuse(config, key, "must have one number, or three");
+        values[i] = json_number_value(item);
+    }
+}
+
+/* As the model's folder says that it was trained, or else as for ImageNet. */
+static snug_status find_usual_scale(snug_host *host, const snug_model_info *model, pixel_scale *out_scale)
+{
+    *out_scale = (pixel_scale){{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+    const char *folder = model->size > offsetof(snug_model_info, folder) ? model->folder : NULL;
+    if (!folder)
+        return SNUG_OK;
+    json_file config;
+    if (json_file_open(host, folder, "preprocessor_config.json", &config) == SNUG_BAD_INPUT &&
+        access(config.path, F_OK))
+        return SNUG_OK;
+    read_channels(&config, "image_mean", out_scale->mean);
+    read_channels(&config, "image_std", out_scale->std);
+    if (!json_read_flag(&config, config.root, "do_normalize", true))
+        *out_scale = (pixel_scale){{0, 0, 0}, {1, 1, 1}};
+    json_decref(config.root);
+    return config.status;
 }
 
 static snug_status prepare(images *self, const snug_model_input *input, const json_t *saved)
@@ -120,6 +153,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     json_t *saved;
     if (!self)
         return SNUG_OUT_OF_MEMORY;
+    TRY(find_usual_scale(host, context->model, &self->scale));
     TRY(preparation_load(host, context, "images", &saved));
     const snug_status status = prepare(self, input, saved);
     json_decref(saved);
@@ -239,8 +273,8 @@ static const snug_option options[] = {
     SNUG_OPTION("min_area", FLOAT, "0.25", .min = 0.0001, .max = 1,
                 .help = "the smallest random crop, as a share of the largest"),
     SNUG_OPTION("flip", BOOL, "true", .help = "whether augmenting also mirrors"),
-    MEAN_OPTION("[0.485, 0.456, 0.406]"),
-    STD_OPTION("[0.229, 0.224, 0.225]"),
+    MEAN_OPTION(NULL),
+    STD_OPTION(NULL),
     SNUG_OPTION("max_pixels", INT, "250000000", .flags = SNUG_OPTION_PER_FILE, .min = 1, .max = 1e12,
                 .help = "a larger picture is refused before it is decoded"),
     CLASSES_OPTION,

@@ -7,8 +7,8 @@
 static snug_status read_option(snug_host *host, const char *name, int32_t channels, double values[3])
 {
     const snug_attr *option = snug_attr_get(host->options, name);
-    const double *given = option->data;
-    if (option->count != 1 && option->count != 3)
+    const double usual[] = {values[0], values[1], values[2]}, *given = option->type ? option->data : usual;
+    if (option->type && option->count != 1 && option->count != 3)
         return REFUSE(host, "\"%s\" has %d numbers; give one, or one each for red, green and blue", name,
                       option->count);
     for (int32_t i = 0; i < 3; i++)
@@ -16,14 +16,14 @@ static snug_status read_option(snug_host *host, const char *name, int32_t channe
     return SNUG_OK;
 }
 
-snug_status pixel_scale_choose(snug_host *host, const json_t *saved, int32_t channels, pixel_scale *out_scale)
+snug_status pixel_scale_choose(snug_host *host, const json_t *saved, int32_t channels, pixel_scale *scale)
 {
-    TRY(preparation_binds(saved) ? preparation_reals(host, json_object_get(saved, "mean"), out_scale->mean, 3)
-                                 : read_option(host, "mean", channels, out_scale->mean));
-    TRY(preparation_binds(saved) ? preparation_reals(host, json_object_get(saved, "std"), out_scale->std, 3)
-                                 : read_option(host, "std", channels, out_scale->std));
+    TRY(preparation_binds(saved) ? preparation_reals(host, json_object_get(saved, "mean"), scale->mean, 3)
+                                 : read_option(host, "mean", channels, scale->mean));
+    TRY(preparation_binds(saved) ? preparation_reals(host, json_object_get(saved, "std"), scale->std, 3)
+                                 : read_option(host, "std", channels, scale->std));
     for (int32_t i = 0; i < 3; i++)
-        if (!(out_scale->std[i] > 0))
+        if (!(scale->std[i] > 0))
             return REFUSE(host, "\"std\" must be above 0");
     return SNUG_OK;
 }

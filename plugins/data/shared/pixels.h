@@ -13,8 +13,8 @@ typedef struct pixel_scale {
     double mean[3], std[3];
 } pixel_scale;
 
-/* From `saved` if that binds, or else from the options. */
-snug_status pixel_scale_choose(snug_host *host, const json_t *saved, int32_t channels, pixel_scale *out_scale);
+/* From `saved` if that binds, or else from the options. What those leave out stays as it is. */
+snug_status pixel_scale_choose(snug_host *host, const json_t *saved, int32_t channels, pixel_scale *scale);
 
 /* `level` is from 0 to 255. */
 static inline double pixel_normalize(const pixel_scale *scale, int32_t channel, double level)
