@@ -2,6 +2,7 @@
 #ifndef SNUG_REPORT_H
 #define SNUG_REPORT_H
 
+#include "data.h"
 #include "plugin.h"
 
 enum { SNUG_REPORT_PLANS = 1 }; /* it needs the model, and runs on every rank */
@@ -12,6 +13,16 @@ typedef struct snug_cost {
     double extra_time;           /* as a share of the step with no budget */
     int64_t unconstrained_bytes; /* of the manifest's own batch, if that was asked for */
 } snug_cost;
+
+/* Never grows. The data plugin is bound to these fields, and its slots may be called until the report ends. */
+typedef struct snug_training_data {
+    snug_host *host;
+    const snug_data *table;
+    const snug_field *fields;
+    int32_t field_count;
+    int64_t samples; /* as the plugin counts them, with any that are held out */
+    int64_t batch;
+} snug_training_data;
 
 typedef struct snug_subject snug_subject;
 struct snug_subject {
@@ -24,6 +35,8 @@ struct snug_subject {
     const snug_entry *const *entries;
     /* With it: plans training on `batch` samples, or with 0 the manifest's, and does not split them. */
     snug_status (*plan)(const snug_subject *subject, int64_t batch, int64_t budget, snug_cost *out_cost);
+    /* With it: opens data.train. */
+    snug_status (*open_data)(const snug_subject *subject, snug_training_data *out_data);
 };
 
 typedef struct snug_report {

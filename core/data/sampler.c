@@ -41,8 +41,6 @@ static snug_status read_once(const read_job *job, position from)
         TRY(TABLE(snug_data, feed->data)->read(host, &read, &batch->samples));
     if (batch->samples < 0 || batch->samples > count)
         return host->fail(host, SNUG_FAILED, "the plugin gave %" PRId64 " samples for %" PRId64, batch->samples, count);
-    if (batch->samples < count && feed->samples != SNUG_STREAM)
-        batch->indexes = NULL; /* some were skipped, and it is not known which */
     if (job->share.ranks <= 1)
         batch->total = batch->samples; /* other ranks could not know of what was skipped */
     if (feed->samples == SNUG_STREAM)
@@ -50,8 +48,9 @@ static snug_status read_once(const read_job *job, position from)
     if (job->flags & SNUG_READ_MAY_PACK && arrays[0].type.shape[0] > 0 && arrays[0].type.shape[0] < batch->samples) {
         batch->packed = batch->samples - arrays[0].type.shape[0];
         batch->samples -= batch->packed;
-        batch->indexes = NULL;
     }
+    if (batch->samples < count && feed->samples != SNUG_STREAM)
+        batch->indexes = NULL; /* some were skipped or packed, and it is not known which */
 
     for (int32_t i = 0; i < feed->bound_count; i++) {
         snug_type *type = &batch->fields.fields[feed->field_of[i]];

@@ -1,6 +1,6 @@
 #include "report/plugins.h"
 
-#define TOPICS "plugins|schema|paths|weights|tasks|timeline|tradeoff|largest_batch"
+#define TOPICS "plugins|schema|paths|samples|weights|tasks|timeline|tradeoff|largest_batch"
 
 static void send(const snug_subject *public, const char *event, snug_attrs fields)
 {
@@ -37,8 +37,8 @@ snug_status run_report(config *config, const char *topic, subject subject, bool 
     *out_plans = TABLE(snug_report, report)->flags & SNUG_REPORT_PLANS;
     if (*out_plans && !subject.public.plan)
         return SNUG_OK;
-    subject.public =
-        (snug_subject){sizeof subject.public, config->settings.budget_bytes, send, NULL, subject.public.plan};
+    subject.public = (snug_subject){sizeof subject.public, config->settings.budget_bytes, send, NULL,
+                                    subject.public.plan,   subject.public.open_data};
     if (!*out_plans)
         TRY(list_entries(config, &scratch, &subject.public));
     return TABLE(snug_report, report)->write(&report->host, &subject.public);

@@ -8,7 +8,7 @@
 typedef struct subject {
     snug_subject public; /* first, so that a service can find the rest */
     context *context;
-    void *session; /* for `plan` */
+    void *session; /* for `plan` and `open_data` */
 } subject;
 
 /* The subject may have no `plan`. If the report needs that, nothing is done, and `*out_plans` says so. */

@@ -39,43 +39,23 @@ static snug_status find_main_plan(session *session, plan **out_plan)
     return plan_require(set, &wanted, NULL, 0, 0, out_plan);
 }
 
-/* The first batch in the data's order, a sample at a time. */
-static snug_status describe_samples(session *session)
+static snug_status open_data(const snug_subject *public, snug_training_data *out_data)
 {
-    SCRATCH(scratch, context_of(session));
+    session *session = ((const subject *)public)->session;
     feed *train = NULL;
     staging_wait(&session->data.staging);
     TRY(feed_open(&session->data, FEED_TRAIN, &train));
-    slot room = {0};
-    NEED(room.host = room.device = pool_allocate(&scratch, slot_bytes_for(train->needs, 1)));
-    read_job job = {train, &room, .count = 1, .flags = SNUG_READ_UNPADDED};
-    for (; job.from.epoch == 0 && job.from.offset < settings_of(session)->batch; job.from = room.batch.next) {
-        SCRATCH(lists, context_of(session));
-        snug_attr fields[MAX_FIELDS];
-        TRY(annotate(context_of(session), feed_read(&job), "%s", train->place));
-        if (room.batch.total == 0)
-            break;
-        for (int32_t i = 0; i < train->bound_count; i++) {
-            const snug_type *type = &room.batch.fields.fields[train->field_of[i]];
-            const bool real = snug_dtype_is_float(type->dtype);
-            fields[i] = (snug_attr){train->bound[i].name, real ? SNUG_ATTR_FLOATS : SNUG_ATTR_INTS,
-                                    .count = (int32_t)MIN(snug_type_elements(type), INT32_MAX)};
-            NEED(fields[i].data = POOL_ARRAY(&lists, int64_t, fields[i].count));
-            convert_elements((void *)fields[i].data, real ? SNUG_F64 : SNUG_I64, room.batch.host[train->field_of[i]],
-                             type->dtype, fields[i].count);
-        }
-        send_event(context_of(session), "sample", (snug_attrs){fields, train->bound_count});
-    }
+    *out_data = (snug_training_data){&train->data->host, TABLE(snug_data, train->data), train->bound,
+                                     train->bound_count, train->info.samples,           settings_of(session)->batch};
     return SNUG_OK;
 }
 
 snug_status session_describe(session *session, const char *topic)
 {
     plan *plan = NULL;
-    if (strcmp(topic, "samples") == 0)
-        return describe_samples(session);
+    const subject services = {.public = {.plan = plan_cost, .open_data = open_data}, .session = session};
     if (!is_one_of(topic, MODEL_TOPICS))
-        return run_report(session->config, topic, (subject){.public.plan = plan_cost, .session = session}, &(bool){0});
+        return run_report(session->config, topic, services, &(bool){0});
     TRY(strcmp(topic, "weights") == 0 ? session_declare_weights(session) : find_main_plan(session, &plan));
     if (plan)
         (strcmp(topic, "tasks") == 0 ? describe_tasks : describe_timeline)(plan);

@@ -3,6 +3,6 @@
 
 #include "session/session.h"
 
-#define MODEL_TOPICS "weights|tasks|timeline|samples" /* that are not a plugin's */
+#define MODEL_TOPICS "weights|tasks|timeline" /* that are not a plugin's */
 
 snug_status session_describe(session *session, const char *topic);

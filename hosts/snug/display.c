@@ -207,6 +207,54 @@ static void show_schema(display *screen, snug_attrs fields)
     fprintf(screen->out, "%s\n", TEXT("text"));
 }
 
+static void show_numbers(FILE *out, const snug_attr *list)
+{
+    enum { MOST_SHOWN = 12 };
+    fprintf(out, "  %s:", list->name);
+    for (int32_t i = 0; i < list->count && i < MOST_SHOWN; i++) {
+        if (list->type == SNUG_ATTR_INTS)
+            fprintf(out, " %" PRId64, ((const int64_t *)list->data)[i]);
+        else
+            fprintf(out, " %.6g", ((const double *)list->data)[i]);
+    }
+    fprintf(out, list->count > MOST_SHOWN ? " ... (%d values)\n" : "\n", list->count);
+}
+
+/* A control character of the data must not reach a terminal. */
+static void show_sample_text(const display *screen, const char *text)
+{
+    fputs("  ", screen->out);
+    for (; *text; text++) {
+        const bool is_mark = strncmp(text, "«", 2) == 0 || strncmp(text, "»", 2) == 0;
+        if (is_mark && screen->terminal)
+            fputs(text[1] == "«"[1] ? "\033[1;32m" : "\033[0m", screen->out);
+        if (*text == '\n')
+            fputs("\n  ", screen->out);
+        else
+            fprintf(screen->out, ((uint8_t)*text < ' ' && *text != '\t') || *text == 0x7F ? "\\x%02x" : "%c", *text);
+    }
+    fputs(screen->terminal ? "\033[0m\n" : "\n", screen->out);
+}
+
+/* A text stands for the lists that have a number for each of its tokens. */
+static void show_sample(display *screen, snug_attrs fields)
+{
+    const char *text = snug_attr_string(fields, "text");
+    const int32_t tokens = text ? fields.items[0].count : -1;
+    fprintf(screen->out, "%sSample %" PRId64, INTEGER("sample") > 1 ? "\n" : "", INTEGER("sample"));
+    fprintf(screen->out, *TEXT("source") ? " (%s)" : "%s", TEXT("source"));
+    fprintf(screen->out,
+            !text                ? "\n"
+            : INTEGER("targets") ? ": %d tokens in, and %" PRId64 " «marked» ones in the loss\n"
+                                 : ": %d tokens\n",
+            tokens, INTEGER("targets"));
+    if (text)
+        show_sample_text(screen, text);
+    for (const snug_attr *list = fields.items; list < fields.items + fields.count; list++)
+        if ((list->type == SNUG_ATTR_INTS || list->type == SNUG_ATTR_FLOATS) && list->count != tokens)
+            show_numbers(screen->out, list);
+}
+
 static void show_broken_plugin(display *screen, snug_attrs fields)
 {
     fprintf(screen->out, "cannot load %s: %s\n", TEXT("path"), TEXT("message"));
@@ -257,6 +305,7 @@ void display_event(display *screen, const char *event, snug_attrs fields)
         {"task", show_task},
         {"weight", show_weight},
         {"eval", show_eval},
+        {"sample", show_sample},
         {"swap", show_swap},
         {"device", show_device},
         {"snapshot", show_file},

@@ -8,7 +8,6 @@
 #include "predictions.h"
 #include "profile.h"
 #include "report.h"
-#include "samples.h"
 #include "signals.h"
 
 #include <errno.h>
@@ -24,7 +23,6 @@ typedef struct command {
     predictions writer;
     report page;
     profile sums;
-    samples shown;
     job ranks;
     destination written;
     bool warned, has_model_file; /* the second: the manifest names weights, or a model that has its own */
@@ -42,8 +40,6 @@ static void on_event(void *user, const char *event, snug_attrs fields)
     if (self->given.report && report_hear(&self->page, event, fields))
         return;
     if (self->sums.trace && profile_hear(&self->sums, event, fields))
-        return;
-    if (self->given.verb == VERB_DATA && !self->given.json && samples_hear(&self->shown, event, fields))
         return;
     /* The library does not know why the writer gave up. */
     if (strcmp(event, "error") != 0 || !self->writer.status)
@@ -184,6 +180,23 @@ static snug_status export_model(command *self)
     return status;
 }
 
+/* The topic shows one batch, and needs one rank. */
+static snug_status show_samples(command *self)
+{
+    const char *count = self->given.count ? self->given.count : "3";
+    const size_t digits = strspn(count, "0123456789");
+    if (count[digits] || digits > 6 || *count < '1') {
+        show_error(self, "--count takes a number from 1 to 999999");
+        return SNUG_BAD_INPUT;
+    }
+    snug_status status = snug_set(self->runtime, "parallel", "null");
+    if (!status)
+        status = snug_set(self->runtime, "train.micro_batch", "null");
+    if (!status)
+        status = snug_set(self->runtime, "train.batch", count);
+    return status ? status : snug_describe(self->runtime, "samples");
+}
+
 static snug_status write_report(command *self)
 {
     const char *path = job_is_first_rank() ? self->given.report : NULL;
@@ -229,7 +242,7 @@ static snug_status run(command *self)
     case VERB_PREDICT: return predict(self);
     case VERB_GENERATE: return generate(self->runtime, &self->given, &self->screen);
     case VERB_EXPORT: return export_model(self);
-    case VERB_DATA: return samples_show(&self->shown, self->runtime, self->given.count, &self->screen);
+    case VERB_DATA: return show_samples(self);
     case VERB_PLAN: return plan(self);
     default: return snug_describe(self->runtime, self->given.schema ? "schema" : "plugins");
     }

@@ -121,8 +121,8 @@ static bool run_examples(const uint8_t *data, size_t bytes)
                                       {.inputs = {INPUT("input_ids", I64, ANY)}}};
     static const char *const names[] = {"examples.json", "examples.csv"};
     static const char *paths[COUNT_OF(names)], *options[COUNT_OF(names)], *template;
+    template = template ? template : scratch_path("chat.jinja");
     for (size_t i = 0; i < COUNT_OF(names) && !paths[i]; i++) {
-        template = scratch_path("chat.jinja");
         paths[i] = scratch_path("%s", names[i]);
         options[i] = json_text("'path': '%s', 'tokenizer': '" FIXTURES
                                "bpe_json', 'chat_template': 'chat.jinja', 'max_length': 64",
@@ -133,7 +133,10 @@ static bool run_examples(const uint8_t *data, size_t bytes)
     const size_t length = strnlen((const char *)data + 1, bytes - 1), rest = 1 + length + (length < bytes - 1);
     overwrite(paths[data[0] % 2], data + 1, length);
     overwrite(template, data + rest, bytes - rest);
-    return load_data("text", &models[data[0] / 2 % 2], options[data[0] % 2], NULL);
+    const bool loaded = load_data("text", &models[data[0] / 2 % 2], options[data[0] % 2], NULL);
+    unlink(paths[data[0] % 2]); /* to write over a file would wait for the disk */
+    unlink(template);
+    return loaded;
 }
 
 static void seed_examples(seed_fn *add)

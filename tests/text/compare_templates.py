@@ -40,24 +40,39 @@ PROPERTIES = {
 PARAMETERS = {"type": "object", "properties": PROPERTIES, "required": ["city"]}
 TOOLS = [
     {"type": "function", "function": {"name": "get_weather", "description": "Weather\nnow", "parameters": PARAMETERS}},
-    {"type": "function", "function": {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}}},
+    {
+        "type": "function",
+        "function": {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}},
+    },
 ]
-ARGUMENTS = {"city": "REPLY0 東京 \"x\"\n", "days": [1, 2], "area": {"Radius": 0.1}, "exact": None, "ok": True}
+ARGUMENTS = {"city": 'REPLY0 東京 "x"\n', "days": [1, 2], "area": {"Radius": 0.1}, "exact": None, "ok": True}
 RESULT = say("tool", '{"t": "OTHER9"}', tool_call_id="call00000", name="get_weather")
 ASK, ANSWER = say("user", " OTHER1 Héllo, 世界 🙂 <b> & 'q'\n"), say("assistant", "REPLY1 Yes.\n\nİß ")
 AGAIN, LAST = say("user", "OTHER2 and?"), say("assistant", "REPLY2 No.")
 SYSTEM = say("system", "OTHER0 Be brief. /no_think")
-PLAIN = [[ASK, ANSWER], [SYSTEM, ASK, ANSWER, AGAIN, LAST], [ASK, say("assistant", "<think>\nHm\n</think>\n\nREPLY1"), AGAIN, LAST]]
+PLAIN = [
+    [ASK, ANSWER],
+    [SYSTEM, ASK, ANSWER, AGAIN, LAST],
+    [ASK, say("assistant", "<think>\nHm\n</think>\n\nREPLY1"), AGAIN, LAST],
+]
 WITH_TOOLS = [[SYSTEM, ASK, call(ARGUMENTS), RESULT, ANSWER, AGAIN, LAST], [ASK, call(ARGUMENTS)]]
 CHATS = [
     *PLAIN,
     *WITH_TOOLS,
     [ASK],
     [SYSTEM, ASK, ANSWER, AGAIN],
-    [ASK, say("assistant", "Yes", reasoning_content="Hm", thinking="Hm"), AGAIN, say("assistant", "No", reasoning_content="Ah")],
+    [
+        ASK,
+        say("assistant", "Yes", reasoning_content="Hm", thinking="Hm"),
+        AGAIN,
+        say("assistant", "No", reasoning_content="Ah"),
+    ],
     [ASK, call(json.dumps(ARGUMENTS), None), RESULT],
     [ASK, call(ARGUMENTS, "Looking.", 2), RESULT, RESULT | {"tool_call_id": "call00001"}, LAST],
-    [say("user", [{"type": "text", "text": "Look "}, {"type": "image"}]), say("assistant", [{"type": "text", "text": "Ok"}])],
+    [
+        say("user", [{"type": "text", "text": "Look "}, {"type": "image"}]),
+        say("assistant", [{"type": "text", "text": "Ok"}]),
+    ],
     [say("developer", "Rules"), ASK, ASK, say("assistant", "")],
 ]
 SETTINGS = [{}, {"enable_thinking": False}, {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"}]
@@ -117,7 +132,11 @@ def main(dump: Path, paths: list[Path], work: Path) -> bool:
         totals = [total + count for total, count in zip(totals, (equal, different, right, wrong), strict=True)]
         whole += equal > 0 and not different and not refusals
         if different or refusals or wrong or not equal:
-            print(f"{name}: {equal} equal, {different} DIFFERENT, {wrong} with wrong targets", *sorted(refusals), sep="\n    ")
+            print(
+                f"{name}: {equal} equal, {different} DIFFERENT, {wrong} with wrong targets",
+                *sorted(refusals),
+                sep="\n    ",
+            )
     print(f"{whole} of {len(sources)} templates render all that jinja2 does")
     print("{} renderings are equal and {} differ; {} chats have the right targets and {} not".format(*totals))
     return not totals[1] and not totals[3]

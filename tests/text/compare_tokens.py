@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ def dump(build: Path, mode: str, **options: object) -> tuple[list[dict[str, Any]
     return [json.loads(line) for line in run.stdout.splitlines()], seconds
 
 
-def write_lines(path: Path, texts: list[tuple[str, str | None]]) -> Path:
+def write_lines(path: Path, texts: Sequence[tuple[str, str | None]]) -> Path:
     lines = (json.dumps({"text": text, "text_pair": pair, "label": 0}, ensure_ascii=False) for text, pair in texts)
     path.write_text("".join(line + "\n" for line in lines))
     return path

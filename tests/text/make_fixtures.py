@@ -4,6 +4,7 @@ with what jinja2 makes of them.
 Needs tokenizers, sentencepiece and jinja2.
 """
 
+# ruff: noqa: E501 (a template is one line)
 import base64
 import io
 import json
@@ -59,9 +60,14 @@ def byte_level(prefix: bool = False, regex: bool = True) -> Json:
 def template(single: str, pair: str) -> Json:
     def items(layout: str) -> list[Json]:
         words = [(*word.split(":"), "0")[:2] for word in layout.split()]
-        return [{"Sequence" if name in "AB" else "SpecialToken": {"id": name, "type_id": int(kind)}} for name, kind in words]
+        return [
+            {"Sequence" if name in "AB" else "SpecialToken": {"id": name, "type_id": int(kind)}} for name, kind in words
+        ]
 
-    specials = {name: {"id": name, "ids": ids, "tokens": [name] * len(ids)} for name, ids in (("s", [1]), ("e", [2]), ("two", [2, 1]))}
+    specials = {
+        name: {"id": name, "ids": ids, "tokens": [name] * len(ids)}
+        for name, ids in (("s", [1]), ("e", [2]), ("two", [2, 1]))
+    }
     return step("TemplateProcessing", single=items(single), pair=items(pair), special_tokens=specials)
 
 
@@ -77,7 +83,11 @@ def charsmap() -> Json:
         rules.flush()
         trained = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(CORPUS), model_writer=trained, model_type="char", normalization_rule_tsv=rules.name, minloglevel=2
+            sentence_iterator=iter(CORPUS),
+            model_writer=trained,
+            model_type="char",
+            normalization_rule_tsv=rules.name,
+            minloglevel=2,
         )
     table = sentencepiece_model_pb2.ModelProto.FromString(trained.getvalue()).normalizer_spec.precompiled_charsmap
     return step("Precompiled", precompiled_charsmap=base64.b64encode(table).decode())
@@ -96,10 +106,16 @@ def make_bases() -> dict[str, Json]:
     affixes = {"continuing_subword_prefix": "##", "end_of_word_suffix": "</w>"}
     words = pre_tokenizers.BertPreTokenizer()
     bases = {
-        "bytes": train(models.BPE(), trainers.BpeTrainer(vocab_size=340, initial_alphabet=bytewise.alphabet(), **common), bytewise),
+        "bytes": train(
+            models.BPE(), trainers.BpeTrainer(vocab_size=340, initial_alphabet=bytewise.alphabet(), **common), bytewise
+        ),
         "pieces": train(models.BPE(unk_token="<unk>"), trainers.BpeTrainer(vocab_size=130, **common), spaced),
-        "affixes": train(models.BPE(unk_token="<unk>", **affixes), trainers.BpeTrainer(vocab_size=170, **affixes, **common), words),
-        "wordpiece": train(models.WordPiece(unk_token="<unk>"), trainers.WordPieceTrainer(vocab_size=150, **common), words),
+        "affixes": train(
+            models.BPE(unk_token="<unk>", **affixes), trainers.BpeTrainer(vocab_size=170, **affixes, **common), words
+        ),
+        "wordpiece": train(
+            models.WordPiece(unk_token="<unk>"), trainers.WordPieceTrainer(vocab_size=150, **common), words
+        ),
         "unigram": train(models.Unigram(), trainers.UnigramTrainer(vocab_size=90, unk_token="<unk>", **common), spaced),
     }
     some_bytes = [f"<0x{byte:02X}>" for byte in (9, 10, 0xE2, 0x98, 0x83, 0xC3, 0x89)]
@@ -134,24 +150,46 @@ def make_variants() -> list[tuple[str, Json]]:
     return [
         ("bytes", {"post_processor": step("RobertaProcessing", **frame, trim_offsets=True, add_prefix_space=False)}),
         ("bytes", parted(step("Digits", individual_digits=True), byte_level(prefix=True))),
-        ("bytes", parted(step("Digits", individual_digits=False), step("Punctuation", behavior="Contiguous"), byte_level())),
+        (
+            "bytes",
+            parted(step("Digits", individual_digits=False), step("Punctuation", behavior="Contiguous"), byte_level()),
+        ),
         ("bytes", {"model": {"ignore_merges": True}} | normalized(step("NFC"))),
         ("bytes", {"post_processor": step("Sequence", processors=[template("s A", "s A s:1 B:1"), byte_level()])}),
         ("bytes", {"post_processor": template("A e two", "B:1 two A e:2")}),
         ("bytes", added(("<m>", "lstrip"), ("<w>", "rstrip single_word"), ("film", "single_word"))),
         ("bytes", normalized(step("NFKD"), step("StripAccents"), step("Lowercase")) | added(("FILM", "normalized"))),
         *(("bytes", parted(split(pattern), byte_level(regex=False))) for pattern in patterns),
-        *(("bytes", parted(split("[-l]", how, invert), byte_level(regex=False))) for how in behaviors for invert in (False, True)),
+        *(
+            ("bytes", parted(split("[-l]", how, invert), byte_level(regex=False)))
+            for how in behaviors
+            for invert in (False, True)
+        ),
         ("pieces", {}),
-        ("pieces", {"model": {"fuse_unk": True}} | parted(step("CharDelimiterSplit", delimiter="-"), metaspace("first"))),
-        ("pieces", {"model": {"unk_token": None}} | normalized(step("NFKC"), strip) | parted(metaspace("first", False))),
+        (
+            "pieces",
+            {"model": {"fuse_unk": True}} | parted(step("CharDelimiterSplit", delimiter="-"), metaspace("first")),
+        ),
+        (
+            "pieces",
+            {"model": {"unk_token": None}} | normalized(step("NFKC"), strip) | parted(metaspace("first", False)),
+        ),
         ("pieces", llama | normalized(step("Prepend", prepend="▁"), marks) | added(("<m>", "normalized"))),
         ("pieces", llama | parted(metaspace("first", False)) | {"post_processor": template("s A", "s A s:1 B:1")}),
         ("affixes", normalized(step("NFD"))),
         ("wordpiece", {"normalizer": bert, "post_processor": step("BertProcessing", **frame)}),
-        ("wordpiece", {"normalizer": bert | {"strip_accents": False, "clean_text": False}, "model": {"max_input_chars_per_word": 5}}),
+        (
+            "wordpiece",
+            {
+                "normalizer": bert | {"strip_accents": False, "clean_text": False},
+                "model": {"max_input_chars_per_word": 5},
+            },
+        ),
         ("unigram", normalized(charsmap(), step("Replace", pattern={"Regex": " {2,}"}, content=" "))),
-        ("unigram", parted(step("WhitespaceSplit"), metaspace("always")) | {"post_processor": template("A e", "A e B e")}),
+        (
+            "unigram",
+            parted(step("WhitespaceSplit"), metaspace("always")) | {"post_processor": template("A e", "A e B e")},
+        ),
         ("unigram", llama | {"model": {"byte_fallback": True}} | parted(metaspace("never"))),
     ]
 
@@ -180,7 +218,7 @@ VARIABLES = {
     "s": " Héllo, wörld\n",
     "n": None,
     "xs": [3, 1, 2],
-    "d": {"b": 1.5, "a": [True, None], "C": "it's \"é\"\n\x7f🙂", "items": 7},
+    "d": {"b": 1.5, "a": [True, None], "C": 'it\'s "é"\n\x7f🙂', "items": 7},
     "ms": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b", "k": {"v": 1}}, {"role": "user"}],
 }
 EXPRESSIONS = r"""

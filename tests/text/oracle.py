@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 
 class Generation(Extension):
-    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+    tags: ClassVar[set[str]] = {"generation"}
 
     def parse(self, parser: Parser) -> jinja2.nodes.Node:
         next(parser.stream)
@@ -51,6 +51,6 @@ def compiled(source: str) -> jinja2.Template:
 def render(source: str, variables: dict[str, Any]) -> str | None:
     """None if the template fails."""
     try:
-        return compiled(source).render(variables)
+        return str(compiled(source).render(variables))
     except Exception:
         return None

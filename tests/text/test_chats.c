@@ -306,16 +306,16 @@ static void test_packed_rows_hold_each_sample_once(void **state)
         int64_t found = 0, used = 0;
         for (int64_t place = 0; place < tokens; place++) {
             if (driver_value(&test, "input_ids", place) != '^') {
-                assert_int_equal(driver_value(&test, "labels", place), -100);
+                assert_int_equal((int64_t)driver_value(&test, "labels", place), -100);
                 continue;
             }
             const int64_t chat = (int64_t)driver_value(&test, "input_ids", place + PROMPT_LENGTH) - 'A';
             assert_true(place % width + lengths[chat] <= width && !(found >> chat & 1));
             for (int64_t i = 0; i < lengths[chat]; i++) {
                 assert_int_equal(driver_value(&test, "position_ids", place + i), i);
-                assert_int_equal(driver_value(&test, "labels", place + i), i < PROMPT_LENGTH - 1   ? -100
-                                                                           : i + 1 < lengths[chat] ? 'A' + chat
-                                                                                                   : '$');
+                assert_int_equal((int64_t)driver_value(&test, "labels", place + i), i < PROMPT_LENGTH - 1   ? -100
+                                                                                    : i + 1 < lengths[chat] ? 'A' + chat
+                                                                                                            : '$');
             }
             found |= INT64_C(1) << chat;
             used += lengths[chat];
@@ -373,10 +373,9 @@ static void test_the_command_shows_samples(void **state)
     (void)state;
     use(PLAIN, "{'messages': [" TWO_TURNS "]}\n{'instruction': '', 'output': 'b'}");
     scratch_text("job.json", json_text(MANIFEST));
-    assert_command_prints("--set data.holdout=0", 0,
-                          "Sample 1: 24 tokens in, and 4 «marked» ones in the loss\n  ^s:S$ u:a$ a:«b$» u:c$ a:«d$»\n");
-    assert_command_prints("--set data.holdout=0 --count 9 --json", 0,
-                          "\"labels\": [-100, -100, -100, -100, -100, -100, 98, 36]}\n");
+    assert_command_prints(
+        "", 0, "data.jsonl line 1): 24 tokens in, and 4 «marked» ones in the loss\n  ^s:S$ u:a$ a:«b$» u:c$ a:«d$»\n");
+    assert_command_prints("--count 9 --json", 0, "\"labels\": [-100, -100, -100, -100, -100, -100, 98, 36], ");
     assert_command_prints("--set data.holdout=0 --set data.train.use=synthetic --count 2", 0,
                           "Sample 2\n  input_ids: ");
     assert_command_prints("--count 0", 2, "--count takes");

@@ -3,7 +3,7 @@
 
 #include "data/shared/check.h"
 
-enum { ROW_LENGTHS = 8, LENGTH_MULTIPLE = 16, LEAST_SAVING_SHARE = 32 };
+enum { SHORTENING_SHARE = 16, LENGTH_MULTIPLE = 16, LEAST_SAVING_SHARE = 32 };
 
 static int64_t fill_rows(packing *batch, const int16_t *order, int64_t row_length)
 {
@@ -31,7 +31,7 @@ void pack(packing *batch, int64_t longest)
             order[hole] = order[hole - 1];
         order[hole] = (int16_t)i;
     }
-    /* The lengths fall by an eighth at a time, so one long sample in the file does not coarsen all other batches. */
+    /* The lengths fall by a sixteenth at a time, so one long sample in the file does not coarsen all other batches. */
     int64_t least = INT64_MAX;
     for (int64_t length = longest; length >= batch->lengths[order[0]] && length > 0;) {
         const int64_t tokens = fill_rows(batch, order, length) * length;
@@ -39,7 +39,7 @@ void pack(packing *batch, int64_t longest)
             least = tokens;
             batch->row_length = length;
         }
-        length = (length - snug_max(length / ROW_LENGTHS, 1)) / LENGTH_MULTIPLE * LENGTH_MULTIPLE;
+        length = (length - snug_max(length / SHORTENING_SHARE, 1)) / LENGTH_MULTIPLE * LENGTH_MULTIPLE;
     }
     batch->rows = fill_rows(batch, order, batch->row_length);
     for (int32_t i = 0; i < batch->count && batch->rows == batch->count; i++)

@@ -102,7 +102,7 @@ static node *parse_tuple(parser *self, parse_fn *parse_item)
 static node *parse_items(parser *self, node_kind kind, const char *closer)
 {
     node *made = make_unnamed(self, kind, NULL);
-    for (node **end = made->parts; has_item(self, !made->parts[0], closer);) {
+    for (node **end = made->parts; has_item(self, end == made->parts, closer);) {
         end = append(end, parse_expression(self));
         if (kind == NODE_DICT) {
             expect(self, ":");

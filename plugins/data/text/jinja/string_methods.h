@@ -9,6 +9,6 @@ value call_string_method(machine *vm, span text, const arguments *given);
 /* For a method that takes no argument, such as "lower". */
 value apply_string_method(machine *vm, span text, const char *name);
 value split_lines(machine *vm, span text);
-value format_with_percent(machine *vm, span format, const list *items);
+value format_with_percent(machine *vm, span text, const list *items);
 
 #endif
