@@ -244,7 +244,8 @@ snug_status export_model(onnx_model *model, const snug_export_request *request, 
     SNUG_TRY(model->status);
     snprintf(data_path, length + sizeof ".data", "%s.data", request->path);
     SNUG_TRY(refuse_existing(host, request->path));
-    SNUG_TRY(is_large ? refuse_existing(host, data_path) : SNUG_OK);
+    if (is_large)
+        SNUG_TRY(refuse_existing(host, data_path));
 
     output_file file, data;
     model->status = output_open(host, request->path, w.file = &file);
