@@ -75,6 +75,18 @@ static void frozen_weights_stay_in_their_stored_type_and_bf16_converts_none(void
     harness_close(&test);
 }
 
+static void windows_and_soft_caps_run_in_the_attention_kernel(void **state)
+{
+    (void)state;
+    harness test;
+    open_fixture(&test, "gemma2", "");
+    assert_ok(&test, snug_describe(test.runtime, "tasks"));
+    assert_int_equal(count_tasks(&test, "windowed_attention", "kernel=tiles"), 2);
+    assert_int_equal(count_tasks(&test, "windowed_attention_grad", "kernel=tiles"), 2);
+    assert_null(strstr(test.events, ", 9, 9]"));
+    harness_close(&test);
+}
+
 static void open_folder(harness *test, const char *folder, const char *settings)
 {
     harness_open(test,
@@ -272,6 +284,7 @@ int main(void)
         cmocka_unit_test(each_family_does_so_in_every_layout),
         cmocka_unit_test(each_family_comes_close_in_16_bits),
         cmocka_unit_test(frozen_weights_stay_in_their_stored_type_and_bf16_converts_none),
+        cmocka_unit_test(windows_and_soft_caps_run_in_the_attention_kernel),
         cmocka_unit_test(a_key_that_would_change_the_result_is_refused_by_name),
         cmocka_unit_test(a_key_that_the_family_does_not_have_changes_nothing),
         cmocka_unit_test(a_folder_without_its_weights_says_what_to_do),

@@ -24,10 +24,12 @@ void add_attention_cases(void)
               "([1,2,3,7], [1,2,40,7], [1,2,40,7], [1,1,3,40] f32 holes frozen) soft_cap=0.3",
               "([2,2,4,8], [2,2,4,8], [2,2,4,8], -, -, [2,1,4,1]{0,1,0,1,0,-1,9,2} i64) causal=1 soft_cap=1",
               "([2,2,7,8], [2,2,7,8], [2,2,7,8], -, key, [1,1,7,1] i64 in=0:4) causal=1 window=3 dropout=0.3",
-              "([1,1,600,8], [1,1,600,8], [1,1,600,8], [1,1,1,600] f32 holes frozen) causal=1 window=70 soft_cap=0.5",
-              "([2,1,530,8], [2,1,530,8], [2,1,530,8], -, -, [2,1,530,1] i64 in=0:90) causal=1")
-        add_case(WHOLE, "windowed_attention%s scale=0.4", rest);
-    add_case(FORWARD | WHOLE, "windowed_attention_grad([1,2,5,4], [1,2,5,7], [1,2,9,7], [1,2,9,4], -, -, [1,2,5,4], "
+              "([1,1,600,8], [1,1,600,8], [1,1,600,8], [1,1,1,600] f32 holes frozen) causal=1 window=70 soft_cap=0.5")
+        add_case(TUNED, "windowed_attention%s scale=0.4", rest);
+    /* On a GPU, a block of this goes to the kernel that rounds its probabilities. */
+    add_case(TUNED | ROUNDS_TWICE, "windowed_attention([2,1,530,8], [2,1,530,8], [2,1,530,8], -, -, "
+                                   "[2,1,530,1] i64 in=0:90) causal=1 scale=0.4");
+    add_case(FORWARD | TUNED, "windowed_attention_grad([1,2,5,4], [1,2,5,7], [1,2,9,7], [1,2,9,4], -, -, [1,2,5,4], "
                               "[1,2,5,2] f32 in=1:2, [1,1,5,1] i64 in=0:3) scale=0.4 soft_cap=2");
     add_case(0, "windowed_attention([1,2,0,4], [1,2,3,4], [1,2,3,4]) scale=1 window=2");
     add_case(0, "attention([2,2,5,7], [2,2,9,7], [2,2,9,7], [1,2,5,9] f32) scale=-0.5");
