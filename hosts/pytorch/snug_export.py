@@ -24,6 +24,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.onnx.ops
 from onnxscript import ir
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -287,7 +288,7 @@ def _run_in_training(whole: _Whole, example: Sequence[Tensor], calls: _Calls) ->
     plain = {(name, key): v for name, part in whole.model.named_modules() for key, v in vars(part).items()}
     with _restoring(whole.model):
         before = {name: (t, t._version, t.detach().clone()) for name, t in whole.state().items()}
-        with _checking_custom_functions(), _FixedDraws(), calls:
+        with _applying_with(_checked_apply), _FixedDraws(), calls:
             outputs = whole.run(example)
         for name, tensor in whole.state().items():
             old, version, value = before.get(name, (None, 0, None))
@@ -421,6 +422,9 @@ def _unpack(
     return data.transpose(0, 1) if batch_first else data, lengths
 
 
+_APPLY = torch.autograd.Function.apply.__func__
+
+
 class _Context:
     """Stands in for the `ctx` of a torch.autograd.Function."""
 
@@ -465,30 +469,33 @@ def _traced_apply(function: Any, *arguments: Any) -> Tensor:
     return total
 
 
-@contextlib.contextmanager
-def _checking_custom_functions() -> Iterator[None]:
+def _checked_apply(function: Any, *arguments: Any) -> Any:
     """Refuse a custom backward pass that is not element-wise."""
-    original = torch.autograd.Function.apply.__func__
+    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        result, backward = _run_custom(function, arguments)
+        fits = isinstance(result, Tensor) and result.is_floating_point()
+        # Large numbers also show a backward pass that clips.
+        probe = 1e4 * torch.randn_like(result) if fits else None
+        pairs = zip(arguments, backward(torch.ones_like(result)), backward(probe), strict=False) if fits else ()
+        for x, factor, found in pairs:
+            if factor is not None and x.requires_grad:
+                fits &= x.shape == result.shape and torch.allclose(found, probe * factor, 1e-3, 1e-2)
+    if not fits:
+        raise ExportError(
+            f"{function.__name__} has a custom backward pass that is no element-wise factor on one result; "
+            "write it with ordinary operators and detach()"
+        )
+    return _APPLY(function, *arguments)
+
+
+def _applying_with(stand_in: Callable[..., Any]) -> Any:
+    """PyTorch's own functions are left alone. One that is defined meanwhile keeps this `apply` for good."""
 
     def apply(function: Any, *arguments: Any) -> Any:
-        with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
-            result, backward = _run_custom(function, arguments)
-            fits = isinstance(result, Tensor) and result.is_floating_point()
-            # Large numbers also show a backward pass that clips.
-            probe = 1e4 * torch.randn_like(result) if fits else None
-            pairs = zip(arguments, backward(torch.ones_like(result)), backward(probe), strict=False) if fits else ()
-            for x, factor, found in pairs:
-                if factor is not None and x.requires_grad:
-                    fits &= x.shape == result.shape and torch.allclose(found, probe * factor, 1e-3, 1e-2)
-        if not fits:
-            raise ExportError(
-                f"{function.__name__} has a custom backward pass that is no element-wise factor on one result; "
-                "write it with ordinary operators and detach()"
-            )
-        return original(function, *arguments)
+        is_own = function.__module__.startswith("torch.") or torch.autograd.Function.apply.__func__ is not apply
+        return (_APPLY if is_own else stand_in)(function, *arguments)
 
-    with mock.patch.object(torch.autograd.Function, "apply", classmethod(apply)):
-        yield
+    return mock.patch.object(torch.autograd.Function, "apply", classmethod(apply))
 
 
 def _detached(value: Any) -> Any:
@@ -553,7 +560,7 @@ def _replacing(function: Any, stand_in: Any) -> Iterator[None]:
 def _faithful_tracing() -> Iterator[None]:
     rnn = nn.utils.rnn
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(torch.autograd.Function, "apply", classmethod(_traced_apply)))
+        stack.enter_context(_applying_with(_traced_apply))
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
             stack.enter_context(mock.patch.object(layer, "forward", _recurrent))
         for function, stand_in in ((rnn.pack_padded_sequence, _pack), (rnn.pad_packed_sequence, _unpack)):

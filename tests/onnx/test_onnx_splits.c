@@ -129,7 +129,7 @@ static void samples_that_mix_are_split_only_when_asked(void **state)
         "best = ArgMax(h) axis=1 keepdims=0; tensor two l[] 2; at = Mod(best,two); y = Gather(h,at)",
         "loss = ReduceSumSquare(h) keepdims=0",
         "m = ReduceMean(h) keepdims=0; loss = Mul(m,m)",
-        MASKED "a = Div(total,count); b = ReduceMean(h) keepdims=0; loss = Add(a,b)",
+        (MASKED "a = Div(total,count); b = ReduceMean(h) keepdims=0; loss = Add(a,b)"),
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         const outcome whole = run("N", cases[i], "", NULL);

@@ -53,9 +53,9 @@ static snug_value unguarded(const weighing *w, snug_value divisor)
     const snug_node *test = chooses ? producer_of(w, node->inputs.items[0]) : NULL;
     if (chooses && !(test && test->inputs.count == 2 && plain(w, test->inputs.items[0]) == count))
         return divisor;
-    if (snug_node_is(test, "equal"))
+    if (test && snug_node_is(test, "equal"))
         return scalar_constant(w->graph, test->inputs.items[1], &zero) && zero == 0 ? count : divisor;
-    const bool is_floor = !chooses || (snug_node_is(test, "less") && test->inputs.items[1] == node->inputs.items[1]);
+    const bool is_floor = !test || (snug_node_is(test, "less") && test->inputs.items[1] == node->inputs.items[1]);
     return is_floor && guard >= 0 && (guard <= 1e-6 || (!adds && guard <= 1 && is_whole_number(w, count))) ? count
                                                                                                            : divisor;
 }
