@@ -2,8 +2,8 @@
 #ifndef SNUG_REPORT_H
 #define SNUG_REPORT_H
 
+#include "checkpoint.h"
 #include "data.h"
-#include "plugin.h"
 
 enum { SNUG_REPORT_PLANS = 1 }; /* it needs the model, and runs on every rank */
 
@@ -37,6 +37,11 @@ struct snug_subject {
     snug_status (*plan)(const snug_subject *subject, int64_t batch, int64_t budget, snug_cost *out_cost);
     /* With it: opens data.train. */
     snug_status (*open_data)(const snug_subject *subject, snug_training_data *out_data);
+    /* Only for the report "graph": the file that snug_schedule_graph was given, and what runs the manifest's checkpoint
+     * strategy within the manifest's budget. That gives no `extra_time`. */
+    const char *path, *text;
+    snug_status (*schedule)(const snug_subject *subject, const snug_problem *problem, const snug_action **out_actions,
+                            int32_t *out_count, snug_cost *out_cost);
 };
 
 typedef struct snug_report {

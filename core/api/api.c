@@ -3,7 +3,6 @@
 
 #include "passes/gradients.h"
 #include "passes/infer.h"
-#include "report/bare_graph.h"
 #include "report/plugins.h"
 #include "session/save.h"
 #include "session/setup.h"
@@ -32,16 +31,8 @@ static snug_status refuse_arguments(snug_runtime *runtime, const char *call)
 /* The rest are fields of the call, which every rank makes. */
 #define RANKS_CALL(valid, ...) PLAIN_CALL(valid, call_ranks(runtime, &(call){.work = __VA_ARGS__}))
 
-/* Defines a call's work, which can use `runtime`, `session`, `call` and `result`. */
-#define WORK(name, work)                                                                  \
-    static snug_status name(snug_runtime *runtime, const call *call, snug_result *result) \
-    {                                                                                     \
-        session *session = runtime->session;                                              \
-        (void)call, (void)result;                                                         \
-        return work;                                                                      \
-    }
-
-/* The same, after a stage of set-up, and with `runner`. */
+/* Defines a call's work, which follows a stage of set-up and can use `runtime`, `session`, `runner`, `call` and
+ * `result`. What it writes through ANSWER reaches the program from one rank only. */
 #define WORK_AFTER(name, setup, work)                                                     \
     static snug_status name(snug_runtime *runtime, const call *call, snug_result *result) \
     {                                                                                     \
@@ -51,6 +42,8 @@ static snug_status refuse_arguments(snug_runtime *runtime, const char *call)
         (void)call, (void)result, (void)runner;                                           \
         return work;                                                                      \
     }
+#define WORK(name, work) WORK_AFTER(name, SNUG_OK, work)
+#define ANSWER(type, pointer) (answers_caller(&runtime->context) ? (type *)(pointer) : &(type){0})
 
 const char *snug_version(void)
 {
@@ -105,8 +98,7 @@ snug_status snug_read_manifest(snug_runtime *runtime, const char *path)
 
 snug_status snug_parse_manifest(snug_runtime *runtime, const char *text, const char *directory)
 {
-    PLAIN_CALL(text, adopt_manifest(runtime, "the manifest",
-                                    pool_string(&runtime->pool, text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0)),
+    PLAIN_CALL(text, adopt_manifest(runtime, "the manifest", pool_string(&runtime->pool, text + bom_bytes(text)),
                                     path_join(&runtime->pool, NULL, directory ? directory : ".")));
 }
 
@@ -161,14 +153,12 @@ snug_status snug_add_file(snug_runtime *runtime, const char *path, const void *d
 }
 
 WORK(plan_run, session_plan_run(session, NULL))
-
 snug_status snug_plan(snug_runtime *runtime)
 {
     RANKS_CALL(true, plan_run, .only_plans = true);
 }
 
 WORK(train, session_train(session, false))
-
 snug_status snug_train(snug_runtime *runtime)
 {
     RANKS_CALL(true, train);
@@ -201,7 +191,6 @@ snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_resul
 }
 
 WORK(evaluate, session_evaluate(session, call->batch, !call->batch, result))
-
 snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
 {
     RANKS_CALL(can_run(batch, out_result), evaluate, .batch = batch, .out_result = out_result);
@@ -212,7 +201,6 @@ WORK_AFTER(find_gradients,
            settings_of(session)->budget_share > 0 ? session_plan_training(session, call->batch)
                                                   : session_plan_inference(session),
            runner_gradients(&runner, call->batch, call->arrays, call->count, result))
-
 snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients, int32_t count,
                            snug_result *out_result)
 {
@@ -221,22 +209,12 @@ snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const
 }
 
 WORK(make_swap, session_swap(session, call->text))
-
 snug_status snug_swap(snug_runtime *runtime, const char *changes)
 {
     RANKS_CALL(changes, make_swap, .text = changes);
 }
 
-static snug_status get_rate(const session *session, double *out_rate)
-{
-    const config *config = session->config;
-    if (answers_caller(context_of(session)))
-        *out_rate = config->groups.items[config->groups.count - 1].rate;
-    return SNUG_OK;
-}
-
-WORK(give_rate, get_rate(session, call->user))
-
+WORK(give_rate, (*ANSWER(double, call->user) = LAST(session->config->groups).rate, SNUG_OK))
 snug_status snug_get_learning_rate(snug_runtime *runtime, double *out_rate)
 {
     RANKS_CALL(out_rate, give_rate, .only_plans = true, .user = out_rate);
@@ -256,7 +234,6 @@ static snug_status set_rate(session *session, double rate)
 }
 
 WORK(take_rate, set_rate(session, call->number))
-
 snug_status snug_set_learning_rate(snug_runtime *runtime, double rate)
 {
     RANKS_CALL(rate >= 0 && isfinite(rate), take_rate, .number = rate);
@@ -275,7 +252,6 @@ void snug_stop(snug_runtime *runtime)
 }
 
 WORK_AFTER(predict, session_plan_inference(session), runner_predict(&runner, call->batch, call->arrays, call->count))
-
 snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_array *outputs, int32_t count)
 {
     RANKS_CALL(batch && can_run(batch, NULL) && arrays_are_valid(outputs, count, false), predict, .batch = batch,
@@ -283,23 +259,19 @@ snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_ar
 }
 
 WORK_AFTER(predict_data, session_plan_inference(session), runner_predict_each(&runner, NULL, call->receive, call->user))
-
 snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
 {
     RANKS_CALL(receive, predict_data, .receive = receive, .user = user);
 }
 
-WORK(encode_text, feed_encode(&session->data, call->text, answers_caller(context_of(session)) ? call->user : NULL))
-
+WORK(encode_text, feed_encode(&session->data, call->text, ANSWER(snug_tokens, call->user)))
 snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens)
 {
     RANKS_CALL(text && out_tokens && out_tokens->size >= sizeof out_tokens->size, encode_text, .text = text,
                .user = out_tokens);
 }
 
-WORK(decode_token,
-     feed_decode(&session->data, call->index, answers_caller(context_of(session)) ? call->user : &(const char *){NULL}))
-
+WORK(decode_token, feed_decode(&session->data, call->index, ANSWER(const char *, call->user)))
 snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
 {
     RANKS_CALL(out_text, decode_token, .index = id, .user = (void *)out_text);
@@ -324,18 +296,17 @@ static snug_status decode_on_ranks(const snug_decoder *public, const snug_batch 
 /* The generator runs once, and each of its predictions is a call of its own that the other ranks join. */
 static snug_status generate(snug_runtime *runtime, const snug_generation *request, snug_generated *out_result)
 {
-    TRY(call_ranks(runtime, &(call){encode_text, .text = ""}));
+    TRY(call_ranks(runtime, &(call){encode_text, .text = "", .user = &(snug_tokens){0}}));
     session *session = runtime->session;
     instance *data = NULL, *plugin = session->generator;
     TRY(feed_tokenizer(&session->data, &data));
     if (!plugin)
-        TRY(config_create_slot(session->config, &session->instances, "generator", "generator", "sampling", "use",
-                               &plugin));
+        TRY(config_create(session->config, &session->instances, "generator", "sampling", &plugin));
     session->generator = plugin;
     const snug_model_info *model = &session->model.info;
     const decoder lent = {{sizeof lent.public, model, {&data->host, TABLE(snug_data, data)}, decode_on_ranks}, runtime};
     snug_generated result = {.size = sizeof result};
-    const snug_status status = TABLE(snug_generator, plugin)->generate(&plugin->host, request, &lent.public, &result);
+    const snug_status status = CALL(snug_generator, plugin, generate, request, &lent.public, &result);
     if (out_result)
         fill_sized(out_result, &result, sizeof result);
     const snug_status ended = call_ranks(runtime, &(call){.work = end_decoding});
@@ -348,9 +319,7 @@ snug_status snug_generate(snug_runtime *runtime, const snug_generation *request,
 }
 
 WORK_AFTER(list_weight, session_load_weights(session),
-           weights_list(&session->model, call->index,
-                        answers_caller(context_of(session)) ? call->arrays : &(snug_array){0}))
-
+           weights_list(&session->model, call->index, ANSWER(snug_array, call->arrays)))
 snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *out_weight)
 {
     RANKS_CALL(out_weight && index >= 0, list_weight, .index = index, .arrays = out_weight);
@@ -358,7 +327,6 @@ snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *o
 
 WORK_AFTER(read_weight, session_load_weights(session),
            weights_exchange(&session->model, &session->device, call->arrays, false))
-
 snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight)
 {
     RANKS_CALL(arrays_are_valid(weight, 1, true), read_weight, .arrays = (snug_array *)weight);
@@ -366,14 +334,12 @@ snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight)
 
 WORK_AFTER(write_weight, session_load_weights(session),
            weights_exchange(&session->model, &session->device, call->arrays, true))
-
 snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight)
 {
     RANKS_CALL(arrays_are_valid(weight, 1, true), write_weight, .arrays = (snug_array *)weight);
 }
 
 WORK(save_weights, weights_save(session, call->text))
-
 snug_status snug_save_weights(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, save_weights, .text = path);
@@ -413,7 +379,6 @@ snug_status snug_load_weights(snug_runtime *runtime, const char *path)
 }
 
 WORK(export_model, session_export(session, call->user))
-
 snug_status snug_export(snug_runtime *runtime, const snug_export_request *request)
 {
     RANKS_CALL(request && request->size >= sizeof *request && request->format && request->path && request->path[0],
@@ -421,21 +386,18 @@ snug_status snug_export(snug_runtime *runtime, const snug_export_request *reques
 }
 
 WORK(save_snapshot, snapshot_save(session, call->text))
-
 snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, save_snapshot, .text = path);
 }
 
 WORK(load_snapshot, snapshot_load(session, call->text, &(bool){false}))
-
 snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, load_snapshot, .text = path);
 }
 
 WORK(resume, session_train(session, true))
-
 snug_status snug_resume(snug_runtime *runtime)
 {
     RANKS_CALL(true, resume);
@@ -443,13 +405,16 @@ snug_status snug_resume(snug_runtime *runtime)
 
 WORK(describe_topic, session_describe(session, call->text))
 
-static snug_status describe(snug_runtime *runtime, const char *topic)
+/* With a `graph`, of that file. */
+static snug_status describe(snug_runtime *runtime, const char *topic, const char *graph)
 {
     ON_EXIT(config_destroy) config *config = NULL;
-    bool needs_model = is_one_of(topic, MODEL_TOPICS);
+    bool needs_model = snug_is_one_of(topic, MODEL_TOPICS);
     if (strcmp(topic, "paths") == 0)
         return manifest_describe_paths(&runtime->manifest, &runtime->pool, "", runtime->manifest.root);
     TRY(config_open(&runtime->loader, &runtime->manifest, &config));
+    if (graph)
+        return report_bare_graph(config, graph);
     if (strcmp(topic, "plugins") == 0)
         return loader_describe(&runtime->loader, &config->listed);
     if (!needs_model)
@@ -459,10 +424,10 @@ static snug_status describe(snug_runtime *runtime, const char *topic)
 
 snug_status snug_describe(snug_runtime *runtime, const char *topic)
 {
-    PLAIN_CALL(topic, describe(runtime, topic));
+    PLAIN_CALL(topic, describe(runtime, topic, NULL));
 }
 
 snug_status snug_schedule_graph(snug_runtime *runtime, const char *path)
 {
-    PLAIN_CALL(path, schedule_bare_graph(&runtime->loader, &runtime->manifest, path));
+    PLAIN_CALL(path, describe(runtime, "graph", path));
 }

@@ -61,8 +61,9 @@ void fault_set(fault *fault, const char *format, ...) SNUG_PRINTF(2);
 #define context_record(context, ...) fault_set(&(context)->fault, __VA_ARGS__)
 /* Records a message and gives `status`. A macro, so that compilers and analysers see which value comes back. */
 #define FAIL(context, status, ...) (context_record(context, __VA_ARGS__), (snug_status)(status))
-/* Returns from the caller if the input is bad in this way. */
+/* These return from the caller: if the input is bad in this way, or if a plugin or the run has gone wrong. */
 #define REFUSE_IF(bad, context, ...) TRY((bad) ? FAIL(context, SNUG_BAD_INPUT, __VA_ARGS__) : SNUG_OK)
+#define FAIL_IF(bad, context, ...) TRY((bad) ? FAIL(context, SNUG_FAILED, __VA_ARGS__) : SNUG_OK)
 /* Puts a place before the recorded message, unless `status` is SNUG_OK, and returns `status`. */
 snug_status annotate(context *context, snug_status status, const char *format, ...) SNUG_PRINTF(3);
 

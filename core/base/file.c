@@ -77,30 +77,23 @@ void file_close(snug_file *file)
     file->descriptor = -1;
 }
 
-static snug_status read_to_end(pool *pool, int descriptor, const char *path, int64_t limit, char **out_text)
+snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text)
 {
+    ON_EXIT(file_close) snug_file file = {.descriptor = open(path, O_RDONLY | O_CLOEXEC)};
+    REFUSE_IF(file.descriptor < 0, pool->context, "cannot open %s: %s", path, strerror(errno));
     char *text = NULL;
     int32_t bytes = 0, capacity = 0;
     for (ssize_t got = -1; got != 0; bytes += (int32_t)MAX(got, 0)) {
         REFUSE_IF(bytes > limit, pool->context, "%s is above the limit of %" PRId64 " bytes", path, limit);
         text = pool_grow(pool, text, bytes, &capacity, 1);
         NEED(bytes < capacity);
-        got = read(descriptor, text + bytes, (size_t)(capacity - bytes));
+        got = read(file.descriptor, text + bytes, (size_t)(capacity - bytes));
         REFUSE_IF(got < 0 && errno != EINTR, pool->context, "cannot read %s: %s", path, strerror(errno));
     }
     REFUSE_IF(strlen(text) != (size_t)bytes, pool->context, "%s is not UTF-8 text: byte %zu is zero; save it as UTF-8",
               path, strlen(text));
-    *out_text = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+    *out_text = text + bom_bytes(text);
     return SNUG_OK;
-}
-
-snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text)
-{
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    REFUSE_IF(descriptor < 0, pool->context, "cannot open %s: %s", path, strerror(errno));
-    const snug_status status = read_to_end(pool, descriptor, path, limit, out_text);
-    close(descriptor);
-    return status;
 }
 
 static snug_status write_failed(context *context, const char *path)

@@ -30,6 +30,7 @@ snug_status file_read(fault *fault, const snug_file *file, int64_t offset, void 
 snug_status file_check_unchanged(fault *fault, const snug_file *file);
 void file_close(snug_file *file);
 
+#define bom_bytes(text) (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0)
 /* Reads a UTF-8 file of at most `limit` bytes, which may be a pipe, and drops its byte-order mark. */
 snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text);
 

@@ -117,6 +117,13 @@ char *pool_format(pool *pool, const char *format, ...)
     return text;
 }
 
+void *pool_create_owner(context *context, size_t bytes)
+{
+    pool own = {.context = context};
+    void *owner = pool_allocate(&own, (int64_t)bytes);
+    return owner ? memcpy(owner, &own, sizeof own) : NULL;
+}
+
 void pool_release(pool *pool)
 {
     context *context = pool->context;
@@ -192,17 +199,12 @@ void *map_intern(pool *pool, name_map *map, const void *data, size_t bytes)
 
 void copy_sized(void *to, size_t to_bytes, const void *from)
 {
-    uint32_t from_bytes;
-    memcpy(&from_bytes, from, sizeof from_bytes);
-    memset(to, 0, to_bytes);
-    memcpy(to, from, MIN(to_bytes, from_bytes));
-    memcpy(to, &(uint32_t){(uint32_t)to_bytes}, sizeof from_bytes);
+    memcpy(memset(to, 0, to_bytes), from, MIN(to_bytes, *(const uint32_t *)from));
+    *(uint32_t *)to = (uint32_t)to_bytes;
 }
 
 void fill_sized(void *to, const void *from, size_t from_bytes)
 {
-    uint32_t to_bytes;
-    memcpy(&to_bytes, to, sizeof to_bytes);
-    memcpy(to, from, MIN(to_bytes, from_bytes));
-    memcpy(to, &to_bytes, sizeof to_bytes);
+    const uint32_t to_bytes = *(uint32_t *)to;
+    *(uint32_t *)memcpy(to, from, MIN(to_bytes, from_bytes)) = to_bytes;
 }

@@ -33,7 +33,8 @@ void *pool_allocate(pool *pool, int64_t bytes);
 void *pool_copy(pool *pool, const void *data, int64_t bytes);
 char *pool_string(pool *pool, const char *text);
 char *pool_format(pool *pool, const char *format, ...) SNUG_PRINTF(2);
-/* The pool may itself lie in memory that it handed out. */
+/* A zeroed struct that starts with the pool that it lies in. Releasing that pool ends it. */
+void *pool_create_owner(context *context, size_t bytes);
 void pool_release(pool *pool);
 
 #define POOL_ARRAY(pool, type, count) ((type *)pool_allocate(pool, (int64_t)sizeof(type) * (count)))
@@ -48,11 +49,15 @@ void pool_release(pool *pool);
         int32_t count, capacity; \
     }
 
+#define LAST(list) ((list).items[(list).count - 1])
+
 /* Over the items that the list has at the start. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
 #define FOR_EACH(item, list)                                                                            \
     for (__typeof__(*(list).items) item, *item##_next = (list).items,                                   \
                                          *item##_end = item##_next ? item##_next + (list).count : NULL; \
          item##_next != item##_end && (item = *item##_next++, true);)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define KEEP_IF(item, list, condition)       \
     do {                                     \

@@ -1,21 +1,12 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <fnmatch.h>
 
 short_text format_short(const char *format, ...)
 {
     short_text out;
     WITH_ARGUMENTS(vsnprintf(out.text, sizeof out.text, format, arguments));
     return out;
-}
-
-short_text describe_type(const snug_type *type)
-{
-    name_list axes = {0};
-    for (int32_t axis = 0; axis < type->rank; axis++)
-        name_list_add(&axes, type->shape[axis] < 0 ? "any" : "%" PRId64, type->shape[axis]);
-    return format_short("%s[%s]", snug_dtype_name(type->dtype), axes.text);
 }
 
 short_text describe_bytes(int64_t bytes)
@@ -63,9 +54,9 @@ static bool are_initials(const char *initials, const char *words)
     return !*initials;
 }
 
-void suggestion_consider(suggestion *suggestion, const char *name, size_t length)
+void suggestion_consider(suggestion *suggestion, const char *name)
 {
-    const short_text candidate = format_short("%.*s", (int)length, name);
+    const short_text candidate = format_short("%s", name);
     const char *given = suggestion->given;
     int32_t distance = edit_distance(given, candidate.text);
     /* People write learning_rate for lr, alpha for lora_alpha, and batch_size for batch. */
@@ -80,11 +71,8 @@ void suggestion_consider(suggestion *suggestion, const char *name, size_t length
 
 void suggestion_consider_all(suggestion *suggestion, const char *names)
 {
-    while (names && *names) {
-        const size_t length = strcspn(names, "|");
-        suggestion_consider(suggestion, names, length);
-        names += length + (names[length] == '|');
-    }
+    for (int length; names && *names; names += length + (names[length] == '|'))
+        suggestion_consider(suggestion, format_short("%.*s", length = (int)strcspn(names, "|"), names).text);
 }
 
 const char *suggestion_text(suggestion *suggestion)
@@ -95,29 +83,4 @@ const char *suggestion_text(suggestion *suggestion)
     snprintf(suggestion->valid.text, sizeof valid.text, "did you mean \"%s\"? Valid: %s", suggestion->nearest.text,
              valid.text);
     return suggestion->valid.text;
-}
-
-bool is_one_of(const char *name, const char *names)
-{
-    while (names && *names) {
-        const size_t length = strcspn(names, "|");
-        if (strlen(name) == length && strncmp(name, names, length) == 0)
-            return true;
-        names += length + (names[length] == '|');
-    }
-    return false;
-}
-
-bool pattern_matches(const char *pattern, const char *name)
-{
-    return fnmatch(pattern + (pattern[0] == '!'), name, 0) == 0;
-}
-
-bool patterns_select(const snug_attr *patterns, const char *name)
-{
-    const char *const *items = patterns->data;
-    for (int32_t i = patterns->count - 1; i >= 0; i--)
-        if (pattern_matches(items[i], name))
-            return items[i][0] != '!';
-    return false;
 }

@@ -1,7 +1,9 @@
-/* Pieces of messages, and name patterns. */
+/* Pieces of messages. */
 #pragma once
 
 #include "base/context.h"
+
+#include <snug/names.h>
 
 /* Use `.text` within the expression that made it. */
 typedef struct short_text {
@@ -9,7 +11,6 @@ typedef struct short_text {
 } short_text;
 
 short_text format_short(const char *format, ...) SNUG_PRINTF(1);
-short_text describe_type(const snug_type *type);
 short_text describe_bytes(int64_t bytes);
 
 /* Names joined by commas, ending in "..." when there are too many to show. */
@@ -29,14 +30,8 @@ typedef struct suggestion {
     name_list valid;
 } suggestion;
 
-void suggestion_consider(suggestion *suggestion, const char *name, size_t length);
+void suggestion_consider(suggestion *suggestion, const char *name);
 /* `names` is like "a|b|c", or NULL. */
 void suggestion_consider_all(suggestion *suggestion, const char *names);
 /* Such as `did you mean "batch"? Valid: batch, steps`. It lasts as long as the suggestion. */
 const char *suggestion_text(suggestion *suggestion);
-
-bool is_one_of(const char *name, const char *names);
-
-/* The last pattern that matches decides, and `!` excludes. */
-bool patterns_select(const snug_attr *patterns, const char *name);
-bool pattern_matches(const char *pattern, const char *name);

@@ -72,10 +72,9 @@ static snug_status find_gradients(training *training)
 static uint64_t digest_graph(const graph *graph)
 {
     uint64_t digest = 0;
-    for (int32_t i = 0; i < graph->nodes.count; i++) {
-        const snug_node *node = &graph->nodes.items[i]->public;
-        digest = XXH3_64bits_withSeed(node->op->name, strlen(node->op->name), digest);
-        digest = XXH3_64bits_withSeed(graph_type(graph, node->output), sizeof(snug_type), digest);
+    FOR_EACH (node, graph->nodes) {
+        digest = XXH3_64bits_withSeed(node->public.op->name, strlen(node->public.op->name), digest);
+        digest = XXH3_64bits_withSeed(graph_type(graph, node->public.output), sizeof(snug_type), digest);
     }
     return digest;
 }
@@ -173,17 +172,16 @@ static snug_status accumulate(training *training)
 
 static snug_status find_leaf(training *training, const char *name, snug_value *out_leaf)
 {
-    state *weight = map_get(&training->graph->model->states.by_name, name);
-    *out_leaf = weight ? graph_state_value(training->graph, weight) : SNUG_NO_VALUE;
+    graph *graph = training->graph;
+    state *weight = map_get(&graph->model->states.by_name, name);
+    *out_leaf = weight ? graph_state_value(graph, weight) : SNUG_NO_VALUE;
     for (int32_t i = 0; i < MAX_FIELDS && !*out_leaf; i++)
-        if (training->step->fields[i] &&
-            strcmp(graph_value(training->graph, training->step->fields[i])->info.name, name) == 0)
+        if (training->step->fields[i] && strcmp(graph_value(graph, training->step->fields[i])->info.name, name) == 0)
             *out_leaf = training->step->fields[i];
-    TRY(training->graph->public.status);
-    if (snug_dtype_is_float(graph_type(training->graph, *out_leaf)->dtype))
-        return SNUG_OK;
-    return FAIL(training->graph->pool.context, SNUG_BAD_INPUT,
-                "\"%s\" is no floating-point weight or input, so it has no gradient", name);
+    TRY(graph->public.status);
+    REFUSE_IF(!snug_dtype_is_float(graph_type(graph, *out_leaf)->dtype), graph->pool.context,
+              "\"%s\" is no floating-point weight or input, so it has no gradient", name);
+    return SNUG_OK;
 }
 
 static snug_status expose_gradients(training *training)

@@ -16,7 +16,7 @@ static snug_status check_patterns(const step_graph *step, const snug_attr *patte
         name_list names = {0};
         for (int32_t k = 0; k < states->all.count && !matched; k++) {
             const state *state = states->all.items[k];
-            matched = state_is_in_weights_file(state) && pattern_matches(pattern, state->spec.name);
+            matched = state_is_in_weights_file(state) && snug_pattern_matches(pattern, state->spec.name);
             if (state->spec.role == SNUG_STATE_WEIGHT)
                 name_list_add(&names, "%s", state->spec.name);
         }
@@ -42,14 +42,14 @@ static snug_status add_model(step_graph *step)
             return FAIL(graph->pool.context, SNUG_BAD_INPUT, "the model's input \"%s\" is missing", input->name);
     }
     TRY(graph->public.status);
-    TABLE(snug_model, model->instance)->build(&model->instance->host, &graph->public, inputs);
+    CALL(snug_model, model->instance, build, &graph->public, inputs);
     const snug_attr *path = snug_attr_get(model->instance->host.options, "path");
     if (graph->public.status && path->type == SNUG_ATTR_STRING)
         annotate(graph->pool.context, graph->public.status, "%s", (const char *)path->data);
     TRY(instance_blame(model->instance, graph_prune(graph)));
     if (model->adapter) {
         graph->owner = model->adapter;
-        TABLE(snug_adapter, model->adapter)->adapt(&model->adapter->host, &graph->public);
+        CALL(snug_adapter, model->adapter, adapt, &graph->public);
         model->adapter_failed = graph->public.status;
         TRY(instance_blame(model->adapter, graph_prune(graph)));
         graph->owner = model->instance;

@@ -39,27 +39,13 @@ snug_status add_ordered_task(lowering *lowering, const snug_node *node, const sn
     NEED(tensors && in_place);
     in_place[0] = snug_node_is(node, "all_reduce");
     for (int32_t i = 0; i < inputs + node->output_count; i++)
-        tensors[i] = row_major(graph_type(lowering->graph, i < inputs ? ids[i] : node->output + i - inputs));
+        tensors[i] = snug_row_major(graph_type(lowering->graph, i < inputs ? ids[i] : node->output + i - inputs));
+    task model = {node->op == &pause_definition.op ? TASK_PAUSE : TASK_EXCHANGE, .tensors = tensors,
+                  .in_place = in_place};
     task *added = NULL;
-    const task model = {.kind = node->op == &pause_definition.op ? TASK_PAUSE : TASK_EXCHANGE,
-                        .phase = node->phase,
-                        .name = node->name,
-                        .op = DEFINITION_OF(node)->label,
-                        .input_count = inputs,
-                        .output_count = node->output_count,
-                        .tensors = tensors,
-                        .in_place = in_place};
-    TRY(new_task(lowering, &model, &added));
-    for (int32_t i = 0; i < inputs + node->output_count; i++) {
-        const snug_value id = i < inputs ? ids[i] : node->output + i - inputs;
-        added->bytes_moved += snug_type_bytes(&added->tensors[i].type);
-        if (i >= inputs) {
-            TRY(place(lowering, id, &added->tensors[i],
-                      (location){new_storage(lowering, IN_ARENA, &added->tensors[i].type, NULL), 0}));
-            operand_of(lowering, id)->location.storage->producer = added;
-        }
-        added->locations[i] = operand_of(lowering, id)->location;
-    }
+    TRY(add_node_task(lowering, node, ids, &model, &added));
+    for (int32_t i = 0; i < node->output_count; i++)
+        TRY(place(lowering, node->output + i, &added->tensors[inputs + i], added->locations[inputs + i]));
     lowering->program->pause = added->kind == TASK_PAUSE ? added : lowering->program->pause;
     return added->kind == TASK_PAUSE ? SNUG_OK : describe_exchange(lowering, node, added);
 }

@@ -58,12 +58,12 @@ static snug_status check_shares(graph *graph)
 {
     for (snug_value id = 1; id < graph->values.count; id++) {
         const value *read = graph_value(graph, id);
-        if (read->state && read->info.uses && !types_equal(&read->info.type, &read->state->spec.type))
-            return FAIL(graph->pool.context, SNUG_FAILED, "\"%s\" is cut, but is still read whole", read->info.name);
+        FAIL_IF(read->state && read->info.uses && !types_equal(&read->info.type, &read->state->spec.type),
+                graph->pool.context, "\"%s\" is cut, but is still read whole", read->info.name);
     }
     FOR_EACH (root, graph->roots)
-        if (root->state && !types_equal(graph_type(graph, root->value), &root->state->spec.type))
-            return FAIL(graph->pool.context, SNUG_FAILED, "\"%s\" is cut, but is still assigned whole", root->name);
+        FAIL_IF(root->state && !types_equal(graph_type(graph, root->value), &root->state->spec.type),
+                graph->pool.context, "\"%s\" is cut, but is still assigned whole", root->name);
     return SNUG_OK;
 }
 
@@ -74,7 +74,7 @@ static snug_status split(step_graph *step, int32_t group)
     if (!plugin || !TABLE(snug_parallel, plugin)->split)
         return SNUG_OK;
     const division offered = division_for(step, group);
-    TABLE(snug_parallel, plugin)->split(&plugin->host, &graph->public, &offered.public);
+    CALL(snug_parallel, plugin, split, &graph->public, &offered.public);
     TRY(instance_blame(plugin, graph_prune(graph)));
     return instance_blame(plugin, group == SNUG_GROUP_TENSOR ? check_shares(graph) : SNUG_OK);
 }
@@ -87,7 +87,7 @@ static snug_status assign_stages(step_graph *step, bool settled, int32_t **out_s
     offered.public.settled = settled;
     NEED(*out_stages = POOL_ARRAY(&graph->pool, int32_t, graph->nodes.count));
     if (TABLE(snug_parallel, plugin)->assign_stages)
-        TABLE(snug_parallel, plugin)->assign_stages(&plugin->host, &graph->public, &offered.public, *out_stages);
+        CALL(snug_parallel, plugin, assign_stages, &graph->public, &offered.public, *out_stages);
     else
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "it makes no stages");
     return instance_blame(plugin, graph->public.status);
@@ -137,12 +137,12 @@ snug_status route_gradients(step_graph *step, state *const *weights, int32_t cou
                                           .elements = snug_type_elements(&weights[i]->part.whole)};
     const division offered = division_for(step, SNUG_GROUP_DATA);
     if (plugin && TABLE(snug_parallel, plugin)->route_gradients)
-        TABLE(snug_parallel, plugin)->route_gradients(&plugin->host, &offered.public, routes, count);
+        CALL(snug_parallel, plugin, route_gradients, &offered.public, routes, count);
     for (int32_t i = 0; i < count; i++) {
         const snug_dtype wire = routes[i].wire == SNUG_F32 ? 0 : routes[i].wire;
-        if ((wire && wire != SNUG_BF16 && wire != SNUG_F16) || (i > 0 && routes[i].bucket < routes[i - 1].bucket))
-            return instance_blame(plugin, FAIL(step->graph.pool.context, SNUG_FAILED,
-                                               "\"%s\" has no valid bucket or wire type", weights[i]->spec.name));
+        EXPECT(plugin,
+               (!wire || wire == SNUG_BF16 || wire == SNUG_F16) && (i == 0 || routes[i].bucket >= routes[i - 1].bucket),
+               "\"%s\" has no valid bucket or wire type", weights[i]->spec.name);
         weights[i]->route = (route){i + 1, routes[i].bucket, wire, routes[i].sharded};
     }
     return SNUG_OK;

@@ -32,10 +32,10 @@ snug_value read_field(step_graph *step, int32_t field, const char *name, const s
     snug_type shaped;
     if (!type_is_valid(given))
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "\"%s\" would be %s, but a tensor may have at most %" PRId64 " elements",
-                   name, describe_type(given).text, MAX_ELEMENTS);
+                   name, snug_show_type(given).text, MAX_ELEMENTS);
     else if (!match_shape(given, wanted, &shaped))
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "\"%s\" is %s in a batch of the data, but %s needs %s", name,
-                   describe_type(given).text, reader, describe_type(wanted).text);
+                   snug_show_type(given).text, reader, snug_show_type(wanted).text);
     if (graph->public.status)
         return SNUG_NO_VALUE;
     if (!step->fields[field]) {

@@ -18,7 +18,7 @@ static snug_status choose_output(step_graph *step, snug_value *out_output)
     suggestion meant = {.given = config->loss_output ? config->loss_output : "logits"};
     FOR_EACH (root, step->graph.roots)
         if (!root->state)
-            suggestion_consider(&meant, root->name, strlen(root->name));
+            suggestion_consider(&meant, root->name);
     *out_output = find_output(&step->graph, !config->loss_output && meant.valid.count == 1 ? NULL : meant.given);
     if (*out_output)
         return SNUG_OK;

@@ -23,10 +23,10 @@ static snug_status lower_assignment(lowering *lowering, const root *root)
     if (graph_value(lowering->graph, id)->state == root->state)
         return SNUG_OK;
     TRY(place_leaf(lowering, id));
-    const snug_tensor plain = row_major(&root->state->spec.type);
+    const snug_tensor plain = snug_row_major(&root->state->spec.type);
     const storage *holder = operand_of(lowering, id)->location.storage;
     if (holder->home != IN_ARENA || holder->becomes || holder->bytes != state_bytes(root->state) ||
-        !is_row_major(operand_of(lowering, id)->tensor))
+        !snug_is_row_major(operand_of(lowering, id)->tensor))
         TRY(add_copy(lowering, id, &plain, &id));
     location *location = &operand_of(lowering, id)->location;
     if (state_is_offloaded(root->state))
@@ -39,7 +39,7 @@ static snug_status lower_result(lowering *lowering, const root *root)
 {
     snug_value id = root->value;
     TRY(place_leaf(lowering, id));
-    const snug_tensor plain = row_major(graph_type(lowering->graph, id));
+    const snug_tensor plain = snug_row_major(graph_type(lowering->graph, id));
     /* A state may have moved on by the time the result is read. */
     if (operand_of(lowering, id)->location.storage->home == IN_STATE)
         TRY(add_copy(lowering, id, &plain, &id));
@@ -124,9 +124,7 @@ snug_status lower(step_graph *step, const device *device, program *program)
 
     program->preamble_bytes = align_up(program->preamble_bytes, device->info.alignment);
     NEED(program->preamble = pool_allocate(program->pool, program->preamble_bytes));
-    for (int32_t i = 0; i < lowering.constants.count; i++) {
-        const constant *constant = &lowering.constants.items[i];
-        memcpy(program->preamble + constant->offset, constant->data, (size_t)constant->bytes);
-    }
+    FOR_EACH (constant, lowering.constants)
+        memcpy(program->preamble + constant.offset, constant.data, (size_t)constant.bytes);
     return program_state_problem(program, device);
 }

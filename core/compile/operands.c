@@ -24,7 +24,8 @@ storage *new_storage(const lowering *lowering, home home, const snug_type *type,
     return added;
 }
 
-snug_status new_task(lowering *lowering, const task *model, task **out_task)
+/* The task shares its arrays with those that have the same, since deep models repeat their layers. */
+static snug_status new_task(lowering *lowering, const task *model, task **out_task)
 {
     pool *pool = lowering->program->pool;
     task *added = pool_copy(pool, model, sizeof *model);
@@ -39,23 +40,50 @@ snug_status new_task(lowering *lowering, const task *model, task **out_task)
         map_intern(pool, &lowering->interned, model->in_place, (size_t)model->output_count * sizeof(uint32_t));
     added->locations = POOL_ARRAY(pool, location, (int64_t)count);
     NEED(added->name && added->choice.name && added->tensors && added->locations && added->in_place);
+    TRY(LIST_PUSH(pool, lowering->program->tasks, added));
     *out_task = added;
-    return LIST_PUSH(pool, lowering->program->tasks, added);
+    return SNUG_OK;
+}
+
+static int64_t bytes_touched(const snug_tensor *tensor)
+{
+    int64_t bytes = snug_dtype_bytes(tensor->type.dtype);
+    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
+        bytes *= tensor->strides[axis] ? tensor->type.shape[axis] : 1;
+    return bytes;
+}
+
+snug_status add_node_task(lowering *lowering, const snug_node *node, const snug_value *ids, task *model,
+                          task **out_task)
+{
+    model->phase = node->phase;
+    model->name = node->name;
+    model->op = DEFINITION_OF(node)->label;
+    model->heavy = model->kernels && (node->op->traits & SNUG_OP_HEAVY);
+    model->input_count = node->inputs.count;
+    model->output_count = node->output_count;
+    TRY(new_task(lowering, model, out_task));
+    task *added = *out_task;
+    for (int32_t i = 0; i < added->input_count + added->output_count; i++) {
+        if (i >= added->input_count) {
+            NEED(added->locations[i].storage = new_storage(lowering, IN_ARENA, &added->tensors[i].type, NULL));
+            added->locations[i].storage->producer = added;
+        } else if (ids[i]) {
+            added->locations[i] = operand_of(lowering, ids[i])->location;
+        }
+        added->bytes_moved += bytes_touched(&added->tensors[i]);
+    }
+    return SNUG_OK;
 }
 
 snug_status add_transfer(lowering *lowering, task_kind kind, state *state, location *in_arena)
 {
     task *added = NULL;
-    const task model = {.kind = kind,
-                        .phase = SNUG_PHASE_UPDATE,
-                        .name = state->spec.name,
-                        .op = kind == TASK_PUT ? "put" : "fetch",
-                        .writes_state = kind == TASK_PUT,
-                        .bytes_moved = state_bytes(state),
-                        .input_count = 1,
-                        .output_count = 1,
-                        .tensors = (snug_tensor[]){row_major(&state->spec.type), row_major(&state->spec.type)},
-                        .in_place = &(uint32_t){0}};
+    snug_tensor tensors[] = {snug_row_major(&state->spec.type), snug_row_major(&state->spec.type)};
+    task model = {kind, .phase = SNUG_PHASE_UPDATE, .bytes_moved = state_bytes(state), 1, 1, tensors};
+    model.name = state->spec.name;
+    model.op = (model.writes_state = kind == TASK_PUT) ? "put" : "fetch";
+    model.in_place = &(uint32_t){0};
     TRY(new_task(lowering, &model, &added));
     const location in_store = {new_storage(lowering, IN_STATE, &state->spec.type, state), 0};
     if (kind == TASK_FETCH)
@@ -72,7 +100,7 @@ snug_status place_leaf(lowering *lowering, snug_value id)
     const value *leaf = graph_value(lowering->graph, id);
     if (!id || operand_of(lowering, id))
         return SNUG_OK;
-    const snug_tensor tensor = row_major(&leaf->info.type);
+    const snug_tensor tensor = snug_row_major(&leaf->info.type);
     location location = {lowering->preamble, leaf->scalar_offset};
     REFUSE_IF(leaf->state && leaf->state->part.absent, lowering->ranks->context,
               "it reads \"%s\", which another pipeline stage holds; an optimizer cannot share such state among weights",

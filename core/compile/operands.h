@@ -38,6 +38,7 @@ snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, 
 /* Inputs, states and constants get their place when they are first read. */
 snug_status place_leaf(lowering *lowering, snug_value id);
 storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state);
-/* The task shares its arrays with those that have the same, since deep models repeat their layers. */
-snug_status new_task(lowering *lowering, const task *model, task **out_task);
+/* Completes `model` from the node, whose inputs are `ids`, and gives each output room in the arena. */
+snug_status add_node_task(lowering *lowering, const snug_node *node, const snug_value *ids, task *model,
+                          task **out_task);
 snug_status add_transfer(lowering *lowering, task_kind kind, state *state, location *in_arena);

@@ -17,7 +17,7 @@ static bool may_overwrite(const task *task, int32_t output, const storage *buffe
         if (!read || (state ? read->state != state : read != buffer))
             continue;
         if (i >= 32 || !(task->in_place[output] >> i & 1U) || read->bytes != output_of(task, output)->bytes ||
-            !snug_type_same_shape(&tensor->type, &written->type) || !same_strides(tensor, written) ||
+            !snug_type_same_shape(&tensor->type, &written->type) || !snug_same_strides(tensor, written) ||
             snug_type_bytes(&tensor->type) != read->bytes)
             return false;
     }
@@ -26,14 +26,13 @@ static bool may_overwrite(const task *task, int32_t output, const storage *buffe
 
 static void count_readers(const program *program)
 {
-    for (int32_t i = 0; i < program->tasks.count; i++) {
-        const task *task = program->tasks.items[i];
+    FOR_EACH (task, program->tasks) {
         for (int32_t k = 0; k < task->input_count + task->output_count; k++) {
             storage *storage = task->locations[k].storage;
             if (!storage)
                 continue;
             storage->readers = k < task->input_count ? storage->readers + (task->kind != TASK_PUT) : 0;
-            storage->last_reader = i;
+            storage->last_reader = task->index;
         }
     }
 }
@@ -142,16 +141,11 @@ static snug_status state_task(program *program, const device *device, task *task
     const int64_t alignment = device->info.alignment;
     int32_t *inputs = POOL_ARRAY(program->pool, int32_t, task->input_count + 1);
     NEED(inputs);
-    *out = (snug_task){task->name,
-                       estimate_seconds(task, &device->info),
-                       align_up(task->choice.workspace_bytes, alignment),
-                       inputs,
-                       0,
-                       program->problem.buffer_count,
-                       0,
-                       task->phase,
-                       (task->heavy ? SNUG_TASK_HEAVY : 0U) |
-                           (task->writes_state || task->kind != TASK_KERNEL ? SNUG_TASK_ONCE : 0U)};
+    const int64_t workspace = align_up(task->choice.workspace_bytes, alignment);
+    *out = (snug_task){task->name, estimate_seconds(task, &device->info), workspace, inputs, .phase = task->phase};
+    out->first_output = program->problem.buffer_count;
+    out->flags =
+        (task->heavy ? SNUG_TASK_HEAVY : 0U) | (task->writes_state || task->kind != TASK_KERNEL ? SNUG_TASK_ONCE : 0U);
     for (int32_t i = 0; i < task->input_count; i++) {
         const storage *input = task->locations[i].storage;
         if (input && input->home == IN_ARENA && listed_by[input->index] != task->index + 1) {

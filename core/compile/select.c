@@ -19,10 +19,10 @@ snug_status conform(lowering *lowering, snug_value *id, const snug_tensor *wante
         TRY(lower_node(lowering, graph_value(graph, *id)->info.producer, NULL));
     }
     operand *source = operand_of(lowering, *id);
-    if (same_strides(source->tensor, wanted))
+    if (snug_same_strides(source->tensor, wanted))
         return SNUG_OK;
     if (!source->copy || source->copy_phase != graph->phase ||
-        !same_strides(operand_of(lowering, source->copy)->tensor, wanted))
+        !snug_same_strides(operand_of(lowering, source->copy)->tensor, wanted))
         TRY(add_copy(lowering, *id, wanted, &source->copy));
     source->copy_phase = graph->phase;
     *id = source->copy;
@@ -35,10 +35,10 @@ static snug_status lower_view(lowering *lowering, const snug_node *node, int32_t
     snug_value input = node->inputs.items[0];
     snug_view view = {0};
     if (!node->op->view(&graph->public, node, output, operand_of(lowering, input)->tensor->strides, &view)) {
-        const snug_tensor plain = row_major(graph_type(graph, input));
+        const snug_tensor plain = snug_row_major(graph_type(graph, input));
         TRY(conform(lowering, &input, &plain));
-        if (!node->op->view(&graph->public, node, output, plain.strides, &view))
-            return FAIL(graph->pool.context, SNUG_FAILED, "it gives no view of a dense input");
+        FAIL_IF(!node->op->view(&graph->public, node, output, plain.strides, &view), graph->pool.context,
+                "it gives no view of a dense input");
     }
     snug_tensor tensor = {.type = *graph_type(graph, node->output + output)};
     memcpy(tensor.strides, view.strides, sizeof view.strides);
@@ -49,8 +49,8 @@ static snug_status lower_view(lowering *lowering, const snug_node *node, int32_t
     const int64_t size = snug_dtype_bytes(tensor.type.dtype);
     const int64_t limit =
         location.storage->home == IN_PREAMBLE ? lowering->program->preamble_bytes : location.storage->bytes;
-    if (!view_fits(&tensor, view.offset, location.offset / size, limit / size))
-        return FAIL(graph->pool.context, SNUG_FAILED, "its view lies outside its input");
+    FAIL_IF(!view_fits(&tensor, view.offset, location.offset / size, limit / size), graph->pool.context,
+            "its view lies outside its input");
     location.offset += view.offset * size;
     return place(lowering, node->output + output, &tensor, location);
 }
@@ -72,27 +72,19 @@ static bool fill_offer(const lowering *lowering, offer *offer, const snug_tensor
         given->data = input->info.kind == SNUG_VALUE_CONSTANT ? (void *)input->data : NULL;
         has_half |= is_half(given->type.dtype);
         if (widen && is_half(given->type.dtype)) {
-            *given = is_dense(given) ? *given : row_major(&given->type);
+            *given = snug_is_dense(given) ? *given : snug_row_major(&given->type);
             given->type.dtype = SNUG_F32;
             given->data = NULL;
         }
     }
     for (int32_t i = 0; i < node->output_count; i++) {
         snug_tensor *output = &offer->public.outputs[i];
-        *output = layout ? *layout : row_major(graph_type(lowering->graph, node->output + i));
+        *output = layout ? *layout : snug_row_major(graph_type(lowering->graph, node->output + i));
         has_half |= is_half(output->type.dtype);
         if (widen && is_half(output->type.dtype))
             output->type.dtype = SNUG_F32;
     }
     return has_half;
-}
-
-static int64_t bytes_touched(const snug_tensor *tensor)
-{
-    int64_t bytes = snug_dtype_bytes(tensor->type.dtype);
-    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
-        bytes *= tensor->strides[axis] ? tensor->type.shape[axis] : 1;
-    return bytes;
 }
 
 /* Once this has made the task, the task owns the choice. */
@@ -110,28 +102,11 @@ static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *k
             TRY(conform(lowering, &ids[i], &offer->public.inputs[i]));
 
     task *added = NULL;
-    const task model = {.phase = node->phase,
-                        .name = node->name,
-                        .op = DEFINITION_OF(node)->label,
-                        .heavy = node->op->traits & SNUG_OP_HEAVY,
-                        .kernels = kernels,
-                        .choice = offer->choice,
-                        .input_count = inputs,
-                        .output_count = outputs,
-                        .tensors = offer->public.inputs,
-                        .in_place = offer->public.in_place};
-    TRY(new_task(lowering, &model, &added));
-    offer->choice.run = NULL;
-    for (int32_t i = 0; i < inputs + outputs; i++) {
-        if (i >= inputs) {
-            NEED(added->locations[i].storage = new_storage(lowering, IN_ARENA, &added->tensors[i].type, NULL));
-            added->locations[i].storage->producer = added;
-        } else if (ids[i]) {
-            added->locations[i] = operand_of(lowering, ids[i])->location;
-        }
-        added->bytes_moved += bytes_touched(&added->tensors[i]);
-    }
-
+    task model = {
+        .kernels = kernels, offer->choice, .tensors = offer->public.inputs, .in_place = offer->public.in_place};
+    const snug_status status = add_node_task(lowering, node, ids, &model, &added);
+    offer->choice.run = added ? NULL : offer->choice.run;
+    TRY(status);
     for (int32_t i = 0; i < outputs; i++) {
         const snug_tensor *made = &added->tensors[inputs + i];
         const snug_type *type = graph_type(graph, node->output + i);
@@ -174,7 +149,7 @@ static snug_value misaligned_input(const lowering *lowering, const offer *offer)
     for (int32_t i = 0; offer->choice.alignment > 1 && i < offer->input_count; i++) {
         const snug_value id = offer->public.node->inputs.items[i];
         const operand *input = id ? operand_of(lowering, id) : NULL;
-        if (input && same_strides(input->tensor, &offer->public.inputs[i]) &&
+        if (input && snug_same_strides(input->tensor, &offer->public.inputs[i]) &&
             (input->location.storage->home == IN_BATCH || input->location.offset % offer->choice.alignment))
             return id;
     }
@@ -184,7 +159,8 @@ static snug_value misaligned_input(const lowering *lowering, const offer *offer)
 static snug_status lower_with_copy_of(lowering *lowering, const snug_node *node, snug_value id)
 {
     operand *original = operand_of(lowering, id);
-    const snug_tensor dense = is_dense(original->tensor) ? *original->tensor : row_major(&original->tensor->type);
+    const snug_tensor dense =
+        snug_is_dense(original->tensor) ? *original->tensor : snug_row_major(&original->tensor->type);
     snug_value copy = SNUG_NO_VALUE;
     TRY(add_copy(lowering, id, &dense, &copy));
     TRY(set_operand(lowering, id, operand_of(lowering, copy)));
@@ -203,8 +179,8 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
             fill_offer(lowering, &offer, layout, widen);
             TRY(offer_make(&offer, kernels));
             const snug_value misaligned = offer.choice.run ? misaligned_input(lowering, &offer) : SNUG_NO_VALUE;
-            if (misaligned || (layout && !(same_strides(&offer.public.outputs[0], layout) &&
-                                           same_strides(&offer.public.inputs[0], &offer.given[0]))))
+            if (misaligned || (layout && !(snug_same_strides(&offer.public.outputs[0], layout) &&
+                                           snug_same_strides(&offer.public.inputs[0], &offer.given[0]))))
                 choice_release(kernels, &offer.choice);
             if (misaligned && !snug_node_is(node, "copy"))
                 return lower_with_copy_of(lowering, node, misaligned);
@@ -221,7 +197,7 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
         return lower_decomposition(lowering, node);
     return FAIL(
         scratch->context, SNUG_BAD_INPUT, "no kernel takes it with %s, and it has no decomposition%s",
-        describe_type(graph_type(lowering->graph, node->inputs.count ? node->inputs.items[0] : node->output)).text,
+        snug_show_type(graph_type(lowering->graph, node->inputs.count ? node->inputs.items[0] : node->output)).text,
         reason ? reason : "");
 }
 
@@ -238,7 +214,7 @@ snug_status lower_node(lowering *lowering, const snug_node *node, const snug_ten
     snug_value *ids = pool_copy(&scratch, node->inputs.items, node->inputs.count * (int64_t)sizeof *ids);
     NEED(ids);
     for (int32_t i = 0; i < node->inputs.count; i++) {
-        const snug_tensor plain = row_major(graph_type(lowering->graph, ids[i]));
+        const snug_tensor plain = snug_row_major(graph_type(lowering->graph, ids[i]));
         TRY(conform(lowering, &ids[i], &plain));
     }
     return add_ordered_task(lowering, node, ids);

@@ -19,15 +19,11 @@ static int32_t infer_pause(snug_graph *public, const snug_node *node, snug_type 
     return node->inputs.count + 1;
 }
 
+static const snug_option no_attributes[1];
 const definition pause_definition = {
-    .op = {.size = sizeof(snug_operator),
-           .name = "pause",
-           .attributes = (const snug_option[]){{0}},
-           .max_inputs = SNUG_ANY_INPUTS,
-           .infer = infer_pause},
+    .op = {sizeof(snug_operator), .name = "pause", .attributes = no_attributes, .max_inputs = SNUG_ANY_INPUTS, .infer = infer_pause},
     .domain = "core",
-    .label = "pause",
-};
+    .label = "pause"};
 
 static int32_t stage_of(const cutting *cutting, snug_value id)
 {
@@ -42,10 +38,9 @@ static snug_status check_stages(const cutting *cutting)
         bool valid = cutting->stages[i] >= SNUG_ANY_STAGE && cutting->stages[i] <= cutting->last;
         for (int32_t k = 0; k < node->inputs.count; k++)
             valid = valid && stage_of(cutting, node->inputs.items[k]) <= cutting->stages[i];
-        if (!valid)
-            return FAIL(cutting->graph->pool.context, SNUG_FAILED,
-                        "it puts \"%s\" in stage %d, which does not exist or comes before an input's", node->name,
-                        cutting->stages[i]);
+        FAIL_IF(!valid, cutting->graph->pool.context,
+                "it puts \"%s\" in stage %d, which does not exist or comes before an input's", node->name,
+                cutting->stages[i]);
     }
     return SNUG_OK;
 }
@@ -148,16 +143,12 @@ static snug_value add_to_inbox(step_graph *step, snug_value like)
 static void keep_own_roots(const cutting *cutting)
 {
     graph *graph = cutting->graph;
-    int32_t kept = 0;
-    FOR_EACH (root, graph->roots) {
-        const bool own = root->state ? !root->state->part.absent : cutting->own == cutting->last;
-        const bool predicted = !root->state && cutting->step->request->signature->mode == MODE_PREDICT;
-        if (predicted && !own)
+    const bool is_last = cutting->own == cutting->last,
+               predicts = cutting->step->request->signature->mode == MODE_PREDICT;
+    KEEP_IF(root, graph->roots, root->state ? !root->state->part.absent : is_last || predicts);
+    FOR_EACH (root, graph->roots)
+        if (!root->state && !is_last)
             root->value = add_to_inbox(cutting->step, root->value);
-        if (own || predicted)
-            graph->roots.items[kept++] = root;
-    }
-    graph->roots.count = kept;
 }
 
 static snug_status hand_on(const cutting *cutting, snug_values sent)
@@ -182,14 +173,9 @@ snug_status keep_own_stage(step_graph *step, const int32_t *stages)
 {
     graph *graph = &step->graph;
     const ranks *ranks = step->request->model->ranks;
-    const cutting cutting = {step,
-                             graph,
-                             stages,
-                             ranks->places[SNUG_GROUP_PIPELINE],
-                             ranks->sizes[SNUG_GROUP_PIPELINE] - 1,
-                             graph->values.count,
-                             POOL_ARRAY(&graph->pool, uint64_t, graph->values.count)};
-    NEED(cutting.readers);
+    const int32_t own = ranks->places[SNUG_GROUP_PIPELINE], last = own + stages_after(ranks);
+    cutting cutting = {step, graph, stages, own, last, .value_count = graph->values.count};
+    NEED(cutting.readers = POOL_ARRAY(&graph->pool, uint64_t, graph->values.count));
     TRY(check_stages(&cutting));
     TRY(find_readers(&cutting));
     mark_learners(&cutting);

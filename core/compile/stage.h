@@ -1,8 +1,7 @@
 /* Cuts one pipeline stage out of a forward graph.
  *
  * inbox    the receive buffer, where what comes from the stage before lies
- * pause    in training, the node that sends a stage's activations on, and whose outputs are the gradients that come
- * back */
+ * pause    in training, the node that sends a stage's activations on, and gives the gradients that come back */
 #pragma once
 
 #include "compile/step_graph.h"

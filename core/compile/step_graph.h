@@ -1,5 +1,4 @@
-/* The graph of one plan, which the files of this folder add to: the model, its loss, the backward pass and the update.
- */
+/* The graph of one plan, which this folder adds to: the model, its loss, the backward pass and the update. */
 #pragma once
 
 #include "compile/signature.h"

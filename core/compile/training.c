@@ -22,7 +22,7 @@ snug_status read_scale(training *training)
     graph *graph = training->graph;
     if (!TABLE(snug_scaler, scaler)->scale || training->scale)
         return SNUG_OK;
-    training->scale = TABLE(snug_scaler, scaler)->scale(&scaler->host, &graph->public);
+    training->scale = CALL(snug_scaler, scaler, scale, &graph->public);
     if (!types_equal(graph_type(graph, training->scale), &float_scalar))
         GRAPH_FAIL(graph, SNUG_FAILED, "its scale is not a float32 scalar");
     return instance_blame(scaler, graph->public.status);
@@ -51,7 +51,7 @@ int32_t group_of(const training *training, const state *weight)
 {
     const group *groups = training->config->groups.items;
     int32_t group = 0;
-    while (groups[group].patterns && !patterns_select(groups[group].patterns, weight->spec.name))
+    while (groups[group].patterns && !snug_patterns_select(groups[group].patterns, weight->spec.name))
         group++;
     return group;
 }

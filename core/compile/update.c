@@ -149,7 +149,7 @@ static snug_status adjust_scale(const training *training, snug_value finite, snu
         add_result(training->step, RESULT_SCALE, training->scale);
     const int32_t first_root = graph->roots.count;
     snug_value fatal = TABLE(snug_scaler, scaler)->adjust && !graph->public.status
-                           ? TABLE(snug_scaler, scaler)->adjust(&scaler->host, &graph->public, finite)
+                           ? CALL(snug_scaler, scaler, adjust, &graph->public, finite)
                            : EMIT(graph, "not", finite);
     if (!types_equal(graph_type(graph, fatal), &bool_scalar))
         GRAPH_FAIL(graph, SNUG_FAILED, "its verdict is not a bool scalar");

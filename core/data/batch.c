@@ -21,9 +21,9 @@ snug_status batch_describe(const data_loader *loader, const snug_batch *given, b
             continue;
         const snug_type *type = &array->type;
         REFUSE_IF(!type_is_valid(type) || type->rank == 0 || snug_type_elements(type) == 0 || !array->data,
-                  loader->staging.context,
-                  "the batch's \"%s\" needs a dtype, data, and a shape with at least one sample", array->name);
-        REFUSE_IF(*out_samples && type->shape[0] != *out_samples, loader->staging.context,
+                  loader->context, "the batch's \"%s\" needs a dtype, data, and a shape with at least one sample",
+                  array->name);
+        REFUSE_IF(*out_samples && type->shape[0] != *out_samples, loader->context,
                   "the batch's \"%s\" has %" PRId64 " samples, but the arrays before it have %" PRId64, array->name,
                   type->shape[0], *out_samples);
         *out_samples = type->shape[0];
@@ -32,9 +32,9 @@ snug_status batch_describe(const data_loader *loader, const snug_batch *given, b
     }
     for (int32_t i = 0; i < given->count && *out_samples; i++)
         TRY(check_spelling(loader, out_fields, given->arrays[i].name ? given->arrays[i].name : ""));
-    return *out_samples ? SNUG_OK
-                        : FAIL(loader->staging.context, SNUG_BAD_INPUT, "the batch has no array named \"%s\"",
-                               field_name(loader, 0));
+    return *out_samples
+               ? SNUG_OK
+               : FAIL(loader->context, SNUG_BAD_INPUT, "the batch has no array named \"%s\"", field_name(loader, 0));
 }
 
 snug_status batch_stage(data_loader *loader, const snug_batch *given, const signature *fields, const plan *plan,
@@ -56,7 +56,7 @@ snug_status batch_stage(data_loader *loader, const snug_batch *given, const sign
         const int64_t each = snug_type_elements(&array->type) / array->type.shape[0];
         const char *from = (const char *)array->data + first * each * snug_dtype_bytes(array->type.dtype);
         const int64_t bad = convert_elements(batch->host[i], dtype, from, array->type.dtype, samples * each);
-        REFUSE_IF(bad >= 0, loader->staging.context, "sample %" PRId64 " of the batch: \"%s\" holds %g, which is no %s",
+        REFUSE_IF(bad >= 0, loader->context, "sample %" PRId64 " of the batch: \"%s\" holds %g, which is no %s",
                   first + bad / each, array->name, snug_load_real(from, array->type.dtype, bad),
                   snug_dtype_name(dtype));
     }
@@ -73,8 +73,7 @@ static short_text describe_sample(const data_loader *loader, const batch *batch,
     /* The plugin may be reading ahead, and is not to be called from two threads. */
     staging_wait((staging *)&loader->staging);
     if (TABLE(snug_data, batch->feed->data)->locate)
-        TABLE(snug_data, batch->feed->data)
-            ->locate(&batch->feed->data->host, batch->indexes[sample], source.text, sizeof source.text - 1);
+        CALL(snug_data, batch->feed->data, locate, batch->indexes[sample], source.text, sizeof source.text - 1);
     return format_short("%s: sample %" PRId64 "%s%s%s", batch->feed->place, batch->indexes[sample],
                         source.text[0] ? " (" : "", source.text, source.text[0] ? ")" : "");
 }
@@ -94,7 +93,7 @@ snug_status batch_check_ranges(const data_loader *loader, const batch *batch, co
         const int64_t each = low <= high ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
             const double value = snug_load_real(batch->host[i], needs[i].type.dtype, k);
-            REFUSE_IF(!(value >= low && value <= high) && value != (double)range.exempt, loader->staging.context,
+            REFUSE_IF(!(value >= low && value <= high) && value != (double)range.exempt, loader->context,
                       "%s: \"%s\" holds %.9g, but the %s takes %.0f to %.0f",
                       describe_sample(loader, batch, k / each).text, field_name(loader, i), value,
                       is_probability ? "loss" : "model", low, high);
@@ -110,7 +109,7 @@ bool batch_blame_non_finite(const data_loader *loader, const batch *batch, const
         const int64_t each = snug_dtype_is_float(dtype) ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
             if (!isfinite(snug_load_real(batch->host[i], dtype, k))) {
-                context_record(loader->staging.context, "%s: the input \"%s\" holds %g",
+                context_record(loader->context, "%s: the input \"%s\" holds %g",
                                describe_sample(loader, batch, k / each).text, field_name(loader, i),
                                snug_load_real(batch->host[i], dtype, k));
                 return true;

@@ -84,7 +84,7 @@ static bool is_misspelt(const char *name, const char *field)
 {
     const char *word = strrchr(field, '_'), *own_word = strrchr(name, '_');
     suggestion near = {.given = name};
-    suggestion_consider(&near, field, strlen(field));
+    suggestion_consider(&near, field);
     return near.distance <= MIN(2, (int64_t)strlen(name) / 4) ||
            (word && own_word && strcmp(word, own_word) == 0 && strncmp(name, field, 3) == 0);
 }
@@ -95,7 +95,7 @@ snug_status check_spelling(const data_loader *loader, const signature *fields, c
         if (strcmp(field_name(loader, i), name) == 0)
             return SNUG_OK;
     for (int32_t i = 0; i < target_field(loader->model); i++)
-        REFUSE_IF(!fields->fields[i].dtype && is_misspelt(name, field_name(loader, i)), loader->staging.context,
+        REFUSE_IF(!fields->fields[i].dtype && is_misspelt(name, field_name(loader, i)), loader->context,
                   "the model has no input \"%s\"; did you mean \"%s\"?", name, field_name(loader, i));
     return SNUG_OK;
 }
@@ -112,26 +112,26 @@ static snug_status match_field(const data_loader *loader, feed *feed, int32_t fi
     suggestion meant = {.given = field_name(loader, field)};
     for (int32_t i = 0; i < feed->info.field_count; i++) {
         const snug_field *offered = &feed->info.fields[i];
-        suggestion_consider(&meant, offered->name, strlen(offered->name));
+        suggestion_consider(&meant, offered->name);
         if (strcmp(offered->name, meant.given) != 0)
             continue;
         REFUSE_IF(!type_is_valid(&offered->type) || offered->type.rank == 0 || snug_type_elements(&offered->type) == 0,
-                  loader->staging.context, "the samples of \"%s\" are empty or too large", offered->name);
+                  loader->context, "the samples of \"%s\" are empty or too large", offered->name);
         feed->fields.fields[field] = (snug_type){offered->type.dtype, offered->type.rank, {0}};
         memcpy(feed->fields.fields[field].shape, offered->type.shape, (size_t)offered->type.rank * sizeof(int64_t));
         return SNUG_OK;
     }
-    return required ? FAIL(loader->staging.context, SNUG_BAD_INPUT,
-                           "the data has nothing named \"%s\", which the model needs; %s", meant.given,
-                           suggestion_text(&meant))
-                    : SNUG_OK;
+    return required
+               ? FAIL(loader->context, SNUG_BAD_INPUT, "the data has nothing named \"%s\", which the model needs; %s",
+                      meant.given, suggestion_text(&meant))
+               : SNUG_OK;
 }
 
 static snug_status bind(data_loader *loader, feed *feed, bool with_target)
 {
     const model *model = loader->model;
     const bool makes_anything = feed->info.field_count == 0;
-    REFUSE_IF(makes_anything && !typical_fields(loader, &feed->fields), loader->staging.context,
+    REFUSE_IF(makes_anything && !typical_fields(loader, &feed->fields), loader->context,
               "the model leaves the length of an axis to the data, so it needs real data");
     for (int32_t i = 0; !makes_anything && i < model->info.input_count + with_target; i++)
         TRY(match_field(loader, feed, i, i < model->info.input_count && !model->info.inputs[i].optional));
@@ -143,8 +143,7 @@ static snug_status bind(data_loader *loader, feed *feed, bool with_target)
         name_list offered = {0};
         for (int32_t i = 0; i < feed->info.field_count; i++)
             name_list_add(&offered, "%s", feed->info.fields[i].name);
-        context_record(loader->staging.context, "%s (the data has: %s)", loader->staging.context->fault.message,
-                       offered.text);
+        context_record(loader->context, "%s (the data has: %s)", loader->context->fault.message, offered.text);
     }
     TRY(status);
 
@@ -160,7 +159,7 @@ static snug_status bind(data_loader *loader, feed *feed, bool with_target)
         feed->bound[feed->bound_count].type = *type;
         feed->bound[feed->bound_count++].range = feed->needs[i].range;
     }
-    return TABLE(snug_data, feed->data)->bind(&feed->data->host, feed->bound, feed->bound_count);
+    return CALL(snug_data, feed->data, bind, feed->bound, feed->bound_count);
 }
 
 /* The training data always has a holdout plugin, where that is installed, since a later run must know its samples. */
@@ -171,7 +170,7 @@ static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const
     const char *const *saved = loader->record.parts;
     const bool limits = kind == FEED_EVAL && settings->eval_samples && settings->eval_samples < feed->samples;
     const double share = kind == FEED_TRAIN ? settings->holdout : limits;
-    REFUSE_IF(share > 0 && feed->samples < 0, loader->staging.context,
+    REFUSE_IF(share > 0 && feed->samples < 0, loader->context,
               "it has no known length, so data.holdout can take no share of it");
     if (share == 0 &&
         (kind != FEED_TRAIN || feed->samples < 0 || !loader_has_file(loader->config->loader, "holdout", "stratified")))
@@ -181,9 +180,8 @@ static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const
         sizeof request,    feed->bound_count, feed->bound, &feed->data->host,      TABLE(snug_data, feed->data),
         context,           &feed->info,       share,       settings->eval_samples, settings->seed,
         settings->shuffle, loader->resumes,   record};
-    TRY(config_create_slot(loader->config, loader->instances, "holdout", "holdout", "stratified", "use",
-                           &feed->holdout));
-    TRY(TABLE(snug_holdout, feed->holdout)->divide(&feed->holdout->host, &request, out_result));
+    TRY(config_create(loader->config, loader->instances, "holdout", "stratified", &feed->holdout));
+    TRY(CALL(snug_holdout, feed->holdout, divide, &request, out_result));
     feed->part = kind == FEED_TRAIN ? SNUG_PART_TRAINING : SNUG_PART_EVALUATED;
     feed->samples = out_result->samples[feed->part];
     EXPECT(feed->holdout, feed->samples > 0 && feed->samples <= feed->info.samples, "it gives a wrong count");
@@ -217,11 +215,11 @@ static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind 
                   sizeof *context);
     NEED(context && (target || kind == FEED_PREDICT));
     feed->info.size = sizeof feed->info;
-    TRY(TABLE(snug_data, feed->data)->describe(&feed->data->host, context, &feed->info));
+    TRY(CALL(snug_data, feed->data, describe, context, &feed->info));
     TRY(check_description(feed->data, &feed->info));
     feed->samples = out_parts->samples[SNUG_PART_HELD_OUT] = feed->info.samples;
-    REFUSE_IF(feed->samples == 0 || feed->samples < SNUG_ENDLESS, loader->staging.context, "it has no samples");
-    REFUSE_IF(feed->samples == SNUG_STREAM && ranks_are_many(loader->model->ranks), loader->staging.context,
+    REFUSE_IF(feed->samples == 0 || feed->samples < SNUG_ENDLESS, loader->context, "it has no samples");
+    REFUSE_IF(feed->samples == SNUG_STREAM && ranks_are_many(loader->model->ranks), loader->context,
               "it is a stream, which only one rank can read; put the data in a file");
     if (flags & SNUG_DATA_NEW_RUN)
         TRY(set_model_sizes(loader, context, &feed->info));
@@ -318,10 +316,9 @@ snug_status feed_encode(data_loader *loader, const char *text, snug_tokens *out_
     instance *data = NULL;
     TRY(feed_tokenizer(loader, &data));
     snug_tokens tokens = {.size = sizeof tokens};
-    TRY(TABLE(snug_data, data)->encode(&data->host, text, &tokens));
+    TRY(CALL(snug_data, data, encode, text, &tokens));
     EXPECT(data, tokens.count == 0 || (tokens.count > 0 && tokens.ids), "it gives no list of tokens");
-    if (out_tokens)
-        fill_sized(out_tokens, &tokens, sizeof tokens);
+    fill_sized(out_tokens, &tokens, sizeof tokens);
     return SNUG_OK;
 }
 
@@ -330,7 +327,7 @@ snug_status feed_decode(data_loader *loader, int64_t id, const char **out_text)
     instance *data = NULL;
     TRY(feed_tokenizer(loader, &data));
     *out_text = NULL;
-    TRY(TABLE(snug_data, data)->decode(&data->host, id, out_text));
+    TRY(CALL(snug_data, data, decode, id, out_text));
     EXPECT(data, *out_text, "it gives no text for token %" PRId64, id);
     return SNUG_OK;
 }

@@ -7,6 +7,7 @@
 typedef enum feed_kind { FEED_TRAIN, FEED_EVAL, FEED_PREDICT, FEED_COUNT } feed_kind;
 
 typedef struct data_loader {
+    context *context;
     instance_set *instances;
     model *model;
     config *config; /* the one in force */

@@ -37,7 +37,7 @@ static snug_status fill_options(const manifest *manifest, const char *place, jso
         REFUSE_KEY_IF(checks && given && !identity_is_same(given, value), manifest,
                       format_short("%s.%s", place, key).text,
                       "the weights were trained with %s; set it back, or leave it out", identity_show(value).text);
-        if (!given && !is_one_of(key, own))
+        if (!given && !snug_is_one_of(key, own))
             TRY(json_succeeded(manifest->context, !json_object_set(slot, key, value)));
     }
     return SNUG_OK;

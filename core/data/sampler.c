@@ -25,7 +25,7 @@ static snug_status read_once(const read_job *job, position from)
                                                     : index;
     }
     if (feed->holdout)
-        TRY(TABLE(snug_holdout, feed->holdout)->find(&feed->holdout->host, feed->part, batch->indexes, count));
+        TRY(CALL(snug_holdout, feed->holdout, find, feed->part, batch->indexes, count));
     for (int64_t i = 0; feed->holdout && i < count; i++)
         if (batch->indexes[i] < 0 || batch->indexes[i] >= feed->info.samples)
             return host->fail(host, SNUG_FAILED, "holdout \"%s\" gave an index out of range", NAME_OF(feed->holdout));

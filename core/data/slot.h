@@ -1,5 +1,4 @@
-/* A slot is the memory in which one batch is staged, on the host and on the device. A share is one rank's part of it.
- */
+/* A slot is the memory in which one batch is staged, on the host and on the device. */
 #pragma once
 
 #include "compile/signature.h"

@@ -150,7 +150,7 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
                                                 ? state_declare_beside(table, spec, self->updating, &declared)
                                                 : state_declare(table, &spec, &declared)))
         return SNUG_NO_VALUE;
-    const bool frozen = patterns_select(self->freeze, spec.name);
+    const bool frozen = snug_patterns_select(self->freeze, spec.name);
     if (spec.role < SNUG_STATE_POLICY && !declared->owner)
         graph_check(self, model_adopt(self->model, declared, self->owner, frozen));
     declared->trains = spec.role == SNUG_STATE_WEIGHT && !frozen && !declared->base;
@@ -162,7 +162,7 @@ static void assign(snug_graph *public, snug_value target, snug_value id)
     graph *self = (graph *)public;
     state *assigned = graph_value(self, target)->state;
     if (!assigned || !types_equal(graph_type(self, target), graph_type(self, id)))
-        fail(public, SNUG_BAD_INPUT, "cannot assign %s to %s", describe_type(graph_type(self, id)).text,
+        fail(public, SNUG_BAD_INPUT, "cannot assign %s to %s", snug_show_type(graph_type(self, id)).text,
              assigned ? assigned->spec.name : "a value that is no state");
     else if (assigned->base)
         fail(public, SNUG_BAD_INPUT,
@@ -241,8 +241,8 @@ static void replace(snug_graph *public, snug_value old, snug_value id)
 {
     graph *self = (graph *)public;
     if (!types_equal(graph_type(self, old), graph_type(self, id)) || (old != id && !graph_type(self, id)->dtype))
-        fail(public, SNUG_FAILED, "cannot replace %s by %s in \"%s\"", describe_type(graph_type(self, old)).text,
-             describe_type(graph_type(self, id)).text, self->name);
+        fail(public, SNUG_FAILED, "cannot replace %s by %s in \"%s\"", snug_show_type(graph_type(self, old)).text,
+             snug_show_type(graph_type(self, id)).text, self->name);
     if (public->status || old == id)
         return;
     value *replaced = graph_value(self, old);

@@ -70,10 +70,9 @@ static snug_status pull_back(graph *graph, pool *scratch, const snug_node *node,
         const snug_value input = node->inputs.items[i];
         if (!wanted[i] || !parts[i])
             continue;
-        if (!types_equal(graph_type(graph, parts[i]), graph_type(graph, input)))
-            return FAIL(scratch->context, SNUG_FAILED, "its gradient rule gives %s for input %d, which is %s",
-                        describe_type(graph_type(graph, parts[i])).text, i,
-                        describe_type(graph_type(graph, input)).text);
+        FAIL_IF(!types_equal(graph_type(graph, parts[i]), graph_type(graph, input)), scratch->context,
+                "its gradient rule gives %s for input %d, which is %s",
+                snug_show_type(graph_type(graph, parts[i])).text, i, snug_show_type(graph_type(graph, input)).text);
         sums[input] = sums[input] ? EMIT(graph, "add", sums[input], parts[i]) : parts[i];
     }
     return graph->public.status;

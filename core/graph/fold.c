@@ -7,7 +7,7 @@ enum { SMALL_ELEMENTS = 4096 };
 
 static snug_tensor known_tensor(const graph *graph, snug_value id)
 {
-    snug_tensor tensor = row_major(graph_type(graph, id));
+    snug_tensor tensor = snug_row_major(graph_type(graph, id));
     tensor.data = (void *)graph_value(graph, id)->data;
     return tensor;
 }
@@ -20,12 +20,12 @@ static snug_status run_on_host(graph *graph, pool *scratch, offer *offer, snug_v
     snug_tensor *inputs = offer->public.inputs, *outputs = offer->public.outputs;
     bool empty = true;
     for (int32_t i = 0; i < offer->input_count; i++) {
-        if (!same_strides(&inputs[i], &offer->given[i]))
+        if (!snug_same_strides(&inputs[i], &offer->given[i]))
             return SNUG_OK;
         inputs[i].data = offer->given[i].data;
     }
     for (int32_t i = 0; i < offer->output_count; i++) {
-        if (!is_row_major(&outputs[i]))
+        if (!snug_is_row_major(&outputs[i]))
             return SNUG_OK;
         NEED(outputs[i].data = pool_allocate(&graph->pool, snug_type_bytes(&outputs[i].type)));
         empty &= snug_type_bytes(&outputs[i].type) == 0;
@@ -35,8 +35,7 @@ static snug_status run_on_host(graph *graph, pool *scratch, offer *offer, snug_v
     workspace += -(uintptr_t)workspace % HOST_ALIGNMENT;
     if (choice->prepare && !empty)
         TRY(choice->prepare(host, choice->prepared));
-    const snug_launch launch = {sizeof launch, offer->input_count, offer->output_count,         inputs,
-                                outputs,       workspace,          .prepared = choice->prepared};
+    const snug_launch launch = choice_launch(choice, inputs, offer->input_count, offer->output_count, workspace);
     if (!empty)
         TRY(choice->run(host, &launch));
     for (int32_t i = 0; i < offer->output_count; i++)
@@ -52,7 +51,7 @@ static snug_status offer_on_host(graph *graph, pool *scratch, const snug_node *n
     for (int32_t i = 0; i < node->inputs.count; i++)
         offer.given[i] = strided ? *strided : known_tensor(graph, node->inputs.items[i]);
     for (int32_t i = 0; i < node->output_count; i++)
-        offer.public.outputs[i] = row_major(graph_type(graph, node->output + i));
+        offer.public.outputs[i] = snug_row_major(graph_type(graph, node->output + i));
     TRY(offer_make(&offer, graph->reference));
     const snug_status status = offer.choice.run ? run_on_host(graph, scratch, &offer, node->output) : SNUG_OK;
     choice_release(graph->reference, &offer.choice);
@@ -68,11 +67,11 @@ static snug_status fold_view(graph *graph, pool *scratch, const snug_node *node,
         return SNUG_OK;
     snug_tensor part = {.type = *graph_type(graph, node->output + output)};
     memcpy(part.strides, view.strides, sizeof part.strides);
-    if (snug_type_bytes(&part.type) && !view_fits(&part, view.offset, 0, snug_type_elements(&source.type)))
-        return FAIL(graph->pool.context, SNUG_FAILED, "its view lies outside its input");
+    FAIL_IF(snug_type_bytes(&part.type) && !view_fits(&part, view.offset, 0, snug_type_elements(&source.type)),
+            graph->pool.context, "its view lies outside its input");
     part.data =
         (char *)source.data + (snug_type_bytes(&part.type) ? view.offset * snug_dtype_bytes(part.type.dtype) : 0);
-    if (is_row_major(&part)) {
+    if (snug_is_row_major(&part)) {
         graph_value(graph, node->output + output)->data = part.data;
         return SNUG_OK;
     }
@@ -141,7 +140,7 @@ const void *fold_value(graph *graph, snug_value id)
     LIST(snug_value) pending = {0};
     graph_check(graph, LIST_PUSH(&scratch, pending, id));
     while (pending.count > 0 && !graph->public.status) {
-        const value *top = graph_value(graph, pending.items[pending.count - 1]);
+        const value *top = graph_value(graph, LAST(pending));
         if (!top->foldable)
             break;
         const snug_value unknown = first_unknown_input(graph, top->info.producer);

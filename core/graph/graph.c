@@ -114,8 +114,8 @@ const snug_value *graph_decompose(graph *graph, const snug_node *node)
     for (int32_t i = 0; i < node->output_count && !graph->public.status; i++)
         if (!types_equal(graph_type(graph, outputs[i]), graph_type(graph, node->output + i)))
             GRAPH_FAIL(graph, SNUG_FAILED, "its decomposition gives %s for output %d, which is %s",
-                       describe_type(graph_type(graph, outputs[i])).text, i,
-                       describe_type(graph_type(graph, node->output + i)).text);
+                       snug_show_type(graph_type(graph, outputs[i])).text, i,
+                       snug_show_type(graph_type(graph, node->output + i)).text);
     return graph_blame(graph, node) ? NULL : outputs;
 }
 

@@ -41,8 +41,8 @@ static snug_status place_after_inputs(graph *graph, node *first, uint8_t *marks,
             continue;
         }
         node *input = producer_of(graph, top->node->public.inputs.items[top->next_input++]);
-        if (input && marks[input->serial] == OPEN)
-            return FAIL(graph->pool.context, SNUG_FAILED, "a rewrite made a cycle through \"%s\"", input->public.name);
+        FAIL_IF(input && marks[input->serial] == OPEN, graph->pool.context, "a rewrite made a cycle through \"%s\"",
+                input->public.name);
         if (input && marks[input->serial] == LIVE) {
             marks[input->serial] = OPEN;
             stack[depth++] = (visit){input, 0};

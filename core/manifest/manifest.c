@@ -118,7 +118,7 @@ static snug_status merge_key(manifest *manifest, json_t *parent, const char *pla
     json_t *old = json_object_get(parent, key);
     const bool same_plugin = !plugin_of(old) || !plugin_of(value) || json_equal(plugin_of(old), plugin_of(value));
     /* A count of ranks is short for {"size": count}. */
-    const bool counts = is_one_of(place, "parallel.data|parallel.pipeline|parallel.tensor");
+    const bool counts = snug_is_one_of(place, "parallel.data|parallel.pipeline|parallel.tensor");
     if (counts && json_is_object(old) && json_is_number(value))
         return merge_key(manifest, old, format_short("%s.size", place).text, "size", value, origin);
     if (counts && json_is_number(old) && json_is_object(value)) {
@@ -129,7 +129,7 @@ static snug_status merge_key(manifest *manifest, json_t *parent, const char *pla
         if (json_is_object(old) && plugin_of(old) && plugin_of(value) && same_plugin)
             return SNUG_OK;
         TRY(record_origin(manifest, place, origin));
-        if (json_is_object(old) && json_is_string(value) && !plugin_of(old) && is_one_of(key, PLUGIN_SLOTS))
+        if (json_is_object(old) && json_is_string(value) && !plugin_of(old) && snug_is_one_of(key, PLUGIN_SLOTS))
             return json_succeeded(manifest->context, !json_object_set_new(old, "use", json_deep_copy(value)));
         return json_succeeded(manifest->context, !json_object_set_new_nocheck(parent, key, json_deep_copy(value)));
     }

@@ -91,7 +91,7 @@ static snug_status check_number(context *context, const snug_option *option, dou
 
 static snug_status check_choice(context *context, const snug_option *option, const char *text)
 {
-    if (!option->choices || is_one_of(text, option->choices))
+    if (!option->choices || snug_is_one_of(text, option->choices))
         return SNUG_OK;
     suggestion meant = {.given = text};
     suggestion_consider_all(&meant, option->choices);
@@ -163,19 +163,18 @@ static short_text place_of(const char *place, const char *key)
     return format_short("%s%s%s", place, place[0] ? "." : "", key);
 }
 
-static snug_status check_key(const manifest *manifest, const char *place, const char *key, const snug_option *table,
-                             const char *others)
+snug_status options_check_name(context *context, const snug_option *table, const char *others, const char *name)
 {
     for (const snug_option *option = table; option->name; option++)
-        if (strcmp(option->name, key) == 0)
+        if (strcmp(option->name, name) == 0)
             return SNUG_OK;
-    if (is_one_of(key, others) || is_one_of(ANY_KEYS, others))
+    if (snug_is_one_of(name, others) || snug_is_one_of(ANY_KEYS, others))
         return SNUG_OK;
-    suggestion meant = {.given = key};
+    suggestion meant = {.given = name};
     for (const snug_option *option = table; option->name; option++)
-        suggestion_consider(&meant, option->name, strlen(option->name));
+        suggestion_consider(&meant, option->name);
     suggestion_consider_all(&meant, others);
-    return MANIFEST_FAIL(manifest, place_of(place, key).text, "unknown key; %s", suggestion_text(&meant));
+    return FAIL(context, SNUG_BAD_INPUT, "%s", suggestion_text(&meant));
 }
 
 snug_status options_read(const manifest *manifest, pool *pool, const char *place, const json_t *object,
@@ -186,7 +185,8 @@ snug_status options_read(const manifest *manifest, pool *pool, const char *place
     const char *key;
     json_t *json;
     json_object_foreach ((json_t *)object, key, json)
-        TRY(check_key(manifest, place, key, table, others));
+        REFUSE_KEY_IF(options_check_name(pool->context, table, others, key), manifest, place_of(place, key).text,
+                      "unknown key; %s", pool->context->fault.message);
 
     int32_t rows = 0;
     while (table[rows].name)

@@ -12,6 +12,8 @@ snug_option *options_copy_table(pool *pool, const snug_option *table);
 snug_status options_read(const manifest *manifest, pool *pool, const char *place, const json_t *object,
                          const snug_option *table, const char *others, snug_attrs *out);
 
+/* For a name that is not known, the message is only the hint at what was meant. */
+snug_status options_check_name(context *context, const snug_option *table, const char *others, const char *name);
 /* Leaves `out->type` 0 for an option with no default. */
 snug_status option_default(pool *pool, const snug_option *option, snug_attr *out);
 /* Checks bounds and choices. */

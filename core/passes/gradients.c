@@ -24,14 +24,11 @@ static snug_status choose_part_samples(inquiry *inquiry, plan **out_plan)
 {
     plan_set *set = inquiry->runner->plans;
     const signature whole = key_for(inquiry, MODE_GRADIENTS, inquiry->samples);
-    const int64_t asked = inquiry->runner->plans->config->settings.micro_batch;
-    const int64_t limits[] = {asked, inquiry->runner->plans->model->info.max_samples,
-                              plan_set_splits(set) ? set->micro_batch : 0,
-                              memcmp(&whole, &set->split_gradients, sizeof whole) == 0 ? set->gradient_samples : 0};
-    int64_t size = inquiry->samples;
-    for (int32_t i = 0; i < COUNT_OF(limits); i++)
-        size = limits[i] > 0 ? MIN(size, limits[i]) : size;
-    for (;; size = (size + 1) / 2) {
+    const int64_t asked = inquiry->runner->config->settings.micro_batch;
+    const int64_t known = memcmp(&whole, &set->split_gradients, sizeof whole) == 0 ? set->gradient_samples : 0;
+    const int64_t most = least_limit(least_limit(asked, set->model->info.max_samples),
+                                     least_limit(known, plan_set_splits(set) ? set->micro_batch : 0));
+    for (int64_t size = MIN(inquiry->samples, most);; size = (size + 1) / 2) {
         const signature key = key_for(inquiry, MODE_GRADIENTS, inquiry->part_samples = size);
         TRY(plan_find(set, &key, inquiry->wanted, inquiry->wanted_count, out_plan));
         const bool may_halve = size > 1 && !asked && !(*out_plan)->unsplittable;
@@ -47,7 +44,7 @@ static snug_status choose_part_samples(inquiry *inquiry, plan **out_plan)
 
 static bool is_input(const runner *runner, const char *name)
 {
-    for (int32_t i = 0; i < runner->plans->model->info.input_count; i++)
+    for (int32_t i = 0; i < runner->model->info.input_count; i++)
         if (strcmp(field_name(runner->data, i), name) == 0)
             return true;
     return false;
@@ -56,15 +53,15 @@ static bool is_input(const runner *runner, const char *name)
 static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
 {
     for (const snug_array *array = inquiry->wanted; array < inquiry->wanted + inquiry->wanted_count; array++) {
-        const state *weight = map_get(&inquiry->runner->plans->model->states.by_name, array->name);
+        const state *weight = map_get(&inquiry->runner->model->states.by_name, array->name);
         snug_type type = program_result(&plan->program, array->name)->type;
         REFUSE_IF(type.rank == 0 && inquiry->part_samples < inquiry->samples &&
                       !(weight && weight->part.whole.rank == 0),
-                  inquiry->runner->ranks->context, "a split batch gives no norm of \"%s\"", array->name);
+                  inquiry->runner->context, "a split batch gives no norm of \"%s\"", array->name);
         type.shape[0] = is_input(inquiry->runner, array->name) ? inquiry->samples : type.shape[0];
         REFUSE_IF(!snug_type_same_shape(&type, &array->type) || !snug_dtype_is_float(array->type.dtype),
-                  inquiry->runner->ranks->context, "the gradient of \"%s\" is %s, but its array is %s", array->name,
-                  describe_type(&type).text, describe_type(&array->type).text);
+                  inquiry->runner->context, "the gradient of \"%s\" is %s, but its array is %s", array->name,
+                  snug_show_type(&type).text, snug_show_type(&array->type).text);
     }
     return SNUG_OK;
 }
@@ -120,7 +117,7 @@ static snug_status run_parts(inquiry *inquiry)
         TRY(add_scalar_result(&run, RESULT_COUNT, &count));
         TRY(add_scalar_result(&run, RESULT_LOSS_SUM, &inquiry->loss_sum));
         inquiry->count = split ? inquiry->count : count;
-        for (int32_t i = 0; i < inquiry->wanted_count && answers_caller(inquiry->runner->ranks->context); i++)
+        for (int32_t i = 0; i < inquiry->wanted_count && answers_caller(inquiry->runner->context); i++)
             TRY(take_part(inquiry, &run, &inquiry->wanted[i], first, count > 0 ? count / inquiry->count : 0));
     }
     return SNUG_OK;
@@ -132,7 +129,7 @@ snug_status runner_gradients(const runner *runner, const snug_batch *batch, cons
     inquiry inquiry = {runner, batch, wanted, .wanted_count = count};
     plan *plan = NULL;
     REFUSE_KEY_IF(runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA],
-                  &runner->plans->config->manifest, "parallel",
+                  &runner->config->manifest, "parallel",
                   "snug_gradients needs the whole model on one rank; leave out pipeline and tensor");
     TRY(batch_describe(runner->data, batch, true, &inquiry.fields, &inquiry.samples));
     TRY(choose_part_samples(&inquiry, &plan));

@@ -47,7 +47,7 @@ static snug_status run_chunk(pass *pass, plan *plan, const batch *batch, int64_t
 {
     const runner *runner = pass->runner;
     run run = {.scalars.key = {runner->seed, runner->step, 0, samples, samples}};
-    if (!(first || !plan))
+    if (plan && first == 0)
         TRY(batch_check_ranges(runner->data, batch, plan->needs));
     TRY(workspace_prepare(runner->workspace, runner->plans, plan));
     TRY(ranks_agree(runner->ranks));
@@ -88,17 +88,13 @@ static snug_status run_batch(pass *pass, const batch *batch)
 /* After a step, running statistics differ between ranks, and the first one's are the model's. */
 static snug_status adopt_first_buffers(const runner *runner)
 {
-    const state_table *states = &runner->plans->model->states;
+    const state_table *states = &runner->model->states;
     if (runner->ranks->sizes[SNUG_GROUP_DATA] == 1 || runner->step == 0)
         return SNUG_OK;
     TRY(ranks_agree(runner->ranks));
     FOR_EACH (buffer, states->all) {
-        const snug_exchange exchange = {SNUG_BROADCAST,
-                                        SNUG_GROUP_DATA,
-                                        .dtype = SNUG_U8,
-                                        .count = state_bytes(buffer),
-                                        .from = buffer->at.memory,
-                                        .to = buffer->at.memory};
+        const snug_exchange exchange =
+            exchange_of(SNUG_BROADCAST, SNUG_GROUP_DATA, 0, buffer->at.memory, state_bytes(buffer));
         TRY(ranks_start(runner->ranks, &exchange, buffer->changes && buffer->at.memory, false));
     }
     return ranks_finish(runner->ranks);
@@ -132,7 +128,7 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
     TRY(adopt_first_buffers(runner));
     plan_set *set = runner->plans;
     const int32_t ranks = MAX(pass->share.ranks, 1);
-    const int64_t asked = kind == FEED_EVAL ? runner->plans->config->settings.eval_samples : 0;
+    const int64_t asked = kind == FEED_EVAL ? runner->config->settings.eval_samples : 0;
     const int64_t limit = asked ? asked : feed->samples == SNUG_ENDLESS ? set->batch : INT64_MAX;
     int64_t chunk = snug_share_length(feed->samples > 0 ? MIN(limit, feed->samples) : limit, 0, ranks);
     TRY(require_chunk(pass, &feed->fields, &chunk, true, &largest));
@@ -145,7 +141,7 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
     bool any = false;
     for (; job.from.epoch == 0 && job.from.offset < limit; job.from = job.slot->batch.next) {
         job.count = MIN(chunk * ranks, limit - job.from.offset);
-        TRY(annotate(runner->ranks->context, feed_read(&job), "%s", feed->place));
+        TRY(annotate(runner->context, feed_read(&job), "%s", feed->place));
         if (job.slot->batch.total == 0)
             break;
         any = true;
@@ -153,7 +149,7 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
         TRY(run_batch(pass, &job.slot->batch));
     }
     return any ? SNUG_OK
-               : FAIL(runner->ranks->context, SNUG_BAD_INPUT, "%s gave no samples; a stream can be read only once",
+               : FAIL(runner->context, SNUG_BAD_INPUT, "%s gave no samples; a stream can be read only once",
                       feed->place);
 }
 
@@ -175,12 +171,9 @@ snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_
     TRY(batch ? pass_over_batch(&pass, batch) : pass_over_feed(&pass, FEED_EVAL));
     TRY(ranks_sum(runner->ranks, pass.sums, BALLOT_SUMS));
     const double count = pass.sums[SUM_COUNT];
-    *out = (snug_result){sizeof *out,
-                         0,
-                         runner->step,
-                         (int64_t)pass.sums[SUM_SAMPLES],
-                         count > 0 ? pass.sums[SUM_LOSS] / count : 0,
-                         pass.sums[SUM_CORRECT] / count};
+    *out = (snug_result){sizeof *out, 0, runner->step, .samples = (int64_t)pass.sums[SUM_SAMPLES]};
+    out->loss = count > 0 ? pass.sums[SUM_LOSS] / count : 0;
+    out->accuracy = pass.sums[SUM_CORRECT] / count;
     return SNUG_OK;
 }
 
@@ -192,15 +185,14 @@ static snug_status find_output(const pass *pass, const plan *plan, const char *n
     if (!*out_result) {
         suggestion meant = {.given = name ? name : ""};
         for (int32_t i = 0; i < plan->program.results.count - plan->program.handed_on_count; i++)
-            suggestion_consider(&meant, plan->program.results.items[i].name,
-                                strlen(plan->program.results.items[i].name));
-        return FAIL(pass->runner->ranks->context, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given,
+            suggestion_consider(&meant, plan->program.results.items[i].name);
+        return FAIL(pass->runner->context, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given,
                     suggestion_text(&meant));
     }
     *out_type = (*out_result)->type;
     if (samples == pass->total)
         return SNUG_OK;
-    REFUSE_IF(out_type->rank == 0 || out_type->shape[0] != samples, pass->runner->ranks->context,
+    REFUSE_IF(out_type->rank == 0 || out_type->shape[0] != samples, pass->runner->context,
               "the output \"%s\" has no sample axis, so at most %" PRId64 " samples can be predicted at once",
               (*out_result)->name, samples);
     out_type->shape[0] = pass->total;
@@ -216,11 +208,10 @@ static snug_status copy_out(pass *pass, const run *run, const batch *batch, int6
         TRY(find_output(pass, run->plan, output->name, samples, &result, &whole));
         REFUSE_IF(!type_is_valid(&output->type) || !snug_type_same_shape(&whole, &output->type) ||
                       (!output->data && snug_type_elements(&whole)),
-                  pass->runner->ranks->context,
-                  "the output \"%s\" is %s, so its array needs that shape and room for it", result->name,
-                  describe_type(&whole).text);
+                  pass->runner->context, "the output \"%s\" is %s, so its array needs that shape and room for it",
+                  result->name, snug_show_type(&whole).text);
         const int64_t elements = snug_type_elements(&result->type), before = elements / samples * pass->done;
-        if (elements > 0 && answers_caller(pass->runner->ranks->context))
+        if (elements > 0 && answers_caller(pass->runner->context))
             TRY(result_read(run, result, 0, elements,
                             (char *)output->data + before * snug_dtype_bytes(output->type.dtype), output->type.dtype));
     }
@@ -240,7 +231,7 @@ snug_status runner_predict(const runner *runner, const snug_batch *batch, snug_a
     int64_t samples = pass.total;
     TRY(require_chunk(&pass, &fields, &samples, true, &plan));
     TRY(ranks_agree(runner->ranks));
-    for (int32_t i = 0; i < count && answers_caller(runner->ranks->context); i++) {
+    for (int32_t i = 0; i < count && answers_caller(runner->context); i++) {
         const result *result = NULL;
         TRY(find_output(&pass, plan, outputs[i].name, samples, &result, &outputs[i].type));
     }
@@ -256,7 +247,7 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
     NEED(outputs);
     prediction->outputs = (snug_batch){outputs, count};
     instance *data = batch->feed ? batch->feed->data : NULL;
-    const char *estimate = pass->runner->plans->config->loss_output;
+    const char *estimate = pass->runner->config->loss_output;
     for (int32_t i = 0; i < count; i++) {
         const result *result = &program->results.items[i];
         const bool scaled = data && TABLE(snug_data, data)->unscale && snug_dtype_is_float(result->type.dtype) &&
@@ -268,7 +259,7 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
         NEED(outputs[i].data = pool_allocate(scratch, snug_type_bytes(&outputs[i].type)));
         TRY(result_read(run, result, 0, snug_type_elements(&result->type), outputs[i].data, outputs[i].type.dtype));
         if (scaled)
-            TRY(TABLE(snug_data, data)->unscale(&data->host, &outputs[i]));
+            TRY(CALL(snug_data, data, unscale, &outputs[i]));
     }
     if (!data)
         return SNUG_OK;
@@ -280,7 +271,7 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
     NEED(prediction->sources = sources);
     for (int64_t i = 0; i < prediction->samples; i++) {
         char source[4096] = "";
-        TABLE(snug_data, data)->locate(&data->host, batch->indexes[first + i], source, sizeof source - 1);
+        CALL(snug_data, data, locate, batch->indexes[first + i], source, sizeof source - 1);
         NEED(sources[i] = pool_string(scratch, source));
     }
     return SNUG_OK;
@@ -288,9 +279,9 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
 
 static snug_status hand_over(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
 {
-    if (!answers_caller(pass->runner->ranks->context))
+    if (!answers_caller(pass->runner->context))
         return SNUG_OK;
-    SCRATCH(scratch, pass->runner->ranks->context);
+    SCRATCH(scratch, pass->runner->context);
     snug_prediction prediction = {sizeof prediction, pass->done, .samples = samples};
     TRY(build_prediction(pass, &scratch, run, batch, first, &prediction));
     context_record(scratch.context, "the receiver of the predictions gave up");
@@ -300,7 +291,7 @@ static snug_status hand_over(pass *pass, const run *run, const batch *batch, int
 snug_status runner_predict_each(const runner *runner, const snug_batch *batch, snug_prediction_fn *receive, void *user)
 {
     pass pass = {runner, MODE_PREDICT, hand_over, .receive = receive, .user = user};
-    REFUSE_KEY_IF(!batch && !feed_is_named(runner->data, FEED_PREDICT), &runner->plans->config->manifest,
-                  "data.predict", "is missing, and so is data.eval; name the data to predict");
+    REFUSE_KEY_IF(!batch && !feed_is_named(runner->data, FEED_PREDICT), &runner->config->manifest, "data.predict",
+                  "is missing, and so is data.eval; name the data to predict");
     return batch ? pass_over_batch(&pass, batch) : pass_over_feed(&pass, FEED_PREDICT);
 }

@@ -153,7 +153,7 @@ snug_status run_micro_batches(step *step, int64_t micro)
     TRY(accumulate(&parts));
     TRY(ranks_sum(parts.ranks, &step->loss_sum, 1));
 
-    TRY(reduction_join_tied(runner->plans->reduction, &runner->plans->model->states));
+    TRY(reduction_join_tied(runner->plans->reduction, &runner->model->states));
     /* No rank may stop short once another might update. */
     step->run.committed = ranks_are_many(parts.ranks);
     step->run.scalars.key = step_random_key(step, -step->batch->first, step->batch->total);

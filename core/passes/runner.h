@@ -5,6 +5,9 @@
 #include "run/execute.h"
 
 typedef struct runner {
+    context *context;
+    const config *config;
+    const model *model;
     plan_set *plans;
     workspace *workspace;
     data_loader *data;

@@ -8,10 +8,8 @@
 
 snug_status config_open(loader *loader, const manifest *manifest, config **out_config)
 {
-    pool pool = {.context = manifest->context};
-    config *config = *out_config = POOL_NEW(&pool, struct config);
+    config *config = *out_config = pool_create_owner(manifest->context, sizeof *config);
     NEED(config);
-    config->pool = pool;
     config->loader = loader;
     config->instances.pool = &config->pool;
     TRY(manifest_copy(manifest, &config->manifest));
@@ -67,7 +65,7 @@ snug_status config_create_named(config *config, instance_set *set, const char *k
 {
     const entry *found = NULL;
     /* The core relies on what the bundled kernels and strategy do, so no listed plugin takes their place. */
-    const bool bundled = is_one_of(kind, "kernel|checkpoint");
+    const bool bundled = snug_is_one_of(kind, "kernel|checkpoint");
     TRY(loader_find(config->loader, bundled ? &(library_list){0} : &config->listed, kind, name, &found));
     return create_from(config, set, found, kind, NULL, NULL, out_instance);
 }
@@ -82,8 +80,8 @@ static snug_status add_to_list(config *config, const entry *entry, const char *p
 {
     if (list == &config->kernels && !is_kernel_for(entry, NAME_OF(config->instances.device)))
         list = &config->host_kernels;
-    for (int32_t i = 0; i < list->count; i++)
-        if (list->items[i]->entry == entry)
+    FOR_EACH (known, *list)
+        if (known->entry == entry)
             return SNUG_OK;
     instance *created = NULL;
     TRY(operators_add(&config->pool, &config->operators, entry->library));
@@ -211,16 +209,16 @@ snug_status config_create_policies(config *config, instance *device)
     instance_set *set = &config->instances;
     set->device = device;
     snug_device_info info = {.size = sizeof info};
-    TABLE(snug_device, device)->describe(&device->host, &info);
+    CALL(snug_device, device, describe, &info);
     set->threads = info.threads;
     config->plans_count = info.host_memory;
     TRY(create_compiler(config));
     TRY(create_loss(config));
     TRY(create_optimizer(config));
-    TRY(config_create_slot(config, set, "precision", "precision", "fp32", "use", &config->precision));
+    TRY(config_create(config, set, "precision", "fp32", &config->precision));
     const char *scaler = TABLE(snug_precision, config->precision)->scaler;
-    TRY(config_create_slot(config, set, "scaler", "scaler", scaler ? scaler : "none", "use", &config->scaler));
-    TRY(config_create_slot(config, set, "checkpoint", "checkpoint", "auto", "use", &config->checkpoint));
+    TRY(config_create(config, set, "scaler", scaler ? scaler : "none", &config->scaler));
+    TRY(config_create(config, set, "checkpoint", "auto", &config->checkpoint));
     config->placer = config->checkpoint;
     return TABLE(snug_checkpoint, config->placer)->place
                ? SNUG_OK

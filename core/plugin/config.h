@@ -45,3 +45,5 @@ snug_status config_create_named(config *config, instance_set *set, const char *k
 /* Creates the plugin that a slot of the manifest names, in `set`. `others` are the keys that the core reads. */
 snug_status config_create_slot(config *config, instance_set *set, const char *place, const char *kind,
                                const char *fallback, const char *others, instance **out_instance);
+#define config_create(config, set, kind, fallback, out) \
+    config_create_slot(config, set, kind, kind, fallback, "use", out)

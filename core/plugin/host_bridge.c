@@ -12,18 +12,8 @@ typedef struct crossing {
     instance *kernels;
     snug_choice choice;
     int64_t bytes;
-    char name[96];
     snug_tensor tensors[]; /* on the host: the inputs, then the outputs */
 } crossing;
-
-/* From the first element to the end of the last. */
-static int64_t span_of(const snug_tensor *tensor)
-{
-    int64_t last = 0;
-    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
-        last += (tensor->type.shape[axis] - 1) * tensor->strides[axis];
-    return snug_type_elements(&tensor->type) > 0 ? (last + 1) * snug_dtype_bytes(tensor->type.dtype) : 0;
-}
 
 static snug_status prepare(snug_host *host, void *prepared)
 {
@@ -43,8 +33,8 @@ static snug_status copy_tensors(instance *device, const snug_tensor *to, const s
 {
     const snug_device *table = TABLE(snug_device, device);
     for (int32_t i = 0; i < count; i++)
-        if (span_of(&to[i]) > 0)
-            TRY(table->copy(&device->host, SNUG_QUEUE_COMPUTE, to[i].data, from[i].data, span_of(&to[i])));
+        if (snug_span_bytes(&to[i]) > 0)
+            TRY(table->copy(&device->host, SNUG_QUEUE_COMPUTE, to[i].data, from[i].data, snug_span_bytes(&to[i])));
     return table->synchronize(&device->host);
 }
 
@@ -55,20 +45,12 @@ static snug_status run(snug_host *host, const snug_launch *launch)
     char *next = ((bridge *)host->self)->room;
     for (int32_t i = 0; i < launch->input_count + launch->output_count; i++) {
         node->tensors[i].data = node->tensors[i].type.dtype ? next : NULL;
-        next += align_up(span_of(&node->tensors[i]), HOST_ALIGNMENT);
+        next += align_up(snug_span_bytes(&node->tensors[i]), HOST_ALIGNMENT);
     }
     snug_fault fault = {0};
-    const snug_launch on_host = {sizeof on_host,
-                                 launch->input_count,
-                                 launch->output_count,
-                                 node->tensors,
-                                 node->tensors + launch->input_count,
-                                 next,
-                                 NULL,
-                                 node->choice.prepared,
-                                 1,
-                                 &fault,
-                                 0};
+    snug_launch on_host = choice_launch(&node->choice, node->tensors, launch->input_count, launch->output_count, next);
+    on_host.task = 1;
+    on_host.fault = &fault;
     TRY(copy_tensors(device, on_host.inputs, launch->inputs, launch->input_count));
     TRY(node->choice.run(&node->kernels->host, &on_host));
     if (fault.task && node->choice.explain)
@@ -79,38 +61,31 @@ static snug_status run(snug_host *host, const snug_launch *launch)
 static void release(snug_host *host, void *prepared)
 {
     (void)host;
-    crossing *node = prepared;
-    choice_release(node->kernels, &node->choice);
+    choice_release(((crossing *)prepared)->kernels, &((crossing *)prepared)->choice);
 }
 
 static snug_status take(snug_host *host, offer *offer, instance *kernels)
 {
     const int32_t count = offer->input_count + offer->output_count;
     crossing *node = pool_allocate(offer->lasting, (int64_t)(sizeof *node + (size_t)count * sizeof(snug_tensor)));
-    if (!node) {
+    if (!node)
         choice_release(kernels, &offer->choice);
-        return SNUG_OUT_OF_MEMORY;
-    }
+    NEED(node);
     node->kernels = kernels;
     node->choice = offer->choice;
-    snprintf(node->name, sizeof node->name, "%s", NAME_OF(kernels));
     for (int32_t i = 0; i < count; i++) {
         node->tensors[i] = offer->public.inputs[i];
-        node->bytes += align_up(span_of(&node->tensors[i]), HOST_ALIGNMENT);
+        node->bytes += align_up(snug_span_bytes(&node->tensors[i]), HOST_ALIGNMENT);
     }
     instance *device = ((instance *)host)->device;
     snug_device_info info = {.size = sizeof info};
-    TABLE(snug_device, device)->describe(&device->host, &info);
+    CALL(snug_device, device, describe, &info);
     const double copying = (double)node->bytes / (info.offload_rate > 0 ? info.offload_rate : info.memory_rate);
     node->bytes += node->choice.workspace_bytes;
-    offer->choice = (snug_choice){sizeof(snug_choice),
-                                  node->name,
-                                  node,
-                                  .flops = node->choice.flops,
-                                  .seconds = copying + node->choice.seconds + (count + 2) * info.launch_seconds,
-                                  .run = run,
-                                  .prepare = prepare,
-                                  .release = release};
+    offer->choice = (snug_choice){sizeof(snug_choice), NAME_OF(kernels), node, .run = run, .prepare = prepare};
+    offer->choice.release = release;
+    offer->choice.flops = node->choice.flops;
+    offer->choice.seconds = copying + node->choice.seconds + (count + 2) * info.launch_seconds;
     return SNUG_OK;
 }
 

@@ -71,7 +71,7 @@ static void host_parallel_for(snug_host *host, int64_t count, snug_work_fn *task
 {
     instance *device = ((instance *)host)->device;
     if (count > 1 && device && TABLE(snug_device, device)->parallel_for) {
-        TABLE(snug_device, device)->parallel_for(&device->host, count, task, argument);
+        CALL(snug_device, device, parallel_for, count, task, argument);
         return;
     }
     for (int64_t i = 0; i < count; i++)

@@ -20,6 +20,7 @@ typedef struct instance {
 typedef LIST(instance *) instance_list;
 
 #define TABLE(type, instance) ((const type *)(instance)->entry->offered.table)
+#define CALL(type, instance, slot, ...) (TABLE(type, instance)->slot(&(instance)->host, __VA_ARGS__))
 #define NAME_OF(instance) ((instance)->entry->offered.name)
 
 /* Instances that end together, the newest first. */

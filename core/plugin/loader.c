@@ -142,7 +142,7 @@ snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *se
 {
     const snug_entry *const entries[] = {entry, NULL};
     TRY(loader_embed(loader, &(snug_plugin){sizeof(snug_plugin), SNUG_ABI_VERSION, entries}));
-    library *added = (library *)loader->embedded.items[loader->embedded.count - 1];
+    library *added = (library *)LAST(loader->embedded);
     added->plugin = NULL;
     added->entries[0].self = self;
     return SNUG_OK;
@@ -192,11 +192,9 @@ static snug_status open_library(loader *loader, const char *path, const library 
     const snug_plugin *(*plugin_main)(void);
     memcpy(&plugin_main, &symbol, sizeof symbol);
     const snug_plugin *plugin = plugin_main();
-    FOR_EACH (library, loader->opened) {
-        *out_library = library;
-        if ((*out_library)->plugin == plugin)
+    FOR_EACH (library, loader->opened)
+        if ((*out_library = library)->plugin == plugin)
             return SNUG_OK;
-    }
     TRY(adopt(loader, path, plugin, out_library));
     return LIST_PUSH(loader->pool, loader->opened, *out_library);
 }
@@ -292,12 +290,12 @@ static snug_status not_found(const loader *loader, const library_list *listed, c
         for (int32_t k = 0; k < library->entry_count; k++) {
             const snug_entry *entry = &library->entries[k].offered;
             if (strcmp(entry->kind, kind) == 0)
-                suggestion_consider(&meant, entry->name, strlen(entry->name));
+                suggestion_consider(&meant, entry->name);
         }
     glob_t files = list_files(loader, format_short("%s_", kind).text);
     for (size_t i = 0; i < files.gl_pathc; i++) {
         const char *stem = strrchr(files.gl_pathv[i], '/') + strlen(kind) + 2;
-        suggestion_consider(&meant, stem, strlen(stem) - strlen(".so"));
+        suggestion_consider(&meant, format_short("%.*s", (int)(strlen(stem) - strlen(".so")), stem).text);
     }
     globfree(&files);
     name_list folders = {0};
@@ -312,11 +310,9 @@ static snug_status not_found(const loader *loader, const library_list *listed, c
 snug_status loader_find(loader *loader, const library_list *listed, const char *kind, const char *name,
                         const entry **out_entry)
 {
-    for (int32_t i = listed->count - 1; i >= 0; i--) {
-        *out_entry = find_in(listed->items[i], kind, name);
-        if (*out_entry)
+    for (int32_t i = listed->count - 1; i >= 0; i--)
+        if ((*out_entry = find_in(listed->items[i], kind, name)))
             return SNUG_OK;
-    }
     char path[PATH_MAX];
     if (!find_file(loader, kind, name, path))
         return not_found(loader, listed, kind, name);

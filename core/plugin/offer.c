@@ -11,14 +11,9 @@ snug_status offer_init(offer *offer, pool *scratch, pool *lasting, const snug_no
     snug_tensor *tensors = POOL_ARRAY(scratch, snug_tensor, 2 * inputs + outputs);
     uint32_t *in_place = POOL_ARRAY(scratch, uint32_t, outputs);
     NEED(tensors && in_place);
-    *offer = (struct offer){
-        .public = {sizeof(snug_offer), node, tensors, tensors + inputs, tensors + 2 * inputs, in_place, allocate,
-                   SNUG_NO_ATTRS},
-        .lasting = lasting,
-        .input_count = inputs,
-        .output_count = outputs,
-        .given = tensors,
-    };
+    *offer = (struct offer){.lasting = lasting, inputs, outputs, tensors};
+    offer->public = (snug_offer){sizeof(snug_offer),  node, tensors, tensors + inputs, tensors + 2 * inputs, in_place,
+                                 .allocate = allocate};
     return SNUG_OK;
 }
 
@@ -36,22 +31,22 @@ static bool answer_is_valid(const offer *offer)
     for (int32_t i = 0; i < offer->input_count; i++) {
         const snug_tensor *wanted = &offer->public.inputs[i];
         valid = valid && types_equal(&wanted->type, &offer->given[i].type) &&
-                (same_strides(wanted, &offer->given[i]) || is_dense(wanted));
+                (snug_same_strides(wanted, &offer->given[i]) || snug_is_dense(wanted));
     }
     for (int32_t i = 0; i < offer->output_count; i++)
-        valid = valid && type_is_valid(&offer->public.outputs[i].type) && is_dense(&offer->public.outputs[i]);
+        valid = valid && type_is_valid(&offer->public.outputs[i].type) && snug_is_dense(&offer->public.outputs[i]);
     return valid;
 }
 
 snug_status offer_make(offer *offer, instance *kernels)
 {
     for (int32_t i = 0; i < offer->input_count; i++)
-        offer->public.inputs[i] = row_major(&offer->given[i].type);
+        offer->public.inputs[i] = snug_row_major(&offer->given[i].type);
     memset(offer->public.in_place, 0, (size_t)offer->output_count * sizeof(uint32_t));
     offer->public.device_options = kernels->device ? kernels->device->host.options : SNUG_NO_ATTRS;
     offer->choice = (snug_choice){.size = sizeof(snug_choice)};
     TRY(poll_cancel(kernels->context));
-    snug_status status = TABLE(snug_kernels, kernels)->choose(&kernels->host, &offer->public, &offer->choice);
+    snug_status status = CALL(snug_kernels, kernels, choose, &offer->public, &offer->choice);
     if (status)
         offer->choice.run = NULL;
     if (offer->choice.run && !answer_is_valid(offer)) {

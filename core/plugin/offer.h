@@ -16,3 +16,11 @@ snug_status offer_init(offer *offer, pool *scratch, pool *lasting, const snug_no
 /* The plugin took the node if `choice.run` is set afterwards, which it never is after a failure. */
 snug_status offer_make(offer *offer, instance *kernels);
 void choice_release(instance *kernels, snug_choice *choice);
+
+/* `tensors` are the inputs and then the outputs. */
+static inline snug_launch choice_launch(const snug_choice *choice, snug_tensor *tensors, int32_t inputs,
+                                        int32_t outputs, void *workspace)
+{
+    return (snug_launch){sizeof(snug_launch),         inputs, outputs, tensors, tensors + inputs, workspace,
+                         .prepared = choice->prepared};
+}

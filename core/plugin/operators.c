@@ -94,16 +94,9 @@ snug_status definition_read_attrs(pool *pool, const definition *definition, snug
     const snug_option *table = definition->op.attributes;
     for (int32_t i = 0; i < given.count; i++) {
         REFUSE_IF(!given.items || !given.items[i].name, pool->context, "attribute %d has no name", i);
-        const snug_option *option = table;
-        while (option->name && strcmp(option->name, given.items[i].name) != 0)
-            option++;
-        if (option->name)
-            continue;
-        suggestion meant = {.given = given.items[i].name};
-        for (option = table; option->name; option++)
-            suggestion_consider(&meant, option->name, strlen(option->name));
-        return FAIL(pool->context, SNUG_BAD_INPUT, "unknown attribute \"%s\"; %s", meant.given,
-                    suggestion_text(&meant));
+        if (options_check_name(pool->context, table, NULL, given.items[i].name))
+            return FAIL(pool->context, SNUG_BAD_INPUT, "unknown attribute \"%s\"; %s", given.items[i].name,
+                        pool->context->fault.message);
     }
     *out = SNUG_NO_ATTRS;
     if (definition->attribute_count == 0)

@@ -29,9 +29,8 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
         offloaded += state_is_offloaded(state) ? state_bytes(state) : 0;
     }
     FOR_EACH (task, plan->program.tasks) {
-        const instance *kernels = task->kernels;
-        slow += kernels && kernels->entry == set->config->reference->entry;
-        on_host += is_host_bridge(kernels);
+        slow += task->kernels && task->kernels->entry == set->config->reference->entry;
+        on_host += is_host_bridge(task->kernels);
     }
     int64_t traffic = 0;
     FOR_EACH (fetch, timeline->fetches)
@@ -83,24 +82,19 @@ void describe_weights(const model *model)
     }
 }
 
-static const char *phase_name(int32_t phase)
-{
-    return phase == SNUG_PHASE_FORWARD ? "forward" : phase == SNUG_PHASE_BACKWARD ? "backward" : "update";
-}
-
 void describe_tasks(const plan *plan)
 {
-    for (int32_t i = 0; i < plan->program.tasks.count; i++) {
-        const task *task = plan->program.tasks.items[i];
+    static const char *const phases[] = {"forward", "backward", "update"};
+    FOR_EACH (task, plan->program.tasks) {
         send_event(plan->pool.context, "task",
-                   SNUG_ATTRS(SNUG_INT("task", i), SNUG_STRING("op", task->op),
+                   SNUG_ATTRS(SNUG_INT("task", task->index), SNUG_STRING("op", task->op),
                               SNUG_STRING("plugin", task->kernels ? NAME_OF(task->kernels) : ""),
                               SNUG_STRING("kernel", task->kernels ? task->choice.name : ""),
-                              SNUG_STRING("phase", phase_name(task->phase)), SNUG_STRING("name", task->name),
-                              SNUG_STRING("output", describe_type(&task->tensors[task->input_count].type).text),
+                              SNUG_STRING("phase", phases[task->phase]), SNUG_STRING("name", task->name),
+                              SNUG_STRING("output", snug_show_type(&task->tensors[task->input_count].type).text),
                               SNUG_FLOAT("flops", task->choice.flops), SNUG_INT("bytes", task->bytes_moved),
                               SNUG_INT("workspace_bytes", task->choice.workspace_bytes),
-                              SNUG_FLOAT("predicted_ms", plan->program.problem.tasks[i].seconds * 1e3)));
+                              SNUG_FLOAT("predicted_ms", plan->program.problem.tasks[task->index].seconds * 1e3)));
     }
 }
 

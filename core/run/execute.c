@@ -7,8 +7,7 @@
 static snug_status watch_kernel(const run *run, const launch *launch, void *queue)
 {
     const task *task = launch->task;
-    /* A first launch loads code. That may wait for an exchange, and keep the thread of its other rank from launching.
-     */
+    /* A first launch loads code. That may wait for an exchange, and keep another rank's thread from launching. */
     TRY(ranks_finish(run->workspace->ranks));
     const double start = now_ms();
     TRY(run_kernel(run, launch, queue, false));
@@ -45,8 +44,7 @@ static snug_status await_work(const run *run)
         return status;
     const task *task =
         fault.task > 0 && fault.task <= program->tasks.count ? program->tasks.items[fault.task - 1] : NULL;
-    if (!task || !task->choice.explain)
-        return FAIL(program->pool->context, SNUG_FAILED, "a kernel wrote outside its tensors");
+    FAIL_IF(!task || !task->choice.explain, program->pool->context, "a kernel wrote outside its tensors");
     return task_blame(task, task->choice.explain(&task->kernels->host, task->choice.prepared, &fault));
 }
 

@@ -1,5 +1,7 @@
 #include "run/launch.h"
 
+#include "plugin/offer.h"
+
 char *address_at(const run *run, int64_t offset)
 {
     return offset >= RING_START ? run->workspace->ring + (offset - RING_START) : run_arena(run) + offset;
@@ -38,18 +40,12 @@ snug_status run_kernel(const run *run, const launch *launch, void *queue, bool f
         return SNUG_OK;
     for (int32_t i = 0; i < task->input_count + task->output_count; i++)
         task->tensors[i].data = tensor_address(run, launch, i);
-    const snug_launch arguments = {sizeof arguments,
-                                   task->input_count,
-                                   task->output_count,
-                                   task->tensors,
-                                   task->tensors + task->input_count,
-                                   run_arena(run) + launch->offset,
-                                   queue,
-                                   task->choice.prepared,
-                                   .task = task->index + 1,
-                                   .fault = task->choice.explain ? fault_address(run) : NULL,
-                                   followed && launch[1].task->kernels == task->kernels &&
-                                       task_has_work(launch[1].task)};
+    snug_launch arguments = choice_launch(&task->choice, task->tensors, task->input_count, task->output_count,
+                                          run_arena(run) + launch->offset);
+    arguments.queue = queue;
+    arguments.task = task->index + 1;
+    arguments.fault = task->choice.explain ? fault_address(run) : NULL;
+    arguments.followed = followed && launch[1].task->kernels == task->kernels && task_has_work(launch[1].task);
     const snug_status status = task->choice.run(&task->kernels->host, &arguments);
     return status ? task_blame(task, status) : SNUG_OK;
 }

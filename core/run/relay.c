@@ -8,8 +8,7 @@ typedef struct relay {
 static void add(relay *relay, int32_t kind, void *memory, int64_t bytes)
 {
     if (bytes > 0)
-        relay->workspace->relayed[relay->count++] = (snug_exchange){
-            kind, SNUG_GROUP_PIPELINE, relay->peer, .dtype = SNUG_U8, .count = bytes, .from = memory, .to = memory};
+        relay->workspace->relayed[relay->count++] = exchange_of(kind, SNUG_GROUP_PIPELINE, relay->peer, memory, bytes);
 }
 
 static void add_results(relay *relay, int32_t kind, const run *run, int32_t first, int32_t end)

@@ -75,8 +75,8 @@ static int64_t plain_arena_bytes(const plan_set *set)
 static snug_status weigh(search *search, plan_set **set)
 {
     ranks *ranks = (*set)->model->ranks;
-    for (int32_t i = 0; i < (*set)->plans.count; i++)
-        TRY(plan_schedule(*set, (*set)->plans.items[i]));
+    FOR_EACH (plan, (*set)->plans)
+        TRY(plan_schedule(*set, plan));
     int64_t peak = plan_set_peak_bytes(*set),
             nanoseconds = (int64_t)fmin(plan_set_step_seconds(*set, false) * 1e9, 0x1p62);
     int64_t held = plan_set_splits(*set) ? plan_set_held_bytes(*set) : 0;
@@ -191,8 +191,7 @@ snug_status fit(const fit_request *request, plan_set **out_set)
         .request = request, .whole = largest_share(&request->like, request->like.batch), .minimum = INT64_MAX};
     if (stages > 1 && !asked && !model->unsplittable)
         search.whole = (search.whole - 1) / (MICRO_BATCHES_PER_STAGE * stages) + 1;
-    search.whole = asked ? MIN(search.whole, asked) : search.whole;
-    search.whole = most > 0 ? MIN(search.whole, most) : search.whole;
+    search.whole = MIN(search.whole, least_limit(asked, most));
     const snug_status status = run_search(&search);
     plan_set_destroy(search.plain);
     if (status)

@@ -11,11 +11,12 @@ static const struct {
 static uint32_t levers_left_off(const fit_request *request)
 {
     const config *config = request->like.config;
-    const bool off[] = {
-        !is_one_of(NAME_OF(config->checkpoint), "auto"), !config->settings.offload_dir, !config->settings.early_update,
-        config->settings.micro_batch > 1 || (!config->settings.micro_batch && request->like.model->unsplittable),
-        is_one_of(NAME_OF(config->precision), "fp32") &&
-            !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U)};
+    const bool off[] = {!snug_is_one_of(NAME_OF(config->checkpoint), "auto"), !config->settings.offload_dir,
+                        !config->settings.early_update,
+                        config->settings.micro_batch > 1 ||
+                            (!config->settings.micro_batch && request->like.model->unsplittable),
+                        snug_is_one_of(NAME_OF(config->precision), "fp32") &&
+                            !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U)};
     uint32_t chosen = 0;
     for (int32_t i = 0; i < COUNT_OF(levers); i++)
         chosen |= (uint32_t)off[i] << i;

@@ -64,10 +64,9 @@ snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *re
     if (cache->count == MAX_PLANS)
         plan_cache_evict(cache);
 
-    struct pool own = {.context = pool->context};
-    plan *added = POOL_NEW(&own, plan);
+    plan *added = pool_create_owner(pool->context, sizeof *added);
     NEED(added);
-    *added = (plan){own, *request->signature, .program.pool = &added->pool, .last_used = ++cache->clock};
+    *added = (plan){added->pool, *request->signature, .program.pool = &added->pool, .last_used = ++cache->clock};
     snug_status status = compile(added, request, device);
     if (!status)
         status = LIST_PUSH(pool, *cache, added);

@@ -106,15 +106,14 @@ typedef struct ring {
 static snug_status push_fetch(timeline *timeline, ring *ring, const state *state)
 {
     const launch *fetches = timeline->fetches.items;
-    const launch added = {LAUNCH_READ, .offset = RING_START + ring->head, .state = state, .bytes = state_bytes(state)};
+    launch added = {LAUNCH_READ, .offset = RING_START + ring->head, .state = state, .bytes = state_bytes(state)};
     ring->head += ring_room(state);
     for (int32_t i = ring->oldest; i < timeline->fetches.count; i++)
         if (fetches[i].offset < RING_START + ring->head && added.offset < fetches[i].offset + fetches[i].bytes)
             for (; ring->oldest <= i; ring->oldest++)
                 ring->earliest_step = MAX(ring->earliest_step, fetches[ring->oldest].last_read + 1);
-    TRY(LIST_PUSH(&timeline->pool, timeline->fetches, added));
-    timeline->fetches.items[timeline->fetches.count - 1].due = ring->earliest_step;
-    return SNUG_OK;
+    added.due = ring->earliest_step;
+    return LIST_PUSH(&timeline->pool, timeline->fetches, added);
 }
 
 /* Several weights of one task are fetched side by side, so that none overwrites another. */
@@ -163,12 +162,9 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
     TRY(begin_launches(program, timeline, fetching));
     pool *pool = &timeline->pool;
     const int32_t count = timeline->commit = timeline->schedule.count, buffers = program->problem.buffer_count;
-    builder builder = {program,
-                       timeline,
-                       offload_rate,
-                       .offset_of = POOL_ARRAY(pool, int64_t, buffers),
-                       .store_offset_of = POOL_ARRAY(pool, int64_t, buffers),
-                       .transfers = POOL_ARRAY(pool, const launch *, count + timeline->fetches.count)};
+    builder builder = {program, timeline, offload_rate, .offset_of = POOL_ARRAY(pool, int64_t, buffers)};
+    builder.store_offset_of = POOL_ARRAY(pool, int64_t, buffers);
+    builder.transfers = POOL_ARRAY(pool, const launch *, count + timeline->fetches.count);
     timeline->result_offsets = POOL_ARRAY(pool, int64_t, program->results.count);
     NEED(builder.offset_of && builder.store_offset_of && builder.transfers && timeline->result_offsets);
     for (int32_t step = 0, fetched = 0; step < count; step++) {
@@ -205,10 +201,8 @@ static snug_status build(const program *program, instance *strategy, const snug_
 snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
                             const fetching *fetching, timeline **out_timeline)
 {
-    pool pool = {.context = program->pool->context};
-    timeline *created = POOL_NEW(&pool, timeline);
+    timeline *created = pool_create_owner(program->pool->context, sizeof *created);
     NEED(created);
-    created->pool = pool;
     snug_problem problem = program->problem;
     problem.budget = budget;
     problem.offload_rate = offload_rate;

@@ -11,13 +11,12 @@ typedef struct walk {
     bool *stored;
 } walk;
 
-#define WRONG(walk, ...) FAIL((walk)->pool->context, SNUG_FAILED, "its schedule is wrong: " __VA_ARGS__)
+#define WRONG_IF(bad, walk, ...) FAIL_IF(bad, (walk)->pool->context, "its schedule is wrong: " __VA_ARGS__)
 
 static snug_status read_buffer(walk *walk, int32_t step, int32_t buffer)
 {
-    if (!walk->newest[buffer])
-        return WRONG(walk, "action %d reads buffer %d before task %d has made it", step, buffer,
-                     walk->problem->buffers[buffer].producer);
+    WRONG_IF(!walk->newest[buffer], walk, "action %d reads buffer %d before task %d has made it", step, buffer,
+             walk->problem->buffers[buffer].producer);
     walk->trace->copies.items[walk->newest[buffer] - 1].last = step;
     return SNUG_OK;
 }
@@ -35,22 +34,21 @@ static snug_status take_action(walk *walk, int32_t step, snug_action action)
 {
     const snug_problem *problem = walk->problem;
     const bool runs = action.kind == SNUG_ACTION_RUN, stores = action.kind == SNUG_ACTION_STORE;
-    if (action.index < 0 || action.index >= (runs ? problem->task_count : problem->buffer_count) || action.kind < 0 ||
-        action.kind > SNUG_ACTION_LOAD)
-        return WRONG(walk, "action %d has kind %d and index %d, which do not exist", step, action.kind, action.index);
+    WRONG_IF(action.index < 0 || action.index >= (runs ? problem->task_count : problem->buffer_count) ||
+                 action.kind < 0 || action.kind > SNUG_ACTION_LOAD,
+             walk, "action %d has kind %d and index %d, which do not exist", step, action.kind, action.index);
     TRY(LIST_PUSH(walk->pool, walk->trace->intervals,
                   (snug_interval){step, step, runs ? problem->tasks[action.index].workspace_bytes : 0, 0}));
-    if (!runs && !(problem->offload_rate > 0))
-        return WRONG(walk, "action %d offloads, which is not allowed here", step);
-    if (!runs && !stores && !walk->stored[action.index])
-        return WRONG(walk, "action %d loads buffer %d, which was not stored", step, action.index);
+    WRONG_IF(!runs && !(problem->offload_rate > 0), walk, "action %d offloads, which is not allowed here", step);
+    WRONG_IF(!runs && !stores && !walk->stored[action.index], walk, "action %d loads buffer %d, which was not stored",
+             step, action.index);
     if (!runs) {
         walk->stored[action.index] = true;
         return stores ? read_buffer(walk, step, action.index) : make_buffer(walk, step, action.index, -1);
     }
     const snug_task *task = &problem->tasks[action.index];
-    if (walk->runs[action.index]++ && (task->flags & SNUG_TASK_ONCE))
-        return WRONG(walk, "action %d runs task %d again, which must run once", step, action.index);
+    WRONG_IF(walk->runs[action.index]++ && (task->flags & SNUG_TASK_ONCE), walk,
+             "action %d runs task %d again, which must run once", step, action.index);
     walk->trace->recomputed += walk->runs[action.index] > 1;
     for (int32_t i = 0; i < task->input_count; i++)
         TRY(read_buffer(walk, step, task->inputs[i]));
@@ -105,12 +103,9 @@ static snug_status find_intervals(walk *walk, int32_t steps)
 snug_status verify_schedule(pool *pool, const snug_problem *problem, schedule schedule, trace *out)
 {
     *out = (trace){0};
-    walk walk = {pool,
-                 problem,
-                 out,
-                 POOL_ARRAY(pool, int32_t, problem->buffer_count),
-                 POOL_ARRAY(pool, int32_t, problem->task_count),
-                 POOL_ARRAY(pool, bool, problem->buffer_count)};
+    walk walk = {pool, problem, out, .newest = POOL_ARRAY(pool, int32_t, problem->buffer_count)};
+    walk.runs = POOL_ARRAY(pool, int32_t, problem->task_count);
+    walk.stored = POOL_ARRAY(pool, bool, problem->buffer_count);
     /* Room for all, unless much is recomputed. */
     out->intervals.capacity = schedule.count + (out->copies.capacity = 2 * problem->buffer_count);
     out->copies.items = POOL_ARRAY(pool, copy, out->copies.capacity);
@@ -119,8 +114,7 @@ snug_status verify_schedule(pool *pool, const snug_problem *problem, schedule sc
     for (int32_t step = 0; step < schedule.count; step++)
         TRY(take_action(&walk, step, schedule.actions[step]));
     for (int32_t i = 0; i < problem->task_count; i++)
-        if (!walk.runs[i])
-            return WRONG(&walk, "it never runs task %d (%s)", i, problem->tasks[i].name);
+        WRONG_IF(!walk.runs[i], &walk, "it never runs task %d (%s)", i, problem->tasks[i].name);
     return find_intervals(&walk, schedule.count);
 }
 
@@ -135,8 +129,7 @@ snug_status ask_strategy(pool *pool, instance *strategy, const snug_problem *pro
     }
     snug_action *actions = NULL;
     *out = (schedule){0};
-    TRY(instance_blame(strategy,
-                       TABLE(snug_checkpoint, strategy)->schedule(&strategy->host, problem, &actions, &out->count)));
+    TRY(instance_blame(strategy, CALL(snug_checkpoint, strategy, schedule, problem, &actions, &out->count)));
     const int64_t bytes = out->count * (int64_t)sizeof *actions;
     EXPECT(strategy, bytes >= 0 && bytes <= instance_block_bytes(strategy, actions) && out->count <= MAX_ACTIONS,
            "its schedule is wrong: it is missing, is not all in memory from host->allocate, or has over %d actions",
@@ -181,7 +174,7 @@ snug_status ask_placement(instance *placer, const trace *trace, int32_t steps, i
     const int32_t count = trace->intervals.count;
     snug_interval *answer = pool_copy(&scratch, trace->intervals.items, count * (int64_t)sizeof *answer);
     NEED(answer);
-    TRY(instance_blame(placer, TABLE(snug_checkpoint, placer)->place(&placer->host, answer, count)));
+    TRY(instance_blame(placer, CALL(snug_checkpoint, placer, place, answer, count)));
     snug_interval **sorted = POOL_ARRAY(&scratch, snug_interval *, count);
     heights *tree = POOL_ARRAY(&scratch, heights, 4 * (int64_t)steps + 2);
     NEED(sorted && tree);
@@ -189,12 +182,10 @@ snug_status ask_placement(instance *placer, const trace *trace, int32_t steps, i
         (sorted[i] = &trace->intervals.items[i])->offset = trace->intervals.items[i].bytes ? answer[i].offset : 0;
     qsort(sorted, (size_t)count, sizeof *sorted, by_offset);
     for (int32_t i = 0; i < count; i++)
-        if (sorted[i]->offset % alignment || sorted[i]->offset > INT64_C(1) << 60 || sorted[i]->offset < 0 ||
-            (sorted[i]->bytes && stack_on(tree, 1, 0, steps, sorted[i]) > sorted[i]->offset))
-            return instance_blame(placer,
-                                  FAIL(scratch.context, SNUG_FAILED,
-                                       "its placement is wrong: what is made by action %d overlaps, or is not aligned",
-                                       sorted[i]->first));
+        EXPECT(placer,
+               sorted[i]->offset % alignment == 0 && sorted[i]->offset <= INT64_C(1) << 60 && sorted[i]->offset >= 0 &&
+                   (!sorted[i]->bytes || stack_on(tree, 1, 0, steps, sorted[i]) <= sorted[i]->offset),
+               "its placement is wrong: what is made by action %d overlaps, or is not aligned", sorted[i]->first);
     *out_bytes = tree[1].any;
     return SNUG_OK;
 }

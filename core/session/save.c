@@ -40,9 +40,8 @@ snug_status weights_check_finite(session *session)
 
 snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata)
 {
-    if (session->torn)
-        return FAIL(context_of(session), SNUG_FAILED,
-                    "%s is not saved, since a step failed halfway through its update; load a snapshot", path);
+    FAIL_IF(session->torn, context_of(session),
+            "%s is not saved, since a step failed halfway through its update; load a snapshot", path);
     model *model = &session->model;
     TRY(model_digest_base(model, &session->device));
     TRY(weights_check_finite(session));
@@ -90,8 +89,7 @@ snug_status session_export(session *session, const snug_export_request *request)
     instance *writer = session->model.instance, *adapter = session->model.adapter, *data = NULL;
     REFUSE_KEY_IF(!TABLE(snug_model, writer)->export_to, &session->config->manifest, "model",
                   "%s has no format to export to", NAME_OF(writer));
-    if (session->torn)
-        return FAIL(context_of(session), SNUG_FAILED, "a step failed halfway through its update; load a snapshot");
+    FAIL_IF(session->torn, context_of(session), "a step failed halfway through its update; load a snapshot");
     REFUSE_KEY_IF(session->ranks.sizes[SNUG_GROUP_DATA] != session->ranks.count, &session->config->manifest, "parallel",
                   "no rank holds all weights; export without it");
     TRY(session_load_weights(session));
@@ -102,6 +100,5 @@ snug_status session_export(session *session, const snug_export_request *request)
     source.preparation = session->data.record.parts[RECORD_PREPARATION];
     source.adapter = adapter ? TABLE(snug_adapter, adapter) : NULL;
     source.tokenizer = status ? source.tokenizer : (snug_tokenizer){&data->host, TABLE(snug_data, data)};
-    return rank_is_first(&session->ranks) ? TABLE(snug_model, writer)->export_to(&writer->host, request, &source)
-                                          : SNUG_OK;
+    return rank_is_first(&session->ranks) ? CALL(snug_model, writer, export_to, request, &source) : SNUG_OK;
 }

@@ -54,7 +54,9 @@ static inline const settings *settings_of(const session *session)
 static inline runner runner_of(session *session)
 {
     plan_set *plans = session->decoding ? session->decoding : session->plans;
-    const progress *at = &session->progress;
-    const int64_t seed = settings_of(session)->seed;
-    return (runner){plans, &session->workspace, &session->data, &session->ranks, seed, at->step, at->position};
+    return (runner){context_of(session),    session->config,
+                    &session->model,        plans,
+                    &session->workspace,    &session->data,
+                    &session->ranks,        settings_of(session)->seed,
+                    session->progress.step, session->progress.position};
 }

@@ -12,9 +12,9 @@ enum { USUAL_INFERENCE_BATCH = 64 };
 static snug_status open_model(session *session)
 {
     model *model = &session->model;
-    TRY(config_create_slot(session->config, &session->instances, "model", "model", NULL, "use", &model->instance));
+    TRY(config_create(session->config, &session->instances, "model", NULL, &model->instance));
     model->info.size = sizeof model->info;
-    TABLE(snug_model, model->instance)->describe(&model->instance->host, &model->info);
+    CALL(snug_model, model->instance, describe, &model->info);
     model->info.shifts_labels &= !manifest_get(&session->config->manifest, "loss");
     REFUSE_KEY_IF(model->info.input_count < 1 || model->info.input_count >= MAX_FIELDS, &session->config->manifest,
                   "model", "it has %d inputs, and may have 1 to %d", model->info.input_count, MAX_FIELDS - 1);
@@ -26,8 +26,7 @@ static snug_status open_model(session *session)
                "input %d lacks a name, a dtype or a valid rank", i);
     }
     if (manifest_get(&session->config->manifest, "adapter"))
-        TRY(config_create_slot(session->config, &session->instances, "adapter", "adapter", NULL, "use",
-                               &model->adapter));
+        TRY(config_create(session->config, &session->instances, "adapter", NULL, &model->adapter));
     const char *folder = model->adapter ? snug_attr_string(model->adapter->host.options, "path") : NULL;
     const char *adapter_weights = folder ? path_join(&session->pool, folder, SNUG_ADAPTER_WEIGHTS) : NULL;
     NEED(adapter_weights || !folder);
@@ -49,15 +48,13 @@ snug_status session_open(session *session)
 snug_status session_create(loader *loader, const manifest *manifest, bool only_plans, int32_t rank,
                            const session *leader, session **out_session)
 {
-    pool pool = {.context = manifest->context};
-    session *session = *out_session = POOL_NEW(&pool, struct session);
+    session *session = *out_session = pool_create_owner(manifest->context, sizeof *session);
     NEED(session);
-    session->pool = pool;
     session->given = manifest;
     session->instances.pool = session->model.states.pool = &session->pool;
     session->workspace.device = session->data.staging.device = &session->device;
     session->workspace.ranks = session->model.ranks = &session->ranks;
-    session->ranks.context = session->data.staging.context = pool.context;
+    session->ranks.context = session->data.context = session->data.staging.context = manifest->context;
     session->ranks.count = 1;
     TRY(config_open(loader, manifest, &session->config));
     session->data.config = session->config;
@@ -100,12 +97,9 @@ snug_progress session_progress(session *session)
 
 static plan_set empty_set(session *session, config *config, int64_t batch)
 {
-    return (plan_set){.model = &session->model,
-                      .device = &session->device,
-                      .config = config,
-                      .data_bytes = &session->data.held_bytes,
-                      .batch = batch,
-                      .staging = {0, 1}};
+    plan_set set = {.model = &session->model, &session->device, config, &session->data.held_bytes, batch};
+    set.staging.slots = 1;
+    return set;
 }
 
 static snug_status guess_fields(session *session)
@@ -137,14 +131,12 @@ snug_status session_fit_request(session *session, config *config, int64_t batch,
 {
     const feed *train = &session->data.feeds[FEED_TRAIN], *eval = &session->data.feeds[FEED_EVAL];
     const int64_t samples = train->data ? MAX(train->samples, 0) : 0;
-    *out =
-        (fit_request){empty_set(session, config,
-                                samples && batch <= MAX(config->settings.batch, samples) ? MIN(batch, samples) : batch),
-                      &session->train_fields,
-                      eval->data ? &eval->fields : NULL,
-                      samples,
-                      .may_split = true,
-                      .staged = {train->data ? train->needs : NULL, eval->data ? eval->needs : NULL}};
+    batch = samples && batch <= MAX(config->settings.batch, samples) ? MIN(batch, samples) : batch;
+    *out = (fit_request){empty_set(session, config, batch), &session->train_fields, .train_samples = samples};
+    out->eval = eval->data ? &eval->fields : NULL;
+    out->may_split = true;
+    out->staged[0] = train->data ? train->needs : NULL;
+    out->staged[1] = eval->data ? eval->needs : NULL;
     /* Reading ahead needs a second slot. Data that is made up on the spot is worth one only if the host is
      * idle. A stream is not read ahead, since the run would wait for a batch that it may never use, and could not read
      * it again. */
@@ -154,8 +146,7 @@ snug_status session_fit_request(session *session, config *config, int64_t batch,
     instance *schedule = config->schedule;
     if (!schedule || !TABLE(snug_schedule, schedule)->check)
         return SNUG_OK;
-    return manifest_annotate(&config->manifest, TABLE(snug_schedule, schedule)->check(&schedule->host, &progress),
-                             "optimizer.schedule");
+    return manifest_annotate(&config->manifest, CALL(snug_schedule, schedule, check, &progress), "optimizer.schedule");
 }
 
 snug_status session_fit(session *session, config *config, int64_t batch, int64_t micro_batch, plan_set **out_set)
@@ -212,10 +203,8 @@ static snug_status find_training_peak(session *session, config *config, int64_t 
 static snug_status create_inference_set(session *session, config *config, plan_set **out_set)
 {
     const settings *settings = &config->settings;
-    const int64_t most = session->model.info.max_samples;
     plan_set like = empty_set(session, config, settings->batch ? settings->batch : USUAL_INFERENCE_BATCH);
-    like.eval_samples =
-        MIN(like.batch, MIN(settings->micro_batch ? settings->micro_batch : INT64_MAX, most > 0 ? most : INT64_MAX));
+    like.eval_samples = MIN(like.batch, least_limit(settings->micro_batch, session->model.info.max_samples));
     if (settings->budget_share > 0)
         TRY(annotate(context_of(session), find_training_peak(session, config, like.batch, &like.unconstrained_bytes),
                      "memory.budget is a share of training's peak, which cannot be found; give it in bytes"));

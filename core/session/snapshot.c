@@ -40,14 +40,10 @@ static json_t *encode(const session *session)
     const plan_set *set = session->plans;
     const progress *progress = &session->progress;
     const manifest *now = &session->config->manifest;
+    record record = {*progress, settings_of(session)->seed, .swaps = json_array(), json_object(), json_object()};
+    record.train_samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0);
+    record.batch = set->trains ? set->batch : 0;
     /* A rank's whole share is no split for another layout to keep. */
-    record record = {*progress,
-                     settings_of(session)->seed,
-                     set->trains ? set->batch : 0,
-                     .train_samples = MAX(session->data.feeds[FEED_TRAIN].samples, 0),
-                     json_array(),
-                     json_object(),
-                     json_object()};
     record.micro_batch = set->trains && plan_set_splits(set) ? set->micro_batch : record.batch;
     record.fields = set->trains && !session->data.feeds[FEED_TRAIN].data ? json_array() : NULL;
     int failed = 0;
@@ -127,15 +123,15 @@ static snug_status pass_swaps(manifest *manifest, record *record)
     return SNUG_OK;
 }
 
-/* The manifest as the swaps had left it. A strategy or budget that is asked for anew wins, as neither changes a result.
- */
+/* The manifest as the swaps had left it. A new strategy or budget wins, as neither changes a result. */
 static snug_status restore_slots(manifest *manifest, const record *record)
 {
     for (const char *const *key = swapped_keys; *key; key++) {
         json_t *slot = json_object_get(record->swapped, *key), *given = json_object_get(record->given, *key);
         const bool edited = given && !json_equal(given, slot_or_null(manifest, *key));
         if (!slot || json_equal(slot, slot_or_null(manifest, *key)) ||
-            (is_one_of(*key, "checkpoint|memory") && (edited || manifest_has_origin(manifest, *key, ORIGIN_OVERRIDE))))
+            (snug_is_one_of(*key, "checkpoint|memory") &&
+             (edited || manifest_has_origin(manifest, *key, ORIGIN_OVERRIDE))))
             continue;
         REFUSE_KEY_IF(edited, manifest, *key,
                       "it is not as the run began, but a swap has taken its place; set it back, and change "
@@ -174,13 +170,12 @@ static snug_status compare(const tensor_file *file, const state_table *const tab
 {
     name_list differences = {0};
     for (int32_t t = 0; t < 1 + has_optimizer; t++) {
-        for (int32_t i = 0; i < tables[t]->all.count; i++) {
-            const state *state = tables[t]->all.items[i];
+        FOR_EACH (state, tables[t]->all) {
             stored_tensor tensor;
             const bool found = tensor_file_find(file, state->spec.name, &tensor);
             if (state->saved && found && !types_equal(&tensor.type, &state->part.whole))
                 name_list_add(&differences, "%s is %s there and %s here", state->spec.name,
-                              describe_type(&tensor.type).text, describe_type(&state->part.whole).text);
+                              snug_show_type(&tensor.type).text, snug_show_type(&state->part.whole).text);
             else if (state->saved && !found && !may_differ(state->spec.name))
                 name_list_add(&differences, "it lacks %s", state->spec.name);
         }
@@ -213,8 +208,7 @@ static snug_status read_states(session *session, const tensor_file *file, state_
 {
     state_table *const tables[] = {&session->model.states, policy};
     for (int32_t t = 0; t < COUNT_OF(tables); t++) {
-        for (int32_t i = 0; i < tables[t]->all.count; i++) {
-            state *state = tables[t]->all.items[i];
+        FOR_EACH (state, tables[t]->all) {
             stored_tensor tensor;
             if (state->saved && tensor_file_find(file, state->spec.name, &tensor))
                 TRY(model_load_state(&session->model, &session->device, state, &tensor));

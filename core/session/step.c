@@ -11,7 +11,7 @@
 static int64_t micro_batch_for(const runner *runner, int64_t samples)
 {
     const plan_set *set = runner->plans;
-    const int64_t asked = runner->plans->config->settings.micro_batch, most = runner->plans->model->info.max_samples;
+    const int64_t asked = runner->config->settings.micro_batch, most = runner->model->info.max_samples;
     const int64_t limit = least_limit(least_limit(asked, most), set->most_samples);
     const int64_t share = largest_share(set, samples);
     if (plan_set_splits(set))
@@ -36,7 +36,6 @@ static int64_t rows_of(const step *step)
 static snug_status get_batch(step *step, const snug_batch *given)
 {
     const runner *runner = step->runner;
-    const settings *settings = &runner->plans->config->settings;
     plan *first = NULL;
     if (given) {
         signature fields;
@@ -46,17 +45,12 @@ static snug_status get_batch(step *step, const snug_batch *given)
         TRY(runner_stage(runner, given, &fields, first, 0, samples, data_share(runner->ranks), &step->batch));
     } else {
         const feed *train = &runner->data->feeds[FEED_TRAIN];
-        REFUSE_KEY_IF(!train->data, &runner->plans->config->manifest, "data.train",
+        REFUSE_KEY_IF(!train->data, &runner->config->manifest, "data.train",
                       "is missing, and the step was given no batch");
-        const read_job job = {train,
-                              NULL,
-                              runner->position,
-                              runner->plans->batch,
-                              settings->seed,
-                              true,
-                              settings->shuffle,
-                              data_share(runner->ranks),
-                              SNUG_READ_MAY_PACK};
+        read_job job = {train, NULL, runner->position, runner->plans->batch, runner->seed, .training = true};
+        job.shuffle = runner->config->settings.shuffle;
+        job.share = data_share(runner->ranks);
+        job.flags = SNUG_READ_MAY_PACK;
         TRY(staging_fit(&runner->data->staging, runner->plans->staging));
         TRY(staging_next_training(&runner->data->staging, job, &step->batch));
         if (step->batch->total == 0)
@@ -81,17 +75,17 @@ static snug_status run_whole(step *step)
 /* A rank that finds no cause of its own leaves the word to the others. */
 static snug_status blame_overflow(const step *step)
 {
-    context *context = step->runner->ranks->context;
+    context *context = step->runner->context;
     const plan *plan = step->run.plan;
     double sound = 0;
     TRY(add_scalar_result(&step->run, RESULT_SOUND, &sound));
     if (sound == 0)
-        return instance_blame(step->runner->plans->config->groups.items[0].optimizer,
+        return instance_blame(step->runner->config->groups.items[0].optimizer,
                               FAIL(context, SNUG_NOT_FINITE, "its update is not finite, although the gradients are"));
     if (batch_blame_non_finite(step->runner->data, step->batch, step->needs))
         return SNUG_NOT_FINITE;
     TRY(ranks_agree(step->runner->ranks));
-    const char *advice = TABLE(snug_scaler, step->runner->plans->config->scaler)->adjust
+    const char *advice = TABLE(snug_scaler, step->runner->config->scaler)->adjust
                              ? ", although the loss scale cannot fall further; try bf16 or fp32"
                              : "; try a lower learning rate";
     for (int32_t i = 0; i < plan->checked_count; i++) {
@@ -114,7 +108,7 @@ static snug_status set_rates(session *session, step *step)
         step->lr = config->groups.items[i].rate *
                    (config->reference_batch ? (double)batch / (double)config->reference_batch : 1);
         if (config->schedule)
-            step->lr = TABLE(snug_schedule, config->schedule)->rate(&config->schedule->host, &progress, step->lr);
+            step->lr = CALL(snug_schedule, config->schedule, rate, &progress, step->lr);
         EXPECT(config->schedule, !config->schedule || (step->lr >= 0 && isfinite(step->lr)), "it gives the rate %g",
                step->lr);
         step->run.scalars.rates[i] = (float)step->lr;
@@ -220,7 +214,7 @@ static snug_status observe(instance *schedule, snug_progress progress, double lo
 {
     double *kept = progress.numbers, numbers[SNUG_SCHEDULE_NUMBERS];
     progress.numbers = memcpy(numbers, kept, sizeof numbers);
-    TABLE(snug_schedule, schedule)->observe(&schedule->host, &progress, loss);
+    CALL(snug_schedule, schedule, observe, &progress, loss);
     for (int32_t i = 0; i < COUNT_OF(numbers); i++)
         EXPECT(schedule, isfinite(numbers[i]), "its number %d is not finite", i);
     memcpy(kept, numbers, sizeof numbers);

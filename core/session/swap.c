@@ -51,8 +51,8 @@ static snug_status carry_over(session *session, const plan_set *old, plan_set *f
         state->at.memory =
             predecessor(old, state) && !state_is_offloaded(state) ? predecessor(old, state)->at.memory : NULL;
     const snug_status status = allocate_and_copy(session, old, fresh);
-    for (int32_t i = 0; i < fresh->states.all.count; i++) {
-        state *state = fresh->states.all.items[i], *from = predecessor(old, state);
+    FOR_EACH (state, fresh->states.all) {
+        struct state *from = predecessor(old, state);
         if (from && from->at.memory == state->at.memory)
             (status ? state : from)->at.memory = NULL;
     }

@@ -9,8 +9,8 @@ static snug_status plan_cost(const snug_subject *public, int64_t batch, int64_t 
     session *session = ((const subject *)public)->session;
     fit_request request;
     plan_set *set = NULL;
-    if (batch < 0 || batch > 1 << 24 || budget < 1 || !out_cost)
-        return FAIL(context_of(session), SNUG_FAILED, "a report asks for a batch or a budget that cannot be");
+    FAIL_IF(batch < 0 || batch > 1 << 24 || budget < 1 || !out_cost, context_of(session),
+            "a report asks for a batch or a budget that cannot be");
     TRY(batch ? session_open_training_data(session, NULL) : session_plan_training(session, NULL));
     TRY(session_fit_request(session, session->config, batch ? batch : session->plans->batch, &request));
     request.like.batch = batch ? batch : request.like.batch;
@@ -54,7 +54,7 @@ snug_status session_describe(session *session, const char *topic)
 {
     plan *plan = NULL;
     const subject services = {.public = {.plan = plan_cost, .open_data = open_data}, .session = session};
-    if (!is_one_of(topic, MODEL_TOPICS))
+    if (!snug_is_one_of(topic, MODEL_TOPICS))
         return run_report(session->config, topic, services, &(bool){0});
     TRY(strcmp(topic, "weights") == 0 ? session_declare_weights(session) : find_main_plan(session, &plan));
     if (plan)

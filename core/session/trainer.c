@@ -126,15 +126,9 @@ snug_status session_train(session *session, bool only_resumes)
     REFUSE_KEY_IF(!only_resumes && !feed_is_named(&session->data, FEED_TRAIN), &session->config->manifest, "data.train",
                   "is missing; name a data plugin, as {\"use\": name, ...}");
     if (!trainer)
-        TRY(config_create_slot(session->config, &session->instances, "trainer", "trainer", "standard", "use",
-                               &trainer));
+        TRY(config_create(session->config, &session->instances, "trainer", "standard", &trainer));
     session->trainer = trainer;
-    *run = (snug_run){sizeof *run,
-                      rank_is_first(&session->ranks),
-                      .weights = model->files.count ? model->files.items[0]->file.path : NULL,
-                      model->adapter_files.count ? model->adapter_files.items[0]->file.path : NULL,
-                      model->adapter != NULL,
-                      .notes = run->notes,
+    *run = (snug_run){.notes = run->notes,
                       prepare,
                       take_step,
                       evaluate,
@@ -146,10 +140,15 @@ snug_status session_train(session *session, bool only_resumes)
                       settle,
                       blame,
                       context_of(session)->fault.message};
+    run->size = sizeof *run;
+    run->writes = rank_is_first(&session->ranks);
+    run->weights = model->files.count ? model->files.items[0]->file.path : NULL;
+    run->adapter_weights = model->adapter_files.count ? model->adapter_files.items[0]->file.path : NULL;
+    run->has_adapter = model->adapter != NULL;
     refresh(run, SNUG_OK);
     if (only_resumes)
-        return TABLE(snug_trainer, trainer)->resume(&trainer->host, run);
-    const snug_status status = TABLE(snug_trainer, trainer)->train(&trainer->host, run);
+        return CALL(snug_trainer, trainer, resume, run);
+    const snug_status status = CALL(snug_trainer, trainer, train, run);
     context_of(session)->stop = false; /* one that comes too late for this run is not meant for the next */
     return status;
 }
@@ -157,10 +156,9 @@ snug_status session_train(session *session, bool only_resumes)
 snug_status find_trained_weights(config *config, pool *pool, const char **out_path, bool *out_is_snapshot)
 {
     instance *trainer = NULL;
-    TRY(config_create_slot(config, &config->instances, "trainer", "trainer", "standard", "use", &trainer));
-    TRY(TABLE(snug_trainer, trainer)
-            ->find_weights(&trainer->host, snug_attr_string(config->settings.output, "dir"),
-                           manifest_get(&config->manifest, "adapter"), out_path, out_is_snapshot));
+    TRY(config_create(config, &config->instances, "trainer", "standard", &trainer));
+    TRY(CALL(snug_trainer, trainer, find_weights, snug_attr_string(config->settings.output, "dir"),
+             manifest_get(&config->manifest, "adapter"), out_path, out_is_snapshot));
     NEED(!*out_path || (*out_path = pool_string(pool, *out_path)));
     if (!*out_path || !*out_is_snapshot)
         return SNUG_OK;

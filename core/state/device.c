@@ -36,7 +36,7 @@ static snug_status choose_candidate(config *config, instance_set *set, ranks *ra
 snug_status device_open(config *config, instance_set *set, ranks *ranks, device *out_device)
 {
     instance *created = NULL;
-    TRY(config_create_slot(config, set, "device", "device", SNUG_HOST_DEVICE, "use", &created));
+    TRY(config_create(config, set, "device", SNUG_HOST_DEVICE, &created));
     for (int32_t depth = 0; TABLE(snug_device, created)->candidates; depth++)
         TRY(depth ? MANIFEST_FAIL(&config->manifest, "device", "a candidate has candidates")
                   : choose_candidate(config, set, ranks, &created));

@@ -64,10 +64,10 @@ snug_status identity_check(const model *model, const config *config, const tenso
     json_object_foreach (saved, kind, options) {
         json_object_foreach (options, key, value) {
             const json_t *now = json_object_get(json_object_get(own, kind), key);
-            const bool is_strict = strcmp(key, "use") == 0 || pattern_matches("graph*", key);
+            const bool is_strict = strcmp(key, "use") == 0 || snug_pattern_matches("graph*", key);
             const bool matters =
-                match == MATCH_RUN || (is_one_of(kind, "model|adapter") && !pattern_matches("*dropout", key) &&
-                                       (match == MATCH_MODEL || !is_strict));
+                match == MATCH_RUN || (snug_is_one_of(kind, "model|adapter") &&
+                                       !snug_pattern_matches("*dropout", key) && (match == MATCH_MODEL || !is_strict));
             if (!matters || !now || identity_is_same(value, now))
                 continue;
             context_record(file->context, "its %s has another %s, %s rather than %s; set that back%s", kind,

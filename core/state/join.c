@@ -99,7 +99,7 @@ snug_status ranks_join(ranks *ranks, config *config, instance_set *set, bool onl
         send_event(ranks->context, "join",
                    SNUG_ATTRS(SNUG_STRING("comm", NAME_OF(ranks->host_comm)),
                               SNUG_FLOAT("timeout_s", world->timeout_seconds)));
-    const snug_status status = TABLE(snug_comm, ranks->host_comm)->join(&ranks->host_comm->host, world);
+    const snug_status status = CALL(snug_comm, ranks->host_comm, join, world);
     if (waits && !status)
         send_event(ranks->context, "joined",
                    SNUG_ATTRS(SNUG_INT("rank", world->rank), SNUG_INT("ranks", world->ranks)));
@@ -146,8 +146,7 @@ static snug_status create_parallel(ranks *ranks, config *config, instance_set *s
 static snug_status broadcast(const snug_world *world, void *data, int64_t bytes)
 {
     ranks *owner = (ranks *)((char *)world - offsetof(ranks, world));
-    return ranks_exchange_on_host(
-        owner, (snug_exchange){SNUG_BROADCAST, .dtype = SNUG_U8, .count = bytes, .from = data, .to = data});
+    return ranks_exchange_on_host(owner, exchange_of(SNUG_BROADCAST, SNUG_GROUP_ALL, 0, data, bytes));
 }
 
 static snug_status choose_device_comm(ranks *ranks, config *config, instance_set *set, const device *device)
@@ -178,8 +177,7 @@ snug_status ranks_connect(ranks *ranks, config *config, instance_set *set, devic
     ranks->queue = device->table->native_queue ? DEVICE_CALL(device, native_queue, SNUG_QUEUE_COMPUTE) : NULL;
     ranks->world.broadcast = broadcast;
     if (ranks->device_comm)
-        TRY(instance_blame(ranks->device_comm,
-                           TABLE(snug_comm, ranks->device_comm)->join(&ranks->device_comm->host, &ranks->world)));
+        TRY(instance_blame(ranks->device_comm, CALL(snug_comm, ranks->device_comm, join, &ranks->world)));
     else
         ranks->device_comm = ranks->host_comm;
     TRY(ranks_agree(ranks));

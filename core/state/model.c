@@ -50,8 +50,7 @@ snug_status model_adopt(model *model, state *state, instance *owner, bool frozen
         int32_t kept = !(model->info.weight_files && is_weight && frozen && state->stored.type.dtype);
         instance *adapter = model->adapter;
         if (adapter)
-            TRY(TABLE(snug_adapter, adapter)
-                    ->keep(&adapter->host, &state->spec, is_head && !state->stored.file, &kept));
+            TRY(CALL(snug_adapter, adapter, keep, &state->spec, is_head && !state->stored.file, &kept));
         state->base = !kept;
         state->saved = kept;
     }
@@ -71,9 +70,9 @@ static snug_status read_base(const snug_base *public, const char *name, int64_t 
     const base_reader *self = (const base_reader *)public;
     const model *model = self->model;
     const state *weight = map_get(&model->states.by_name, name = name ? name : "");
-    if (!weight || (!self->device && weight->owner != model->instance) || first < 0 || count < 0 ||
-        count > snug_type_elements(&weight->part.whole) - first)
-        return FAIL(model->instance->context, SNUG_FAILED, "the model has no such elements of a weight \"%s\"", name);
+    FAIL_IF(!weight || (!self->device && weight->owner != model->instance) || first < 0 || count < 0 ||
+                count > snug_type_elements(&weight->part.whole) - first,
+            model->instance->context, "the model has no such elements of a weight \"%s\"", name);
     return self->device && !weight->base ? state_read(self->device, weight, first, count, out, SNUG_F32)
                                          : model_read_first(model, weight, first, count, out, SNUG_F32);
 }
@@ -101,8 +100,8 @@ static snug_status read_as_is(const model *model, const state *state, const stor
     const base_reader base = model_reader(model, NULL);
     if (!from->file)
         return instance_blame(owner, owner == model->adapter
-                                         ? TABLE(snug_adapter, owner)->initialize(&owner->host, &chunk, &base.public)
-                                         : TABLE(snug_model, owner)->initialize(&owner->host, &chunk));
+                                         ? CALL(snug_adapter, owner, initialize, &chunk, &base.public)
+                                         : CALL(snug_model, owner, initialize, &chunk));
     fault *fault = &from->file->context->fault;
     return file_read(fault, &from->file->file, from->offset + chunk.first * size, chunk.data, chunk.count * size);
 }
@@ -161,7 +160,7 @@ snug_status model_load_state(const model *model, device *device, state *state, c
 snug_status model_adapter_config(const model *model, const snug_model_info *base, const char **out_text)
 {
     instance *adapter = model->adapter;
-    TRY(instance_blame(adapter, TABLE(snug_adapter, adapter)->configuration(&adapter->host, base, out_text)));
+    TRY(instance_blame(adapter, CALL(snug_adapter, adapter, configuration, base, out_text)));
     EXPECT(adapter, *out_text, "it gives no configuration");
     return SNUG_OK;
 }

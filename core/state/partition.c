@@ -28,9 +28,8 @@ snug_status state_declare_beside(state_table *table, snug_state_spec spec, state
     const snug_type own = spec.type;
     const bool alike = snug_type_same_shape(&own, &like->spec.type);
     state *weight = like->original ? like->original : like;
-    if (!alike && own.rank > 0 && (like->part.cut.blocks || like->part.sharded))
-        return FAIL(table->pool->context, SNUG_FAILED,
-                    "it claims to be element-wise, but \"%s\" is no scalar and has not its weight's shape", spec.name);
+    FAIL_IF(!alike && own.rank > 0 && (like->part.cut.blocks || like->part.sharded), table->pool->context,
+            "it claims to be element-wise, but \"%s\" is no scalar and has not its weight's shape", spec.name);
     spec.type = alike ? like->part.whole : own;
     spec.type.dtype = own.dtype;
     TRY(state_declare(table, &spec, out_state));

@@ -1,7 +1,5 @@
 #include "state/ranks.h"
 
-#define COMM_CALL(comm, slot, ...) (TABLE(snug_comm, comm)->slot(&(comm)->host, __VA_ARGS__))
-
 static int32_t stride_of(const ranks *ranks, int32_t group)
 {
     int32_t stride = 1;
@@ -41,7 +39,8 @@ snug_status ranks_start(ranks *ranks, const snug_exchange *exchanges, int32_t co
 {
     TRY(refuse_if_broken(ranks));
     instance *comm = ranks->device_comm;
-    return count ? check(ranks, comm, COMM_CALL(comm, start, exchanges, count, background, ranks->queue)) : SNUG_OK;
+    return count ? check(ranks, comm, CALL(snug_comm, comm, start, exchanges, count, background, ranks->queue))
+                 : SNUG_OK;
 }
 
 snug_status ranks_finish(ranks *ranks)
@@ -54,7 +53,7 @@ snug_status ranks_exchange_on_host(ranks *ranks, snug_exchange exchange)
 {
     instance *comm = ranks->host_comm;
     TRY(refuse_if_broken(ranks));
-    TRY(check(ranks, comm, COMM_CALL(comm, start, &exchange, 1, false, NULL)));
+    TRY(check(ranks, comm, CALL(snug_comm, comm, start, &exchange, 1, false, NULL)));
     return check(ranks, comm, TABLE(snug_comm, comm)->finish(&comm->host));
 }
 
@@ -66,7 +65,7 @@ snug_status ranks_add_group(ranks *ranks, int32_t group, uint64_t places)
         numbers[rank] =
             ranks->sizes[group] > 1 && places >> place % 64 & 1U ? rank - place * stride_of(ranks, group) : -1;
     }
-    return check(ranks, ranks->device_comm, COMM_CALL(ranks->device_comm, add_group, numbers));
+    return check(ranks, ranks->device_comm, CALL(snug_comm, ranks->device_comm, add_group, numbers));
 }
 
 snug_status ranks_defer(ranks *ranks, snug_status status)
@@ -107,8 +106,7 @@ static snug_status share_failure(ranks *ranks)
     if (!failed)
         return compare_digests(ranks);
     fault *shared = &ranks->context->fault;
-    TRY(ranks_exchange_on_host(ranks, (snug_exchange){SNUG_BROADCAST, .peer = culprit, .dtype = SNUG_U8,
-                                                      .count = sizeof *shared, .from = shared, .to = shared}));
+    TRY(ranks_exchange_on_host(ranks, exchange_of(SNUG_BROADCAST, SNUG_GROUP_ALL, culprit, shared, sizeof *shared)));
     const snug_status status = (snug_status)ranks->ballots[culprit].status;
     return failed < ranks->count ? annotate(ranks->context, status, "rank %d", culprit) : status;
 }

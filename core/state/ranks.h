@@ -84,6 +84,12 @@ snug_status ranks_settle(ranks *ranks, snug_status status);
  * nobody to wait for. */
 snug_status ranks_defer(ranks *ranks, snug_status status);
 
+/* Of bytes, in place. */
+static inline snug_exchange exchange_of(int32_t kind, int32_t group, int32_t peer, void *memory, int64_t bytes)
+{
+    return (snug_exchange){kind, group, peer, .dtype = SNUG_U8, .count = bytes, .from = memory, .to = memory};
+}
+
 /* In the device's memory. */
 snug_status ranks_start(ranks *ranks, const snug_exchange *exchanges, int32_t count, bool background);
 snug_status ranks_finish(ranks *ranks);

@@ -19,7 +19,7 @@ snug_status state_declare(state_table *table, const snug_state_spec *spec, state
     REFUSE_IF(found && (!snug_type_same_shape(&found->part.whole, &spec->type) || found->spec.role != spec->role ||
                         (found->spec.type.dtype != spec->type.dtype && spec->role != SNUG_STATE_WEIGHT)),
               table->pool->context, "the state \"%s\" is declared as %s and also as %s, or in two roles", spec->name,
-              describe_type(&found->part.whole).text, describe_type(&spec->type).text);
+              snug_show_type(&found->part.whole).text, snug_show_type(&spec->type).text);
     if (found)
         return SNUG_OK;
     state *added = POOL_NEW(table->pool, state);

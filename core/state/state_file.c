@@ -94,8 +94,7 @@ snug_status state_file_write(const model *model, device *device, const char *pat
     json_auto_t *header = json_pack("{sO}", "__metadata__", metadata);
     TRY(json_succeeded(context, header && (!policy || (hash && !XXH3_64bits_reset(hash)))));
     TRY(list_states(&writer, &scratch, policy));
-    NEED(writer.buffer =
-             pool_allocate(&scratch, BUFFER_BYTES)); /* last, as a pool grows in proportion to what it holds */
+    NEED(writer.buffer = pool_allocate(&scratch, BUFFER_BYTES)); /* last, as a pool grows with what it holds */
     TRY(rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device));
     if (rank_is_first(ranks)) {
         const snug_status status = put_header(&writer, &scratch, header);

@@ -13,7 +13,7 @@ snug_status weights_compare_base(model *model, device *device, const tensor_file
 /* Of the tensors that nothing reads, an adapter's would be missing from the result. The model judges its own. */
 static snug_status check_spare(const model *model, const tensor_files *files, bool of_adapter)
 {
-    __attribute__((cleanup(pool_release))) pool scratch = {.context = model->ranks->context};
+    SCRATCH(scratch, model->ranks->context);
     LIST(snug_stored_tensor) all = {0};
     name_list unused = {0};
     const size_t skipped = strlen(SNUG_ADAPTER_PREFIX);
@@ -60,8 +60,8 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
             if (!state->stored.file || !model->adapter)
                 name_list_add(&fresh, "%s", state->spec.name);
         } else if (found) {
-            name_list_add(&misshapen, "%s is %s, not %s", state->spec.name, describe_type(&tensor.type).text,
-                          describe_type(&state->part.whole).text);
+            name_list_add(&misshapen, "%s is %s, not %s", state->spec.name, snug_show_type(&tensor.type).text,
+                          snug_show_type(&state->part.whole).text);
         } else {
             name_list_add(&missing, "%s", state->spec.name);
         }
@@ -121,9 +121,8 @@ static snug_status check_first(model *model, device *device, const config *confi
 /* Machines may hold different files under one name. The start of each weight tells them apart. */
 static snug_status digest_weights(model *model, device *device)
 {
-    const state_table *states = &model->states;
     uint64_t digest = 1;
-    FOR_EACH (weight, states->all) {
+    FOR_EACH (weight, model->states.all) {
         float start[256];
         const int64_t count = weight->spec.role == SNUG_STATE_WEIGHT ? MIN(state_elements(weight), COUNT_OF(start)) : 0;
         TRY(weight->base ? model_read_first(model, weight, 0, count, start, SNUG_F32)
@@ -165,9 +164,8 @@ snug_status weights_load_file(model *model, device *device, const config *config
 
 snug_status weights_list(const model *model, int64_t index, snug_array *out_weight)
 {
-    const state_table *states = &model->states;
     *out_weight = (snug_array){0};
-    FOR_EACH (state, states->all)
+    FOR_EACH (state, model->states.all)
         if (state_is_in_weights_file(state) && index-- == 0)
             *out_weight = (snug_array){state->spec.name, state->part.whole, NULL};
     return SNUG_OK;
@@ -179,15 +177,15 @@ snug_status weights_exchange(model *model, device *device, const snug_array *wei
     state *state = map_get(&states->by_name, weight->name);
     if (!state || !state_is_in_weights_file(state)) {
         suggestion meant = {.given = weight->name};
-        for (int32_t i = 0; i < states->all.count; i++)
-            if (state_is_in_weights_file(states->all.items[i]))
-                suggestion_consider(&meant, states->all.items[i]->spec.name, strlen(states->all.items[i]->spec.name));
+        FOR_EACH (known, states->all)
+            if (state_is_in_weights_file(known))
+                suggestion_consider(&meant, known->spec.name);
         return FAIL(model->ranks->context, SNUG_BAD_INPUT, "the model has no weight \"%s\"; %s", weight->name,
                     suggestion_text(&meant));
     }
     REFUSE_IF(!snug_type_same_shape(&state->part.whole, &weight->type), model->ranks->context,
-              "\"%s\" is %s, but its array is %s", weight->name, describe_type(&state->part.whole).text,
-              describe_type(&weight->type).text);
+              "\"%s\" is %s, but its array is %s", weight->name, snug_show_type(&state->part.whole).text,
+              snug_show_type(&weight->type).text);
     REFUSE_IF(state->base && writing, model->ranks->context,
               "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
               weight->name);

@@ -18,6 +18,7 @@ allows_outside() {
     hosts/cpp/* | samples/*.cpp) [[ $2 == +([a-z_]) ]] ;; # the C++ library
     samples/*.cu) [[ $2 == cuda_runtime.h ]] ;;
     samples/ranks/*) [[ $2 == @($C_LIBRARY|mpi.h) ]] ;;
+    abi/snug/names.h) [[ $2 == @($C_LIBRARY|fnmatch.h) ]] ;;
     abi/*) [[ $2 == $C_LIBRARY ]] ;;
     core/*) [[ $2 == @($C_LIBRARY|$POSIX|jansson.h|xxhash.h|dlfcn.h|link.h|pthread.h) ]] ;;
     plugins/common/cuda.h) [[ $2 == @($C_LIBRARY|cuda_runtime_api.h) ]] ;;

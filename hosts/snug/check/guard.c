@@ -2,6 +2,7 @@
 
 #include <snug/device.h>
 #include <snug/kernel.h>
+#include <snug/strides.h>
 #include <snug/util.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,14 +33,6 @@ typedef struct scene {
     int64_t offset[MAX_TENSORS], bytes[MAX_TENSORS];
     int64_t total_bytes;
 } scene;
-
-static int64_t span_bytes(const snug_tensor *tensor)
-{
-    int64_t last = 0;
-    for (int32_t axis = 0; axis < tensor->type.rank; axis++)
-        last += (tensor->type.shape[axis] - 1) * tensor->strides[axis];
-    return snug_type_elements(&tensor->type) ? (last + 1) * snug_dtype_bytes(tensor->type.dtype) : 0;
-}
 
 static snug_status transfer(void *to, const void *from, int64_t bytes)
 {
@@ -73,7 +66,7 @@ static void lay_out(scene *out, const snug_launch *launch, const snug_choice *ch
             out->tensors[k] = k < out->first_output ? launch->inputs[k] : launch->outputs[k - out->first_output];
             const int64_t element = snug_dtype_bytes(out->tensors[k].type.dtype);
             out->offset[k] += (take * (k + 2) + 1) % 16 * snug_max(choice->alignment, element);
-            out->bytes[k] = span_bytes(&out->tensors[k]);
+            out->bytes[k] = snug_span_bytes(&out->tensors[k]);
         }
         end = out->offset[k] + out->bytes[k];
     }
@@ -142,7 +135,7 @@ static snug_status run_on_stage(snug_host *host, const guarded_kernel *kernel, c
 static snug_status match_output(snug_host *host, const guarded_kernel *kernel, const snug_tensor *output,
                                 char **expected, const char *got, const char *how)
 {
-    const size_t bytes = (size_t)span_bytes(output);
+    const size_t bytes = (size_t)snug_span_bytes(output);
     if (!*expected)
         *expected = memcpy(malloc(bytes + 1), got, bytes);
     if (memcmp(*expected, got, bytes) == 0)
@@ -189,8 +182,8 @@ static snug_status rehearse_and_run(snug_host *host, const guarded_kernel *kerne
         status = kernel->choice.run(host, launch);
     for (int32_t k = 0; !status && k < launch->output_count; k++) {
         const snug_tensor *output = &launch->outputs[k];
-        char *got = malloc((size_t)span_bytes(output) + 1);
-        status = transfer(got, output->data, span_bytes(output));
+        char *got = malloc((size_t)snug_span_bytes(output) + 1);
+        status = transfer(got, output->data, snug_span_bytes(output));
         if (!status)
             status = match_output(host, kernel, output, &expected[k], got, "where the plan put its tensors");
         free(got);

@@ -1,5 +1,7 @@
 #include "walk.h"
 
+#include <snug/strides.h>
+
 static bool continues_last_axis(const walk *at, const int64_t *const strides[WALK_OPERANDS], int32_t axis)
 {
     if (at->rank == 0)
@@ -64,11 +66,7 @@ snug_tensor broadcast_to(const snug_tensor *x, const snug_type *shape)
 
 snug_tensor dense_tensor(const snug_type *type, void *data)
 {
-    snug_tensor dense = {.type = *type, .data = data};
-    int64_t stride = 1;
-    for (int32_t axis = type->rank - 1; axis >= 0; axis--) {
-        dense.strides[axis] = stride;
-        stride *= type->shape[axis];
-    }
+    snug_tensor dense = snug_row_major(type);
+    dense.data = data;
     return dense;
 }
