@@ -75,10 +75,11 @@ static snug_status write_text(const viewer *self, const snug_attr *tokens, FILE 
     const int64_t *ids = tokens->data, *labels = find_next_tokens(self, tokens);
     bool is_marked = false;
     for (int64_t i = 0; i <= (int64_t)tokens->count + 1; i++) {
-        const bool counts = labels && i > 0 && i <= tokens->count && labels[i - 1] >= 0;
+        const int64_t label = labels && i > 0 && i <= tokens->count ? labels[i - 1] : -1;
+        const bool counts = label >= 0;
         const char *piece = NULL;
         if (counts || i < tokens->count)
-            TRY(self->data.table->decode(self->data.host, i < tokens->count ? ids[i] : labels[i - 1], &piece));
+            TRY(self->data.table->decode(self->data.host, i < tokens->count ? ids[i] : label, &piece));
         fprintf(out, "%s%s", counts == is_marked ? "" : counts ? "«" : "»", piece ? piece : "");
         is_marked = counts;
         *out_targets += counts;
