@@ -143,8 +143,11 @@ static snug_status run_search(search *search)
     const char *unsplittable = request->like.model->unsplittable = search->plain->plans.items[0]->unsplittable;
     const bool may_split = request->may_split && !settings->micro_batch && !unsplittable;
     const int64_t kept = may_split && request->micro_batch < search->whole ? request->micro_batch : 0;
-    if (kept > 0)
+    if (kept > 0) {
+        plan_set_destroy(search->plain); /* the budget has room for one set of plans */
+        search->plain = NULL;
         TRY(try_size(search, kept));
+    }
     for (int64_t size = search->whole; !search->found; size = search->hopeless ? 1 : (size + 1) / 2) {
         if (size != kept)
             TRY(try_size(search, size));

@@ -10,7 +10,11 @@ const char *const swapped_keys[] = {"optimizer", "precision", "scaler", "checkpo
 snug_status candidate_prepare(session *session, const manifest *manifest, int64_t batch, int64_t micro_batch,
                               candidate *out)
 {
+    plan_set *old = session->plans;
     *out = (candidate){0};
+    /* The budget has room for one set of plans, and the old ones can be compiled again. */
+    while (old && old->plans.count > 0 && plan_set_plan_bytes(old) > 0)
+        plan_cache_evict(&old->plans);
     TRY(config_open(session->config->loader, manifest, &out->config));
     TRY(config_create_policies(out->config, session->device.instance));
     return batch ? session_fit(session, out->config, batch, micro_batch, &out->plans) : SNUG_OK;
@@ -134,9 +138,6 @@ snug_status session_reconfigure(session *session, const manifest *manifest, int6
     plan_set *old = session->plans;
     const bool trains = old && old->trains;
     ON_EXIT(candidate_release) candidate candidate;
-    /* The budget has room for one set of plans, and the old ones can be compiled again. */
-    while (old && old->plans.count > 0 && plan_set_plan_bytes(old) > 0)
-        plan_cache_evict(&old->plans);
     TRY(candidate_prepare(session, manifest, trains && !samples ? old->batch : 0, trains ? old->micro_batch : 0,
                           &candidate));
     if (samples) {
@@ -226,7 +227,8 @@ snug_status session_plan_run(session *session, const snug_batch *first)
         status = manifest_annotate(&before->manifest, check_swap(session, before, i, &next),
                                    format_short("swaps[%zu]", i).text);
         candidate_release(&last);
-        last = next;
+        plan_set_destroy(next.plans);
+        last.config = next.config;
         before = last.config;
     }
     candidate_release(&last);

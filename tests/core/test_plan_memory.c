@@ -38,6 +38,25 @@ static void the_plans_of_a_deep_model_count_in_the_budget(void **state)
     harness_close(&test);
 }
 
+static void the_least_budget_also_serves_swaps_and_a_resume(void **state)
+{
+    (void)state;
+    harness test;
+    harness_open(&test,
+                 "{" CHAIN ", " SYNTHETIC ", 'train': {'batch': 2, 'steps': 2}, 'memory': {'budget': 1}, 'swaps': ["
+                 "{'after_step': 1, 'optimizer': {'lr': 0.5}}, {'after_step': 9, 'optimizer': {'lr': 0.1}}]}",
+                 2500);
+    const long long least = refused_minimum(&test);
+    assert_ok(&test, snug_set(test.runtime, "memory.budget", json_text("%lld", least)));
+    assert_ok(&test, snug_train(test.runtime));
+    assert_int_equal(harness_number(&test, "swap", 0, "micro_batch"), 1);
+    assert_ok(&test, snug_save_snapshot(test.runtime, scratch_path("deep.snug")));
+    assert_ok(&test, snug_load_snapshot(test.runtime, scratch_path("deep.snug")));
+    take_steps(&test, 1);
+    assert_in_range(test.peak_bytes, 0, least + 40 * MIB);
+    harness_close(&test);
+}
+
 static snug_status step_on(harness *test, int64_t samples, snug_result *result)
 {
     static float x[4096 * 8];
@@ -118,6 +137,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_plans_of_a_deep_model_count_in_the_budget),
+        cmocka_unit_test(the_least_budget_also_serves_swaps_and_a_resume),
         cmocka_unit_test(plans_for_many_shapes_are_evicted_to_keep_the_budget),
         cmocka_unit_test(a_batch_that_is_larger_than_the_first_is_split),
         cmocka_unit_test(a_refusal_names_a_budget_for_each_lever_and_each_is_met),
