@@ -14,36 +14,8 @@
 #include "state/weights.h"
 
 #include <libgen.h>
-#include <snug/generator.h>
-#include <unistd.h>
 
 enum { MAX_MANIFEST_BYTES = 16 << 20 };
-
-static snug_status refuse_arguments(snug_runtime *runtime, const char *call)
-{
-    return FAIL(&runtime->context, SNUG_BAD_INPUT,
-                "%s: an argument is NULL or out of range, or a struct lacks its size", call);
-}
-
-#define PLAIN_CALL(valid, work)                                                                              \
-    return call_enter(runtime) ? call_leave(runtime, (valid) ? (work) : refuse_arguments(runtime, __func__)) \
-                               : SNUG_BAD_INPUT
-/* The rest are fields of the call, which every rank makes. */
-#define RANKS_CALL(valid, ...) PLAIN_CALL(valid, call_ranks(runtime, &(call){.work = __VA_ARGS__}))
-
-/* Defines a call's work, which follows a stage of set-up and can use `runtime`, `session`, `runner`, `call` and
- * `result`. What it writes through ANSWER reaches the program from one rank only. */
-#define WORK_AFTER(name, setup, work)                                                     \
-    static snug_status name(snug_runtime *runtime, const call *call, snug_result *result) \
-    {                                                                                     \
-        session *session = runtime->session;                                              \
-        TRY(setup);                                                                       \
-        const runner runner = runner_of(session);                                         \
-        (void)call, (void)result, (void)runner;                                           \
-        return work;                                                                      \
-    }
-#define WORK(name, work) WORK_AFTER(name, SNUG_OK, work)
-#define ANSWER(type, pointer) (answers_caller(&runtime->context) ? (type *)(pointer) : &(type){0})
 
 const char *snug_version(void)
 {
@@ -262,60 +234,6 @@ WORK_AFTER(predict_data, session_plan_inference(session), runner_predict_each(&r
 snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
 {
     RANKS_CALL(receive, predict_data, .receive = receive, .user = user);
-}
-
-WORK(encode_text, feed_encode(&session->data, call->text, ANSWER(snug_tokens, call->user)))
-snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens)
-{
-    RANKS_CALL(text && out_tokens && out_tokens->size >= sizeof out_tokens->size, encode_text, .text = text,
-               .user = out_tokens);
-}
-
-WORK(decode_token, feed_decode(&session->data, call->index, ANSWER(const char *, call->user)))
-snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
-{
-    RANKS_CALL(out_text, decode_token, .index = id, .user = (void *)out_text);
-}
-
-WORK_AFTER(decode, session_plan_decoding(session, call->index),
-           runner_predict_each(&runner, call->batch, call->receive, call->user))
-WORK(end_decoding, (plan_set_destroy(session->decoding), session->decoding = NULL, SNUG_OK))
-
-typedef struct decoder {
-    snug_decoder public; /* first, so that the service can find the rest */
-    snug_runtime *runtime;
-} decoder;
-
-static snug_status decode_on_ranks(const snug_decoder *public, const snug_batch *batch, int64_t cache_length,
-                                   snug_prediction_fn *receive, void *user)
-{
-    const call each = {decode, .batch = batch, .index = cache_length, .receive = receive, .user = user};
-    return call_ranks(((const decoder *)public)->runtime, &each);
-}
-
-/* The generator runs once, and each of its predictions is a call of its own that the other ranks join. */
-static snug_status generate(snug_runtime *runtime, const snug_generation *request, snug_generated *out_result)
-{
-    TRY(call_ranks(runtime, &(call){encode_text, .text = "", .user = &(snug_tokens){0}}));
-    session *session = runtime->session;
-    instance *data = NULL, *plugin = session->generator;
-    TRY(feed_tokenizer(&session->data, &data));
-    if (!plugin)
-        TRY(config_create(session->config, &session->instances, "generator", "sampling", &plugin));
-    session->generator = plugin;
-    const snug_model_info *model = &session->model.info;
-    const decoder lent = {{sizeof lent.public, model, {&data->host, TABLE(snug_data, data)}, decode_on_ranks}, runtime};
-    snug_generated result = {.size = sizeof result};
-    const snug_status status = CALL(snug_generator, plugin, generate, request, &lent.public, &result);
-    if (out_result)
-        fill_sized(out_result, &result, sizeof result);
-    const snug_status ended = call_ranks(runtime, &(call){.work = end_decoding});
-    return status ? status : ended;
-}
-
-snug_status snug_generate(snug_runtime *runtime, const snug_generation *request, snug_generated *out_result)
-{
-    PLAIN_CALL(request && request->size >= sizeof *request, generate(runtime, request, out_result));
 }
 
 WORK_AFTER(list_weight, session_load_weights(session),

@@ -42,3 +42,26 @@ snug_status call_leave(snug_runtime *runtime, snug_status status);
 /* Opens the session if need be, and returns when all ranks of this runtime are done. */
 snug_status call_ranks(snug_runtime *runtime, const call *call);
 void close_ranks(snug_runtime *runtime);
+
+#define BAD_ARGUMENTS "%s: an argument is NULL or out of range, or a struct lacks its size"
+#define PLAIN_CALL(valid, work)                                                                                  \
+    return call_enter(runtime)                                                                                   \
+               ? call_leave(runtime,                                                                             \
+                            (valid) ? (work) : FAIL(&runtime->context, SNUG_BAD_INPUT, BAD_ARGUMENTS, __func__)) \
+               : SNUG_BAD_INPUT
+/* The rest are fields of the call, which every rank makes. */
+#define RANKS_CALL(valid, ...) PLAIN_CALL(valid, call_ranks(runtime, &(call){.work = __VA_ARGS__}))
+
+/* Defines a call's work, which follows a stage of set-up and can use `runtime`, `session`, `runner`, `call` and
+ * `result`. What it writes through ANSWER reaches the program from one rank only. */
+#define WORK_AFTER(name, setup, work)                                                     \
+    static snug_status name(snug_runtime *runtime, const call *call, snug_result *result) \
+    {                                                                                     \
+        session *session = runtime->session;                                              \
+        TRY(setup);                                                                       \
+        const runner runner = runner_of(session);                                         \
+        (void)call, (void)result, (void)runner;                                           \
+        return work;                                                                      \
+    }
+#define WORK(name, work) WORK_AFTER(name, SNUG_OK, work)
+#define ANSWER(type, pointer) (answers_caller(&runtime->context) ? (type *)(pointer) : &(type){0})

@@ -111,7 +111,7 @@ snug_status lower(step_graph *step, const device *device, program *program)
     program->placer = step->request->config->placer;
     program->alignment = device->info.alignment;
     TRY(check_dtypes(device, &step->graph));
-    program->state_ids = state_id_limit(&step->graph.model->states, step->graph.policy_states);
+    program->state_ids = 2 * MAX(step->graph.model->states.all.count, step->graph.policy_states->all.count);
     step->graph.reference = NULL; /* the copies and casts that are added here must stay nodes */
     program->updates_early = step->updates_early;
     program->preamble_bytes = sizeof(step_scalars);

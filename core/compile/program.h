@@ -1,4 +1,8 @@
-/* A graph lowered to kernels and the memory that they touch. It does not depend on the budget or the strategy. */
+/* A graph lowered to kernels and the memory that they touch. It does not depend on the budget or the strategy.
+ *
+ * task      a node with its kernel, or a transfer or collective
+ * arena     the one block of device memory in which all intermediate tensors are placed
+ * preamble  the start of the arena: the step's scalars and the constant pool */
 #pragma once
 
 #include "compile/step_graph.h"

@@ -1,5 +1,7 @@
 #include "compile/stage.h"
 
+#include "graph/differentiate.h"
+
 typedef struct cutting {
     step_graph *step;
     graph *graph;
@@ -20,10 +22,10 @@ static int32_t infer_pause(snug_graph *public, const snug_node *node, snug_type 
 }
 
 static const snug_option no_attributes[1];
-const definition pause_definition = {
-    .op = {sizeof(snug_operator), .name = "pause", .attributes = no_attributes, .max_inputs = SNUG_ANY_INPUTS, .infer = infer_pause},
-    .domain = "core",
-    .label = "pause"};
+const definition pause_definition = {.op = {sizeof(snug_operator), .name = "pause", .attributes = no_attributes,
+                                            .max_inputs = SNUG_ANY_INPUTS, .infer = infer_pause},
+                                     .domain = "core",
+                                     .label = "pause"};
 
 static int32_t stage_of(const cutting *cutting, snug_value id)
 {
@@ -105,19 +107,17 @@ static snug_status find_readers(const cutting *cutting)
     return settle_holders(cutting);
 }
 
-static void mark_learners(const cutting *cutting)
+static snug_status mark_learners(graph *graph)
 {
-    const graph *graph = cutting->graph;
-    for (snug_value id = 1; id < cutting->value_count; id++)
-        graph_value(graph, id)->learns = graph_value(graph, id)->info.trains;
-    for (int32_t i = 0; i < graph->nodes.count; i++) {
-        const snug_node *node = &graph->nodes.items[i]->public;
-        bool learns = false;
-        for (int32_t k = 0; k < node->inputs.count; k++)
-            learns |= graph_value(graph, node->inputs.items[k])->learns;
-        for (snug_value id = node->output; id < node->output + node->output_count; id++)
-            graph_value(graph, id)->learns = learns && snug_dtype_is_float(graph_type(graph, id)->dtype);
-    }
+    LIST(snug_value) weights = {0};
+    for (snug_value id = 1; id < graph->values.count; id++)
+        if (graph_value(graph, id)->info.trains)
+            TRY(LIST_PUSH(&graph->pool, weights, id));
+    const uint8_t *marks = mark_dependents(graph, &graph->pool, (snug_values){weights.items, weights.count});
+    NEED(marks);
+    for (snug_value id = 1; id < graph->values.count; id++)
+        graph_value(graph, id)->learns = marks[id];
+    return SNUG_OK;
 }
 
 /* Whether a value goes from that stage to the next. Both find such values in one order. */
@@ -178,7 +178,7 @@ snug_status keep_own_stage(step_graph *step, const int32_t *stages)
     NEED(cutting.readers = POOL_ARRAY(&graph->pool, uint64_t, graph->values.count));
     TRY(check_stages(&cutting));
     TRY(find_readers(&cutting));
-    mark_learners(&cutting);
+    TRY(mark_learners(graph));
     LIST(snug_value) sent = {0};
     for (snug_value id = 1; id < cutting.value_count; id++) {
         snug_value here = id;

@@ -1,4 +1,7 @@
-/* The graph of one plan, which this folder adds to: the model, its loss, the backward pass and the update. */
+/* The graph of one plan, which this folder adds to: the model, its loss, the backward pass and the update.
+ *
+ * probe   a build that stops after the loss, to learn what is needed of the data
+ * survey  a build of the undivided step, to learn the order of its gradients */
 #pragma once
 
 #include "compile/signature.h"

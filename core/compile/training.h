@@ -1,4 +1,4 @@
-/* What the backward pass and the update share: the weights, their gradients and the loss scale. */
+/* What the backward pass and the update share: the weights, their gradients and the loss scale of AMP. */
 #pragma once
 
 #include "compile/step_graph.h"

@@ -11,10 +11,9 @@ static bool reads_marked(const snug_node *node, const uint8_t *marks)
     return false;
 }
 
-/* Marks the floating-point values that depend on a leaf. Nothing else gets a gradient. */
-static uint8_t *mark_dependents(const graph *graph, pool *scratch, snug_values leaves)
+uint8_t *mark_dependents(const graph *graph, pool *pool, snug_values leaves)
 {
-    uint8_t *marks = pool_allocate(scratch, graph->values.count);
+    uint8_t *marks = pool_allocate(pool, graph->values.count);
     for (int32_t i = 0; marks && i < leaves.count; i++)
         marks[leaves.items[i]] = snug_dtype_is_float(graph_type(graph, leaves.items[i])->dtype);
     for (int32_t i = 0; marks && i < graph->nodes.count; i++) {

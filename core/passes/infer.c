@@ -23,18 +23,17 @@ struct pass {
 };
 
 /* A chunk that does not fit is halved. Where samples mix, it is a whole batch: the program's, or one of train.batch. */
-static snug_status require_chunk(const pass *pass, const signature *fields, int64_t *samples, bool staging,
-                                 plan **out_plan)
+static snug_status require_chunk(const pass *pass, const signature *fields, int64_t *samples, bool staging, plan **out)
 {
     plan_set *set = pass->runner->plans;
     const int64_t all = *samples;
     for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
         *samples = MIN(*samples, most);
         signature wanted = signature_for(fields, pass->mode, *samples);
-        TRY(plan_find(set, &wanted, NULL, 0, out_plan));
-        const bool whole = (*out_plan)->mixing && !set->config->settings.micro_batch;
+        TRY(plan_find(set, &wanted, NULL, 0, out));
+        const bool whole = (*out)->mixing && !set->config->settings.micro_batch;
         wanted = signature_for(fields, pass->mode, *samples = whole && pass->total ? all : *samples);
-        const snug_status status = plan_require(set, &wanted, NULL, 0, staging ? *samples : 0, out_plan);
+        const snug_status status = plan_require(set, &wanted, NULL, 0, staging ? *samples : 0, out);
         int64_t over = status;
         TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
         set->eval_samples = over ? set->eval_samples : most;

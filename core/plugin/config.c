@@ -36,15 +36,15 @@ void config_destroy(config **config)
 }
 
 static snug_status create_from(config *config, instance_set *set, const entry *entry, const char *place,
-                               const json_t *options, const char *others, instance **out_instance)
+                               const json_t *options, const char *others, instance **out)
 {
     snug_attrs attrs;
     TRY(options_read(&config->manifest, set->pool, place, options, entry->offered.options, others, &attrs));
-    return manifest_annotate(&config->manifest, instance_create(set, entry, attrs, out_instance), place);
+    return manifest_annotate(&config->manifest, instance_create(set, entry, attrs, out), place);
 }
 
 snug_status config_create_slot(config *config, instance_set *set, const char *place, const char *kind,
-                               const char *fallback, const char *others, instance **out_instance)
+                               const char *fallback, const char *others, instance **out)
 {
     const json_t *slot = manifest_get(&config->manifest, place);
     /* A count of ranks names no plugin. */
@@ -57,17 +57,16 @@ snug_status config_create_slot(config *config, instance_set *set, const char *pl
     TRY(manifest_annotate(
         &config->manifest,
         loader_find(config->loader, &config->listed, kind, name ? json_string_value(name) : fallback, &entry), place));
-    return create_from(config, set, entry, place, json_is_object(slot) ? slot : NULL, others, out_instance);
+    return create_from(config, set, entry, place, json_is_object(slot) ? slot : NULL, others, out);
 }
 
-snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name,
-                                instance **out_instance)
+snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name, instance **out)
 {
     const entry *found = NULL;
     /* The core relies on what the bundled kernels and strategy do, so no listed plugin takes their place. */
     const bool bundled = snug_is_one_of(kind, "kernel|checkpoint");
     TRY(loader_find(config->loader, bundled ? &(library_list){0} : &config->listed, kind, name, &found));
-    return create_from(config, set, found, kind, NULL, NULL, out_instance);
+    return create_from(config, set, found, kind, NULL, NULL, out);
 }
 
 static bool is_kernel_for(const entry *entry, const char *device)

@@ -40,10 +40,9 @@ snug_status config_create_policies(config *config, instance *device);
 void config_destroy(config **config);
 
 /* Creates a plugin with its default options. */
-snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name,
-                                instance **out_instance);
+snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name, instance **out);
 /* Creates the plugin that a slot of the manifest names, in `set`. `others` are the keys that the core reads. */
 snug_status config_create_slot(config *config, instance_set *set, const char *place, const char *kind,
-                               const char *fallback, const char *others, instance **out_instance);
+                               const char *fallback, const char *others, instance **out);
 #define config_create(config, set, kind, fallback, out) \
     config_create_slot(config, set, kind, kind, fallback, "use", out)

@@ -112,7 +112,7 @@ static snug_status host_read_file(snug_host *host, snug_file *file, int64_t offs
                 : host_fail(host, SNUG_FAILED, "it reads from no file");
 }
 
-snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out_instance)
+snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out)
 {
     context *context = set->pool->context;
     instance *created = POOL_NEW(set->pool, instance);
@@ -122,7 +122,7 @@ snug_status instance_create(instance_set *set, const entry *entry, snug_attrs op
         host_log,       host_allocate,        host_release,    host_poll_cancel, host_parallel_for,
         host_open_file, host_read_file,       host_close_file, set->local_rank,  MAX(set->core_sharers, 1)};
     *created = (instance){host, context, &context->fault, .entry = entry, .device = set->device, .older = set->newest};
-    set->newest = *out_instance = created;
+    set->newest = *out = created;
     return entry->offered.create ? entry->offered.create(&created->host) : SNUG_OK;
 }
 

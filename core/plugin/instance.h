@@ -32,7 +32,7 @@ typedef struct instance_set {
 } instance_set;
 
 /* `options` must last as long as the set. */
-snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out_instance);
+snug_status instance_create(instance_set *set, const entry *entry, snug_attrs options, instance **out);
 void instances_destroy(instance_set *set);
 
 /* Makes sure that a failed slot's message says which plugin it came from. */

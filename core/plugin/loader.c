@@ -308,19 +308,18 @@ static snug_status not_found(const loader *loader, const library_list *listed, c
 }
 
 snug_status loader_find(loader *loader, const library_list *listed, const char *kind, const char *name,
-                        const entry **out_entry)
+                        const entry **out)
 {
     for (int32_t i = listed->count - 1; i >= 0; i--)
-        if ((*out_entry = find_in(listed->items[i], kind, name)))
+        if ((*out = find_in(listed->items[i], kind, name)))
             return SNUG_OK;
     char path[PATH_MAX];
     if (!find_file(loader, kind, name, path))
         return not_found(loader, listed, kind, name);
     const library *library = NULL;
     TRY(loader_open(loader, path, &library));
-    *out_entry = find_in(library, kind, name);
-    return *out_entry ? SNUG_OK
-                      : FAIL(loader->pool->context, SNUG_BAD_INPUT, "%s offers no %s \"%s\"", path, kind, name);
+    *out = find_in(library, kind, name);
+    return *out ? SNUG_OK : FAIL(loader->pool->context, SNUG_BAD_INPUT, "%s offers no %s \"%s\"", path, kind, name);
 }
 
 snug_status loader_describe(loader *loader, const library_list *listed)

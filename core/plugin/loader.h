@@ -35,7 +35,7 @@ snug_status loader_open(loader *loader, const char *path, const library **out_li
 
 /* Looks in `listed`, last first, and then for KIND_NAME.so in the folders. */
 snug_status loader_find(loader *loader, const library_list *listed, const char *kind, const char *name,
-                        const entry **out_entry);
+                        const entry **out);
 bool loader_has_file(const loader *loader, const char *kind, const char *name);
 
 /* Sends a "plugin" event for each entry of the listed and the installed libraries, and for each file that fails. */

@@ -80,7 +80,7 @@ static snug_status copy_attr(pool *pool, const snug_option *option, const snug_a
         NEED(out->data = strings);
         for (int32_t i = 0; i < given->count; i++) {
             const char *item = ((const char *const *)given->data)[i];
-            TRY(item ? SNUG_OK : FAIL(pool->context, SNUG_BAD_INPUT, "string %d is NULL", i));
+            REFUSE_IF(!item, pool->context, "string %d is NULL", i);
             NEED(strings[i] = pool_string(pool, item));
         }
     } else if (out->type == SNUG_ATTR_INTS || out->type == SNUG_ATTR_FLOATS) {

@@ -53,7 +53,7 @@ static snug_status run_transfer(const run *run, const launch *launch)
     device *device = run->workspace->device;
     snug_store *store = launch->state ? launch->state->at.store : run->workspace->store;
     const int64_t offset = launch->state ? launch->state->at.store_offset
-                                         : run->flight * run->workspace->store_bytes + launch->store_offset;
+                                         : run->flight * run->workspace->size.store_bytes + launch->store_offset;
     char *memory = address_at(run, launch->offset);
     TRY(DEVICE_CALL(device, record_event, SNUG_QUEUE_COMPUTE, launch->event));
     TRY(DEVICE_CALL(device, wait_event, SNUG_QUEUE_COPY, launch->event));

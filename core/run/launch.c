@@ -14,8 +14,8 @@ char *location_address(const run *run, location location, int64_t arena_offset)
         return (arena_offset ? address_at(run, arena_offset) : location.storage->state->at.memory) + location.offset;
     case IN_BATCH: return run->fields[location.storage->index] + location.offset;
     case IN_INBOX:
-        return run->workspace->memory + run->flight * run->workspace->inbox_bytes + location.storage->inbox_offset +
-               location.offset;
+        return run->workspace->memory + run->flight * run->workspace->size.inbox_bytes +
+               location.storage->inbox_offset + location.offset;
     default: return run_arena(run) + arena_offset + location.offset;
     }
 }

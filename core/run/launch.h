@@ -21,7 +21,7 @@ typedef struct run {
 static inline char *run_arena(const run *run)
 {
     const workspace *shared = run->workspace;
-    return shared->memory + shared->flights * shared->inbox_bytes + run->flight * shared->flight_bytes;
+    return shared->memory + shared->size.flights * shared->size.inbox_bytes + run->flight * shared->size.flight_bytes;
 }
 
 /* Of what does not lie in the arena, or else lies at that offset, as a launch has it. */

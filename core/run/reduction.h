@@ -1,4 +1,4 @@
-/* What the ranks exchange of a step's gradient sums and weights. All of it is in place, in state. */
+/* The bucketed all-reduce of DDP, and ZeRO's reduce-scatter and all-gather. All of it is in place, in state. */
 #pragma once
 
 #include "schedule/plan_set.h"

@@ -1,4 +1,4 @@
-/* What a run hands to the neighbouring stages, and takes from them. */
+/* Point-to-point communication between pipeline stages: activations forward, gradients back. */
 #pragma once
 
 #include "run/launch.h"

@@ -1,4 +1,4 @@
-/* On a device that can record launches, each run of kernels is recorded once and then enqueued as one piece.
+/* Graph capture, as with CUDA graphs: each run of kernels is recorded once and then enqueued as one piece.
  *
  * A run ends at anything that is not a plain kernel of the device, and at a kernel that reads the batch, whose address
  * changes from step to step. So one recording serves every step, and holds no event, transfer or collective. */

@@ -3,18 +3,22 @@
 
 #include "schedule/ledger.h"
 
+/* A flight is a micro-batch that a pipeline stage has under way. Its inbox is its receive buffer. */
+typedef struct workspace_sizes {
+    int64_t flights, arena_bytes, ring_bytes;
+    int64_t inbox_bytes, flight_bytes, store_bytes; /* for each flight */
+    int64_t relayed_bytes;
+} workspace_sizes;
+
 typedef struct workspace {
     device *device;
     ranks *ranks;
-    char *memory; /* each flight's inbox, and then the arena, of which each flight has an equal part */
-    char *ring;   /* for fetched weights; it follows those */
-    int64_t arena_bytes, inbox_bytes, flight_bytes, ring_bytes;
-    int32_t flights;
-    snug_store *store;   /* for offloaded activations */
-    int64_t store_bytes; /* for each flight */
-    int32_t events;
+    char *memory;           /* each flight's inbox, and then the arena, of which each flight has an equal part */
+    char *ring;             /* for fetched weights; it follows those */
+    snug_store *store;      /* for offloaded activations */
     snug_exchange *relayed; /* room for what two runs send and receive */
-    int32_t relayed_capacity;
+    workspace_sizes size;
+    int32_t events;
 } workspace;
 
 /* Sizes the workspace for the set's plans. It is freed before it is allocated again, so never held twice. */

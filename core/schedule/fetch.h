@@ -1,6 +1,6 @@
-/* Weights of the base that do not fit stay off the device, and are fetched ahead of each kernel that reads them: from
- * their own file if the device can read that, else from a store. They pass through a ring buffer in the workspace, so
- * neither the choice of kernels nor a checkpoint strategy knows of it. */
+/* Weight streaming. Weights of the base that do not fit stay off the device, and are fetched ahead of each kernel that
+ * reads them: from their own file if the device can read that, else from a store. They pass through a ring buffer in
+ * the workspace, so neither the choice of kernels nor a checkpoint strategy knows of it. */
 #pragma once
 
 #include "compile/program.h"

@@ -1,4 +1,5 @@
-/* Says what a refused budget would have to be with each lever that the manifest leaves off. */
+/* Says what a refused budget would have to be with each lever, or memory-saving option, that the manifest leaves off.
+ */
 #pragma once
 
 #include "schedule/fit.h"

@@ -52,12 +52,11 @@ static snug_status compile(plan *plan, const step_request *request, const device
     return SNUG_OK;
 }
 
-snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device,
-                           plan **out_plan)
+snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device, plan **out)
 {
     FOR_EACH (known, *cache) {
         if (memcmp(&known->signature, request->signature, sizeof known->signature) == 0) {
-            (*out_plan = known)->last_used = ++cache->clock;
+            (*out = known)->last_used = ++cache->clock;
             return SNUG_OK;
         }
     }
@@ -72,6 +71,6 @@ snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *re
         status = LIST_PUSH(pool, *cache, added);
     if (status)
         plan_destroy(added);
-    *out_plan = status ? NULL : added;
+    *out = status ? NULL : added;
     return status;
 }

@@ -28,7 +28,7 @@ typedef struct plan_cache {
 
 /* Finds or compiles the request's plan, which may have no timeline yet. `pool` is the cache's. */
 snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *request, const device *device,
-                           plan **out_plan);
+                           plan **out);
 void plan_cache_drop(plan_cache *cache, int32_t index);
 /* Drops the one that was used least recently. */
 void plan_cache_evict(plan_cache *cache);

@@ -58,14 +58,14 @@ signature update_signature(const plan_set *set)
 }
 
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                      plan **out_plan)
+                      plan **out)
 {
     const step_request request = {set->model, set->config,  &set->states,      signature,
                                   wanted,     wanted_count, set->cache_length, .offload_state = set->offload_state};
-    TRY(plan_cache_get(&set->plans, &set->pool, &request, set->device, out_plan));
-    set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out_plan)->program.exchange_groups : 0;
-    if (!(*out_plan)->timeline)
-        widen_ring(&set->fetching, &(*out_plan)->program);
+    TRY(plan_cache_get(&set->plans, &set->pool, &request, set->device, out));
+    set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out)->program.exchange_groups : 0;
+    if (!(*out)->timeline)
+        widen_ring(&set->fetching, &(*out)->program);
     return SNUG_OK;
 }
 
@@ -137,10 +137,10 @@ static bool exceeds(const plan_set *set, const plan *plan, int64_t allowance)
 }
 
 snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                         int64_t staged_samples, plan **out_plan)
+                         int64_t staged_samples, plan **out)
 {
-    TRY(plan_find(set, signature, wanted, wanted_count, out_plan));
-    plan *plan = *out_plan;
+    TRY(plan_find(set, signature, wanted, wanted_count, out));
+    plan *plan = *out;
     const staging_need before = set->staging;
     set->staging.slot_bytes = MAX(before.slot_bytes, slot_bytes_for(plan->needs, staged_samples));
     while (!plan->timeline && set->plans.count > PLANS_OF_A_STEP && plan_set_plan_bytes(set) > 0 &&

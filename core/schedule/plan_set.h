@@ -1,4 +1,4 @@
-/* The plans that share a configuration, a budget and one arena. */
+/* The plans that share a configuration, a budget and one arena. A flight is a micro-batch in flight. */
 #pragma once
 
 #include "schedule/plan.h"
@@ -59,12 +59,12 @@ static inline bool plan_set_accumulates(const plan_set *set)
 void plan_set_leave_room(plan_set *set, int64_t room);
 /* Finds or compiles a plan, which may have no timeline yet. `wanted` is for MODE_GRADIENTS. */
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                      plan **out_plan);
+                      plan **out);
 /* Gives the plan the timeline that best fits what the budget leaves; if none does, the smallest. */
 snug_status plan_schedule(plan_set *set, plan *plan);
 /* Gives a plan that fits, with room to stage `staged_samples`. Plans that no longer fit are dropped. */
 snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                         int64_t staged_samples, plan **out_plan);
+                         int64_t staged_samples, plan **out);
 
 /* Of the last micro-batch of a rank's share. */
 signature closing_signature(const plan_set *set, const signature *fields, int64_t samples);

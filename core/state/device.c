@@ -4,7 +4,7 @@
 enum { OVERHEAD_STEP_BYTES = 16 << 20 };
 
 /* A wrong option is an error of the choice's own, so a failure here means that there is no such device to use. */
-static snug_status try_candidate(config *config, instance_set *set, const char *name, instance **out_instance)
+static snug_status try_candidate(config *config, instance_set *set, const char *name, instance **out)
 {
     const json_t *slot = manifest_get(&config->manifest, "device");
     const entry *entry = NULL;
@@ -14,7 +14,7 @@ static snug_status try_candidate(config *config, instance_set *set, const char *
     TRY(loader_find(config->loader, &config->listed, "device", name, &entry));
     TRY(options_read(&config->manifest, set->pool, "device", json_is_object(slot) ? slot : NULL, entry->offered.options,
                      ANY_KEYS, &options));
-    return instance_create(set, entry, options, out_instance);
+    return instance_create(set, entry, options, out);
 }
 
 static snug_status choose_candidate(config *config, instance_set *set, ranks *ranks, instance **device)

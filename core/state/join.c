@@ -42,15 +42,6 @@ static snug_status read_layout(ranks *ranks, const manifest *manifest, pool *poo
     return SNUG_OK;
 }
 
-static snug_status read_timeout(const manifest *manifest, double *out_seconds)
-{
-    const json_t *timeout = manifest_get(manifest, "comm.timeout_s");
-    *out_seconds = timeout ? json_number_value(timeout) : USUAL_TIMEOUT_SECONDS;
-    return *out_seconds > 0 && *out_seconds <= 1e9
-               ? SNUG_OK
-               : MANIFEST_FAIL(manifest, "comm.timeout_s", "expected a positive number of seconds");
-}
-
 /* The manifest's comm is the device's, and also the host's if it can carry host memory. */
 static snug_status create_comms(ranks *ranks, config *config, instance_set *set)
 {
@@ -90,7 +81,10 @@ snug_status ranks_join(ranks *ranks, config *config, instance_set *set, bool onl
     ranks->preview = only_plans && !launched && asked > 1;
     const int32_t threads = ranks->preview ? asked / MAX(ranks->sizes[SNUG_GROUP_DATA], 1) : asked;
     *world = (snug_world){sizeof *world, rank, threads, ranks->preview ? 0 : rank, asked, 0, NULL, NULL};
-    TRY(read_timeout(manifest, &world->timeout_seconds));
+    const json_t *timeout = manifest_get(manifest, "comm.timeout_s");
+    world->timeout_seconds = timeout ? json_number_value(timeout) : USUAL_TIMEOUT_SECONDS;
+    REFUSE_KEY_IF(world->timeout_seconds <= 0 || world->timeout_seconds > 1e9, manifest, "comm.timeout_s",
+                  "expected a positive number of seconds");
     TRY(digest_manifest(ranks, manifest));
     TRY(create_comms(ranks, config, set));
     world->first = &(leader ? leader : ranks)->host_comm->host;

@@ -3,7 +3,11 @@
  * Every rank makes the same calls. One that fails unwinds to the nearest ranks_settle, which meets whichever
  * agreement the others reach next, so all fail with one message and can go on. Hence nothing that can fail lies
  * between an agreement and an exchange, unless its failure is deferred; and what decides which agreements come later
- * changes only straight after one. */
+ * changes only straight after one.
+ *
+ * agreement  a barrier that carries errors: an all-gather of one ballot from each rank
+ * exchange   a collective, a send or a receive
+ * preview    ranks that only plan */
 #pragma once
 
 #include "plugin/instance.h"

@@ -48,7 +48,7 @@ typedef struct route {
 
 typedef struct state {
     snug_state_spec spec; /* first, so that plugins can be shown a list of states; with the type of this rank's part */
-    int32_t id;           /* unique among the model's and the policies' states, for a pass's own arrays */
+    int32_t id;           /* for a pass's own arrays: even for the model's states, odd for the policies' */
     purpose purpose;
     bool trains, base;
     bool changes; /* a buffer that training assigns */
@@ -72,12 +72,6 @@ typedef struct state_table {
 
 /* Finds the state, or adds it with no memory. */
 snug_status state_declare(state_table *table, const snug_state_spec *spec, state **out_state);
-
-/* The model's ids are even, and the policies' odd. */
-static inline int32_t state_id_limit(const state_table *model, const state_table *policy)
-{
-    return 2 * MAX(model->all.count, policy->all.count);
-}
 
 static inline int64_t state_elements(const state *state)
 {
