@@ -67,6 +67,13 @@ typedef struct snug_read {
     uint64_t flags; /* SNUG_READ_* */
 } snug_read;
 
+typedef struct snug_index_list snug_index_list;
+struct snug_index_list {
+    uint32_t size;
+    /* Gives the next index, in rising order, or -1 at the end. */
+    snug_status (*next)(snug_index_list *list, int64_t *out_index);
+};
+
 typedef struct snug_data {
     uint32_t size;
     /* [load] Opens the data. */
@@ -100,6 +107,9 @@ typedef struct snug_data {
     /* [step] Optional. Turns predictions of a target that the plugin scales back into the data's units, in place. The
      * array is float32. */
     snug_status (*unscale)(snug_host *host, const snug_array *predictions);
+    /* [load] Optional. Follows `bind` if some samples are held out, and lists the others. What the plugin derives from
+     * its samples, such as a mean, it takes again from these alone, and it updates `info->preparation`. */
+    snug_status (*fit)(snug_host *host, snug_index_list *training, snug_data_info *info);
 } snug_data;
 
 /* Never grows. An instance whose table has `encode` and `decode`, lent to another plugin. */

@@ -19,7 +19,7 @@ typedef struct snug_holdout_request {
     snug_host *data_host;     /* this and `data` last as long as the instance */
     const snug_data *data;
     const snug_data_context *context;
-    const snug_data_info *info;
+    snug_data_info *info; /* only the data's `fit` may change it */
 
     double share;         /* to hold out: 0 for none, and 1 for data.eval */
     int64_t eval_samples; /* 0 for no limit */
@@ -29,17 +29,20 @@ typedef struct snug_holdout_request {
     /* The record that goes with the weights, or NULL. No sample that they were trained on may be held out. It is ""
      * for files that have no record and held out by the seed. */
     const char *saved;
+    snug_attrs train, loss; /* the manifest's section, and the loss's options, of which one may be "balanced" */
 } snug_holdout_request;
 
 typedef struct snug_holdout_result {
     uint32_t size;
-    int64_t samples[SNUG_PART_COUNT];
-    const char *record; /* optional: UTF-8 text to save with the weights */
+    int64_t samples[SNUG_PART_COUNT]; /* one may have several places in training */
+    /* Optional: a JSON object to save with the weights. Its list "class_counts", if it has one, tells the loss how many
+     * samples of each class an epoch has. */
+    const char *record;
 } snug_holdout_result;
 
 typedef struct snug_holdout {
     uint32_t size;
-    /* [load] May call the data's `identify` and `read`. */
+    /* [load] May call the data's `identify` and `read`, and calls its `fit` if it holds out a part of it. */
     snug_status (*divide)(snug_host *host, const snug_holdout_request *request, snug_holdout_result *out_result);
     /* [step] Replaces places in a part with the indexes of their samples. It runs on the thread that reads, so its
      * errors go through the data's host. */

@@ -31,7 +31,7 @@ typedef struct snug_option {
     const char *help;
     uint32_t flags;      /* SNUG_OPTION_* */
     double min, max;     /* inclusive bounds of numbers, checked when min < max */
-    const char *choices; /* optional: the allowed strings, as "a|b|c" */
+    const char *choices; /* optional: the allowed strings, as "a|b|c"; FLOATS then also takes one of them */
 } snug_option;
 
 /* SNUG_OPTION("lr", FLOAT, "0.001", .help = "learning rate", .min = 0, .max = INFINITY) */

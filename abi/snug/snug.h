@@ -128,6 +128,8 @@ typedef struct snug_prediction {
     const char *const *sources; /* where each sample comes from; NULL if the data does not say */
     int32_t class_count;
     const char *const *class_names; /* NULL if the data has none */
+    snug_array target;              /* the true values, in the data's units; `data` is NULL if it has none */
+    uint64_t loss_flags;            /* SNUG_LOSS_* of loss.h, which say what outputs and target mean */
 } snug_prediction;
 
 /* Anything but SNUG_OK ends the run with that status. */

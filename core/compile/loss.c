@@ -2,8 +2,6 @@
 
 #include "compile/fields.h"
 
-#include <snug/loss.h>
-
 static snug_value find_output(const graph *graph, const char *name)
 {
     FOR_EACH (root, graph->roots)
@@ -79,7 +77,7 @@ snug_status add_loss(step_graph *step)
     static const snug_type scalar = {.dtype = SNUG_F32};
     graph *graph = &step->graph;
     graph_append(graph, SNUG_PHASE_FORWARD, "loss");
-    snug_loss_terms terms = {.size = sizeof terms};
+    snug_loss_terms terms = {.size = sizeof terms, .record = *step->request->model->holdout_record};
     if (step->loss_sum)
         terms = (snug_loss_terms){sizeof terms, step->loss_sum->value, .count = step->count->value};
     else
@@ -96,5 +94,7 @@ snug_status add_loss(step_graph *step)
     step->loss_sum = mode == MODE_COUNT ? NULL : add_result(step, RESULT_LOSS_SUM, terms.sum);
     if (mode == MODE_EVALUATE && terms.correct)
         add_result(step, RESULT_CORRECT, terms.correct);
+    if (mode == MODE_EVALUATE && terms.observed && TABLE(snug_loss, step->request->config->loss)->tally)
+        add_result(step, RESULT_OBSERVED, terms.observed);
     return graph_prune(graph);
 }

@@ -42,6 +42,7 @@ typedef struct step_graph {
 #define RESULT_LOSS_SUM "/loss_sum"
 #define RESULT_COUNT "/count"
 #define RESULT_CORRECT "/correct"
+#define RESULT_OBSERVED "/observed"
 #define RESULT_SCALE "/scale"
 #define RESULT_NORMS "/norms"
 #define RESULT_FINITE "/finite"

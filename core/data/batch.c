@@ -1,7 +1,5 @@
 #include "data/batch.h"
 
-#include <snug/loss.h>
-
 static const snug_array *find_array(const snug_batch *batch, const char *name)
 {
     for (int32_t i = 0; i < batch->count; i++)

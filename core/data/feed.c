@@ -3,8 +3,6 @@
 #include "compile/build.h"
 #include "state/identity.h"
 
-#include <snug/loss.h>
-
 static const char *const places[FEED_COUNT] = {"data.train", "data.eval", "data.predict"};
 
 /* For an axis that neither the model nor any data gives a length, when only the model's weights are wanted. */
@@ -179,12 +177,12 @@ static snug_status divide(data_loader *loader, feed *feed, feed_kind kind, const
     const snug_holdout_request request = {
         sizeof request,    feed->bound_count, feed->bound, &feed->data->host,      TABLE(snug_data, feed->data),
         context,           &feed->info,       share,       settings->eval_samples, settings->seed,
-        settings->shuffle, loader->resumes,   record};
+        settings->shuffle, loader->resumes,   record,      settings->train,        loader->config->loss->host.options};
     TRY(config_create(loader->config, loader->instances, "holdout", "stratified", &feed->holdout));
     TRY(CALL(snug_holdout, feed->holdout, divide, &request, out_result));
     feed->part = kind == FEED_TRAIN ? SNUG_PART_TRAINING : SNUG_PART_EVALUATED;
     feed->samples = out_result->samples[feed->part];
-    EXPECT(feed->holdout, feed->samples > 0 && feed->samples <= feed->info.samples, "it gives a wrong count");
+    EXPECT(feed->holdout, feed->samples > 0, "it gives a wrong count");
     return SNUG_OK;
 }
 
@@ -279,8 +277,8 @@ snug_status feed_open(data_loader *loader, feed_kind kind, feed **out_feed)
     *out_feed = &loader->feeds[kind];
     if (loader->feeds[kind].data)
         return SNUG_OK;
-    return open_feed(loader, kind, places[kind == FEED_PREDICT && !own ? FEED_EVAL : kind],
-                     kind == FEED_TRAIN && !loader->resumes);
+    kind = kind == FEED_PREDICT && !own ? FEED_EVAL : kind;
+    return open_feed(loader, kind, places[kind], kind == FEED_TRAIN && !loader->resumes);
 }
 
 /* Data that is not open yet is left unread, if its plugin can do without. */

@@ -117,7 +117,8 @@ snug_status option_check(context *context, const snug_option *option, const snug
 
 static snug_status read_plain(const reader *reader, const json_t *json, snug_attr *out)
 {
-    const int32_t type = reader->option->type;
+    const bool is_word = reader->option->type == SNUG_ATTR_FLOATS && reader->option->choices && json_is_string(json);
+    const int32_t type = is_word ? SNUG_ATTR_STRING : reader->option->type;
     TRY(type >= SNUG_ATTR_INTS && type <= SNUG_ATTR_STRINGS ? read_list(reader, json, out)
                                                             : read_scalar(reader, type, json, out));
     return option_check(reader->pool->context, reader->option, out);

@@ -25,14 +25,16 @@ static const snug_option train_keys[] = {
     SNUG_OPTION("steps", INT, NULL, .min = 1, .max = UINT32_MAX, .help = "the most steps of the run"),
     SNUG_OPTION("epochs", INT, NULL, .min = 1, .max = UINT32_MAX, .help = "the most passes over the data"),
     SNUG_OPTION("shuffle", BOOL, "true", .help = "take the samples in a new order each epoch"),
+    SNUG_OPTION("sampling", STRING, "\"uniform\"", .choices = "uniform|balanced", .help = "of samples, or of classes"),
     SNUG_OPTION("seed", INT, "0", .min = 0, .max = INFINITY, .help = "of the first weights, the order and dropout"),
     SNUG_OPTION("clip_norm", FLOAT, NULL, .min = 1e-30, .max = INFINITY,
                 .help = "the largest global norm of the gradients"),
     SNUG_OPTION("freeze_batch_norm", BOOL, "false", .help = "keep every running statistic as it is"),
     SNUG_OPTION("eval_every", INT, NULL, COUNT_FROM(1), .help = "steps between evaluations"),
-    SNUG_OPTION("keep_best", BOOL, "false", .help = "save the weights with the lowest evaluation loss"),
+    SNUG_OPTION("keep_best", BOOL, "false", .help = "save the weights with the best evaluation"),
+    SNUG_OPTION("metric_for_best_model", STRING, "\"loss\"", .help = "what keep_best and patience follow, such as f1"),
     SNUG_OPTION("profile", BOOL, "false", .help = "time each kernel"),
-    SNUG_OPTION("patience", INT, NULL, COUNT_FROM(1), .help = "stop after this many evaluations with no lower loss"),
+    SNUG_OPTION("patience", INT, NULL, COUNT_FROM(1), .help = "stop after this many evaluations with no better one"),
     {0},
 };
 
@@ -49,6 +51,7 @@ static const snug_option output_keys[] = {
     SNUG_OPTION("snapshot_every", INT, NULL, COUNT_FROM(0), .help = "steps between snapshots"),
     SNUG_OPTION("snapshot_minutes", FLOAT, "3", COUNT_FROM(0), .help = "the most time between snapshots"),
     SNUG_OPTION("keep_snapshots", INT, "3", COUNT_FROM(0), .help = "how many to keep"),
+    SNUG_OPTION("tensorboard", BOOL, "false", .help = "also write TensorBoard's event files"),
     SNUG_OPTION("overwrite", BOOL, "false", .help = "start afresh in a folder that holds another run"),
     {0},
 };

@@ -2,7 +2,7 @@
 
 #include "run/relay.h"
 
-enum { SUM_LOSS, SUM_COUNT, SUM_CORRECT, SUM_SAMPLES };
+enum { SUM_LOSS, SUM_COUNT, SUM_CORRECT, SUM_SAMPLES, SUMS_OF_LOSS };
 
 typedef struct pass pass;
 /* Takes the results of a run on `samples` samples, from `first` in the staged batch. */
@@ -15,11 +15,11 @@ struct pass {
     int64_t done, total;
 
     share share; /* predictions come back in order, so each rank makes all of them */
-    double sums[BALLOT_SUMS];
+    double *sums;
     snug_array *outputs;
     int32_t output_count;
     snug_prediction_fn *receive;
-    void *user;
+    void *user; /* for that, or the evaluation */
 };
 
 /* A chunk that does not fit is halved. Where samples mix, it is a whole batch: the program's, or one of train.batch. */
@@ -161,19 +161,34 @@ static snug_status add_up(pass *pass, const run *run, const batch *batch, int64_
     if (!isfinite(pass->sums[SUM_LOSS]) && batch_blame_non_finite(pass->runner->data, batch, run->plan->needs))
         return SNUG_NOT_FINITE;
     TRY(add_scalar_result(run, RESULT_COUNT, &pass->sums[SUM_COUNT]));
+    const result *observed = program_result(&run->plan->program, RESULT_OBSERVED);
+    double piece[CHUNK_ELEMENTS];
+    for (int64_t done = 0, count; observed && done < snug_type_elements(&observed->type); done += count) {
+        count = MIN(snug_type_elements(&observed->type) - done, CHUNK_ELEMENTS);
+        TRY(result_read(run, observed, done, count, piece, SNUG_F64));
+        CALL(snug_loss, pass->runner->config->loss, tally, pass->user, piece, done, count);
+    }
     return add_scalar_result(run, RESULT_CORRECT, &pass->sums[SUM_CORRECT]);
 }
 
-snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_result *out)
+snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_evaluation *out)
 {
-    pass pass = {runner, MODE_EVALUATE, .take = add_up, .share = data_share(runner->ranks)};
+    SCRATCH(scratch, runner->ranks->context);
+    pass pass = {runner, MODE_EVALUATE, .take = add_up, .share = data_share(runner->ranks), .user = out};
+    NEED(pass.sums = POOL_ARRAY(&scratch, double, SUMS_OF_LOSS + SNUG_MAX_SUMS));
+    *out = (snug_evaluation){sizeof *out, &runner->plans->model->info, {0}, pass.sums + SUMS_OF_LOSS, .field_count = 4};
     TRY(batch ? pass_over_batch(&pass, batch) : pass_over_feed(&pass, FEED_EVAL));
-    TRY(ranks_sum(runner->ranks, pass.sums, BALLOT_SUMS));
-    const double count = pass.sums[SUM_COUNT];
-    *out = (snug_result){sizeof *out, 0, runner->step, .samples = (int64_t)pass.sums[SUM_SAMPLES]};
-    out->loss = count > 0 ? pass.sums[SUM_LOSS] / count : 0;
-    out->accuracy = pass.sums[SUM_CORRECT] / count;
-    return SNUG_OK;
+    TRY(ranks_max(runner->ranks, &out->sum_count));
+    for (int64_t i = 0; i < SUMS_OF_LOSS + MIN(out->sum_count, SNUG_MAX_SUMS); i += BALLOT_SUMS)
+        TRY(ranks_sum(runner->ranks, pass.sums + i, BALLOT_SUMS));
+    out->fields[0] = SNUG_FLOAT("loss", pass.sums[SUM_COUNT] > 0 ? pass.sums[SUM_LOSS] / pass.sums[SUM_COUNT] : 0);
+    out->fields[1] = SNUG_FLOAT("accuracy", pass.sums[SUM_CORRECT] / pass.sums[SUM_COUNT]);
+    out->fields[2] = SNUG_INT("step", runner->step);
+    out->fields[3] = SNUG_INT("samples", (int64_t)pass.sums[SUM_SAMPLES]);
+    const feed *feed = &runner->data->feeds[FEED_EVAL];
+    out->data = batch ? out->data : (snug_evaluated){&feed->data->host, TABLE(snug_data, feed->data), &feed->info};
+    instance *loss = runner->config->loss;
+    return TABLE(snug_loss, loss)->measure ? CALL(snug_loss, loss, measure, out) : SNUG_OK;
 }
 
 /* The output of that name, and its type for all `total` samples. */
@@ -262,6 +277,12 @@ static snug_status build_prediction(const pass *pass, pool *scratch, const run *
     }
     if (!data)
         return SNUG_OK;
+    prediction->loss_flags = TABLE(snug_loss, pass->runner->config->loss)->flags;
+    const int32_t last = target_field(pass->runner->plans->model);
+    const snug_type type = signature_for(&batch->fields, MODE_PREDICT, prediction->samples).fields[last];
+    prediction->target = (snug_array){"", type, type.dtype ? batch->host[last] + first * batch->sample_bytes[last] : 0};
+    if (type.dtype == SNUG_F32 && TABLE(snug_data, data)->unscale)
+        TRY(CALL(snug_data, data, unscale, &prediction->target));
     prediction->class_count = batch->feed->info.class_count;
     prediction->class_names = batch->feed->info.class_names;
     if (!TABLE(snug_data, data)->locate || !batch->indexes)

@@ -4,6 +4,8 @@
 #include "manifest/settings.h"
 #include "plugin/instance.h"
 
+#include <snug/loss.h>
+
 enum { MAX_GROUPS = 64 };
 
 typedef struct group {

@@ -60,6 +60,7 @@ snug_status session_create(loader *loader, const manifest *manifest, bool only_p
     session->data.config = session->config;
     session->data.instances = &session->instances;
     session->data.model = &session->model;
+    session->model.holdout_record = &session->data.record.parts[RECORD_HOLDOUT];
     return ranks_join(&session->ranks, session->config, &session->instances, only_plans, rank,
                       leader ? &leader->ranks : NULL);
 }

@@ -225,12 +225,11 @@ snug_status session_evaluate(session *session, const snug_batch *batch, bool obs
 {
     TRY(session_plan_inference(session));
     const runner runner = runner_of(session);
-    TRY(runner_evaluate(&runner, batch, out));
+    snug_evaluation got;
+    TRY(runner_evaluate(&runner, batch, &got));
+    *out = (snug_result){sizeof *out, 0, runner.step, got.fields[3].integer, got.fields[0].real, got.fields[1].real};
     instance *schedule = session->config->schedule;
-    const snug_progress progress = session_progress(session);
     if (observed && schedule && TABLE(snug_schedule, schedule)->observe)
-        TRY(observe(schedule, progress, out->loss));
-    return announce(session, "eval",
-                    SNUG_ATTRS(SNUG_FLOAT("loss", out->loss), SNUG_FLOAT("accuracy", out->accuracy),
-                               SNUG_INT("step", out->step), SNUG_INT("samples", out->samples)));
+        TRY(observe(schedule, session_progress(session), out->loss));
+    return announce(session, "eval", (snug_attrs){got.fields, MIN(got.field_count, SNUG_MAX_METRICS)});
 }

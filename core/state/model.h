@@ -16,6 +16,7 @@ typedef struct model {
     int64_t seed;
     tensor_files files, adapter_files; /* to start from; the second has one at most */
     char base_digest[17];              /* empty until it is needed */
+    const char *const *holdout_record; /* of its training data */
     state_table states;
     bool adapter_failed; /* in the last build, which the data is then not to blame for */
     bool declared;       /* a build has succeeded, so `states` is complete */

@@ -10,7 +10,7 @@ const char usage[] =
     "  snug train MANIFEST [--resume]    train, and write the weights to output.dir\n"
     "      --profile                     time each kernel, and write a trace for Perfetto to --output\n"
     "                                    (default: trace.json)\n"
-    "  snug eval MANIFEST                loss and accuracy on data.eval\n"
+    "  snug eval MANIFEST                loss and metrics on data.eval\n"
     "  snug predict MANIFEST             write the model's answers to a file\n"
     "      --input PATH                  what to predict (default: data.predict, else data.eval)\n"
     "      --output FILE                 .csv, .npy or .safetensors, or - for CSV on standard output\n"
@@ -106,7 +106,8 @@ static const flag *find_flag(const char *word)
 
 static verb find_verb(const char *word)
 {
-    static const char *const names[] = {"train", "eval", "predict", "plan", "plugins", "generate", "check", "export", "data"};
+    static const char *const names[] = {"train",    "eval",  "predict", "plan", "plugins",
+                                        "generate", "check", "export",  "data"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(word, names[i]) == 0)
             return (verb)(1 << i);
@@ -131,9 +132,10 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
             out->verb = find_verb(word);
             out->help |= strcmp(word, "help") == 0;
             if (out->verb == VERB_NONE && !out->help)
-                return REFUSE("unknown command \"%s\"; the commands are train, eval, predict, generate, export, data, plan, "
-                              "plugins and check",
-                              word);
+                return REFUSE(
+                    "unknown command \"%s\"; the commands are train, eval, predict, generate, export, data, plan, "
+                    "plugins and check",
+                    word);
             continue;
         }
         if (word[0] != '-') {

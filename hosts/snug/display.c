@@ -9,7 +9,7 @@
 #define REAL(name) snug_attr_float(fields, name)
 #define TEXT(name) text_of(fields, name)
 
-enum { SECONDS_BETWEEN_LINES = 2, LONGEST_BAR = 30 };
+enum { SECONDS_BETWEEN_LINES = 2, LONGEST_BAR = 30, MOST_CONFUSED = 10 };
 
 static const char *text_of(snug_attrs fields, const char *name)
 {
@@ -168,7 +168,32 @@ static void show_eval(display *screen, snug_attrs fields)
     fprintf(screen->out, "eval: loss %.4f", REAL("loss"));
     if (!isnan(REAL("accuracy")))
         fprintf(screen->out, "  accuracy %.2f%%", REAL("accuracy") * 100);
+    for (const snug_attr *field = fields.items + 2; field < fields.items + fields.count; field++)
+        if (field->type == SNUG_ATTR_FLOAT)
+            fprintf(screen->out, "  %s %.4g", field->name, field->real);
     fprintf(screen->out, "  (%" PRId64 " samples)\n", INTEGER("samples"));
+}
+
+static void show_class(display *screen, snug_attrs fields)
+{
+    const snug_attr *predicted = snug_attr_get(fields, "predicted");
+    const bool has_iou = snug_attr_get(fields, "iou")->type;
+    const int32_t columns = predicted->count <= MOST_CONFUSED ? predicted->count : 0;
+    if (!screen->has_class_header) {
+        fprintf(screen->out, "%-26s %9s %9s %7s %7s%s%s", "class", "samples", "precision", "recall", "f1",
+                has_iou ? "     iou" : "", columns ? "  predicted as" : "");
+        for (int32_t i = 0; i < columns; i++)
+            fprintf(screen->out, " %*d", i ? 7 : 1, i);
+        fputc('\n', screen->out);
+    }
+    screen->has_class_header = true;
+    fprintf(screen->out, "%-5" PRId64 " %-20s %9" PRId64 " %9.4f %7.4f %7.4f", INTEGER("class"), TEXT("name"),
+            INTEGER("samples"), REAL("precision"), REAL("recall"), REAL("f1"));
+    if (has_iou)
+        fprintf(screen->out, " %7.4f", REAL("iou"));
+    for (int32_t i = 0; i < columns; i++)
+        fprintf(screen->out, " %*.0f", i ? 7 : 15, ((const double *)predicted->data)[i]);
+    fputc('\n', screen->out);
 }
 
 static void show_swap(display *screen, snug_attrs fields)
@@ -306,6 +331,7 @@ void display_event(display *screen, const char *event, snug_attrs fields)
         {"weight", show_weight},
         {"eval", show_eval},
         {"sample", show_sample},
+        {"class", show_class},
         {"swap", show_swap},
         {"device", show_device},
         {"snapshot", show_file},

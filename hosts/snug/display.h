@@ -11,6 +11,7 @@ typedef struct display {
     bool whole_plan;  /* the plan in full, rather than in a line */
     bool every_task;  /* else only those left on the reference kernels */
     bool bar_is_open; /* the cursor is at the end of the bar */
+    bool has_class_header;
     /* Averages over the steps since the last line. */
     double shown_at, loss_sum, milliseconds, samples, steps;
 } display;

@@ -8,6 +8,7 @@
 #include "predictions.h"
 #include "profile.h"
 #include "report.h"
+#include "scores.h"
 #include "signals.h"
 
 #include <errno.h>
@@ -41,8 +42,9 @@ static void on_event(void *user, const char *event, snug_attrs fields)
         return;
     if (self->sums.trace && profile_hear(&self->sums, event, fields))
         return;
-    /* The library does not know why the writer gave up. */
-    if (strcmp(event, "error") != 0 || !self->writer.status)
+    if (strcmp(event, "eval") == 0)
+        scores_display(&self->screen, fields, self->given.verb == VERB_EVAL);
+    else if (strcmp(event, "error") != 0 || !self->writer.status) /* the library does not know why it gave up */
         display_event(&self->screen, event, fields);
 }
 

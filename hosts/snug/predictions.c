@@ -1,11 +1,10 @@
 #include "predictions.h"
 
+#include "answers.h"
 #include "display.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
-#include <snug/util.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -37,11 +36,6 @@ snug_status predictions_open(predictions *writer, const char *path)
     return writer->file ? SNUG_OK : write_failed(writer, SNUG_BAD_INPUT);
 }
 
-static double element(const snug_array *array, int64_t index)
-{
-    return snug_load_real(array->data, array->type.dtype, index);
-}
-
 /* A leading apostrophe keeps a spreadsheet from taking text for a formula. A plain number is harmless. */
 static void print_cell(FILE *file, const char *text)
 {
@@ -55,42 +49,35 @@ static void print_cell(FILE *file, const char *text)
     fputs(quoted ? "\"" : "", file);
 }
 
-static void print_class(FILE *file, const snug_prediction *prediction, const snug_array *scores, int64_t first,
-                        int64_t count)
+static void print_names(FILE *file, const char *stem, int64_t count)
 {
-    /* A model may have more outputs than the data has classes. */
-    count = prediction->class_names && prediction->class_count < count ? prediction->class_count : count;
-    int64_t best = 0;
-    double total = 0;
-    for (int64_t i = 0; i < count; i++)
-        best = element(scores, first + i) > element(scores, first + best) ? i : best;
-    for (int64_t i = 0; i < count; i++)
-        total += exp(element(scores, first + i) - element(scores, first + best));
-    double probability = 1 / total;
-    if (count == 1 && prediction->class_count == 2) { /* one score for two classes is a logit */
-        best = element(scores, first) > 0;
-        probability = 1 / (1 + exp(-fabs(element(scores, first))));
+    for (int64_t i = 0; i < count; i++) {
+        char name[300];
+        snprintf(name, sizeof name, "%s_%" PRId64, stem, i);
+        fputc(',', file);
+        print_cell(file, name);
     }
+}
+
+static void print_answer(FILE *file, const answer *given)
+{
     fputc(',', file);
-    if (prediction->class_names)
-        print_cell(file, prediction->class_names[best]);
-    else
-        fprintf(file, "%" PRId64, best);
-    fprintf(file, ",%.6g", probability);
+    print_cell(file, given->text);
 }
 
 static void print_rows(FILE *file, const snug_prediction *prediction, const snug_array *output)
 {
-    const int64_t each = snug_type_elements(&output->type) / prediction->samples;
+    const int64_t each = sample_elements(prediction, output),
+                  targets = sample_elements(prediction, &prediction->target);
     const bool classifies = output->type.rank == 2 && prediction->class_count > 0;
+    const bool names_truth = has_true_answer(prediction, output);
     if (prediction->first_sample == 0) {
         fputs(classifies ? "sample,class,probability" : "sample", file);
-        for (int64_t i = 0; i < each; i++) {
-            char name[300];
-            snprintf(name, sizeof name, "%s_%" PRId64, output->name, i);
-            fputc(',', file);
-            print_cell(file, name);
-        }
+        print_names(file, output->name, each);
+        if (names_truth || targets == 1)
+            fputs(",label", file);
+        else
+            print_names(file, "label", targets);
         fputc('\n', file);
     }
     for (int64_t sample = 0; sample < prediction->samples; sample++) {
@@ -98,10 +85,20 @@ static void print_rows(FILE *file, const snug_prediction *prediction, const snug
             print_cell(file, prediction->sources[sample]);
         else
             fprintf(file, "%" PRId64, prediction->first_sample + sample);
-        if (classifies)
-            print_class(file, prediction, output, sample * each, each);
+        if (classifies) {
+            const answer guess = likeliest_answer(prediction, output, sample);
+            print_answer(file, &guess);
+            fprintf(file, ",%.6g", guess.probability);
+        }
         for (int64_t i = 0; i < each; i++)
             fprintf(file, ",%.9g", element(output, sample * each + i));
+        if (names_truth) {
+            const answer truth = true_answer(prediction, output, sample);
+            print_answer(file, &truth);
+        }
+        for (int64_t i = 0; i < targets && !names_truth; i++)
+            fprintf(file, snug_dtype_is_float(prediction->target.type.dtype) ? ",%.7g" : ",%.0f",
+                    element(&prediction->target, sample * targets + i));
         fputc('\n', file);
     }
 }
@@ -142,8 +139,7 @@ snug_status predictions_receive(void *user, const snug_prediction *prediction)
     int32_t written = 0;
     for (int32_t i = 0; i < prediction->outputs.count && !writer->status; i++) {
         const snug_array *output = &prediction->outputs.arrays[i];
-        if (output->type.rank == 0 || output->type.shape[0] != prediction->samples ||
-            (written++ && writer->format != FORMAT_SAFETENSORS))
+        if (!has_sample_axis(prediction, output) || (written++ && writer->format != FORMAT_SAFETENSORS))
             continue;
         if (writer->format == FORMAT_CSV)
             print_rows(writer->file, prediction, output);

@@ -146,7 +146,7 @@ static void split(snug_host *host, snug_graph *graph, const snug_division *divis
 
 void offer_policy(const char *kind, snug_entry *entry)
 {
-    static snug_loss loss = {sizeof loss, SNUG_LOSS_INDEPENDENT, target_type, emit_loss};
+    static snug_loss loss = {sizeof loss, SNUG_LOSS_INDEPENDENT, .target_type = target_type, .emit = emit_loss};
     static const snug_optimizer optimizer = {
         sizeof optimizer, SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_FINITE, update_weight};
     static const snug_checkpoint checkpoint = {sizeof checkpoint, .schedule = schedule};

@@ -1,4 +1,7 @@
 add_library(command_test_support STATIC process.c)
 target_link_libraries(command_test_support PUBLIC snug_test_support)
 snug_test(command LIBRARIES command_test_support)
+if(TARGET data_csv)
+  snug_test(jobs_of_tables LIBRARIES command_test_support)
+endif()
 snug_test(long_runs LIBRARIES command_test_support SLOW)

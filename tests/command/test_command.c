@@ -86,7 +86,7 @@ static void eval_and_predict_use_the_weights_that_training_left(void **state)
     check(run_snug("train m.json --set output.dir=run"), 2, "", "holds another run");
 
     const outcome csv = run_snug("predict m.json --set output.dir=run --output -");
-    check(csv, 0, "sample,logits_0,logits_1\n0,", "");
+    check(csv, 0, "sample,logits_0,logits_1,label\n0,", "");
     const float last = strtof(strrchr(csv.out, ',') + 1, NULL);
     static const char *const headers[][2] = {
         {"p.npy", "{'descr': '<f4', 'fortran_order': False, 'shape': (3,2,)}"},

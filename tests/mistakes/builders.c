@@ -266,7 +266,7 @@ static const snug_option rate[] = {SNUG_OPTION("lr", FLOAT, "0.1", .help = "the 
 const snug_entry *const builders[] = {
     ENTRY("model", "mine", NULL, snug_model, describe_model, build_model, .initialize = initialize_model),
     ENTRY("operator", "mine", NULL, snug_operators, .tables = (const snug_operator *const[]){operators, NULL}),
-    ENTRY("loss", "mine", NULL, snug_loss, SNUG_LOSS_INDEPENDENT, target_type, emit_loss),
+    ENTRY("loss", "mine", NULL, snug_loss, SNUG_LOSS_INDEPENDENT, .target_type = target_type, .emit = emit_loss),
     ENTRY("loss", "mixing", NULL, snug_loss, .target_type = target_type, .emit = emit_loss),
     ENTRY("optimizer", "mine", rate, snug_optimizer, .update = update),
     ENTRY("optimizer", "no_rate", NULL, snug_optimizer, .update = update),

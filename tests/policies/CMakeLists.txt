@@ -1,3 +1,3 @@
-foreach(name losses optimizers precision scalers)
+foreach(name losses metrics optimizers precision scalers)
   snug_test(${name} LIBRARIES snug_probe)
 endforeach()

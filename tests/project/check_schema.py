@@ -25,6 +25,7 @@ VALID: list[dict[str, Any]] = [
     {"loss": {"use": "mse", "target": "y"}, "swaps": [{"after_step": 1, "checkpoint": "sqrt", "memory": {}}]},
     {"parallel": {"data": {"size": 2, "shard_optimizer": True}, "tensor": 1, "pipeline": None}},
     {"parallel": {"data": 2}, "comm": {"use": "local", "timeout_s": 5}},
+    {"loss": {"weight": [1, 2, 1, 1, 1, 1, 1, 1, 1, 0.5]}},
 ]
 
 INVALID: list[dict[str, Any]] = [
@@ -42,6 +43,7 @@ INVALID: list[dict[str, Any]] = [
     {"optimizer": {"groups": [{"lr": 0.1}]}},
     {"optimizer": {"schedule": {"use": "cosine", "gamma": 0.5}}},
     {"loss": {"use": "mse", "label_smoothing": 0.1}},
+    {"loss": {"weight": "even"}},
     {"checkpoint": 3},
     {"parallel": {"model": 2}},
     {"parallel": {"data": 0}},
@@ -66,6 +68,12 @@ def main() -> None:
     for change in VALID + INVALID:
         verdicts = validator.is_valid(BASE | change), library_takes(BASE | change)
         assert verdicts == (change in VALID,) * 2, f"the schema and the library give {verdicts} for {change}"
+
+    table = {"use": "csv", "path": "a.csv", "columns": {"x": ["*"], "labels": ["y"]}}
+    for other in {"path": "b.csv"}, {"use": "csv", "path": "b.csv"}:
+        data = {"train": table, "eval": other, "predict": other}
+        validator.validate(BASE | {"data": data, "loss": {"weight": "balanced"}})
+    assert not validator.is_valid(BASE | {"data": {"train": table, "eval": {"use": "csv", "pth": "b.csv"}}})
 
     for path in [source / "samples/lenet.json", *source.glob("samples/own_data/*.json")]:
         validator.validate(json.loads(path.read_text()))

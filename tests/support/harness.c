@@ -132,6 +132,8 @@ static void print_field(FILE *line, const snug_attr *field)
     for (int32_t i = 0; i < field->count; i++) {
         if (field->type == SNUG_ATTR_INTS)
             fprintf(line, "%s%" PRId64, i ? "," : "", ((const int64_t *)field->data)[i]);
+        else if (field->type == SNUG_ATTR_FLOATS)
+            fprintf(line, "%s%.9g", i ? "," : "", ((const double *)field->data)[i]);
         else if (field->type == SNUG_ATTR_STRINGS)
             fprintf(line, "%s%s", i ? "," : "", ((const char *const *)field->data)[i]);
     }

@@ -42,7 +42,7 @@ static void divide(snug_host *host, void *argument)
     static const snug_field fields[] = {{"x", {SNUG_F32, 2, {1, 1}}, {0, 0, 0}},
                                         {"labels", {SNUG_I64, 1, {1}}, {0, CLASSES, -100}}};
     static const snug_data data = {.size = sizeof data, .read = read_made_up};
-    static const snug_data_info info = {sizeof info, SAMPLES, 2, .fields = fields};
+    static snug_data_info info = {sizeof info, SAMPLES, 2, .fields = fields};
     static const snug_model_info model = {.size = sizeof model};
     trial *self = argument;
     const snug_data_context context = {sizeof context, &model, "labels", .flags = SNUG_DATA_NEW_RUN};

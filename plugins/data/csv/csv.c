@@ -129,10 +129,16 @@ static snug_status next_row(csv *self, double *row, bool *out_found)
     return SNUG_OK;
 }
 
+static void note_row(csv *self, const double *row)
+{
+    for (int32_t i = 0; i < self->sheet.width; i++)
+        if (!isnan(row[i + 1]))
+            moments_add(&self->seen[i], row[i + 1]);
+}
+
 static snug_status parse_rows(csv *self, int64_t limit)
 {
     snug_host *host = self->memory.host;
-    const int32_t width = self->sheet.width;
     int64_t count = 0;
     TRY(table_rewind(&self->sheet));
     for (bool found; count < limit;) {
@@ -140,9 +146,7 @@ static snug_status parse_rows(csv *self, int64_t limit)
         if (!found)
             break;
         count++;
-        for (int32_t i = 0; i < width; i++)
-            if (!isnan(self->rows[i + 1]))
-                moments_add(&self->seen[i], self->rows[i + 1]);
+        note_row(self, self->rows);
         if (table_is_pipe(&self->sheet))
             continue;
         const int64_t first = count - self->span;
@@ -228,11 +232,13 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
     TRY(table_is_pipe(sheet)
             ? start_stream(self, !preparation_binds(saved) && snug_attr_int(host->options, "standardize"), out_info)
             : load_file(self, out_info));
+    TRY(refuse_row_numbers(self));
     TRY(classes_finish(&sheet->classes, path, out_info));
     for (int32_t role = 0; role < sheet->field_count; role++) {
         TRY(choose_scales(self, context, saved, &sheet->fields[role]));
         TRY(offer_field(self, context, role));
     }
+    TRY(derive_scales(self));
     report_readings(self);
     TRY(find_target_scales(self, saved));
     TRY(preparation_save(&self->memory, "csv", preparation_json(self), out_info));
@@ -352,6 +358,27 @@ static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, d
     return SNUG_OK;
 }
 
+/* A row counts once, however many windows it lies in. */
+static snug_status fit(snug_host *host, snug_index_list *training, snug_data_info *info)
+{
+    csv *self = host->self;
+    if (!self->derives)
+        return SNUG_OK;
+    memset(self->seen, 0, (size_t)self->sheet.width * sizeof *self->seen);
+    for (int64_t index, first, next_row = 0;;) {
+        TRY(training->next(training, &index));
+        if (index < 0)
+            break;
+        TRY(file_read(host, &self->firsts.file, index * (int64_t)sizeof first, &first, sizeof first));
+        for (next_row = snug_max(next_row, first); next_row < first + self->span; next_row++) {
+            TRY(file_read(host, &self->parsed.file, next_row * self->row_bytes, self->rows, self->row_bytes));
+            note_row(self, self->rows);
+        }
+    }
+    TRY(derive_scales(self));
+    return preparation_save(&self->memory, "csv", preparation_json(self), info);
+}
+
 static snug_status unscale(snug_host *host, const snug_array *predictions)
 {
     const csv *self = host->self;
@@ -405,7 +432,8 @@ static const snug_data slots = {.size = sizeof slots,
                                 .read = read_samples,
                                 .locate = locate,
                                 .identify = identify,
-                                .unscale = unscale};
+                                .unscale = unscale,
+                                .fit = fit};
 
 static const snug_entry entry = {
     .size = sizeof entry,

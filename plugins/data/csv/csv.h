@@ -19,6 +19,7 @@ typedef struct csv {
     double *mean, *std;               /* by which each is scaled */
     double *target_mean, *target_std; /* also when predicting, where rows have no target */
     int32_t target_count;
+    bool derives; /* some scale or fill comes from `seen` */
     double *rows; /* room for one sample */
     int64_t run;  /* good rows since the last bad one */
     int64_t samples;

@@ -1,5 +1,6 @@
 #include "preparing.h"
 
+#include "common/text.h"
 #include "data/shared/check.h"
 #include "data/shared/unicode.h"
 
@@ -7,8 +8,11 @@
 #include <math.h>
 #include <snug/loss.h>
 #include <stdio.h>
+#include <strings.h>
 
 enum { MAX_FEATURES = 1000000, NAMED_COLUMNS = 10 };
+enum { MANY_ROWS = 20 };               /* that no measurement counts up in by chance */
+static const double DENSE_SHARE = 0.5; /* of a count's numbers that are left, where rows were removed */
 
 static bool is_listed(snug_host *host, const char *column, bool *used)
 {
@@ -20,6 +24,19 @@ static bool is_listed(snug_host *host, const char *column, bool *used)
                    loose_spelling(column, rooms[1])) == 0)
             used[i] = found = true;
     return found;
+}
+
+static bool is_named(const table_field *field, const char *column)
+{
+    char rooms[2][MAX_NAME_BYTES];
+    const char *loose = loose_spelling(column, rooms[0]);
+    bool has_pattern = false;
+    for (int32_t i = 0; i < field->wanted_count; i++)
+        has_pattern |= is_pattern(field, field->wanted[i]) && !is_exclusion(field, field->wanted[i]);
+    for (int32_t i = 0; i < field->wanted_count && has_pattern; i++)
+        if (strcmp(loose_spelling(field->wanted[i], rooms[1]), loose) == 0)
+            return true;
+    return !has_pattern;
 }
 
 /* Whether the model takes just as many features as there are columns. */
@@ -50,6 +67,8 @@ snug_status start_readings(csv *self, const snug_data_context *context, const js
                 is_open && is_listed(host, sheet->header[table_column(sheet, field->first + i)], used);
             *column = (reading){.is_open = is_open,
                                 .is_listed = is_category,
+                                .is_matched =
+                                    is_open && !is_named(field, sheet->header[table_column(sheet, field->first + i)]),
                                 .fill = NAN,
                                 .is_narrow = is_open && fits_exactly(self, input, field->count)};
             if (known && (preparation_binds(saved) || field->is_as_saved) &&
@@ -138,17 +157,63 @@ snug_status choose_scales(csv *self, const snug_data_context *context, const jso
     for (int32_t i = 0; i < field->count && field->is_as_saved; i++)
         was_standardized |= columns[i].kind == COLUMN_NUMBER && (mean[i] != 0 || std[i] != 1);
     for (int32_t i = 0; i < field->count && !binds; i++) {
-        const moments *seen = &self->seen[field->first + i];
         const bool scales = columns[i].kind == COLUMN_DATE || (standardize && columns[i].kind == COLUMN_NUMBER);
-        if (columns[i].is_open && seen->count && columns[i].kind != COLUMN_CATEGORY)
-            columns[i].fill = seen->mean;
-        if (scales && (columns[i].kind == COLUMN_DATE ? !columns[i].is_open : was_standardized))
+        columns[i].derives_fill = columns[i].is_open && columns[i].kind != COLUMN_CATEGORY;
+        columns[i].derives_scale = scales && (columns[i].kind == COLUMN_DATE ? columns[i].is_open : !was_standardized);
+        self->derives |= columns[i].derives_fill || columns[i].derives_scale;
+        mean[i] = scales ? mean[i] : 0;
+        std[i] = scales ? std[i] : 1;
+    }
+    return SNUG_OK;
+}
+
+/* A column that only held-out rows have gets zeros, which say nothing of those. */
+snug_status derive_scales(csv *self)
+{
+    const table *sheet = &self->sheet;
+    for (int32_t i = 0; i < sheet->width; i++) {
+        reading *column = &sheet->readings[i];
+        if (column->derives_fill && (self->seen[i].count || isfinite(column->fill)))
+            column->fill = self->seen[i].mean;
+        if (!column->derives_scale)
             continue;
-        mean[i] = scales ? seen->mean : 0;
-        std[i] = scales ? moments_deviation(seen) : 1;
-        if (!isfinite(mean[i]) || !isfinite(std[i]))
-            return REFUSE(host, "column \"%s\" of %s has numbers too large to standardize",
-                          self->sheet.header[table_column(&self->sheet, field->first + i)], self->sheet.bad.path);
+        self->mean[i] = self->seen[i].mean;
+        self->std[i] = moments_deviation(&self->seen[i]);
+        if (!isfinite(self->mean[i]) || !isfinite(self->std[i]))
+            return REFUSE(self->memory.host, "column \"%s\" of %s has numbers too large to standardize",
+                          sheet->header[table_column(sheet, i)], sheet->bad.path);
+    }
+    return SNUG_OK;
+}
+
+/* Such as "id", "PassengerId", "row_no" or pandas' "Unnamed: 0". */
+static bool is_named_like_identifier(const char *name)
+{
+    const size_t length = strlen(name);
+    char room[MAX_NAME_BYTES];
+    const bool ends_in_id = length > 2 && strcasecmp(name + length - 2, "id") == 0 &&
+                            (strchr("_-. ", name[length - 3]) || (name[length - 2] == 'I' && name[length - 3] >= 'a'));
+    return ends_in_id || !*name ||
+           is_one_of(loose_spelling(name, room), "id|idx|index|row|rowid|rowno|rownumber|no|no.|nr|#|unnamed:0");
+}
+
+/* Where rows are sorted by their label, their numbers give it away, and the model would learn nothing else. */
+snug_status refuse_row_numbers(const csv *self)
+{
+    const table *sheet = &self->sheet;
+    for (int32_t i = 0; i < sheet->width; i++) {
+        const reading *column = &sheet->readings[i];
+        const moments *seen = &self->seen[i];
+        const char *name = sheet->header[table_column(sheet, i)];
+        if (!column->is_open || !column->is_matched || column->kind != COLUMN_NUMBER || seen->breaks_count)
+            continue;
+        const bool counts_rows = (double)(seen->count - 1) >= DENSE_SHARE * (seen->last - seen->values[0]);
+        if (is_named_like_identifier(name) ? seen->count >= FEW_ROWS : counts_rows && seen->count >= MANY_ROWS)
+            return REFUSE(
+                self->memory.host,
+                "column \"%s\" of %s counts up from row to row, so it is an identifier; leave it out, as with "
+                "\"!%s\", or name it in \"columns\" if it is an input",
+                name, sheet->bad.path, name);
     }
     return SNUG_OK;
 }

@@ -10,6 +10,10 @@ snug_status start_readings(csv *self, const snug_data_context *context, const js
 snug_status count_features(csv *self);
 /* The rest come after the rows have been parsed. */
 snug_status choose_scales(csv *self, const snug_data_context *context, const json_t *saved, const table_field *field);
+/* Takes what choose_scales has left to the data from `seen`. */
+snug_status derive_scales(csv *self);
+/* Refuses a column that a pattern matches, and that only numbers the rows. */
+snug_status refuse_row_numbers(const csv *self);
 snug_status find_target_scales(csv *self, const json_t *saved);
 void report_readings(const csv *self);
 /* NULL if memory ran out. */

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 enum { MAX_RANGES = 32 };                /* of a column such as 18-25, 26-35 */
-enum { FEW_ROWS = 5 };                   /* too few to show an identifier */
 static const double MOST_DISTINCT = 0.8; /* of a category's cells */
 
 static const char *const kind_names[COLUMN_KINDS] = {"number", "date", "category"};

@@ -11,6 +11,8 @@
 #define MAX_CATEGORIES 10000
 #define UNSEEN (-1)
 
+enum { FEW_ROWS = 5 }; /* too few to show an identifier */
+
 typedef enum column_kind { COLUMN_NUMBER, COLUMN_DATE, COLUMN_CATEGORY, COLUMN_KINDS } column_kind;
 
 /* What a survey found in a column. */
@@ -22,10 +24,12 @@ typedef struct cell_counts {
 
 typedef struct reading {
     column_kind kind;
-    bool is_open;   /* the survey decides how it is read */
-    bool is_listed; /* in the option "categories", so its case counts */
-    bool is_narrow; /* the model has room for one feature only */
-    bool has_flag;  /* a second feature is 1 for a gap */
+    bool is_open;                     /* the survey decides how it is read */
+    bool is_listed;                   /* in the option "categories", so its case counts */
+    bool is_narrow;                   /* the model has room for one feature only */
+    bool has_flag;                    /* a second feature is 1 for a gap */
+    bool derives_fill, derives_scale; /* from this file's training rows */
+    bool is_matched;                  /* by a pattern, and not by its name */
     date_order order;
     double fill;            /* takes the place of a gap; NaN if gaps are refused */
     name_table *categories; /* in the order of their features; "" is a gap */

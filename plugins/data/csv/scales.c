@@ -7,6 +7,8 @@
 void moments_add(moments *column, double value)
 {
     const double step = value - column->mean;
+    column->breaks_count |= value != floor(value) || (column->count && value <= column->last);
+    column->last = value;
     column->mean += step / (double)++column->count;
     column->squares += step * (value - column->mean);
     int32_t place = 0;

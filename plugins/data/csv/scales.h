@@ -12,6 +12,8 @@ typedef struct moments {
     double mean, squares;
     double values[FEW_VALUES]; /* the first distinct ones */
     int32_t distinct;          /* up to FEW_VALUES + 1 */
+    double last;
+    bool breaks_count; /* some value is not a whole number above the one before */
 } moments;
 
 void moments_add(moments *column, double value);

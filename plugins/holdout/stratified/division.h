@@ -19,6 +19,7 @@ typedef struct division {
     record saved, chosen;
     buffer classes;                        /* class_tally */
     int64_t witness_places[MAX_WITNESSES]; /* where each saved witness first is in this data, or -1 */
+    bool has_other_labels;                 /* some target is no class number */
     int64_t saved_prefix_digest;           /* of as many samples as the saved record had */
     data_file all, *parts;
     spool out;

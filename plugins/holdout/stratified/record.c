@@ -51,5 +51,9 @@ snug_status record_format(ledger *memory, const record *given, const char **out_
         json_pack(FORMAT, "rule", rule_names[given->rule], "share", given->share, "samples", (json_int_t)given->samples,
                   "name", (json_int_t)given->name, "digest", (json_int_t)given->digest, "seed", (json_int_t)given->seed,
                   "cuts", format_list(&given->cuts), "witnesses", format_list(&given->witnesses));
+    if (json_object_set_new(root, "class_counts", format_list(&given->class_counts)) != 0) {
+        json_decref(root);
+        root = NULL;
+    }
     return json_to_text(memory, root, out_text);
 }

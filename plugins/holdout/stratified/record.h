@@ -26,7 +26,8 @@ typedef struct record {
     int64_t seed;   /* of RULE_SEED; -1 if it did not shuffle */
     buffer cuts;    /* int64_t for each class; -1 for one that had no samples */
     /* The keys of training samples at even steps, by which the same data is recognised in any order. */
-    buffer witnesses; /* int64_t */
+    buffer witnesses;    /* int64_t */
+    buffer class_counts; /* int64_t, of an epoch; only the loss reads them back */
 } record;
 
 snug_status record_parse(ledger *memory, const char *text, record *out_record);

@@ -1,5 +1,6 @@
 /* Holds out a share of every class: by content where samples are shuffled, and else the last ones. With weights that
  * were trained on the same data it goes by their record, and refuses what would evaluate on a training sample. */
+#include "balance.h"
 #include "rules.h"
 #include "survey.h"
 
@@ -16,6 +17,7 @@
 typedef struct stratified {
     snug_host *data_host;
     data_file parts[SNUG_PART_COUNT]; /* a closed one stands for all that it could hold */
+    balance balance;
 } stratified;
 
 static bool is_new_run(const division *work)
@@ -122,6 +124,45 @@ static snug_status check_same_order(const division *work)
                                      "to train on other data, start a new run from its weights");
 }
 
+typedef struct training_list {
+    snug_index_list public;
+    snug_host *host;
+    cursor reader;
+} training_list;
+
+static snug_status next_training(snug_index_list *public, int64_t *out_index)
+{
+    training_list *list = (training_list *)public;
+    const entry *sample;
+    TRY(cursor_peek(list->host, &list->reader, &sample));
+    list->reader.next++;
+    *out_index = sample ? sample->index : -1;
+    return SNUG_OK;
+}
+
+/* The seed's rule leaves its list in the shuffled order, which a resumed run must find again. */
+static snug_status fit_data(division *work)
+{
+    const snug_holdout_request *request = work->request;
+    snug_host *host = work->memory.host;
+    const data_file *training = &work->parts[SNUG_PART_TRAINING];
+    if (!request->data->fit || !training->path)
+        return SNUG_OK;
+    if (work->chosen.rule == RULE_SEED) {
+        TRY(list_start(host, &work->out));
+        for (cursor reader = cursor_over(training); reader.next < reader.end; reader.next++) {
+            const entry *sample;
+            TRY(cursor_peek(host, &reader, &sample));
+            TRY(list_add(host, &work->out, sample));
+        }
+        TRY(list_finish(host, &work->out, &work->all));
+        TRY(list_sort(host, &work->all, by_index, &work->out));
+        training = &work->all;
+    }
+    training_list list = {{sizeof list.public, next_training}, host, cursor_over(training)};
+    return request->data->fit(request->data_host, &list.public, request->info);
+}
+
 static snug_status write_parts(division *work, snug_holdout_result *out_result)
 {
     const snug_holdout_request *request = work->request;
@@ -157,6 +198,9 @@ static snug_status write_parts(division *work, snug_holdout_result *out_result)
     TRY(survey_witnesses(work));
     if (request->resumes)
         TRY(check_same_order(work));
+    TRY(fit_data(work));
+    TRY(balance_classes(work, &((stratified *)work->memory.host->self)->balance,
+                        &out_result->samples[SNUG_PART_TRAINING]));
     return record_format(&work->memory, &work->chosen, &out_result->record);
 }
 
@@ -176,6 +220,7 @@ static snug_status divide(snug_host *host, const snug_holdout_request *request, 
     buffer_free(&work->memory, &work->classes);
     buffer_free(&work->memory, &work->saved.cuts);
     buffer_free(&work->memory, &work->chosen.cuts);
+    buffer_free(&work->memory, &work->chosen.class_counts);
     host->release(host, work);
     return status;
 }
@@ -185,9 +230,12 @@ static snug_status find(snug_host *host, int32_t part, int64_t *places, int64_t 
     const stratified *self = host->self;
     const data_file *list =
         &self->parts[part == SNUG_PART_EVALUATED && !self->parts[part].path ? SNUG_PART_HELD_OUT : part];
+    const bool is_balanced = part == SNUG_PART_TRAINING && self->balance.run_count;
+    list = is_balanced ? &self->balance.list : list;
     for (int64_t i = 0; i < count && list->path; i++) {
+        const int64_t place = is_balanced ? balance_place(&self->balance, places[i]) : places[i];
         entry sample;
-        TRY(file_read(self->data_host, list, places[i] * (int64_t)sizeof sample, &sample, sizeof sample));
+        TRY(file_read(self->data_host, list, place * (int64_t)sizeof sample, &sample, sizeof sample));
         places[i] = sample.index;
     }
     return SNUG_OK;
@@ -198,6 +246,8 @@ static void destroy(snug_host *host)
     stratified *self = host->self;
     for (int32_t part = 0; self && part < SNUG_PART_COUNT; part++)
         file_close(&self->parts[part]);
+    if (self)
+        file_close(&self->balance.list);
 }
 
 static const snug_holdout table = {sizeof table, divide, find};

@@ -48,14 +48,15 @@ static snug_status identify_by_reading(const snug_holdout_request *request, char
     return SNUG_OK;
 }
 
-static snug_status identify(const snug_holdout_request *request, char *room, int64_t index, entry *out_entry)
+static snug_status identify(const snug_holdout_request *request, char *room, int64_t index, entry *out_entry,
+                            bool *out_is_class)
 {
     uint64_t key = 0;
     double label = 0;
     TRY(request->data->identify ? request->data->identify(request->data_host, index, &key, &label)
                                 : identify_by_reading(request, room, index, &key, &label));
-    const bool is_class = label >= 0 && label < MAX_CLASSES && label == (int32_t)label;
-    *out_entry = (entry){index, is_class ? (int64_t)label : 0, hash_counter(key, 0) % KEY_LIMIT};
+    *out_is_class = label >= 0 && label < MAX_CLASSES && label == (int32_t)label;
+    *out_entry = (entry){index, *out_is_class ? (int64_t)label : 0, hash_counter(key, 0) % KEY_LIMIT};
     return SNUG_OK;
 }
 
@@ -92,8 +93,10 @@ snug_status survey_all(division *work)
         entry sample;
         if (index % CURSOR_ENTRIES == 0)
             TRY(host->poll_cancel(host));
-        TRY(identify(request, room, index, &sample));
+        bool is_class = false;
+        TRY(identify(request, room, index, &sample, &is_class));
         sample.class = classified ? sample.class : 0;
+        work->has_other_labels |= !classified || !is_class;
         TRY(note_sample(work, &sample));
     }
     host->release(host, room);
@@ -110,7 +113,7 @@ snug_status survey_witnesses(division *work)
         entry sample;
         TRY(training->path
                 ? file_read(work->memory.host, training, place * (int64_t)sizeof sample, &sample, sizeof sample)
-                : identify(work->request, NULL, place, &sample));
+                : identify(work->request, NULL, place, &sample, &(bool){0}));
         TRY(buffer_append(&work->memory, &work->chosen.witnesses, &sample.key, sizeof sample.key));
     }
     return SNUG_OK;

@@ -1,40 +1,26 @@
-#include "common/text.h"
-#include "loss/shared/terms.h"
+#include "loss/shared/classes.h"
+#include "loss/shared/weights.h"
 
-/* Returns -1 after an error. */
-static int32_t class_axis(snug_host *host, snug_graph *graph, const snug_type *logits)
-{
-    const int32_t given = (int32_t)snug_attr_int(host->options, "class_axis");
-    const int32_t axis = given < 0 ? given + logits->rank : given;
-    if (!snug_dtype_is_float(logits->dtype) || logits->rank < 2)
-        graph->fail(graph, SNUG_BAD_INPUT,
-                    "cross_entropy needs floating-point logits with an axis of samples and one of classes, but the "
-                    "output is %s; name another with loss.output, or use another loss",
-                    describe_type(logits).text);
-    else if (axis < 1 || axis >= logits->rank)
-        graph->fail(graph, SNUG_BAD_INPUT, "loss.class_axis is %d, but the output is %s; choose an axis from 1 to %d",
-                    given, describe_type(logits).text, logits->rank - 1);
-    else if (logits->shape[axis] == 1)
-        graph->fail(graph, SNUG_BAD_INPUT,
-                    "cross_entropy over one class is always 0; set loss.class_axis, or use bce_with_logits or mse");
-    return graph->status ? -1 : axis;
-}
+#include <inttypes.h>
 
-static snug_type label_type(const snug_type *logits, int32_t axis)
-{
-    snug_type labels = {.dtype = SNUG_I64};
-    for (int32_t i = 0; i < logits->rank; i++)
-        if (i != axis)
-            labels.shape[labels.rank++] = logits->shape[i];
-    return labels;
-}
+typedef struct classification {
+    snug_value logits, target;
+    const snug_type *type; /* of the logits */
+    int32_t axis;
+    int64_t classes;
+    double smoothing;
+    const double *weights; /* may be NULL */
+} classification;
 
 static void target_type(snug_host *host, snug_graph *graph, snug_value output, const snug_type *offered,
                         snug_type *out_type)
 {
     const snug_type *logits = snug_type_of(graph, output);
     const int32_t axis = class_axis(host, graph, logits);
-    if (axis < 0)
+    if (axis > 0 && logits->shape[axis] == 1)
+        graph->fail(graph, SNUG_BAD_INPUT,
+                    "cross_entropy over one class is always 0; set loss.class_axis, or use bce_with_logits or mse");
+    if (graph->status)
         return;
     if (offered && snug_dtype_is_float(offered->dtype) && offered->rank == logits->rank && offered->shape[axis] > 1)
         target_like_output(host, graph, output, offered, out_type);
@@ -42,39 +28,86 @@ static void target_type(snug_host *host, snug_graph *graph, snug_value output, c
         *out_type = label_type(logits, axis);
 }
 
-static snug_value likeliest(snug_graph *graph, snug_value scores, int32_t axis)
+static const double *class_weights(snug_host *host, snug_graph *graph, int64_t classes, const snug_loss_terms *terms)
 {
-    return graph->add(graph, "argmax", SNUG_VALUES(scores), SNUG_ATTRS(SNUG_INT("axis", axis)));
+    const snug_attr *given = snug_attr_get(host->options, "weight");
+    if (given->type == SNUG_ATTR_STRING)
+        return balanced_weights(host, graph, terms, classes);
+    if (!given->type || given->count == classes)
+        return given->data;
+    graph->fail(graph, SNUG_BAD_INPUT,
+                "loss.weight has %d numbers, but the model has %" PRId64 " classes; give one for each, or \"balanced\"",
+                given->count, classes);
+    return NULL;
 }
 
-static void emit_for_labels(snug_host *host, snug_graph *graph, snug_value logits, snug_value labels, int32_t axis,
-                            snug_loss_terms *out_terms)
+/* The classes of a sequence are tokens, which are too many to report on. Only a plain loss gives their perplexity. */
+static void observe(snug_host *host, snug_graph *graph, const classification *job, snug_value guess, snug_value truth,
+                    snug_loss_terms *out_terms)
 {
-    const snug_attr *ignored = snug_attr_get(host->options, "ignore_index");
-    const snug_attrs attrs =
-        SNUG_ATTRS(SNUG_INT("axis", axis), *ignored, *snug_attr_get(host->options, "label_smoothing"));
-    out_terms->sum = total(graph, graph->add(graph, "cross_entropy", SNUG_VALUES(logits, labels), attrs));
+    const bool has_tokens = job->type->rank == 3 && job->axis == 2;
+    if (has_tokens && !job->weights && job->smoothing == 0)
+        ((meter *)host->self)->kind = METER_TOKENS;
+    else
+        meter_observe(host, graph, job->type->rank > 2 ? METER_PIXELS : METER_CLASSES, has_tokens ? 0 : job->classes,
+                      guess, truth, out_terms);
+}
 
-    const snug_value ignore_index = graph->constant(graph, &(snug_type){.dtype = SNUG_I64}, &ignored->integer);
-    const snug_value valid = emit_unary(graph, "not", emit_binary(graph, "equal", labels, ignore_index));
-    const snug_value right = emit_binary(graph, "equal", likeliest(graph, logits, axis), labels);
+/* The sum over the classes of each one's share times the logarithm of its probability. */
+static snug_value sum_of_logs(snug_graph *graph, const classification *job, snug_value shares)
+{
+    const snug_value logs = graph->add(graph, "log_softmax", SNUG_VALUES(emit_cast(graph, job->logits, SNUG_F32)),
+                                       SNUG_ATTRS(SNUG_INT("axis", job->axis)));
+    return emit_reduce(graph, "sum", emit_binary(graph, "mul", shares, logs), 1U << job->axis, false);
+}
+
+/* As in PyTorch, the mean is by the targets' weights. */
+static void weigh_labels(snug_graph *graph, const classification *job, snug_value losses, snug_value valid,
+                         snug_loss_terms *out_terms)
+{
+    const snug_value weights = emit_weights(graph, job->weights, job->classes);
+    const snug_value picked = graph->add(graph, "gather", SNUG_VALUES(weights, valid_or(graph, valid, job->target, 0)),
+                                         SNUG_ATTRS(SNUG_INT("axis", 0)));
+    const snug_value counts = emit_cast(graph, valid, SNUG_F32), own = emit_binary(graph, "mul", picked, counts);
+    losses = emit_binary(graph, "mul", losses, own);
+    if (job->smoothing > 0) {
+        const snug_value logs = sum_of_logs(graph, job, along_classes(graph, weights, job->type, job->axis));
+        const snug_value spread = emit_with_scalar(graph, "mul", counts, job->smoothing / (double)job->classes);
+        losses = emit_binary(graph, "sub", emit_with_scalar(graph, "mul", losses, 1 - job->smoothing),
+                             emit_binary(graph, "mul", logs, spread));
+    }
+    out_terms->sum = total(graph, losses);
+    out_terms->count = total(graph, own);
+}
+
+static void emit_for_labels(snug_host *host, snug_graph *graph, const classification *job, snug_loss_terms *out_terms)
+{
+    const snug_attrs attrs = SNUG_ATTRS(SNUG_INT("axis", job->axis), *snug_attr_get(host->options, "ignore_index"),
+                                        SNUG_FLOAT("label_smoothing", job->weights ? 0 : job->smoothing));
+    const snug_value losses = graph->add(graph, "cross_entropy", SNUG_VALUES(job->logits, job->target), attrs);
+    out_terms->sum = total(graph, losses);
+    const snug_value valid = is_valid(host, graph, job->target), guess = likeliest(graph, job->logits, job->axis);
+    const snug_value right = emit_binary(graph, "equal", guess, job->target);
     out_terms->count = total(graph, valid);
     out_terms->correct = total(graph, emit_binary(graph, "and", right, valid));
+    if (job->weights)
+        weigh_labels(graph, job, losses, valid, out_terms);
+    observe(host, graph, job, guess, valid_or(graph, valid, job->target, -1), out_terms);
 }
 
-static void emit_for_probabilities(snug_host *host, snug_graph *graph, snug_value logits, snug_value target,
-                                   int32_t axis, snug_loss_terms *out_terms)
+static void emit_for_probabilities(snug_host *host, snug_graph *graph, const classification *job,
+                                   snug_loss_terms *out_terms)
 {
-    const double smoothing = snug_attr_float(host->options, "label_smoothing");
-    const double classes = (double)snug_type_of(graph, logits)->shape[axis];
-    const snug_value weights =
-        emit_with_scalar(graph, "sub", emit_with_scalar(graph, "mul", target, smoothing - 1), smoothing / classes);
-    const snug_value logs = graph->add(graph, "log_softmax", SNUG_VALUES(emit_cast(graph, logits, SNUG_F32)),
-                                       SNUG_ATTRS(SNUG_INT("axis", axis)));
-    const snug_value terms = emit_binary(graph, "mul", weights, logs);
-    count_every_element(graph, emit_reduce(graph, "sum", terms, 1U << axis, false), out_terms);
-    const snug_value guess = likeliest(graph, logits, axis);
-    out_terms->correct = total(graph, emit_binary(graph, "equal", guess, likeliest(graph, target, axis)));
+    snug_value shares = emit_with_scalar(graph, "sub", emit_with_scalar(graph, "mul", job->target, job->smoothing - 1),
+                                         job->smoothing / (double)job->classes);
+    if (job->weights)
+        shares =
+            emit_binary(graph, "mul", shares,
+                        along_classes(graph, emit_weights(graph, job->weights, job->classes), job->type, job->axis));
+    count_every_element(graph, sum_of_logs(graph, job, shares), out_terms);
+    const snug_value guess = likeliest(graph, job->logits, job->axis), truth = likeliest(graph, job->target, job->axis);
+    out_terms->correct = total(graph, emit_binary(graph, "equal", guess, truth));
+    observe(host, graph, job, guess, truth, out_terms);
 }
 
 /* Under mixed precision an output is a float32 copy of 16-bit logits, which can be a step's largest tensor. The
@@ -105,19 +138,25 @@ static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_val
         host->log(host, SNUG_LOG_WARNING,
                   "the model ends in a softmax, and cross_entropy applies another, as PyTorch's would, which flattens "
                   "the loss and slows training; export the model without its last softmax");
-    if (snug_dtype_is_float(snug_type_of(graph, target)->dtype))
-        emit_for_probabilities(host, graph, output, target, axis, out_terms);
-    else
-        emit_for_labels(host, graph, before_widening(graph, output), target, axis, out_terms);
+    const bool has_labels = !snug_dtype_is_float(snug_type_of(graph, target)->dtype);
+    const snug_type *type = snug_type_of(graph, output);
+    const classification job = {has_labels ? before_widening(graph, output) : output,
+                                target,
+                                type,
+                                axis,
+                                type->shape[axis],
+                                snug_attr_float(host->options, "label_smoothing"),
+                                class_weights(host, graph, type->shape[axis], out_terms)};
+    (has_labels ? emit_for_labels : emit_for_probabilities)(host, graph, &job, out_terms);
 }
 
-static const snug_option options[] = {
-    SNUG_OPTION("class_axis", INT, "-1", .help = "the output's axis of classes; negative counts from the end",
-                .min = -SNUG_MAX_RANK, .max = SNUG_MAX_RANK),
-    SNUG_OPTION("ignore_index", INT, "-100", .help = "a label that adds nothing to the loss or to the count"),
-    SNUG_OPTION("label_smoothing", FLOAT, "0", .help = "the share of each target that is spread over all classes",
-                .max = 1),
-    {0}};
+static const snug_option options[] = {CLASS_AXIS_OPTION("-1"),
+                                      IGNORE_INDEX_OPTION,
+                                      WEIGHTS_OPTION("weight", "how much each class counts"),
+                                      SNUG_OPTION("label_smoothing", FLOAT, "0",
+                                                  .help = "the share of each target that is spread over all classes",
+                                                  .max = 1),
+                                      {0}};
 
 LOSS_PLUGIN("cross_entropy", "Cross-entropy of logits with class labels, or with class probabilities of their shape",
             SNUG_LOSS_OF_CLASSES, options, target_type, emit)

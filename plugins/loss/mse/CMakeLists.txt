@@ -1,1 +1,1 @@
-snug_bundled_plugin(SOURCES mse.c ../shared/terms.c)
+snug_bundled_plugin(SOURCES mse.c ../shared/terms.c ../shared/metrics.c)

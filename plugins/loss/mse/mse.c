@@ -2,8 +2,7 @@
 
 static void emit(snug_host *host, snug_graph *graph, snug_value output, snug_value target, snug_loss_terms *out_terms)
 {
-    (void)host;
-    const snug_value error = difference(graph, output, target);
+    const snug_value error = difference(host, graph, output, target, out_terms);
     count_every_element(graph, emit_binary(graph, "mul", error, error), out_terms);
 }
 

@@ -8,8 +8,11 @@ void target_like_output(snug_host *host, snug_graph *graph, snug_value output, c
     out_type->dtype = SNUG_F32;
 }
 
-snug_value difference(snug_graph *graph, snug_value output, snug_value target)
+snug_value difference(snug_host *host, snug_graph *graph, snug_value output, snug_value target,
+                      snug_loss_terms *out_terms)
 {
+    const snug_type *type = snug_type_of(graph, output);
+    meter_observe(host, graph, METER_VALUES, snug_type_elements(type) / type->shape[0], output, target, out_terms);
     return emit_binary(graph, "sub", emit_cast(graph, output, SNUG_F32), target);
 }
 

@@ -58,7 +58,9 @@ static json_t *scalar_schema(const snug_option *option, int32_t type)
         schema = with(schema, "minimum", json_real(option->min));
     if (option->min < option->max && isfinite(option->max))
         schema = with(schema, "maximum", json_real(option->max));
-    return option->choices ? with(schema, "enum", appended(split_choices(option->choices), json_null())) : schema;
+    return option->choices && type == SNUG_ATTR_STRING
+               ? with(schema, "enum", appended(split_choices(option->choices), json_null()))
+               : schema;
 }
 
 static json_t *option_schema(const snug_option *option)
@@ -67,6 +69,8 @@ static json_t *option_schema(const snug_option *option)
     json_t *schema = scalar_schema(option, list ? option->type - SNUG_ATTR_INTS + SNUG_ATTR_INT : option->type);
     if (list) /* a lone item stands for a list of one */
         schema = json_pack("{s[{sssO}o]}", "anyOf", "type", "array", "items", schema, schema);
+    if (option->type == SNUG_ATTR_FLOATS && option->choices)
+        schema = json_pack("{s[o{so}]}", "anyOf", schema, "enum", split_choices(option->choices));
     if (option->flags & SNUG_OPTION_MAP)
         schema = json_pack("{s[ss]so}", "type", "object", "null", "additionalProperties", schema);
     json_t *fallback = option->fallback ? json_loads(option->fallback, JSON_DECODE_ANY, NULL) : NULL;
@@ -177,6 +181,16 @@ static json_t *parallel_schema(const snug_subject *subject)
     return object_schema(properties, &(snug_option){0}, false);
 }
 
+/* Other data takes the options that it lacks from data.train, so none is required. */
+static json_t *other_data_schema(const snug_subject *subject)
+{
+    json_t *entries = entries_of(subject, "data"), *options;
+    const char *name;
+    json_object_foreach (entries, name, options)
+        json_object_del(options, "required");
+    return slot_schema(entries);
+}
+
 static json_t *manifest_schema(const snug_subject *subject)
 {
     static const struct {
@@ -193,6 +207,7 @@ static json_t *manifest_schema(const snug_subject *subject)
         top = with(top, kind, slot_with_usual(subject, kind, slots[i].usual));
         swap = is_one_of(kind, SWAPPABLE_KINDS) ? with(swap, kind, reference(kind)) : swap;
     }
+    definitions = with(definitions, "other_data", other_data_schema(subject));
     json_t *budget =
         json_pack("{s[sss]ss}", "type", "number", "string", "null", "description",
                   "bytes, a size such as \"512MiB\", or a share of the unconstrained peak such as \"40%\"");
@@ -202,8 +217,8 @@ static json_t *manifest_schema(const snug_subject *subject)
     swap = with(with(swap, "memory", reference("memory")), "plugins", option_schema(keys_of(subject, "")));
     top = with(top, "data",
                section(subject, "data",
-                       json_pack("{sososo}", "train", reference("data"), "eval", reference("data"), "predict",
-                                 reference("data"))));
+                       json_pack("{sososo}", "train", reference("data"), "eval", reference("other_data"), "predict",
+                                 reference("other_data"))));
     top = with(top, "train", section(subject, "train", json_pack("{so}", "micro_batch", micro_batch)));
     top = with(top, "memory", reference("memory"));
     top = with(top, "output", section(subject, "output", json_object()));

@@ -3,6 +3,7 @@
 #include "common/json_file.h"
 #include "common/text.h"
 #include "history.h"
+#include "tensorboard.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -78,6 +79,8 @@ static bool is_stale(const trainer *self, const char *name)
         return !self->ours && !is_same_file(self->run->weights, self->dir, name);
     if (is_one_of(name, SNUG_ADAPTER_WEIGHTS "|" SNUG_ADAPTER_CONFIG))
         return !self->ours && !is_same_file(self->run->adapter_weights, self->dir, SNUG_ADAPTER_WEIGHTS);
+    if (pattern_matches(EVENTS_PREFIX "*" EVENTS_SUFFIX, name))
+        return !self->ours;
     return step_of_snapshot(name) > (self->ours ? self->run->step : -1) ||
            pattern_matches("snapshot-*.partial", name) || pattern_matches("adapter_*.partial", name) ||
            pattern_matches(WEIGHTS_FILE ".*.partial", name);

@@ -1,7 +1,9 @@
 #include "loop.h"
 
+#include "common/text.h"
 #include "folder.h"
 #include "metrics.h"
+#include "tensorboard.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -41,9 +43,33 @@ static snug_status begin(trainer *self)
     if ((self->keep_best || self->patience) && !run->eval_samples)
         return REFUSE(self, self->keep_best ? "train.keep_best" : "train.patience",
                       "it needs data.eval or data.holdout");
+    if (run->train_samples < 0 && strcmp(snug_attr_string(run->train, "sampling"), "balanced") == 0)
+        return REFUSE(self, "train.sampling", "the data has no known length, so its classes cannot be counted");
     folder_clear(self);
     TRY(metrics_open(self));
+    TRY(tensorboard_open(self));
     return agree(self);
+}
+
+static double sign_of_metric(const trainer *self)
+{
+    const bool is_cost = is_one_of(self->metric, "perplexity|mae|mse|rmse") || pattern_matches("*loss", self->metric) ||
+                         pattern_matches("*error", self->metric);
+    return is_cost ? 1 : -1;
+}
+
+/* Less of it is better. */
+static snug_status find_cost(const trainer *self, snug_attrs fields, double *out_cost)
+{
+    const snug_attr *metric = snug_attr_get(fields, self->metric);
+    *out_cost = sign_of_metric(self) * metric->real;
+    if (metric->type == SNUG_ATTR_FLOAT && !(isnan(metric->real) && strcmp(self->metric, "accuracy") == 0))
+        return SNUG_OK;
+    char known[512] = "loss";
+    for (const snug_attr *field = fields.items + 1; field < fields.items + fields.count; field++)
+        if (field->type == SNUG_ATTR_FLOAT && !isnan(field->real))
+            snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", field->name);
+    return REFUSE(self, "train.metric_for_best_model", "the evaluation has no \"%s\"; it has %s", self->metric, known);
 }
 
 /* The one at the end of a run is not `regular`, so that a pause uses up no patience. */
@@ -53,7 +79,8 @@ static snug_status evaluate(loop_state *loop, bool regular)
     const bool is_news = loop->run->step > known->evaluated_step;
     snug_attrs fields;
     TRY(loop->run->evaluate(loop->run, regular, &fields));
-    const double loss = snug_attr_float(fields, "loss");
+    double loss;
+    TRY(find_cost(loop->self, fields, &loss));
     if (is_news)
         TRY(metrics_append(loop->self, "eval", fields));
     loop->unsaved |= is_news;
@@ -92,8 +119,9 @@ static bool is_finished(const trainer *self)
     const bool stops_early = self->patience && self->history.stale_evaluations >= self->patience;
     if (stops_early)
         self->host->log(self->host, SNUG_LOG_NOTE,
-                        "stopping early after step %" PRId64 ": the evaluation loss no longer falls below %.6g",
-                        run->step, self->history.best_loss);
+                        "stopping early after step %" PRId64 ": the evaluation %s no longer %s %.6g", run->step,
+                        self->metric, sign_of_metric(self) > 0 ? "falls below" : "rises above",
+                        sign_of_metric(self) * self->history.best_loss);
     return stops_early || (self->steps && run->step >= self->steps) || (self->epochs && run->epoch >= self->epochs);
 }
 

@@ -1,6 +1,7 @@
 #include "metrics.h"
 
 #include "folder.h"
+#include "tensorboard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,6 +53,9 @@ static snug_status append(trainer *self, const char *event, snug_attrs fields)
     char *line = self->history.unwritten;
     size_t length = (size_t)snprintf(line, METRICS_LINE_BYTES, "{\"event\": \"%s\"", event);
     for (const snug_attr *field = fields.items; field < fields.items + fields.count; field++) {
+        /* Lists, such as the confusion matrix, would swell the file. */
+        if (field->type > SNUG_ATTR_FLOAT || length + strlen(field->name) + 64 > METRICS_LINE_BYTES)
+            continue;
         char value[32] = "null";
         if (field->type == SNUG_ATTR_INT)
             snprintf(value, sizeof value, "%lld", (long long)field->integer);
@@ -72,5 +76,6 @@ snug_status metrics_append(trainer *self, const char *event, snug_attrs fields)
 {
     if (self->metrics >= 0)
         TRY(append(self, event, fields));
+    tensorboard_append(self, event, fields);
     return self->dir[0] ? agree(self) : SNUG_OK;
 }

@@ -11,7 +11,7 @@ static snug_status create(snug_host *host)
     if (!self)
         return SNUG_OUT_OF_MEMORY;
     self->host = host;
-    self->lock = self->metrics = -1;
+    self->lock = self->metrics = self->events = -1;
     return SNUG_OK;
 }
 
@@ -20,6 +20,8 @@ static void destroy(snug_host *host)
     const trainer *self = host->self;
     if (self && self->metrics >= 0)
         close(self->metrics);
+    if (self && self->events >= 0)
+        close(self->events);
     if (self && self->lock >= 0)
         close(self->lock);
 }
@@ -38,6 +40,10 @@ static trainer *read_settings(snug_host *host, snug_run *run)
     self->snapshot_minutes = snug_attr_float(run->output, "snapshot_minutes");
     self->keep_snapshots = snug_attr_int(run->output, "keep_snapshots");
     self->overwrite = snug_attr_int(run->output, "overwrite");
+    self->tensorboard = snug_attr_int(run->output, "tensorboard");
+    const char *metric = snug_attr_string(run->train, "metric_for_best_model");
+    /* The prefix is that of transformers. */
+    snprintf(self->metric, sizeof self->metric, "%s", metric + (strncmp(metric, "eval_", 5) == 0 ? 5 : 0));
     snprintf(self->dir, sizeof self->dir, "%s", dir ? dir : "");
     return self;
 }

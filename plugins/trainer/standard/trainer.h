@@ -11,7 +11,7 @@ enum { METRICS_LINE_BYTES = 1024 };
 
 /* What snapshots keep, as the run's notes. */
 typedef struct history {
-    double best_loss;
+    double best_loss;          /* the metric, negated if more of it is better */
     int64_t stale_evaluations; /* since the best */
     int64_t evaluated_step;
     int64_t metrics_bytes;
@@ -24,11 +24,12 @@ typedef struct trainer {
     /* For the numbers, 0 means that the manifest gives none. */
     int64_t steps, epochs, eval_every, patience, snapshot_every, keep_snapshots;
     double snapshot_minutes;
-    bool keep_best, overwrite;
+    bool keep_best, overwrite, tensorboard;
+    char metric[64];    /* that keep_best and patience follow */
     char dir[PATH_MAX]; /* empty if there is no output folder */
 
-    int lock, metrics; /* descriptors, or -1 */
-    bool ours;         /* what the folder holds belongs to this run */
+    int lock, metrics, events; /* descriptors, or -1 */
+    bool ours;                 /* what the folder holds belongs to this run */
     history history;
     char notes[8 * METRICS_LINE_BYTES];
 } trainer;

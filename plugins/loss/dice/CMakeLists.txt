@@ -1,0 +1,1 @@
+snug_bundled_plugin(SOURCES dice.c ../shared/terms.c ../shared/metrics.c ../shared/classes.c)
