@@ -87,7 +87,8 @@ static void eval_and_predict_use_the_weights_that_training_left(void **state)
 
     const outcome csv = run_snug("predict m.json --set output.dir=run --output -");
     check(csv, 0, "sample,logits_0,logits_1,label\n0,", "");
-    const float last = strtof(strrchr(csv.out, ',') + 1, NULL);
+    const char *before_label = memrchr(csv.out, ',', (size_t)(strrchr(csv.out, ',') - csv.out));
+    const float last = strtof(before_label + 1, NULL);
     static const char *const headers[][2] = {
         {"p.npy", "{'descr': '<f4', 'fortran_order': False, 'shape': (3,2,)}"},
         {"p.safetensors", "{\"logits\":{\"dtype\":\"F32\",\"shape\":[3,2],\"data_offsets\":[0,24]}}"}};
