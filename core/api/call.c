@@ -146,6 +146,7 @@ static snug_status open_session(snug_runtime *runtime, const call *call, snug_re
 static snug_status open_ranks(snug_runtime *runtime, bool only_plans)
 {
     TRY(session_create(&runtime->loader, &runtime->manifest, only_plans, 0, NULL, &runtime->session));
+    NEED(runtime->session);
     const ranks *ranks = &runtime->session->ranks;
     for (int32_t rank = 1; rank < ranks->count && (TABLE(snug_comm, ranks->host_comm)->flags & SNUG_COMM_THREADS);
          rank++)

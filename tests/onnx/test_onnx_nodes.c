@@ -164,8 +164,8 @@ static void compare(node_test *test, const snug_array *got, const snug_array *wa
     const bool batched = among_samples && snug_type_same_shape(&got->type, &all);
     const snug_dtype dtype = snug_dtype_is_float(wanted->type.dtype) ? SNUG_F32 : wanted->type.dtype;
     if (got->type.dtype != dtype || (!batched && !snug_type_same_shape(&got->type, &wanted->type))) {
-        snprintf(test->fault, sizeof test->fault, "%s is %s, not %s", got->name, describe_type(&got->type).text,
-                 describe_type(&wanted->type).text);
+        snprintf(test->fault, sizeof test->fault, "%s is %s, not %s", got->name, snug_show_type(&got->type).text,
+                 snug_show_type(&wanted->type).text);
         return;
     }
     for (int64_t i = 0; i < count && !*test->fault; i++) {

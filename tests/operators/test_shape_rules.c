@@ -186,7 +186,7 @@ static void load(const node_case *row, snug_dtype real)
 
 static void expect_type(snug_graph *graph, const char *what, snug_value value, const snug_type *wanted)
 {
-    const type_text got = describe_type(snug_type_of(graph, value)), expected = describe_type(wanted);
+    const snug_type_text got = snug_show_type(snug_type_of(graph, value)), expected = snug_show_type(wanted);
     if (strcmp(got.text, expected.text) != 0)
         graph->fail(graph, SNUG_FAILED, "%s of %s is %s, not %s", what, trial.row->op, got.text, expected.text);
 }

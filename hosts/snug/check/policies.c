@@ -58,13 +58,28 @@ uint64_t exercise_trainer(void)
     return hash_training(0, train(runtime, 1));
 }
 
+static snug_status schedule_small_graph(snug_runtime *runtime)
+{
+    FILE *file = tmpfile();
+    if (!file ||
+        fputs("{\"nodes\": [{\"cost\": 1, \"bytes\": 8}, {\"cost\": 1, \"bytes\": 8, \"inputs\": [0]}]}", file) < 0 ||
+        fflush(file))
+        skip("a temporary file cannot be written");
+    char path[32];
+    snprintf(path, sizeof path, "/dev/fd/%d", fileno(file));
+    const snug_status status = snug_schedule_graph(runtime, path);
+    fclose(file);
+    return status;
+}
+
 uint64_t exercise_report(void)
 {
     snug_runtime *runtime = open_small_model(MLP);
     add_with_operators(runtime, tested.entry);
     set(runtime, "memory.budget", "1MiB");
     doing("asking for the report");
-    must(runtime, snug_describe(runtime, tested.entry->name));
+    must(runtime, strcmp(tested.entry->name, "graph") == 0 ? schedule_small_graph(runtime)
+                                                           : snug_describe(runtime, tested.entry->name));
     snug_destroy(runtime);
     return 0;
 }

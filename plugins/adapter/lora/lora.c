@@ -29,7 +29,7 @@ static snug_status create(snug_host *host)
     lora *self = host->self;
     json_t *root = config->root;
     const char *start = json_string_value(json_object_get(root, "init_lora_weights"));
-    if (start && !is_one_of(start, "gaussian|eva|orthogonal"))
+    if (start && !snug_is_one_of(start, "gaussian|eva|orthogonal"))
         json_refuse(config, "init_lora_weights",
                     "is \"%s\", which changes the base; have PEFT convert it to a plain LoRA", start);
     json_object_del(root, "init_lora_weights");

@@ -55,10 +55,10 @@ static void check_keys(json_file *config, const char *type, const char *own_keys
     json_t *value;
     void *next;
     json_object_foreach_safe (config->root, next, key, value) {
-        if (is_one_of(key, COMMON_KEYS) || is_one_of(key, own_keys))
+        if (snug_is_one_of(key, COMMON_KEYS) || snug_is_one_of(key, own_keys))
             continue;
         const bool is_none = json_is_string(value) && strcmp(json_string_value(value), "none") == 0;
-        if (!is_one_of(key, IDLE_KEYS) && !json_is_unset(value) && !is_none)
+        if (!snug_is_one_of(key, IDLE_KEYS) && !json_is_unset(value) && !is_none)
             json_refuse(config, key,
                         "is not supported; merge that adapter into its base with PEFT, and start a new one");
         json_object_del(config->root, key);

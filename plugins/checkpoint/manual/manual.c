@@ -12,7 +12,7 @@ static void check_patterns(planner *plan, const snug_attr *patterns)
     const char *const *items = patterns->data;
     for (int32_t i = 0; i < patterns->count && !plan->status; i++) {
         int32_t task = 0;
-        while (task < plan->task_count && !pattern_matches(items[i], plan->tasks[task].name))
+        while (task < plan->task_count && !snug_pattern_matches(items[i], plan->tasks[task].name))
             task++;
         if (task == plan->task_count)
             plan->status = plan->host->fail(plan->host, SNUG_BAD_INPUT,
@@ -28,7 +28,7 @@ static int32_t keep_named(recomputer *recompute, const snug_attr *patterns)
     int32_t end = 0;
     for (int32_t index = 0; index < recompute->plan->forward_end; index++) {
         const snug_task *task = &recompute->plan->tasks[index];
-        if (!patterns_select(patterns, task->name))
+        if (!snug_patterns_select(patterns, task->name))
             continue;
         for (int32_t output = task->first_output; output < end_of_outputs(task); output++)
             recompute->kept[output] = true;

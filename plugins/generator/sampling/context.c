@@ -47,7 +47,7 @@ static snug_status choose(void *user, const snug_prediction *prediction)
         return self->host->fail(
             self->host, SNUG_BAD_INPUT,
             "the model's output is %s, not [batch, tokens, vocabulary], so it cannot continue a text",
-            describe_type(type).text);
+            snug_show_type(type).text);
     if (self->row == NO_ROW)
         return SNUG_OK;
     const char *row = (const char *)logits->data + self->row * type->shape[2] * snug_dtype_bytes(type->dtype);

@@ -12,8 +12,8 @@ void require_type(snug_graph *graph, const snug_node *node, int32_t input, const
 {
     const snug_type *type = input_type(graph, node, input);
     if (type->dtype != wanted->dtype || !snug_type_same_shape(type, wanted))
-        graph->fail(graph, SNUG_BAD_INPUT, "input %d is %s, but must be %s", input, describe_type(type).text,
-                    describe_type(wanted).text);
+        graph->fail(graph, SNUG_BAD_INPUT, "input %d is %s, but must be %s", input, snug_show_type(type).text,
+                    snug_show_type(wanted).text);
 }
 
 int32_t infer_as(snug_graph *graph, const snug_node *node, const char *plain, int32_t extra_like, snug_type *out_types,
@@ -60,7 +60,7 @@ static int32_t infer_batch_statistics(snug_graph *graph, const snug_node *node, 
     (void)capacity;
     const snug_type *x = input_type(graph, node, 0);
     if (x->rank < 2 || !snug_dtype_is_float(x->dtype))
-        graph->fail(graph, SNUG_BAD_INPUT, "x is %s, but must be floating-point [N, C, ...]", describe_type(x).text);
+        graph->fail(graph, SNUG_BAD_INPUT, "x is %s, but must be floating-point [N, C, ...]", snug_show_type(x).text);
     out_types[0] = out_types[1] = out_types[2] = (snug_type){SNUG_F32, 1, {x->shape[1]}};
     require_type(graph, node, 1, out_types);
     return 3;

@@ -25,7 +25,7 @@ activation read_activation(json_file *config, const char *key)
                                         [SILU] = "silu|swish"};
     const char *name = json_read_text(config, config->root, key, "");
     for (activation kind = RELU; kind <= SILU; kind++)
-        if (is_one_of(name, names[kind]))
+        if (snug_is_one_of(name, names[kind]))
             return kind;
     json_refuse(config, key, "is \"%s\", and Snug has relu, gelu, gelu_new, gelu_pytorch_tanh and silu", name);
     return RELU;
@@ -103,8 +103,8 @@ static int64_t read_classes(json_file *config, bool is_decoder)
 {
     const char *name = json_string_value(json_array_get(json_object_get(config->root, "architectures"), 0));
     const char *task = name ? strstr(name, "For") : NULL;
-    const bool classifies = task && is_one_of(task, "ForSequenceClassification|ForImageClassification");
-    if (task && !classifies && !is_one_of(task, is_decoder ? "ForCausalLM" : "ForMaskedLM|ForPreTraining"))
+    const bool classifies = task && snug_is_one_of(task, "ForSequenceClassification|ForImageClassification");
+    if (task && !classifies && !snug_is_one_of(task, is_decoder ? "ForCausalLM" : "ForMaskedLM|ForPreTraining"))
         json_refuse(config, "architectures",
                     "names %s, a head that Snug lacks; model.num_labels puts a classifier in its place", name);
     if (is_decoder && !classifies)
@@ -122,11 +122,11 @@ static int64_t read_classes(json_file *config, bool is_decoder)
 static void name_class(architecture *out)
 {
     const char *stem = out->family->class_stem;
-    const char *task = is_one_of(stem, "ViT")    ? "ForImageClassification"
-                       : out->model.classes      ? "ForSequenceClassification"
-                       : is_one_of(stem, "GPT2") ? "LMHeadModel"
-                                                 : "ForCausalLM";
-    if (is_one_of(stem, "Gemma3") && out->model.classes)
+    const char *task = snug_is_one_of(stem, "ViT")    ? "ForImageClassification"
+                       : out->model.classes           ? "ForSequenceClassification"
+                       : snug_is_one_of(stem, "GPT2") ? "LMHeadModel"
+                                                      : "ForCausalLM";
+    if (snug_is_one_of(stem, "Gemma3") && out->model.classes)
         stem = "Gemma3Text";
     snprintf(out->class_name, sizeof out->class_name, "%s%s", stem, task);
 }

@@ -113,7 +113,7 @@ static scaling find_scaling(json_file *config, bool sliding)
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)given, name, value)
-        if (!is_one_of(name, KNOWN_KEYS) && !json_is_unset(value))
+        if (!snug_is_one_of(name, KNOWN_KEYS) && !json_is_unset(value))
             json_refuse(config, name, "in %s is not supported; export the model as ONNX", key);
 
     const double theta =
@@ -140,9 +140,9 @@ void read_rope(json_file *config, uint32_t traits, int64_t head_width, bool slid
 
     const char *type =
         json_read_text(config, how.given, "rope_type", json_read_text(config, how.given, "type", "default"));
-    if (is_one_of(type, "linear|llama3"))
+    if (snug_is_one_of(type, "linear|llama3"))
         how.factor = positive(&how, "factor", 0);
-    *out = (rope){is_one_of(type, "linear") ? ROPE_LINEAR : ROPE_PLAIN,
+    *out = (rope){snug_is_one_of(type, "linear") ? ROPE_LINEAR : ROPE_PLAIN,
                   how.theta,
                   how.factor,
                   (int64_t)how.trained_length,
@@ -150,15 +150,15 @@ void read_rope(json_file *config, uint32_t traits, int64_t head_width, bool slid
                   .magnitude = 1};
     how.rope = out;
     /* Early Phi-3 folders have other names for LongRoPE. */
-    if (is_one_of(type, traits & FUSED_PROJECTIONS ? "longrope|su|yarn" : "longrope"))
+    if (snug_is_one_of(type, traits & FUSED_PROJECTIONS ? "longrope|su|yarn" : "longrope"))
         scale_as_longrope(&how);
-    else if (is_one_of(type, "yarn"))
+    else if (snug_is_one_of(type, "yarn"))
         scale_as_yarn(&how);
-    else if (is_one_of(type, "llama3"))
+    else if (snug_is_one_of(type, "llama3"))
         scale_as_llama3(&how);
-    else if (is_one_of(type, "default|linear"))
+    else if (snug_is_one_of(type, "default|linear"))
         for (int64_t pair = 0; pair < out->pairs; pair++)
-            stretch(&how, pair, is_one_of(type, "default"));
+            stretch(&how, pair, snug_is_one_of(type, "default"));
     else
         json_refuse(config, "rope_type", "is \"%s\", and Snug has default, linear, llama3, yarn and longrope", type);
 }

@@ -201,7 +201,7 @@ void require_same_tokens(module at, snug_value ids, snug_value other)
     const snug_value_info *first = at.graph->value(at.graph, ids), *second = at.graph->value(at.graph, other);
     if (other && !snug_type_same_shape(&first->type, &second->type))
         at.graph->fail(at.graph, SNUG_BAD_INPUT, "%s is %s, but %s is %s: give them one shape", second->name,
-                       describe_type(&second->type).text, first->name, describe_type(&first->type).text);
+                       snug_show_type(&second->type).text, first->name, snug_show_type(&first->type).text);
 }
 
 snug_value first_token(module at, snug_value x)

@@ -24,7 +24,7 @@ static bool check_attention(snug_graph *graph, const snug_node *node, int32_t fi
     if (input(node, first + MASK) &&
         !(check_dtype(graph, node, first + MASK, BIT(SNUG_F32)) && check_rank(graph, node, first + MASK, 4, 4) &&
           REQUIRE(broadcast_into(&widened, &scores) && snug_type_same_shape(&widened, &scores),
-                  "the mask does not broadcast to the scores, %s", describe_type(&scores).text)))
+                  "the mask does not broadcast to the scores, %s", snug_show_type(&scores).text)))
         return false;
     const int32_t lookback = first + (first ? GRADIENT_LOOKBACK : LOOKBACK);
     const int64_t rows = input_type(graph, node, lookback)->shape[0] == 1 ? 1 : batch;

@@ -8,7 +8,7 @@ enum { MOST_INPUTS_SHOWN = 8 };
 
 void report_refusal(snug_graph *graph, const snug_node *node, const char *format, ...)
 {
-    char reason[600], inputs[MOST_INPUTS_SHOWN * (sizeof(type_text) + 2) + 8] = "";
+    char reason[600], inputs[MOST_INPUTS_SHOWN * (sizeof(snug_type_text) + 2) + 8] = "";
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
@@ -19,7 +19,7 @@ void report_refusal(snug_graph *graph, const snug_node *node, const char *format
         count--;
     size_t used = 0;
     for (int32_t i = 0; i < count && i < MOST_INPUTS_SHOWN; i++) {
-        const type_text type = describe_type(input_type(graph, node, i));
+        const snug_type_text type = snug_show_type(input_type(graph, node, i));
         used += (size_t)snprintf(inputs + used, sizeof inputs - used, "%s%s", i ? ", " : "",
                                  input(node, i) ? type.text : "none");
     }
@@ -96,7 +96,7 @@ bool check_type(snug_graph *graph, const snug_node *node, int32_t index, snug_ty
 {
     const snug_type *type = input_type(graph, node, index);
     return REQUIRE(type->dtype == wanted.dtype && snug_type_same_shape(type, &wanted), "input %d of (%s) must be %s",
-                   index, node->op->signature, describe_type(&wanted).text);
+                   index, node->op->signature, snug_show_type(&wanted).text);
 }
 
 bool check_optional_type(snug_graph *graph, const snug_node *node, int32_t index, snug_type wanted)
@@ -164,7 +164,7 @@ bool check_size(snug_graph *graph, const snug_node *node, const snug_type *type)
     int64_t room = MAX_ELEMENTS;
     for (int32_t axis = 0; axis < type->rank; axis++)
         room /= type->shape[axis] ? type->shape[axis] : 1;
-    return REQUIRE(room > 0, "%s is too large: the limit is 2^56 elements", describe_type(type).text);
+    return REQUIRE(room > 0, "%s is too large: the limit is 2^56 elements", snug_show_type(type).text);
 }
 
 bool read_shape(snug_graph *graph, const snug_node *node, snug_type *out_type)

@@ -28,7 +28,7 @@ static int32_t infer_concat(snug_graph *graph, const snug_node *node, snug_type 
         wanted.shape[axis] = part->shape[axis];
         if (!check_dtype_like(graph, node, i, 0) ||
             !REQUIRE(snug_type_same_shape(part, &wanted), "input %d, %s, may differ from input 0 only along axis %d", i,
-                     describe_type(part).text, axis))
+                     snug_show_type(part).text, axis))
             return 0;
         out_types->shape[axis] += part->shape[axis];
         if (!check_size(graph, node, out_types))

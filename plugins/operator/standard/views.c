@@ -13,7 +13,7 @@ static int32_t infer_reshape(snug_graph *graph, const snug_node *node, snug_type
     (void)capacity;
     return read_shape(graph, node, out_types) &&
            REQUIRE(snug_type_elements(out_types) == snug_type_elements(input_type(graph, node, 0)),
-                   "%s has another number of elements", describe_type(out_types).text);
+                   "%s has another number of elements", snug_show_type(out_types).text);
 }
 
 /* From the innermost axis out, each new axis is cut from a run of old axes that step evenly through memory. */
@@ -106,7 +106,7 @@ static int32_t infer_expand(snug_graph *graph, const snug_node *node, snug_type 
     snug_type widened = *input_type(graph, node, 0);
     return read_shape(graph, node, out_types) &&
            REQUIRE(broadcast_into(&widened, out_types) && snug_type_same_shape(&widened, out_types),
-                   "the input does not broadcast to %s", describe_type(out_types).text);
+                   "the input does not broadcast to %s", snug_show_type(out_types).text);
 }
 
 static int32_t view_expand(snug_graph *graph, const snug_node *node, int32_t output, const int64_t *input_strides,

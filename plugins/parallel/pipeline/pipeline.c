@@ -8,7 +8,7 @@
 static int32_t find_cut(const layer *layers, int32_t count, const char *pattern)
 {
     for (int32_t i = 0; i < count; i++)
-        if (layers[i].weight && pattern_matches(pattern, layers[i].weight))
+        if (layers[i].weight && snug_pattern_matches(pattern, layers[i].weight))
             return i;
     return 0;
 }

@@ -150,7 +150,7 @@ static void keep_output(const rewriter *self, const node_plan *producer, int32_t
     if (type->dtype != wanted.dtype || !snug_type_same_shape(type, &wanted))
         graph->fail(
             graph, SNUG_FAILED, "%s::%s \"%s\": its share gives %s for output %d, but by its `split` trait that is %s",
-            node->domain, node->op->name, node->name, describe_type(type).text, output, describe_type(&wanted).text);
+            node->domain, node->op->name, node->name, snug_show_type(type).text, output, snug_show_type(&wanted).text);
     const bool summed = producer->chosen.way && producer->chosen.way->outputs[output].axis == SNUG_SPLIT_WHOLE;
     self->stand_ins[id].made =
         summed ? emit_for_group(graph, "all_reduce", made, producer->chosen.way, self->division->group) : made;

@@ -26,7 +26,7 @@ static const snug_attr *patterns_of(const snug_host *host, bool of_operator)
 static bool matches_a_node(snug_graph *graph, const char *pattern, bool of_operator)
 {
     for (int32_t i = 0; i < graph->node_count(graph); i++)
-        if (pattern_matches(pattern, name_of(graph->node(graph, i), of_operator)))
+        if (snug_pattern_matches(pattern, name_of(graph->node(graph, i), of_operator)))
             return true;
     return false;
 }
@@ -116,8 +116,8 @@ static bool follows_into_16_bits(snug_graph *graph, const snug_node *node, snug_
 
 void autocast_choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype low, snug_dtype *dtypes)
 {
-    const bool kept = patterns_select(patterns_of(host, false), name_of(node, false)) ||
-                      patterns_select(patterns_of(host, true), name_of(node, true));
+    const bool kept = snug_patterns_select(patterns_of(host, false), name_of(node, false)) ||
+                      snug_patterns_select(patterns_of(host, true), name_of(node, true));
     bool narrow = false;
     if (!kept && node->op->precision == SNUG_PRECISION_LOW)
         narrow = !is_outer_product(graph, node, dtypes);

@@ -65,7 +65,7 @@ static snug_status read_sample(const viewer *self, int64_t index, int64_t *out_c
 static const int64_t *find_next_tokens(const viewer *self, const snug_attr *tokens)
 {
     const snug_attr *last = &self->fields[self->data.field_count - 1];
-    const bool is_input = last == tokens || is_one_of(last->name, "attention_mask|token_type_ids|position_ids");
+    const bool is_input = last == tokens || snug_is_one_of(last->name, "attention_mask|token_type_ids|position_ids");
     return !is_input && last->type == SNUG_ATTR_INTS && last->count == tokens->count ? last->data : NULL;
 }
 

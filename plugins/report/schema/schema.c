@@ -134,19 +134,19 @@ static json_t *slot_schema(json_t *choices)
 static json_t *entry_schema(const snug_subject *subject, const snug_entry *entry)
 {
     json_t *own = json_pack("{sb}", "use", true);
-    if (is_one_of(entry->kind, "parallel"))
+    if (snug_is_one_of(entry->kind, "parallel"))
         own = with(own, "size", option_schema(&rank_count));
-    if (is_one_of(entry->kind, "comm"))
+    if (snug_is_one_of(entry->kind, "comm"))
         own = with(own, timeout.name, option_schema(&timeout));
-    if (is_one_of(entry->kind, "loss"))
+    if (snug_is_one_of(entry->kind, "loss"))
         own = with_options(own, keys_of(subject, "loss"));
-    if (is_one_of(entry->kind, "optimizer")) {
+    if (snug_is_one_of(entry->kind, "optimizer")) {
         json_t *group = object_schema(with_options(json_object(), entry->options), keys_of(subject, "group"), true);
         own = with(with_options(own, keys_of(subject, "optimizer")), "groups", list_schema(group));
         own = with(own, "schedule", reference("schedule"));
     }
     /* A swap merges into a slot, and so need not repeat what that requires. */
-    return described(object_schema(own, entry->options, !is_one_of(entry->kind, SWAPPABLE_KINDS)), entry->summary);
+    return described(object_schema(own, entry->options, !snug_is_one_of(entry->kind, SWAPPABLE_KINDS)), entry->summary);
 }
 
 /* The schema of each entry of a kind, by name. Of two with one name, the first counts. */
@@ -154,7 +154,7 @@ static json_t *entries_of(const snug_subject *subject, const char *kind)
 {
     json_t *found = json_object();
     for (const snug_entry *const *entry = subject->entries; *entry; entry++)
-        if (is_one_of((*entry)->kind, kind) && !json_object_get(found, (*entry)->name))
+        if (snug_is_one_of((*entry)->kind, kind) && !json_object_get(found, (*entry)->name))
             found = with(found, (*entry)->name, entry_schema(subject, *entry));
     return found;
 }
@@ -205,7 +205,7 @@ static json_t *manifest_schema(const snug_subject *subject)
         const char *kind = slots[i].kind;
         definitions = with(definitions, kind, slot_schema(entries_of(subject, kind)));
         top = with(top, kind, slot_with_usual(subject, kind, slots[i].usual));
-        swap = is_one_of(kind, SWAPPABLE_KINDS) ? with(swap, kind, reference(kind)) : swap;
+        swap = snug_is_one_of(kind, SWAPPABLE_KINDS) ? with(swap, kind, reference(kind)) : swap;
     }
     definitions = with(definitions, "other_data", other_data_schema(subject));
     json_t *budget =

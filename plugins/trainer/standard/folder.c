@@ -77,13 +77,13 @@ static bool is_stale(const trainer *self, const char *name)
 {
     if (strcmp(name, WEIGHTS_FILE) == 0)
         return !self->ours && !is_same_file(self->run->weights, self->dir, name);
-    if (is_one_of(name, SNUG_ADAPTER_WEIGHTS "|" SNUG_ADAPTER_CONFIG))
+    if (snug_is_one_of(name, SNUG_ADAPTER_WEIGHTS "|" SNUG_ADAPTER_CONFIG))
         return !self->ours && !is_same_file(self->run->adapter_weights, self->dir, SNUG_ADAPTER_WEIGHTS);
     if (pattern_matches(EVENTS_PREFIX "*" EVENTS_SUFFIX, name))
         return !self->ours;
     return step_of_snapshot(name) > (self->ours ? self->run->step : -1) ||
-           pattern_matches("snapshot-*.partial", name) || pattern_matches("adapter_*.partial", name) ||
-           pattern_matches(WEIGHTS_FILE ".*.partial", name);
+           snug_pattern_matches("snapshot-*.partial", name) || snug_pattern_matches("adapter_*.partial", name) ||
+           snug_pattern_matches(WEIGHTS_FILE ".*.partial", name);
 }
 
 static snug_status lock(trainer *self)

@@ -51,8 +51,8 @@ static snug_type product_type(snug_graph *graph, const snug_node *node)
         valid = left == right || left == 1 || right == 1;
     }
     if (!valid) {
-        graph->fail(graph, SNUG_BAD_INPUT, "%s and %s cannot be multiplied", describe_type(a).text,
-                    describe_type(b).text);
+        graph->fail(graph, SNUG_BAD_INPUT, "%s and %s cannot be multiplied", snug_show_type(a).text,
+                    snug_show_type(b).text);
         return (snug_type){.dtype = SNUG_F32, .rank = 2};
     }
     y.shape[y.rank - 2] = a->shape[a->rank - 2 + turn_a];

@@ -228,14 +228,14 @@ static const format formats[] = {
 static snug_status write_as(exporter *self, const format *chosen, const char *dtype)
 {
     snug_host *host = self->host;
-    if (dtype && !is_one_of(dtype, chosen->dtypes))
+    if (dtype && !snug_is_one_of(dtype, chosen->dtypes))
         return host->fail(host, SNUG_BAD_INPUT, "the format %s has no dtype \"%s\"; it has %s", chosen->name, dtype,
                           chosen->dtypes);
-    self->encoding = !dtype                         ? chosen->usual
-                     : is_one_of(dtype, "float16")  ? AS_FLOAT16
-                     : is_one_of(dtype, "bfloat16") ? AS_BFLOAT16
-                     : is_one_of(dtype, "q8_0")     ? AS_Q8_0
-                                                    : AS_FLOAT32;
+    self->encoding = !dtype                              ? chosen->usual
+                     : snug_is_one_of(dtype, "float16")  ? AS_FLOAT16
+                     : snug_is_one_of(dtype, "bfloat16") ? AS_BFLOAT16
+                     : snug_is_one_of(dtype, "q8_0")     ? AS_Q8_0
+                                                         : AS_FLOAT32;
     const char *preparation = self->source->preparation;
     json_error_t error;
     self->preparation = json_loads(preparation ? preparation : "", 0, &error);

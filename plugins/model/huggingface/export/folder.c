@@ -16,10 +16,16 @@ typedef struct folder_writer {
     char *partial;
 } folder_writer;
 
-static const char *const tokenizer_files[] = {
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-    "vocab.json",     "merges.txt",            "vocab.txt",               "tokenizer.model",
-    "sentencepiece.bpe.model", NULL};
+static const char *const tokenizer_files[] = {"tokenizer.json",
+                                              "tokenizer_config.json",
+                                              "special_tokens_map.json",
+                                              "added_tokens.json",
+                                              "vocab.json",
+                                              "merges.txt",
+                                              "vocab.txt",
+                                              "tokenizer.model",
+                                              "sentencepiece.bpe.model",
+                                              NULL};
 
 static snug_status write_file(const folder_writer *self, const char *name, const char *text, int64_t bytes)
 {
@@ -121,7 +127,8 @@ static bool change_generation_config(const exporter *from, json_t *config)
     const size_t count = json_array_size(from->end_ids);
     /* transformers would make the file anew from config.json. */
     json_object_del(config, "_from_model_config");
-    return !count || !json_object_set(config, "eos_token_id", count > 1 ? from->end_ids : json_array_get(from->end_ids, 0));
+    return !count ||
+           !json_object_set(config, "eos_token_id", count > 1 ? from->end_ids : json_array_get(from->end_ids, 0));
 }
 
 static bool change_preprocessor(const exporter *from, json_t *config)
@@ -160,7 +167,8 @@ static json_t *safetensors_header(const exporter *from)
         offset += encoded_bytes(from->encoding, snug_type_elements(&at->spec->type));
         json_t *shape = json_array();
         bool done = !json_object_set_new(
-            header, stored_name(at), json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets", start, offset));
+            header, stored_name(at),
+            json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets", start, offset));
         for (int32_t axis = 0; done && axis < at->spec->type.rank; axis++)
             done = !json_array_append_new(shape, json_integer(at->spec->type.shape[axis]));
         if (!done) {
@@ -239,7 +247,7 @@ static int count_entries(const char *path, bool removing)
     DIR *listed = opendir(path);
     int count = 0;
     for (const struct dirent *entry; listed && (entry = readdir(listed));) {
-        const bool own = !is_one_of(entry->d_name, ".|..");
+        const bool own = !snug_is_one_of(entry->d_name, ".|..");
         count += own;
         if (own && removing)
             unlinkat(dirfd(listed), entry->d_name, 0);

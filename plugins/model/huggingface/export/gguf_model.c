@@ -68,7 +68,7 @@ static const target *find_target(gguf *self)
 {
     const architecture *described = self->from->described;
     for (const target *at = targets; at < targets + sizeof targets / sizeof *targets; at++) {
-        if (described->model.classes || !is_one_of(described->family->model_type, at->model_types))
+        if (described->model.classes || !snug_is_one_of(described->family->model_type, at->model_types))
             continue;
         self->architecture = at->architecture;
         gguf_text(self, "general.architecture", at->architecture);
@@ -104,14 +104,14 @@ static gguf_tensor convert(const gguf *self, const target *kind, const weight *f
         snprintf(out.name, sizeof out.name, "%s%s", name, part);
     out.rows = type->shape[out.transposed];
     out.columns = type->rank == 2 ? type->shape[!out.transposed] : 1;
-    out.encoding = type->rank == 1 || is_one_of(name, "position_embd")             ? AS_FLOAT32
+    out.encoding = type->rank == 1 || snug_is_one_of(name, "position_embd")        ? AS_FLOAT32
                    : self->from->encoding == AS_Q8_0 && out.columns % Q8_0_WEIGHTS ? AS_FLOAT16
                                                                                    : self->from->encoding;
-    if (own && kind->interleaves && is_one_of(name, "attn_q|attn_k"))
+    if (own && kind->interleaves && snug_is_one_of(name, "attn_q|attn_k"))
         out.head_rows = own->head_width;
     if (is_gemma && ends_with(name, "norm"))
         out.offset = 1;
-    if (is_gemma && is_one_of(name, own->traits & QK_NORM ? "attn_q_norm" : "attn_q"))
+    if (is_gemma && snug_is_one_of(name, own->traits & QK_NORM ? "attn_q_norm" : "attn_q"))
         out.gain = query_gain(self, kind);
     return out;
 }
@@ -140,9 +140,9 @@ static snug_status add_rope(gguf *self, const rope *positions)
         gguf_count(self, ".rope.scaling.original_context_length", positions->trained_length);
     if (positions->kind == ROPE_YARN)
         gguf_real(self, ".rope.scaling.attn_factor", positions->magnitude / (1 + 0.1 * log(positions->factor)));
-    if (positions->kind == ROPE_LLAMA3 && is_one_of(self->architecture, "llama")) {
+    if (positions->kind == ROPE_LLAMA3 && snug_is_one_of(self->architecture, "llama")) {
         add_rope_factors(self, "rope_freqs", positions, false);
-    } else if (positions->kind == ROPE_LONG && is_one_of(self->architecture, "phi3")) {
+    } else if (positions->kind == ROPE_LONG && snug_is_one_of(self->architecture, "phi3")) {
         gguf_real(self, ".rope.scaling.attn_factor", positions->magnitude);
         add_rope_factors(self, "rope_factors_long", positions, true);
         add_rope_factors(self, "rope_factors_short", positions, false);
@@ -164,7 +164,7 @@ static snug_status add_layer_pattern(gguf *self, const target *kind, int64_t *co
         if (!kind->full_every && own->slides[i])
             *context = snug_min(*context, own->window);
     }
-    if (kind->full_every || is_one_of(self->architecture, "phi3"))
+    if (kind->full_every || snug_is_one_of(self->architecture, "phi3"))
         gguf_count(self, ".attention.sliding_window", kind->full_every ? own->window : 0);
     if (!(own->traits & GEMMA) || !(own->traits & QK_NORM))
         return ropes_equal(&own->positions[0], &own->positions[1]) ? SNUG_OK
@@ -176,7 +176,7 @@ static snug_status add_layer_pattern(gguf *self, const target *kind, int64_t *co
 static snug_status add_llama_keys(gguf *self, const target *kind, int64_t *context)
 {
     const llama *own = llama_of(self);
-    const bool has_biases = is_one_of(self->architecture, "llama"), is_gemma2 = own->traits & ALTERNATES;
+    const bool has_biases = snug_is_one_of(self->architecture, "llama"), is_gemma2 = own->traits & ALTERNATES;
     if (!has_biases && (own->output_bias || own->mlp_bias))
         return gguf_refuse(self, "this family with attention_bias or mlp_bias");
     if (is_gemma2 && (!own->model->tied || self->from->unties || own->score_cap == 0 || own->logit_cap == 0))

@@ -44,7 +44,8 @@ typedef struct vocabulary {
 
 static snug_status refuse(const vocabulary *self, const char *reason)
 {
-    return self->host->fail(self->host, SNUG_BAD_INPUT, "%s/tokenizer.json %s", self->out->from->tokenizer_folder, reason);
+    return self->host->fail(self->host, SNUG_BAD_INPUT, "%s/tokenizer.json %s", self->out->from->tokenizer_folder,
+                            reason);
 }
 
 static const char *text_of(const json_t *object, const char *key)
@@ -75,10 +76,10 @@ static const char *name_split(const vocabulary *self)
         json_array_size(json_object_get(stage, "pretokenizers")) > (digits || split ? 2U : 1U))
         return NULL;
     if (!json_is_false(json_object_get(bytes, "use_regex")))
-        return split || ignores_merges                                    ? NULL
-               : !digits                                                  ? "gpt-2"
+        return split || ignores_merges                                      ? NULL
+               : !digits                                                    ? "gpt-2"
                : json_is_true(json_object_get(digits, "individual_digits")) ? "smollm"
-                                                                          : NULL;
+                                                                            : NULL;
     for (size_t i = 0; i < sizeof splits / sizeof *splits; i++)
         if (strcmp(text_of(json_object_get(split, "pattern"), "Regex"), splits[i].pattern) == 0)
             return splits[i].names[ignores_merges];
@@ -89,7 +90,7 @@ static bool starts_with_space(const vocabulary *self)
 {
     const json_t *marker = find_step(json_object_get(self->tokenizer, "pre_tokenizer"), "pretokenizers", "Metaspace");
     return find_step(json_object_get(self->tokenizer, "normalizer"), "normalizers", "Prepend") ||
-           (marker && !is_one_of(text_of(marker, "prepend_scheme"), "never") &&
+           (marker && !snug_is_one_of(text_of(marker, "prepend_scheme"), "never") &&
             !json_is_false(json_object_get(marker, "add_prefix_space")));
 }
 
@@ -149,7 +150,8 @@ static snug_status put_merges(vocabulary *self)
         if (!join_merge(json_array_get(merges, rank), self->falls_back ? "" : " ", text))
             return refuse(self, "has a merge that is no pair of tokens; download the file again");
         const json_t *id = self->falls_back ? json_object_get(ids, text) : NULL;
-        token *made = id && json_number_value(id) < (double)self->count ? &self->tokens[(int64_t)json_number_value(id)] : NULL;
+        token *made =
+            id && json_number_value(id) < (double)self->count ? &self->tokens[(int64_t)json_number_value(id)] : NULL;
         if (made && made->score < -(float)rank)
             made->score = -(float)rank;
         if (!self->falls_back)
@@ -205,8 +207,10 @@ static int64_t special_id(const vocabulary *self, const char *role)
 {
     char key[32];
     snprintf(key, sizeof key, "%s_token", role);
-    const json_t *named = json_member(self->settings, key) ? json_member(self->settings, key) : json_member(self->special, key);
-    const int64_t id = id_of(self, json_string_value(json_is_object(named) ? json_object_get(named, "content") : named));
+    const json_t *named =
+        json_member(self->settings, key) ? json_member(self->settings, key) : json_member(self->special, key);
+    const int64_t id =
+        id_of(self, json_string_value(json_is_object(named) ? json_object_get(named, "content") : named));
     snprintf(key, sizeof key, "%s_token_id", role);
     const json_t *listed = json_object_get(self->config, key);
     listed = json_is_array(listed) ? json_array_get(listed, 0) : listed;
@@ -228,7 +232,8 @@ static void put_special_tokens(const vocabulary *self)
     const exporter *from = self->out->from;
     const json_t *frame = json_object_get(
         find_step(json_object_get(self->tokenizer, "post_processor"), "processors", "TemplateProcessing"), "single");
-    const int64_t added = id_of(self, json_string_value(json_object_get(json_object_get(json_array_get(frame, 0), "SpecialToken"), "id")));
+    const int64_t added = id_of(
+        self, json_string_value(json_object_get(json_object_get(json_array_get(frame, 0), "SpecialToken"), "id")));
     const int64_t end = special_id(self, "eos");
     gguf_flag(self->out, "tokenizer.ggml.add_bos_token", added != NO_TOKEN);
     gguf_flag(self->out, "tokenizer.ggml.add_eos_token", false);
@@ -251,7 +256,7 @@ static snug_status put_template(const vocabulary *self)
     const json_t *listed = json_object_get(self->settings, "chat_template");
     const char *text = from->own_template ? from->own_template : own ? own : json_string_value(listed);
     for (size_t i = 0; !text && i < json_array_size(listed); i++)
-        if (is_one_of(text_of(json_array_get(listed, i), "name"), "default"))
+        if (snug_is_one_of(text_of(json_array_get(listed, i), "name"), "default"))
             text = text_of(json_array_get(listed, i), "template");
     if (text && !status)
         gguf_text(self->out, "tokenizer.chat_template", text);
@@ -271,7 +276,8 @@ static snug_status put_all(vocabulary *self)
     self->model = json_object_get(self->tokenizer, "model");
     self->falls_back = json_is_true(json_object_get(self->model, "byte_fallback"));
     const char *split = self->falls_back ? "default" : name_split(self);
-    if (!json_is_object(json_object_get(self->model, "vocab")) || !json_is_array(json_object_get(self->model, "merges")) || !split)
+    if (!json_is_object(json_object_get(self->model, "vocab")) ||
+        !json_is_array(json_object_get(self->model, "merges")) || !split)
         return refuse(self, "is of a kind that Snug cannot name for llama.cpp; export with the format huggingface, and "
                             "convert that with llama.cpp's convert_hf_to_gguf.py");
     if (!(self->tokens = self->host->allocate(self->host, self->count * (int64_t)sizeof *self->tokens)))

@@ -23,7 +23,7 @@ static snug_value reshape(const step *s)
         shape.shape[open_axis] = snug_type_elements(type) / snug_type_elements(&shape);
     require(s, snug_type_elements(&shape) == snug_type_elements(type),
             "%s cannot become %s. If the export baked in a length that varies, export with that axis symbolic",
-            describe_type(type).text, describe_type(&shape).text);
+            snug_show_type(type).text, snug_show_type(&shape).text);
     return reshaped(g, input(s, 0), &shape);
 }
 
@@ -42,7 +42,7 @@ static snug_value squeeze(const step *s)
     snug_type shape = {0};
     for (int32_t axis = 0; axis < type->rank; axis++) {
         const bool named = mask >> axis & 1U;
-        require(s, !named || type->shape[axis] == 1, "axis %d of %s is not 1", axis, describe_type(type).text);
+        require(s, !named || type->shape[axis] == 1, "axis %d of %s is not 1", axis, snug_show_type(type).text);
         if (axes.count ? !named : type->shape[axis] != 1)
             push_axis(s->graph, &shape, type->shape[axis]);
     }
