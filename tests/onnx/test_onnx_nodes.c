@@ -281,7 +281,7 @@ static void compile_corrupted(const node_test *test, uint64_t *seed)
 static const char *run_case(node_test *test, const char *folder)
 {
     for (size_t i = 0; i < sizeof exceptions / sizeof *exceptions; i++)
-        if (pattern_matches(exceptions[i].pattern, test->name))
+        if (snug_pattern_matches(exceptions[i].pattern, test->name))
             return exceptions[i].reason;
     test->model = read_whole_file(json_text("%s/model.onnx", folder), &test->model_bytes);
     const pb_istream_t graph = field_of(pb_istream_from_buffer((pb_byte_t *)test->model, test->model_bytes), 7);

@@ -28,7 +28,7 @@ cmake -S . -B build/arm64 -G Ninja --log-level=WARNING --toolchain cmake/aarch64
   -DCMAKE_C_FLAGS_RELEASE=-O1 -DSNUG_WERROR=ON -DSNUG_CUDA=OFF -DSNUG_BUILD_SAMPLES=OFF -DSNUG_BUILD_TESTS=ON
 cmake --build build/arm64 --target snug_command operator_standard kernel_reference device_cpu model_zoo data_synthetic \
   loss_cross_entropy optimizer_adamw precision_fp32 scaler_none checkpoint_auto kernel_cpu optimizer_sgd \
-  checkpoint_none test_kernels
+  checkpoint_none trainer_standard test_kernels
 
 emulated=(qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$root/usr/lib/aarch64-linux-gnu")
 OMP_WAIT_POLICY=passive "${emulated[@]}" build/arm64/tests/bin/test_kernels --part "1/${1:-11}"
