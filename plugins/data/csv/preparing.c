@@ -194,7 +194,7 @@ static bool is_named_like_identifier(const char *name)
     const bool ends_in_id = length > 2 && strcasecmp(name + length - 2, "id") == 0 &&
                             (strchr("_-. ", name[length - 3]) || (name[length - 2] == 'I' && name[length - 3] >= 'a'));
     return ends_in_id || !*name ||
-           is_one_of(loose_spelling(name, room), "id|idx|index|row|rowid|rowno|rownumber|no|no.|nr|#|unnamed:0");
+           snug_is_one_of(loose_spelling(name, room), "id|idx|index|row|rowid|rowno|rownumber|no|no.|nr|#|unnamed:0");
 }
 
 /* Where rows are sorted by their label, their numbers give it away, and the model would learn nothing else. */

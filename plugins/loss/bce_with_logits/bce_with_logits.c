@@ -15,7 +15,7 @@ static snug_value positive_weight(snug_host *host, snug_graph *graph, const snug
         graph->fail(graph, SNUG_BAD_INPUT,
                     "loss.pos_weight has %d numbers, but the output is %s; give one, or one for each label of the "
                     "last axis",
-                    given->count, describe_type(logits).text);
+                    given->count, snug_show_type(logits).text);
     return given->type ? emit_weights(graph, given->data, given->count) : SNUG_NO_VALUE;
 }
 

@@ -79,7 +79,7 @@ static bool is_stale(const trainer *self, const char *name)
         return !self->ours && !is_same_file(self->run->weights, self->dir, name);
     if (snug_is_one_of(name, SNUG_ADAPTER_WEIGHTS "|" SNUG_ADAPTER_CONFIG))
         return !self->ours && !is_same_file(self->run->adapter_weights, self->dir, SNUG_ADAPTER_WEIGHTS);
-    if (pattern_matches(EVENTS_PREFIX "*" EVENTS_SUFFIX, name))
+    if (snug_pattern_matches(EVENTS_PREFIX "*" EVENTS_SUFFIX, name))
         return !self->ours;
     return step_of_snapshot(name) > (self->ours ? self->run->step : -1) ||
            snug_pattern_matches("snapshot-*.partial", name) || snug_pattern_matches("adapter_*.partial", name) ||

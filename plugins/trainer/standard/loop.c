@@ -54,7 +54,7 @@ static snug_status begin(trainer *self)
 static double sign_of_metric(const trainer *self)
 {
     const bool is_cost = snug_is_one_of(self->metric, "perplexity|mae|mse|rmse") ||
-                         pattern_matches("*loss", self->metric) || snug_pattern_matches("*error", self->metric);
+                         snug_pattern_matches("*loss", self->metric) || snug_pattern_matches("*error", self->metric);
     return is_cost ? 1 : -1;
 }
 
