@@ -37,12 +37,7 @@ static void exports_train_to_pytorchs_losses(void **state)
         const char *folder = json_text("%.*s", (int)(strrchr(model, '/') - model), model);
         print_message("%s\n", strrchr(folder, '/') + 1 - folder + model);
         harness test;
-        open_fixture(&test, folder, model);
-        if (strstr(model, "/script") && access(json_text("%s/roles.json", folder), F_OK) == 0) {
-            char *roles = read_whole_file(json_text("%s/roles.json", folder), NULL);
-            assert_ok(&test, snug_set(test.runtime, "model.roles", roles));
-            free(roles);
-        }
+        harness_open_export(&test, model);
         assert_ok(&test, snug_train(test.runtime));
 
         char *losses = read_whole_file(json_text("%s/losses.txt", folder), NULL), *next = losses;

@@ -194,6 +194,20 @@ void harness_open(harness *test, const char *format, ...)
     assert_ok(test, snug_parse_manifest(test->runtime, manifest, scratch_path(".")));
 }
 
+void harness_open_export(harness *test, const char *path)
+{
+    const char *name = strrchr(path, '/') + 1, *folder = json_text("%.*s", (int)(name - path), path);
+    assert_int_equal(harness_create(test, 0), SNUG_OK);
+    assert_ok(test, snug_read_manifest(test->runtime, json_text("%smanifest.json", folder)));
+    assert_ok(test, snug_set(test->runtime, "model.use", "onnx"));
+    assert_ok(test, snug_set(test->runtime, "model.path", path));
+    if (strstr(name, "script") && access(json_text("%sroles.json", folder), F_OK) == 0) {
+        char *roles = read_whole_file(json_text("%sroles.json", folder), NULL);
+        assert_ok(test, snug_set(test->runtime, "model.roles", roles));
+        free(roles);
+    }
+}
+
 void harness_close(harness *test)
 {
     snug_destroy(test->runtime);

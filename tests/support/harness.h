@@ -26,6 +26,8 @@ typedef struct harness {
 
 /* Creates the runtime and parses a manifest in which ' stands for ". Paths are relative to the scratch folder. */
 void harness_open(harness *test, const char *format, ...) SNUG_PRINTF(2);
+/* Opens a file of tests/onnx/fixtures with the manifest beside it, and with the roles that it leaves in doubt. */
+void harness_open_export(harness *test, const char *path);
 /* Only creates it, and lets the given allocation fail. */
 snug_status harness_create(harness *test, long long failing_allocation);
 /* Destroys the runtime and checks that it freed all it allocated. */

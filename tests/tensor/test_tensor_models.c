@@ -196,11 +196,7 @@ static void exports_train_as_on_one_device(void **state)
         outcome records[2];
         for (int split = 0; split < 2; split++) {
             harness test;
-            assert_int_equal(harness_create(&test, 0), SNUG_OK);
-            assert_ok(&test, snug_read_manifest(test.runtime, json_text("%.*s/manifest.json",
-                                                                        (int)(strrchr(model, '/') - model), model)));
-            assert_ok(&test, snug_set(test.runtime, "model.use", "onnx"));
-            assert_ok(&test, snug_set(test.runtime, "model.path", model));
+            harness_open_export(&test, model);
             records[split] = train_opened(&test, split ? 2 + (int)i % 2 : 1);
             assert_null(strstr(test.events, "no layer can be split"));
             harness_close(&test);

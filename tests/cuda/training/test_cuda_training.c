@@ -58,15 +58,10 @@ typedef struct outcome {
 static outcome train(const char *source, const char *device, const char *precision)
 {
     harness test;
-    if (source[0] == '{') {
+    if (source[0] == '{')
         harness_open(&test, "%s", source);
-    } else {
-        assert_int_equal(harness_create(&test, 0), SNUG_OK);
-        assert_ok(&test, snug_read_manifest(test.runtime, json_text("%.*s/manifest.json",
-                                                                    (int)(strrchr(source, '/') - source), source)));
-        assert_ok(&test, snug_set(test.runtime, "model.use", "onnx"));
-        assert_ok(&test, snug_set(test.runtime, "model.path", source));
-    }
+    else
+        harness_open_export(&test, source);
     assert_ok(&test, snug_set(test.runtime, "device", device));
     assert_ok(&test, snug_set(test.runtime, "precision", precision));
     if (strcmp(precision, "fp16") == 0)
