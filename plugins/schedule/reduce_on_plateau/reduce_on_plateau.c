@@ -1,7 +1,8 @@
 /* PyTorch's ReduceLROnPlateau, on the evaluation loss. */
 #include "schedule/shared/curve.h"
 
-enum { HAS_BEST, BEST, BAD_EVALUATIONS, COOLDOWN_LEFT, REDUCTIONS, NEXT_UPDATE };
+/* PRODUCT is that of the factors so far, so that a new factor leaves the past reductions alone. */
+enum { HAS_BEST, BEST, BAD_EVALUATIONS, COOLDOWN_LEFT, HAS_REDUCED, NEXT_UPDATE, PRODUCT };
 
 static const snug_option options[] = {
     WARMUP_OPTION,
@@ -21,6 +22,11 @@ static snug_status check(snug_host *host, const snug_progress *progress)
     return progress->evaluates ? SNUG_OK : host->fail(host, SNUG_BAD_INPUT, "it needs data.eval or data.holdout");
 }
 
+static double product(const double *numbers)
+{
+    return numbers[HAS_REDUCED] != 0 ? numbers[PRODUCT] : 1;
+}
+
 static void observe(snug_host *host, const snug_progress *progress, double loss)
 {
     double *numbers = progress->numbers;
@@ -38,7 +44,8 @@ static void observe(snug_host *host, const snug_progress *progress, double loss)
     numbers[BAD_EVALUATIONS] = gain || numbers[COOLDOWN_LEFT] > 0 ? 0 : numbers[BAD_EVALUATIONS] + 1;
     numbers[COOLDOWN_LEFT] = fmax(numbers[COOLDOWN_LEFT] - 1, 0);
     if (numbers[BAD_EVALUATIONS] > (double)snug_attr_int(host->options, "patience")) {
-        numbers[REDUCTIONS]++;
+        numbers[PRODUCT] = product(numbers) * snug_attr_float(host->options, "factor");
+        numbers[HAS_REDUCED] = 1;
         numbers[COOLDOWN_LEFT] = (double)snug_attr_int(host->options, "cooldown");
         numbers[BAD_EVALUATIONS] = 0;
     }
@@ -46,7 +53,7 @@ static void observe(snug_host *host, const snug_progress *progress, double loss)
 
 static double rate(snug_host *host, const snug_progress *progress, double lr)
 {
-    const double reduced = lr * pow(snug_attr_float(host->options, "factor"), progress->numbers[REDUCTIONS]);
+    const double reduced = lr * product(progress->numbers);
     return constant_rate(host, progress, fmax(reduced, fmin(lr, snug_attr_float(host->options, "min_lr"))));
 }
 
