@@ -1,8 +1,12 @@
 #include "signals.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
+#include <unistd.h>
 
 /* `timeout` and other wrappers signal both the process and its group, so repeats within this time count as one. */
 enum { REPEAT_MS = 1000 };
@@ -15,6 +19,19 @@ void signals_end_by(int number)
 {
     signal(number, SIG_DFL);
     raise(number);
+}
+
+/* A reader that has stopped reading, such as a pager, would keep the run in a write, and so from saving. */
+static void discard_if_blocked(int descriptor)
+{
+    enum { PATIENCE_MS = 500 };
+    if (poll(&(struct pollfd){descriptor, .events = POLLOUT}, 1, PATIENCE_MS) != 0)
+        return;
+    const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    if (nowhere >= 0) {
+        dup2(nowhere, descriptor);
+        close(nowhere);
+    }
 }
 
 /* Only a repeat of what a person sends ends the process at once. A shell repeats SIGHUP, the kernel SIGXCPU, and each
@@ -31,6 +48,10 @@ static void on_signal(int number)
         signals_end_by(number);
     atomic_compare_exchange_strong(&first_signal, &(int){0}, number);
     requested(target);
+    const int interrupted_errno = errno;
+    discard_if_blocked(STDOUT_FILENO);
+    discard_if_blocked(STDERR_FILENO);
+    errno = interrupted_errno;
 }
 
 void signals_catch(snug_runtime *runtime, void (*request)(snug_runtime *))

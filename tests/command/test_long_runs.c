@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,6 +86,21 @@ static void a_run_under_nohup_outlives_a_hang_up(void **state)
     await_output("\"step\": 1,");
     kill(process, SIGHUP);
     assert_int_equal(last_step(finish_snug(process).out, "step"), 3000);
+}
+
+static void a_signal_saves_a_run_whose_output_nobody_reads(void **state)
+{
+    (void)state;
+    assert_int_equal(mkfifo(scratch_path("pager"), 0666), 0);
+    const int pager = open(scratch_path("pager"), O_RDWR | O_CLOEXEC);
+    const pid_t process = start_snug(RUN "unread --set output.snapshot_every=0", scratch_path("pager"));
+    while (poll(&(struct pollfd){pager, .events = POLLOUT}, 1, 0) > 0)
+        usleep(1000);
+    usleep(200000); /* for the pipe's last page to fill */
+    kill(process, SIGTERM);
+    assert_int_equal(finish_snug(process).exit_status, 0);
+    close(pager);
+    assert_int_equal(count_files("unread"), 3);
 }
 
 static void a_prediction_that_is_ended_leaves_no_partial_file(void **state)
@@ -203,6 +219,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_signal_that_asks_to_end_finishes_the_step_saves_and_exits),
         cmocka_unit_test(a_run_under_nohup_outlives_a_hang_up),
+        cmocka_unit_test(a_signal_saves_a_run_whose_output_nobody_reads),
         cmocka_unit_test(a_prediction_that_is_ended_leaves_no_partial_file),
         cmocka_unit_test(after_a_hundred_kills_at_random_moments_no_work_is_lost),
         cmocka_unit_test(offloaded_files_do_not_outlive_a_kill),
