@@ -85,6 +85,18 @@ static void one_that_vouched_for_its_update_in_vain_saves_nothing(void **state)
     harness_close(&test);
 }
 
+static void adam_refuses_to_divide_by_zero(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        harness test;
+        harness_open(&test, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 2}, 'optimizer': {'eps': %s}}",
+                     i ? "1e-50" : "0");
+        assert_fails(&test, snug_plan(test.runtime), SNUG_BAD_INPUT, "optimizer.eps is 0 in float32");
+        harness_close(&test);
+    }
+}
+
 static void the_check_holds_no_second_copy_of_the_state(void **state)
 {
     (void)state;
@@ -112,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_update_that_is_not_finite_fails_the_step_and_changes_nothing),
         cmocka_unit_test(one_that_vouched_for_its_update_in_vain_saves_nothing),
+        cmocka_unit_test(adam_refuses_to_divide_by_zero),
         cmocka_unit_test(the_check_holds_no_second_copy_of_the_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,6 +15,10 @@ snug_status adam_check_options(snug_host *host)
     if (isnan(beta(host, 0)) || isnan(beta(host, 1)))
         return host->fail(host, SNUG_BAD_INPUT,
                           "optimizer.betas must be two numbers, each at least 0 and below 1, such as [0.9, 0.999]");
+    if (snug_attr_float(host->options, "eps") < FLT_MIN)
+        return host->fail(host, SNUG_BAD_INPUT,
+                          "optimizer.eps is 0 in float32, so a gradient of 0 would give a weight that is not finite; "
+                          "use 1e-30 or more");
     return SNUG_OK;
 }
 
