@@ -166,6 +166,39 @@ static void the_best_weights_are_those_of_the_lowest_evaluation_however_the_run_
     }
 }
 
+static void a_resume_weighs_losses_only_against_best_weights_that_it_has(void **state)
+{
+    (void)state;
+    train("late", 12, PLAIN);
+    const double worse = train("late", 16, KEYS("train.keep_best", "true", "optimizer.lr", "3"));
+    assert_near(evaluate("late", PLAIN), worse, 0);
+
+    harness test;
+    open_run(&test, "late", 20, KEYS("train.keep_best", "true", "data.eval_samples", "6"));
+    assert_ok(&test, snug_resume(test.runtime));
+    assert_fails(&test, snug_train(test.runtime), SNUG_BAD_INPUT, "chosen on 24 samples, and the evaluation now has 6");
+    harness_close(&test);
+    assert_near(evaluate("late", PLAIN), worse, 0);
+}
+
+static void a_new_run_removes_neither_its_input_nor_the_file_of_another_program(void **state)
+{
+    (void)state;
+    train("input", 4, PLAIN);
+    harness test;
+    open_run(&test, "input", 2,
+             KEYS("output.overwrite", "true", "weights", scratch_path("input/snapshot-00000004.snug")));
+    assert_fails(&test, snug_train(test.runtime), SNUG_BAD_INPUT, "which this run starts from");
+    harness_close(&test);
+    assert_true(holds("input", "snapshot-00000004.snug") && holds("input", "weights.safetensors"));
+
+    scratch_write("metrics.jsonl", "{\"loss\": 1}\n", 12);
+    open_run(&test, ".", 2, PLAIN);
+    assert_fails(&test, snug_train(test.runtime), SNUG_BAD_INPUT, "metrics.jsonl; move it");
+    harness_close(&test);
+    assert_int_equal(count_lines(".", "{'loss': 1}"), 1);
+}
+
 static void resuming_a_finished_run_adds_no_line_to_the_metrics(void **state)
 {
     (void)state;
@@ -235,7 +268,7 @@ static void a_run_that_made_no_update_or_weights_that_are_not_finite_fails(void 
         {KEYS("precision", "fp16", "scaler.init_scale", "1e30"), "made no update"},
         {KEYS("optimizer", "{'use': 'sgd', 'lr': 3e38, 'weight_decay': 100}"), "is not finite"},
         {KEYS("optimizer", "{'use': 'sgd', 'lr': 3e38, 'weight_decay': 100}", "output.dir", "null"), "is not finite"},
-        {KEYS("optimizer.eps", "0", "parallel.data", "2"), "is not finite"}};
+        {KEYS("optimizer", "{'lr': 3e38, 'weight_decay': 100}", "parallel.data", "2"), "is not finite"}};
     for (int i = 0; i < 4; i++) {
         harness test;
         open_run(&test, json_text("useless%d", i), 1, cases[i].keys);
@@ -305,6 +338,8 @@ int main(void)
         cmocka_unit_test(a_snapshot_outdates_the_weights_that_its_run_started_from),
         cmocka_unit_test(a_run_that_saved_nothing_is_not_evaluated_with_the_starting_weights),
         cmocka_unit_test(the_best_weights_are_those_of_the_lowest_evaluation_however_the_run_is_paused),
+        cmocka_unit_test(a_resume_weighs_losses_only_against_best_weights_that_it_has),
+        cmocka_unit_test(a_new_run_removes_neither_its_input_nor_the_file_of_another_program),
         cmocka_unit_test(resuming_a_finished_run_adds_no_line_to_the_metrics),
         cmocka_unit_test(snapshots_are_taken_by_the_clock_and_after_the_first_best_weights),
         cmocka_unit_test(weights_are_saved_where_a_snapshot_does_not_fit),

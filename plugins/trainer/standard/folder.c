@@ -107,11 +107,39 @@ static snug_status lock(trainer *self)
     return SNUG_OK;
 }
 
+static bool starts_from_own_snapshot(const trainer *self)
+{
+    for (int64_t step = INT64_MAX; (step = snapshot_before(self->dir, step)) >= 0;)
+        if (is_same_file(self->run->weights, self->dir, snapshot_in("", step).text + 1))
+            return true;
+    return false;
+}
+
+/* Those of a run that saved nothing are worth nothing, but another program's file may have the name. */
+static bool holds_foreign_metrics(const trainer *self)
+{
+    const path name = within(self->dir, METRICS_FILE);
+    struct stat status;
+    char start[sizeof METRICS_START] = "";
+    FILE *file = !stat(name.text, &status) && status.st_size > 0 ? fopen(name.text, "re") : NULL;
+    const size_t length = file ? fread(start, 1, sizeof start - 1, file) : 0;
+    if (file)
+        fclose(file);
+    return memcmp(start, METRICS_START, length) != 0;
+}
+
 snug_status folder_lock(trainer *self)
 {
     if (!self->dir[0] || !self->run->writes)
         return SNUG_OK;
     TRY(lock(self));
+    if (!self->ours && self->overwrite && starts_from_own_snapshot(self))
+        return REFUSE(self, "output.overwrite",
+                      "it would remove %s, which this run starts from; copy that elsewhere, or choose another folder",
+                      self->run->weights);
+    if (!self->ours && !self->overwrite && holds_foreign_metrics(self))
+        return REFUSE(self, "output.dir",
+                      "%s holds another program's " METRICS_FILE "; move it, or choose another folder", self->dir);
     const bool resumable = snapshot_before(self->dir, INT64_MAX) >= 0;
     if (self->ours || self->overwrite ||
         !(resumable || holds(self->dir, WEIGHTS_FILE) || holds(self->dir, SNUG_ADAPTER_WEIGHTS)))

@@ -5,6 +5,7 @@
 #include "trainer.h"
 
 #define METRICS_FILE "metrics.jsonl"
+#define METRICS_START "{\"event\": " /* of each line */
 
 /* Refuses a folder that is in use, or holds another run. Nothing is removed before folder_clear. */
 snug_status folder_lock(trainer *self);

@@ -28,6 +28,26 @@ static double minutes(void)
     return ((double)now.tv_sec + (double)now.tv_nsec / 1e9) / 60;
 }
 
+/* A later loss is weighed against the best only on the same samples, and only if the best weights are there to keep. */
+static snug_status review_best(trainer *self)
+{
+    history *known = &self->history;
+    const int64_t samples = snug_max(self->run->eval_samples, 0);
+    const bool comparable = !known->eval_samples || known->eval_samples == samples;
+    if (!comparable && self->keep_best && known->keeps_best && isfinite(known->best_loss))
+        return REFUSE(self, "train.keep_best",
+                      "the best weights were chosen on %" PRId64 " samples, and the evaluation now has %" PRId64
+                      "; set the data back, or start a new run from those weights",
+                      known->eval_samples, samples);
+    if (!comparable || (self->keep_best && !known->keeps_best)) {
+        known->best_loss = INFINITY;
+        known->stale_evaluations = 0;
+    }
+    known->keeps_best = self->keep_best;
+    known->eval_samples = samples;
+    return SNUG_OK;
+}
+
 static snug_status begin(trainer *self)
 {
     const snug_run *run = self->run;
@@ -45,6 +65,7 @@ static snug_status begin(trainer *self)
                       "it needs data.eval or data.holdout");
     if (run->train_samples < 0 && strcmp(snug_attr_string(run->train, "sampling"), "balanced") == 0)
         return REFUSE(self, "train.sampling", "the data has no known length, so its classes cannot be counted");
+    TRY(review_best(self));
     folder_clear(self);
     TRY(metrics_open(self));
     TRY(tensorboard_open(self));

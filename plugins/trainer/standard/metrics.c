@@ -51,7 +51,7 @@ static snug_status append(trainer *self, const char *event, snug_attrs fields)
 {
     TRY(flush(self));
     char *line = self->history.unwritten;
-    size_t length = (size_t)snprintf(line, METRICS_LINE_BYTES, "{\"event\": \"%s\"", event);
+    size_t length = (size_t)snprintf(line, METRICS_LINE_BYTES, METRICS_START "\"%s\"", event);
     for (const snug_attr *field = fields.items; field < fields.items + fields.count; field++) {
         /* Lists, such as the confusion matrix, would swell the file. */
         if (field->type > SNUG_ATTR_FLOAT || length + strlen(field->name) + 64 > METRICS_LINE_BYTES)

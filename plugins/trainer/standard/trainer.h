@@ -12,6 +12,8 @@ enum { METRICS_LINE_BYTES = 1024 };
 /* What snapshots keep, as the run's notes. */
 typedef struct history {
     double best_loss;          /* the metric, negated if more of it is better */
+    bool keeps_best;           /* the file of weights is the one that reached it */
+    int64_t eval_samples;      /* that it was taken on; 0 if that is not known */
     int64_t stale_evaluations; /* since the best */
     int64_t evaluated_step;
     int64_t metrics_bytes;
