@@ -219,6 +219,59 @@ static void test_duplicates_stay_together_and_common_cases_do_not(void **state)
     assert_int_equal(count_uses(-1, TRAINED | EVALUATED), data.count);
 }
 
+static void test_oversampled_rows_stay_together(void **state)
+{
+    (void)state;
+    make_rows(400, 1);
+    for (int32_t i = 200; i < data.count; i++)
+        data.rows[i] = (struct row){200 + i % 10, 1};
+    assert_int_equal(train("'holdout': 0.2", "", false), 80);
+    assert_int_equal(count_uses(1, EVALUATED), 40);
+    assert_int_equal(count_uses(-1, TRAINED | EVALUATED), 0);
+    memmove(data.rows, data.rows + 195, 205 * sizeof *data.rows);
+    data.count = 205;
+    assert_in_range(evaluate_unseen("'holdout': 0.2", ""), 40, 45);
+}
+
+static void test_a_small_part_of_the_training_data_is_recognised(void **state)
+{
+    (void)state;
+    for (int64_t count = 600; count < 10000; count *= 10) {
+        make_rows(count, 1);
+        train("'holdout': 0.1", "", false);
+        shuffle_rows(1);
+        data.count = count / 30;
+        assert_refused(EVALUATE, "'holdout': 0.5", "", "trained with a smaller share");
+    }
+}
+
+static void test_the_data_of_earlier_runs_is_recognised(void **state)
+{
+    (void)state;
+    make_rows(200, 2);
+    train("'holdout': 0.02", "", false);
+    for (int run = 0; run < 3; run++) {
+        make_rows(200, 2);
+        for (int32_t i = 0; i < data.count; i++)
+            data.rows[i].id += 1000 * (run + 1);
+        assert_int_equal(train("'holdout': 0.2", "", true), 40);
+        assert_int_equal(evaluate_unseen("'holdout': 0.2", ""), 40);
+        make_rows(200, 2);
+        assert_refused(EVALUATE, "'holdout': 0.2", "", "an earlier run trained the weights");
+        assert_refused(FINE_TUNE, "'holdout': 0.2", "'shuffle': false,", "an earlier run trained the weights");
+    }
+}
+
+static void test_inputs_that_two_classes_share_are_no_leak(void **state)
+{
+    (void)state;
+    make_rows(40, 1);
+    for (int32_t i = 20; i < data.count; i++)
+        data.rows[i] = (struct row){39 - i, 1};
+    assert_int_equal(train("'holdout': 0.25", "'shuffle': false,", false), 10);
+    assert_int_equal(train("'holdout': 0.25", "'shuffle': false,", true), 10);
+}
+
 static void test_no_training_window_overlaps_a_held_out_one(void **state)
 {
     (void)state;
@@ -288,6 +341,10 @@ int main(void)
         cmocka_unit_test(test_the_last_samples_are_checked_by_their_places),
         cmocka_unit_test(test_weights_that_saw_everything_have_nothing_to_hold_out),
         cmocka_unit_test(test_duplicates_stay_together_and_common_cases_do_not),
+        cmocka_unit_test(test_oversampled_rows_stay_together),
+        cmocka_unit_test(test_a_small_part_of_the_training_data_is_recognised),
+        cmocka_unit_test(test_the_data_of_earlier_runs_is_recognised),
+        cmocka_unit_test(test_inputs_that_two_classes_share_are_no_leak),
         cmocka_unit_test(test_no_training_window_overlaps_a_held_out_one),
         cmocka_unit_test(test_eval_samples_span_the_classes),
         cmocka_unit_test(test_memory_does_not_grow_with_the_samples),

@@ -55,7 +55,7 @@ static void a_full_disk_at_any_line_is_reported_and_the_run_can_go_on(void **sta
     signal(SIGXFSZ, SIG_IGN);
     for (int trial = 0; trial < 18; trial++) {
         harness test;
-        const int limit = 1500 + trial / 3 * 50, eval_every = trial % 3 ? 1 : 100;
+        const int limit = 1700 + trial / 3 * 50, eval_every = trial % 3 ? 1 : 100;
         const char *keep_best = trial % 3 == 2 ? "true" : "false";
         open_layout(&test, "{'data': 2}", json_text(format, mlp_data(4), mlp_data(4), eval_every, keep_best, trial));
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)limit, before.rlim_max});

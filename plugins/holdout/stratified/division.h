@@ -17,10 +17,10 @@ typedef struct division {
     ledger memory;
     const snug_holdout_request *request;
     record saved, chosen;
-    buffer classes;                        /* class_tally */
-    int64_t witness_places[MAX_WITNESSES]; /* where each saved witness first is in this data, or -1 */
-    bool has_other_labels;                 /* some target is no class number */
-    int64_t saved_prefix_digest;           /* of as many samples as the saved record had */
+    buffer classes;              /* class_tally */
+    buffer known;                /* the saved witnesses, in the order of their keys */
+    int64_t saved_prefix_digest; /* of as many samples as the saved record had */
+    bool has_other_labels;       /* some target is no class number */
     data_file all, *parts;
     spool out;
 } division;
@@ -33,6 +33,12 @@ static inline class_tally *tally_of(const division *work, int64_t class)
 static inline int64_t count_classes(const division *work)
 {
     return BUFFER_COUNT(work->classes, class_tally);
+}
+
+/* Whether item `place` is among `count` that are spread evenly over `total`. */
+static inline bool is_picked(int64_t place, int64_t count, int64_t total)
+{
+    return total > 0 && (2 * place * count + total) / (2 * total) != (2 * (place + 1) * count + total) / (2 * total);
 }
 
 #endif

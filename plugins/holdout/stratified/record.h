@@ -4,7 +4,7 @@
 
 #include "data/shared/memory.h"
 
-enum { MAX_WITNESSES = 32 };
+enum { MAX_WITNESSES = 1024 };
 
 typedef enum rule {
     RULE_NONE,    /* nothing is held out */
@@ -26,11 +26,14 @@ typedef struct record {
     int64_t seed;   /* of RULE_SEED; -1 if it did not shuffle */
     buffer cuts;    /* int64_t for each class; -1 for one that had no samples */
     /* The keys of training samples at even steps, by which the same data is recognised in any order. */
-    buffer witnesses;    /* int64_t */
-    buffer class_counts; /* int64_t, of an epoch; only the loss reads them back */
+    buffer witnesses;     /* int64_t */
+    buffer earlier;       /* likewise, of the runs whose weights this one went on from */
+    int64_t oversampling; /* of RULE_CONTENT: up to this many copies are no common case */
+    buffer class_counts;  /* int64_t, of an epoch; only the loss reads them back */
 } record;
 
 snug_status record_parse(ledger *memory, const char *text, record *out_record);
 snug_status record_format(ledger *memory, const record *given, const char **out_text);
+void record_free(ledger *memory, record *given);
 
 #endif

@@ -14,12 +14,6 @@ static int64_t share_of(const division *work, int64_t samples)
     return (int64_t)((double)samples * work->chosen.share + 0.5);
 }
 
-/* Whether item `place` is among `count` that are spread evenly over `total`. */
-static bool is_picked(int64_t place, int64_t count, int64_t total)
-{
-    return total > 0 && (2 * place * count + total) / (2 * total) != (2 * (place + 1) * count + total) / (2 * total);
-}
-
 /* What rounding gives one class it takes from the next, so that the sum is the share of the whole. */
 typedef struct rounding {
     int64_t samples, given;
@@ -71,11 +65,26 @@ static snug_status next_group(snug_host *host, cursor *sorted, entry *out_first,
     return SNUG_OK;
 }
 
+/* Where most samples have no copy, many copies are the mark of oversampling, unless they are much of the data. */
+static snug_status limit_oversampling(division *work)
+{
+    int64_t lead = 0;
+    for (cursor sorted = cursor_over(&work->all); sorted.next < sorted.end;) {
+        entry first;
+        int64_t copies;
+        TRY(next_group(work->memory.host, &sorted, &first, &copies));
+        lead += copies == 1 ? 1 : -1;
+    }
+    work->chosen.oversampling = lead > 0 ? work->chosen.samples / 16 : 0;
+    return SNUG_OK;
+}
+
 /* A few copies are duplicates, which must stay on one side. Many are a common case, which both sides must have. */
 static bool is_common(const division *work, const entry *sample, int64_t copies)
 {
     const int64_t of_class = tally_of(work, sample->class)->samples;
-    return (double)copies * work->chosen.share >= 2 || copies == of_class || (copies >= 4 && 2 * copies >= of_class);
+    return ((double)copies * work->chosen.share >= 2 && copies > work->chosen.oversampling) || copies == of_class ||
+           (copies >= 4 && 2 * copies >= of_class);
 }
 
 /* Leaves in `quota` how many of each class's other samples to hold out, and in `seen` how many there are. */
@@ -131,6 +140,9 @@ snug_status divide_by_content(division *work, bool keeps_cuts)
         TRY(buffer_append(&work->memory, &work->chosen.cuts, &cut, sizeof cut));
     }
     TRY(list_sort(host, &work->all, by_class_and_key, &work->out));
+    work->chosen.oversampling = work->saved.oversampling;
+    if (!keeps_cuts)
+        TRY(limit_oversampling(work));
     TRY(share_out_the_uncommon(work));
 
     cursor ahead = cursor_over(&work->all), behind = ahead;

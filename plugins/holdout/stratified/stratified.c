@@ -3,6 +3,7 @@
 #include "balance.h"
 #include "rules.h"
 #include "survey.h"
+#include "witnesses.h"
 
 #include "data/shared/check.h"
 #include "data/shared/hash.h"
@@ -38,25 +39,25 @@ static int64_t hash_of_file_name(const snug_holdout_request *request)
     return name ? (int64_t)(hash_block(0, name, (int64_t)strlen(name)) % KEY_LIMIT) : 0;
 }
 
-/* Whether the weights were trained on this data, or on a part of it. A few samples may be alike by chance. */
-static bool is_related(const division *work)
+static bool has_grown_only(const division *work)
 {
-    const int64_t witnesses = BUFFER_COUNT(work->saved.witnesses, int64_t);
-    int64_t found = 0;
-    for (int64_t i = 0; i < witnesses; i++)
-        found += work->witness_places[i] >= 0;
-    return witnesses ? found > witnesses / 16 : work->saved.samples == work->chosen.samples;
+    return work->saved.digest == work->saved_prefix_digest;
 }
 
-static snug_status refuse_held_witness(division *work)
+/* The same share of a series that has grown lies no earlier, although its rows may repeat old ones. Of data that the
+ * weights saw before their last, a few samples may be alike by chance. */
+static snug_status refuse_leaks(division *work, bool related)
 {
-    for (cursor held = cursor_over(&work->parts[SNUG_PART_HELD_OUT]); held.next < held.end; held.next++) {
-        const entry *sample;
-        TRY(cursor_peek(work->memory.host, &held, &sample));
-        for (int32_t i = 0; i < MAX_WITNESSES; i++)
-            if (work->witness_places[i] == sample->index)
-                return refuse(work, "the weights were trained on samples that it would hold out");
-    }
+    const record *saved = &work->saved, *chosen = &work->chosen;
+    leaks found;
+    TRY(witnesses_find_leaks(work, &found));
+    const bool lies_later = saved->digest && has_grown_only(work) && chosen->share <= saved->share;
+    if (found.latest && related && chosen->rule == RULE_LAST && !lies_later)
+        return refuse(work, "the weights were trained on samples that it would hold out");
+    const int64_t if_all_leaked = snug_min(entry_count(&work->parts[SNUG_PART_HELD_OUT]),
+                                           (int64_t)((double)BUFFER_COUNT(saved->earlier, int64_t) * chosen->share));
+    if (found.earlier > snug_max(if_all_leaked / 16, 2))
+        return refuse(work, "an earlier run trained the weights on samples that it would hold out");
     return SNUG_OK;
 }
 
@@ -68,9 +69,9 @@ static snug_status check_saved_rule(const division *work)
     if (chosen->share > saved->share && !goes_by_place)
         return refuse(work, saved->share > 0 ? "the weights were trained with a smaller share held out"
                                              : "the weights were trained on all of this data");
-    const bool has_grown_only = saved->digest == 0 || saved->digest == work->saved_prefix_digest;
-    if (chosen->rule == RULE_SEED ? saved->digest != chosen->digest
-                                  : chosen->rule == RULE_LAST && !is_new_run(work) && !has_grown_only)
+    if (chosen->rule == RULE_SEED
+            ? saved->digest != chosen->digest
+            : chosen->rule == RULE_LAST && !is_new_run(work) && saved->digest && !has_grown_only(work))
         return refuse(work, "the samples or their order have changed since the weights were trained, and those held "
                             "out are known by their places");
     return SNUG_OK;
@@ -81,7 +82,7 @@ static snug_status hold_out(division *work)
     const snug_holdout_request *request = work->request;
     const record *saved = &work->saved;
     record *chosen = &work->chosen;
-    const bool related = is_related(work), in_order = !request->shuffle || request->info->overlap > 0;
+    const bool related = witnesses_relate(work), in_order = !request->shuffle || request->info->overlap > 0;
     chosen->rule = in_order ? RULE_LAST : RULE_CONTENT;
     if (request->saved && !*request->saved && !(is_new_run(work) && in_order)) {
         chosen->rule = RULE_SEED;
@@ -100,8 +101,7 @@ static snug_status hold_out(division *work)
         work->memory.host->log(work->memory.host, SNUG_LOG_WARNING,
                                "this run began with held-out windows that share rows with training, so its evaluation "
                                "is too good; " ADVICE);
-    if (related && chosen->rule == RULE_LAST)
-        TRY(refuse_held_witness(work));
+    TRY(refuse_leaks(work, related));
     if (work->parts[SNUG_PART_HELD_OUT].bytes && work->parts[SNUG_PART_TRAINING].bytes)
         return SNUG_OK;
     return REFUSE(work->memory.host, "data.holdout: that share leaves no sample on one side%s",
@@ -178,6 +178,7 @@ static snug_status write_parts(division *work, snug_holdout_result *out_result)
                       MAX_SAMPLES, samples);
     if (request->share < 1 && request->saved && *request->saved)
         TRY(record_parse(&work->memory, request->saved, &work->saved));
+    TRY(witnesses_index(work));
     if (request->share > 0)
         TRY(survey_all(work));
     if (request->share == 1) {
@@ -196,6 +197,7 @@ static snug_status write_parts(division *work, snug_holdout_result *out_result)
     if (request->share == 1)
         return SNUG_OK;
     TRY(survey_witnesses(work));
+    TRY(witnesses_pass_on(work, is_new_run(work)));
     if (request->resumes)
         TRY(check_same_order(work));
     TRY(fit_data(work));
@@ -218,9 +220,9 @@ static snug_status divide(snug_host *host, const snug_holdout_request *request, 
     file_close(&work->all);
     file_close(&work->out.file);
     buffer_free(&work->memory, &work->classes);
-    buffer_free(&work->memory, &work->saved.cuts);
-    buffer_free(&work->memory, &work->chosen.cuts);
-    buffer_free(&work->memory, &work->chosen.class_counts);
+    buffer_free(&work->memory, &work->known);
+    record_free(&work->memory, &work->saved);
+    record_free(&work->memory, &work->chosen);
     host->release(host, work);
     return status;
 }

@@ -4,6 +4,7 @@
 #include "data/shared/classes.h"
 #include "data/shared/fields.h"
 #include "data/shared/hash.h"
+#include "witnesses.h"
 
 #include <snug/loss.h>
 
@@ -62,10 +63,7 @@ static snug_status identify(const snug_holdout_request *request, char *room, int
 
 static snug_status note_sample(division *work, const entry *sample)
 {
-    const int64_t *witnesses = work->saved.witnesses.data;
-    for (int64_t i = 0; i < BUFFER_COUNT(work->saved.witnesses, int64_t); i++)
-        if (witnesses[i] == (int64_t)sample->key && work->witness_places[i] < 0)
-            work->witness_places[i] = sample->index;
+    witnesses_note(work, sample);
     work->chosen.digest = (int64_t)(hash_counter((uint64_t)work->chosen.digest, sample->key) % KEY_LIMIT);
     if (sample->index + 1 == work->saved.samples)
         work->saved_prefix_digest = work->chosen.digest;
@@ -86,8 +84,6 @@ snug_status survey_all(division *work)
     char *room = host->allocate(host, bytes);
     if (!room)
         return SNUG_OUT_OF_MEMORY;
-    for (int32_t i = 0; i < MAX_WITNESSES; i++)
-        work->witness_places[i] = -1;
     TRY(list_start(host, &work->out));
     for (int64_t index = 0; index < request->info->samples; index++) {
         entry sample;
