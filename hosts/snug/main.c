@@ -10,6 +10,7 @@
 #include "report.h"
 #include "scores.h"
 #include "signals.h"
+#include "weights.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -26,16 +27,14 @@ typedef struct command {
     profile sums;
     job ranks;
     destination written;
-    bool warned, has_model_file; /* the second: the manifest names weights, or a model that has its own */
+    weights_choice weights;
     snug_runtime *runtime;
 } command;
 
 static void on_event(void *user, const char *event, snug_attrs fields)
 {
     command *self = user;
-    const char *key = strcmp(event, "path") == 0 ? snug_attr_string(fields, "key") : "";
-    self->has_model_file |= strcmp(key, "weights") == 0 || strncmp(key, "model.path", strlen("model.path")) == 0;
-    self->warned |= strcmp(event, "log") == 0 && strcmp(snug_attr_string(fields, "level"), "warning") == 0;
+    weights_hear(&self->weights, event, fields);
     if (job_hear(&self->ranks, event, fields) || destination_hear(&self->written, event, fields))
         return;
     if (self->given.report && report_hear(&self->page, event, fields))
@@ -53,26 +52,6 @@ static void show_error(command *self, const char *message)
     display_event(&self->screen, "error", SNUG_ATTRS(SNUG_STRING("message", message)));
 }
 
-/* A path stays a string even if it reads as JSON. */
-static snug_status set_path(snug_runtime *runtime, const char *key, const char *path)
-{
-    char prefixed[4200];
-    snprintf(prefixed, sizeof prefixed, "%s%s", path[0] == '/' ? "" : "./", path);
-    return snug_set(runtime, key, prefixed);
-}
-
-/* The library warns if output.dir has no weights. To evaluate random ones gives a baseline; their answers are no use.
- */
-static snug_status load_trained_weights(command *self)
-{
-    snug_status status = snug_load_weights(self->runtime, NULL);
-    if (status || !self->warned || self->given.verb == VERB_EVAL || (status = snug_describe(self->runtime, "paths")) ||
-        self->has_model_file)
-        return status;
-    show_error(self, "the model's starting weights are random; train it first, or give --weights");
-    return SNUG_BAD_INPUT;
-}
-
 static snug_status configure(command *self)
 {
     const arguments *given = &self->given;
@@ -84,14 +63,14 @@ static snug_status configure(command *self)
     }
     if (!status && given->budget)
         status = snug_set(self->runtime, "memory.budget", given->budget);
-    if (!status && given->weights)
-        status = set_path(self->runtime, "weights", given->weights);
     if (!status && given->input)
         status = set_path(self->runtime, "data.predict.path", given->input);
     if (!status && given->verb == VERB_EXPORT) /* one rank is to hold all weights */
         status = snug_set(self->runtime, "parallel", "null");
-    if (!status && (given->verb & (VERB_EVAL | VERB_PREDICT | VERB_GENERATE | VERB_EXPORT)))
-        status = load_trained_weights(self);
+    if (!status)
+        status = weights_choose(&self->weights, self->runtime, given);
+    if (self->weights.error)
+        show_error(self, self->weights.error);
     return status;
 }
 
