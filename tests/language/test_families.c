@@ -117,6 +117,7 @@ static void a_key_that_would_change_the_result_is_refused_by_name(void **state)
         {"llama", "'rope_scaling': {'type': 'dynamic', 'factor': 2}", "\"rope_type\" is \"dynamic\"", "yarn"},
         {"llama", "'rope_scaling': {'type': 'linear'}", "\"factor\" is missing", "number"},
         {"llama", "'rope_scaling': {'mrope_section': [1, 2]}", "\"mrope_section\"", "ONNX"},
+        {"llama", "'rope_scaling': {'full_attention': {'rope_theta': 9}}", "\"full_attention\"", "ONNX"},
         {"llama", "'partial_rotary_factor': 0.5", "\"partial_rotary_factor\"", "must be 1"},
         {"llama", "'is_causal': false", "\"is_causal\"", "ONNX"},
         {"llama", "'num_key_value_heads': 3", "\"num_key_value_heads\"", "divide"},
@@ -152,6 +153,30 @@ static void a_key_that_the_family_does_not_have_changes_nothing(void **state)
     harness test;
     expect_fixture_losses(&test, "llama", json_text("model.path=%s", folder), 5e-6);
     harness_close(&test);
+}
+
+static void a_key_counts_where_transformers_reads_it(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"gpt2", "'n_head': 4, 'num_attention_heads': 2, 'n_layer': null, 'num_hidden_layers': 2"},
+        {"distilbert", "'n_heads': 1, 'num_attention_heads': 2, 'dim': 4, 'hidden_size': 8"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const char *folder = copy_folder(json_text("%s/model", cases[i][0]));
+        change_json(folder, "config.json", cases[i][1]);
+        harness test;
+        expect_fixture_losses(&test, cases[i][0], json_text("model.path=%s", folder), 5e-6);
+        harness_close(&test);
+    }
+}
+
+static void a_path_that_is_no_model_says_what_it_is(void **state)
+{
+    (void)state;
+    expect_refusal(scratch_path("owner/name"), "there is no folder", "hf download");
+    expect_refusal(FIXTURES "/llama/adapter", "holds only an adapter", "adapter.path");
+    expect_refusal(FIXTURES "/llama/model/model.safetensors", "is a file", "the model's folder");
 }
 
 static void write_text(const char *folder, const char *name, const char *text)
@@ -287,6 +312,8 @@ int main(void)
         cmocka_unit_test(windows_and_soft_caps_run_in_the_attention_kernel),
         cmocka_unit_test(a_key_that_would_change_the_result_is_refused_by_name),
         cmocka_unit_test(a_key_that_the_family_does_not_have_changes_nothing),
+        cmocka_unit_test(a_key_counts_where_transformers_reads_it),
+        cmocka_unit_test(a_path_that_is_no_model_says_what_it_is),
         cmocka_unit_test(a_folder_without_its_weights_says_what_to_do),
         cmocka_unit_test(a_config_alone_gives_the_plan_of_the_whole_folder),
         cmocka_unit_test(num_labels_puts_a_new_head_on_a_language_model),

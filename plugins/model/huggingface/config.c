@@ -138,13 +138,32 @@ static snug_dtype read_dtype(json_file *config)
     return strcmp(name, "bfloat16") == 0 ? SNUG_BF16 : strcmp(name, "float16") == 0 ? SNUG_F16 : SNUG_F32;
 }
 
+/* GPT-2 and DistilBERT also take their sizes under the usual names, which then count. */
+static bool follow_usual_names(json_t *kept, const json_t *given)
+{
+    static const char *const names[][2] = {{"n_embd", "hidden_size"},
+                                           {"dim", "hidden_size"},
+                                           {"n_layer", "num_hidden_layers"},
+                                           {"n_layers", "num_hidden_layers"},
+                                           {"n_head", "num_attention_heads"},
+                                           {"n_heads", "num_attention_heads"},
+                                           {"n_positions", "max_position_embeddings"}};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        json_t *value = json_member(given, names[i][1]);
+        if (value && json_object_get(kept, names[i][0]) && json_object_set(kept, names[i][0], value))
+            return false;
+    }
+    return true;
+}
+
 static bool keep_keys_of(json_file *config, const family *chosen)
 {
     json_t *given = config->root;
     char text[2048];
     snprintf(text, sizeof text, "{%s \"initializer_range\": null}", chosen->keys);
     config->root = json_loads(text, 0, NULL);
-    const bool kept = config->root && json_object_update_existing(config->root, given) == 0;
+    const bool kept = config->root && json_object_update_existing(config->root, given) == 0 &&
+                      follow_usual_names(config->root, given);
     json_decref(given);
     return json_went_well(config, kept);
 }

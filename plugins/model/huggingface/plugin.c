@@ -30,6 +30,7 @@ static snug_status create(snug_host *host)
         return SNUG_OUT_OF_MEMORY;
     const char *path = snug_attr_string(host->options, "path");
     const int64_t asked = snug_attr_int(host->options, "seq");
+    SNUG_TRY(check_folder(host, path));
     const snug_status status = read_architecture(host, path, snug_attr_int(host->options, "num_labels"),
                                                  asked ? asked : USUAL_LENGTH, &self->described, &self->stored);
     if (status)

@@ -98,15 +98,15 @@ static void scale_as_longrope(const scaling *how)
         positive(how, "attention_factor", sqrt(1 + log(fmax(how->factor, 1)) / log(how->trained_length)));
 }
 
-/* The new form has one object, or one for each type of layer. The old has `rope_scaling` beside `rope_theta`, and for
- * Gemma 3's sliding layers only `rope_local_base_freq`. */
+/* The new form has one object, or in Gemma 3 one for each type of layer. The old has `rope_scaling` beside
+ * `rope_theta`, and for Gemma 3's sliding layers only `rope_local_base_freq`. */
 static scaling find_scaling(json_file *config, bool sliding)
 {
-    const bool local = sliding && json_object_get(config->root, "rope_local_base_freq");
+    const bool by_type = json_object_get(config->root, "rope_local_base_freq"), local = by_type && sliding;
     const char *key =
         local || json_is_unset(json_object_get(config->root, "rope_scaling")) ? "rope_parameters" : "rope_scaling";
     const json_t *given = json_member(config->root, key);
-    if (json_object_get(given, "full_attention") || json_object_get(given, "sliding_attention"))
+    if (by_type && (json_object_get(given, "full_attention") || json_object_get(given, "sliding_attention")))
         given = json_member(given, sliding ? "sliding_attention" : "full_attention");
     if (given && !json_is_object(given))
         json_refuse(config, key, "must be an object");
@@ -121,8 +121,8 @@ static scaling find_scaling(json_file *config, bool sliding)
     const double longest = json_read_real(config, config->root, "max_position_embeddings", 0, 1, 1e12);
     const char *trained = "original_max_position_embeddings";
     scaling how = {config, given, .theta = json_read_real(config, given, "rope_theta", theta, 1.001, 1e18)};
-    how.trained_length = json_read_real(config, json_member(config->root, trained) ? config->root : given, trained,
-                                        fmax(longest, 2), 2, 1e12);
+    how.trained_length = json_read_real(config, !by_type && json_member(config->root, trained) ? config->root : given,
+                                        trained, fmax(longest, 2), 2, 1e12);
     how.factor = positive(&how, "factor", fmax(longest / how.trained_length, 1e-9));
     return how;
 }

@@ -2,7 +2,10 @@
 
 #include "common/json_file.h"
 
+#include <errno.h>
+#include <snug/adapter.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define SINGLE_FILE "model.safetensors"
 #define INDEX_FILE SINGLE_FILE ".index.json"
@@ -57,6 +60,28 @@ static snug_status advise(snug_host *host, const char *folder, weight_files *out
                  "%s has no " SINGLE_FILE " and no " INDEX_FILE
                  ", so the model can only be planned; download its weights",
                  folder);
+    return SNUG_OK;
+}
+
+snug_status check_folder(snug_host *host, const char *folder)
+{
+    const char *config = NULL, *adapter = NULL;
+    struct stat there;
+    if (look_for(host, folder, "config.json", &config) ||
+        (!config && look_for(host, folder, SNUG_ADAPTER_CONFIG, &adapter)))
+        return SNUG_OUT_OF_MEMORY;
+    if (adapter)
+        return host->fail(host, SNUG_BAD_INPUT,
+                          "%s holds only an adapter; name it as adapter.path, and its base as model.path", folder);
+    const bool exists = config || stat(folder, &there) == 0;
+    if (!exists && errno == ENOENT)
+        return host->fail(host, SNUG_BAD_INPUT,
+                          "there is no folder %s, and Snug downloads no model; fetch one with `hf download NAME "
+                          "--local-dir FOLDER`",
+                          folder);
+    if (exists && !config && !S_ISDIR(there.st_mode))
+        return host->fail(host, SNUG_BAD_INPUT, "%s is a file; name the model's folder, which has its config.json",
+                          folder);
     return SNUG_OK;
 }
 

@@ -12,6 +12,9 @@ typedef struct weight_files {
     char advice[PATH_MAX + 256];        /* if there are none */
 } weight_files;
 
+/* Refuses what is often given in place of a model's folder. */
+snug_status check_folder(snug_host *host, const char *folder);
+
 snug_status find_weight_files(snug_host *host, const char *folder, weight_files *out_files);
 
 #endif
