@@ -92,6 +92,25 @@ static void a_folder_takes_along_the_tokenizer_and_the_new_classes(void **state)
     harness_close(&test);
 }
 
+static void a_head_of_two_layers_is_one_module_to_peft(void **state)
+{
+    (void)state;
+    const char *run = scratch_path("two_layers");
+    const char *settings = json_text("adapter=null adapter={'use':'lora','modules_to_save':['classifier.dense',"
+                                     "'classifier.out_proj']} output.dir=%s",
+                                     run);
+    harness test, again;
+    open_fixture(&test, "roberta", settings);
+    assert_ok(&test, snug_train(test.runtime));
+    expect_in_file(run, "adapter_config.json", "'modules_to_save': [\n    'classifier'\n  ]");
+    expect_in_file(run, "adapter_config.json", "'task_type': 'SEQ_CLS'");
+    open_fixture(&again, "roberta", settings);
+    assert_ok(&again, snug_load_weights(again.runtime, NULL));
+    assert_same_bits(read_weights(&test), read_weights(&again));
+    harness_close(&again);
+    harness_close(&test);
+}
+
 static void an_adapter_names_its_base_and_its_task(void **state)
 {
     (void)state;
@@ -265,6 +284,7 @@ int main(void)
         cmocka_unit_test(a_merged_folder_has_the_loss_of_the_model_as_it_was),
         cmocka_unit_test(ia3_and_dora_merge_into_biases_and_transposed_weights),
         cmocka_unit_test(a_folder_takes_along_the_tokenizer_and_the_new_classes),
+        cmocka_unit_test(a_head_of_two_layers_is_one_module_to_peft),
         cmocka_unit_test(an_adapter_names_its_base_and_its_task),
         cmocka_unit_test(gguf_interleaves_rotated_rows_and_holds_the_tokenizer),
         cmocka_unit_test(what_a_format_cannot_hold_is_refused_and_leaves_nothing),

@@ -116,6 +116,19 @@ static bool set_to_keys(json_t *object, const char *key, json_t *set)
     return done;
 }
 
+/* For SEQ_CLS, PEFT saves "classifier" as one module, and cannot also save the two layers that RoBERTa has in it. */
+static bool list_kept(const peft *self, json_t *root)
+{
+    json_auto_t *kept = json_copy(self->kept);
+    if (json_object_get(kept, "classifier.dense") && json_object_get(kept, "classifier.out_proj")) {
+        json_object_del(kept, "classifier.dense");
+        json_object_del(kept, "classifier.out_proj");
+        if (json_object_set_new(kept, "classifier", json_true()))
+            return false;
+    }
+    return kept && set_to_keys(root, "modules_to_save", kept);
+}
+
 /* For SEQ_CLS, PEFT looks for all of the head among the adapter's weights. */
 static const char *task_type(const peft *self, const char *model_class)
 {
@@ -149,7 +162,7 @@ snug_status peft_configuration(snug_host *host, const snug_model_info *model, co
     json_t *root = json_copy(self->config.root);
     json_object_del(root, "exclude_modules");
     const bool filled = root && name_base(self, model, root) && set_to_keys(root, "target_modules", self->adapted) &&
-                        set_to_keys(root, "modules_to_save", self->kept) &&
+                        list_kept(self, root) &&
                         !json_object_set_new(root, "fan_in_fan_out", json_boolean(self->transposed));
     const size_t length = filled ? json_dumpb(root, NULL, 0, FORMAT) : 0;
     host->release(host, self->text);
