@@ -37,6 +37,8 @@ snug_status call_leave(snug_runtime *runtime, snug_status status)
         context_record(context, "the call was cancelled");
     }
     if (status) {
+        if (!context->fault.message[0])
+            context_record(context, "a plugin failed without saying why");
         const snug_attr fields[] = {SNUG_STRING("message", context->fault.message),
                                     SNUG_INT("minimum_bytes", context->fault.minimum_bytes)};
         send_event(context, "error", (snug_attrs){fields, status == SNUG_OVER_BUDGET ? 2 : 1});

@@ -31,6 +31,7 @@ typedef struct decoder {
 static snug_status decode_on_ranks(const snug_decoder *public, const snug_batch *batch, int64_t cache_length,
                                    snug_prediction_fn *receive, void *user)
 {
+    EXPECT(((const decoder *)public)->runtime->session->generator, batch && receive, "it gives no batch or receiver");
     const call each = {decode, .batch = batch, .index = cache_length, .receive = receive, .user = user};
     return call_ranks(((const decoder *)public)->runtime, &each);
 }

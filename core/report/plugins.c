@@ -8,6 +8,8 @@ enum { MAX_GRAPH_FILE_BYTES = 256 << 20 };
 
 static void send(const snug_subject *public, const char *event, snug_attrs fields)
 {
+    for (int32_t i = 0; i < fields.count; i++)
+        fields.count = fields.items && fields.items[i].name ? fields.count : i;
     send_event(((const subject *)public)->config->pool.context, event ? event : "", fields);
 }
 

@@ -109,8 +109,8 @@ static snug_status set_rates(session *session, step *step)
                    (config->reference_batch ? (double)batch / (double)config->reference_batch : 1);
         if (config->schedule)
             step->lr = CALL(snug_schedule, config->schedule, rate, &progress, step->lr);
-        EXPECT(config->schedule, !config->schedule || (step->lr >= 0 && isfinite(step->lr)), "it gives the rate %g",
-               step->lr);
+        EXPECT(config->schedule, !config->schedule || (step->lr >= 0 && isfinite((float)step->lr)),
+               "it gives the rate %g", step->lr);
         step->run.scalars.rates[i] = (float)step->lr;
     }
     return SNUG_OK;

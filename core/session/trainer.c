@@ -50,7 +50,7 @@ static snug_status take_step(snug_run *run, snug_attrs *out_fields)
     session->event_fields = 0;
     const snug_status status = session_step(session, NULL, &(snug_result){0});
     stream->stop = NULL;
-    *out_fields = (snug_attrs){session->event, session->event_fields};
+    *(out_fields ? out_fields : &(snug_attrs){0}) = (snug_attrs){session->event, session->event_fields};
     return refresh(run, status);
 }
 
@@ -58,7 +58,7 @@ static snug_status evaluate(snug_run *run, bool regular, snug_attrs *out_fields)
 {
     context_of(owner(run))->stop_cancels_ms = now_ms() + GRACE_MS;
     TRY(refresh(run, session_evaluate(owner(run), NULL, regular, &(snug_result){0})));
-    *out_fields = (snug_attrs){owner(run)->event, owner(run)->event_fields};
+    *(out_fields ? out_fields : &(snug_attrs){0}) = (snug_attrs){owner(run)->event, owner(run)->event_fields};
     return SNUG_OK;
 }
 

@@ -19,6 +19,8 @@ static inline bool makes(const char *name)
 
 /* The kinds that build a graph, and the others. Both lists end with NULL. */
 extern const snug_entry *const builders[], *const services[];
+/* Likewise those that drive a run, of which the holdout takes the place of the bundled one. */
+extern const snug_entry *const drivers[];
 /* These take the place of a bundled plugin, or cannot be loaded, so each is added for its own mistake only. */
 const snug_entry *entry_for_mistake(void);
 

@@ -143,6 +143,37 @@ static const row rows[] = {
      .keys = "'checkpoint': 'odd'"},
 };
 
+static const row driver_rows[] = {
+    {"none, with drivers", .words = NULL},
+    {"trainer: does not prepare", .words = NULL},
+    {"trainer: notes that are no JSON", .words = "s notes:1:4: not valid JSON"},
+    {"trainer: notes that are no object", .words = "s notes: expected a JSON object"},
+    {"trainer: a step with no fields", .words = NULL},
+    {"trainer: an evaluation with no fields", .words = NULL},
+    {"trainer: loads no path", .words = "cannot open"},
+    {"trainer: fails in silence", .words = "without saying why"},
+    {"holdout: nothing to train on", .words = "it gives a wrong count"},
+    {"holdout: a negative count held out", .words = "gave an index out of range"},
+    {"holdout: nothing to evaluate", .words = "gave no samples"},
+    {"holdout: fails in silence", .words = "without saying why"},
+    {"holdout: an index beyond the data", .words = "gave an index out of range"},
+    {"schedule: a rate of NaN", .words = "schedule 'mine': it gives the rate nan"},
+    {"schedule: a rate beyond float32", .words = "schedule 'mine': it gives the rate 1e+300"},
+    {"schedule: fails in silence", .words = "without saying why"},
+    {"schedule: keeps an infinity", .words = "its number 0 is not finite"},
+    {"generator: an array without data", .words = "'x'"},
+    {"generator: no batch", .words = "generator 'mine': it gives no batch or receiver"},
+    {"generator: a negative cache", .words = NULL},
+    {"generator: no receiver", .words = "generator 'mine': it gives no batch or receiver"},
+    {"generator: fails in silence", .words = "a plugin failed without saying why"},
+    {"report: an event without a name", .words = NULL},
+    {"report: no list of fields", .words = NULL},
+    {"report: a field without a name", .words = NULL},
+    {"report: a negative batch", .words = "a report asks for"},
+    {"report: no room for the cost", .words = "a report asks for"},
+    {"report: fails in silence", .words = "without saying why"},
+};
+
 static snug_status read_prediction(void *user, const snug_prediction *prediction)
 {
     (void)user;
@@ -166,6 +197,17 @@ static snug_status use_everything(snug_runtime *runtime)
     return status ? status : snug_decode_token(runtime, 0, &(const char *){NULL});
 }
 
+static void expect(harness *test, const row *tried, snug_status status)
+{
+    assert_in_range(status, SNUG_OK, SNUG_FAILED);
+    assert_fails(test, status,
+                 !tried->words ? SNUG_OK
+                 : status      ? status
+                               : SNUG_FAILED,
+                 json_text("%s", tried->words ? tried->words : ""));
+    harness_close(test);
+}
+
 static void check_row(void **state)
 {
     const row *tried = *state;
@@ -178,20 +220,32 @@ static void check_row(void **state)
          *slot; slot++)
         keys = strstr(keys, *slot) ? keys : json_text("%s, '%s': 'mine'", keys, *slot);
     harness_open(&test, "{%s, 'data': {'train': 'mine', 'eval': 'mine'}, 'train': {'batch': 6, 'steps': 3}}", keys);
-    const snug_status status = use_everything(test.runtime);
-    assert_in_range(status, SNUG_OK, SNUG_FAILED);
-    assert_fails(&test, status,
-                 !tried->words ? SNUG_OK
-                 : status      ? status
-                               : SNUG_FAILED,
-                 json_text("%s", tried->words ? tried->words : ""));
-    harness_close(&test);
+    expect(&test, tried, use_everything(test.runtime));
+}
+
+static void check_driver_row(void **state)
+{
+    const row *tried = *state;
+    mistake = tried->mistake;
+    harness test;
+    harness_open(&test,
+                 "{'model': 'mine', 'loss': 'mine', 'trainer': 'mine', 'generator': 'mine', 'optimizer': {'schedule': "
+                 "'mine'}, 'data': {'train': 'mine', 'holdout': 0.25}, 'train': {'batch': 6}}");
+    const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, drivers};
+    assert_ok(&test, snug_add_plugin(test.runtime, &plugin));
+    snug_status status = use_everything(test.runtime);
+    status = status ? status : snug_generate(test.runtime, &(snug_generation){.size = sizeof(snug_generation)}, NULL);
+    expect(&test, tried, status ? status : snug_describe(test.runtime, "mine"));
 }
 
 int main(void)
 {
-    struct CMUnitTest tests[sizeof rows / sizeof *rows];
-    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
-        tests[i] = (struct CMUnitTest){rows[i].mistake, check_row, .initial_state = (void *)&rows[i]};
+    enum { ROWS = sizeof rows / sizeof *rows, DRIVER_ROWS = sizeof driver_rows / sizeof *driver_rows };
+    struct CMUnitTest tests[ROWS + DRIVER_ROWS];
+    for (size_t i = 0; i < ROWS + DRIVER_ROWS; i++) {
+        const row *tried = i < ROWS ? &rows[i] : &driver_rows[i - ROWS];
+        tests[i] = (struct CMUnitTest){tried->mistake, i < ROWS ? check_row : check_driver_row,
+                                       .initial_state = (void *)tried};
+    }
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
