@@ -28,6 +28,8 @@ const char usage[] =
     "      --output PATH                 the new folder or file\n"
     "      --dtype TYPE                  float32, bfloat16, float16, or for gguf q8_0\n"
     "                                    (default: float16 for gguf, else float32)\n"
+    "  snug report MANIFEST              write a page about the run in output.dir\n"
+    "      --output FILE.html            (default: report.html)\n"
     "  snug data MANIFEST                show the first training samples as the model gets them\n"
     "      --count N                     how many (default: 3)\n"
     "  snug plan MANIFEST                show memory and time, without training\n"
@@ -67,7 +69,7 @@ static const flag flags[] = {
     {"--budget", ANY_VERB, offsetof(arguments, budget), true},
     {"--weights", ANY_VERB, offsetof(arguments, weights), true},
     {"--input", VERB_PREDICT, offsetof(arguments, input), true},
-    {"--output", VERB_PREDICT | VERB_TRAIN | VERB_EXPORT, offsetof(arguments, output), true},
+    {"--output", VERB_PREDICT | VERB_TRAIN | VERB_EXPORT | VERB_REPORT, offsetof(arguments, output), true},
     {"--format", VERB_EXPORT, offsetof(arguments, format), true},
     {"--dtype", VERB_EXPORT, offsetof(arguments, dtype), true},
     {"--prompt", VERB_GENERATE, offsetof(arguments, prompt), true},
@@ -107,7 +109,7 @@ static const flag *find_flag(const char *word)
 static verb find_verb(const char *word)
 {
     static const char *const names[] = {"train",    "eval",  "predict", "plan", "plugins",
-                                        "generate", "check", "export",  "data"};
+                                        "generate", "check", "export",  "data", "report"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(word, names[i]) == 0)
             return (verb)(1 << i);
@@ -134,7 +136,7 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
             if (out->verb == VERB_NONE && !out->help)
                 return REFUSE(
                     "unknown command \"%s\"; the commands are train, eval, predict, generate, export, data, plan, "
-                    "plugins and check",
+                    "report, plugins and check",
                     word);
             continue;
         }
@@ -165,6 +167,8 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
         return REFUSE("give a command; see snug --help");
     if (out->verb == VERB_TRAIN && out->output && !out->profile)
         return REFUSE("--output names the trace of --profile; the weights go to --set output.dir=FOLDER");
+    if (out->verb == VERB_REPORT && out->output && !strstr(out->output, ".htm"))
+        return REFUSE("--output %s: the name must end in .html", out->output);
     if (out->verb == VERB_EXPORT && (!out->format || !out->output || !out->output[0] || strcmp(out->output, "-") == 0))
         return REFUSE("export needs --format FORMAT and --output PATH; see snug --help");
     return out->manifest || out->graph || out->verb == VERB_PLUGINS ||

@@ -14,7 +14,8 @@ typedef enum verb {
     VERB_GENERATE = 32,
     VERB_CHECK = 64,
     VERB_EXPORT = 128,
-    VERB_DATA = 256
+    VERB_DATA = 256,
+    VERB_REPORT = 512
 } verb;
 
 typedef struct arguments {

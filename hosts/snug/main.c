@@ -8,6 +8,7 @@
 #include "predictions.h"
 #include "profile.h"
 #include "report.h"
+#include "run_report/run_report.h"
 #include "scores.h"
 #include "signals.h"
 #include "weights.h"
@@ -24,6 +25,7 @@ typedef struct command {
     display screen;
     predictions writer;
     report page;
+    run_report run_page;
     profile sums;
     job ranks;
     destination written;
@@ -35,6 +37,8 @@ static void on_event(void *user, const char *event, snug_attrs fields)
 {
     command *self = user;
     weights_hear(&self->weights, event, fields);
+    if (self->given.verb == VERB_REPORT && run_report_hear(&self->run_page, event, fields))
+        return;
     if (job_hear(&self->ranks, event, fields) || destination_hear(&self->written, event, fields))
         return;
     if (self->given.report && report_hear(&self->page, event, fields))
@@ -65,7 +69,7 @@ static snug_status configure(command *self)
         status = snug_set(self->runtime, "memory.budget", given->budget);
     if (!status && given->input)
         status = set_path(self->runtime, "data.predict.path", given->input);
-    if (!status && given->verb == VERB_EXPORT) /* one rank is to hold all weights */
+    if (!status && (given->verb & (VERB_EXPORT | VERB_REPORT))) /* one rank is to hold all weights */
         status = snug_set(self->runtime, "parallel", "null");
     if (!status)
         status = weights_choose(&self->weights, self->runtime, given);
@@ -79,6 +83,8 @@ static const char *written_path(const arguments *given)
 {
     if (given->output || given->report)
         return given->output ? given->output : given->report;
+    if (given->verb == VERB_REPORT)
+        return "report.html";
     return given->verb == VERB_PREDICT ? "predictions.csv" : given->profile ? "trace.json" : NULL;
 }
 
@@ -189,6 +195,25 @@ static snug_status write_report(command *self)
     return status;
 }
 
+/* The worst samples are those of the evaluation. */
+static snug_status write_run_report(command *self)
+{
+    const char *path = written_path(&self->given);
+    run_report *page = &self->run_page;
+    snug_status status = snug_set(self->runtime, "data.predict", "null");
+    if (status || !job_is_first_rank())
+        return status;
+    status = run_report_write(page, self->runtime, self->given.manifest, path);
+    if (page->error[0])
+        show_error(self, page->error);
+    if (page->cause[0])
+        display_event(&self->screen, "log",
+                      SNUG_ATTRS(SNUG_STRING("level", "warning"), SNUG_STRING("message", page->cause)));
+    if (!status)
+        display_event(&self->screen, "file", SNUG_ATTRS(SNUG_STRING("path", path)));
+    return status;
+}
+
 static snug_status plan(command *self)
 {
     const arguments *given = &self->given;
@@ -224,6 +249,7 @@ static snug_status run(command *self)
     case VERB_GENERATE: return generate(self->runtime, &self->given, &self->screen);
     case VERB_EXPORT: return export_model(self);
     case VERB_DATA: return show_samples(self);
+    case VERB_REPORT: return write_run_report(self);
     case VERB_PLAN: return plan(self);
     default: return snug_describe(self->runtime, self->given.schema ? "schema" : "plugins");
     }

@@ -1,4 +1,5 @@
 /* The report's two charts, as inline SVG that the page's style sheet colours. */
+#include "html.h"
 #include "report.h"
 
 #include <math.h>
@@ -33,11 +34,10 @@ static axis memory_axis(int64_t most)
     return (axis){fmax(1.06 * (double)most, 1), large ? 1 << 20 : 1 << 10, large ? "memory, MiB" : "memory, KiB"};
 }
 
-/* One, two or five times a power of ten, in the axis's unit. */
+/* In the axis's unit. */
 static double tick_spacing(axis line)
 {
-    const double least = line.most / line.unit / MOST_TICKS, power = pow(10, floor(log10(least)));
-    return power * (least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
+    return html_tick_spacing(line.most / line.unit / MOST_TICKS);
 }
 
 /* Opens the picture and draws its grid. The labels of the horizontal axis lie `gap` below the plot. */

@@ -1,5 +1,6 @@
-/* The report's text and tables. Every name passes through print_text. */
+/* The report's text and tables. Every name passes through html_text. */
 #include "display.h"
+#include "html.h"
 #include "report.h"
 
 #include <inttypes.h>
@@ -12,38 +13,10 @@ static const char *const category_names[CATEGORIES] = {
     "activations, kept",   "activations, restored", "gradients of activations", "workspace",
 };
 
-static const char style[] =
-    ":root{color-scheme:light dark;--ink:#1c2127;--soft:#5b6570;--line:#dde1e6;--paper:#fff}"
-    "@media(prefers-color-scheme:dark){:root{--ink:#e6e9ec;--soft:#9aa4ae;--line:#343b43;--paper:#15181c}}"
-    "body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);max-width:960px;"
-    "margin:32px auto;padding:0 16px}"
-    "h1{font-size:24px;margin:0;overflow-wrap:anywhere}h2{font-size:18px;margin:36px 0 8px}"
-    "p,dt,th,summary{color:var(--soft)}p{margin:4px 0 12px}summary{cursor:pointer;margin:10px 0}"
-    "dl{display:flex;flex-wrap:wrap;gap:12px 44px;margin:20px 0}dd{margin:0;font-size:22px;font-weight:600}"
-    "table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums}"
-    "th,td{text-align:left;padding:4px 12px 4px 0;border-bottom:1px solid var(--line)}th{font-weight:500}"
-    ".n{text-align:right;white-space:nowrap}code{font:13px ui-monospace,monospace;overflow-wrap:anywhere}"
-    "i{display:inline-block;width:11px;height:11px;border-radius:2px;margin-right:8px;background:var(--c)}"
-    "svg{width:100%;display:block}text{font-size:12px;fill:var(--soft)}path{fill:var(--c)}"
-    ".grid{stroke:var(--line)}.rule{stroke:var(--soft);stroke-dasharray:2 3}"
-    ".limit{stroke:var(--ink);stroke-dasharray:6 4}.curve{fill:none;stroke:#3b7dd8;stroke-width:2}"
-    ".point{fill:#3b7dd8}.here{fill:#ee8a2b;stroke:var(--paper);stroke-width:2}"
-    ".c0{--c:#6b7684}.c1{--c:#9a7fd1}.c2{--c:#b9c0c9}.c3{--c:#2f9e77}"
-    ".c4{--c:#3b7dd8}.c5{--c:#ee8a2b}.c6{--c:#8fd3b6}.c7{--c:#d9566b}";
-
-static void print_text(FILE *out, const char *text)
-{
-    for (; *text; text++)
-        if (strchr("&<>\"'", *text) || (unsigned char)*text < ' ')
-            fprintf(out, "&#%d;", *text);
-        else
-            fputc(*text, out);
-}
-
 static void print_code_cell(FILE *out, const char *text)
 {
     fputs("<td><code>", out);
-    print_text(out, text);
+    html_text(out, text);
     fputs("</code>", out);
 }
 
@@ -63,7 +36,7 @@ static void print_summary(FILE *out, const report *page)
         {" in ", page->precision}, {" on ", page->device}, {", with the checkpoint strategy ", page->checkpoint}};
     for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) {
         fputs(facts[i][0], out);
-        print_text(out, facts[i][1]);
+        html_text(out, facts[i][1]);
     }
     fprintf(out, ". Times come from the cost model, not from a run.</p>\n<dl><div><dt>Peak memory<dd>%s</div>",
             size_label(page->planned.bytes).text);
@@ -101,9 +74,9 @@ static void print_largest_tensors(FILE *out, report *page)
 {
     fputs("<h2>Largest tensors at the peak</h2>\n<p>The peak comes while <code>", out);
     const report_task *running = &page->tasks.items[page->steps.items[page->peak_step].task];
-    print_text(out, running->op);
+    html_text(out, running->op);
     fputs("</code> runs for <code>", out);
-    print_text(out, running->name);
+    html_text(out, running->name);
     fputs("</code>.</p>\n<table><tr><th>Made by<th>Operator<th>First output<th>Category<th class=n>Size", out);
     if (page->tensors.count > 0)
         qsort(page->tensors.items, (size_t)page->tensors.count, sizeof(report_tensor), largest_first);
@@ -182,14 +155,7 @@ static void print_recomputed_and_offloaded(FILE *out, const report *page)
 
 void report_print_page(FILE *out, report *page, const char *title)
 {
-    fputs("<!DOCTYPE html>\n<html lang=en><meta charset=utf-8>\n"
-          "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-          "<meta name=viewport content='width=device-width,initial-scale=1'>\n<title>Snug plan: ",
-          out);
-    print_text(out, title);
-    fprintf(out, "</title>\n<style>%s</style>\n<h1>Snug plan: ", style);
-    print_text(out, title);
-    fputs("</h1>\n", out);
+    html_open(out, "Snug plan", title);
     print_summary(out, page);
     fputs("<h2>Memory over the step</h2>\n", out);
     report_print_memory_chart(out, page);

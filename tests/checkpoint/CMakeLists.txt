@@ -5,4 +5,4 @@ snug_test(place LIBRARIES snug_checkpoint_shared core_test_support)
 
 file(GLOB report_parts ${PROJECT_SOURCE_DIR}/hosts/snug/report*.c)
 snug_test(report SOURCES test_report.c tangle.c ${report_parts} ${PROJECT_SOURCE_DIR}/hosts/snug/display.c
-                         ${PROJECT_SOURCE_DIR}/hosts/snug/json.c)
+                         ${PROJECT_SOURCE_DIR}/hosts/snug/json.c ${PROJECT_SOURCE_DIR}/hosts/snug/html.c)

@@ -192,6 +192,59 @@ static void a_column_that_numbers_the_rows_is_an_input_only_by_name(void **state
     succeeds(run_snug("train m.json --set data.train.columns.x=['id','*']"));
 }
 
+static void the_page_shows_the_run_and_text_stays_text(void **state)
+{
+    (void)state;
+    is_refused(run_snug("report m.json"), "output.dir is missing");
+    is_refused(run_snug("report m.json --set output.dir=paged"), "train first");
+    const double f1 =
+        final("--set output.dir=paged --set train.batch=1 --set train.epochs=4 --set optimizer.lr=0.01", "f1");
+    succeeds(run_snug("report m.json --set output.dir=paged"));
+    char *page = read_whole_file(scratch_path("report.html"), NULL);
+    static const char *const parts[] = {"<dt>Steps<dd>480<",
+                                        "training loss, in means of 2<",
+                                        "learning rate",
+                                        "samples a second",
+                                        "evaluation f1",
+                                        "Confusion matrix",
+                                        "<tr><th>&#60;b&#62;odd&#38;&#60;/b&#62;<td",
+                                        "<td>rare<td class=n>15<"};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        assert_contains(page, parts[i]);
+    assert_contains(page, json_text("<dt>f1<dd>%.4g<", f1));
+    assert_null(strstr(page, "<b>"));
+    assert_null(strstr(page, "Left out"));
+
+    /* The first of the worst is the one whose class gets the least probability. */
+    const char *rows = succeeds(run_snug("predict m.json --set output.dir=paged --output -")).out;
+    double most = 0;
+    int line_of_most = 0;
+    for (int line = 2; (rows = strchr(rows, '\n') + 1)[0]; line++) {
+        char *end = strchr(strchr(strchr(rows, ',') + 1, ',') + 1, ',');
+        double logits[3], total = 0;
+        for (int i = 0; i < 3; i++)
+            total += exp(logits[i] = strtod(end + 1, &end));
+        const double cost = log(total) - logits[end[1] == '<' ? 0 : end[1] == 'c' ? 1 : 2];
+        line_of_most = cost > most ? line : line_of_most;
+        most = fmax(most, cost);
+    }
+    const char *first = strstr(strstr(page, "Worst samples"), " line ");
+    assert_int_equal(strtol(first + 6, NULL, 10), line_of_most);
+    assert_near(strtod(strstr(first, "<td class=n>") + 12, NULL), most, 1e-3 * most);
+    free(page);
+
+    static const char damaged[] = "{\"event\": \"step\", \"step\": 1, \"loss\": null, \"lr\": 0}\n\xff,,\n"
+                                  "{\"event\": \"eval\", \"step\": 1, \"<i>\": -3}\n{\"event\": \"step\", \"step\": 9";
+    scratch_write("paged/metrics.jsonl", damaged, sizeof damaged - 1);
+    assert_contains(succeeds(run_snug("report m.json --set output.dir=paged --set data.eval.path=moved.csv")).errors,
+                    "moved.csv");
+    page = read_whole_file(scratch_path("report.html"), NULL);
+    assert_contains(page, "<dt>Steps<dd>1<");
+    assert_contains(page, "evaluation &#60;i&#62;");
+    assert_null(strstr(page, "nan"));
+    free(page);
+}
+
 static void tensorboard_gets_a_file_for_each_start_of_one_run(void **state)
 {
     (void)state;
@@ -222,6 +275,7 @@ int main(void)
         cmocka_unit_test(a_regression_is_scaled_by_its_training_rows_and_measured_in_its_units),
         cmocka_unit_test(a_gap_is_filled_from_the_training_rows),
         cmocka_unit_test(a_column_that_numbers_the_rows_is_an_input_only_by_name),
+        cmocka_unit_test(the_page_shows_the_run_and_text_stays_text),
         cmocka_unit_test(tensorboard_gets_a_file_for_each_start_of_one_run),
     };
     return cmocka_run_group_tests(tests, write_files, NULL);
