@@ -105,7 +105,7 @@ typedef struct snug_data {
      * on its index nor on the preparation, and its target if that is one number. Held-out samples are known by it. */
     snug_status (*identify)(snug_host *host, int64_t index, uint64_t *out_key, double *out_target);
     /* [step] Optional. Turns predictions of a target that the plugin scales back into the data's units, in place. The
-     * array is float32. */
+     * array is float32. It gets the predictions of a read in their order, and before the next read. */
     snug_status (*unscale)(snug_host *host, const snug_array *predictions);
     /* [load] Optional. Follows `bind` if some samples are held out, and lists the others. What the plugin derives from
      * its samples, such as a mean, it takes again from these alone, and it updates `info->preparation`. */

@@ -14,7 +14,7 @@ const char usage[] =
     "  snug predict MANIFEST             write the model's answers to a file\n"
     "      --input PATH                  what to predict (default: data.predict, else data.eval)\n"
     "      --output FILE                 .csv, .npy or .safetensors, or - for CSV on standard output\n"
-    "                                    (default: predictions.csv)\n"
+    "                                    (default: predictions.csv); FOLDER/ gets the masks of --input as PNG\n"
     "  snug generate MANIFEST            continue a text with a language model\n"
     "      --prompt TEXT                 how the text starts\n"
     "      --chat                        answer the prompt through the model's chat template; with no prompt,\n"
@@ -167,6 +167,10 @@ bool arguments_parse(int count, char **words, arguments *out, char *error, size_
         return REFUSE("give a command; see snug --help");
     if (out->verb == VERB_TRAIN && out->output && !out->profile)
         return REFUSE("--output names the trace of --profile; the weights go to --set output.dir=FOLDER");
+    out->writes_masks =
+        out->verb == VERB_PREDICT && out->output && *out->output && out->output[strlen(out->output) - 1] == '/';
+    if (out->writes_masks && !out->input)
+        return REFUSE("--output %s is a folder for masks, which needs --input with the pictures", out->output);
     if (out->verb == VERB_REPORT && out->output && !strstr(out->output, ".htm"))
         return REFUSE("--output %s: the name must end in .html", out->output);
     if (out->verb == VERB_EXPORT && (!out->format || !out->output || !out->output[0] || strcmp(out->output, "-") == 0))

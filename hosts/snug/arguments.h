@@ -24,6 +24,7 @@ typedef struct arguments {
     const char *budget, *weights, *input, *output, *report, *graph, *format, *dtype, *count;
     const char *prompt, *tokens, *temperature, *top_k, *top_p, *seed, *system, *timeout, *only;
     bool json, chat, resume, profile, tasks, timeline, largest_batch, schema, help, version;
+    bool writes_masks; /* --output names a folder */
     int set_count;
     char **sets; /* each KEY=VALUE */
 } arguments;

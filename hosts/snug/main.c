@@ -69,6 +69,8 @@ static snug_status configure(command *self)
         status = snug_set(self->runtime, "memory.budget", given->budget);
     if (!status && given->input)
         status = set_path(self->runtime, "data.predict.path", given->input);
+    if (!status && given->writes_masks)
+        status = set_path(self->runtime, "data.predict.write_masks", given->output);
     if (!status && (given->verb & (VERB_EXPORT | VERB_REPORT))) /* one rank is to hold all weights */
         status = snug_set(self->runtime, "parallel", "null");
     if (!status)
@@ -138,6 +140,12 @@ static snug_status predict(command *self)
     if (!job_is_first_rank())
         return snug_predict_data(self->runtime, discard_prediction, NULL);
     const char *path = written_path(&self->given);
+    if (self->given.writes_masks) { /* the data plugin writes them */
+        const snug_status status = snug_predict_data(self->runtime, discard_prediction, NULL);
+        if (!status)
+            display_event(&self->screen, "file", SNUG_ATTRS(SNUG_STRING("path", path)));
+        return status;
+    }
     /* A signal must not leave a partial file behind. */
     if (strcmp(path, "-") != 0)
         signals_catch(self->runtime, snug_cancel);

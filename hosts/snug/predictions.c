@@ -30,7 +30,9 @@ snug_status predictions_open(predictions *writer, const char *path)
     if (writer->file)
         return SNUG_OK;
     if (writer->format == FORMAT_CSV && !ends_with(path, ".csv"))
-        return REFUSE(writer, SNUG_BAD_INPUT, "--output %s: the name must end in .csv, .npy or .safetensors", path);
+        return REFUSE(writer, SNUG_BAD_INPUT,
+                      "--output %s: the name must end in .csv, .npy or .safetensors, or in / for a folder of masks",
+                      path);
     snprintf(writer->partial, sizeof writer->partial, "%s.%ld.partial", path, (long)getpid());
     writer->file = fopen(writer->partial, "wbx");
     return writer->file ? SNUG_OK : write_failed(writer, SNUG_BAD_INPUT);

@@ -174,6 +174,20 @@ static void a_regression_is_scaled_by_its_training_rows_and_measured_in_its_unit
     assert_near(number_in(out, "'event': 'eval'", "loss"), squared / (2500 * (90 * 90 - 1) / 12.0), 1e-4);
 }
 
+static void several_columns_are_several_labels(void **state)
+{
+    (void)state;
+#define LABELS \
+    "--set data.train.columns.labels=['is_rare','is_high'] --set loss=bce_with_logits --set output.dir=labels "
+    assert_true(final(LABELS "--set train.epochs=40", "f1") > 0.8);
+    assert_near(number_in(succeeds(run_snug("eval m.json --json " LABELS)).out, "'name': 'is_rare'", "samples"), 20, 0);
+    static const char rows[] = "b,a\n0.9,2\n-0.9,0\n";
+    scratch_write("new.csv", rows, sizeof rows - 1);
+    const char *out = succeeds(run_snug("predict m.json --input new.csv --output - " LABELS)).out;
+    assert_contains(out, "line 2,is_rare|is_high,");
+    assert_contains(out, "line 3,,");
+}
+
 static void a_gap_is_filled_from_the_training_rows(void **state)
 {
     (void)state;
@@ -273,6 +287,7 @@ int main(void)
         cmocka_unit_test(classes_are_scored_as_the_predictions_show),
         cmocka_unit_test(the_best_weights_follow_any_metric),
         cmocka_unit_test(a_regression_is_scaled_by_its_training_rows_and_measured_in_its_units),
+        cmocka_unit_test(several_columns_are_several_labels),
         cmocka_unit_test(a_gap_is_filled_from_the_training_rows),
         cmocka_unit_test(a_column_that_numbers_the_rows_is_an_input_only_by_name),
         cmocka_unit_test(the_page_shows_the_run_and_text_stays_text),

@@ -241,6 +241,7 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
     TRY(derive_scales(self));
     report_readings(self);
     TRY(find_target_scales(self, saved));
+    TRY(name_labels(self, context, saved, out_info));
     TRY(preparation_save(&self->memory, "csv", preparation_json(self), out_info));
     fields_describe(&self->fields, &self->memory, out_info);
     return SNUG_OK;

@@ -236,6 +236,28 @@ snug_status find_target_scales(csv *self, const json_t *saved)
     return SNUG_OK;
 }
 
+snug_status name_labels(csv *self, const snug_data_context *context, const json_t *saved, snug_data_info *out_info)
+{
+    const table_field *label = target_field(&self->sheet);
+    const json_t *trained =
+        label ? NULL : saved_part(saved, json_string_value(json_object_get(saved, "target")), "columns");
+    if (!(context->loss_flags & SNUG_LOSS_OF_PROBABILITIES) || self->target_count < 2)
+        return SNUG_OK;
+    char **names = ledger_allocate(&self->memory, self->target_count * (int64_t)sizeof *names);
+    for (int32_t i = 0; names && i < self->target_count; i++) {
+        const char *name = label ? self->sheet.header[table_column(&self->sheet, label->first + i)]
+                                 : json_string_value(json_array_get(trained, (size_t)i));
+        if (!name)
+            return refuse_preparation(self->memory.host);
+        if (!(names[i] = ledger_allocate(&self->memory, (int64_t)strlen(name) + 1)))
+            return SNUG_OUT_OF_MEMORY;
+        memcpy(names[i], name, strlen(name) + 1);
+    }
+    out_info->class_count = self->target_count;
+    out_info->class_names = (const char *const *)names;
+    return names ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
 json_t *preparation_json(const csv *self)
 {
     const table *sheet = &self->sheet;

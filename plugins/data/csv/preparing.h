@@ -17,6 +17,8 @@ snug_status refuse_row_numbers(const csv *self);
 snug_status find_target_scales(csv *self, const json_t *saved);
 void report_readings(const csv *self);
 /* NULL if memory ran out. */
+/* A target of several yes-or-no columns has their names for its classes. */
+snug_status name_labels(csv *self, const snug_data_context *context, const json_t *saved, snug_data_info *out_info);
 json_t *preparation_json(const csv *self);
 
 #endif

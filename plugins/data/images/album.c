@@ -2,6 +2,7 @@
 
 #include "data/shared/check.h"
 #include "data/shared/records.h"
+#include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
 #include "decode.h"
 
@@ -31,6 +32,24 @@ static bool is_in_other_format(const char *path)
     return has_suffix(path, ".heic.heif.avif.webp.gif.bmp.tif.tiff.dng.jxl.");
 }
 
+static snug_status add_labels(album *self, const char *labels, faults *place, double *out_first)
+{
+    *out_first = (double)BUFFER_COUNT(self->marks, double);
+    while (*labels) {
+        const char *end = strstr(labels, self->label_separator);
+        const size_t length = end ? (size_t)(end - labels) : strlen(labels);
+        char name[MAX_NAME_BYTES + 1];
+        double mark;
+        snprintf(name, sizeof name, "%.*s", (int)length, labels);
+        labels += length + (end ? strlen(self->label_separator) : 0);
+        if (!*trim_spaces(name))
+            continue;
+        TRY(classes_mark_name(self->classes, name, place, &mark));
+        TRY(buffer_append(self->memory, &self->marks, &mark, sizeof mark));
+    }
+    return buffer_append(self->memory, &self->marks, &(double){-1}, sizeof(double));
+}
+
 /* `label` is NULL when predicting. */
 static snug_status add_picture(album *self, const char *path, const char *label, faults *label_place)
 {
@@ -41,7 +60,9 @@ static snug_status add_picture(album *self, const char *path, const char *label,
     self->bad.path = path;
     self->bad.line = 0;
     TRY(decode_picture(&self->bad, NULL, &info));
-    if (label)
+    if (label && self->label_separator)
+        TRY(add_labels(self, label, label_place, &item.mark));
+    else if (label)
         TRY(label_place ? classes_mark_text(self->classes, label, label_place, &item.mark)
                         : classes_mark_name(self->classes, label, &self->bad, &item.mark));
     self->max_side = snug_max(self->max_side, snug_max(info.size[0], info.size[1]));
@@ -251,6 +272,8 @@ snug_status album_load(album *self, const char *path)
 {
     snug_host *host = self->memory->host;
     self->bad = faults_start(host, path);
+    if (self->label_separator && (!*self->label_separator || (self->classes && is_folder(path))))
+        return REFUSE(host, "\"label_separator\" needs some text, and a list with a path and its labels on each row");
     if (is_folder(path))
         return load_folder(self, path);
     if (is_picture_name(path))

@@ -31,7 +31,8 @@ double canvas_frame(canvas *self, const picture_info *info)
     self->is_deep = info->is_deep;
     self->transposed = info->orientation > 4;
     const double width = (double)info->size[self->transposed], height = (double)info->size[!self->transposed];
-    const double shape = frame->stretch * (double)self->size[0] / (double)self->size[1];
+    const double shape =
+        frame->stretch * (frame->squeezes ? width / height : (double)self->size[0] / (double)self->size[1]);
     const double box_width = frame->fill * fmin(width, height * shape), box[2] = {box_width, box_width / shape};
     for (int axis = 0; axis < 2; axis++) {
         const int upright = axis ^ self->transposed;
@@ -51,6 +52,11 @@ static void compute_taps(canvas *self, int axis, int64_t length, int reduction)
     float *weights = self->weights[axis];
     for (int64_t i = 0; i < self->output[axis]; i++) {
         const double center = self->start[axis] / reduction + ((double)i + 0.5) * step;
+        if (self->is_mask) {
+            static const float whole = 1;
+            self->taps[axis][i] = (taps){(int32_t)fmin(center, (double)length - 1), 1, &whole};
+            continue;
+        }
         const int32_t first = (int32_t)fmax(0, center - reach + 0.5);
         const int32_t count = (int32_t)fmin((double)length, center + reach + 0.5) - first;
         double total = 0;

@@ -19,6 +19,7 @@ typedef struct framing {
     double stretch;  /* the box's shape against the output's, as width over height */
     double place[2]; /* from 0 to 1; a half is the middle */
     bool flip;
+    bool squeezes; /* the box has the picture's shape in place of the output's, so it can be all of it */
 } framing;
 
 /* The source pixels that one output pixel mixes, along one axis. */
@@ -31,6 +32,7 @@ typedef struct canvas {
     int64_t size[2];  /* of the output, upright */
     int64_t max_side; /* of a source */
     framing framing;  /* the caller sets it for each picture */
+    bool is_mask;     /* levels are class numbers, of which the nearest is taken */
     uint8_t *source;  /* the decoder writes each row here, as red, green, blue and a level that is not used */
     bool is_deep;     /* those levels are uint16_t, and not bytes */
 

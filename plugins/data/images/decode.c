@@ -42,7 +42,9 @@ static void decode_file(decoding *job)
 {
     char magic[12] = {0};
     const bool is_empty = fread(magic, 1, sizeof magic, job->file) == 0;
-    if (fseek(job->file, 0, SEEK_SET) == 0 && memcmp(magic, "\xFF\xD8", 2) == 0)
+    if (job->levels && memcmp(magic, "\x89PNG", 4) != 0)
+        snprintf(job->problem, sizeof job->problem, "a mask must be a PNG picture, which keeps its levels exact");
+    else if (fseek(job->file, 0, SEEK_SET) == 0 && memcmp(magic, "\xFF\xD8", 2) == 0)
         decode_jpeg(job);
     else if (memcmp(magic, "\x89PNG", 4) == 0)
         decode_png(job);
@@ -54,10 +56,13 @@ static void decode_file(decoding *job)
                                                      : "it is not a JPEG or PNG picture; convert it to one");
 }
 
-snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info)
+static snug_status decode(faults *bad, canvas *target, picture_info *out_info, bool *levels)
 {
     snug_host *host = bad->host;
     decoding job = {.max_pixels = snug_attr_int(host->options, "max_pixels"), .target = target, .info.orientation = 1};
+    job.levels = levels;
+    if (target)
+        target->is_mask = levels != NULL;
     struct stat status;
     if (stat(bad->path, &status) == 0 && !S_ISREG(status.st_mode))
         return fault(bad, "it is not a file");
@@ -69,4 +74,14 @@ snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info)
     if (job.out_of_memory)
         return host->fail(host, SNUG_OUT_OF_MEMORY, "out of memory while decoding %s", bad->path);
     return *job.problem ? fault(bad, "%s", job.problem) : SNUG_OK;
+}
+
+snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info)
+{
+    return decode(bad, target, out_info, NULL);
+}
+
+snug_status decode_mask(faults *bad, canvas *target, picture_info *out_info, bool out_levels[256])
+{
+    return decode(bad, target, out_info, out_levels);
 }

@@ -11,6 +11,8 @@
 
 /* Reads the picture at `bad->path` into `target` or, if that is NULL, only its header. */
 snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info);
+/* The same for a mask, which also marks the levels that it has. `target` is needed. */
+snug_status decode_mask(faults *bad, canvas *target, picture_info *out_info, bool out_levels[256]);
 
 /* ---- Between decode.c and the formats ---- */
 
@@ -18,6 +20,7 @@ typedef struct decoding {
     FILE *file;
     int64_t max_pixels;
     canvas *target;
+    bool *levels; /* only for a mask */
     picture_info info;
     bool out_of_memory;
     char problem[256]; /* empty if there is none */

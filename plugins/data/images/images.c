@@ -1,6 +1,7 @@
 /* Photos and other pictures, cropped, resized and normalised for the model. */
 #include "album.h"
 #include "decode.h"
+#include "masks.h"
 
 #include "common/json_file.h"
 #include "data/shared/check.h"
@@ -20,7 +21,9 @@ typedef struct images {
     field_list fields;
     class_set classes;
     album album;
-    canvas canvas;
+    masks masks;
+    bool binds; /* the preparation is that of training */
+    canvas canvas, mask_canvas;
     pixel_scale scale;
     int32_t channels;
     int64_t size[2]; /* width and height */
@@ -90,29 +93,36 @@ static snug_status prepare(images *self, const snug_model_input *input, const js
                                           : snug_attr_float(host->options, "crop");
     if (!(self->crop > 0 && self->crop <= 1))
         return refuse_preparation(host);
+    const char *masked = preparation_binds(saved) ? json_string_value(json_object_get(saved, "masks")) : NULL;
+    self->binds = preparation_binds(saved);
+    self->masks = (masks){&self->album, snug_attr_string(host->options, "path"),
+                          .is_used = masked || snug_attr_string(host->options, "masks"),
+                          .is_binary = masked && strcmp(masked, "binary") == 0};
     TRY(pixel_scale_choose(host, saved, self->channels, &self->scale));
     return classes_start(&self->memory, saved, &self->classes);
 }
 
-/* Evaluation takes the middle. Training takes a box of random area, shape and place. */
+/* Evaluation takes the middle or, for a mask, all of it. Training takes a box of random area, shape and place. */
 static framing choose_framing(const images *self, const snug_read *read, int64_t index)
 {
     const snug_attrs options = self->memory.host->options;
     if (!read->training || !snug_attr_int(options, "augment"))
-        return (framing){self->crop, 1, {0.5, 0.5}, false};
+        return (framing){self->masks.is_used ? 1 : self->crop, 1, {0.5, 0.5}, false, self->masks.is_used};
     const double least = snug_attr_float(options, "min_area");
     return (framing){sqrt(least + (1 - least) * sample_random(read, index, 0)),
                      pow(4.0 / 3, 2 * sample_random(read, index, 1) - 1),
                      {sample_random(read, index, 2), sample_random(read, index, 3)},
-                     snug_attr_int(options, "flip") && sample_random(read, index, 4) < 0.5};
+                     snug_attr_int(options, "flip") && sample_random(read, index, 4) < 0.5,
+                     self->masks.is_used};
 }
 
 static snug_status decode(images *self, const snug_read *read, int64_t index, faults *bad)
 {
     picture_info info;
     bad->path = album_path(&self->album, index);
-    self->canvas.framing = choose_framing(self, read, index);
-    return decode_picture(bad, &self->canvas, &info);
+    self->canvas.framing = self->mask_canvas.framing = choose_framing(self, read, index);
+    TRY(decode_picture(bad, &self->canvas, &info));
+    return self->mask_canvas.sums ? masks_read(&self->masks, index, &self->mask_canvas, bad) : SNUG_OK;
 }
 
 /* Predictions are matched to pictures by position, so none may drop out of a batch later. */
@@ -134,15 +144,37 @@ static snug_status drop_undecodable(images *self)
 
 static snug_status load(images *self, const char *path, bool has_labels)
 {
-    self->album = (album){.memory = &self->memory, .classes = has_labels ? &self->classes : NULL};
+    snug_host *host = self->memory.host;
+    const bool writes = snug_attr_string(host->options, "write_masks"), has_masks = has_labels && self->masks.is_used;
+    self->album = (album){.memory = &self->memory,
+                          .classes = has_labels && !has_masks ? &self->classes : NULL,
+                          .label_separator = snug_attr_string(host->options, "label_separator")};
+    if (has_masks && !snug_attr_string(host->options, "masks"))
+        return REFUSE(host, "the model was trained on masks; name their folder in \"masks\"");
+    if (writes && (has_labels || !self->masks.is_used))
+        return REFUSE(host, "only data.predict can write masks, with a model that was trained on masks");
+    if (writes)
+        TRY(masks_check_folder(&self->masks));
     TRY(album_load(&self->album, path));
     TRY(canvas_create(&self->memory, self->size, snug_max(self->album.max_side, 1), &self->canvas));
+    if (has_masks) {
+        TRY(canvas_create(&self->memory, self->size, self->canvas.max_side, &self->mask_canvas));
+        TRY(masks_survey(&self->masks, &self->mask_canvas, self->binds));
+    }
     if (!has_labels && self->album.bad.skip)
         TRY(drop_undecodable(self));
     TRY(faults_report(&self->album.bad, path, album_count(&self->album)));
     self->skipped = self->album.bad.skipped;
     self->found_bad = ledger_allocate(&self->memory, album_count(&self->album) / 8 + 1);
     return self->found_bad ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
+static snug_type label_type(const images *self)
+{
+    if (self->masks.is_used)
+        return (snug_type){SNUG_I64, 3, {1, self->size[1], self->size[0]}};
+    return self->album.label_separator ? (snug_type){SNUG_F32, 2, {1, self->classes.names.count}}
+                                       : (snug_type){SNUG_I64, 1, {1}};
 }
 
 static snug_status describe(snug_host *host, const snug_data_context *context, snug_data_info *out_info)
@@ -161,14 +193,18 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     TRY(load(self, path, labels != NULL));
     TRY(classes_finish(&self->classes, path, out_info));
     TRY(preparation_save(&self->memory, "images",
-                         json_pack("{so so so s[II] sf}", "classes", classes_json(&self->classes), "mean",
+                         json_pack("{so so so s[II] sf ss*}", "classes", classes_json(&self->classes), "mean",
                                    json_reals(self->scale.mean, 3), "std", json_reals(self->scale.std, 3), "size",
-                                   (json_int_t)self->size[0], (json_int_t)self->size[1], "crop", self->crop),
+                                   (json_int_t)self->size[0], (json_int_t)self->size[1], "crop", self->crop, "masks",
+                                   !self->masks.is_used    ? NULL
+                                   : self->masks.is_binary ? "binary"
+                                                           : "classes"),
                          out_info));
     TRY(fields_offer(&self->memory, &self->fields, input ? input->name : "x", ROLE_PICTURE,
                      (snug_type){SNUG_F32, 4, {1, self->channels, self->size[1], self->size[0]}}));
     if (labels)
-        TRY(fields_offer(&self->memory, &self->fields, labels, ROLE_LABEL, (snug_type){SNUG_I64, 1, {1}}));
+        TRY(fields_offer(&self->memory, &self->fields, labels, ROLE_LABEL, label_type(self)));
+    out_info->label_count = snug_max(out_info->label_count, self->masks.class_count);
     out_info->samples = album_count(&self->album);
     out_info->held_bytes = self->album.decoder_bytes;
     fields_describe(&self->fields, &self->memory, out_info);
@@ -180,8 +216,16 @@ static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_
     images *self = host->self;
     TRY(fields_bind(host, &self->fields, fields, count));
     TRY(pixels_check_field(host, fields_bound(&self->fields, ROLE_PICTURE)));
-    return classes_check_field(&self->classes, snug_attr_string(host->options, "path"),
-                               fields_bound(&self->fields, ROLE_LABEL));
+    const snug_field *label = fields_bound(&self->fields, ROLE_LABEL);
+    if (label && self->masks.is_used && label->range.low < label->range.high &&
+        self->masks.class_count > label->range.high)
+        return REFUSE(host,
+                      "the masks have levels up to %" PRId64 ", but the model has outputs for %" PRId64 " classes; a "
+                      "mask's levels must be class numbers from 0, or only 0 and 255",
+                      self->masks.class_count - 1, label->range.high);
+    if (self->album.label_separator)
+        return SNUG_OK;
+    return classes_check_field(&self->classes, snug_attr_string(host->options, "path"), label);
 }
 
 static void write_picture(const images *self, const snug_array *array, int64_t row)
@@ -203,6 +247,22 @@ static void write_picture(const images *self, const snug_array *array, int64_t r
     }
 }
 
+static snug_status write_label(const images *self, int64_t index, const snug_array *array, int64_t row)
+{
+    const double mark = album_picture(&self->album, index)->mark;
+    const int64_t count = self->classes.names.count;
+    if (self->masks.is_used)
+        return masks_store(&self->masks, &self->mask_canvas, index, array, row);
+    if (!self->album.label_separator)
+        return store_or_refuse(self->memory.host, array, row, classes_label(&self->classes, mark),
+                               album_path(&self->album, index), 0);
+    for (int64_t i = 0; i < count; i++)
+        store_real(array->type.dtype, array->data, row * count + i, 0);
+    for (const double *next = (const double *)self->album.marks.data + (int64_t)mark; *next >= 0; next++)
+        store_real(array->type.dtype, array->data, row * count + (int64_t)classes_label(&self->classes, *next), 1);
+    return SNUG_OK;
+}
+
 /* Damage after a picture's header shows only now. */
 static void count_skipped(images *self, int64_t index, const faults *bad)
 {
@@ -217,6 +277,7 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
 {
     images *self = host->self;
     *out_count = 0;
+    self->masks.next_written = read->count ? read->indexes[0] : 0;
     for (int64_t i = 0; i < read->count; i++) {
         const int64_t index = read->indexes[i];
         faults bad = faults_start(host, NULL);
@@ -231,9 +292,7 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
             if (self->fields.bound_roles[f] == ROLE_PICTURE)
                 write_picture(self, &read->arrays[f], *out_count);
             else
-                TRY(store_or_refuse(host, &read->arrays[f], *out_count,
-                                    classes_label(&self->classes, album_picture(&self->album, index)->mark), bad.path,
-                                    0));
+                TRY(write_label(self, index, &read->arrays[f], *out_count));
         }
         ++*out_count;
     }
@@ -254,7 +313,8 @@ static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, d
     TRY(file_open(host, album_path(&self->album, index), &file));
     const int64_t bytes = snug_min(file.bytes, END_BYTES);
     *out_key = (uint64_t)file.bytes;
-    *out_target = classes_label(&self->classes, album_picture(&self->album, index)->mark);
+    if (self->album.classes && !self->album.label_separator)
+        *out_target = classes_label(&self->classes, album_picture(&self->album, index)->mark);
     snug_status status = file_hash(host, &file, 0, bytes, out_key);
     if (status == SNUG_OK)
         status = file_hash(host, &file, file.bytes - bytes, bytes, out_key);
@@ -262,9 +322,22 @@ static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, d
     return status;
 }
 
+/* Logits become pictures again. Those of a read come in its order, before the next read. */
+static snug_status unscale(snug_host *host, const snug_array *predictions)
+{
+    return snug_attr_string(host->options, "write_masks") ? masks_write(&((images *)host->self)->masks, predictions)
+                                                          : SNUG_OK;
+}
+
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
                 .help = "a folder with a folder for each class, or a list of paths and labels"),
+    SNUG_OPTION("masks", STRING, NULL, .flags = SNUG_OPTION_PER_FILE,
+                .help = "for segmentation, the way from path to the folder of masks, such as ../masks"),
+    SNUG_OPTION("write_masks", STRING, NULL, .flags = SNUG_OPTION_PATH,
+                .help = "in data.predict, a new folder for the predicted masks"),
+    SNUG_OPTION("label_separator", STRING, NULL,
+                .help = "between the labels of a picture that may have several, such as |"),
     SNUG_OPTION("size", INT, NULL, .min = 1, .max = MAX_OUTPUT_SIDE,
                 .help = "pixels on a side; by default the model's, or 224"),
     SNUG_OPTION("crop", FLOAT, "0.875", .min = 0.01, .max = 1,
@@ -288,7 +361,8 @@ static const snug_data table = {.size = sizeof table,
                                 .bind = bind_fields,
                                 .read = read_samples,
                                 .locate = locate,
-                                .identify = identify};
+                                .identify = identify,
+                                .unscale = unscale};
 
 static const snug_entry entry = {
     .size = sizeof entry,

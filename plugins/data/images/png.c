@@ -47,8 +47,31 @@ static void spread(uint8_t *row, int64_t pixel_bytes, int64_t width, int64_t fir
     }
 }
 
-static void read_rows(decoding *job, png_structp decoder, bool interlaced)
+/* Widens a row of grey levels, palette indexes or equal colours to the canvas's four bytes a pixel. */
+static void take_levels(decoding *job, png_structp decoder, png_infop header, int64_t count)
 {
+    uint8_t *row = job->target->source;
+    const int64_t channels = png_get_channels(decoder, header), bytes = png_get_bit_depth(decoder, header) / 8;
+    const char *problem = channels > 1 && bytes > 1 ? "it has 16-bit colours" : NULL;
+    for (int64_t x = count - 1; x >= 0 && !problem; x--) {
+        const uint8_t *pixel = row + x * channels * bytes, level = pixel[bytes - 1];
+        if (bytes > 1 && pixel[0])
+            problem = "it has a level above 255";
+        if (channels > 1 && (pixel[1] != level || pixel[2] != level))
+            problem = "it has colours";
+        job->levels[level] = true;
+        memset(row + 4 * x, level, 4);
+    }
+    if (!problem)
+        return;
+    snprintf(job->problem, sizeof job->problem,
+             "%s; save a mask with class numbers as its grey levels, or as its palette's indexes", problem);
+    png_longjmp(decoder, 1);
+}
+
+static void read_rows(decoding *job, png_structp decoder, png_infop header)
+{
+    const bool interlaced = png_get_interlace_type(decoder, header) != PNG_INTERLACE_NONE;
     canvas *target = job->target;
     const int64_t width = job->info.size[0], height = job->info.size[1];
     canvas_frame(target, &job->info);
@@ -58,7 +81,9 @@ static void read_rows(decoding *job, png_structp decoder, bool interlaced)
         for (int64_t y = interlaced ? PNG_PASS_START_ROW(pass) : 0; columns && y < height;
              y += interlaced ? PNG_PASS_ROW_OFFSET(pass) : 1) {
             png_read_row(decoder, target->source, NULL);
-            if (target->is_deep)
+            if (job->levels)
+                take_levels(job, decoder, header, columns);
+            else if (target->is_deep)
                 lay_deep_on_white((uint16_t *)target->source, columns);
             else
                 lay_on_white(target->source, columns);
@@ -83,19 +108,24 @@ static void decode(decoding *job, png_structp decoder, png_infop header)
     png_read_info(decoder, header);
     job->info.size[0] = png_get_image_width(decoder, header);
     job->info.size[1] = png_get_image_height(decoder, header);
-    job->info.is_deep = png_get_bit_depth(decoder, header) == 16;
+    job->info.is_deep = png_get_bit_depth(decoder, header) == 16 && !job->levels;
     job->info.decoder_bytes = (256 << 10) + 16 * job->info.size[0];
     if (png_get_eXIf_1(decoder, header, &exif_bytes, &exif))
         job->info.orientation = exif_orientation(exif, exif_bytes);
     if (!decoding_accepts_size(job) || !job->target)
         return;
-    png_set_expand(decoder);
-    if (!HOST_IS_BIG_ENDIAN)
-        png_set_swap(decoder);
-    png_set_gray_to_rgb(decoder);
-    png_set_add_alpha(decoder, 0xFFFF, PNG_FILLER_AFTER);
+    if (job->levels) {
+        png_set_packing(decoder);
+        png_set_strip_alpha(decoder);
+    } else {
+        png_set_expand(decoder);
+        if (!HOST_IS_BIG_ENDIAN)
+            png_set_swap(decoder);
+        png_set_gray_to_rgb(decoder);
+        png_set_add_alpha(decoder, 0xFFFF, PNG_FILLER_AFTER);
+    }
     png_read_update_info(decoder, header);
-    read_rows(job, decoder, png_get_interlace_type(decoder, header) != PNG_INTERLACE_NONE);
+    read_rows(job, decoder, header);
 }
 
 /* Apart from its caller, whose variables a longjmp would leave undefined. */
