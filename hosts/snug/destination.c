@@ -46,6 +46,8 @@ bool destination_hear(destination *self, const char *event, snug_attrs fields)
         return true;
     if (is_same_file(self, path))
         refuse(self, "is the manifest's ", key);
+    if (strstr(key, ".columns.")) /* whose patterns are not of files */
+        return true;
     glob_t matches = {0};
     glob(path, 0, NULL, &matches);
     for (size_t i = 0; i < matches.gl_pathc && !self->error[0]; i++)

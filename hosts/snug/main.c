@@ -73,7 +73,7 @@ static snug_status configure(command *self)
         status = set_path(self->runtime, "data.predict.write_masks", given->output);
     if (!status && (given->verb & (VERB_EXPORT | VERB_REPORT))) /* one rank is to hold all weights */
         status = snug_set(self->runtime, "parallel", "null");
-    if (!status)
+    if (!status && given->verb != VERB_REPORT) /* which can do without */
         status = weights_choose(&self->weights, self->runtime, given);
     if (self->weights.error)
         show_error(self, self->weights.error);
@@ -211,7 +211,7 @@ static snug_status write_run_report(command *self)
     snug_status status = snug_set(self->runtime, "data.predict", "null");
     if (status || !job_is_first_rank())
         return status;
-    status = run_report_write(page, self->runtime, self->given.manifest, path);
+    status = run_report_write(page, self->runtime, &self->given, &self->weights, path);
     if (page->error[0])
         show_error(self, page->error);
     if (page->cause[0])

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-enum { PATH_BYTES = 4200, USES_TRAINED_WEIGHTS = VERB_EVAL | VERB_PREDICT | VERB_GENERATE | VERB_EXPORT };
+enum { PATH_BYTES = 4200, USES_TRAINED_WEIGHTS = VERB_EVAL | VERB_PREDICT | VERB_GENERATE | VERB_EXPORT | VERB_REPORT };
 
 static bool starts_with(const char *text, const char *start)
 {

@@ -202,7 +202,9 @@ static void a_column_that_numbers_the_rows_is_an_input_only_by_name(void **state
 {
     (void)state;
     is_refused(run_snug("train m.json --set data.train.columns.x=['*']"), "column \"id\" of");
-    succeeds(run_snug("train m.json --set data.train.columns.x=['*','!id']"));
+    succeeds(run_snug("train m.json --set data.train.columns.x=['*','!id'] --set output.dir=starred"));
+    for (int again = 0; again < 2; again++) /* the pattern does not make an input of the earlier file */
+        succeeds(run_snug("predict m.json --set data.train.columns.x=['*','!id'] --set output.dir=starred"));
     succeeds(run_snug("train m.json --set data.train.columns.x=['id','*']"));
 }
 

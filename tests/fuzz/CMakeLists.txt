@@ -12,7 +12,9 @@ endforeach()
 
 find_package(ZLIB REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-add_library(snug_fuzz_targets STATIC targets.c mutators.c runtime_targets.c data_targets.c text_targets.c)
+add_library(snug_fuzz_targets STATIC targets.c mutators.c runtime_targets.c data_targets.c text_targets.c
+            report_targets.c ${PROJECT_SOURCE_DIR}/hosts/snug/run_report/curves.c ${PROJECT_SOURCE_DIR}/hosts/snug/html.c)
+target_include_directories(snug_fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(snug_fuzz_targets PUBLIC snug_text_support ZLIB::ZLIB PkgConfig::XXHASH)
 add_dependencies(snug_fuzz_targets ${plugins})
 snug_test(fuzz LIBRARIES snug_fuzz_targets)

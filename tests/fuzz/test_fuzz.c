@@ -97,6 +97,7 @@ int main(void)
         TARGET(shard_index),
         TARGET(adapter_config),
         TARGET(gguf_vocabulary),
+        TARGET(metrics),
         cmocka_unit_test(what_fuzzing_found_stays_mended),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

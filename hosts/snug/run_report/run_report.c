@@ -119,10 +119,12 @@ static void print_history(FILE *out, const curves *history)
 }
 
 /* The curves are worth having even while a run has saved no weights, or after its data has moved. */
-static void print_evaluation(FILE *out, run_report *page, snug_runtime *runtime)
+static void print_evaluation(FILE *out, run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights)
 {
     page->body = out;
-    snug_status status = snug_load_weights(runtime, NULL);
+    snug_status status = weights_choose(weights, runtime, given);
+    if (weights->error)
+        snprintf(page->cause, sizeof page->cause, "%s", weights->error);
     if (!status && !(status = snug_evaluate(runtime, NULL, NULL)))
         status = snug_predict_data(runtime, worst_receive, &page->misses);
     page->body = NULL;
@@ -137,7 +139,7 @@ static void print_evaluation(FILE *out, run_report *page, snug_runtime *runtime)
     fputs("</p>\n", out);
 }
 
-snug_status run_report_write(run_report *page, snug_runtime *runtime, const char *title, const char *path)
+snug_status run_report_write(run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights, const char *path)
 {
     const snug_status status = read_history(page, runtime);
     if (status)
@@ -145,9 +147,9 @@ snug_status run_report_write(run_report *page, snug_runtime *runtime, const char
     FILE *out = fopen(path, "w");
     if (!out)
         return REFUSE(page, SNUG_BAD_INPUT, "cannot write the report to %s: %s", path, strerror(errno));
-    html_open(out, "Snug run", title);
+    html_open(out, "Snug run", given->manifest);
     print_history(out, &page->history);
-    print_evaluation(out, page, runtime);
+    print_evaluation(out, page, runtime, given, weights);
     fputs("</html>\n", out);
     const bool failed = ferror(out);
     return fclose(out) != 0 || failed

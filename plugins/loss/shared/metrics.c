@@ -36,7 +36,8 @@ void meter_observe(snug_host *host, snug_graph *graph, meter_kind kind, int64_t 
 {
     meter *self = host->self;
     self->kind = kind;
-    self->width = kind == METER_VALUES ? (width <= MOST_COLUMNS ? width : 1) : width <= MOST_CLASSES ? width : 0;
+    self->is_pooled = kind == METER_VALUES && width > MOST_COLUMNS;
+    self->width = self->is_pooled ? 1 : width <= MOST_CLASSES ? width : 0;
     if (!(graph->mode & SNUG_MODE_TRAINING) && has_newer_terms(out_terms))
         out_terms->observed = graph->add(graph, "concat", SNUG_VALUES(as_column(graph, guess), as_column(graph, truth)),
                                          SNUG_ATTRS(SNUG_INT("axis", 1)));
@@ -172,6 +173,8 @@ static snug_status measure_values(const meter *self, snug_evaluation *evaluation
         explained +=
             spread > 1e-14 * row[SQUARED_TARGETS] ? 1 - row[SQUARED_ERRORS] / spread : row[SQUARED_ERRORS] == 0;
     }
+    if (self->is_pooled && units[0] != 1) /* each column has a unit of its own */
+        return SNUG_OK;
     add_field(evaluation, SNUG_FLOAT("mae", absolute / evaluation->sums[SEEN]));
     add_field(evaluation, SNUG_FLOAT("rmse", sqrt(squared / evaluation->sums[SEEN])));
     add_field(evaluation, SNUG_FLOAT("r2", explained / (double)self->width));
