@@ -20,11 +20,12 @@ static double loss_of(const char *words)
     const outcome done = run_snug("%s m.json --json", words);
     if (done.exit_status)
         fail_msg("%s: %s%s", words, done.out, done.errors);
-    const char *last = NULL;
+    const char *last = "";
     for (const char *at = done.out; (at = strstr(at, "\"event\": \"eval\"")); at++)
         last = at;
-    assert_non_null(last);
-    return strtod(strstr(last, "\"loss\":") + strlen("\"loss\":"), NULL);
+    const char *loss = strstr(last, "\"loss\":");
+    assert_non_null(loss);
+    return loss ? strtod(loss + strlen("\"loss\":"), NULL) : 0;
 }
 
 static void where_nothing_trains_the_weights_need_not_fit_the_budget(void **state)
