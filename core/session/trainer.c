@@ -90,12 +90,12 @@ static snug_status save_weights(snug_run *run, const char *path)
 
 static snug_status save_snapshot(snug_run *run, const char *path)
 {
-    return announce(run, snapshot_save(owner(run), path), "snapshot", path);
+    return announce(run, snapshot_save(owner(run), path ? path : ""), "snapshot", path);
 }
 
 static snug_status load_snapshot(snug_run *run, const char *path, bool *out_damaged)
 {
-    return refresh(run, snapshot_load(owner(run), path, out_damaged));
+    return refresh(run, snapshot_load(owner(run), path ? path : "", out_damaged));
 }
 
 static bool is_stopping(snug_run *run)

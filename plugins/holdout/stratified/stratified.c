@@ -54,8 +54,8 @@ static snug_status refuse_leaks(division *work, bool related)
     const bool lies_later = saved->digest && has_grown_only(work) && chosen->share <= saved->share;
     if (found.latest && related && chosen->rule == RULE_LAST && !lies_later)
         return refuse(work, "the weights were trained on samples that it would hold out");
-    const int64_t if_all_leaked = snug_min(entry_count(&work->parts[SNUG_PART_HELD_OUT]),
-                                           (int64_t)((double)BUFFER_COUNT(saved->earlier, int64_t) * chosen->share));
+    const int64_t earlier = BUFFER_COUNT(saved->earlier, int64_t), held = entry_count(&work->parts[SNUG_PART_HELD_OUT]);
+    const int64_t if_all_leaked = snug_min(held, (int64_t)((double)earlier * chosen->share));
     if (found.earlier > snug_max(if_all_leaked / 16, 2))
         return refuse(work, "an earlier run trained the weights on samples that it would hold out");
     return SNUG_OK;
