@@ -17,6 +17,8 @@ snug_attrs scores_of_class(snug_attrs eval, int32_t number)
     const double *samples = snug_attr_get(eval, "class_samples")->data;
     const int32_t classes = scores_class_count(eval);
     int32_t count = 0;
+    if (!samples)
+        return (snug_attrs){0};
     snprintf(digits, sizeof digits, "%d", number);
     fields[count++] = SNUG_STRING("name", number < names->count ? ((const char *const *)names->data)[number] : digits);
     fields[count++] = SNUG_INT("samples", (int64_t)samples[number]);

@@ -54,9 +54,10 @@ static double number_in(const char *text, const char *words, const char *field)
     const char *line = NULL, *key = json_text("'%s': ", field);
     for (const char *at = text; (at = strstr(at, json_text("%s", words))); at++)
         line = at;
-    if (!line || !strstr(line, key))
+    const char *found = line ? strstr(line, key) : NULL;
+    if (!found)
         fail_msg("no %s after %s in %s", field, words, text);
-    return strtod(strstr(line, key) + strlen(key), NULL);
+    return found ? strtod(found + strlen(key), NULL) : NAN;
 }
 
 static double final(const char *flags, const char *field)

@@ -34,7 +34,8 @@ static bool is_in_other_format(const char *path)
 
 static snug_status add_labels(album *self, const char *labels, faults *place, double *out_first)
 {
-    *out_first = (double)BUFFER_COUNT(self->marks, double);
+    const int64_t first = BUFFER_COUNT(self->marks, double);
+    *out_first = (double)first;
     while (*labels) {
         const char *end = strstr(labels, self->label_separator);
         const size_t length = end ? (size_t)(end - labels) : strlen(labels);

@@ -163,7 +163,7 @@ static snug_status find_units(const snug_evaluated *data, int64_t width, double 
 /* R² is the mean of the columns', and is 1 or 0 for a constant one, as in scikit-learn. */
 static snug_status measure_values(const meter *self, snug_evaluation *evaluation)
 {
-    double units[MOST_COLUMNS], absolute = 0, squared = 0, explained = 0;
+    double units[MOST_COLUMNS] = {0}, absolute = 0, squared = 0, explained = 0;
     TRY(find_units(&evaluation->data, self->width, units));
     for (int64_t i = 0; i < self->width; i++) {
         const double *row = evaluation->sums + FIRST_ROW + i * COLUMN_SUMS;

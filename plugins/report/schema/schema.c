@@ -102,10 +102,11 @@ static json_t *list_schema(json_t *item)
 
 static const snug_option *keys_of(const snug_subject *subject, const char *name)
 {
-    const snug_entry *const *entry = subject->entries;
-    while (strcmp((*entry)->kind, "section") != 0 || strcmp((*entry)->name, name) != 0)
-        entry++;
-    return (*entry)->options;
+    static const snug_option none[] = {{0}};
+    for (const snug_entry *const *entry = subject->entries; *entry; entry++)
+        if (strcmp((*entry)->kind, "section") == 0 && strcmp((*entry)->name, name) == 0)
+            return (*entry)->options;
+    return none;
 }
 
 static json_t *section(const snug_subject *subject, const char *name, json_t *properties)
