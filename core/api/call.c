@@ -2,6 +2,7 @@
 
 #include "passes/gradients.h"
 #include "session/setup.h"
+#include "state/weights.h"
 
 /* A rank that is a thread of this runtime, its leader. */
 typedef struct follower {
@@ -56,7 +57,10 @@ snug_status call_leave(snug_runtime *runtime, snug_status status)
 static snug_status take_part(snug_runtime *runtime, const call *call, snug_result *result)
 {
     runtime->context.only_plans = call->only_plans;
-    return ranks_settle(&runtime->session->ranks, call->work(runtime, call, result));
+    session *session = runtime->session;
+    const snug_status status = call->work(runtime, call, result);
+    return ranks_settle(&session->ranks,
+                        weights_blame_misfit(&session->model, &session->device, session->config, status));
 }
 
 static void follow(void *argument)

@@ -30,8 +30,9 @@ static snug_status check_spare(const model *model, const tensor_files *files, bo
                 name_list_add(&unused, "%s", name + skipped);
         }
     REFUSE_IF(unused.count, scratch.context,
-              "%s is an adapter for another base, or has other options: this one has no use for %s",
-              files->items[0]->file.path, unused.text);
+              "%s is an adapter for another base, or has other options: this one has no use for %s%s",
+              files->items[0]->file.path, unused.text,
+              strstr(unused.text, "base_layer.") ? "; save it with save_embedding_layers=False" : "");
     const snug_model *table = TABLE(snug_model, model->instance);
     const snug_weights_listing listing = {sizeof listing, all.count, model->states.all.count, all.items,
                                           (const snug_state_spec *const *)model->states.all.items};
@@ -116,6 +117,13 @@ static snug_status check_first(model *model, device *device, const config *confi
                ? manifest_annotate(manifest, check_trained(model, device, config, &model->adapter_files, own),
                                    "adapter")
                : SNUG_OK;
+}
+
+snug_status weights_blame_misfit(model *model, device *device, const config *config, snug_status status)
+{
+    if (status == SNUG_OVER_BUDGET && model->declared && !model->loaded && model->files.count)
+        TRY(check_first(model, device, config));
+    return status;
 }
 
 /* Machines may hold different files under one name. The start of each weight tells them apart. */

@@ -5,7 +5,9 @@
 
 /* Gives the declared states memory and their first values, from files that must fit the model. */
 snug_status weights_load_first(model *model, device *device, const config *config);
-/* The rest need that done. */
+/* Files that do not fit the model are the likelier cause of a refused budget, so their error takes its place. */
+snug_status weights_blame_misfit(model *model, device *device, const config *config, snug_status status);
+/* The rest need the first done. */
 snug_status weights_load_file(model *model, device *device, const config *config, tensor_file *file);
 /* Whether a file that Snug wrote goes with this base. */
 snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same);

@@ -273,6 +273,7 @@ static void an_adapter_that_does_not_fit_is_refused(void **state)
     expect_refusal("llama", "adapter.exclude_modules=q_proj,k_proj", "read as a regular expression");
     expect_refusal("llama", "adapter.target_modules=q_proj,k_proj", "read as a regular expression");
     expect_refusal("llama", "adapter.r=4", "is float32[2, 16], not float32[4, 16]");
+    expect_refusal("llama", "adapter.r=4 memory.budget=1000", "is float32[2, 16], not float32[4, 16]");
     expect_refusal("llama", "model.path=" FIXTURES "/gpt2/model", "adapter_config.json: target_modules picks no layer");
     expect_refusal("bert", "model.num_labels=4", "classifier.weight is float32[3, 8], not float32[4, 8]");
     expect_refusal("llama", "adapter={'use':'ia3','path':'" FIXTURES "/llama/adapter'}", "\"peft_type\" is \"LORA\"");
