@@ -86,7 +86,7 @@ static void wrong_gradients_are_found(void **state)
 static void writes_out_of_bounds_are_found(void **state)
 {
     (void)state;
-    EXPECT({"operator overruns the output", "bounds", "bounds: square(float32[3, 5]): step 1"},
+    EXPECT({"operator overruns the output", "bounds", "bounds: square(float32[2, 5, 3]): step 1"},
            {"operator overruns the output", "bounds", "of output 0"},
            {"operator overruns the workspace", "bounds", "byte 16 of workspace"},
            {"operator writes its input", "bounds", "byte 0 of input 0"},

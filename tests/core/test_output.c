@@ -4,6 +4,7 @@
 #include <math.h>
 #include <signal.h>
 #include <snug/data.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -329,6 +330,39 @@ static void a_stop_cuts_a_long_evaluation_short_and_the_resume_makes_it(void **s
     }
 }
 
+static void meddle(void *user, const char *event, snug_attrs fields)
+{
+    const char *const *move = user; /* from, and to; or NULL to remove it */
+    if (strcmp(event, "step") != 0 || snug_attr_int(fields, "step") != 2)
+        return;
+    if (move[1])
+        assert_int_equal(rename(move[0], move[1]), 0);
+    else
+        assert_false(unlink(json_text("%s/metrics.jsonl", move[0])) || rmdir(move[0]));
+}
+
+static void a_run_is_saved_although_its_folder_is_moved_or_removed(void **state)
+{
+    (void)state;
+    for (int removes = 0; removes < 2; removes++) {
+        char from[4096], to[4096];
+        snprintf(from, sizeof from, "%s", scratch_path("meddled"));
+        snprintf(to, sizeof to, "%s", scratch_path("moved"));
+        const char *move[] = {from, removes ? NULL : to};
+        snug_runtime *runtime = NULL;
+        assert_int_equal(snug_create(&(snug_config){sizeof(snug_config), .on_event = meddle, .user = move}, &runtime),
+                         SNUG_OK);
+        const char *manifest = json_text(
+            "{" MLP ", 'data': {'train': 'synthetic'}, 'train': {'batch': 8, 'steps': 3}, 'output': {'dir': '%s'}}",
+            from);
+        assert_int_equal(snug_parse_manifest(runtime, manifest, NULL), SNUG_OK);
+        assert_int_equal(snug_train(runtime), SNUG_OK);
+        snug_destroy(runtime);
+        assert_true(holds(removes ? "meddled" : "moved", "weights.safetensors"));
+        assert_true(holds(removes ? "meddled" : "moved", "snapshot-00000003.snug"));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -340,6 +374,7 @@ int main(void)
         cmocka_unit_test(the_best_weights_are_those_of_the_lowest_evaluation_however_the_run_is_paused),
         cmocka_unit_test(a_resume_weighs_losses_only_against_best_weights_that_it_has),
         cmocka_unit_test(a_new_run_removes_neither_its_input_nor_the_file_of_another_program),
+        cmocka_unit_test(a_run_is_saved_although_its_folder_is_moved_or_removed),
         cmocka_unit_test(resuming_a_finished_run_adds_no_line_to_the_metrics),
         cmocka_unit_test(snapshots_are_taken_by_the_clock_and_after_the_first_best_weights),
         cmocka_unit_test(weights_are_saved_where_a_snapshot_does_not_fit),

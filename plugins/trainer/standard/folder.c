@@ -181,11 +181,34 @@ snug_status folder_resume(trainer *self)
     return SNUG_OK;
 }
 
+/* A save follows a folder that was moved during the run, and makes one anew that was removed. */
+static snug_status find_again(trainer *self)
+{
+    struct stat held, named;
+    if (self->lock < 0 || fstat(self->lock, &held) ||
+        (!stat(self->dir, &named) && held.st_dev == named.st_dev && held.st_ino == named.st_ino))
+        return SNUG_OK;
+    char link[32], moved[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", self->lock);
+    if (held.st_nlink > 0 && realpath(link, moved)) {
+        self->host->log(self->host, SNUG_LOG_WARNING, "%s was moved, so the run is saved in %s", self->dir, moved);
+        memcpy(self->dir, moved, sizeof moved);
+        return SNUG_OK;
+    }
+    close(self->lock);
+    self->lock = -1;
+    self->ours = false; /* another run may have taken its place */
+    TRY(folder_lock(self));
+    self->ours = true;
+    return SNUG_OK;
+}
+
 snug_status folder_save_snapshot(trainer *self)
 {
     int64_t step = self->run->step;
     if (!self->dir[0] || self->keep_snapshots == 0)
         return SNUG_OK;
+    TRY(find_again(self));
     history_note(self);
     TRY(self->run->save_snapshot(self->run, snapshot_in(self->dir, step).text));
     for (int64_t kept = 1; self->run->writes && (step = snapshot_before(self->dir, step)) >= 0; kept++)
@@ -194,8 +217,9 @@ snug_status folder_save_snapshot(trainer *self)
     return SNUG_OK;
 }
 
-snug_status folder_save_weights(const trainer *self)
+snug_status folder_save_weights(trainer *self)
 {
+    TRY(find_again(self));
     const path saved = within(self->dir, self->run->has_adapter ? SNUG_ADAPTER_WEIGHTS : WEIGHTS_FILE);
     return self->dir[0] ? self->run->save_weights(self->run, saved.text) : SNUG_OK;
 }

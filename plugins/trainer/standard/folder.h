@@ -12,7 +12,7 @@ snug_status folder_lock(trainer *self);
 void folder_clear(const trainer *self);
 snug_status folder_resume(trainer *self);
 snug_status folder_save_snapshot(trainer *self);
-snug_status folder_save_weights(const trainer *self);
+snug_status folder_save_weights(trainer *self);
 snug_status folder_find_weights(snug_host *host, const char *folder, bool has_adapter, const char **out_path,
                                 bool *out_is_snapshot);
 
