@@ -25,6 +25,15 @@ static bool match_shape(const snug_type *given, const snug_type *wanted, snug_ty
     return snug_type_elements(out) == snug_type_elements(given);
 }
 
+static const char *likely_cause(const snug_type *given, const snug_type *wanted)
+{
+    const bool last =
+        given->rank == wanted->rank && given->rank > 2 && given->shape[given->rank - 1] == wanted->shape[1];
+    return last && given->shape[1] != wanted->shape[1]
+               ? "; the data seems to have its channels last, so make that axis the second"
+               : "";
+}
+
 snug_value read_field(step_graph *step, int32_t field, const char *name, const snug_type *given,
                       const snug_type *wanted, const char *reader)
 {
@@ -34,8 +43,8 @@ snug_value read_field(step_graph *step, int32_t field, const char *name, const s
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "\"%s\" would be %s, but a tensor may have at most %" PRId64 " elements",
                    name, snug_show_type(given).text, MAX_ELEMENTS);
     else if (!match_shape(given, wanted, &shaped))
-        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "\"%s\" is %s in a batch of the data, but %s needs %s", name,
-                   snug_show_type(given).text, reader, snug_show_type(wanted).text);
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "\"%s\" is %s in a batch of the data, but %s needs %s%s", name,
+                   snug_show_type(given).text, reader, snug_show_type(wanted).text, likely_cause(given, wanted));
     if (graph->public.status)
         return SNUG_NO_VALUE;
     if (!step->fields[field]) {

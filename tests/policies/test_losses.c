@@ -158,11 +158,32 @@ static void bad_targets_and_axes_are_refused(void **unused)
     expect_refusal("'use': 'mse'", FLOAT_ARRAY("labels", targets, SAMPLES, SIDE, 1), "labels");
 }
 
+static void expect_cause(const char *loss, snug_array model_input, snug_array x, snug_array target, const char *cause)
+{
+    harness test;
+    probe_open(&test, build, model_input, "'loss': '%s'", loss);
+    assert_fails(&test, snug_evaluate(test.runtime, &(snug_batch){(snug_array[]){x, target}, 2}, NULL), SNUG_BAD_INPUT,
+                 cause);
+    harness_close(&test);
+}
+
+static void a_shape_that_does_not_fit_is_given_its_likely_cause(void **state)
+{
+    (void)state;
+    const snug_array picture = FLOAT_ARRAY("x", logits, 2, 3, 4), row = FLOAT_ARRAY("x", logits, 2, 3);
+    const snug_array mask = FLOAT_ARRAY("labels", targets, 2, 4), numbers = FLOAT_ARRAY("labels", targets, 2);
+    expect_cause("cross_entropy", picture, picture, mask, "set loss.class_axis to 1");
+    expect_cause("cross_entropy", picture, FLOAT_ARRAY("x", logits, 2, 4, 3), mask, "its channels last");
+    expect_cause("mse", row, row, numbers, "for classes use cross_entropy");
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(element_wise_losses), cmocka_unit_test(cross_entropy_with_labels),
-        cmocka_unit_test(cross_entropy_with_probabilities), cmocka_unit_test(no_valid_target_gives_zeros),
-        cmocka_unit_test(bad_targets_and_axes_are_refused)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_shape_that_does_not_fit_is_given_its_likely_cause),
+                                       cmocka_unit_test(element_wise_losses),
+                                       cmocka_unit_test(cross_entropy_with_labels),
+                                       cmocka_unit_test(cross_entropy_with_probabilities),
+                                       cmocka_unit_test(no_valid_target_gives_zeros),
+                                       cmocka_unit_test(bad_targets_and_axes_are_refused)};
     return cmocka_run_group_tests(tests, fill, NULL);
 }

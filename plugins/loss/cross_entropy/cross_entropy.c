@@ -25,7 +25,7 @@ static void target_type(snug_host *host, snug_graph *graph, snug_value output, c
     if (offered && snug_dtype_is_float(offered->dtype) && offered->rank == logits->rank && offered->shape[axis] > 1)
         target_like_output(host, graph, output, offered, out_type);
     else
-        *out_type = label_type(logits, axis);
+        *out_type = label_type(graph, logits, axis, offered);
 }
 
 static const double *class_weights(snug_host *host, snug_graph *graph, int64_t classes, const snug_loss_terms *terms)

@@ -4,11 +4,10 @@
 static void target_type(snug_host *host, snug_graph *graph, snug_value output, const snug_type *offered,
                         snug_type *out_type)
 {
-    (void)offered;
     const snug_type *logits = snug_type_of(graph, output);
     const int32_t axis = class_axis(host, graph, logits);
     if (axis > 0)
-        *out_type = label_type(logits, axis);
+        *out_type = label_type(graph, logits, axis, offered);
 }
 
 /* A lone logit is that of class 1, against 0 for the background. */

@@ -17,12 +17,26 @@ int32_t class_axis(snug_host *host, snug_graph *graph, const snug_type *logits)
     return graph->status ? -1 : axis;
 }
 
-snug_type label_type(const snug_type *logits, int32_t axis)
+static snug_type without_axis(const snug_type *logits, int32_t axis)
 {
     snug_type labels = {.dtype = SNUG_I64};
     for (int32_t i = 0; i < logits->rank; i++)
         if (i != axis)
             labels.shape[labels.rank++] = logits->shape[i];
+    return labels;
+}
+
+snug_type label_type(snug_graph *graph, const snug_type *logits, int32_t axis, const snug_type *offered)
+{
+    const snug_type labels = without_axis(logits, axis);
+    for (int32_t other = 1; offered && other < logits->rank && !snug_type_same_shape(offered, &labels); other++) {
+        const snug_type meant = without_axis(logits, other);
+        if (snug_type_same_shape(offered, &meant) && snug_type_elements(offered) != snug_type_elements(&labels))
+            graph->fail(graph, SNUG_BAD_INPUT,
+                        "the labels are %s and the output is %s, so its classes seem to be on axis %d, not %d; set "
+                        "loss.class_axis to %d",
+                        snug_show_type(offered).text, snug_show_type(logits).text, other, axis, other);
+    }
     return labels;
 }
 

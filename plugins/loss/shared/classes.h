@@ -12,7 +12,8 @@
 
 /* Returns -1 after an error. */
 int32_t class_axis(snug_host *host, snug_graph *graph, const snug_type *logits);
-snug_type label_type(const snug_type *logits, int32_t axis);
+/* Fails if the offered labels, which may be NULL, fit another axis of classes. */
+snug_type label_type(snug_graph *graph, const snug_type *logits, int32_t axis, const snug_type *offered);
 snug_value likeliest(snug_graph *graph, snug_value scores, int32_t axis);
 /* Whether each label is not the ignored one. */
 snug_value is_valid(snug_host *host, snug_graph *graph, snug_value labels);

@@ -1,11 +1,18 @@
 #include "loss/shared/terms.h"
 
+#include <inttypes.h>
+
 void target_like_output(snug_host *host, snug_graph *graph, snug_value output, const snug_type *offered,
                         snug_type *out_type)
 {
-    (void)host, (void)offered;
+    (void)host;
     *out_type = *snug_type_of(graph, output);
     out_type->dtype = SNUG_F32;
+    if (offered && out_type->rank == 2 && out_type->shape[1] > 1 && snug_type_elements(offered) == out_type->shape[0])
+        graph->fail(graph, SNUG_BAD_INPUT,
+                    "the model gives %" PRId64 " values for each sample, and the target has one; for classes use "
+                                               "cross_entropy, and for a number give the model one output",
+                    out_type->shape[1]);
 }
 
 snug_value difference(snug_host *host, snug_graph *graph, snug_value output, snug_value target,
