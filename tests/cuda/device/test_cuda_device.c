@@ -84,7 +84,7 @@ static void auto_takes_a_gpu_when_there_is_one(void **state)
                             "'cudnn': true, 'graphs': true, 'offload': false}}");
         take_steps(&test, 1);
         assert_contains(test.events, machines[i][1]);
-        assert_int_equal(strstr(test.events, "takes the CPU") != NULL, i > 0);
+        assert_int_equal(strstr(test.events, "takes \"cpu\"") != NULL, i > 0);
         harness_close(&test);
     }
 }
