@@ -69,6 +69,7 @@ static void assert_same(outcome got, outcome wanted)
 
 #define TIGHT "'memory': {'budget': 600000}"
 #define SCORES "tensor cube l[3] -1 2 2; scores = Reshape(h,cube); "
+#define PLACES "shape = Shape(h); n = Gather(shape,zero); rows = Range(zero,n,one); column = Unsqueeze(rows,second)\n"
 #define MASKED                                                                                       \
     "tensor none l[] -1; tensor two l[1] 2; valid = Greater(labels,none); mask = Cast(valid) to=1\n" \
     "part = Slice(h,first,two,second); each = Mul(part,mask); total = ReduceSum(each) keepdims=0\n"  \
@@ -84,9 +85,12 @@ static void samples_that_stay_apart_are_split(void **state)
         /* Two views in one batch, as a siamese network has them. */
         "both = Concat(h,x) axis=0; bent2 = Tanh(both); a,b = Split(bent2) axis=0 num_outputs=2; y = Mul(a,b)",
         /* h[arange(N), h.argmax(1)] */
-        "shape = Shape(h); n = Gather(shape,zero); rows = Range(zero,n,one); column = Unsqueeze(rows,second)\n"
+        PLACES
         "best = ArgMax(h) axis=1; at = Concat(column,best) axis=1; top = GatherND(h,at); u = Unsqueeze(top,second)\n"
         "y = Add(h,u)",
+        /* A constant of the batch's shape that is the same for every sample. */
+        PLACES "tensor row f[1,4] 1 2 3 4; ones = Equal(column,column); c = Cast(ones) to=1; table = Mul(c,row)\n"
+               "y = Mul(h,table)",
         SCORES "loss = SoftmaxCrossEntropyLoss(scores,labels) ignore_index=-100",
         SCORES "ce = SoftmaxCrossEntropyLoss(scores,labels) ignore_index=-100; tensor half f[] 0.5\n"
                "decay = ReduceSumSquare(w) keepdims=0; a = Mul(half,ce); loss = Add(a,decay)",
@@ -123,6 +127,8 @@ static void samples_that_mix_are_split_only_when_asked(void **state)
         "m = ReduceMax(h); y = Div(h,m)",
         "y = Softmax(h) axis=0",
         "y = CumSum(h,zero)",
+        (PLACES "ramp = Cast(column) to=1; y = Mul(h,ramp)"),
+        (PLACES "early = Less(column,one); y = Where(early,x,h)"),
         "k = Transpose(h); pairs = MatMul(h,k); y = MatMul(pairs,x)",
         "tensor last l[1] -1; tensor far l[1] -99; flipped = Slice(h,last,far,first,last); y = Add(h,flipped)",
         "tensor far l[1] 99; a = Slice(h,second,far,first); b = Slice(h,first,second,first); y = Concat(a,b) axis=0",

@@ -182,6 +182,33 @@ static lineage looked_up(const sample_trace *t, const snug_node *node, const lin
     return orderly ? (lineage){EACH, run * span_after(in, axis), .places = places} : mixed(cause_in(node));
 }
 
+/* Whether a constant, such as arange(N) or a ramp, gives the samples of an output different values. Tables of integers
+ * are judged where they index. */
+static bool differs_by_place(const sample_trace *t, snug_value x, const snug_type *out, const lineage *y)
+{
+    snug_graph *graph = t->graph;
+    while (snug_node_is(graph->value(graph, x)->producer, "expand"))
+        x = graph->value(graph, x)->producer->inputs.items[0];
+    const snug_type *type = snug_type_of(graph, x);
+    const axis_run run = sample_axes(out, y);
+    const int32_t lacking = out->rank - type->rank;
+    const int64_t count = snug_type_elements(type);
+    bool spans = (snug_dtype_is_float(type->dtype) || type->dtype == SNUG_BOOL) && count <= MOST_INDEXES;
+    for (int32_t axis = run.first; axis <= run.last && spans; axis++)
+        spans = axis >= lacking && type->shape[axis - lacking] == out->shape[axis];
+    const char *data = spans && y->stride % span_after(out, run.last) == 0 ? graph->constant_data(graph, x) : NULL;
+    if (!data)
+        return false;
+    const int64_t stride = y->stride / span_after(out, run.last) * span_after(type, run.last - lacking);
+    const int64_t bytes = stride * snug_dtype_bytes(type->dtype);
+    for (int64_t block = 0; stride && block < count / stride; block++) {
+        const int64_t sample = block % y->places;
+        if (sample < t->samples && memcmp(data + block * bytes, data + (block - sample) * bytes, (size_t)bytes) != 0)
+            return true;
+    }
+    return false;
+}
+
 static lineage of_each_sample(const sample_trace *t, const snug_node *node, int32_t output)
 {
     lineage result = {.kind = SHARED};
@@ -204,6 +231,11 @@ static lineage of_each_sample(const sample_trace *t, const snug_node *node, int3
             return strcmp(node->domain, "standard") == 0 ? mixed(cause_in(node)) : (lineage){.kind = UNTRACED};
         result = y.kind == SHARED || result.kind == EACH ? result : y;
     }
+    const bool aligned = result.kind == EACH && ((node->op->traits & SNUG_OP_ELEMENTWISE) || IS(node, "concat"));
+    for (int32_t i = 0; aligned && i < node->inputs.count; i++)
+        if (t->values[node->inputs.items[i]].kind == SHARED &&
+            differs_by_place(t, node->inputs.items[i], snug_type_of(t->graph, node->output + output), &result))
+            return mixed(MIXES("a constant that depends on their place in the batch"));
     return result.kind == SHARED && untraced ? (lineage){.kind = UNTRACED} : result;
 }
 
