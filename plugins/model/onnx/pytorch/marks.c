@@ -54,7 +54,10 @@ static snug_status judge(snug_host *host, snug_status status, const char *error,
     if (status != SNUG_OVER_BUDGET)
         return status ? host->fail(host, status, "%s: its self-test cannot run: %s", path, error)
                       : compare_with_pytorch(host, loss);
-    host->log(host, SNUG_LOG_WARNING, "%s is not compared with PyTorch, as that needs more than the budget", path);
+    host->log(host, SNUG_LOG_WARNING,
+              "%s is not compared with PyTorch, as its example does not fit the budget. Run `snug eval` on it once "
+              "with no budget, then set model.self_test to \"skip\"",
+              path);
     return SNUG_OK;
 }
 
