@@ -58,7 +58,11 @@ enum {
 };
 
 enum {
-    SNUG_STATE_FLAG_HEAD = 1 /* starts fresh when a weights file lacks it or has another shape */
+    SNUG_STATE_FLAG_HEAD = 1, /* starts fresh when a weights file lacks it or has another shape */
+    /* These two open the files of a release that built the model otherwise. A state that was added since starts from an
+     * alias, as does its optimizer's state, or else from its first value; `check_weights` may refuse that. */
+    SNUG_STATE_FLAG_ADDED = 2,
+    SNUG_STATE_FLAG_RETIRED = 4 /* it no longer trains, so its optimizer's state is dropped */
 };
 
 typedef struct snug_state_spec {
@@ -66,7 +70,7 @@ typedef struct snug_state_spec {
     int32_t role; /* SNUG_STATE_WEIGHT, _BUFFER, _FIXED, _POLICY or _CACHE */
     const char *name;
     snug_type type;
-    uint32_t flags; /* SNUG_STATE_FLAG_HEAD */
+    uint32_t flags; /* SNUG_STATE_FLAG_* */
     double fill;
     const char *const *aliases; /* optional, ends with NULL: other names that a weights file may give it */
 } snug_state_spec;

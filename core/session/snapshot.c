@@ -166,25 +166,41 @@ static snug_status rename_wholes(const tensor_file *file, const state_table *pol
     return SNUG_OK;
 }
 
+/* A snapshot with no identity may be older than a state, which then comes from its weight's aliases. One that may be
+ * lacking is found with no file. */
+static bool find_state(const tensor_file *file, const state *own, stored_tensor *out)
+{
+    const snug_state_spec *weight = &(own->original ? own->original : own)->spec;
+    const bool added = weight->flags & SNUG_STATE_FLAG_ADDED && !json_object_get(file->metadata, IDENTITY_KEY);
+    const int kind = (int)(strlen(own->spec.name) - strlen(weight->name));
+    *out = (stored_tensor){.type = own->part.whole};
+    tensor_file_find(file, own->spec.name, out);
+    for (const char *const *alias = weight->aliases; added && !out->file && *alias; alias++)
+        tensor_file_find(file, format_short("%.*s%s", kind, own->spec.name, *alias).text, out);
+    return out->file || added || may_differ(own->spec.name);
+}
+
 static snug_status compare(const tensor_file *file, const state_table *const tables[2], bool has_optimizer)
 {
     name_list differences = {0};
-    for (int32_t t = 0; t < 1 + has_optimizer; t++) {
-        FOR_EACH (state, tables[t]->all) {
-            stored_tensor tensor;
-            const bool found = tensor_file_find(file, state->spec.name, &tensor);
-            if (state->saved && found && !types_equal(&tensor.type, &state->part.whole))
+    stored_tensor tensor;
+    for (int32_t t = 0; t < 1 + has_optimizer; t++)
+        FOR_EACH (state, tables[t]->all)
+            if (state->saved && !find_state(file, state, &tensor))
+                name_list_add(&differences, "it lacks %s", state->spec.name);
+            else if (state->saved && !types_equal(&tensor.type, &state->part.whole))
                 name_list_add(&differences, "%s is %s there and %s here", state->spec.name,
                               snug_show_type(&tensor.type).text, snug_show_type(&state->part.whole).text);
-            else if (state->saved && !found && !may_differ(state->spec.name))
-                name_list_add(&differences, "it lacks %s", state->spec.name);
-        }
-    }
+    const uint32_t retired = json_object_get(file->metadata, IDENTITY_KEY) ? 0 : SNUG_STATE_FLAG_RETIRED;
     const char *name;
     json_t *entry;
-    json_object_foreach (file->header, name, entry)
-        if (!map_get(&tables[0]->by_name, name) && !map_get(&tables[1]->by_name, name) && !may_differ(name))
+    json_object_foreach (file->header, name, entry) {
+        int kind = 0;
+        (void)sscanf(name, "optimizer/%*[^/]/%n", &kind);
+        const state *own = map_get(&tables[0]->by_name, name + kind);
+        if (!(own && (!kind || own->spec.flags & retired)) && !map_get(&tables[1]->by_name, name) && !may_differ(name))
             name_list_add(&differences, "it also has %s", name);
+    }
     return differences.count
                ? FAIL(file->context, SNUG_BAD_INPUT, "it is of another model or optimizer: %s", differences.text)
                : SNUG_OK;
@@ -207,15 +223,13 @@ static snug_status check_run(const session *session, const record *record)
 static snug_status read_states(session *session, const tensor_file *file, state_table *policy)
 {
     state_table *const tables[] = {&session->model.states, policy};
-    for (int32_t t = 0; t < COUNT_OF(tables); t++) {
-        FOR_EACH (state, tables[t]->all) {
-            stored_tensor tensor;
-            if (state->saved && tensor_file_find(file, state->spec.name, &tensor))
+    stored_tensor tensor;
+    for (int32_t t = 0; t < COUNT_OF(tables); t++)
+        FOR_EACH (state, tables[t]->all)
+            if (state->saved && find_state(file, state, &tensor) && (tensor.file || t == 0))
                 TRY(model_load_state(&session->model, &session->device, state, &tensor));
             else if (t == 1 && state->saved && state->at.ready)
                 TRY(state_fill(&session->device, state, state->spec.fill));
-        }
-    }
     return SNUG_OK;
 }
 

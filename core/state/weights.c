@@ -51,7 +51,7 @@ static snug_status check(const model *model, const tensor_files *files, bool of_
         const bool head = state->spec.flags & SNUG_STATE_FLAG_HEAD;
         /* Tables of indexes are not learnt, and PyTorch leaves many of them out of its files. */
         if (!state_is_in_weights_file(state) || (of_model ? state->owner != model->instance : state->base) ||
-            (found ? fits : !snug_dtype_is_float(state->spec.type.dtype)))
+            (found ? fits : !snug_dtype_is_float(state->spec.type.dtype) || state->spec.flags & SNUG_STATE_FLAG_ADDED))
             continue;
         REFUSE_IF(found && !snug_dtype_is_float(tensor.type.dtype) && snug_dtype_is_float(state->spec.type.dtype),
                   file->context, "%s holds %s as %s; convert it to F32, BF16 or F16", tensor.file->file.path,

@@ -49,7 +49,8 @@ static snug_value value_of_tensor(snug_graph *graph, const onnx_tensor *tensor)
         return SNUG_NO_VALUE;
     for (int32_t i = 0; i < tensor->aliases.count; i++)
         aliases[i] = tensor->aliases.at[i]->text;
-    const snug_state_spec spec = {sizeof spec, tensor->role, tensor->state_name, tensor->type, .aliases = aliases};
+    const snug_state_spec spec = {sizeof spec,  tensor->role,        tensor->state_name,
+                                  tensor->type, tensor->state_flags, .aliases = aliases};
     return graph->state(graph, &spec);
 }
 

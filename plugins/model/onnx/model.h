@@ -54,6 +54,7 @@ typedef struct symbol {
     int32_t definitions; /* those in sight, while the order of the nodes is checked */
     uint8_t uses, mark;
     bool transient, computed, exported;
+    bool listed;             /* in the weights file that is being checked */
     onnx_tensor *tensor;     /* the top-level initializer or the state of this name */
     onnx_function *function; /* under its function_key */
     const onnx_node *producer;
@@ -90,8 +91,10 @@ struct onnx_tensor {
     int64_t resume_element, resume_offset; /* where the last read of varints ended */
     int32_t role;                          /* SNUG_STATE_*, or 0 for a constant */
     const char *state_name;
-    symbols sources; /* what the exporter computed it from */
-    symbols aliases; /* the other names of a tied weight */
+    symbols sources;     /* what the exporter computed it from */
+    symbols aliases;     /* the other names of a tied weight */
+    symbol *merged_with; /* the tensor that stood for it in the file, as their values were equal */
+    uint32_t state_flags;
     int32_t readers;
     bool is_table;
     const void *data; /* of a constant, once it has been read */
@@ -245,12 +248,15 @@ void mark_uses(onnx_model *model);
 void find_ties(onnx_model *model);
 void choose_inputs(onnx_model *model);
 void choose_state(onnx_model *model);
+void note_first_release(onnx_model *model);
 void find_mode(onnx_model *model);
 void find_label_shift(onnx_model *model);
 void prepare_self_test(onnx_model *model);
 
 /* pytorch/marks.c. Refuses an input whose lengths the export does not hold for. */
 void check_lengths(const onnx_model *model, snug_graph *graph, const symbol *input, snug_value value);
+/* migration.c. The model's `check_weights`. */
+snug_status check_weights(snug_host *host, const snug_weights_listing *listing);
 /* pytorch/modes.c. Whether a BatchNormalization node used the batch's statistics when it was exported. */
 bool norm_was_training(const onnx_node *node);
 /* analyse.c. The first element of a constant, seen through casts and reshapes; false if `name` is no such thing. */

@@ -135,8 +135,10 @@ static int32_t role_in_file(onnx_model *model, onnx_tensor *tensor, findings *fo
     if (!model->has_marks)
         return role_with_no_mark(model, tensor, found, out_fault);
     /* Among marked initializers, one with no mark is the optimizer's work: a constant, or a transformed weight. */
-    if (!(name->uses & USE_PROJECTION) || (model->has_calls && !name->holds_parameter))
+    if (!(name->uses & USE_PROJECTION))
         return 0;
+    if (model->has_calls && !name->holds_parameter)
+        return model->exact ? 0 : SNUG_STATE_BUFFER; /* saved, as the first release trained it */
     record(&found->renamed, name->text);
     return SNUG_STATE_WEIGHT;
 }

@@ -95,8 +95,11 @@ static void restore(onnx_model *model, argument given, operand at)
         at.node->detached |= INPUT(at.index);
     if (!given.name || !given.name->mark || given.name->rearranged || !is_marked_tensor(read))
         return;
-    if (!given.name->tensor)
+    if (!given.name->tensor) {
         copy_initializer(model, read->tensor, given.name);
+        if (given.name->tensor && !read->tensor->merged_with)
+            given.name->tensor->merged_with = read;
+    }
     at.node->inputs.at[at.index] = given.name;
 }
 
