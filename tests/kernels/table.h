@@ -31,6 +31,7 @@ void add_pooling_cases(void);
 void add_normalization_cases(void);
 void add_attention_cases(void);
 void add_recurrence_cases(void);
+void add_head_cases(void);
 void add_update_cases(void);
 void add_chain_cases(void);
 void add_large_cases(bool all);

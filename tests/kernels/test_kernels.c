@@ -64,6 +64,7 @@ static const struct family {
     {"normalization", add_normalization_cases},
     {"attention", add_attention_cases},
     {"recurrence", add_recurrence_cases},
+    {"head", add_head_cases},
     {"update", add_update_cases},
     {"chain", add_chain_cases},
     {"cut", add_cut_cases},

@@ -1,7 +1,7 @@
 /* The pieces that gradient rules and decompositions are made of. */
 #include "standard.h"
 
-enum { MOST_ATTRIBUTES = 8 };
+enum { MOST_ATTRIBUTES = 12 };
 
 void zero_gradient(snug_graph *graph, const snug_node *node, const snug_value *output_gradients, const uint8_t *wanted,
                    snug_value *out_input_gradients)

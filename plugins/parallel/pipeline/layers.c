@@ -55,6 +55,8 @@ static double arithmetic(snug_graph *graph, const snug_node *node)
         return 2 * outputs * (double)a->shape[a->rank - 1 - snug_attr_int(node->attrs, "transpose_a")];
     if (snug_node_is(node, "attention") || snug_node_is(node, "windowed_attention"))
         return 4 * outputs * (double)b->shape[2];
+    if (snug_node_is(node, "linear_cross_entropy"))
+        return 2 * elements_of(graph, node->inputs.items[2]) * second;
     if (snug_node_is(node, "recurrence"))
         return 2 * outputs * (double)b->shape[0];
     if (snug_node_is(node, "conv_grad_input"))

@@ -5,7 +5,8 @@
 static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *node)
 {
     const bool plain = is_unclaimed(node, "matmul");
-    if (!plain && !is_fused(node, "matmul_epilogue"))
+    const bool head = is_unclaimed(node, "linear_cross_entropy");
+    if (!plain && !head && !is_fused(node, "matmul_epilogue"))
         return false;
     const snug_value_info *copy = graph->value(graph, node->inputs.items[1]);
     /* A copy that several products read, as in a recurrence, is worth its cost. */
@@ -21,8 +22,8 @@ static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *nod
     snug_value inputs[4];
     for (int32_t i = 0; i < node->inputs.count; i++)
         inputs[i] = i == 1 ? weight : node->inputs.items[i];
-    return replace_node(graph, node, plain ? "cpu::matmul" : "cpu::matmul_epilogue",
-                        (snug_values){inputs, node->inputs.count}, node->attrs);
+    const char *op = head ? "linear_cross_entropy" : plain ? "cpu::matmul" : "cpu::matmul_epilogue";
+    return replace_node(graph, node, op, (snug_values){inputs, node->inputs.count}, node->attrs);
 }
 
 bool fuse_weight_casts(snug_host *host, snug_graph *graph)

@@ -44,6 +44,8 @@ void for_ranges(snug_host *host, int64_t count, int64_t elements, range_fn *run,
 /* For a kernel that changes part of an input: makes the output that input, which is laid out alike, or zeros for
  * NULL. */
 void start_from(snug_host *host, const snug_tensor *output, const snug_tensor *input);
+/* Fails if one of the labels, which are dense, is neither a class nor ignored. */
+snug_status check_labels(snug_host *host, const snug_tensor *labels, int64_t classes, int64_t ignore_index);
 /* Into how many parts to cut each of `sums` sums of `elements` terms, so that all threads have work. */
 int64_t parts_of_sum(const snug_host *host, int64_t sums, int64_t elements);
 

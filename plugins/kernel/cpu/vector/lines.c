@@ -216,15 +216,15 @@ static void join_sums(const void *argument, int64_t begin, int64_t end, int32_t 
     }
 }
 
-static snug_status check_labels(snug_host *host, const line_plan *plan, const snug_tensor *labels)
+snug_status check_labels(snug_host *host, const snug_tensor *labels, int64_t classes, int64_t ignore_index)
 {
-    for (int64_t index = 0; index < plan->lines; index++) {
+    for (int64_t index = 0, count = snug_type_elements(&labels->type); index < count; index++) {
         const int64_t label = integer_at(labels, index);
-        if (label != plan->ignore_index && (label < 0 || label >= plan->length))
+        if (label != ignore_index && (label < 0 || label >= classes))
             return host->fail(host, SNUG_BAD_INPUT,
                               "label %" PRId64 " (element %" PRId64 " of the labels) is out of range: the classes are "
                               "0 to %" PRId64 ", and %" PRId64 " is ignored",
-                              label, index, plan->length - 1, plan->ignore_index);
+                              label, index, classes - 1, ignore_index);
     }
     return SNUG_OK;
 }
@@ -234,7 +234,7 @@ static snug_status run_lines(snug_host *host, const snug_launch *launch)
     const line_plan *plan = launch->prepared;
     line_job job = {plan, rows_in(host), launch, NULL};
     if (plan->kernel->labels >= 0) {
-        TRY(check_labels(host, plan, &launch->inputs[plan->kernel->labels]));
+        TRY(check_labels(host, &launch->inputs[plan->kernel->labels], plan->length, plan->ignore_index));
     }
     if (plan->kernel->sums_lines)
         job.sums = (float *)launch->workspace + host->threads * plan->scratch;

@@ -129,6 +129,19 @@ static bool recompute_activation(const snug_host *host, snug_graph *graph, const
     return false;
 }
 
+/* No kernel takes the node, and a decomposition that is left to lowering is not fused. */
+static bool decompose_early(snug_graph *graph, const snug_node *node)
+{
+    snug_value *parts = graph->allocate(graph, node->output_count * (int64_t)sizeof *parts);
+    if (!parts)
+        return false;
+    graph->move_to(graph, node);
+    node->op->decompose(graph, node, parts);
+    for (int32_t k = 0; k < node->output_count && !graph->status; k++)
+        graph->replace(graph, node->output + k, parts[k]);
+    return true;
+}
+
 bool prepare_for_fusion(snug_host *host, snug_graph *graph)
 {
     bool changed = false;
@@ -141,6 +154,8 @@ bool prepare_for_fusion(snug_host *host, snug_graph *graph)
             changed |= recompute_activation(host, graph, node);
         else if (is_unclaimed(node, "matmul"))
             changed |= pad_vocabulary(host, graph, node);
+        else if (is_unclaimed(node, "linear_cross_entropy"))
+            changed |= decompose_early(graph, node);
         else if (is_unclaimed(node, "conv"))
             changed |= fold_strides(host, graph, node);
         else if (is_unclaimed(node, "attention_grad"))
