@@ -1,3 +1,4 @@
+#include "common/head.h"
 #include "loss/shared/classes.h"
 #include "loss/shared/weights.h"
 
@@ -84,9 +85,13 @@ static void emit_for_labels(snug_host *host, snug_graph *graph, const classifica
 {
     const snug_attrs attrs = SNUG_ATTRS(SNUG_INT("axis", job->axis), *snug_attr_get(host->options, "ignore_index"),
                                         SNUG_FLOAT("label_smoothing", job->weights ? 0 : job->smoothing));
-    const snug_value losses = graph->add(graph, "cross_entropy", SNUG_VALUES(job->logits, job->target), attrs);
-    out_terms->sum = total(graph, losses);
-    const snug_value valid = is_valid(host, graph, job->target), guess = likeliest(graph, job->logits, job->axis);
+    const head_loss head = {job->logits, job->target, attrs, .argmax = !(graph->mode & SNUG_MODE_TRAINING)};
+    const snug_value fused = job->weights ? SNUG_NO_VALUE : emit_head_loss(graph, &head);
+    const snug_value losses =
+        fused ? SNUG_NO_VALUE : graph->add(graph, "cross_entropy", SNUG_VALUES(job->logits, job->target), attrs);
+    out_terms->sum = fused ? fused : total(graph, losses);
+    const snug_value valid = is_valid(host, graph, job->target);
+    const snug_value guess = fused ? fused + HEAD_ARGMAX : likeliest(graph, job->logits, job->axis);
     const snug_value right = emit_binary(graph, "equal", guess, job->target);
     out_terms->count = total(graph, valid);
     out_terms->correct = total(graph, emit_binary(graph, "and", right, valid));

@@ -7,6 +7,7 @@
 snug_value find_activation(snug_graph *graph, const snug_node *node);
 snug_value find_softmax(snug_graph *graph, const snug_node *node);
 snug_value find_log_softmax(snug_graph *graph, const snug_node *node);
+snug_value find_head_loss(snug_graph *graph, const snug_node *node);
 snug_value find_layer_norm(snug_graph *graph, const snug_node *node);
 snug_value find_group_norm(snug_graph *graph, const snug_node *node);
 snug_value find_scale_or_bias(snug_graph *graph, const snug_node *node);

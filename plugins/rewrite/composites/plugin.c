@@ -4,13 +4,11 @@
 #include <snug/rewrite.h>
 
 static const rule rules[] = {
-    {"mul", find_activation},        {"div", find_activation},
-    {"add", find_activation},        {"mul", find_softmax},
-    {"div", find_softmax},           {"sub", find_log_softmax},
-    {"mul", find_layer_norm},        {"div", find_layer_norm},
-    {"reshape", find_group_norm},    {"mul", find_scale_or_bias},
-    {"add", find_scale_or_bias},     {"matmul", find_attention},
-    {"attention", find_causal_mask}, {0},
+    {"mul", find_activation},        {"div", find_activation},    {"add", find_activation},
+    {"mul", find_softmax},           {"div", find_softmax},       {"sub", find_log_softmax},
+    {"mul", find_layer_norm},        {"div", find_layer_norm},    {"reshape", find_group_norm},
+    {"mul", find_scale_or_bias},     {"add", find_scale_or_bias}, {"matmul", find_attention},
+    {"attention", find_causal_mask}, {"sum", find_head_loss},     {0},
 };
 
 static void run(snug_host *host, snug_graph *graph)

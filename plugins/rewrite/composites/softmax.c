@@ -1,4 +1,6 @@
-/* Softmax and its logarithm, written as exp, sum and a division or subtraction. */
+/* Softmax and its logarithm, written as exp, sum and a division or subtraction; and a model's own
+ * cross-entropy over a large output layer. */
+#include "common/head.h"
 #include "composites.h"
 #include "formula.h"
 
@@ -49,4 +51,15 @@ snug_value find_log_softmax(snug_graph *graph, const snug_node *node)
     if (!exponential || total.scale != 1 || operand(exponential, 0) != operand(node, 0))
         return SNUG_NO_VALUE;
     return emit_softmax(graph, "log_softmax", exponential, total.axes);
+}
+
+snug_value find_head_loss(snug_graph *graph, const snug_node *node)
+{
+    const snug_node *losses = made_by(graph, operand(node, 0), "cross_entropy");
+    const snug_type *type = snug_type_of(graph, node->output);
+    if (!losses || !used_once(graph, losses->output) || snug_type_elements(type) != 1)
+        return SNUG_NO_VALUE;
+    const snug_value sum =
+        emit_head_loss(graph, &(head_loss){operand(losses, 0), operand(losses, 1), losses->attrs, .exclusive = true});
+    return sum ? emit_reshape(graph, sum, type->shape, type->rank) : SNUG_NO_VALUE;
 }
