@@ -160,7 +160,7 @@ static value call_dict_method(machine *vm, value owner, const arguments *given)
 value call_method(machine *vm, value owner, const arguments *given)
 {
     if (owner.is_safe)
-        lack(vm, "after the filter \"safe\" the method", given->callee);
+        lack(vm, "the use of a string marked \"safe\" with the method", given->callee);
     if (owner.kind == VALUE_STRING)
         return call_string_method(vm, owner.string, given);
     if (span_is(given->callee, "copy")) {

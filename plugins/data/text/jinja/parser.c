@@ -408,8 +408,12 @@ static node *parse_statement(parser *self)
         return make_unnamed(self, NODE_PRINT, parse_capture(self, true, "endfilter"));
     if (span_is(word, "generation")) /* transformers' mark on the assistant's text */
         return make_unnamed(self, NODE_PRINT, parse_capture(self, false, "endgeneration"));
-    if (!span_is_among(word, "break|continue") || !self->is_in_loop)
-        lack(self->vm, "here the tag", word);
+    if (span_is_among(word, "elif|else|endif|endfor|endset|endmacro|endfilter|endgeneration|endraw"))
+        fail(self->vm, "the tag \"%.*s\" does not belong to the block that it is in", (int)word.length, word.text);
+    if (!span_is_among(word, "break|continue"))
+        lack(self->vm, "the tag", word);
+    if (!self->is_in_loop)
+        fail(self->vm, "the tag \"%.*s\" is not directly in a loop", (int)word.length, word.text);
     return make_unnamed(self, span_is(word, "break") ? NODE_BREAK : NODE_CONTINUE, NULL);
 }
 
