@@ -182,7 +182,9 @@ snug_status corpus_load(corpus *text, const char *path)
     line_reader lines = {0};
     text->bad = faults_start(host, path);
     TRY(keys_read(host, &text->keys));
+    text->tokenizer->bad = &text->bad;
     const snug_status status = read_file(text, &lines);
+    text->tokenizer->bad = NULL;
     lines_close(&lines);
     TRY(status);
     TRY(spool_flush(host, &text->tokens));

@@ -1,5 +1,6 @@
 #include "added.h"
 
+#include "classes.h"
 #include "data/shared/check.h"
 
 static added_token *token_at(const added_set *set, int32_t place)
@@ -51,14 +52,6 @@ const added_token *added_with_id(const added_set *set, int32_t id)
 span added_spelling(const added_set *set, const added_token *token)
 {
     return token->spelling < 0 ? span_of("") : vocabulary_piece(&set->spellings[token->is_normalized], token->spelling);
-}
-
-/* As \w in a regular expression: with the joiners and the circled letters. */
-static bool is_word_character(int32_t code)
-{
-    return is_in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-           utf8proc_category(code) == UTF8PROC_CATEGORY_PC || code == 0x200C || code == 0x200D ||
-           (code >= 0x24B6 && code <= 0x24E9);
 }
 
 static bool touches_word(span text, int64_t start, int64_t end)

@@ -1,5 +1,6 @@
 #include "charsmap.h"
 
+#include "classes.h"
 #include "data/shared/check.h"
 #include "data/shared/unicode.h"
 
@@ -35,7 +36,8 @@ snug_status charsmap_read(ledger *memory, json_file *file, const json_t *step, c
         return SNUG_OUT_OF_MEMORY;
     const int64_t count = decode_base64(text, bytes), trie_end = UNIT_BYTES + (int64_t)little_endian(bytes);
     if (trie_end <= count)
-        *out_map = (charsmap){bytes + UNIT_BYTES, trie_end / UNIT_BYTES - 1, {(char *)bytes + trie_end, count - trie_end}};
+        *out_map =
+            (charsmap){bytes + UNIT_BYTES, trie_end / UNIT_BYTES - 1, {(char *)bytes + trie_end, count - trie_end}};
     const span replacements = out_map->replacements;
     if (trie_end > count || valid_utf8_bytes(replacements.text, replacements.length) < replacements.length)
         json_refuse(file, "precompiled_charsmap", "is damaged; fetch the file again");
@@ -63,7 +65,8 @@ static const char *look_up(const charsmap *map, span text)
         place ^= offset_of(unit);
         if (unit & 0x100) {
             const uint32_t start = unit_at(map, place) & 0x7FFFFFFF;
-            const bool is_sound = start < map->replacements.length && !is_continuation_byte(map->replacements.text[start]);
+            const bool is_sound =
+                start < map->replacements.length && !is_continuation_byte(map->replacements.text[start]);
             return is_sound ? map->replacements.text + start : NULL;
         }
     }
@@ -76,7 +79,8 @@ static int64_t grapheme_end(span text, int64_t start)
     int32_t last = next_character(text, &end), state = 0;
     for (int64_t next = end; end < text.length; end = next) {
         const int32_t code = next_character(text, &next);
-        if ((code < 0x80 && last < 0x80 && last != '\r') || utf8proc_grapheme_break_stateful(last, code, &state))
+        if ((code < 0x80 && last < 0x80 && last != '\r') ||
+            utf8proc_grapheme_break_stateful(grapheme_stand_in(last), grapheme_stand_in(code), &state))
             break;
         last = code;
     }

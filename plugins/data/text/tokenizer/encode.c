@@ -137,8 +137,22 @@ void tokenizer_begin(tokenizer *self, text_place place)
     self->next_try = PART_BYTES;
 }
 
+static snug_status refuse_doubted(tokenizer *self, int32_t code)
+{
+    faults alone = {.host = self->memory->host, .path = "the text", .cannot_skip = true};
+    uint8_t encoded[5] = "";
+    utf8proc_encode_char(code, encoded);
+    return fault(self->bad ? self->bad : &alone,
+                 "it has the character U+%04X (%s), which a regular expression of the tokenizer classes by another "
+                 "version of Unicode than this system's PCRE2 has, so its ids could be wrong; remove it",
+                 (unsigned)code, (const char *)encoded);
+}
+
 snug_status tokenizer_write(tokenizer *self, span text, buffer *ids)
 {
+    const int32_t doubted = doubts_find(&self->doubted, text);
+    if (doubted)
+        return refuse_doubted(self, doubted);
     while (text.length > 0) {
         int64_t taken = snug_min(text.length, self->next_try - self->pending.bytes);
         while (taken < text.length && is_continuation_byte(text.text[taken]))

@@ -344,6 +344,8 @@ snug_status tokenizer_load(ledger *memory, const char *folder, tokenizer *out_to
     *out_tokenizer = (tokenizer){.memory = memory, .folder = folder, .model.memory = memory};
     loader state = {.self = out_tokenizer};
     const snug_status status = load(&state);
+    normalizer_add_doubts(&out_tokenizer->normalizer, &out_tokenizer->doubted);
+    pre_tokenizer_add_doubts(&out_tokenizer->pre_tokenizer, &out_tokenizer->doubted);
     json_decref(state.pipeline.root);
     json_decref(state.config.root);
     json_decref(state.other.root);

@@ -1,6 +1,7 @@
 #include "normalizer.h"
 
 #include "charsmap.h"
+#include "classes.h"
 #include "data/shared/check.h"
 #include "steps.h"
 
@@ -23,7 +24,7 @@ typedef struct step {
 
 static int32_t lowercase(int32_t code, int32_t out[3])
 {
-    out[0] = code >= 0x80 ? utf8proc_tolower(code) : code >= 'A' && code <= 'Z' ? code + 'a' - 'A' : code;
+    out[0] = code >= 0x80 ? to_lower_case(code) : code >= 'A' && code <= 'Z' ? code + 'a' - 'A' : code;
     out[1] = 0x307;
     return code == 0x130 ? 2 : 1; /* the one letter whose lower case is two: i and a dot */
 }
@@ -31,21 +32,19 @@ static int32_t lowercase(int32_t code, int32_t out[3])
 static int32_t drop_marks(int32_t code, int32_t out[3])
 {
     out[0] = code;
-    return code < 0x300 || !is_in_categories(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
+    return code < 0x300 || !is_mark(code);
 }
 
 static int32_t drop_nonspacing_marks(int32_t code, int32_t out[3])
 {
     out[0] = code;
-    return code < 0x300 || utf8proc_category(code) != UTF8PROC_CATEGORY_MN;
+    return code < 0x300 || !is_nonspacing_mark(code);
 }
 
 static int32_t drop_controls(int32_t code, int32_t out[3])
 {
     out[0] = is_white_space(code) ? ' ' : code;
-    if (code < 0x7F)
-        return code >= ' ' || code == '\t' || code == '\n' || code == '\r';
-    return code != 0xFFFD && !is_in_categories(code, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
+    return (code >= ' ' && code < 0x7F) || !is_control(code);
 }
 
 static int32_t space_chinese(int32_t code, int32_t out[3])
@@ -144,6 +143,12 @@ void normalizer_close(normalizer *self)
         pattern_close(&((step *)self->steps.data)[i].pattern);
 }
 
+void normalizer_add_doubts(const normalizer *self, doubts *all)
+{
+    for (int64_t i = 0; i < BUFFER_COUNT(self->steps, step); i++)
+        doubts_add(all, &((const step *)self->steps.data)[i].pattern);
+}
+
 /* ---- Applying ---- */
 
 static snug_status append_in_form(normalizer *self, span text, utf8proc_option_t form, buffer *out)
@@ -155,7 +160,21 @@ static snug_status append_in_form(normalizer *self, span text, utf8proc_option_t
         TRY(buffer_reserve(self->memory, &self->codes, (room + 1) * (int64_t)sizeof(int32_t)));
         count = utf8proc_decompose((const uint8_t *)text.text, text.length, self->codes.data, room, form);
     } while (count > room);
-    return buffer_append(self->memory, out, self->codes.data, utf8proc_reencode(self->codes.data, snug_max(count, 0), form));
+    return buffer_append(self->memory, out, self->codes.data,
+                         utf8proc_reencode(self->codes.data, snug_max(count, 0), form));
+}
+
+static snug_status append_around_unnormalized(normalizer *self, span text, utf8proc_option_t form, buffer *out)
+{
+    int64_t done = 0;
+    for (int64_t start = 0, end = 0; start < text.length; start = end) {
+        if (!is_unnormalized(next_character(text, &end)))
+            continue;
+        TRY(append_in_form(self, span_part(text, done, start), form, out));
+        TRY(append_span(self->memory, out, span_part(text, start, end)));
+        done = end;
+    }
+    return append_in_form(self, span_part(text, done, text.length), form, out);
 }
 
 /* ASCII is in every form, but its last letter may take the accents that follow. */
@@ -169,7 +188,7 @@ static snug_status apply_form(normalizer *self, span text, utf8proc_option_t for
             end++;
         start -= start > done && end > start;
         TRY(append_span(self->memory, out, span_part(text, done, start)));
-        TRY(append_in_form(self, span_part(text, start, end), form, out));
+        TRY(append_around_unnormalized(self, span_part(text, start, end), form, out));
     }
     return SNUG_OK;
 }
@@ -221,7 +240,8 @@ snug_status normalize(normalizer *self, span text, bool continues, span *out_tex
         TRY(apply(self, &rule, text, out));
         text = span_in(out);
         if (text.length > most)
-            return REFUSE(self->memory->host, "the normalizer in %s makes a text over %d times as long", self->path, MAX_GROWTH);
+            return REFUSE(self->memory->host, "the normalizer in %s makes a text over %d times as long", self->path,
+                          MAX_GROWTH);
     }
     *out_text = text;
     return SNUG_OK;

@@ -16,6 +16,7 @@ typedef struct normalizer {
 snug_status normalizer_read(ledger *memory, json_file *file, normalizer *out_normalizer);
 /* Nothing is put before a text that `continues` another. The result lasts until the next call. */
 snug_status normalize(normalizer *self, span text, bool continues, span *out_text);
+void normalizer_add_doubts(const normalizer *self, doubts *all);
 void normalizer_close(normalizer *self);
 
 #endif

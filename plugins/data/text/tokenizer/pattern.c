@@ -5,8 +5,9 @@
 #include "data/shared/check.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
-enum { MAX_GROUP_DEPTH = 64, MAX_EXPRESSION_BYTES = 1 << 16 };
+enum { MAX_GROUP_DEPTH = 64, MAX_EXPRESSION_BYTES = 1 << 16, MAX_TRANSLATED_BYTES = 1 << 20 };
 
 /* The insides of classes. PCRE2's own \s also takes U+180E. */
 #define SPACES "\\t-\\r\\x{85}\\p{Z}"
@@ -22,6 +23,8 @@ typedef struct translator {
     int64_t atom; /* where the last one starts in `out` */
     int64_t groups[MAX_GROUP_DEPTH];
     int32_t group_depth, class_depth;
+    pcre2_general_context *general;
+    doubts *doubted;
 } translator;
 
 static snug_status refuse_syntax(const translator *self, int32_t bytes)
@@ -48,15 +51,88 @@ static bool comes(const translator *self, const char *text)
     return strncmp(self->at, text, strlen(text)) == 0;
 }
 
+static snug_status compile(json_file *file, span expression, pcre2_general_context *general, pattern *self)
+{
+    const uint32_t flags = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
+    int error;
+    PCRE2_SIZE place;
+    pcre2_compile_context *context = pcre2_compile_context_create(general);
+    if (!context)
+        return SNUG_OUT_OF_MEMORY;
+    self->code = pcre2_compile((PCRE2_SPTR)expression.text, (size_t)expression.length, flags, &error, &place, context);
+    pcre2_compile_context_free(context);
+    if (!self->code && error == PCRE2_ERROR_HEAP_FAILED)
+        return SNUG_OUT_OF_MEMORY;
+    if (!self->code) {
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(error, reason, sizeof reason);
+        json_refuse(file, "pattern", "has a regular expression that Snug does not read: %s", (const char *)reason);
+        return file->status;
+    }
+    self->match = pcre2_match_data_create(1, general);
+    return self->match ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
+static bool may_match(const pattern *property, int32_t code)
+{
+    uint8_t encoded[4];
+    const size_t bytes = (size_t)utf8proc_encode_char(code, encoded);
+    return pcre2_match(property->code, encoded, bytes, 0, 0, property->match, NULL) != PCRE2_ERROR_NOMATCH;
+}
+
+/* Lists the recent characters that have the property, since PCRE2 may not know them. A class has no way to leave out
+ * those that PCRE2 takes wrongly, so they are doubted. */
+static snug_status add_recent(translator *self, const pattern *property, span name, bool negates)
+{
+    const recent_range *range;
+    for (int32_t i = 0; (range = recent_at(i)); i++) {
+        code_range codes = range->codes;
+        if (recent_has(range, name) == negates) {
+            if (may_match(property, codes.first) || may_match(property, codes.last)) {
+                self->doubted->has_any = true;
+                self->doubted->bits[i / 8] |= (uint8_t)(1 << i % 8);
+            }
+            continue;
+        }
+        for (; (range = recent_at(i + 1)) && range->codes.first == codes.last + 1 && recent_has(range, name) != negates;
+             i++)
+            codes.last = range->codes.last;
+        char text[32];
+        snprintf(text, sizeof text, "\\x{%x}-\\x{%x}", (unsigned)codes.first, (unsigned)codes.last);
+        TRY(rewrite(self, 0, text));
+    }
+    return SNUG_OK;
+}
+
 /* To PCRE2, the bare name of a script also takes the punctuation that it shares with others. */
+static snug_status write_property(translator *self, int64_t bytes, span name, bool negates)
+{
+    TRY(rewrite(self, bytes, self->class_depth ? "" : negates ? "[^" : "["));
+    negates &= self->class_depth > 0;
+    const int64_t start = self->out.bytes;
+    TRY(rewrite(self, 0, negates ? "\\P{" : "\\p{"));
+    TRY(rewrite(self, 0, name.length > 2 ? "sc:" : ""));
+    TRY(append_span(self->memory, &self->out, name));
+    TRY(rewrite(self, 0, "}"));
+    pattern property = {0};
+    snug_status status =
+        compile(self->file, span_part(span_in(&self->out), start, self->out.bytes), self->general, &property);
+    status = status ? status : add_recent(self, &property, name, negates);
+    pattern_close(&property);
+    TRY(status);
+    if (self->out.bytes > MAX_TRANSLATED_BYTES)
+        json_refuse(self->file, "pattern", "has more classes in its regular expression than Snug reads");
+    TRY(self->file->status);
+    return rewrite(self, 0, self->class_depth ? "" : "]");
+}
+
 static snug_status translate_property(translator *self)
 {
-    const int64_t name = (int64_t)strcspn(self->at + 3, "}");
-    if (!self->at[3 + name])
+    const bool has_caret = self->at[3] == '^';
+    const span name = {self->at + 3 + has_caret, (int64_t)strcspn(self->at + 3 + has_caret, "}")};
+    if (!name.text[name.length])
         return refuse_syntax(self, 3);
-    TRY(copy(self, 3));
-    TRY(rewrite(self, 0, name > 2 ? "sc:" : ""));
-    return copy(self, name + 1);
+    return write_property(self, name.length + 4 + has_caret, name, (self->at[1] == 'P') != has_caret);
 }
 
 static snug_status translate_escape(translator *self)
@@ -66,6 +142,8 @@ static snug_status translate_escape(translator *self)
         return rewrite(self, 2, self->class_depth ? SPACES : "[" SPACES "]");
     if (letter == 'S')
         return rewrite(self, 2, self->class_depth ? NOT_SPACES : "[^" SPACES "]");
+    if (letter == 'd' || letter == 'D')
+        return write_property(self, 2, span_of("Nd"), letter == 'D');
     if (letter == 'v')
         return rewrite(self, 2, "\\x0b");
     if (comes(self, "\\p{") || comes(self, "\\P{"))
@@ -79,7 +157,7 @@ static snug_status translate_escape(translator *self)
         return copy(self, strchr(self->at, '}') + 1 - self->at);
     if (letter == 'x' && self->at[2] >= '0' && self->at[2] <= '7' && isxdigit((uint8_t)self->at[3]))
         return copy(self, 4);
-    if (!letter || (isalnum((uint8_t)letter) && !strchr("dDtnrfaeAzZ", letter)))
+    if (!letter || (isalnum((uint8_t)letter) && !strchr("tnrfaeAzZ", letter)))
         return refuse_syntax(self, 2);
     return copy(self, 2);
 }
@@ -157,48 +235,29 @@ static void release_for_pcre(void *block, void *data)
     ledger_release(data, block, 0);
 }
 
-static snug_status compile(json_file *file, span expression, pcre2_general_context *general, pattern *self)
-{
-    const uint32_t flags = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
-    int error;
-    PCRE2_SIZE place;
-    pcre2_compile_context *context = pcre2_compile_context_create(general);
-    if (!context)
-        return SNUG_OUT_OF_MEMORY;
-    self->code = pcre2_compile((PCRE2_SPTR)expression.text, (size_t)expression.length, flags, &error, &place, context);
-    pcre2_compile_context_free(context);
-    if (!self->code && error == PCRE2_ERROR_HEAP_FAILED)
-        return SNUG_OUT_OF_MEMORY;
-    if (!self->code) {
-        PCRE2_UCHAR reason[128];
-        pcre2_get_error_message(error, reason, sizeof reason);
-        json_refuse(file, "pattern", "has a regular expression that Snug does not read: %s", (const char *)reason);
-        return file->status;
-    }
-    self->is_native = pcre2_jit_compile(self->code, PCRE2_JIT_COMPLETE) == 0;
-    self->match = pcre2_match_data_create(1, general);
-    return self->match ? SNUG_OK : SNUG_OUT_OF_MEMORY;
-}
-
 snug_status pattern_compile(ledger *memory, json_file *file, const char *expression, pattern *out_pattern)
 {
     *out_pattern = (pattern){.host = memory->host, .path = file->path};
     if (strlen(expression) > MAX_EXPRESSION_BYTES)
         json_refuse(file, "pattern", "is longer than the limit of %d bytes", MAX_EXPRESSION_BYTES);
     TRY(file->status);
-    translator self = {.memory = memory, .file = file, .at = expression};
-    while (*self.at)
-        TRY(translate_next(&self));
     pcre2_general_context *general = pcre2_general_context_create(allocate_for_pcre, release_for_pcre, memory);
     if (!general)
         return SNUG_OUT_OF_MEMORY;
-    const snug_status status = compile(file, span_in(&self.out), general, out_pattern);
+    translator self = {
+        .memory = memory, .file = file, .at = expression, .general = general, .doubted = &out_pattern->doubted};
+    snug_status status = SNUG_OK;
+    while (*self.at && !status)
+        status = translate_next(&self);
+    status = status ? status : compile(file, span_in(&self.out), general, out_pattern);
+    out_pattern->is_native = !status && pcre2_jit_compile(out_pattern->code, PCRE2_JIT_COMPLETE) == 0;
     pcre2_general_context_free(general);
     buffer_free(memory, &self.out);
     return status;
 }
 
-snug_status read_span(ledger *memory, json_file *file, const json_t *object, const char *key, const char *fallback, span *out_text)
+snug_status read_span(ledger *memory, json_file *file, const json_t *object, const char *key, const char *fallback,
+                      span *out_text)
 {
     const char *text = json_read_text(file, object, key, fallback);
     if (!text)
@@ -228,6 +287,34 @@ void pattern_close(pattern *self)
     pcre2_code_free(self->code);
 }
 
+void doubts_add(doubts *all, const pattern *source)
+{
+    all->has_any |= source->doubted.has_any;
+    for (size_t i = 0; i < sizeof all->bits; i++)
+        all->bits[i] |= source->doubted.bits[i];
+}
+
+int32_t doubts_find(const doubts *all, span text)
+{
+    for (int64_t place = 0; all->has_any && place < text.length;) {
+        const int32_t code = next_character(text, &place), range = recent_find(code);
+        if (range >= 0 && all->bits[range / 8] >> range % 8 & 1)
+            return code;
+    }
+    return 0;
+}
+
+static bool find_character(span text, bool (*has)(int32_t), int64_t from, int64_t *out_start, int64_t *out_end)
+{
+    for (int64_t start = from; start < text.length; start = from)
+        if (has(next_character(text, &from))) {
+            *out_start = start;
+            *out_end = from;
+            return true;
+        }
+    return false;
+}
+
 /* Gives the text's length for both places if there is no match. */
 static bool find_match(segments *walk, int64_t from, int64_t *out_start, int64_t *out_end)
 {
@@ -235,6 +322,8 @@ static bool find_match(segments *walk, int64_t from, int64_t *out_start, int64_t
     const PCRE2_SPTR text = (PCRE2_SPTR)walk->text.text;
     const size_t length = (size_t)walk->text.length;
     *out_start = *out_end = walk->text.length;
+    if (self->has)
+        return find_character(walk->text, self->has, from, out_start, out_end);
     if (!self->code) {
         const int64_t found = span_find(walk->text, self->literal, from);
         if (found >= 0)
@@ -245,7 +334,8 @@ static bool find_match(segments *walk, int64_t from, int64_t *out_start, int64_t
     if (self->is_native)
         result = pcre2_jit_match(self->code, text, length, (size_t)from, 0, self->match, NULL);
     if (result == PCRE2_ERROR_JIT_STACKLIMIT)
-        result = pcre2_match(self->code, text, length, (size_t)from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, self->match, NULL);
+        result =
+            pcre2_match(self->code, text, length, (size_t)from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, self->match, NULL);
     if (result == PCRE2_ERROR_NOMEMORY)
         walk->status = SNUG_OUT_OF_MEMORY;
     else if (result < 0 && result != PCRE2_ERROR_NOMATCH)

@@ -5,8 +5,7 @@
 #include "steps.h"
 
 #define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-/* The insides of classes. All of ASCII's symbols count as punctuation. */
-#define PUNCTUATION "\\p{P}$+<=>^`|~"
+/* The inside of a class. */
 #define WORD_LETTERS                                                                                                   \
     "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{200c}\\x{200d}\\x{24b6}-\\x{24e9}\\x{1f130}-\\x{1f149}\\x{1f150}-\\x{1f169}" \
     "\\x{1f170}-\\x{1f189}"
@@ -49,6 +48,11 @@ static snug_status add_split(pre_tokenizer *self, json_file *file, const char *e
 {
     TRY(add(self, (step){STEP_SPLIT, .behavior = kept, .inverts = inverts}));
     return pattern_compile(self->memory, file, expression, &last_step(self)->pattern);
+}
+
+static snug_status add_class(pre_tokenizer *self, bool (*has)(int32_t), behavior kept)
+{
+    return add(self, (step){STEP_SPLIT, .pattern.has = has, .behavior = kept});
 }
 
 static behavior read_behavior(json_file *file, const json_t *given)
@@ -99,17 +103,19 @@ static snug_status read_step(pre_tokenizer *self, json_file *file, const json_t 
     step added = {.kind = STEP_SPLIT};
     if (step_is(given, "ByteLevel") && !self->spells_bytes)
         return read_byte_level(self, file, given);
-    if (step_is(given, "BertPreTokenizer"))
-        return add_split(self, file, "[^\\s" PUNCTUATION "]+|[" PUNCTUATION "]", REMOVED, true);
+    if (step_is(given, "BertPreTokenizer")) {
+        TRY(add_class(self, is_white_space, REMOVED));
+        return add_class(self, is_punctuation, ISOLATED);
+    }
     if (step_is(given, "Whitespace"))
         return add_split(self, file, "[" WORD_LETTERS "]+|[^\\s" WORD_LETTERS "]+", REMOVED, true);
     if (step_is(given, "WhitespaceSplit"))
         return add_split(self, file, "\\S+", REMOVED, true);
     if (step_is(given, "Punctuation"))
-        return add_split(self, file, "[" PUNCTUATION "]", read_behavior(file, given), false);
+        return add_class(self, is_punctuation, read_behavior(file, given));
     if (step_is(given, "Digits"))
-        return add_split(self, file, json_read_flag(file, given, "individual_digits", false) ? "\\p{N}" : "\\p{N}+",
-                         ISOLATED, false);
+        return add_class(self, is_number,
+                         json_read_flag(file, given, "individual_digits", false) ? ISOLATED : CONTIGUOUS);
     if (step_is(given, "Split")) {
         added.behavior = read_behavior(file, given);
         added.inverts = json_read_flag(file, given, "invert", false);
@@ -145,6 +151,12 @@ void pre_tokenizer_close(pre_tokenizer *self)
 {
     for (int64_t i = 0; i < BUFFER_COUNT(self->steps, step); i++)
         pattern_close(&((step *)self->steps.data)[i].pattern);
+}
+
+void pre_tokenizer_add_doubts(const pre_tokenizer *self, doubts *all)
+{
+    for (int64_t i = 0; i < BUFFER_COUNT(self->steps, step); i++)
+        doubts_add(all, &((const step *)self->steps.data)[i].pattern);
 }
 
 /* ---- Applying. Each step hands its pieces to the next as it finds them. ---- */

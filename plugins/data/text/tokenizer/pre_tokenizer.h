@@ -21,6 +21,7 @@ typedef struct pre_tokenizer {
 /* Close it even if this fails. */
 snug_status pre_tokenizer_read(ledger *memory, json_file *file, pre_tokenizer *out_parter);
 snug_status pre_tokenize(pre_tokenizer *self, span text, text_place place);
+void pre_tokenizer_add_doubts(const pre_tokenizer *self, doubts *all);
 void pre_tokenizer_close(pre_tokenizer *self);
 
 /* Of a step "Metaspace", which decoders have too. */

@@ -3,6 +3,7 @@
 #define TOKENIZER_TOKENIZER_H
 
 #include "added.h"
+#include "data/shared/faults.h"
 #include "decoder.h"
 #include "frame.h"
 #include "model.h"
@@ -22,6 +23,9 @@ typedef struct tokenizer {
     int32_t end_of_text; /* or NO_TOKEN */
     int32_t padding;
     buffer end_ids; /* int64_t: all that end a text */
+
+    doubts doubted;
+    faults *bad; /* where a text with a doubted character is reported; if NULL, it is an error */
 
     /* encode.c */
     struct cached_word *cache; /* once there has been enough text to be worth it */
