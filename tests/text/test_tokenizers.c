@@ -238,6 +238,66 @@ static void test_what_would_give_other_ids_is_refused(void **state)
     assert_refused("text", &language_model, DATA, "Git LFS pointer");
 }
 
+/* Each word is one unknown token, unless it is in the vocabulary. */
+static void write_word_counter(const char *stages)
+{
+    write_tokenizer(json_text("%s, 'model': {'type': 'WordPiece', 'unk_token': '?', 'max_input_chars_per_word': 9, "
+                              "'vocab': {'?': 0, 'a': 1, 'aa': 2, '\uA7CD': 3}}",
+                              stages));
+}
+
+#define SPLIT(expression) \
+    "'pre_tokenizer': {'type': 'Split', 'behavior': 'Isolated', 'pattern': {'Regex': '" expression "'}}"
+#define BERT "'normalizer': {'type': 'BertNormalizer'}, 'pre_tokenizer': {'type': 'BertPreTokenizer'}"
+
+static void test_rare_characters_are_classed_as_in_the_library(void **state)
+{
+    static const char *const cases[][3] = {
+        {SPLIT("\\\\p{L}+"), "a\U00031350a", "0"},    /* a letter of Unicode 15 */
+        {SPLIT("[^\\\\p{L}]"), "a\U000105C0a", "0"},  /* and of 16 */
+        {SPLIT("\\\\P{L}"), "a\U000323B0a", "1 0 1"}, /* but not one of 17 */
+        {SPLIT("\\\\p{Han}"), "a\U0002EBF0a", "1 0 1"},
+        {SPLIT("\\\\d"), "a\U00011F50a", "1 0 1"},
+        {SPLIT("\\\\p{S}"), "a\U0001FAE9a", "1 0 1"}, /* an emoji of 16 */
+        {SPLIT("[\\\\P{L}]"), "a\U0001FAE9a", "1 0 1"},
+        {"'pre_tokenizer': {'type': 'Digits'}", "a\U00011DE0a", "1 0 1"},
+        {"'normalizer': {'type': 'Lowercase'}", "\uA7CC", "3"},
+        {"'normalizer': {'type': 'NFKC'}, " SPLIT("."), "\u00AA\u32FF",
+         "1 0"},                     /* not the two that it has stood for since 12 */
+        {BERT, "a\u2E43a", "0"},     /* punctuation since Unicode 9 */
+        {BERT, "a\u166Da", "1 0 1"}, /* and until 12 */
+        {BERT, "a\u07FDa a\u0890a a\u1734a", "0 0 2"},
+    };
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        driver test;
+        write_word_counter(cases[i][0]);
+        scratch_text("data", json_text("{'label': 0, 'text': '%s'}", cases[i][1]));
+        assert_loads(&test, "text", &classifier, DATA);
+        read_unpadded(&test, 0);
+        assert_values(&test, "input_ids", cases[i][2]);
+        driver_close(&test);
+    }
+}
+
+static void test_a_character_that_cannot_be_classed_is_a_bad_sample(void **state)
+{
+    driver test;
+    (void)state;
+    write_word_counter(SPLIT("[\\\\P{L}]"));
+    scratch_text("data", json_text("{'label': 0, 'text': 'a'}\n{'label': 0, 'text': 'a\U000105C0a'}"));
+    if (driver_open(&test, "text", &classifier, DATA) == SNUG_OK) { /* where PCRE2 has Unicode 16 */
+        read_unpadded(&test, 1);
+        assert_values(&test, "input_ids", "0");
+    } else {
+        assert_contains(test.message, "line 2: it has the character U+105C0");
+        driver_close(&test);
+        assert_loads(&test, "text", &classifier, DATA ", 'skip_bad': true");
+        assert_int_equal(test.info.samples, 1);
+    }
+    driver_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -249,6 +309,8 @@ int main(void)
         cmocka_unit_test(test_the_longer_of_a_pair_is_cut_first),
         cmocka_unit_test(test_weights_refuse_another_vocabulary),
         cmocka_unit_test(test_what_would_give_other_ids_is_refused),
+        cmocka_unit_test(test_rare_characters_are_classed_as_in_the_library),
+        cmocka_unit_test(test_a_character_that_cannot_be_classed_is_a_bad_sample),
     };
     return cmocka_run_group_tests(tests, make_folder, NULL);
 }
