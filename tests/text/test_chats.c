@@ -137,6 +137,96 @@ static void test_every_form_of_a_chat_reads_alike(void **state)
     assert_first_is(DATA, "^a:b$ a:[c$]");
 }
 
+#define ONE_TURN SAY("user", "a") "," SAY("assistant", "4")
+#define SHOWN_TURN "^u:a$ a:[4$]"
+
+static void test_files_as_people_save_them(void **state)
+{
+    static const char *const forms[][4] = {
+        {"a.jsonl", "{'instruction': 'a', 'context': 'b', 'response': 'c', 'category': 'qa'}", "", "^u:a\n\nb$ a:[c$]"},
+        {"a.jsonl", "{'instruction': 'a', 'Input': 'b', 'input': null, 'OUTPUT': 'c'}", "", "^u:a\n\nb$ a:[c$]"},
+        {"a.csv", "Context;Question;Answer\nb;a;c", "", "^u:a\n\nb$ a:[c$]"},
+        {"a.jsonl", "{'q': 'a', 'Passage': 'b', 'r': 'c'}",
+         ", 'keys': {'instruction': 'Q', 'context': 'passage', 'output': 'r'}", "^u:a\n\nb$ a:[c$]"},
+        {"a.jsonl", "{'System Prompt': 'S', 'query': 'a', 'response': -0.1}", "", "^s:S$ u:a$ a:[-0.1$]"},
+        {"a.jsonl", "[{'role': 'developer', 'content': 'S'}," ONE_TURN "]", "", "^s:S$ u:a$ a:[4$]"},
+        {"a.jsonl", "[" ONE_TURN "]\n\n[" ONE_TURN "]\n", "", SHOWN_TURN},
+        {"a.txt", "[{'From': 'human', 'Value': 'a'}, {'ROLE': 'Assistant', 'Content': 4}]\n[" ONE_TURN "]", "",
+         SHOWN_TURN},
+        {"a.json", "[\n[" ONE_TURN "],\n[" ONE_TURN "]]", "", SHOWN_TURN},
+        {"a.jsonl", "{'conversation': [" ONE_TURN "]}", "", SHOWN_TURN},
+        {"a.jsonl", "{'Messages': [" ONE_TURN "], 'prompt': 'a', 'output': '4 ', 'text': 'Q: a A: 4'}", "", SHOWN_TURN},
+        {"a.jsonl", "{'question': 'a', 'answer': 4, 'id': 123456789012345678901}", "", SHOWN_TURN},
+        {"a.jsonl", "{'input': 'a', 'output': 4}", "", SHOWN_TURN},
+        {"a.jsonl", "{'instruction': 'a', 'context': 'b', 'output': 4}", ", 'keys': {'context': ''}", SHOWN_TURN},
+        {"a.json", "{'tags': ['x'], 'data': [{'messages': [" ONE_TURN "]}], 'version': 1}", "", SHOWN_TURN},
+        {"a.json", "{'rows': [\n{'Question': 'a', 'Answer': '4'}\n]}\n", "", SHOWN_TURN},
+        {"a.json", "{\n'data':\n[[" ONE_TURN "]]}", "", SHOWN_TURN},
+    };
+    (void)state;
+    use(PLAIN, "");
+    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+        driver test;
+        char options[200];
+        snprintf(options, sizeof options, "'tokenizer': 'ascii', 'path': '%s'%s", forms[i][0], forms[i][2]);
+        scratch_text(forms[i][0], json_text("%s", forms[i][1]));
+        assert_loads(&test, "text", &language_model, options);
+        assert_string_equal(shown(&test, 0), forms[i][3]);
+        assert_string_equal(test.log, "");
+        driver_close(&test);
+        if (i % 4 == 2)
+            check_allocation_failures("text", &language_model, options);
+    }
+    use("{{ '!' if messages[0].role == 'developer' }}" PLAIN, forms[5][1]);
+    assert_first_is(DATA, "!^d:S$ u:a$ a:[4$]");
+}
+
+static void test_what_is_ambiguous_or_unreadable_is_named(void **state)
+{
+    static const char *const cases[][3] = {
+        {"a.jsonl", "{'messages': [" ONE_TURN "], 'Context': 'b'}", "line 1: its \"context\" would be left out"},
+        {"a.jsonl", "{'messages': [" TWO_TURNS "], 'system': 'T'}", "its \"system\" would be left out"},
+        {"a.jsonl", "{'messages': [" ONE_TURN "], 'history': [['b', 'c']]}", "its \"history\" would be left out"},
+        {"a.jsonl", "{'messages': [" ONE_TURN "," SAY("user", "b") "], 'answer': 'c'}", "its \"answer\" would be"},
+        {"a.jsonl", "{'instruction': 'a', 'output': 'b', 'response': 'c'}", "its \"response\" would be left out"},
+        {"a.jsonl", "{'instruction': 'a', 'input': 'b', 'Input': 'c', 'output': 'd'}", "its \"Input\" would be"},
+        {"a.jsonl", "{'instruction': 'a', 'INPUT': 'b', 'Input': 'c', 'output': 'd'}", "both \"INPUT\" and \"Input\""},
+        {"a.jsonl", "{'question': 'a', 'Choices': ['b', 'c'], 'answer': 1}", "its \"Choices\" would be left out"},
+        {"a.csv", "question,passage,answer\na,b,c", "its \"passage\" would be left out"},
+        {"a.csv", "system,prompt,completion\nS,a,b", "line 2: its \"system\" would be left out"},
+        {"a.jsonl", "[{'role': 'assistant', 'content': 'a', 'reasoning_content': 'b'}]",
+         "\"reasoning_content\", which"},
+        {"a.jsonl", "{'instruction': 'a', 'output': 0.12345678901234567}", "put it in quotes"},
+        {"a.jsonl", "{'instruction': 'a', 'output': 123456789012345678901}", "put it in quotes"},
+        {"a.jsonl", "{'turns': [" ONE_TURN "]}\n{'turns': []}", "{\"messages\": ...} for a list of turns"},
+        {"a.jsonl", SAY("user", "a") "\n" SAY("assistant", "b"), "it is one message"},
+        {"a.json", "{'train': [{'text': 'a'}], 'test': [{'text': 'b'}]}", "several lists (\"train\", \"test\")"},
+        {"a.parquet", "PAR1\x15\x04\xFF", "is a Parquet file; convert it to JSON Lines"},
+        {"a.arrow", "\xFF\xFF\xFF\xFF\x10", "is an Arrow file"},
+    };
+    (void)state;
+    use(PLAIN, "");
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        scratch_text(cases[i][0], json_text("%s", cases[i][1]));
+        assert_refused("text", &language_model, json_text("'tokenizer': 'ascii', 'path': '%s'", cases[i][0]),
+                       cases[i][2]);
+    }
+    scratch_text("a.csv", ",messages\n0,\"[{'role': 'user', 'content': 'a'}]\"\n");
+    assert_refused("text", &language_model, "'tokenizer': 'ascii', 'path': 'a.csv'", "as Python prints it");
+}
+
+static void test_other_prose_is_named_once(void **state)
+{
+    driver test;
+    (void)state;
+    use(PLAIN, "");
+    scratch_text("a.csv", "id,question,hint,answer\n1,a,,b\n2,a,some words,b\n3,a,more words,b\n");
+    assert_loads(&test, "text", &language_model, "'tokenizer': 'ascii', 'path': 'a.csv'");
+    assert_contains(test.log, "line 3: the text in \"hint\" is no part");
+    assert_null(strstr(test.log, "line 4"));
+    driver_close(&test);
+}
+
 static void test_tool_calls_count_and_their_results_do_not(void **state)
 {
     static const char *const forms[] = {
@@ -198,7 +288,7 @@ static void test_bad_chats_and_templates(void **state)
         {PLAIN, "{'messages': [{'role': 'assistant', 'content': null}]}", "no \"content\""},
         {PLAIN, "{'messages': ['a']}", "message 1 is no object"},
         {PLAIN, "{'messages': [{'role': 'user', 'content': [{'type': 'image'}]}]}", "not text"},
-        {PLAIN, "{'instruction': 'a', 'response': 'b'}", "no \"output\" among its keys"},
+        {PLAIN, "{'instruction': 'a', 'reply': 'b'}", "no \"output\" among its keys"},
         {PLAIN, "[{'messages': [" TWO_TURNS "]},\n{'messages':\n [,]}]", "line 3: "},
         {PLAIN, "[{'messages': [" TWO_TURNS "]},\n", "ends in the middle"},
         {"\n{{ raise_exception('No system') }}", "{'messages': [" TWO_TURNS "]}",
@@ -216,6 +306,19 @@ static void test_bad_chats_and_templates(void **state)
     assert_refused("text", &language_model, DATA, "has no chat template");
     scratch_text("own.jinja", PLAIN);
     assert_first_is(DATA ", 'chat_template': 'own.jinja'", "^u:a$ a:[b$]");
+}
+
+static void test_questions_alone_are_enough_to_predict(void **state)
+{
+    consumer predictor = {.inputs = {INPUT("input_ids", I64, ANY)}};
+    driver test;
+    (void)state;
+    use(PLAIN, "");
+    scratch_text("a.csv", "Question\nab\n");
+    predictor.preparation = json_text("{'plugin': 'text', 'task': 'chat'}");
+    assert_loads(&test, "text", &predictor, "'tokenizer': 'ascii', 'path': 'a.csv'");
+    assert_int_equal(driver_value(&test, "input_ids", 4), 'b');
+    driver_close(&test);
 }
 
 static void test_a_run_keeps_the_date_of_its_start(void **state)
@@ -386,9 +489,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_only_replies_count_whatever_the_template),
         cmocka_unit_test(test_every_form_of_a_chat_reads_alike),
+        cmocka_unit_test(test_files_as_people_save_them),
+        cmocka_unit_test(test_what_is_ambiguous_or_unreadable_is_named),
+        cmocka_unit_test(test_other_prose_is_named_once),
         cmocka_unit_test(test_tool_calls_count_and_their_results_do_not),
         cmocka_unit_test(test_cut_chats_are_counted),
         cmocka_unit_test(test_bad_chats_and_templates),
+        cmocka_unit_test(test_questions_alone_are_enough_to_predict),
         cmocka_unit_test(test_a_run_keeps_the_date_of_its_start),
         cmocka_unit_test(test_a_conversation_becomes_a_prompt),
         cmocka_unit_test(test_a_table_reads_as_its_json_lines),

@@ -33,7 +33,8 @@ static inline bool span_starts_with(span whole, span start)
 
 static inline bool span_ends_with(span whole, span end)
 {
-    return end.length <= whole.length && span_starts_with(span_part(whole, whole.length - end.length, whole.length), end);
+    return end.length <= whole.length &&
+           span_starts_with(span_part(whole, whole.length - end.length, whole.length), end);
 }
 
 static inline bool span_equals(span a, span b)
@@ -68,7 +69,8 @@ static inline bool is_continuation_byte(char byte)
 static inline int32_t next_character(span text, int64_t *place)
 {
     int32_t code = (uint8_t)text.text[*place];
-    const int64_t bytes = code < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)text.text + *place, text.length - *place, &code);
+    const int64_t bytes =
+        code < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)text.text + *place, text.length - *place, &code);
     *place += bytes > 0 ? bytes : 1;
     return bytes > 0 ? code : 0xFFFD;
 }
@@ -116,6 +118,11 @@ static inline span without_trailing(span text, bool (*is_dropped)(int32_t))
     for (int64_t last = text.length; text.length > 0 && is_dropped(previous_character(text, &last));)
         text.length = last;
     return text;
+}
+
+static inline span without_spaces(span text)
+{
+    return without_trailing(without_leading(text, is_white_space), is_white_space);
 }
 
 #endif

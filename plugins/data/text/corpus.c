@@ -1,13 +1,18 @@
-/* The forms of a file: plain text, JSON Lines, one JSON array, or a table. */
+/* The forms of a file: plain text, JSON Lines, one JSON array (bare or in an object), or a table. */
 #include "corpus.h"
 
+#include "chat/messages.h"
 #include "data/shared/check.h"
+#include "data/shared/unicode.h"
 #include "json_stream.h"
 #include "table.h"
 
+#include <stdio.h>
 #include <strings.h>
 
 enum { RUNNING_PART_BYTES = 1 << 16 };
+
+#define EXACT_INTEGERS (INT64_C(1) << 53) /* in a double */
 
 typedef enum file_form { FORM_PLAIN, FORM_JSON_LINES, FORM_JSON, FORM_TABLE } file_form;
 
@@ -35,6 +40,14 @@ static snug_status parse_example(const corpus *text, span source, json_t **out_e
         json_decref(*out_example);
         *out_example = NULL;
     }
+    const char *key;
+    json_t *value;
+    json_object_foreach (*out_example, key, value) { /* so that an answer of 4 does not become 4.0 */
+        json_int_t whole;
+        if (json_is_real(value) && store_real(SNUG_I64, &whole, 0, json_real_value(value)) && whole < EXACT_INTEGERS &&
+            whole > -EXACT_INTEGERS)
+            TRY(check_json(text->bad.host, !json_object_set_new(*out_example, key, json_integer(whole))));
+    }
     return SNUG_OK;
 }
 
@@ -42,10 +55,15 @@ static snug_status add_json(corpus *text, span source, const char *rule)
 {
     json_error_t error;
     json_t *example;
-    TRY(parse_example(text, source, &example, &error));
-    snug_status status;
+    snug_status status = parse_example(text, source, &example, &error);
+    if (status) {
+        json_decref(example);
+        return status;
+    }
     if (json_is_object(example)) {
         status = corpus_add_object(text, example);
+    } else if (is_message(json_array_get(example, 0))) {
+        status = corpus_add_messages(text, example);
     } else if (example) {
         status = fault(&text->bad, "it is an array; %s", rule);
     } else {
@@ -99,18 +117,83 @@ static snug_status read_lines(corpus *text, line_reader *lines, file_form form)
     }
 }
 
+static void read_examples(corpus *text, json_stream *stream, bool is_array)
+{
+    if (is_array)
+        json_stream_expect(stream, '[');
+    while ((is_array ? json_stream_more(stream, ']') : json_stream_peek(stream) == '{') && json_stream_text(stream)) {
+        text->bad.line = stream->value_line;
+        stream->status = unless_skipped(add_json(text, span_in(&stream->value), "each example is a JSON object"));
+    }
+}
+
 /* One array of examples, or examples that are spread over several lines. */
 static snug_status read_json(corpus *text, line_reader *lines)
 {
     json_stream stream = json_stream_start(lines, text->bad.path);
-    const bool is_array = json_stream_peek(&stream) == '[';
-    if (is_array)
-        json_stream_expect(&stream, '[');
-    while ((is_array ? json_stream_more(&stream, ']') : json_stream_peek(&stream) == '{') &&
-           json_stream_text(&stream)) {
-        text->bad.line = stream.value_line;
-        TRY(unless_skipped(add_json(text, span_in(&stream.value), "each example is a JSON object")));
+    read_examples(text, &stream, json_stream_peek(&stream) == '[');
+    return json_stream_finish(&stream);
+}
+
+/* An object such as {"version": 1, "data": [...]}. */
+typedef struct wrapper {
+    int32_t lists;   /* of objects or of lists */
+    int64_t member;  /* the place of the last of them */
+    char names[200]; /* of them all */
+} wrapper;
+
+/* Takes the value, and returns whether it could be a list of examples. */
+static bool skip_member(json_stream *stream)
+{
+    if (json_stream_peek(stream) != '[') {
+        json_stream_skip(stream);
+        return false;
     }
+    json_stream_expect(stream, '[');
+    const char first = json_stream_peek(stream);
+    while (json_stream_more(stream, ']'))
+        json_stream_skip(stream);
+    return first == '{' || first == '[';
+}
+
+/* The file must be that one object, and no key of it may have a role. Otherwise it has no `lists`. */
+static snug_status find_wrapper(corpus *text, line_reader *lines, wrapper *out_wrapper)
+{
+    json_stream stream = json_stream_start(lines, text->bad.path);
+    bool is_example = false;
+    stream.is_quiet = true;
+    json_stream_expect(&stream, '{');
+    for (int64_t member = 0; !is_example && json_stream_more(&stream, '}') && json_stream_key(&stream); member++) {
+        const size_t length = strlen(out_wrapper->names);
+        snprintf(out_wrapper->names + length, sizeof out_wrapper->names - length, "%s\"%s\"", length ? ", " : "",
+                 (const char *)stream.value.data);
+        is_example = role_of_key(&text->keys, stream.value.data) < KEY_COUNT;
+        if (!is_example && skip_member(&stream)) {
+            out_wrapper->lists++;
+            out_wrapper->member = member;
+        } else {
+            out_wrapper->names[length] = '\0';
+        }
+    }
+    const snug_status status = json_stream_finish(&stream);
+    out_wrapper->lists = is_example || status ? 0 : out_wrapper->lists;
+    lines_rewind(lines);
+    return status == SAMPLE_SKIPPED ? SNUG_OK : status;
+}
+
+static snug_status read_wrapped(corpus *text, line_reader *lines, wrapper *outer)
+{
+    make_printable(outer->names);
+    if (outer->lists > 1)
+        return REFUSE(text->bad.host, "%s has several lists (%s); save the one with the examples as a file of its own",
+                      text->bad.path, outer->names);
+    json_stream stream = json_stream_start(lines, text->bad.path);
+    json_stream_expect(&stream, '{');
+    for (int64_t member = 0; json_stream_more(&stream, '}') && json_stream_key(&stream); member++)
+        if (member == outer->member)
+            read_examples(text, &stream, true);
+        else
+            json_stream_skip(&stream);
     return json_stream_finish(&stream);
 }
 
@@ -130,10 +213,23 @@ static snug_status read_rows(corpus *text, table *rows)
 static snug_status read_table(corpus *text)
 {
     table rows;
-    snug_status status = table_open(text->tokenizer->memory, text->bad.path, &text->keys, &rows);
+    snug_status status = table_open(text->tokenizer->memory, text->bad.path, &text->keys,
+                                    text->has_labels || text->task != TASK_CHAT, &rows);
     status = status ? status : read_rows(text, &rows);
     table_close(&rows);
     return status;
+}
+
+/* Whether the line starts a list of messages, and so is an example itself. One whose keys have a role is no message. */
+static snug_status starts_chat(corpus *text, span line, bool *out_is_chat)
+{
+    json_t *item = NULL;
+    if (span_starts_with(line, span_of("[")))
+        TRY(parse_sample(text->bad.host, span_part(line, 1, line.length), JSON_DISABLE_EOF_CHECK, &item,
+                         &(json_error_t){0}));
+    *out_is_chat = is_message(item) && key_choose(&text->keys, item, ~(key_set)0) == KEY_COUNT;
+    json_decref(item);
+    return SNUG_OK;
 }
 
 static snug_status find_form(corpus *text, line_reader *lines, file_form *out_form)
@@ -143,22 +239,42 @@ static snug_status find_form(corpus *text, line_reader *lines, file_form *out_fo
     do
         TRY(lines_next(lines, &line));
     while (line.text && is_blank(&line));
-    const span first =
-        line.text ? without_trailing(without_leading((span){line.text, line.length}, is_white_space), is_white_space)
-                  : span_of("");
+    const span first = line.text ? without_spaces((span){line.text, line.length}) : span_of("");
     const bool is_named_json = suffix && strcasestr(suffix, "json");
+    bool is_chat_line;
+    TRY(starts_chat(text, first, &is_chat_line));
     json_t *object;
     TRY(parse_sample(text->bad.host, first, JSON_DECODE_INT_AS_REAL, &object, &(json_error_t){0}));
     *out_form = is_named_json || json_is_object(object) || (line.text && line.continues && *line.text == '{')
                     ? FORM_JSON_LINES
                     : FORM_PLAIN;
     if (span_starts_with(first, span_of("[{\"")) ||
-        (is_named_json && (span_starts_with(first, span_of("[")) || span_equals(first, span_of("{")))))
+        (is_named_json && (span_starts_with(first, span_of("[")) || span_equals(first, span_of("{")) ||
+                           span_ends_with(first, span_of("[")))))
         *out_form = FORM_JSON;
+    if (is_chat_line)
+        *out_form = FORM_JSON_LINES;
     if (suffix && !json_is_object(object) && (strcasecmp(suffix, ".csv") == 0 || strcasecmp(suffix, ".tsv") == 0))
         *out_form = FORM_TABLE;
     json_decref(object);
     lines_rewind(lines);
+    return SNUG_OK;
+}
+
+/* Data sets are often published in these. */
+static snug_status refuse_if_columnar(corpus *text, const line_reader *lines)
+{
+    static const char *const formats[][3] = {
+        {"PAR1\x15", "a Parquet", "pandas.read_parquet(path).to_json(\"data.jsonl\", orient=\"records\", lines=True)"},
+        {"ARROW1", "an Arrow", "pandas.read_feather(path).to_json(\"data.jsonl\", orient=\"records\", lines=True)"},
+        {"\xFF\xFF\xFF\xFF", "an Arrow", "datasets.Dataset.from_file(path).to_json(\"data.jsonl\")"},
+    };
+    char start[8] = "";
+    TRY(file_read(text->bad.host, &lines->file, 0, start, snug_min(lines->file.bytes, sizeof start - 1)));
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (span_starts_with(span_of(start), span_of(formats[i][0])))
+            return REFUSE(text->bad.host, "%s is %s file; convert it to JSON Lines, as with %s", text->bad.path,
+                          formats[i][1], formats[i][2]);
     return SNUG_OK;
 }
 
@@ -168,9 +284,15 @@ static snug_status read_file(corpus *text, line_reader *lines)
     file_form form;
     TRY(lines_open(text->tokenizer->memory, text->bad.path, snug_attr_string(host->options, "encoding"), false,
                    RUNNING_PART_BYTES, lines));
+    TRY(refuse_if_columnar(text, lines));
     TRY(find_form(text, lines, &form));
+    wrapper outer = {0};
+    if (form == FORM_JSON || form == FORM_JSON_LINES)
+        TRY(find_wrapper(text, lines, &outer));
     TRY(file_open_temporary(host, text->bad.path, &text->tokens.file));
     TRY(file_open_temporary(host, text->bad.path, &text->examples.file));
+    if (outer.lists)
+        return read_wrapped(text, lines, &outer);
     return form == FORM_TABLE  ? read_table(text)
            : form == FORM_JSON ? read_json(text, lines)
                                : read_lines(text, lines, form);
@@ -181,7 +303,7 @@ snug_status corpus_load(corpus *text, const char *path)
     snug_host *host = text->tokenizer->memory->host;
     line_reader lines = {0};
     text->bad = faults_start(host, path);
-    TRY(keys_read(host, &text->keys));
+    TRY(keys_read(text->tokenizer->memory, &text->keys));
     text->tokenizer->bad = &text->bad;
     const snug_status status = read_file(text, &lines);
     text->tokenizer->bad = NULL;

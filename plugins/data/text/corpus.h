@@ -26,6 +26,7 @@ typedef struct corpus {
     int64_t longest, cut;
     int64_t without_target; /* chats that are left out, since no reply starts within the length */
     bool has_fractions;     /* among the labels */
+    bool has_named_leftovers;
 } corpus;
 
 /* The first six fields are the caller's to set. Close it even if this fails. */
@@ -34,6 +35,7 @@ void corpus_close(corpus *text);
 
 /* examples.c */
 snug_status corpus_add_object(corpus *text, json_t *example);
+snug_status corpus_add_messages(corpus *text, json_t *messages);
 /* A line of plain text as an example, for predicting. */
 snug_status corpus_add_line(corpus *text, span line);
 /* Running text. The part that ends a document may be empty. */

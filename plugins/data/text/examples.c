@@ -6,6 +6,7 @@
 #include "data/shared/check.h"
 #include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
+#include "leftovers.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -28,6 +29,13 @@ static snug_status save_example(corpus *text, const buffer *ids, int64_t first, 
     text->longest = snug_max(text->longest, count);
     TRY(save_ids(text, ids, first, count));
     return spool_append(text->bad.host, &text->examples, &example, sizeof example);
+}
+
+static snug_status check_rest(corpus *text, json_t *example, sample_texts sample)
+{
+    if (!text->has_labels)
+        sample.used |= REPLY_KEYS | KEY_BIT(KEY_COMPLETION) | KEY_BIT(KEY_LABEL);
+    return check_leftovers(&text->keys, example, &sample, &text->bad, &text->has_named_leftovers);
 }
 
 /* ---- Running text ---- */
@@ -185,11 +193,23 @@ static snug_status add_chat_to_predict(corpus *text, const conversation *chat)
     return save_example(text, &text->ids, first, count_ids(&text->ids) - first, 0);
 }
 
+/* Beside a reply, an "answer" is usually its bare result. A reply that the option names settles which one is meant. */
+static key_set essential_keys(const corpus *text, const conversation *chat)
+{
+    const key_set replies = (REPLY_KEYS | KEY_BIT(KEY_COMPLETION)) & ~(chat->ends_unanswered ? 0 : KEY_BIT(KEY_ANSWER));
+    return PREMISE_KEYS | (text->keys.is_given[KEY_OUTPUT] ? 0 : replies);
+}
+
 static snug_status add_chat(corpus *text, json_t *example)
 {
     conversation chat;
     TRY(template_load(text->template));
     snug_status status = conversation_read(text->template, &text->keys, example, text->has_labels, &text->bad, &chat);
+    if (!status)
+        status = check_rest(text, example,
+                            (sample_texts){.messages = chat.messages,
+                                           .used = chat.used_keys,
+                                           .essential = essential_keys(text, &chat)});
     if (!status)
         status = text->has_labels ? add_chat_to_train(text, &chat) : add_chat_to_predict(text, &chat);
     conversation_release(&chat);
@@ -215,11 +235,19 @@ static text_task task_of(const corpus *text, const json_t *example)
         return TASK_CHAT;
     if (is_given[KEY_PROMPT] || (has_key(text, example, KEY_PROMPT) && !is_labelled && !is_given[KEY_TEXT]))
         return TASK_COMPLETION;
-    return is_labelled || corpus_expects_sentences(text) ? TASK_LABEL : TASK_RUNNING_TEXT;
+    if (is_labelled || corpus_expects_sentences(text))
+        return TASK_LABEL;
+    return !is_given[KEY_TEXT] && !has_key(text, example, KEY_TEXT) && resembles_chat(&text->keys, example)
+               ? TASK_CHAT
+               : TASK_RUNNING_TEXT;
 }
 
 snug_status corpus_add_object(corpus *text, json_t *example)
 {
+    TRY(keys_respell(&text->keys, example, &text->bad));
+    if (is_message(example) && key_choose(&text->keys, example, ~(key_set)0) == KEY_COUNT)
+        return fault(&text->bad, "it is one message, and not a whole chat; put each chat's list of messages on one "
+                                 "line, or under the key \"messages\"");
     const text_task own = task_of(text, example), task = text->task ? text->task : own;
     span first, second = {0};
     if (task == TASK_CHAT) {
@@ -234,12 +262,31 @@ snug_status corpus_add_object(corpus *text, json_t *example)
     if (task == TASK_COMPLETION) {
         if (text->has_labels)
             TRY(key_require_text(&text->keys, example, KEY_COMPLETION, &text->bad, &second));
+        TRY(check_rest(text, example,
+                       (sample_texts){first, second, .used = KEY_BIT(KEY_PROMPT) | KEY_BIT(KEY_COMPLETION),
+                                      .essential = PREMISE_KEYS}));
         return add_completion(text, first, second);
     }
     TRY(key_optional_text(&text->keys, example, KEY_TEXT_PAIR, &text->bad, &second));
+    TRY(check_rest(text, example,
+                   (sample_texts){first, second,
+                                  .used = KEY_BIT(KEY_TEXT) | KEY_BIT(KEY_TEXT_PAIR) | KEY_BIT(KEY_LABEL),
+                                  .expects_notes = true}));
     if (task == TASK_LABEL)
         return add_sentences(text, first, second, text->has_labels ? example : NULL);
     return second.text ? fault(&text->bad, "it is a pair of texts, but has no label") : add_document(text, first);
+}
+
+snug_status corpus_add_messages(corpus *text, json_t *messages)
+{
+    const char *key = text->keys.names[KEY_MESSAGES];
+    if (!key || (text->task && text->task != TASK_CHAT))
+        return fault(&text->bad, "it is a list of messages, but the examples here are not chats");
+    json_t *example = json_pack("{sO}", key, messages);
+    text->task = TASK_CHAT;
+    const snug_status status = example ? add_chat(text, example) : check_json(text->bad.host, false);
+    json_decref(example);
+    return status;
 }
 
 snug_status corpus_add_line(corpus *text, span line)
@@ -248,9 +295,8 @@ snug_status corpus_add_line(corpus *text, span line)
         return add_completion(text, line, (span){0});
     if (text->task == TASK_LABEL)
         return add_sentences(text, line, (span){0}, NULL);
-    json_t *example = json_pack("{s[{ss ss%}]}", text->keys.names[KEY_MESSAGES], "role", "user", "content", line.text,
-                                (size_t)line.length);
-    const snug_status status = example ? add_chat(text, example) : check_json(text->bad.host, false);
-    json_decref(example);
+    json_t *messages = json_pack("[{ss ss%}]", "role", "user", "content", line.text, (size_t)line.length);
+    const snug_status status = messages ? corpus_add_messages(text, messages) : check_json(text->bad.host, false);
+    json_decref(messages);
     return status;
 }

@@ -21,8 +21,9 @@ void json_stream_refuse(json_stream *stream, const char *format, ...)
     va_end(arguments);
     make_printable(reason);
     if (!stream->status)
-        stream->status =
-            REFUSE(stream->lines->memory->host, "%s line %" PRId64 ": %s", stream->path, stream->value_line, reason);
+        stream->status = stream->is_quiet ? SAMPLE_SKIPPED
+                                          : REFUSE(stream->lines->memory->host, "%s line %" PRId64 ": %s", stream->path,
+                                                   stream->value_line, reason);
 }
 
 static bool next_line(json_stream *stream)
@@ -64,7 +65,8 @@ void json_stream_expect(json_stream *stream, char wanted)
     else if (stream->has_ended)
         json_stream_refuse(stream, "the file ends in the middle of its JSON");
     else
-        json_stream_refuse(stream, "this is not the JSON that belongs here: '%c' is where '%c' should be", next, wanted);
+        json_stream_refuse(stream, "this is not the JSON that belongs here: '%c' is where '%c' should be", next,
+                           wanted);
     stream->is_at_first_item = wanted == '[' || wanted == '{';
 }
 

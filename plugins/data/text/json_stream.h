@@ -15,7 +15,8 @@ typedef struct json_stream {
     snug_status status;
     text_line line; /* what is left of it */
     bool has_ended, is_at_first_item;
-    buffer value; /* the last one that was taken, with a zero after it */
+    bool is_quiet; /* bad JSON gives SAMPLE_SKIPPED, and no message */
+    buffer value;  /* the last one that was taken, with a zero after it */
     int64_t value_line;
 } json_stream;
 

@@ -27,15 +27,16 @@ static snug_status match_roles(table *self, header_search *search, int32_t *out_
                           sizeof(const char *)));
     TRY(index_set_cells(&search->index, search->cells.data, records->filled));
     *out_count = 0;
+    key_set found = 0;
     for (key_role role = 0; role < KEY_COUNT; role++) {
         const cell_match match =
             self->keys->names[role] ? index_find(&search->index, self->keys->names[role]) : (cell_match){-1, -1};
         *out_count += (self->cells[role] = match.cell) >= 0;
+        found |= match.cell >= 0 ? KEY_BIT(role) : 0;
         *out_twin = match.twin >= 0 ? self->keys->names[role] : *out_twin;
     }
-    const int32_t *cells = self->cells;
-    if (cells[KEY_TEXT] < 0 && cells[KEY_PROMPT] < 0 && cells[KEY_MESSAGES] < 0 && cells[KEY_CONVERSATIONS] < 0 &&
-        cells[KEY_INSTRUCTION] < 0)
+    if (!(found & (KEY_BIT(KEY_TEXT) | KEY_BIT(KEY_PROMPT) | KEY_BIT(KEY_INSTRUCTION) | LIST_KEYS)) &&
+        !(found & QUESTION_KEYS && (!self->needs_reply || found & (REPLY_KEYS | KEY_BIT(KEY_COMPLETION)))))
         *out_count = 0;
     return SNUG_OK;
 }
@@ -63,6 +64,17 @@ static snug_status try_separator(table *self, header_search *search, char separa
     return SNUG_OK;
 }
 
+static snug_status name_others(table *self, snug_host *host)
+{
+    bool is_made = (self->others = json_array()) != NULL;
+    for (int32_t i = 0; i < self->records.filled && is_made; i++)
+        is_made = !json_array_append_new(self->others, json_string(records_cell(&self->records, i)));
+    for (key_role role = 0; role < KEY_COUNT && is_made; role++)
+        if (self->cells[role] >= 0)
+            json_array_set_new(self->others, (size_t)self->cells[role], json_null());
+    return check_json(host, is_made);
+}
+
 /* The header is the first row that names a text, and the separator is the one that shows the most names in it. */
 static snug_status find_header(table *self, header_search *search, const char *path)
 {
@@ -88,7 +100,8 @@ static snug_status find_header(table *self, header_search *search, const char *p
     if (!search->best_count)
         return REFUSE(host,
                       "%s has no header with a column \"text\", \"prompt\", \"instruction\" or \"messages\"; its first "
-                      "row has %s. Name the columns in \"keys\", such as {\"text\": ..., \"label\": ...}",
+                      "row has %s. Name the columns in \"keys\", such as {\"text\": ..., \"label\": ...} or "
+                      "{\"instruction\": ..., \"output\": ...}",
                       path, *search->first_row ? search->first_row : "nothing");
     TRY(try_separator(self, search, search->best_separator, &quiet, &count, &twin));
     if (twin)
@@ -97,13 +110,13 @@ static snug_status find_header(table *self, header_search *search, const char *p
     if (self->width == 1)
         self->records.separator = '\n';
     self->records.keeps_spaces = true;
-    return SNUG_OK;
+    return name_others(self, host);
 }
 
-snug_status table_open(ledger *memory, const char *path, const key_names *keys, table *out_table)
+snug_status table_open(ledger *memory, const char *path, const key_names *keys, bool needs_reply, table *out_table)
 {
     header_search search = {.index.memory = memory};
-    *out_table = (table){.keys = keys};
+    *out_table = (table){.keys = keys, .needs_reply = needs_reply};
     TRY(records_open(memory, path, false, &out_table->records));
     const snug_status status = find_header(out_table, &search, path);
     index_free(&search.index);
@@ -136,6 +149,11 @@ snug_status table_next(table *self, faults *bad, json_t **out_row)
             "it has %d cells, and the header has %d; put quotes around a text that holds the separator or a line break",
             records->count, self->width);
     bool is_made = (*out_row = json_object()) != NULL;
+    for (size_t i = 0; i < json_array_size(self->others) && is_made; i++) {
+        const span name = span_of_json(json_array_get(self->others, i));
+        if (name.length)
+            is_made = !json_object_set_new(*out_row, name.text, json_string(records_cell(records, (int32_t)i)));
+    }
     for (key_role role = 0; role < KEY_COUNT && is_made; role++)
         if (self->cells[role] >= 0)
             is_made = json_object_set_new(*out_row, self->keys->names[role],
@@ -146,4 +164,5 @@ snug_status table_next(table *self, faults *bad, json_t **out_row)
 void table_close(table *self)
 {
     records_close(&self->records);
+    json_decref(self->others);
 }

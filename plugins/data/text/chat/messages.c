@@ -21,6 +21,36 @@ bool is_chat(const key_names *keys, const json_t *example)
             (key_get(keys, example, KEY_OUTPUT) || !key_get(keys, example, KEY_TEXT)));
 }
 
+bool resembles_chat(const key_names *keys, const json_t *example)
+{
+    return key_choose(keys, example, LIST_KEYS) < KEY_COUNT ||
+           (key_choose(keys, example, QUESTION_KEYS) < KEY_COUNT &&
+            key_choose(keys, example, REPLY_KEYS | KEY_BIT(KEY_COMPLETION)) < KEY_COUNT);
+}
+
+/* The lower case of a key that messages have, or NULL. */
+static const char *message_key(const char *key)
+{
+    static const char *const known[] = {"role",      "content",    "from",         "value",         "name",
+                                        "weight",    "tool_calls", "tool_call_id", "function_call", "reasoning_content",
+                                        "reasoning", "thinking"};
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (strcasecmp(key, known[i]) == 0)
+            return known[i];
+    return NULL;
+}
+
+bool is_message(json_t *value)
+{
+    bool has_role = false, has_content = false;
+    for (void *item = json_object_iter(value); item; item = json_object_iter_next(value, item)) {
+        const char *key = json_object_iter_key(item);
+        has_role |= strcasecmp(key, "role") == 0 || strcasecmp(key, "from") == 0;
+        has_content |= strcasecmp(key, "content") == 0 || strcasecmp(key, "value") == 0;
+    }
+    return has_role && has_content;
+}
+
 static span role_at(const conversation *chat, int64_t index)
 {
     return span_of_json(json_object_get(json_array_get(chat->messages, (size_t)index), "role"));
@@ -56,6 +86,13 @@ static bool template_mentions(const reader *self, span word)
     return span_find(template_for(self->template, self->chat)->source, word, 0) >= 0;
 }
 
+static bool is_python_literal(span text)
+{
+    const size_t opening = strspn(text.text, "[({ \n");
+    return opening > 0 && (text.text[opening] == '\'' || memchr(text.text, '(', opening) ||
+                           !strncmp(text.text + opening, "array(", 6));
+}
+
 /* Tables, and some data sets, hold JSON in a string. Gives a new reference. */
 static snug_status read_nested(const reader *self, json_t *given, const char *name, json_t **out_value)
 {
@@ -64,6 +101,11 @@ static snug_status read_nested(const reader *self, json_t *given, const char *na
     if (!json_is_string(given))
         return SNUG_OK;
     TRY(parse_sample(self->bad->host, span_of_json(given), 0, out_value, &error));
+    if (!*out_value && is_python_literal(span_of_json(given)))
+        return fault(self->bad,
+                     "\"%s\" is written as Python prints it, which is not JSON; in pandas, save the table with "
+                     "to_json(path, orient=\"records\", lines=True), or apply json.dumps to that column",
+                     name);
     return *out_value ? SNUG_OK
                       : fault(self->bad, "\"%s\" is a string that holds no JSON list or object: %s", name, error.text);
 }
@@ -71,7 +113,7 @@ static snug_status read_nested(const reader *self, json_t *given, const char *na
 /* ---- One message ---- */
 
 /* NULL for a role of the template's own. */
-static const char *usual_role(const char *name)
+static const char *usual_role(const reader *self, const char *name)
 {
     static const char *const roles[][2] = {{"user", "user"},           {"human", "user"},
                                            {"assistant", "assistant"}, {"gpt", "assistant"},
@@ -80,6 +122,10 @@ static const char *usual_role(const char *name)
                                            {"model", "assistant"},     {"function_call", "assistant"},
                                            {"system", "system"},       {"tool", "tool"},
                                            {"observation", "tool"},    {"function_response", "tool"}};
+    if (strcasecmp(name, "developer") == 0) /* OpenAI's newer name for the system */
+        return template_mentions(self, span_of("'developer'")) || template_mentions(self, span_of("\"developer\""))
+                   ? "developer"
+                   : "system";
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
         if (strcasecmp(name, roles[i][0]) == 0)
             return roles[i][1];
@@ -149,13 +195,45 @@ static void drop_nulls(json_t *message)
             json_object_del(message, key);
 }
 
+static snug_status respell_message(const reader *self, json_t *message, size_t number)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (message, next, key, value) {
+        const char *usual = message_key(key);
+        if (!usual || strcmp(key, usual) == 0)
+            continue;
+        if (is_filled(value) && is_filled(json_object_get(message, usual)))
+            return fault(self->bad, "message %zu has both \"%s\" and \"%s\"; rename one", number, usual, key);
+        if (!is_filled(json_object_get(message, usual)))
+            TRY(check(self, !json_object_set(message, usual, value)));
+        json_object_del(message, key);
+    }
+    return SNUG_OK;
+}
+
+static snug_status check_extras(const reader *self, const json_t *message, size_t number)
+{
+    static const char *const extras[] = {"reasoning_content", "reasoning", "thinking", "function_call"};
+    for (size_t i = 0; i < sizeof extras / sizeof *extras; i++)
+        if (is_filled(json_object_get(message, extras[i])) && !template_mentions(self, span_of(extras[i])))
+            return fault(self->bad,
+                         "message %zu has \"%s\", which the chat template in %s would drop; move it into \"content\", "
+                         "remove it, or give a \"chat_template\" that has it",
+                         number, extras[i], template_for(self->template, self->chat)->path);
+    return SNUG_OK;
+}
+
 static snug_status add_message(const reader *self, json_t *message)
 {
     const size_t number = json_array_size(self->chat->messages) + 1;
+    TRY(respell_message(self, message, number));
     drop_nulls(message);
+    TRY(check_extras(self, message, number));
     const bool is_sharegpt = !json_object_get(message, "role");
     const span name = span_of_json(json_object_get(message, is_sharegpt ? "from" : "role"));
-    const char *role = usual_role(name.text);
+    const char *role = usual_role(self, name.text);
     const bool is_call = strcasecmp(name.text, "function_call") == 0;
     if (name.length == 0)
         return fault(self->bad, "message %zu is no object with \"role\" and \"content\", or \"from\" and \"value\"",
@@ -168,6 +246,8 @@ static snug_status add_message(const reader *self, json_t *message)
     TRY(check(self, !json_object_set_new(message, "role", json_string(role ? role : name.text))));
     if (!json_object_get(message, "content") && json_object_get(message, "value"))
         TRY(check(self, !json_object_set(message, "content", json_object_get(message, "value"))));
+    if (!role || strcmp(role, "tool") != 0)
+        TRY(spell_number(message, "content", self->bad));
     if (is_call)
         TRY(content_to_calls(self, message));
     json_t *content = json_object_get(message, "content"), *calls = json_object_get(message, "tool_calls");
@@ -185,6 +265,7 @@ static snug_status add_message(const reader *self, json_t *message)
 static snug_status add_list(const reader *self, key_role role)
 {
     json_t *given, *list;
+    self->chat->used_keys |= KEY_BIT(role);
     TRY(key_require(self->keys, self->example, role, self->bad, &given));
     TRY(read_nested(self, given, self->keys->names[role], &list));
     snug_status status =
@@ -210,8 +291,11 @@ static snug_status add_text(const reader *self, const char *role, span text)
 static snug_status add_history(const reader *self)
 {
     json_t *history;
+    self->chat->used_keys |= KEY_BIT(KEY_HISTORY);
+    if (!is_filled(key_get(self->keys, self->example, KEY_HISTORY)))
+        return SNUG_OK;
     TRY(read_nested(self, key_get(self->keys, self->example, KEY_HISTORY), "history", &history));
-    snug_status status = SNUG_OK;
+    snug_status status = json_is_array(history) ? SNUG_OK : fault(self->bad, "\"history\" is not a list");
     for (size_t i = 0; i < 2 * json_array_size(history) && !status; i++) {
         const json_t *pair = json_array_get(history, i / 2), *text = json_array_get(pair, i % 2);
         status = json_array_size(pair) == 2 && json_is_string(text)
@@ -222,20 +306,39 @@ static snug_status add_history(const reader *self)
     return status;
 }
 
+/* The parts of the question, with an empty line between them. Alpaca's two always count, and others unless they repeat.
+ */
+static snug_status join_question(const reader *self, buffer *joined)
+{
+    static const key_role parts[] = {KEY_INSTRUCTION, KEY_QUESTION, KEY_QUERY, KEY_INPUT, KEY_CONTEXT};
+    ledger *memory = self->template->tokenizer->memory;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        span part;
+        self->chat->used_keys |= KEY_BIT(parts[i]);
+        TRY(key_optional_text(self->keys, self->example, parts[i], self->bad, &part));
+        if (!part.length || (parts[i] != KEY_INPUT && span_find(span_in(joined), part, 0) >= 0))
+            continue;
+        TRY(append_span(memory, joined, span_of(joined->bytes ? "\n\n" : "")));
+        TRY(append_span(memory, joined, part));
+    }
+    return SNUG_OK;
+}
+
 static snug_status add_instruction(const reader *self, bool needs_reply)
 {
-    span instruction, input, output;
+    key_role reply = key_choose(self->keys, self->example, REPLY_KEYS);
+    buffer question = {0};
+    span output;
     TRY(add_history(self));
-    TRY(key_require_text(self->keys, self->example, KEY_INSTRUCTION, self->bad, &instruction));
-    TRY(key_optional_text(self->keys, self->example, KEY_INPUT, self->bad, &input));
-    TRY(check(self, !json_array_append_new(self->chat->messages,
-                                           json_pack("{ss ss%++%}", "role", "user", "content", instruction.text,
-                                                     (size_t)instruction.length,
-                                                     instruction.length && input.length ? "\n\n" : "",
-                                                     input.text ? input.text : "", (size_t)input.length))));
-    if (!needs_reply)
-        return SNUG_OK;
-    TRY(key_require_text(self->keys, self->example, KEY_OUTPUT, self->bad, &output));
+    const snug_status joining = join_question(self, &question),
+                      status = joining ? joining : add_text(self, "user", span_in(&question));
+    buffer_free(self->template->tokenizer->memory, &question);
+    if (status || !needs_reply)
+        return status;
+    if (reply == KEY_COUNT)
+        reply = key_get(self->keys, self->example, KEY_COMPLETION) ? KEY_COMPLETION : KEY_OUTPUT;
+    self->chat->used_keys |= KEY_BIT(reply);
+    TRY(key_require_text(self->keys, self->example, reply, self->bad, &output));
     return add_text(self, "assistant", output);
 }
 
@@ -270,12 +373,26 @@ static snug_status add_messages(const reader *self, bool needs_reply)
         self->chat->first_counted = (int64_t)json_array_size(self->chat->messages);
         return needs_reply ? add_list(self, KEY_COMPLETION) : SNUG_OK;
     }
-    const bool has_messages = keys->is_given[KEY_MESSAGES] || key_get(keys, self->example, KEY_MESSAGES);
-    if (keys->is_given[KEY_INSTRUCTION] || (!has_messages && !key_get(keys, self->example, KEY_CONVERSATIONS) &&
-                                            key_get(keys, self->example, KEY_INSTRUCTION)))
+    const key_role list = key_choose(keys, self->example, LIST_KEYS),
+                   question = key_choose(keys, self->example, QUESTION_KEYS);
+    const bool has_list = list < KEY_COUNT && (keys->is_given[list] || is_filled(key_get(keys, self->example, list)));
+    if (keys->is_given[KEY_INSTRUCTION] || (!has_list && question < KEY_COUNT))
         return add_instruction(self, needs_reply);
-    return add_list(self, !has_messages && key_get(keys, self->example, KEY_CONVERSATIONS) ? KEY_CONVERSATIONS
-                                                                                           : KEY_MESSAGES);
+    return add_list(self, list < KEY_COUNT ? list : KEY_MESSAGES);
+}
+
+static snug_status add_system(const reader *self)
+{
+    conversation *chat = self->chat;
+    const key_role role = key_choose(self->keys, self->example, SYSTEM_KEYS);
+    span system = {0};
+    if (role < KEY_COUNT)
+        TRY(key_optional_text(self->keys, self->example, role, self->bad, &system));
+    if (!system.length || span_is(role_at(chat, 0), "system"))
+        return SNUG_OK;
+    chat->used_keys |= KEY_BIT(role);
+    chat->first_counted++;
+    return check(self, !json_array_insert_new(chat->messages, 0, new_message("system", system)));
 }
 
 snug_status conversation_read(const chat_template *template, const key_names *keys, json_t *example, bool needs_reply,
@@ -283,17 +400,14 @@ snug_status conversation_read(const chat_template *template, const key_names *ke
 {
     const reader self = {template, keys, example, bad, out_chat};
     json_t *settings = json_object_get(example, "chat_template_kwargs");
-    span system;
-    *out_chat = (conversation){json_array(), .settings = json_is_object(settings) ? settings : NULL};
+    *out_chat = (conversation){json_array(), .used_keys = KEY_BIT(KEY_TOOLS),
+                               .settings = json_is_object(settings) ? settings : NULL};
     TRY(check(&self, out_chat->messages != NULL));
     TRY(read_tools(&self));
     TRY(add_messages(&self, needs_reply));
-    TRY(key_optional_text(keys, example, KEY_SYSTEM, bad, &system));
-    if (system.length && !span_is(role_at(out_chat, 0), "system")) {
-        TRY(check(&self, !json_array_insert_new(out_chat->messages, 0, new_message("system", system))));
-        out_chat->first_counted++;
-    }
+    TRY(add_system(&self));
     int64_t count = (int64_t)json_array_size(out_chat->messages);
+    out_chat->ends_unanswered = !is_reply(out_chat, count - 1);
     while (needs_reply && count > 0 && !is_counted(out_chat, count - 1))
         json_array_remove(out_chat->messages, (size_t)--count);
     return count ? SNUG_OK

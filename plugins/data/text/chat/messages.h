@@ -6,6 +6,10 @@
 #include "template.h"
 
 bool is_chat(const key_names *keys, const json_t *example);
+/* By the less usual names, which count only where an example is nothing else. */
+bool resembles_chat(const key_names *keys, const json_t *example);
+/* Whether it is an object with a role and a content. */
+bool is_message(json_t *value);
 /* With `needs_reply`, it must have one, and what follows the last is dropped. Release it even if this fails. */
 snug_status conversation_read(const chat_template *template, const key_names *keys, json_t *example, bool needs_reply,
                               faults *bad, conversation *out_chat);

@@ -10,6 +10,8 @@ typedef struct conversation {
     json_t *messages;
     json_t *tools, *settings; /* may be NULL; the second is further variables */
     int64_t first_counted;    /* replies before this message are part of the prompt */
+    uint32_t used_keys;       /* a key_set: those of the example that it was read from */
+    bool ends_unanswered;
 } conversation;
 
 typedef struct template_variant {
