@@ -24,7 +24,7 @@ typedef struct translator {
     int64_t groups[MAX_GROUP_DEPTH];
     int32_t group_depth, class_depth;
     pcre2_general_context *general;
-    doubts *doubted;
+    doubts *doubted; /* NULL if recent characters are left to PCRE2 */
 } translator;
 
 static snug_status refuse_syntax(const translator *self, int32_t bytes)
@@ -51,7 +51,7 @@ static bool comes(const translator *self, const char *text)
     return strncmp(self->at, text, strlen(text)) == 0;
 }
 
-static snug_status compile(json_file *file, span expression, pcre2_general_context *general, pattern *self)
+static snug_status compile(json_file *file, span expression, pcre2_general_context *general, program *self)
 {
     const uint32_t flags = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
     int error;
@@ -73,7 +73,13 @@ static snug_status compile(json_file *file, span expression, pcre2_general_conte
     return self->match ? SNUG_OK : SNUG_OUT_OF_MEMORY;
 }
 
-static bool may_match(const pattern *property, int32_t code)
+static void program_close(program *self)
+{
+    pcre2_match_data_free(self->match);
+    pcre2_code_free(self->code);
+}
+
+static bool may_match(const program *property, int32_t code)
 {
     uint8_t encoded[4];
     const size_t bytes = (size_t)utf8proc_encode_char(code, encoded);
@@ -82,7 +88,7 @@ static bool may_match(const pattern *property, int32_t code)
 
 /* Lists the recent characters that have the property, since PCRE2 may not know them. A class has no way to leave out
  * those that PCRE2 takes wrongly, so they are doubted. */
-static snug_status add_recent(translator *self, const pattern *property, span name, bool negates)
+static snug_status add_recent(translator *self, const program *property, span name, bool negates)
 {
     const recent_range *range;
     for (int32_t i = 0; (range = recent_at(i)); i++) {
@@ -114,12 +120,14 @@ static snug_status write_property(translator *self, int64_t bytes, span name, bo
     TRY(rewrite(self, 0, name.length > 2 ? "sc:" : ""));
     TRY(append_span(self->memory, &self->out, name));
     TRY(rewrite(self, 0, "}"));
-    pattern property = {0};
-    snug_status status =
-        compile(self->file, span_part(span_in(&self->out), start, self->out.bytes), self->general, &property);
-    status = status ? status : add_recent(self, &property, name, negates);
-    pattern_close(&property);
-    TRY(status);
+    if (self->doubted) {
+        const span alone = span_part(span_in(&self->out), start, self->out.bytes);
+        program property = {0};
+        snug_status status = compile(self->file, alone, self->general, &property);
+        status = status ? status : add_recent(self, &property, name, negates);
+        program_close(&property);
+        TRY(status);
+    }
     if (self->out.bytes > MAX_TRANSLATED_BYTES)
         json_refuse(self->file, "pattern", "has more classes in its regular expression than Snug reads");
     TRY(self->file->status);
@@ -235,6 +243,17 @@ static void release_for_pcre(void *block, void *data)
     ledger_release(data, block, 0);
 }
 
+static snug_status translate(translator self, program *out_program)
+{
+    snug_status status = SNUG_OK;
+    while (*self.at && !status)
+        status = translate_next(&self);
+    status = status ? status : compile(self.file, span_in(&self.out), self.general, out_program);
+    out_program->is_native = !status && pcre2_jit_compile(out_program->code, PCRE2_JIT_COMPLETE) == 0;
+    buffer_free(self.memory, &self.out);
+    return status;
+}
+
 snug_status pattern_compile(ledger *memory, json_file *file, const char *expression, pattern *out_pattern)
 {
     *out_pattern = (pattern){.host = memory->host, .path = file->path};
@@ -244,15 +263,11 @@ snug_status pattern_compile(ledger *memory, json_file *file, const char *express
     pcre2_general_context *general = pcre2_general_context_create(allocate_for_pcre, release_for_pcre, memory);
     if (!general)
         return SNUG_OUT_OF_MEMORY;
-    translator self = {
-        .memory = memory, .file = file, .at = expression, .general = general, .doubted = &out_pattern->doubted};
-    snug_status status = SNUG_OK;
-    while (*self.at && !status)
-        status = translate_next(&self);
-    status = status ? status : compile(file, span_in(&self.out), general, out_pattern);
-    out_pattern->is_native = !status && pcre2_jit_compile(out_pattern->code, PCRE2_JIT_COMPLETE) == 0;
+    translator self = {.memory = memory, .file = file, .at = expression, .general = general};
+    snug_status status = translate(self, &out_pattern->plain);
+    self.doubted = &out_pattern->doubted;
+    status = status ? status : translate(self, &out_pattern->extended);
     pcre2_general_context_free(general);
-    buffer_free(memory, &self.out);
     return status;
 }
 
@@ -283,8 +298,8 @@ snug_status pattern_read(ledger *memory, json_file *file, const json_t *step, pa
 
 void pattern_close(pattern *self)
 {
-    pcre2_match_data_free(self->match);
-    pcre2_code_free(self->code);
+    program_close(&self->plain);
+    program_close(&self->extended);
 }
 
 void doubts_add(doubts *all, const pattern *source)
@@ -315,6 +330,16 @@ static bool find_character(span text, bool (*has)(int32_t), int64_t from, int64_
     return false;
 }
 
+static bool has_recent(span text)
+{
+    for (int64_t place = 0; place < text.length;) {
+        const int32_t code = next_character(text, &place);
+        if (code >= 0x80 && recent_find(code) >= 0)
+            return true;
+    }
+    return false;
+}
+
 /* Gives the text's length for both places if there is no match. */
 static bool find_match(segments *walk, int64_t from, int64_t *out_start, int64_t *out_end)
 {
@@ -324,25 +349,28 @@ static bool find_match(segments *walk, int64_t from, int64_t *out_start, int64_t
     *out_start = *out_end = walk->text.length;
     if (self->has)
         return find_character(walk->text, self->has, from, out_start, out_end);
-    if (!self->code) {
+    if (!self->plain.code) {
         const int64_t found = span_find(walk->text, self->literal, from);
         if (found >= 0)
             *out_end = (*out_start = found) + self->literal.length;
         return found >= 0;
     }
+    if (!walk->program)
+        walk->program = has_recent(walk->text) ? &self->extended : &self->plain;
+    const program *chosen = walk->program;
     int result = PCRE2_ERROR_JIT_STACKLIMIT;
-    if (self->is_native)
-        result = pcre2_jit_match(self->code, text, length, (size_t)from, 0, self->match, NULL);
+    if (chosen->is_native)
+        result = pcre2_jit_match(chosen->code, text, length, (size_t)from, 0, chosen->match, NULL);
     if (result == PCRE2_ERROR_JIT_STACKLIMIT)
-        result =
-            pcre2_match(self->code, text, length, (size_t)from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, self->match, NULL);
+        result = pcre2_match(chosen->code, text, length, (size_t)from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, chosen->match,
+                             NULL);
     if (result == PCRE2_ERROR_NOMEMORY)
         walk->status = SNUG_OUT_OF_MEMORY;
     else if (result < 0 && result != PCRE2_ERROR_NOMATCH)
         walk->status = REFUSE(self->host, "a regular expression in %s takes too long on this text", self->path);
     if (result < 0)
         return false;
-    const PCRE2_SIZE *places = pcre2_get_ovector_pointer(self->match);
+    const PCRE2_SIZE *places = pcre2_get_ovector_pointer(chosen->match);
     *out_start = (int64_t)places[0];
     *out_end = (int64_t)places[1];
     return true;

@@ -14,14 +14,19 @@ typedef struct doubts {
     uint8_t bits[MAX_RECENT_RANGES / 8];
 } doubts;
 
+typedef struct program {
+    pcre2_code *code;
+    pcre2_match_data *match;
+    bool is_native; /* PCRE2 has compiled it for this processor */
+} program;
+
 /* All zeros may be closed. */
 typedef struct pattern {
     span literal;              /* unless one of the next two is set */
     bool (*has)(int32_t code); /* each such character is a match */
-    pcre2_code *code;
+    program plain;
+    program extended; /* also lists recent characters, which slows it, so it is only for texts that have one */
     doubts doubted;
-    pcre2_match_data *match;
-    bool is_native; /* PCRE2 has compiled it for this processor */
     snug_host *host;
     const char *path; /* for messages */
 } pattern;
@@ -45,6 +50,7 @@ typedef struct segments {
     snug_status status;
     bool has_matched, has_waiting_match;
     int64_t waiting_end;
+    const program *program;
 } segments;
 
 /* Returns false at the end, or if `status` is a failure. A match may be empty. */
