@@ -14,7 +14,14 @@ from typing import Any
 from compare_tokens import dump, write_lines
 from tokenizers import Tokenizer
 
-CODES = [*range(1, 0xD800), *range(0xE000, 0x20100), *range(0x2A600, 0x34000), *range(0xE0000, 0xE0200), 0xFFFFD, 0xFFFFE]
+CODES = [
+    *range(1, 0xD800),
+    *range(0xE000, 0x20100),
+    *range(0x2A600, 0x34000),
+    *range(0xE0000, 0xE0200),
+    0xFFFFD,
+    0xFFFFE,
+]
 QWEN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 CLASSES = r"\p{Han}+|[\p{Lu}\p{Lt}]+|[\p{Ll}\p{M}]+|\d+|[\p{P}\p{S}]+|\P{L}"
 BERT = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": True}
