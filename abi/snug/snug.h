@@ -198,6 +198,15 @@ SNUG_API snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
 /* Loads the newest whole snapshot in output.dir, if there is one, and lets snug_train go on in that folder. */
 SNUG_API snug_status snug_resume(snug_runtime *runtime);
 
+/* Takes the next bytes of a file, on the caller's thread, and may call only what a receiver of events may. Anything
+ * but SNUG_OK ends the save with that status. */
+typedef snug_status snug_write_fn(void *user, const void *data, int64_t bytes);
+
+/* These give `write` the bytes that the file would hold, in order. After a failure, discard what it got. Under a
+ * launcher only the first rank's is called. snug_add_file makes such bytes loadable. */
+SNUG_API snug_status snug_save_weights_to(snug_runtime *runtime, snug_write_fn *write, void *user);
+SNUG_API snug_status snug_save_snapshot_to(snug_runtime *runtime, snug_write_fn *write, void *user);
+
 /* ---- Looking inside ---- */
 
 /* Sends events about a topic: "plugins", "schema", "paths", "samples", "weights", "tasks", "timeline", "tradeoff" or

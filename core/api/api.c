@@ -257,10 +257,15 @@ snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight)
     RANKS_CALL(arrays_are_valid(weight, 1, true), write_weight, .arrays = (snug_array *)weight);
 }
 
-WORK(save_weights, weights_save(session, call->text))
+WORK(save_weights, weights_save(session, (destination){call->text, call->write, call->user}))
 snug_status snug_save_weights(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, save_weights, .text = path);
+}
+
+snug_status snug_save_weights_to(snug_runtime *runtime, snug_write_fn *write, void *user)
+{
+    RANKS_CALL(write, save_weights, .write = write, .user = user);
 }
 
 WORK(replace_weights, weights_load(session, call->text))
@@ -303,10 +308,15 @@ snug_status snug_export(snug_runtime *runtime, const snug_export_request *reques
                export_model, .user = (void *)request);
 }
 
-WORK(save_snapshot, snapshot_save(session, call->text))
+WORK(save_snapshot, snapshot_save(session, (destination){call->text, call->write, call->user}))
 snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, save_snapshot, .text = path);
+}
+
+snug_status snug_save_snapshot_to(snug_runtime *runtime, snug_write_fn *write, void *user)
+{
+    RANKS_CALL(write, save_snapshot, .write = write, .user = user);
 }
 
 WORK(load_snapshot, snapshot_load(session, call->text, &(bool){false}))

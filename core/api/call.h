@@ -31,6 +31,7 @@ struct call {
     int64_t index;
     double number;
     snug_prediction_fn *receive;
+    snug_write_fn *write;
     void *user;
     snug_result *out_result; /* the program's; may be NULL */
 };

@@ -2,7 +2,6 @@
 
 #include "session/setup.h"
 #include "state/identity.h"
-#include "state/state_file.h"
 #include "state/weights.h"
 
 #include <snug/export.h>
@@ -38,10 +37,11 @@ snug_status weights_check_finite(session *session)
     return ranks_agree(&session->ranks);
 }
 
-snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata)
+snug_status save_states(session *session, destination to, const state_table *policy, json_t *metadata)
 {
     FAIL_IF(session->torn, context_of(session),
-            "%s is not saved, since a step failed halfway through its update; load a snapshot", path);
+            "%s is not saved, since a step failed halfway through its update; load a snapshot",
+            to.path ? to.path : "the state");
     model *model = &session->model;
     TRY(model_digest_base(model, &session->device));
     TRY(weights_check_finite(session));
@@ -55,14 +55,14 @@ snug_status save_states(session *session, const char *path, const state_table *p
         json_to_text(&scratch, identity, JSON_COMPACT), "snug.step", format_short("%" PRId64, step).text);
     TRY(json_succeeded(context_of(session),
                        !json_object_update_new(metadata, own) && record_write(&session->data.record, metadata)));
-    return state_file_write(model, &session->device, path, policy, metadata);
+    return state_file_write(model, &session->device, to, policy, metadata);
 }
 
-snug_status weights_save(session *session, const char *path)
+snug_status weights_save(session *session, destination to)
 {
     TRY(session_load_weights(session));
     json_auto_t *metadata = json_object();
-    return save_states(session, path, NULL, metadata);
+    return save_states(session, to, NULL, metadata);
 }
 
 snug_status weights_load(session *session, const char *path)

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "session/session.h"
+#include "state/state_file.h"
 
 snug_status weights_check_finite(session *session);
 /* With `policy`, the file also gets that state and a checksum. */
-snug_status save_states(session *session, const char *path, const state_table *policy, json_t *metadata);
-snug_status weights_save(session *session, const char *path);
+snug_status save_states(session *session, destination to, const state_table *policy, json_t *metadata);
+snug_status weights_save(session *session, destination to);
 snug_status weights_load(session *session, const char *path);
 /* Lends the weights to the model plugin, which knows the formats that it can be written in. */
 snug_status session_export(session *session, const snug_export_request *request);

@@ -1,7 +1,6 @@
 #include "session/snapshot.h"
 
 #include "report/describe.h"
-#include "session/save.h"
 #include "session/setup.h"
 #include "session/swap.h"
 #include "state/identity.h"
@@ -63,7 +62,7 @@ static json_t *encode(const session *session)
                      failed ? (json_decref(schedule), NULL) : schedule);
 }
 
-snug_status snapshot_save(session *session, const char *path)
+snug_status snapshot_save(session *session, destination to)
 {
     TRY(session_plan_inference(session));
     TRY(session_prepare(session));
@@ -73,7 +72,7 @@ snug_status snapshot_save(session *session, const char *path)
     TRY(json_succeeded(scratch.context, !json_object_update_new(record, encode(session))));
     json_auto_t *metadata =
         json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY, json_to_text(&scratch, record, JSON_COMPACT));
-    return save_states(session, path, &session->plans->states, metadata);
+    return save_states(session, to, &session->plans->states, metadata);
 }
 
 static snug_status decode(const tensor_file *file, json_t **out_json, record *out)

@@ -85,12 +85,12 @@ static snug_status save_weights(snug_run *run, const char *path)
         TRY(atomic_close(scratch.context, &file,
                          write_all(scratch.context, file.descriptor, beside, text, (int64_t)strlen(text))));
     }
-    return announce(run, weights_save(session, path), "weights", path);
+    return announce(run, weights_save(session, (destination){.path = path}), "weights", path);
 }
 
 static snug_status save_snapshot(snug_run *run, const char *path)
 {
-    return announce(run, snapshot_save(owner(run), path ? path : ""), "snapshot", path);
+    return announce(run, snapshot_save(owner(run), (destination){.path = path ? path : ""}), "snapshot", path);
 }
 
 static snug_status load_snapshot(snug_run *run, const char *path, bool *out_damaged)

@@ -4,6 +4,7 @@ typedef struct writer {
     context *context;
     ranks *ranks;
     const model *model;
+    destination to;
     LIST(const state *) states;
     atomic_file file;
     XXH3_state_t *hash; /* NULL for no checksum */
@@ -16,6 +17,10 @@ static snug_status put(writer *writer, const void *data, int64_t bytes)
         return SNUG_OK;
     if (writer->hash)
         XXH3_64bits_update(writer->hash, data, (size_t)bytes);
+    if (!writer->to.path) {
+        const snug_status status = bytes ? writer->to.write(writer->to.user, data, bytes) : SNUG_OK;
+        return status ? FAIL(writer->context, status, "the receiver of the saved bytes gave up") : SNUG_OK;
+    }
     return write_all(writer->context, writer->file.descriptor, writer->file.path, data, bytes);
 }
 
@@ -83,22 +88,22 @@ static snug_status put_data(writer *writer, device *device)
     return writer->hash ? put(writer, &checksum, sizeof checksum) : SNUG_OK;
 }
 
-snug_status state_file_write(const model *model, device *device, const char *path, const state_table *policy,
+snug_status state_file_write(const model *model, device *device, destination to, const state_table *policy,
                              json_t *metadata)
 {
     ranks *ranks = model->ranks;
     context *context = ranks->context;
     SCRATCH(scratch, context);
     ON_EXIT(hash_release) XXH3_state_t *hash = policy ? XXH3_createState() : NULL;
-    writer writer = {context, ranks, model, .hash = hash};
+    writer writer = {context, ranks, model, to, .hash = hash};
     json_auto_t *header = json_pack("{sO}", "__metadata__", metadata);
     TRY(json_succeeded(context, header && (!policy || (hash && !XXH3_64bits_reset(hash)))));
     TRY(list_states(&writer, &scratch, policy));
     NEED(writer.buffer = pool_allocate(&scratch, BUFFER_BYTES)); /* last, as a pool grows with what it holds */
-    TRY(rank_is_first(ranks) ? atomic_open(context, path, &writer.file) : put_data(&writer, device));
-    if (rank_is_first(ranks)) {
-        const snug_status status = put_header(&writer, &scratch, header);
-        TRY(atomic_close(context, &writer.file, status ? status : put_data(&writer, device)));
-    }
+    const bool opens = rank_is_first(ranks) && to.path;
+    TRY(opens ? atomic_open(context, to.path, &writer.file) : SNUG_OK);
+    snug_status status = rank_is_first(ranks) ? put_header(&writer, &scratch, header) : SNUG_OK;
+    status = status ? status : put_data(&writer, device);
+    TRY(opens ? atomic_close(context, &writer.file, status) : status);
     return ranks_agree(ranks);
 }

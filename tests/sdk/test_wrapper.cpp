@@ -196,6 +196,23 @@ void text_streams_to_a_callback_that_may_stop_or_throw(void **)
         [&] { runtime.generate("cde", {6}, [](std::string_view) -> bool { throw std::range_error(""); }); });
 }
 
+void saved_bytes_go_to_a_callback_that_may_throw(void **)
+{
+    snug::runtime runtime = open_line(), other = open_line();
+    runtime.write_weight({"w", snug::tensor<float>({3}, {4, 5, 6})});
+    std::string weights, snapshot;
+    runtime.save_weights([&](std::string_view bytes) { weights += bytes; });
+    runtime.write_weight({"w", snug::tensor<float>({3}, {7, 8, 9})});
+    runtime.save_snapshot([&](std::string_view bytes) { snapshot += bytes; });
+    other.add_file("weights", weights);
+    other.add_file("snapshot", snapshot);
+    other.load_weights("weights");
+    assert_true(other.read_weight("w").values() == std::vector<float>({4, 5, 6}));
+    other.load_snapshot("snapshot");
+    assert_true(other.read_weight("w").values() == std::vector<float>({7, 8, 9}));
+    thrown_by<std::range_error>([&] { runtime.save_weights([](std::string_view) { throw std::range_error(""); }); });
+}
+
 } // namespace
 
 int main()
@@ -208,6 +225,7 @@ int main()
         cmocka_unit_test(a_dlpack_tensor_with_any_strides_is_an_input),
         cmocka_unit_test(another_thread_cancels_training),
         cmocka_unit_test(text_streams_to_a_callback_that_may_stop_or_throw),
+        cmocka_unit_test(saved_bytes_go_to_a_callback_that_may_throw),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -32,6 +32,9 @@ using event_handler = std::function<void(std::string_view event, snug_attrs fiel
 /* Takes each new piece of text, and returns whether to go on. */
 using text_handler = std::function<bool(std::string_view piece)>;
 
+/* Takes the next bytes of a file. */
+using byte_handler = std::function<void(std::string_view bytes)>;
+
 /* As in snug_generation. */
 struct sampling {
     int64_t max_new_tokens = 256;
@@ -167,6 +170,7 @@ class runtime
         check(snug_write_weight(get(), &weight));
     }
     void save_weights(const std::string &path) { check(snug_save_weights(get(), path.c_str())); }
+    void save_weights(const byte_handler &write) { save_to(snug_save_weights_to, write); }
     void load_weights(const std::string &path) { check(snug_load_weights(get(), path.c_str())); }
     /* An empty dtype is the format's own choice. */
     void export_to(const std::string &format, const std::string &path, const std::string &dtype = {})
@@ -176,6 +180,7 @@ class runtime
         check(snug_export(get(), &request));
     }
     void save_snapshot(const std::string &path) { check(snug_save_snapshot(get(), path.c_str())); }
+    void save_snapshot(const byte_handler &write) { save_to(snug_save_snapshot_to, write); }
     void load_snapshot(const std::string &path) { check(snug_load_snapshot(get(), path.c_str())); }
     void resume() { check(snug_resume(get())); }
     void describe(const std::string &topic) { check(snug_describe(get(), topic.c_str())); }
@@ -252,6 +257,25 @@ class runtime
         result out = no_result();
         check(call(get(), samples ? &given.all : nullptr, &out));
         return out;
+    }
+
+    void save_to(snug_status (*call)(snug_runtime *, snug_write_fn *, void *), const byte_handler &write)
+    {
+        struct listener {
+            const byte_handler &write;
+            detail::first_exception &thrown;
+        } heard = {write, self->thrown};
+        const auto receive = [](void *user, const void *data, int64_t bytes) noexcept -> snug_status {
+            listener &own = *static_cast<listener *>(user);
+            try {
+                own.write({static_cast<const char *>(data), static_cast<size_t>(bytes)});
+                return SNUG_OK;
+            } catch (...) {
+                own.thrown.keep_current();
+                return SNUG_FAILED;
+            }
+        };
+        check(call(get(), receive, &heard));
     }
 
     std::string continue_text(const char *prompt, const char *messages, const sampling &how,
