@@ -15,6 +15,10 @@ foreach(name train embed own_model memory_pressure)
   add_program(${name} ${name}.c)
 endforeach()
 
+find_package(Threads REQUIRED)
+add_program(serve serve.c)
+target_link_libraries(sample_serve PRIVATE Threads::Threads)
+
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_program(communicator ranks/communicator.c)

@@ -183,6 +183,10 @@ SNUG_API snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug
 /* The array gives the name and the weight's shape. Snug converts the dtype. */
 SNUG_API snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight);
 SNUG_API snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight);
+/* Gives `runtime` the weights and buffers of `from`, whose names and shapes must be the same; a refusal changes
+ * nothing. Devices and ranks may differ. A frozen base of `runtime` must be that of `from`. It is a call of both, and
+ * `runtime` has its message. */
+SNUG_API snug_status snug_copy_weights(snug_runtime *runtime, snug_runtime *from);
 /* As safetensors. A save is atomic, and a file that is refused changes nothing. */
 SNUG_API snug_status snug_save_weights(snug_runtime *runtime, const char *path);
 /* With a NULL path: the best or newest weights that training left in output.dir, if a run has begun there. */

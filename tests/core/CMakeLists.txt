@@ -21,3 +21,4 @@ snug_test(write_failure LIBRARIES core_test_support)
 # It stands in for the C library's write, fsync and rename.
 set_target_properties(test_write_failure PROPERTIES ENABLE_EXPORTS ON)
 snug_test(save_callback LIBRARIES core_test_support)
+snug_test(copy_weights LIBRARIES core_test_support)

@@ -17,6 +17,7 @@ allows_outside() {
     abi/snug/dlpack.h) [[ $2 == dlpack/dlpack.h ]] ;;
     hosts/cpp/* | samples/*.cpp) [[ $2 == +([a-z_]) ]] ;; # the C++ library
     samples/*.cu) [[ $2 == cuda_runtime.h ]] ;;
+    samples/serve.c) [[ $2 == @($C_LIBRARY|pthread.h) ]] ;;
     samples/ranks/*) [[ $2 == @($C_LIBRARY|mpi.h) ]] ;;
     abi/snug/names.h) [[ $2 == @($C_LIBRARY|fnmatch.h) ]] ;;
     abi/*) [[ $2 == $C_LIBRARY ]] ;;

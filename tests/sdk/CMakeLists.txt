@@ -15,3 +15,9 @@ if(TARGET snake AND TARGET model_onnx)
   target_compile_definitions(test_sample_plugins PRIVATE SAMPLES_DIR="${PROJECT_BINARY_DIR}/samples")
   add_dependencies(test_sample_plugins snake huber lion cheap_remake halving)
 endif()
+
+if(TARGET sample_serve)
+  add_test(NAME sample_serve COMMAND sample_serve)
+  set_tests_properties(sample_serve PROPERTIES TIMEOUT ${SNUG_TEST_SECONDS} PASS_REGULAR_EXPRESSION
+    "step 0: [1-7][0-9]% right.*step 600: (9[0-9]|100)% right\n$")
+endif()

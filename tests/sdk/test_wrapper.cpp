@@ -213,6 +213,14 @@ void saved_bytes_go_to_a_callback_that_may_throw(void **)
     thrown_by<std::range_error>([&] { runtime.save_weights([](std::string_view) { throw std::range_error(""); }); });
 }
 
+void weights_are_copied_between_runtimes(void **)
+{
+    snug::runtime runtime = open_line(), other = open_line();
+    runtime.write_weight({"w", snug::tensor<float>({3}, {4, 5, 6})});
+    other.copy_weights(runtime);
+    assert_true(other.read_weight("w").values() == std::vector<float>({4, 5, 6}));
+}
+
 } // namespace
 
 int main()
@@ -226,6 +234,7 @@ int main()
         cmocka_unit_test(another_thread_cancels_training),
         cmocka_unit_test(text_streams_to_a_callback_that_may_stop_or_throw),
         cmocka_unit_test(saved_bytes_go_to_a_callback_that_may_throw),
+        cmocka_unit_test(weights_are_copied_between_runtimes),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -169,6 +169,12 @@ class runtime
         const snug_array weight = values.get();
         check(snug_write_weight(get(), &weight));
     }
+    void copy_weights(runtime &from)
+    {
+        const snug_status status = snug_copy_weights(get(), from.get());
+        from.self->thrown.throw_if_any();
+        check(status);
+    }
     void save_weights(const std::string &path) { check(snug_save_weights(get(), path.c_str())); }
     void save_weights(const byte_handler &write) { save_to(snug_save_weights_to, write); }
     void load_weights(const std::string &path) { check(snug_load_weights(get(), path.c_str())); }
