@@ -143,11 +143,7 @@ void close_ranks(snug_runtime *runtime)
     runtime->context.rank = 0;
 }
 
-static snug_status open_session(snug_runtime *runtime, const call *call, snug_result *result)
-{
-    (void)call, (void)result;
-    return session_open(runtime->session);
-}
+WORK(open_session, session_open(session))
 
 static snug_status open_ranks(snug_runtime *runtime, bool only_plans)
 {

@@ -42,14 +42,6 @@ static snug_status choose_part_samples(inquiry *inquiry, plan **out_plan)
     }
 }
 
-static bool is_input(const runner *runner, const char *name)
-{
-    for (int32_t i = 0; i < runner->model->info.input_count; i++)
-        if (strcmp(field_name(runner->data, i), name) == 0)
-            return true;
-    return false;
-}
-
 static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
 {
     for (const snug_array *array = inquiry->wanted; array < inquiry->wanted + inquiry->wanted_count; array++) {
@@ -58,7 +50,7 @@ static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
         REFUSE_IF(type.rank == 0 && inquiry->part_samples < inquiry->samples &&
                       !(weight && weight->part.whole.rank == 0),
                   inquiry->runner->context, "a split batch gives no norm of \"%s\"", array->name);
-        type.shape[0] = is_input(inquiry->runner, array->name) ? inquiry->samples : type.shape[0];
+        type.shape[0] = weight ? type.shape[0] : inquiry->samples;
         REFUSE_IF(!snug_type_same_shape(&type, &array->type) || !snug_dtype_is_float(array->type.dtype),
                   inquiry->runner->context, "the gradient of \"%s\" is %s, but its array is %s", array->name,
                   snug_show_type(&type).text, snug_show_type(&array->type).text);
@@ -89,7 +81,7 @@ static snug_status take_part(const inquiry *inquiry, const run *run, const snug_
     const int64_t elements = snug_type_elements(&result->type);
     if (inquiry->part_samples == inquiry->samples)
         return result_read(run, result, 0, elements, array->data, dtype);
-    const bool input = is_input(inquiry->runner, array->name);
+    const bool input = !map_get(&inquiry->runner->model->states.by_name, array->name);
     const int64_t start = input ? snug_type_elements(&array->type) / inquiry->samples * first : 0;
     double chunk[CHUNK_ELEMENTS];
     for (int64_t done = 0; done < elements; done += CHUNK_ELEMENTS) {
