@@ -100,8 +100,8 @@ SNUG_API snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batc
 SNUG_API snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients,
                                     int32_t count, snug_result *out_result);
 
-/* Changes the keys checkpoint, memory, scaler, precision, optimizer and plugins between steps; `changes` is a JSON
- * object. If anything fails, the old configuration keeps running. */
+/* Changes the keys checkpoint, memory, scaler, precision, optimizer, freeze and plugins between steps; `changes` is a
+ * JSON object. If anything fails, the old configuration keeps running. */
 SNUG_API snug_status snug_swap(snug_runtime *runtime, const char *changes);
 
 /* The rate before the schedule, of the weights that are in no group with a rate of its own. */

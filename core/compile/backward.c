@@ -45,7 +45,7 @@ static snug_status find_gradients(training *training)
     TRY(make_room(training, states->all.count + step->received.count));
     int32_t count = 0;
     FOR_EACH (state, states->all)
-        if (state->trains)
+        if (state_trains(state, graph->freeze))
             training->weights[count++] = graph_state_value(graph, state);
     int32_t leaves = count;
     FOR_EACH (input, step->received)

@@ -150,10 +150,9 @@ static snug_value declare_state(snug_graph *public, const snug_state_spec *given
                                                 ? state_declare_beside(table, spec, self->updating, &declared)
                                                 : state_declare(table, &spec, &declared)))
         return SNUG_NO_VALUE;
-    const bool frozen = snug_patterns_select(self->freeze, spec.name);
     if (spec.role < SNUG_STATE_POLICY && !declared->owner)
-        graph_check(self, model_adopt(self->model, declared, self->owner, frozen));
-    declared->trains = spec.role == SNUG_STATE_WEIGHT && !frozen && !declared->base;
+        graph_check(self,
+                    model_adopt(self->model, declared, self->owner, snug_patterns_select(self->freeze, spec.name)));
     return graph_state_value(self, declared);
 }
 

@@ -80,7 +80,7 @@ snug_value graph_state_value(graph *graph, state *state)
     value *added = graph_value(graph, id);
     added->state = state;
     added->info.name = state->spec.name;
-    added->info.trains = state->trains;
+    added->info.trains = state_trains(state, graph->freeze);
     return *kept = id;
 }
 

@@ -3,7 +3,7 @@
 
 #include "manifest/options.h"
 
-#define SWAPPABLE_KEYS "checkpoint|memory|scaler|precision|optimizer|plugins"
+#define SWAPPABLE_KEYS "checkpoint|memory|scaler|precision|optimizer|freeze|plugins"
 
 typedef struct settings {
     const snug_attr *plugins, *kernels, *rewrites, *freeze;

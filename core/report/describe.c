@@ -22,7 +22,7 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
     int64_t parameters = 0, trained = 0, sums = 0, offloaded = timeline->store_bytes, slow = 0, on_host = 0;
     FOR_EACH (state, set->model->states.all) {
         parameters += state->spec.role == SNUG_STATE_WEIGHT ? snug_type_elements(&state->part.whole) : 0;
-        trained += state->trains ? snug_type_elements(&state->part.whole) : 0;
+        trained += state_trains(state, set->config->settings.freeze) ? snug_type_elements(&state->part.whole) : 0;
     }
     FOR_EACH (state, set->states.all) {
         sums += (state->purpose != STATE_LASTING) ? state_resident_bytes(state, set->device) : 0;
@@ -65,7 +65,7 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
     return ranks_are_many(set->model->ranks) ? describe_ranks(set) : SNUG_OK;
 }
 
-void describe_weights(const model *model)
+void describe_weights(const model *model, const snug_attr *freeze)
 {
     FOR_EACH (state, model->states.all) {
         const snug_type *type = &state->part.whole;
@@ -74,7 +74,7 @@ void describe_weights(const model *model)
                        SNUG_ATTRS(SNUG_STRING("name", state->spec.name),
                                   SNUG_STRING("dtype", snug_dtype_name(type->dtype)),
                                   SNUG_INTS("shape", type->shape, type->rank),
-                                  SNUG_STRING("role", state->trains                           ? "trains"
+                                  SNUG_STRING("role", state_trains(state, freeze)             ? "trains"
                                                       : state->spec.role == SNUG_STATE_WEIGHT ? "frozen"
                                                                                               : "buffer"),
                                   SNUG_INT("cut_axis", state->part.cut.blocks ? state->part.cut.axis : -1),

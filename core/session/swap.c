@@ -5,7 +5,21 @@
 
 #include <unistd.h>
 
-const char *const swapped_keys[] = {"optimizer", "precision", "scaler", "checkpoint", "memory", NULL};
+const char *const swapped_keys[] = {"optimizer", "precision", "scaler", "checkpoint", "memory", "freeze", NULL};
+
+/* The base is settled by the first manifest, and ranks divide the weights and route their gradients once. */
+static snug_status check_freeze(session *session, const config *next)
+{
+    REFUSE_KEY_IF(ranks_are_many(&session->ranks), &next->manifest, "freeze",
+                  "ranks settle once which weights train, so it cannot be swapped; start a new run from the weights");
+    TRY(session_declare_weights(session));
+    const model *model = &session->model;
+    FOR_EACH (own, model->states.all)
+        REFUSE_IF(own->base && !model->adapter && !snug_patterns_select(next->settings.freeze, own->spec.name),
+                  context_of(session), "\"%s\" is part of the frozen base; to thaw it later, freeze it by a swap",
+                  own->spec.name);
+    return SNUG_OK;
+}
 
 snug_status candidate_prepare(session *session, const manifest *manifest, int64_t batch, int64_t micro_batch,
                               candidate *out)
@@ -17,6 +31,8 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
         plan_cache_evict(&old->plans);
     TRY(config_open(session->config->loader, manifest, &out->config));
     TRY(config_create_policies(out->config, session->device.instance));
+    const json_t *now = manifest_get(&session->config->manifest, "freeze"), *next = manifest_get(manifest, "freeze");
+    TRY(now == next || json_equal(now, next) ? SNUG_OK : check_freeze(session, out->config));
     return batch ? session_fit(session, out->config, batch, micro_batch, &out->plans) : SNUG_OK;
 }
 
@@ -146,7 +162,7 @@ snug_status session_reconfigure(session *session, const manifest *manifest, int6
         candidate.config->settings.budget_share = 0;
         TRY(session_fit(session, candidate.config, samples, 0, &candidate.plans));
     }
-    if (!trains && session->model.loaded)
+    if (!trains && (session->model.loaded || (session->model.declared && manifest_get(manifest, "freeze"))))
         TRY(session_check_inference(session, candidate.config));
     TRY(candidate_commit(session, &candidate));
     if (trains)

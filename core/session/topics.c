@@ -60,6 +60,6 @@ snug_status session_describe(session *session, const char *topic)
     if (plan)
         (strcmp(topic, "tasks") == 0 ? describe_tasks : describe_timeline)(plan);
     else
-        describe_weights(&session->model);
+        describe_weights(&session->model, settings_of(session)->freeze);
     return SNUG_OK;
 }

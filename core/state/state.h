@@ -50,7 +50,7 @@ typedef struct state {
     snug_state_spec spec; /* first, so that plugins can be shown a list of states; with the type of this rank's part */
     int32_t id;           /* for a pass's own arrays: even for the model's states, odd for the policies' */
     purpose purpose;
-    bool trains, base;
+    bool base;
     bool changes; /* a buffer that training assigns */
     bool saved;   /* in snapshots */
     instance *owner;
@@ -81,6 +81,11 @@ static inline int64_t state_elements(const state *state)
 static inline int64_t state_bytes(const state *state)
 {
     return state_elements(state) * snug_dtype_bytes(state->spec.type.dtype);
+}
+
+static inline bool state_trains(const state *state, const snug_attr *freeze)
+{
+    return state->spec.role == SNUG_STATE_WEIGHT && !state->base && !snug_patterns_select(freeze, state->spec.name);
 }
 
 static inline bool state_is_in_weights_file(const state *state)

@@ -215,7 +215,9 @@ static json_t *manifest_schema(const snug_subject *subject)
     json_t *micro_batch = json_pack("{s[{ss}{s[ss]si}]ss}", "anyOf", "const", "auto", "type", "integer", "null",
                                     "minimum", 1, "description", "samples held at once");
     definitions = with(definitions, "memory", section(subject, "memory", json_pack("{so}", "budget", budget)));
-    swap = with(with(swap, "memory", reference("memory")), "plugins", option_schema(keys_of(subject, "")));
+    swap = with(swap, "memory", reference("memory"));
+    for (const snug_option *key = keys_of(subject, ""); key->name; key++)
+        swap = snug_is_one_of(key->name, "plugins|freeze") ? with(swap, key->name, option_schema(key)) : swap;
     top = with(top, "data",
                section(subject, "data",
                        json_pack("{sososo}", "train", reference("data"), "eval", reference("other_data"), "predict",
