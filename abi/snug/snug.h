@@ -91,6 +91,11 @@ SNUG_API snug_status snug_train(snug_runtime *runtime);
 /* One update, on `batch` or, if that is NULL, on the next batch of data.train. After a failure the state is that
  * of the last whole step, unless the message says otherwise, as with memory.early_update. `out_result` may be NULL. */
 SNUG_API snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result);
+/* The same, from the gradient of a loss that the program has, in place of the manifest's. The array gives an output's
+ * name and shape. It is taken as it is, so it holds any mean over the batch already, as that of snug_gradients does.
+ * The result's loss is the sum of output times gradient. */
+SNUG_API snug_status snug_step_from_gradient(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradient,
+                                             snug_result *out_result);
 /* Loss and accuracy on `batch` or, if that is NULL, on all of data.eval. `out_result` may be NULL. */
 SNUG_API snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result);
 /* The gradients of the mean loss with respect to the named weights or inputs, with nothing updated. Each array

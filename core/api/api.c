@@ -153,13 +153,22 @@ static bool can_run(const snug_batch *batch, const snug_result *result)
 
 static snug_status step(snug_runtime *runtime, const call *call, snug_result *result)
 {
-    TRY(session_step(runtime->session, call->batch, result));
-    return result->samples ? SNUG_OK : FAIL(&runtime->context, SNUG_BAD_INPUT, "the training data has ended");
+    runtime->session->data.gradient = call->arrays;
+    const snug_status status = session_step(runtime->session, call->batch, result);
+    runtime->session->data.gradient = NULL;
+    return status || result->samples ? status : FAIL(&runtime->context, SNUG_BAD_INPUT, "the training data has ended");
 }
 
 snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
 {
     RANKS_CALL(can_run(batch, out_result), step, .batch = batch, .out_result = out_result);
+}
+
+snug_status snug_step_from_gradient(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradient,
+                                    snug_result *out_result)
+{
+    RANKS_CALL(batch && can_run(batch, out_result) && arrays_are_valid(gradient, 1, true) && gradient->name[0], step,
+               .batch = batch, .arrays = (snug_array *)gradient, .out_result = out_result);
 }
 
 WORK(evaluate, session_evaluate(session, call->batch, !call->batch, result))

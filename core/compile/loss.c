@@ -10,18 +10,16 @@ static snug_value find_output(const graph *graph, const char *name)
     return SNUG_NO_VALUE;
 }
 
-static snug_status choose_output(step_graph *step, snug_value *out_output)
+static snug_value choose_output(graph *graph, const char *name)
 {
-    const config *config = step->request->config;
-    suggestion meant = {.given = config->loss_output ? config->loss_output : "logits"};
-    FOR_EACH (root, step->graph.roots)
+    suggestion meant = {.given = name ? name : "logits"};
+    FOR_EACH (root, graph->roots)
         if (!root->state)
             suggestion_consider(&meant, root->name);
-    *out_output = find_output(&step->graph, !config->loss_output && meant.valid.count == 1 ? NULL : meant.given);
-    if (*out_output)
-        return SNUG_OK;
-    return MANIFEST_FAIL(&config->manifest, "loss.output", "the model has no output \"%s\"; %s", meant.given,
-                         suggestion_text(&meant));
+    const snug_value output = find_output(graph, !name && meant.valid.count == 1 ? NULL : meant.given);
+    if (!output)
+        GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given, suggestion_text(&meant));
+    return output;
 }
 
 static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
@@ -31,8 +29,8 @@ static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
     const snug_loss *table = TABLE(snug_loss, loss);
     const char *name = request->config->loss_target;
     graph *graph = &step->graph;
-    snug_value output = SNUG_NO_VALUE;
-    TRY(choose_output(step, &output));
+    const snug_value output = choose_output(graph, request->config->loss_output);
+    TRY(manifest_annotate(&request->config->manifest, graph->public.status, "loss.output"));
 
     int32_t field = 0;
     while (field < target_field(request->model) && strcmp(request->model->info.inputs[field].name, name) != 0)
@@ -52,11 +50,28 @@ static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
     return instance_blame(loss, graph->public.status);
 }
 
+/* The sum of an output times its given gradient has that gradient. It counts once, however the batch is split. */
+static snug_status emit_linear_loss(step_graph *step, snug_loss_terms *terms)
+{
+    static const int64_t axes[SNUG_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const signature *signature = step->request->signature;
+    const int32_t field = target_field(step->request->model);
+    graph *graph = &step->graph;
+    const snug_value output = emit_cast(graph, choose_output(graph, signature->output.text), SNUG_F32);
+    const snug_type type = *graph_type(graph, output);
+    const snug_value given = read_field(step, field, "gradient", &signature->fields[field], &type, "the output");
+    terms->sum = emit(graph, "sum", SNUG_VALUES(EMIT(graph, "mul", output, given)),
+                      SNUG_ATTRS(SNUG_INTS("axes", axes, type.rank)));
+    terms->count = emit_float(graph, 1);
+    return SNUG_OK;
+}
+
 snug_status survey_samples(step_graph *step)
 {
     const config *config = step->request->config;
     graph *graph = &step->graph;
-    const snug_value own = manifest_get(&config->manifest, "loss") ? SNUG_NO_VALUE : find_output(graph, "loss");
+    const bool is_replaced = manifest_get(&config->manifest, "loss") || step->request->signature->output.text[0];
+    const snug_value own = is_replaced ? SNUG_NO_VALUE : find_output(graph, "loss");
     snug_sample_survey survey = {.size = sizeof survey};
     if (own && snug_type_elements(graph_type(graph, own)) == 1 && step->request->signature->mode != MODE_PREDICT)
         survey.loss = own;
@@ -81,7 +96,7 @@ snug_status add_loss(step_graph *step)
     if (step->loss_sum)
         terms = (snug_loss_terms){sizeof terms, step->loss_sum->value, .count = step->count->value};
     else
-        TRY(emit_plugin_loss(step, &terms));
+        TRY((step->request->signature->output.text[0] ? emit_linear_loss : emit_plugin_loss)(step, &terms));
     TRY(graph->public.status);
     if (!types_equal(graph_type(graph, terms.sum), &scalar) || !types_equal(graph_type(graph, terms.count), &scalar) ||
         (terms.correct && !types_equal(graph_type(graph, terms.correct), &scalar)))

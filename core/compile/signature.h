@@ -23,6 +23,7 @@ typedef struct signature {
     int64_t mode;
     uint64_t variant;             /* tells apart graphs that the rest does not */
     snug_type fields[MAX_FIELDS]; /* as the data offers them; dtype 0 where it does not */
+    short_text output;            /* if not empty, the target is the gradient of this output */
 } signature;
 
 /* What a graph needs of a field: the offered shape in the model's dtype (0 if it is not read), and its range. */

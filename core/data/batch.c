@@ -1,9 +1,11 @@
 #include "data/batch.h"
 
-static const snug_array *find_array(const snug_batch *batch, const char *name)
+static const snug_array *find_array(const data_loader *loader, const snug_batch *batch, int32_t field)
 {
+    if (loader->gradient && field == target_field(loader->model))
+        return loader->gradient;
     for (int32_t i = 0; i < batch->count; i++)
-        if (batch->arrays[i].name && strcmp(batch->arrays[i].name, name) == 0)
+        if (batch->arrays[i].name && strcmp(batch->arrays[i].name, field_name(loader, field)) == 0)
             return &batch->arrays[i];
     return NULL;
 }
@@ -12,9 +14,10 @@ snug_status batch_describe(const data_loader *loader, const snug_batch *given, b
                            int64_t *out_samples)
 {
     *out_fields = (signature){0};
+    strncpy(out_fields->output.text, loader->gradient ? loader->gradient->name : "", sizeof(short_text) - 1);
     *out_samples = 0;
     for (int32_t i = 0; i < loader->model->info.input_count + with_target; i++) {
-        const snug_array *array = find_array(given, field_name(loader, i));
+        const snug_array *array = find_array(loader, given, i);
         if (!array)
             continue;
         const snug_type *type = &array->type;
@@ -47,7 +50,7 @@ snug_status batch_stage(data_loader *loader, const snug_batch *given, const sign
     for (int64_t i = 0; i < samples; i++)
         batch->indexes[i] = first + i;
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
-        const snug_array *array = batch->host[i] ? find_array(given, field_name(loader, i)) : NULL;
+        const snug_array *array = batch->host[i] ? find_array(loader, given, i) : NULL;
         if (!array)
             continue;
         const snug_dtype dtype = plan->needs[i].type.dtype;
@@ -85,7 +88,7 @@ snug_status batch_check_ranges(const data_loader *loader, const batch *batch, co
 {
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_range range = needs[i].range;
-        const bool is_probability = i == target_field(loader->model) && needs[i].type.dtype &&
+        const bool is_probability = i == target_field(loader->model) && needs[i].type.dtype && !loader->gradient &&
                                     (TABLE(snug_loss, loader->config->loss)->flags & SNUG_LOSS_OF_PROBABILITIES);
         const double low = (double)range.low, high = is_probability ? 1 : (double)range.high - 1;
         const int64_t each = low <= high ? sample_elements(&needs[i]) : 0;
@@ -107,9 +110,10 @@ bool batch_blame_non_finite(const data_loader *loader, const batch *batch, const
         const int64_t each = snug_dtype_is_float(dtype) ? sample_elements(&needs[i]) : 0;
         for (int64_t k = 0; k < each * batch->samples; k++) {
             if (!isfinite(snug_load_real(batch->host[i], dtype, k))) {
-                context_record(loader->context, "%s: the input \"%s\" holds %g",
-                               describe_sample(loader, batch, k / each).text, field_name(loader, i),
-                               snug_load_real(batch->host[i], dtype, k));
+                context_record(
+                    loader->context, "%s: the input \"%s\" holds %g", describe_sample(loader, batch, k / each).text,
+                    loader->gradient && i == target_field(loader->model) ? "gradient" : field_name(loader, i),
+                    snug_load_real(batch->host[i], dtype, k));
                 return true;
             }
         }

@@ -15,8 +15,9 @@ typedef struct data_loader {
     instance *tokenizer; /* once one is needed */
     int64_t held_bytes;  /* by the plugins */
     staging staging;
-    data_record record; /* of the weights, until the training data is open */
-    bool resumes;       /* it is a snapshot's */
+    data_record record;         /* of the weights, until the training data is open */
+    bool resumes;               /* it is a snapshot's */
+    const snug_array *gradient; /* during a step from one, for which it stands in the target's place */
 } data_loader;
 
 bool feed_is_named(const data_loader *loader, feed_kind kind);

@@ -61,7 +61,7 @@ static snug_status prepare(parts *parts)
     parts->own_rounds = (parts->step->batch->samples + parts->micro - 1) / parts->micro;
     parts->flights = (int32_t)MIN(stages_after(parts->ranks) + 1, parts->most_rounds);
     set->flights = MAX(set->flights, parts->flights);
-    TRY(count_targets(parts));
+    TRY(runner->data->gradient ? SNUG_OK : count_targets(parts));
     /* A new plan may declare state that leaves an earlier one no room. The second time, none is new. */
     TRY(require_plans(parts));
     TRY(require_plans(parts));
@@ -77,7 +77,7 @@ static snug_status agree_on_count_and_rounds(parts *parts)
     enum { TARGETS, EXCHANGING_RANKS };
     double sums[] = {step->count, step->runner->plans->exchange_groups >> SNUG_GROUP_DATA & 1U};
     TRY(ranks_sum(parts->ranks, sums, COUNT_OF(sums)));
-    step->count = sums[TARGETS];
+    step->count = step->runner->data->gradient ? 1 : sums[TARGETS];
     step->run.scalars.count = (float)step->count;
     parts->rounds = sums[EXCHANGING_RANKS] > 0 ? parts->most_rounds : parts->own_rounds;
     return SNUG_OK;

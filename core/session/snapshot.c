@@ -57,9 +57,10 @@ static json_t *encode(const session *session)
         failed |= json_array_append_new(schedule, json_real(progress->schedule[i]));
     for (int32_t i = 0; record.fields && i <= target_field(&session->model); i++)
         failed |= json_array_append_new(record.fields, type_to_json(&session->train_fields.fields[i]));
-    return json_pack("{" COUNTS_FORMAT " so so so so* so}", COUNTS(, record), "swaps", record.swaps, "swapped",
-                     record.swapped, "given", record.given, "fields", record.fields, "schedule",
-                     failed ? (json_decref(schedule), NULL) : schedule);
+    return json_pack("{" COUNTS_FORMAT " ss* so so so so* so}", COUNTS(, record), "output",
+                     session->train_fields.output.text[0] ? session->train_fields.output.text : NULL, "swaps",
+                     record.swaps, "swapped", record.swapped, "given", record.given, "fields", record.fields,
+                     "schedule", failed ? (json_decref(schedule), NULL) : schedule);
 }
 
 snug_status snapshot_save(session *session, destination to)
@@ -89,6 +90,8 @@ static snug_status decode(const tensor_file *file, json_t **out_json, record *ou
               file->context, "its record is not valid: %s", error.text);
     for (size_t i = 0; i < SNUG_SCHEDULE_NUMBERS; i++)
         out->progress.schedule[i] = json_number_value(json_array_get(json_object_get(*out_json, "schedule"), i));
+    const char *output = json_string_value(json_object_get(*out_json, "output"));
+    strncpy(out->types.output.text, output ? output : "", sizeof(short_text) - 1);
     /* A counter must have room to go on. */
     json_object_foreach (*out_json, key, number)
         REFUSE_IF(json_integer_value(number) < 0 ||

@@ -221,6 +221,14 @@ void weights_are_copied_between_runtimes(void **)
     assert_true(other.read_weight("w").values() == std::vector<float>({4, 5, 6}));
 }
 
+void a_step_follows_an_outputs_gradient(void **)
+{
+    snug::runtime runtime = open_line();
+    const snug::tensor<float> x({2, 3}, {1, 0, 2, 0, 1, 1}), gradient({2, 1}, {2, -4});
+    assert_true(runtime.step_from_gradient({{"x", x}}, {"y", gradient}).loss == 7 * 2 - 5 * 4);
+    assert_true(runtime.read_weight("w").values() == std::vector<float>({0, 4, 3}));
+}
+
 } // namespace
 
 int main()
@@ -235,6 +243,7 @@ int main()
         cmocka_unit_test(text_streams_to_a_callback_that_may_stop_or_throw),
         cmocka_unit_test(saved_bytes_go_to_a_callback_that_may_throw),
         cmocka_unit_test(weights_are_copied_between_runtimes),
+        cmocka_unit_test(a_step_follows_an_outputs_gradient),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

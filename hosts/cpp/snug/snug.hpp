@@ -101,6 +101,15 @@ class runtime
     }
     result step() { return run(snug_step, nullptr); }
     result step(const batch &samples) { return run(snug_step, &samples); }
+    /* The gradient is named for an output. */
+    result step_from_gradient(const batch &samples, const array &gradient)
+    {
+        const c_arrays given(samples);
+        const snug_array seed = gradient.get();
+        result out = no_result();
+        check(snug_step_from_gradient(get(), &given.all, &seed, &out));
+        return out;
+    }
     result evaluate() { return run(snug_evaluate, nullptr); }
     result evaluate(const batch &samples) { return run(snug_evaluate, &samples); }
     /* Fills the arrays, each named for a weight or an input. */
