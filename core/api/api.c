@@ -326,7 +326,7 @@ snug_status snug_copy_weights(snug_runtime *runtime, snug_runtime *from)
     PLAIN_CALL(from && from != runtime, copy_weights(runtime, from));
 }
 
-WORK(save_weights, weights_save(session, (destination){call->text, call->write, call->user}))
+WORK(save_weights, save_states(session, (destination){call->text, call->write, call->user}, NULL, NULL))
 snug_status snug_save_weights(snug_runtime *runtime, const char *path)
 {
     RANKS_CALL(path, save_weights, .text = path);

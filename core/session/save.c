@@ -37,8 +37,9 @@ snug_status weights_check_finite(session *session)
     return ranks_agree(&session->ranks);
 }
 
-snug_status save_states(session *session, destination to, const state_table *policy, json_t *metadata)
+snug_status save_states(session *session, destination to, const state_table *policy, json_t *more)
 {
+    TRY(session_load_weights(session));
     FAIL_IF(session->torn, context_of(session),
             "%s is not saved, since a step failed halfway through its update; load a snapshot",
             to.path ? to.path : "the state");
@@ -50,19 +51,12 @@ snug_status save_states(session *session, destination to, const state_table *pol
     TRY(identity_of(model, session->config, policy, &identity));
     /* The snapshots of a run that keeps its best weights do not outdate those. */
     const int64_t step = policy && settings_of(session)->keep_best ? 0 : session->progress.step;
-    json_t *own = json_pack(
+    json_auto_t *metadata = json_pack(
         "{ss ss* ss ss}", "format", "pt", BASE_KEY, model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
         json_to_text(&scratch, identity, JSON_COMPACT), "snug.step", format_short("%" PRId64, step).text);
     TRY(json_succeeded(context_of(session),
-                       !json_object_update_new(metadata, own) && record_write(&session->data.record, metadata)));
+                       metadata && (!policy || !json_object_update(metadata, more)) && record_write(&session->data.record, metadata)));
     return state_file_write(model, &session->device, to, policy, metadata);
-}
-
-snug_status weights_save(session *session, destination to)
-{
-    TRY(session_load_weights(session));
-    json_auto_t *metadata = json_object();
-    return save_states(session, to, NULL, metadata);
 }
 
 snug_status weights_load(session *session, const char *path)

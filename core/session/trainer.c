@@ -85,7 +85,7 @@ static snug_status save_weights(snug_run *run, const char *path)
         TRY(atomic_close(scratch.context, &file,
                          write_all(scratch.context, file.descriptor, beside, text, (int64_t)strlen(text))));
     }
-    return announce(run, weights_save(session, (destination){.path = path}), "weights", path);
+    return announce(run, save_states(session, (destination){.path = path}, NULL, NULL), "weights", path);
 }
 
 static snug_status save_snapshot(snug_run *run, const char *path)
