@@ -99,6 +99,29 @@ static snug_status adopt_first_buffers(const runner *runner)
     return ranks_finish(runner->ranks);
 }
 
+/* The output of that name, and its type for all `total` samples. */
+static snug_status find_output(const pass *pass, const plan *plan, const char *name, int64_t samples,
+                               const result **out_result, snug_type *out_type)
+{
+    *out_result = program_result(&plan->program, name);
+    if (!*out_result) {
+        suggestion meant = {.given = name ? name : ""};
+        for (int32_t i = 0; i < plan->program.results.count - plan->program.handed_on_count; i++)
+            suggestion_consider(&meant, plan->program.results.items[i].name);
+        return FAIL(pass->runner->context, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given,
+                    suggestion_text(&meant));
+    }
+    *out_type = (*out_result)->type;
+    if (samples == pass->total)
+        return SNUG_OK;
+    REFUSE_IF(out_type->rank == 0 || out_type->shape[0] != samples, pass->runner->context,
+              "the output \"%s\" has no sample axis, so at most %" PRId64 " samples can be predicted at once",
+              (*out_result)->name, samples);
+    out_type->shape[0] = pass->total;
+    return SNUG_OK;
+}
+
+/* With nothing to take the results, it only gives the outputs their types. */
 static snug_status pass_over_batch(pass *pass, const snug_batch *given)
 {
     const int32_t ranks = MAX(pass->share.ranks, 1);
@@ -111,6 +134,11 @@ static snug_status pass_over_batch(pass *pass, const snug_batch *given)
         samples = snug_share_length(pass->total - first, 0, ranks);
         TRY(require_chunk(pass, &fields, &samples, true, &plan));
         TRY(ranks_agree(pass->runner->ranks));
+        for (int32_t i = 0; !pass->take && i < pass->output_count && answers_caller(pass->runner->context); i++)
+            TRY(find_output(pass, plan, pass->outputs[i].name, samples, &(const result *){NULL},
+                            &pass->outputs[i].type));
+        if (!pass->take)
+            break;
         samples = MIN(samples * ranks, pass->total - first);
         TRY(runner_stage(pass->runner, given, &fields, plan, first, samples, pass->share, &staged));
         TRY(run_batch(pass, staged));
@@ -191,28 +219,6 @@ snug_status runner_evaluate(const runner *runner, const snug_batch *batch, snug_
     return TABLE(snug_loss, loss)->measure ? CALL(snug_loss, loss, measure, out) : SNUG_OK;
 }
 
-/* The output of that name, and its type for all `total` samples. */
-static snug_status find_output(const pass *pass, const plan *plan, const char *name, int64_t samples,
-                               const result **out_result, snug_type *out_type)
-{
-    *out_result = program_result(&plan->program, name);
-    if (!*out_result) {
-        suggestion meant = {.given = name ? name : ""};
-        for (int32_t i = 0; i < plan->program.results.count - plan->program.handed_on_count; i++)
-            suggestion_consider(&meant, plan->program.results.items[i].name);
-        return FAIL(pass->runner->context, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given,
-                    suggestion_text(&meant));
-    }
-    *out_type = (*out_result)->type;
-    if (samples == pass->total)
-        return SNUG_OK;
-    REFUSE_IF(out_type->rank == 0 || out_type->shape[0] != samples, pass->runner->context,
-              "the output \"%s\" has no sample axis, so at most %" PRId64 " samples can be predicted at once",
-              (*out_result)->name, samples);
-    out_type->shape[0] = pass->total;
-    return SNUG_OK;
-}
-
 static snug_status copy_out(pass *pass, const run *run, const batch *batch, int64_t first, int64_t samples)
 {
     (void)batch, (void)first;
@@ -234,22 +240,10 @@ static snug_status copy_out(pass *pass, const run *run, const batch *batch, int6
 
 snug_status runner_predict(const runner *runner, const snug_batch *batch, snug_array *outputs, int32_t count)
 {
-    pass pass = {runner, MODE_PREDICT, copy_out, .outputs = outputs, .output_count = count};
+    pass pass = {runner, MODE_PREDICT, .outputs = outputs, .output_count = count};
     for (int32_t i = 0; i < count; i++)
-        if (outputs[i].data)
-            return pass_over_batch(&pass, batch);
-
-    signature fields;
-    plan *plan = NULL;
-    TRY(batch_describe(runner->data, batch, false, &fields, &pass.total));
-    int64_t samples = pass.total;
-    TRY(require_chunk(&pass, &fields, &samples, true, &plan));
-    TRY(ranks_agree(runner->ranks));
-    for (int32_t i = 0; i < count && answers_caller(runner->context); i++) {
-        const result *result = NULL;
-        TRY(find_output(&pass, plan, outputs[i].name, samples, &result, &outputs[i].type));
-    }
-    return SNUG_OK;
+        pass.take = outputs[i].data ? copy_out : pass.take;
+    return pass_over_batch(&pass, batch);
 }
 
 static snug_status build_prediction(const pass *pass, pool *scratch, const run *run, const batch *batch, int64_t first,
