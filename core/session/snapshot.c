@@ -256,9 +256,8 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(rename_wholes(file, policy));
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
     TRY(identity_check(&session->model, candidate->config, file, record->batch ? MATCH_RUN : MATCH_MODEL));
-    bool same_base;
-    TRY(weights_compare_base(&session->model, &session->device, file, &same_base));
-    REFUSE_IF(!same_base, file->context,
+    TRY(model_digest_base(&session->model, &session->device));
+    REFUSE_IF(!weights_share_base(&session->model, file), file->context,
               "it is of another base: the frozen weights differ; name the model and weights that it started from");
     TRY(states_allocate(&session->model.states, &session->device, NULL));
     if (!session->model.loaded || !session->plans)

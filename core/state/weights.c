@@ -2,12 +2,10 @@
 
 #include "state/identity.h"
 
-snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same)
+bool weights_share_base(const model *model, const tensor_file *file)
 {
     const char *saved = json_string_value(json_object_get(file->metadata, BASE_KEY));
-    TRY(model_digest_base(model, device));
-    *out_same = strcmp(saved ? saved : "", model->base_digest) == 0;
-    return SNUG_OK;
+    return strcmp(saved ? saved : "", model->base_digest) == 0;
 }
 
 /* Of the tensors that nothing reads, an adapter's would be missing from the result. The model judges its own. */
@@ -86,11 +84,12 @@ static snug_status check_trained(model *model, device *device, const config *con
     const tensor_file *file = files->items[0];
     TRY(check(model, files, false, own));
     TRY(identity_check(model, config, file, own ? MATCH_MODEL : MATCH_WEIGHTS));
-    bool holds_base = false, same = true;
+    bool holds_base = false;
     FOR_EACH (state, model->states.all)
         holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
-    if (holds_base || (model->adapter && json_object_get(file->metadata, BASE_KEY)))
-        TRY(weights_compare_base(model, device, file, &same));
+    const bool compares = holds_base || (model->adapter && json_object_get(file->metadata, BASE_KEY));
+    TRY(compares ? model_digest_base(model, device) : SNUG_OK);
+    const bool same = !compares || weights_share_base(model, file);
     REFUSE_IF(!same && holds_base, file->context,
               "%s may change the frozen base, which is fixed for a run; name it under \"weights\" instead",
               file->file.path);

@@ -9,7 +9,7 @@ snug_status weights_load_first(model *model, device *device, const config *confi
 snug_status weights_blame_misfit(model *model, device *device, const config *config, snug_status status);
 /* The rest need the first done. */
 snug_status weights_load_file(model *model, device *device, const config *config, tensor_file *file);
-/* Whether a file that Snug wrote goes with this base. */
-snug_status weights_compare_base(model *model, device *device, const tensor_file *file, bool *out_same);
+/* Whether a file that Snug wrote goes with this base, which has been digested. */
+bool weights_share_base(const model *model, const tensor_file *file);
 snug_status weights_list(const model *model, int64_t index, snug_array *out_weight);
 snug_status weights_exchange(model *model, device *device, const snug_array *weight, bool writing);
