@@ -173,6 +173,8 @@ static void gradients_at_ties_and_bounds_are_those_of_the_call(void **state)
         {"h = Clip(w,zero,six)" CALL("aten.hardtanh.default", "%w, 0, 6"), {0, 0, 0}},
         {"h = Clip(w,zero)\n", {1, 1, 1}},
         {"h = Clip(w,zero,six)\n", {0, 0, 0}},
+        {"h = HardSigmoid(w) alpha=0.25 beta=0.0\n", {0, 0, 0}},
+        {"tensor three f[] 3; v = Sub(w,three); h = HardSwish(v)\n", {0, 0, 1}},
         {"h = ReduceMin(w) axes=[0]" CALL("aten.min.dim", "%w, 0"), {1, 0, 0}},
         {"h = ReduceMin(w) axes=[0]" CALL("aten.amin.default", "%w, [0]"), {0.5F, 0.5F, 0}},
         {"v = Mul(w,w)" CALL("prims.var.default", "%w") "h = Sqrt(v)\n", {0, 0, 1}},

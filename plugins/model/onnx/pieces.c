@@ -233,6 +233,14 @@ snug_value clamped(snug_graph *graph, snug_value x, snug_value low, snug_value h
     return high ? emit_binary(graph, "minimum", x, high) : x;
 }
 
+snug_value bounded(snug_graph *g, snug_value x, snug_value bound, bool below, bool passes)
+{
+    if (!bound || !snug_dtype_is_float(dtype_of(g, x)))
+        return below ? clamped(g, x, bound, SNUG_NO_VALUE) : clamped(g, x, SNUG_NO_VALUE, bound);
+    return emit_where(g, emit_binary(g, passes ? "less" : "less_equal", below ? x : bound, below ? bound : x), bound,
+                      x);
+}
+
 snug_value times(snug_graph *graph, snug_value x, double factor)
 {
     return factor == 1 ? x : emit_with_scalar(graph, "mul", x, factor);

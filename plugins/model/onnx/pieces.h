@@ -51,6 +51,8 @@ snug_value zero_padded(snug_graph *graph, snug_value x, const int64_t *before, c
 
 /* Either bound may be SNUG_NO_VALUE. */
 snug_value clamped(snug_graph *graph, snug_value x, snug_value low, snug_value high);
+/* x, where it is within the bound. At the bound, PyTorch's clamp passes the gradient on, and hardtanh does not. */
+snug_value bounded(snug_graph *g, snug_value x, snug_value bound, bool below, bool passes);
 snug_value times(snug_graph *graph, snug_value x, double factor);
 snug_value mean_over(snug_graph *graph, snug_value x, uint32_t axes, bool keep);
 /* The p-norm, whose gradient is zero where the norm is, as PyTorch has it. */

@@ -22,8 +22,8 @@ static snug_value exponential_below_zero(snug_graph *g, snug_value x, double alp
 
 static snug_value hard_sigmoid(snug_graph *g, snug_value x, double alpha, double beta)
 {
-    const snug_value line = affine(g, x, alpha, beta), zero = scalar_like(g, x, 0);
-    return clamped(g, line, zero, scalar_like(g, x, 1));
+    const snug_value floored = bounded(g, affine(g, x, alpha, beta), scalar_like(g, x, 0), true, false);
+    return bounded(g, floored, scalar_like(g, x, 1), false, false);
 }
 
 static snug_value scaled_tanh(snug_graph *g, snug_value x, double alpha, double beta)

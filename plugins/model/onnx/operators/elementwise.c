@@ -35,16 +35,6 @@ static snug_value variadic(const step *s)
     return x;
 }
 
-/* x, where it is within the bound. At the bound itself PyTorch's clamp passes the gradient on, and hardtanh does not.
- */
-static snug_value bounded(snug_graph *g, snug_value x, snug_value bound, bool below, bool passes)
-{
-    if (!bound || !snug_dtype_is_float(dtype_of(g, x)))
-        return below ? clamped(g, x, bound, SNUG_NO_VALUE) : clamped(g, x, SNUG_NO_VALUE, bound);
-    return emit_where(g, emit_binary(g, passes ? "less" : "less_equal", below ? x : bound, below ? bound : x), bound,
-                      x);
-}
-
 static snug_value extreme(const step *s)
 {
     if (call_is(s->node, "aten.clamp") && s->node->inputs.count == 2)
