@@ -18,9 +18,9 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -28,7 +28,7 @@ import torch.onnx.ops
 from onnxscript import ir
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import PackedSequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -69,21 +69,19 @@ def export(
         raise ExportError("example_inputs must map the name of each input to a tensor")
     if unknown := set(free_axes or ()) - set(example_inputs):
         raise ExportError(f"free_axes names {sorted(unknown)}, which example_inputs lacks")
-    _refuse_hooks(model)
+    for name, part in [*model.named_modules(), *model.named_parameters()]:
+        if any(getattr(part, kind, None) for kind in ("_backward_hooks", "_backward_pre_hooks")):
+            raise ExportError(f"{name or 'the model'} has a backward hook; write it as a torch.autograd.Function")
     example = _small_batch(example_inputs)
     direct = _replacing(inspect.unwrap(checkpoint), _without_checkpoint)
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad(), direct:
         whole = _Whole(_private_copy(model), list(example))
-        truth = _observe(whole, tuple(example.values()))
+        with _padding(0):
+            truth = _observe(whole, tuple(example.values()))
+        _refuse_reading_padding(whole, tuple(example.values()))
         file = _convert(whole, example, free_axes)
     _mark(file, whole, truth, example)
     _save(file, Path(path))
-
-
-def _refuse_hooks(model: nn.Module) -> None:
-    for name, part in [*model.named_modules(), *model.named_parameters()]:
-        if any(getattr(part, kind, None) for kind in ("_backward_hooks", "_backward_pre_hooks")):
-            raise ExportError(f"{name or 'the model'} has a backward hook; write it as a torch.autograd.Function")
 
 
 def _without_checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -156,10 +154,11 @@ class _Whole(nn.Module):
         self.differs_in_evaluation = False
         self.updated: list[str] = []
 
-    def run(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        copies = [tensor.clone() for tensor in tensors]  # the model may write to them
-        result = self.model(**dict(zip(self.inputs, copies, strict=True))) if self.by_name else self.model(*copies)
-        return _named_outputs(result)
+    def run(self, tensors: Sequence[Tensor], spared: Sequence[str] = ()) -> dict[str, Tensor]:
+        """The model may write to its inputs and to the `spared` state, so it gets copies."""
+        copies, state = tuple(t.clone() for t in tensors), {name: self.state()[name].clone() for name in spared}
+        args, kwargs = ((), dict(zip(self.inputs, copies, strict=True))) if self.by_name else (copies, {})
+        return _named_outputs(torch.func.functional_call(self.model, state, args, kwargs))
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -179,7 +178,7 @@ class _Whole(nn.Module):
         with _faithful_tracing():
             if self.differs_in_evaluation:
                 with self.evaluating():
-                    evaluated = self.run(tensors)
+                    evaluated = self.run(tensors, self.updated)
             outputs = self.run(tensors)
         state = self.state()
         extra = [evaluated[name] for name in outputs if name in evaluated] + [state[name] for name in self.updated]
@@ -190,8 +189,7 @@ class _Whole(nn.Module):
 # ---- What PyTorch does with the example ----
 
 
-@dataclass
-class _Truth:
+class _Truth(NamedTuple):
     outputs: list[str]
     # Each number has the distance within which Snug's must lie.
     loss: tuple[float, float]
@@ -226,16 +224,18 @@ class _Calls(TorchFunctionMode):
 
     FLAGS = {"dropout": 2, "dropout_": 2, "batch_norm": 5, "multi_head_attention_forward": 13}
 
-    def __init__(self) -> None:
+    def __init__(self, whole: _Whole) -> None:
         super().__init__()
         self.calls: list[str] = []
-        self.statistics: set[int] = set()
-        self.drops_out = False
+        self.statistics = {id(t) for name, t in whole.state().items() if name.endswith("num_batches_tracked")}
+        self.model, self.drops_out = whole.model, False
 
     def __torch_function__(self, func: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, shown, keywords = getattr(func, "__name__", ""), list(args), dict(kwargs or {})
         if func is F.batch_norm:
             self.statistics |= {id(tensor) for tensor in args[1:3]}
+            if keywords["training"] and args[1] is not None and not self.model.training:
+                raise ExportError("a batch norm trains in evaluation mode too; give it no running statistics")
         if name in self.FLAGS:
             place = self.FLAGS[name]
             flag = shown.pop(place) if len(shown) > place else keywords.pop("training", keywords.pop("train", True))
@@ -244,9 +244,9 @@ class _Calls(TorchFunctionMode):
             self.drops_out |= (shown.pop(4) if len(shown) > 4 else keywords.pop("dropout_p", 0)) > 0
         elif name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
             shown = []
-        counts_batches = name == "add_" and args[0].ndim == 0 and not args[0].is_floating_point()
-        if not counts_batches and name not in ("__get__", "size", "dim"):
+        if not (name == "add_" and id(args[0]) in self.statistics) and name not in ("__get__", "size", "dim"):
             leaves = pytree.tree_leaves([shown, keywords])
+            self.statistics -= {id(x) for x in leaves if isinstance(x, Tensor) and x.ndim == 0}  # a count that is read
             self.calls.append(repr([name, *(x.shape if isinstance(x, Tensor) else x for x in leaves)]))
         return func(*args, **(kwargs or {}))
 
@@ -283,8 +283,8 @@ def _loss_and_norms(whole: _Whole, example: Sequence[Tensor], nudge: float) -> d
     return found
 
 
-def _run_in_training(whole: _Whole, example: Sequence[Tensor], calls: _Calls) -> list[str]:
-    """Note which tensors the run updates, and return the names of its outputs."""
+def _run_in_training(whole: _Whole, example: Sequence[Tensor], calls: _Calls) -> dict[str, Tensor]:
+    """Note which tensors the run updates, and return its outputs."""
     plain = {(name, key): v for name, part in whole.model.named_modules() for key, v in vars(part).items()}
     with _restoring(whole.model):
         before = {name: (t, t._version, t.detach().clone()) for name, t in whole.state().items()}
@@ -297,32 +297,63 @@ def _run_in_training(whole: _Whole, example: Sequence[Tensor], calls: _Calls) ->
             changed = tensor is not old or tensor._version != version or not torch.equal(tensor, value)
             if changed and tensor.requires_grad and isinstance(tensor, nn.Parameter):
                 raise ExportError(f"the model writes to {name}, which also trains; keep such state in a buffer")
-            if changed and id(old) not in calls.statistics and not name.endswith("num_batches_tracked"):
+            if changed and id(old) not in calls.statistics:
                 whole.updated.append(name)
     for (name, key), old in plain.items():
         new = getattr(whole.model.get_submodule(name), key, old)
-        if type(old) in (int, float) and type(new) in (int, float) and new != old:
-            raise ExportError(f"the model changes its attribute {name}.{key} as it runs; keep it in a buffer")
-    return list(outputs)
+        if {type(old), type(new)} <= {int, float, bool} and new != old and key != "training":
+            mend = "run it once before the export" if isinstance(old, bool) else "keep it in a buffer"
+            raise ExportError(f"the model changes its attribute {name}.{key} as it runs; {mend}")
+    return outputs
 
 
 def _observe(whole: _Whole, example: Sequence[Tensor]) -> _Truth:
-    training, evaluation = _Calls(), _Calls()
-    names = _run_in_training(whole, example, training)
+    training, evaluation = _Calls(whole), _Calls(whole)
+    first = _run_in_training(whole, example, training)
     with _restoring(whole.model), whole.evaluating(), _FixedDraws(), evaluation:
         evaluated = whole.run(example)
-    whole.differs_in_evaluation = training.calls != evaluation.calls or evaluation.drops_out
-    names += [f"snug.eval/{name}" for name in names if name in evaluated and whole.differs_in_evaluation]
+    whole.differs_in_evaluation = training.calls != evaluation.calls or evaluation.drops_out or bool(whole.updated)
+    names = [*first, *(f"snug.eval/{name}" for name in first if name in evaluated and whole.differs_in_evaluation)]
     names += [f"snug.update/{name}" for name in whole.updated]
 
     # Rounding moves a result about as far as a nudge in the weights' last digits does.
     exact, *nudged = (_loss_and_norms(whole, example, nudge) for nudge in (0, 1e-6, 1e-6))
+    if not math.isclose(_checked_loss(first).item(), exact[None], rel_tol=2e-6):
+        raise ExportError("two runs on the example differ, so the model has state in no buffer; use register_buffer")
     floor = 1e-5 * max(value for name, value in exact.items() if name)
     bounded = {
         name: (value, (5e-3 * value + floor if name else 1e-3 * value) + 20 * max(abs(n[name] - value) for n in nudged))
         for name, value in exact.items()
     }
     return _Truth([*names, "snug.check"], bounded[None], {name: pair for name, pair in bounded.items() if name})
+
+
+@contextlib.contextmanager
+def _padding(more: int) -> Iterator[None]:
+    """Pad packed sequences to their input's length, as the file does, and `more` steps beyond it."""
+    steps: dict[Tensor, int] = {}
+
+    def pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> PackedSequence:
+        packed = own_pack(input, lengths, batch_first, enforce_sorted)
+        steps[packed.batch_sizes] = input.shape[batch_first] + more
+        return packed
+
+    def unpack(sequence: Any, batch_first: bool = False, padding_value: float = 0.0, total_length: Any = None) -> Any:
+        return own_unpack(sequence, batch_first, padding_value, total_length or steps.get(sequence.batch_sizes))
+
+    with _replacing(pack_padded_sequence, pack) as own_pack, _replacing(pad_packed_sequence, unpack) as own_unpack:
+        yield
+
+
+def _refuse_reading_padding(whole: _Whole, example: Sequence[Tensor]) -> None:
+    """PyTorch pads to the batch's longest. A model that fails on another length agrees wherever it runs."""
+    runs = []
+    for padding in (contextlib.nullcontext(), _padding(1)):
+        with contextlib.suppress(RuntimeError, IndexError), _restoring(whole.model), _FixedDraws(), padding:
+            runs.append([output.detach().float() for output in whole.run(example).values()])
+    for own, longer in zip(*runs, strict=True) if len(runs) == 2 else ():
+        if not torch.allclose(own, longer[tuple(map(slice, own.shape))], 1e-4, 1e-5, equal_nan=True):
+            raise ExportError("the result depends on the batch's longest; give pad_packed_sequence a total_length")
 
 
 # ---- Tracing ----
@@ -408,13 +439,10 @@ def _recurrent(self: nn.RNNBase, input: Tensor | PackedSequence, hx: Any = None)
 
 
 def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> PackedSequence:
-    data = input.transpose(0, 1) if batch_first else input
-    return PackedSequence._make((data, torch.as_tensor(lengths), None, None))
+    return PackedSequence._make((input.transpose(0, 1) if batch_first else input, torch.as_tensor(lengths), None, None))
 
 
-def _unpack(
-    sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
-) -> tuple[Tensor, Tensor]:
+def _unpack(sequence: Any, batch_first: bool = False, padding_value: float = 0.0, total_length: Any = None) -> Any:
     data, lengths = sequence.data, sequence.batch_sizes
     data = torch.where((torch.arange(data.shape[0])[:, None] < lengths)[..., None], data, padding_value)
     if total_length is not None:
@@ -435,10 +463,7 @@ class _Context:
     def save_for_backward(self, *tensors: Tensor) -> None:
         self.saved_tensors = self.saved_variables = tensors
 
-    def mark_dirty(self, *_: Any) -> None:
-        pass
-
-    mark_non_differentiable = set_materialize_grads = mark_dirty
+    mark_dirty = mark_non_differentiable = set_materialize_grads = staticmethod(lambda *_: None)
 
 
 def _run_custom(function: Any, arguments: Sequence[Any]) -> tuple[Any, Callable[[Tensor], list[Tensor | None]]]:
@@ -498,10 +523,6 @@ def _applying_with(stand_in: Callable[..., Any]) -> Any:
     return mock.patch.object(torch.autograd.Function, "apply", classmethod(apply))
 
 
-def _detached(value: Any) -> Any:
-    return value.detach() if isinstance(value, Tensor) and value.is_floating_point() else value
-
-
 _STAND_INS: dict[Any, Any] = {
     F.batch_norm: _batch_norm,
     F.embedding_bag: _embedding_bag,
@@ -513,14 +534,14 @@ _STAND_INS: dict[Any, Any] = {
 class _Tracing(TorchFunctionMode):
     """Replaces the calls that the exporter would lose or misread."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.uniform: Tensor | None = None
+    uniform: Tensor | None = None
 
     def __torch_function__(self, func: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in ("register_hook", "backward", "grad"):
             raise ExportError(f"the model calls {name} as it runs; write a torch.autograd.Function instead")
+        if func is F.instance_norm and kwargs["use_input_stats"] and kwargs["running_mean"] is not None:
+            raise ExportError("an instance norm cannot export the update of its statistics; unset track_running_stats")
         if name == "__get__" and func.__self__ is Tensor.data:
             return args[0].detach()
         if name == "__set__" and func.__self__ is Tensor.data:
@@ -532,12 +553,11 @@ class _Tracing(TorchFunctionMode):
         if not torch.is_grad_enabled() and name != "__get__":
             if writes and args and isinstance(args[0], Tensor) and args[0].grad_fn:
                 raise ExportError(f"under no_grad, {name} writes to a tensor that has a gradient; use detach()")
-            kept = int(writes)
             out = {"out": kwargs["out"]} if "out" in kwargs else {}
             if func is F.batch_norm:  # whose statistics must stay the model's own
                 return _batch_norm(*args, **kwargs).detach()
-            args = (*args[:kept], *pytree.tree_map(_detached, tuple(args[kept:])))
-            kwargs = pytree.tree_map(_detached, kwargs) | out
+            args = (*args[:writes], *pytree.tree_map_only(Tensor, Tensor.detach, tuple(args[writes:])))
+            kwargs = pytree.tree_map_only(Tensor, Tensor.detach, kwargs) | out
         result = _STAND_INS.get(func, func)(*args, **kwargs)
         if func is torch.rand:
             self.uniform = result
@@ -545,40 +565,33 @@ class _Tracing(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _replacing(function: Any, stand_in: Any) -> Iterator[None]:
-    """Models import functions by name, so the function itself must change."""
+def _replacing(function: Any, stand_in: Any) -> Iterator[Any]:
+    """Models import functions by name, so the function itself must change. Yields what it was."""
     code, defaults = function.__code__, function.__kwdefaults__
     function.__code__ = (lambda *args, _stand_in=None, **kwargs: _stand_in(*args, **kwargs)).__code__
     function.__kwdefaults__ = {"_stand_in": stand_in}
     try:
-        yield
+        yield FunctionType(code, function.__globals__)
     finally:
         function.__code__, function.__kwdefaults__ = code, defaults
 
 
 @contextlib.contextmanager
 def _faithful_tracing() -> Iterator[None]:
-    rnn = nn.utils.rnn
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_applying_with(_traced_apply))
+    with contextlib.ExitStack() as stack, _applying_with(_traced_apply):
         for layer in (nn.LSTM, nn.GRU, nn.RNN):
             stack.enter_context(mock.patch.object(layer, "forward", _recurrent))
-        for function, stand_in in ((rnn.pack_padded_sequence, _pack), (rnn.pad_packed_sequence, _unpack)):
-            stack.enter_context(_replacing(function, stand_in))
-        with _Tracing():
+        with _replacing(pack_padded_sequence, _pack), _replacing(pad_packed_sequence, _unpack), _Tracing():
             yield
 
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
+    with contextlib.ExitStack() as stack, warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _trace(whole: _Whole, example: Mapping[str, Tensor], free: Mapping[str, Sequence[int]], kind: Any) -> Any:
@@ -597,6 +610,7 @@ def _convert(whole: _Whole, example: Mapping[str, Tensor], free: Mapping[str, Se
     try:
         with _quietly():
             program = _trace(whole, example, tokens if free is None else free, kind)
+        with _quietly(), torch.no_grad():  # or its type promotion fails on `weight + 1`
             file = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False).model
     except ExportError:
         raise
@@ -649,8 +663,7 @@ def _mark_state(file: Any, whole: _Whole, truth: _Truth) -> None:
             value.metadata_props["snug.gradient_norm"] = "{:.9g} {:.3g}".format(*truth.norms[name])
         elif isinstance(tensor, nn.Parameter):
             value.metadata_props["snug.frozen"] = "True"
-    lost = [name for name, (norm, _) in truth.norms.items() if norm and name not in file.graph.initializers]
-    if lost:
+    if lost := [name for name, (norm, _) in truth.norms.items() if norm and name not in file.graph.initializers]:
         raise ExportError(f"PyTorch's exporter lost {', '.join(lost)}")
 
 
@@ -660,9 +673,8 @@ def _mark(file: Any, whole: _Whole, truth: _Truth, example: Mapping[str, Tensor]
     for node in graph.all_nodes():
         kept = {key: text for key, text in node.metadata_props.items() if key in KEPT_METADATA}
         node.metadata_props.clear()
-        node.metadata_props.update(
-            {key: text.replace("'model.", "'").replace("'model'", "''") for key, text in kept.items()}
-        )
+        for key, text in kept.items():
+            node.metadata_props[key] = text.replace("'model.", "'").replace("'model'", "''")
         for value in (value for value in node.outputs if value.name):
             value.name = f"/{value.name}"
     for value, name in [*zip(graph.inputs, example, strict=True), *zip(graph.outputs, truth.outputs, strict=True)]:

@@ -508,3 +508,72 @@ def stateful() -> Task:
     second = nn.utils.parametrizations.spectral_norm(nn.Linear(5, 5))
     parts = {"helper": nn.Linear(3, 5), "head": nn.Linear(5, CLASSES), "centre": torch.zeros(5)}
     return Task(Net(connect, first=first, second=second, **parts), signal(3), plain=False)
+
+
+@architecture
+def tallies() -> Task:
+    """Counts that only training advances, a buffer that both modes update, and a whole number added to a weight."""
+
+    def connect(m: Net, x: Tensor) -> Tensor:
+        h = m.norm(m.first(x)) * (m.gain + 1)
+        m.centre.mul_(0.5).add_(h.detach().mean(0), alpha=0.5)
+        if m.training:
+            m.count += 1
+        return m.head(h - m.centre) * (1 + m.count / 4 - m.norm.num_batches_tracked / 8)
+
+    parts = {"first": nn.Linear(3, 5), "head": nn.Linear(5, CLASSES), "gain": nn.Parameter(torch.zeros(5))}
+    parts |= {"norm": nn.BatchNorm1d(5), "centre": torch.zeros(5), "count": torch.tensor(0)}
+    return Task(Net(connect, **parts), signal(3), plain=False)
+
+
+# snug_export.py must refuse what follows.
+
+
+def hidden_state() -> Task:
+    def connect(m: Net, x: Tensor) -> Tensor:
+        m.centre = 0.5 * getattr(m, "centre", 0) + 0.5 * x.mean(0)
+        return m.head(x - m.centre)
+
+    return Task(Net(connect, head=nn.Linear(3, CLASSES)), signal(3))
+
+
+def late_start() -> Task:
+    def connect(m: Net, x: Tensor) -> Tensor:
+        if not m.ready:
+            m.centre, m.ready = x.mean(0), True
+        return m.head(x - m.centre)
+
+    net = Net(connect, head=nn.Linear(3, CLASSES))
+    net.ready = False
+    return Task(net, signal(3))
+
+
+def mean_over_padding() -> Task:
+    def connect(m: Net, x: Tensor, lengths: Tensor) -> Tensor:
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return nn.utils.rnn.pad_packed_sequence(m.gru(packed)[0], batch_first=True)[0].mean(1)
+
+    return Task(Net(connect, gru=nn.GRU(3, CLASSES)), signal(5, 3) | {"lengths": 5 - torch.arange(SAMPLES) % 4})
+
+
+def restless_norm() -> Task:
+    def connect(m: Net, x: Tensor) -> Tensor:
+        return F.batch_norm(m.first(x), m.mean, m.variance, training=True)
+
+    parts = {"first": nn.Linear(3, CLASSES), "mean": torch.zeros(CLASSES), "variance": torch.ones(CLASSES)}
+    return Task(Net(connect, **parts), signal(3))
+
+
+def tracking_instance_norm() -> Task:
+    norm = nn.InstanceNorm1d(CLASSES, affine=True, track_running_stats=True)
+    return Task(Net(lambda m, x: m.norm(x)[..., 0], norm=norm), signal(CLASSES, 5))
+
+
+# Each with words of its error.
+REFUSED = {
+    hidden_state: "register_buffer",
+    late_start: "run it once",
+    mean_over_padding: "total_length",
+    restless_norm: "evaluation mode",
+    tracking_instance_norm: "instance norm",
+}

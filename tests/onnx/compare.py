@@ -125,10 +125,25 @@ def write_expected(task: Any, folder: Path) -> None:
     (folder / "manifest.json").write_text(json.dumps(manifest) + "\n")
 
 
+def check_refusals(path: Path) -> None:
+    import snug_export
+    from architectures import REFUSED
+
+    for build, words in REFUSED.items():
+        task, message = build(), "it was exported"
+        try:
+            snug_export.export(task.model, task.inputs, path)
+        except snug_export.ExportError as error:
+            message = str(error)
+        if words not in message:
+            sys.exit(f"{build.__name__} must be refused for its {words}, but: {message}")
+
+
 def export_all(parent: Path, only: list[str], ways: list[str]) -> None:
     import torch
     from architectures import ARCHITECTURES
 
+    check_refusals(parent / "refused.onnx")
     for name in only or ARCHITECTURES:
         torch.manual_seed(0)
         task, folder = ARCHITECTURES[name](), parent / name
