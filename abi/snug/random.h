@@ -58,9 +58,9 @@ SNUG_ANYWHERE uint32_t snug_random_word(uint64_t seed, uint32_t step, uint32_t s
 static inline int64_t snug_random_permute(uint64_t seed, uint32_t step, uint32_t stream, int64_t index, int64_t count)
 {
     int half = 1;
-    while (INT64_C(1) << 2 * half < count)
+    while ((int64_t)1 << 2 * half < count)
         half++;
-    const uint64_t mask = (UINT64_C(1) << half) - 1;
+    const uint64_t mask = ((uint64_t)1 << half) - 1;
     uint64_t mixed = (uint64_t)index;
     do {
         for (uint32_t round = 0; round < 6; round++) {

@@ -182,11 +182,12 @@ static void logits_past_2_to_the_31_train_as_in_parts(void **state)
     if (getenv("SNUG_PLUGIN_PATH"))
         skip(); /* the emulation would take hours */
     const char *manifest =
-        "{'model': {'use': 'zoo', 'name': 'gpt2', 'layers': 1, 'width': 64, 'heads': 1, 'seq': 1024}, " SYNTHETIC
-        ", 'train': {'batch': 44, 'micro_batch': %d}, 'optimizer': {'use': 'sgd', 'lr': 1}}";
-    const outcome parts = train(json_text(manifest, 4), "cuda", "fp32");
+        "{'model': {'use': 'zoo', 'name': 'gpt2', 'layers': 1, 'width': 64, 'heads': 1, 'seq': 1024, "
+        "'vocabulary': 8000}, " SYNTHETIC /* too few classes for a loss in chunks */
+        ", 'train': {'batch': 270, 'micro_batch': %d}, 'optimizer': {'use': 'sgd', 'lr': 1}}";
+    const outcome parts = train(json_text(manifest, 27), "cuda", "fp32");
     for (int i = 0; i < 2; i++) {
-        const deviation whole = deviation_from(&parts, json_text(manifest, 44), "cuda", precisions[i]);
+        const deviation whole = deviation_from(&parts, json_text(manifest, 270), "cuda", precisions[i]);
         print_message("%s: the weights stray by %.1e, the loss by %.1e\n", precisions[i], whole.weights, whole.loss);
         assert_true(whole.weights <= (i ? 0x1p-6 : 1e-3) && whole.loss <= (i ? 0x1p-8 : 2e-5));
     }
