@@ -92,6 +92,10 @@ static void the_file_decides_what_trains_where_it_can(void **state)
                                            "%h, "
                                            "%p_b") "y = MatMul(k,val_1)" CALL("aten.linear.default", "%k, %p_w"),
          "a* val_1* b*"},
+        /* No product is missing, so the parameter that is was never read. */
+        {SIGNATURE(PARAMETER("a") PARAMETER(
+             "idle") "mul: USER_OUTPUT\n") "tensor a f[3]; y = Mul(x,a) @call `%mul : (args = (%x, %p_a))`",
+         "a*"},
         /* A detach that is there, and one that the exporter removed. */
         {SIGNATURE(PARAMETER("a") PARAMETER("b")) "tensor a f[3]; tensor b f[3]; h = Mul(x,a)" CALL(
              "aten.mul.Tensor", "%x, %p_a") "d = Identity(h)" CALL("aten.detach.default",
@@ -124,6 +128,13 @@ static void what_is_lost_or_in_doubt_is_refused_until_roles_decides(void **state
          "copies of a tied weight: onnx::MatMul_3", "{\"onnx::*\": \"parameter\"}", "e.weight* onnx::MatMul_3*"},
         {SIGNATURE(PARAMETER("a") PARAMETER("gain")) "tensor a f[3]; tensor val_2 f[3]; h = Mul(x,a)" CALL(
              "aten.mul.Tensor", "%x, %p_a") "y = Mul(h,val_2)" CALL("aten.group_norm.default", "%h, 1, %p_gain"),
+         "cannot train: gain.", "{\"gain\": \"buffer\"}", "a*"},
+        /* A product with a scalar of 1 was removed, within the model and at its end. */
+        {SIGNATURE(PARAMETER("a") PARAMETER("gain")) "tensor a f[3]; y = Add(x,a)" CALL("aten.add.Tensor",
+                                                                                        "%mul_2, %p_a"),
+         "cannot train: gain.", "{\"gain\": \"buffer\"}", "a*"},
+        {SIGNATURE(PARAMETER("a") PARAMETER("gain") "div: USER_OUTPUT\n") "tensor a f[3]; y = Add(x,a)" CALL(
+             "aten.add.Tensor", "%x, %p_a"),
          "cannot train: gain.", "{\"gain\": \"buffer\"}", "a*"},
         {SIGNATURE(PARAMETER(
              "a") "b_u: BUFFER target='u' persistent=True\nnext: BUFFER_MUTATION target='u'\n") "tensor a f[3]; tensor "

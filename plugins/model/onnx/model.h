@@ -189,13 +189,14 @@ typedef struct onnx_model {
     int32_t node_total;
 
     bool from_pytorch, has_marks, has_calls, optimized, exported_in_training, knows_recurrent_dropout;
-    bool exact; /* snug_export.py wrote it, so nothing is left to infer */
+    bool lost_arithmetic; /* the optimizer removed a sum with 0 or a product with 1 */
+    bool exact;           /* snug_export.py wrote it, so nothing is left to infer */
     bool has_evaluation_graph, is_under_test, shifts_labels;
     const char *signature, *lost_detach, *checked_loss;
     const symbol *check;
     snug_self_test self_test;
-    symbols outputs;             /* the model's own */
-    symbols parameters, mutated; /* as the signature lists them */
+    symbols outputs;                      /* the model's own */
+    symbols parameters, mutated, results; /* as the signature lists them */
 
     const onnx_node **foreign; /* the live nodes that neither ONNX nor the file defines */
     int32_t foreign_count;

@@ -204,8 +204,9 @@ static void find_losses(onnx_model *model, findings *found)
 {
     for (int32_t i = 0; i < model->parameters.count; i++) {
         const symbol *name = model->parameters.at[i];
-        const bool may_be_merged = model->optimized && !model->has_calls && !name->tensor && !name->tied;
-        if ((name->folded || may_be_merged) && !name->rearranged)
+        const bool may_be_merged = model->optimized && !model->has_calls;
+        const bool may_be_scalar = model->lost_arithmetic && !is_named_as_parameter(model, name->text);
+        if ((name->folded || ((may_be_merged || may_be_scalar) && !name->tensor && !name->tied)) && !name->rearranged)
             require_consent(model, found, &found->lost, name->text);
     }
     for (int32_t i = 0; i < model->mutated.count; i++) {

@@ -6,8 +6,9 @@
 
 #include "../model.h"
 
-/* The symbols of this scope are the calls' own names for parameters, buffers and inputs. */
-enum { PLACEHOLDER_SCOPE = -1 };
+/* The symbols of this scope are the calls' own names for parameters, buffers and inputs. Those of the next
+ * are their names for results, and are `computed` if a node still has that call. */
+enum { PLACEHOLDER_SCOPE = -1, RESULT_SCOPE = -2 };
 
 /* Whether the call's target starts with that text, such as "aten.max.dim". False for NULL or a node with no record. */
 bool call_is(const onnx_node *node, const char *target);

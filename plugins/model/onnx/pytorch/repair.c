@@ -3,6 +3,7 @@
 #include "../step.h"
 #include "calls.h"
 
+#include <snug/names.h>
 #include <stdlib.h>
 
 enum { MOST_OPERANDS = 32 };
@@ -299,6 +300,31 @@ static void find_folded(onnx_model *model)
                 tensor->sources.at[i]->folded = tensor->name->holds_parameter = true;
 }
 
+static bool is_lost_arithmetic(const onnx_model *model, const char *text)
+{
+    const short_text kind = format_text("%.*s", (int)strcspn(text, "_"), text);
+    const symbol *result = model_lookup(model, RESULT_SCOPE, text), *folded = model_lookup(model, 0, text);
+    return snug_is_one_of(kind.text, "add|sub|mul|div") && !(result && result->computed) && !(folded && folded->tensor);
+}
+
+/* The optimizer removes `x * scale` if the scalar is 1 just then. Only what read the product still names it. */
+static void find_lost_arithmetic(onnx_model *model)
+{
+    for (int32_t i = 0; i < model->graph.node_count; i++) {
+        const char *rest = model->graph.nodes[i].call;
+        symbol *result = rest && *rest == '%' ? model_intern(model, RESULT_SCOPE, call_next_tensor(&rest).text) : NULL;
+        if (result)
+            result->computed = true;
+    }
+    for (int32_t i = 0; i < model->graph.node_count; i++) {
+        const char *rest = call_argument(&model->graph.nodes[i], 0);
+        for (short_text text; *(text = call_next_tensor(&rest)).text;)
+            model->lost_arithmetic |= is_lost_arithmetic(model, text.text);
+    }
+    for (int32_t i = 0; i < model->results.count; i++)
+        model->lost_arithmetic |= is_lost_arithmetic(model, model->results.at[i]->text);
+}
+
 void repair_export(onnx_model *model)
 {
     onnx_node *const nodes = model->graph.nodes, *const end = nodes + model->graph.node_count;
@@ -314,6 +340,8 @@ void repair_export(onnx_model *model)
                 node->outputs.at[k]->producer = node;
     }
     find_folded(model);
+    if (model->optimized && model->has_calls)
+        find_lost_arithmetic(model);
     for (onnx_node *first = nodes, *next = nodes; first < end && !model->status; first = next) {
         while (next < end && next->call == first->call)
             next++;

@@ -16,6 +16,9 @@ static void read_line(onnx_model *model, const char *line, int32_t *inputs)
     symbol *name = fields == 3 ? model_intern(model, 0, target) : NULL;
     if (strcmp(kind, "USER_INPUT") == 0 && *inputs < model->graph.inputs.count)
         name = model->graph.inputs.at[(*inputs)++];
+    symbol *result = strcmp(kind, "USER_OUTPUT") == 0 ? model_intern(model, RESULT_SCOPE, own) : NULL;
+    if (result)
+        MODEL_APPEND(model, model->results.at, model->results.count, result);
     if (!name)
         return;
     if (strstr(kind, "_MUTATION")) {
