@@ -122,7 +122,8 @@ static int64_t read_classes(json_file *config, bool is_decoder)
 static void name_class(architecture *out)
 {
     const char *stem = out->family->class_stem;
-    const char *task = snug_is_one_of(stem, "ViT")    ? "ForImageClassification"
+    const char *task = out->pooling                   ? "Model"
+                       : snug_is_one_of(stem, "ViT")  ? "ForImageClassification"
                        : out->model.classes           ? "ForSequenceClassification"
                        : snug_is_one_of(stem, "GPT2") ? "LMHeadModel"
                                                       : "ForCausalLM";
@@ -180,6 +181,8 @@ static void record_architecture(json_file *config, architecture *out)
         snprintf(name, sizeof name, "graph.%s", key);
         json_went_well(config, !json_object_set(record, name, value));
     }
+    if (out->pooling)
+        json_went_well(config, !json_object_set_new(record, "graph.pooling", json_string(out->pooling)));
     const size_t length = json_dumpb(record, NULL, 0, 0);
     out->text = config->status ? NULL : config->host->allocate(config->host, (int64_t)length + 1);
     json_went_well(config, out->text && length && json_dumpb(record, out->text, length, 0) == length);
@@ -193,11 +196,15 @@ snug_status read_architecture(snug_host *host, const char *folder, int64_t class
     if (out->family) {
         refuse_unsupported(&config);
         check_direction(&config, out->family->is_decoder);
-        out->model.classes = classes ? classes : read_classes(&config, out->family->is_decoder);
+        if (out->pooling && !out->family->encode)
+            json_refuse(&config, "model_type", "is no encoder of text, such as bert, which model.pooling needs");
+        out->model.classes = classes || out->pooling ? classes : read_classes(&config, out->family->is_decoder);
         name_class(out);
         *out_stored = read_dtype(&config);
         if (keep_keys_of(&config, out->family))
             out->family->read(&config, typical_length, out);
+        if (out->pooling)
+            describe_embedder(typical_length, out);
         record_architecture(&config, out);
     }
     json_decref(config.root);

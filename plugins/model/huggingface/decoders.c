@@ -33,7 +33,8 @@ static snug_value gpt2(module root, const architecture *self, const snug_value *
     "hidden_act": "silu", "pad_token_id": null, "tie_word_embeddings": false, "attention_dropout": 0,                 \
     "rope_parameters": null, "rope_scaling": null, "rope_theta": 1e4, "partial_rotary_factor": null,                  \
     "original_max_position_embeddings": null)
-#define LLAMA_LIKE(type, stem, traits, ...) {type, stem, LLAMA_KEYS __VA_ARGS__, traits, read_llama, build_llama, true}
+#define LLAMA_LIKE(type, stem, traits, ...) \
+    {type, stem, LLAMA_KEYS __VA_ARGS__, traits, read_llama, build_llama, true, NULL}
 #define QWEN_KEYS KEYS(                                                                                               \
     "max_position_embeddings": 32768, "num_key_value_heads": 32, "use_sliding_window": false, "sliding_window": 4096, \
     "max_window_layers": 28, "layer_types": null)
@@ -64,7 +65,7 @@ const family decoder_families[] = {
         "vocab_size": 50257, "n_positions": 1024, "n_embd": null, "n_layer": null, "n_head": null, "n_inner": null,
         "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "pad_token_id": null, "resid_pdrop": 0.1,
         "embd_pdrop": 0.1, "attn_pdrop": 0.1, "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false,
-        "tie_word_embeddings": true), 0, read_gpt2, gpt2, true},
+        "tie_word_embeddings": true), 0, read_gpt2, gpt2, true, NULL},
     {0},
 };
 /* clang-format on */

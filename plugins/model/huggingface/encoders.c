@@ -1,4 +1,4 @@
-/* The families of encoders, as classifiers. */
+/* The families of encoders, as classifiers and without a head. */
 #include "family.h"
 
 static void read_bert(json_file *config, int64_t typical_length, architecture *out)
@@ -20,6 +20,11 @@ static void read_bert(json_file *config, int64_t typical_length, architecture *o
     out->input_count = describe_tokens(TOKEN_TYPE_IDS + 1, typical_length, out->inputs);
 }
 
+static snug_value encode_bert(module base, const architecture *self, const snug_value *inputs)
+{
+    return bert_states(base, &self->model, inputs, false);
+}
+
 /* A folder of a masked language model may have no pooler. */
 static snug_value bert(module root, const architecture *self, const snug_value *inputs)
 {
@@ -34,13 +39,16 @@ static void read_roberta(json_file *config, int64_t typical_length, architecture
     out->max_length -= out->model.padding_token + 1;
 }
 
+static snug_value encode_roberta(module base, const architecture *self, const snug_value *inputs)
+{
+    return bert_states(base, &self->model, inputs, true);
+}
+
 static snug_value roberta(module root, const architecture *self, const snug_value *inputs)
 {
     const transformer *model = &self->model;
-    const module base = base_model(root, "roberta"), classifier = head(root, "classifier");
-    const snug_value padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK]);
-    snug_value x = bert_embeddings(child(base, "embeddings"), model, inputs, true);
-    x = encoder_layers(child(base, "encoder.layer"), model, &bert_names, x, padding);
+    const module classifier = head(root, "classifier");
+    snug_value x = encode_roberta(base_model(root, "roberta"), self, inputs);
     x = dropout(child(classifier, "dropout"), first_token(classifier, x), model->head_dropout);
     x = dense(child(classifier, "dense"), x, model->width, model->deviation, true);
     x = dropout(child(classifier, "dropout"), emit_unary(inside(classifier), "tanh", x), model->head_dropout);
@@ -63,7 +71,7 @@ static void read_distilbert(json_file *config, int64_t typical_length, architect
     out->input_count = describe_tokens(ATTENTION_MASK + 1, typical_length, out->inputs);
 }
 
-static snug_value distilbert(module root, const architecture *self, const snug_value *inputs)
+static snug_value encode_distilbert(module base, const architecture *self, const snug_value *inputs)
 {
     static const encoder_names names = {
         .attention = "attention",
@@ -77,11 +85,16 @@ static snug_value distilbert(module root, const architecture *self, const snug_v
         .output_dense = "lin2",
         .output_norm = "output_layer_norm",
     };
-    const transformer *model = &self->model;
-    const module base = base_model(root, "distilbert"), pooler = head(root, "pre_classifier");
     const snug_value padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK]);
-    snug_value x = bert_embeddings(child(base, "embeddings"), model, inputs, false);
-    x = encoder_layers(child(base, "transformer.layer"), model, &names, x, padding);
+    const snug_value x = bert_embeddings(child(base, "embeddings"), &self->model, inputs, false);
+    return encoder_layers(child(base, "transformer.layer"), &self->model, &names, x, padding);
+}
+
+static snug_value distilbert(module root, const architecture *self, const snug_value *inputs)
+{
+    const transformer *model = &self->model;
+    const module pooler = head(root, "pre_classifier");
+    snug_value x = encode_distilbert(base_model(root, "distilbert"), self, inputs);
     x = relu(pooler, dense(pooler, first_token(pooler, x), model->width, model->deviation, true));
     x = dropout(child(root, "dropout"), x, model->head_dropout);
     return dense(head(root, "classifier"), x, model->classes, model->deviation, true);
@@ -96,16 +109,16 @@ static snug_value distilbert(module root, const architecture *self, const snug_v
     "attention_probs_dropout_prob": 0.1, "classifier_dropout": null, "position_embedding_type": null)
 
 const family encoder_families[] = {
-    {"bert", "Bert", BERT_KEYS KEYS("pad_token_id": 0), 0, read_bert, bert, false},
-    {"roberta", "Roberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false},
-    {"xlm-roberta", "XLMRoberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false},
+    {"bert", "Bert", BERT_KEYS KEYS("pad_token_id": 0), 0, read_bert, bert, false, encode_bert},
+    {"roberta", "Roberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false, encode_roberta},
+    {"xlm-roberta", "XLMRoberta", BERT_KEYS KEYS("pad_token_id": 1), 0, read_roberta, roberta, false, encode_roberta},
     {"distilbert", "DistilBert", KEYS(
         "vocab_size": null, "max_position_embeddings": 512, "n_layers": 6, "n_heads": 12, "dim": 768,
         "hidden_dim": 3072, "dropout": 0.1, "attention_dropout": 0.1, "seq_classif_dropout": 0.2, "activation": "gelu",
-        "pad_token_id": 0), 0, read_distilbert, distilbert, false},
+        "pad_token_id": 0), 0, read_distilbert, distilbert, false, encode_distilbert},
     {"vit", "ViT", STACK_KEYS KEYS(
         "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "image_size": 224, "patch_size": 16,
-        "num_channels": 3, "qkv_bias": true, "head_dim": null), 0, read_vit, build_vit, false},
+        "num_channels": 3, "qkv_bias": true, "head_dim": null), 0, read_vit, build_vit, false, NULL},
     {0},
 };
 /* clang-format on */

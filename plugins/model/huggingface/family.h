@@ -10,11 +10,12 @@ enum { MOST_FEATURES = 1 << 24, MOST_LAYERS = 2000, MOST_INPUTS = 3 };
 typedef struct architecture {
     const struct family *family;
     transformer model;
+    const char *pooling;  /* "mean" or "cls" for a model that gives embeddings, or NULL */
     void *details;        /* the family's own */
     int64_t max_length;   /* of a sample, in tokens */
     int64_t short_length; /* as in snug_model_info */
     char class_name[64];  /* in transformers */
-    char *text; /* for snug_model_info.architecture */
+    char *text;           /* for snug_model_info.architecture */
     int32_t input_count;
     snug_model_input inputs[MOST_INPUTS];
 } architecture;
@@ -40,6 +41,8 @@ typedef struct family {
     /* Returns the logits. */
     snug_value (*build)(module root, const architecture *self, const snug_value *inputs);
     bool is_decoder; /* it can be a language model */
+    /* Only for an encoder of text: the last layer's state of each token. `base` is the model without a head. */
+    snug_value (*encode)(module base, const architecture *self, const snug_value *inputs);
 } family;
 
 /* Members of a JSON object, each followed by a comma. A later key takes the place of an earlier one. */
@@ -48,7 +51,7 @@ typedef struct family {
 /* These end with a row of zeros. */
 extern const family decoder_families[], encoder_families[];
 
-/* Reads the folder's config.json. `classes` is the manifest's, or 0. */
+/* Reads the folder's config.json. `classes` is the manifest's, or 0, and `pooling` is set already. */
 snug_status read_architecture(snug_host *host, const char *folder, int64_t classes, int64_t typical_length,
                               architecture *out, snug_dtype *out_stored);
 
@@ -61,6 +64,10 @@ void read_stack(json_file *config, const char *width, const char *layers, const 
 /* The vocabulary and the padding token. */
 void read_tokens(json_file *config, transformer *out);
 void require_whole_heads(json_file *config, const char *heads, const transformer *model);
+
+/* embeddings.c */
+void describe_embedder(int64_t typical_length, architecture *out);
+snug_value build_embedder(module root, const architecture *self, const snug_value *inputs);
 
 /* llama.c, vit.c */
 void read_llama(json_file *config, int64_t typical_length, architecture *out);

@@ -16,6 +16,8 @@ static const snug_option options[] = {
                 .flags = SNUG_OPTION_REQUIRED | SNUG_OPTION_PATH),
     SNUG_OPTION("num_labels", INT, NULL, .help = "classes of the head; makes a language model a classifier", .min = 1,
                 .max = MOST_FEATURES),
+    SNUG_OPTION("pooling", STRING, NULL, .help = "makes an encoder give each text's embedding, in the place of logits",
+                .choices = "mean|cls"),
     SNUG_OPTION("seq", INT, NULL, .help = "the length of synthetic data; by default 128, or all that the model takes",
                 .min = 1, .max = 1 << 20),
     IGNORE_WEIGHTS_OPTION,
@@ -30,6 +32,9 @@ static snug_status create(snug_host *host)
         return SNUG_OUT_OF_MEMORY;
     const char *path = snug_attr_string(host->options, "path");
     const int64_t asked = snug_attr_int(host->options, "seq");
+    self->described.pooling = snug_attr_string(host->options, "pooling");
+    if (self->described.pooling && snug_attr_int(host->options, "num_labels"))
+        return host->fail(host, SNUG_BAD_INPUT, "\"pooling\" gives embeddings and \"num_labels\" classes; drop one");
     SNUG_TRY(check_folder(host, path));
     const snug_status status = read_architecture(host, path, snug_attr_int(host->options, "num_labels"),
                                                  asked ? asked : USUAL_LENGTH, &self->described, &self->stored);
@@ -37,7 +42,7 @@ static snug_status create(snug_host *host)
         return status;
     const int64_t usable = self->described.max_length;
     for (int32_t i = 0; !asked && usable > 0 && usable < USUAL_LENGTH && i < self->described.input_count; i++)
-        self->described.inputs[i].typical[1] = usable;
+        self->described.inputs[i].typical[self->described.inputs[i].type.rank - 1] = usable;
     return find_weight_files(host, path, &self->files);
 }
 
@@ -59,7 +64,7 @@ static void describe(snug_host *host, snug_model_info *out_info)
     out_info->transformers_class = self->described.class_name;
     out_info->architecture = self->described.text;
     out_info->short_length = self->described.short_length;
-    if (!self->described.model.classes)
+    if (!self->described.model.classes && !self->described.pooling)
         describe_language_model(out_info);
     /* Short samples in a long row would get the positions of a long one. */
     out_info->takes_packed_samples &= !out_info->short_length;
@@ -71,8 +76,11 @@ static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
     if (!self->host_loads_weights)
         graph->fail(graph, SNUG_BAD_INPUT, "this libsnug is too old to load the folder's weights; update it");
     network net = {.host = host, .initializers = &self->initializers};
-    graph->output(graph, "logits",
-                  self->described.family->build((module){.graph = graph, .net = &net}, &self->described, inputs));
+    const module root = {.graph = graph, .net = &net};
+    if (self->described.pooling)
+        graph->output(graph, "embeddings", build_embedder(root, &self->described, inputs));
+    else
+        graph->output(graph, "logits", self->described.family->build(root, &self->described, inputs));
 }
 
 static snug_status initialize(snug_host *host, const snug_state_chunk *chunk)

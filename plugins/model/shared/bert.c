@@ -98,12 +98,17 @@ snug_value encoder_layers(module layers, const transformer *model, const encoder
     return x;
 }
 
+snug_value bert_states(module base, const transformer *model, const snug_value *inputs, bool counted_positions)
+{
+    const snug_value padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK]);
+    const snug_value x = bert_embeddings(child(base, "embeddings"), model, inputs, counted_positions);
+    return encoder_layers(child(base, "encoder.layer"), model, &bert_names, x, padding);
+}
+
 snug_value build_bert(module root, const transformer *model, const snug_value *inputs, uint32_t pooler_flags)
 {
     const module bert = base_model(root, "bert");
-    const snug_value padding = padding_scores(bert, inputs[INPUT_IDS], inputs[ATTENTION_MASK]);
-    snug_value x = bert_embeddings(child(bert, "embeddings"), model, inputs, false);
-    x = encoder_layers(child(bert, "encoder.layer"), model, &bert_names, x, padding);
+    snug_value x = bert_states(bert, model, inputs, false);
 
     module pooler = child(bert, "pooler");
     pooler.state_flags = pooler_flags;

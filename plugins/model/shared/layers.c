@@ -54,10 +54,10 @@ static snug_value declare(module at, int32_t role, const char *name, const char 
     if (at.graph->status)
         return SNUG_NO_VALUE;
     const module state = child(at, "%s", name), old = child(at, "%s", old_name ? old_name : name);
-    const char *const paths[] = {state.path, state.old_path, old.path};
-    const char *aliases[7] = {NULL}, **next = aliases;
-    for (int i = 0; i < 3; i++) {
-        if (i > 0 && strcmp(paths[i], state.path) == 0)
+    const char *const paths[] = {state.path, state.old_path, old.path, old.old_path};
+    const char *aliases[9] = {NULL}, **next = aliases;
+    for (int i = 0; i < 4; i++) {
+        if (i > 0 && (strcmp(paths[i], state.path) == 0 || (i == 3 && (!old_name || !strcmp(old.old_path, old.path)))))
             continue;
         if (i > 0)
             *next++ = paths[i];

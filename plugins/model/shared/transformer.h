@@ -54,6 +54,8 @@ snug_value bert_embeddings(module at, const transformer *model, const snug_value
 /* `layers` is the list that holds them. */
 snug_value encoder_layers(module layers, const transformer *model, const encoder_names *names, snug_value x,
                           snug_value padding);
+/* The embeddings and then all the layers, under BERT's names. */
+snug_value bert_states(module base, const transformer *model, const snug_value *inputs, bool counted_positions);
 
 /* These return the logits. */
 snug_value build_bert(module root, const transformer *model, const snug_value *inputs, uint32_t pooler_flags);

@@ -232,7 +232,7 @@ static snug_status fill(const folder_writer *self)
     TRY(copy_file(self, from->folder, "LICENSE"));
     if (!from->described->max_length)
         TRY(change_json(self, "preprocessor_config.json", change_preprocessor));
-    if (!from->described->model.classes)
+    if (!from->described->model.classes && !from->described->pooling)
         TRY(change_json(self, "generation_config.json", change_generation_config));
     for (const char *const *name = tokenizer_files; *name; name++)
         TRY(copy_file(self, from->tokenizer_folder, *name));
