@@ -17,6 +17,7 @@ typedef struct snug_loss_terms {
     /* The host sets this: the `record` of holdout.h, which has the training samples' class counts. It may be NULL, and
      * outside training it may be that of other weights. */
     const char *record;
+    snug_value reference; /* the host sets this for SNUG_LOSS_OF_PREFERENCES: the output without the adapter */
 } snug_loss_terms;
 
 enum {
@@ -24,7 +25,12 @@ enum {
     /* At most one of these says what the target is. */
     SNUG_LOSS_OF_CLASSES = 2,       /* a class number, or a probability for each class */
     SNUG_LOSS_OF_PROBABILITIES = 4, /* from 0 to 1, which the host checks */
-    SNUG_LOSS_OF_VALUES = 8         /* what the output estimates, in any unit, so the data may scale it */
+    SNUG_LOSS_OF_VALUES = 8,        /* what the output estimates, in any unit, so the data may scale it */
+    /* It compares the embeddings of a sample's texts. There is no target, and the first input stands in for one. */
+    SNUG_LOSS_OF_EMBEDDINGS = 16,
+    /* A row holds a chosen and a rejected reply. The target is [samples, 2, tokens]: the labels, and then 1 within the
+     * chosen reply and 0 elsewhere. The model is built as for an evaluation, and once more for `reference`. */
+    SNUG_LOSS_OF_PREFERENCES = 32
 };
 
 enum { SNUG_MAX_SUMS = 1 << 14, SNUG_MAX_METRICS = 16 };

@@ -42,6 +42,9 @@ static snug_status add_model(step_graph *step)
             return FAIL(graph->pool.context, SNUG_BAD_INPUT, "the model's input \"%s\" is missing", input->name);
     }
     TRY(graph->public.status);
+    const uint32_t mode = graph->public.mode, loss_flags = TABLE(snug_loss, request->config->loss)->flags;
+    step->has_reference = (loss_flags & SNUG_LOSS_OF_PREFERENCES) && request->signature->mode != MODE_PREDICT;
+    graph->public.mode = step->has_reference ? 0 : mode; /* dropout would part the two by chance */
     CALL(snug_model, model->instance, build, &graph->public, inputs);
     const snug_attr *path = snug_attr_get(model->instance->host.options, "path");
     if (graph->public.status && path->type == SNUG_ATTR_STRING)
@@ -55,6 +58,11 @@ static snug_status add_model(step_graph *step)
         graph->owner = model->instance;
     }
     model->declared = true;
+    if (step->has_reference) {
+        CALL(snug_model, model->instance, build, &graph->public, inputs);
+        TRY(instance_blame(model->instance, graph_prune(graph)));
+    }
+    graph->public.mode = mode;
 
     TRY(check_patterns(step, request->config->settings.freeze, "freeze"));
     for (int32_t i = 0; i < request->config->groups.count - 1; i++)

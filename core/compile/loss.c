@@ -2,21 +2,23 @@
 
 #include "compile/fields.h"
 
-static snug_value find_output(const graph *graph, const char *name)
+static snug_value find_output(const graph *graph, const char *name, int32_t skipped)
 {
     FOR_EACH (root, graph->roots)
-        if (!root->state && (!name || strcmp(root->name, name) == 0))
+        if (!root->state && (!name || strcmp(root->name, name) == 0) && skipped-- == 0)
             return root->value;
     return SNUG_NO_VALUE;
 }
 
-static snug_value choose_output(graph *graph, const char *name)
+static snug_value choose_output(step_graph *step, const char *name, bool of_reference)
 {
+    graph *graph = &step->graph;
     suggestion meant = {.given = name ? name : "logits"};
     FOR_EACH (root, graph->roots)
         if (!root->state)
             suggestion_consider(&meant, root->name);
-    const snug_value output = find_output(graph, !name && meant.valid.count == 1 ? NULL : meant.given);
+    const bool is_alone = meant.valid.count == 1 + step->has_reference;
+    const snug_value output = find_output(graph, !name && is_alone ? NULL : meant.given, of_reference);
     if (!output)
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given, suggestion_text(&meant));
     return output;
@@ -27,9 +29,11 @@ static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
     const step_request *request = step->request;
     instance *loss = request->config->loss;
     const snug_loss *table = TABLE(snug_loss, loss);
-    const char *name = request->config->loss_target;
+    const char *name =
+        table->flags & SNUG_LOSS_OF_EMBEDDINGS ? request->model->info.inputs[0].name : request->config->loss_target;
     graph *graph = &step->graph;
-    const snug_value output = choose_output(graph, request->config->loss_output);
+    const snug_value output = choose_output(step, request->config->loss_output, false);
+    terms->reference = step->has_reference ? choose_output(step, request->config->loss_output, true) : SNUG_NO_VALUE;
     TRY(manifest_annotate(&request->config->manifest, graph->public.status, "loss.output"));
 
     int32_t field = 0;
@@ -57,7 +61,7 @@ static snug_status emit_linear_loss(step_graph *step, snug_loss_terms *terms)
     const signature *signature = step->request->signature;
     const int32_t field = target_field(step->request->model);
     graph *graph = &step->graph;
-    const snug_value output = emit_cast(graph, choose_output(graph, signature->output.text), SNUG_F32);
+    const snug_value output = emit_cast(graph, choose_output(step, signature->output.text, false), SNUG_F32);
     const snug_type type = *graph_type(graph, output);
     const snug_value given = read_field(step, field, "gradient", &signature->fields[field], &type, "the output");
     terms->sum = emit(graph, "sum", SNUG_VALUES(EMIT(graph, "mul", output, given)),
@@ -71,7 +75,7 @@ snug_status survey_samples(step_graph *step)
     const config *config = step->request->config;
     graph *graph = &step->graph;
     const bool is_replaced = manifest_get(&config->manifest, "loss") || step->request->signature->output.text[0];
-    const snug_value own = is_replaced ? SNUG_NO_VALUE : find_output(graph, "loss");
+    const snug_value own = is_replaced ? SNUG_NO_VALUE : find_output(graph, "loss", 0);
     snug_sample_survey survey = {.size = sizeof survey};
     if (own && snug_type_elements(graph_type(graph, own)) == 1 && step->request->signature->mode != MODE_PREDICT)
         survey.loss = own;

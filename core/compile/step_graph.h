@@ -29,6 +29,7 @@ typedef struct step_graph {
     const step_request *request;
     snug_value fields[MAX_FIELDS];
     field_need needs[MAX_FIELDS];
+    bool has_reference;       /* each of the model's outputs comes twice, the second time without the adapter */
     const char *unsplittable; /* why a split would change more than rounding, or NULL */
     const char *mixing;       /* the same, if it also holds for ranks and outside training */
     bool updates_early;

@@ -15,11 +15,20 @@ enum { STEPS = 3 };
 #define ROUNDING 1e-3
 #define LOW_PRECISION 0.25
 
+static bool is_loss_with(uint32_t flag)
+{
+    return is_kind(tested.entry, "loss") && (((const snug_loss *)tested.entry->table)->flags & flag);
+}
+
+/* A loss of embeddings takes a transformer's tokens as its texts, and one of preferences needs an adapter. */
 static snug_runtime *open_with_subject(small_model model)
 {
+    model = is_loss_with(SNUG_LOSS_OF_EMBEDDINGS | SNUG_LOSS_OF_PREFERENCES) ? TRANSFORMER : model;
     doing("training %s", small_model_name(model));
     snug_runtime *runtime = open_small_model(model);
     add_with_operators(runtime, tested.entry);
+    if (is_loss_with(SNUG_LOSS_OF_PREFERENCES))
+        set(runtime, "adapter", "{'use': 'lora', 'r': 2, 'lora_alpha': 64}");
     if (!is_kind(tested.entry, "rewrite"))
         choose_subject(runtime, tested.entry->kind);
     return runtime;
@@ -96,7 +105,10 @@ static snug_runtime *open_for_gradients(const void *argument)
 {
     (void)argument;
     snug_runtime *runtime = open_with_subject(MLP);
-    set(runtime, "model.depth", "0");
+    if (is_loss_with(SNUG_LOSS_OF_EMBEDDINGS | SNUG_LOSS_OF_PREFERENCES))
+        set(runtime, "model.layers", "1");
+    else
+        set(runtime, "model.depth", "0");
     return runtime;
 }
 
@@ -107,7 +119,7 @@ void check_loss_gradients(void)
 
 void check_loss_splits(void)
 {
-    if (!(((const snug_loss *)tested.entry->table)->flags & SNUG_LOSS_INDEPENDENT))
+    if (!is_loss_with(SNUG_LOSS_INDEPENDENT))
         skip("it does not claim SNUG_LOSS_INDEPENDENT");
     training whole = train(open_with_subject(MLP), STEPS);
     snug_runtime *runtime = open_with_subject(MLP);

@@ -184,6 +184,16 @@ static void probe_element(const slopes *probed, int32_t tensor, int64_t element)
               base->tensors[tensor].name, rule, slope);
 }
 
+/* An adapter's base has no gradient, and cannot be written. */
+static bool is_fixed(const slopes *probed, int32_t tensor)
+{
+    snug_runtime *runtime = probed->open(probed->argument);
+    const snug_array weight = weight_at(runtime, tensor, probed->base.before + probed->base.tensors[tensor].first);
+    const snug_status status = snug_write_weight(runtime, &weight);
+    snug_destroy(runtime);
+    return status == SNUG_BAD_INPUT;
+}
+
 void expect_true_gradients(snug_runtime *(*open)(const void *argument), const void *argument)
 {
     snug_runtime *runtime = open(argument);
@@ -193,6 +203,8 @@ void expect_true_gradients(snug_runtime *(*open)(const void *argument), const vo
     uint64_t random = 1;
     for (int32_t tensor = 0; tensor < base->tensor_count; tensor++) {
         const int64_t first = base->tensors[tensor].first, count = base->tensors[tensor].count;
+        if (distance(base->before, base->after, first, count) == 0 && is_fixed(&probed, tensor))
+            continue;
         /* The steepest element is always probed, since in some gradients most are zero. */
         int64_t steepest = 0;
         for (int64_t i = 0; i < count; i++)

@@ -14,7 +14,7 @@
 /* An older host's terms end with `correct`. */
 static inline bool has_newer_terms(const snug_loss_terms *terms)
 {
-    return terms->size >= sizeof *terms;
+    return terms->size > offsetof(snug_loss_terms, record);
 }
 
 /* For each class, scikit-learn's samples / (classes * its samples), and 1 for one that has none. The memory is the

@@ -1,0 +1,1 @@
+snug_bundled_plugin(SOURCES contrastive.c ../shared/terms.c ../shared/metrics.c)
