@@ -11,6 +11,7 @@ endforeach()
 snug_test(command_weights LIBRARIES language_test_support command_test_support)
 if(TARGET data_text)
   snug_test(chatting LIBRARIES language_test_support)
+  snug_test(pairs LIBRARIES language_test_support)
 endif()
 if(COMMAND snug_emulated_test)
   # It does not link the emulation, so that tests/gpu.sh can run it on the real plugins.

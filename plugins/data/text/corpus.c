@@ -4,6 +4,7 @@
 #include "chat/messages.h"
 #include "data/shared/check.h"
 #include "data/shared/unicode.h"
+#include "groups.h"
 #include "json_stream.h"
 #include "table.h"
 
@@ -51,6 +52,14 @@ static snug_status parse_example(const corpus *text, span source, json_t **out_e
     return SNUG_OK;
 }
 
+static snug_status add_example(corpus *text, json_t *example)
+{
+    if (text->group.kind)
+        return group_add(text, example);
+    TRY(group_refuse_unasked(text, example));
+    return corpus_add_object(text, example);
+}
+
 static snug_status add_json(corpus *text, span source, const char *rule)
 {
     json_error_t error;
@@ -61,8 +70,8 @@ static snug_status add_json(corpus *text, span source, const char *rule)
         return status;
     }
     if (json_is_object(example)) {
-        status = corpus_add_object(text, example);
-    } else if (is_message(json_array_get(example, 0))) {
+        status = add_example(text, example);
+    } else if (!text->group.kind && is_message(json_array_get(example, 0))) {
         status = corpus_add_messages(text, example);
     } else if (example) {
         status = fault(&text->bad, "it is an array; %s", rule);
@@ -97,6 +106,9 @@ static snug_status add_line(corpus *text, line_reader *lines, text_line *line, f
 
 static snug_status read_lines(corpus *text, line_reader *lines, file_form form)
 {
+    if (form == FORM_PLAIN && text->group.kind)
+        return REFUSE(text->bad.host, "%s is plain text, but the loss takes pairs; give JSON Lines or CSV",
+                      text->bad.path);
     if (form == FORM_PLAIN && text->has_labels && text->task == TASK_LABEL)
         return REFUSE(text->bad.host,
                       "%s is plain text, but the model is trained on labelled sentences; give JSON Lines or CSV",
@@ -204,7 +216,7 @@ static snug_status read_rows(corpus *text, table *rows)
         snug_status status = table_next(rows, &text->bad, &row);
         if (!status && !row)
             return SNUG_OK;
-        status = status ? status : corpus_add_object(text, row);
+        status = status ? status : add_example(text, row);
         json_decref(row);
         TRY(unless_skipped(status));
     }

@@ -10,6 +10,18 @@
 
 typedef enum text_task { TASK_UNKNOWN, TASK_RUNNING_TEXT, TASK_LABEL, TASK_COMPLETION, TASK_CHAT } text_task;
 
+/* Where a sample is several texts: those to embed, or a chosen and a rejected reply. */
+typedef enum group_kind { GROUP_NONE, GROUP_EMBEDDINGS, GROUP_PREFERENCES } group_kind;
+enum { MAX_GROUP_TEXTS = 64 };
+
+typedef struct text_group {
+    group_kind kind;
+    int64_t size;       /* the texts of every sample, which follow each other among the examples */
+    int64_t count;      /* those of the sample in hand */
+    int64_t reply_room; /* the tokens of its longer completion, so that both keep the same part of the prompt */
+    sequence texts[MAX_GROUP_TEXTS];
+} text_group;
+
 typedef struct corpus {
     tokenizer *tokenizer;
     chat_template *template;
@@ -17,6 +29,7 @@ typedef struct corpus {
     text_task task;  /* the file settles it if it is not known */
     bool has_labels; /* false when predicting */
     int64_t max_length;
+    text_group group; /* only its kind is the caller's to set */
 
     key_names keys;
     faults bad;
@@ -29,7 +42,7 @@ typedef struct corpus {
     bool has_named_leftovers;
 } corpus;
 
-/* The first six fields are the caller's to set. Close it even if this fails. */
+/* The first seven fields are the caller's to set. Close it even if this fails. */
 snug_status corpus_load(corpus *text, const char *path);
 void corpus_close(corpus *text);
 

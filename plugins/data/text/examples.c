@@ -26,8 +26,12 @@ static snug_status save_ids(corpus *text, const buffer *ids, int64_t first, int6
 static snug_status save_example(corpus *text, const buffer *ids, int64_t first, int64_t count, double label)
 {
     const sequence example = {spool_bytes(&text->tokens) / (int64_t)sizeof(int32_t), count, text->bad.line, label};
-    text->longest = snug_max(text->longest, count);
     TRY(save_ids(text, ids, first, count));
+    if (text->group.kind) {
+        text->group.texts[text->group.count++] = example;
+        return SNUG_OK;
+    }
+    text->longest = snug_max(text->longest, count);
     return spool_append(text->bad.host, &text->examples, &example, sizeof example);
 }
 
@@ -163,7 +167,8 @@ static snug_status add_completion(corpus *text, span prompt, span completion)
     const int64_t count = count_ids(ids);
     if (count <= text->has_labels || (text->has_labels && count == unscored))
         return fault(&text->bad, "the text is empty");
-    const int64_t kept = snug_min(unscored, snug_max(room - (count - unscored), room / 2)), first = unscored - kept;
+    const int64_t reply = snug_max(count - unscored, text->group.reply_room);
+    const int64_t kept = snug_min(unscored, snug_max(room - reply, room / 2)), first = unscored - kept;
     int32_t *all = ids->data;
     memmove(all + first, all, kept > opening ? (size_t)opening * sizeof *all : 0);
     for (int64_t i = first; i < unscored; i++)

@@ -6,9 +6,10 @@
 #include <stdio.h>
 
 static const char *const usual_names[KEY_COUNT] = {
-    "text",          "text_pair", "label",   "prompt",      "completion", "messages", "conversations",
-    "tools",         "system",    "history", "instruction", "input",      "output",   "conversation",
-    "system_prompt", "question",  "query",   "context",     "response",   "answer"};
+    "text",     "text_pair", "label",    "prompt",      "completion",   "messages",      "conversations",
+    "tools",    "system",    "history",  "instruction", "input",        "output",        "anchor",
+    "positive", "negative",  "chosen",   "rejected",    "conversation", "system_prompt", "question",
+    "query",    "context",   "response", "answer"};
 
 const char *usual_name(key_role role)
 {
@@ -30,7 +31,8 @@ static snug_status name_role(snug_host *host, const char *role_name, const char 
     if (named == KEY_COUNT)
         return REFUSE(host,
                       "\"keys\" has \"%s\", but takes only text, text_pair, label, prompt, completion, messages, "
-                      "tools, system, history, instruction, input, context and output",
+                      "tools, system, history, instruction, input, context, output, anchor, positive, "
+                      "negative, chosen and rejected",
                       role_name);
     keys->is_given[named] = *name;
     keys->names[named] = *name ? name : NULL;

@@ -21,6 +21,11 @@ typedef enum key_role {
     KEY_INSTRUCTION,
     KEY_INPUT,
     KEY_OUTPUT,
+    KEY_ANCHOR, /* this and the next two are sentence-transformers' */
+    KEY_POSITIVE,
+    KEY_NEGATIVE,
+    KEY_CHOSEN,
+    KEY_REJECTED,
     KEY_CONVERSATION, /* from here on, other names for parts of a chat */
     KEY_SYSTEM_PROMPT,
     KEY_QUESTION,

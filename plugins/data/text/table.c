@@ -35,7 +35,8 @@ static snug_status match_roles(table *self, header_search *search, int32_t *out_
         found |= match.cell >= 0 ? KEY_BIT(role) : 0;
         *out_twin = match.twin >= 0 ? self->keys->names[role] : *out_twin;
     }
-    if (!(found & (KEY_BIT(KEY_TEXT) | KEY_BIT(KEY_PROMPT) | KEY_BIT(KEY_INSTRUCTION) | LIST_KEYS)) &&
+    if (!(found &
+          (KEY_BIT(KEY_TEXT) | KEY_BIT(KEY_PROMPT) | KEY_BIT(KEY_INSTRUCTION) | KEY_BIT(KEY_ANCHOR) | LIST_KEYS)) &&
         !(found & QUESTION_KEYS && (!self->needs_reply || found & (REPLY_KEYS | KEY_BIT(KEY_COMPLETION)))))
         *out_count = 0;
     return SNUG_OK;

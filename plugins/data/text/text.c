@@ -7,6 +7,7 @@
 #include "data/shared/hash.h"
 #include "data/shared/lines.h"
 #include "data/shared/unicode.h"
+#include "groups.h"
 #include "packing.h"
 
 #include <inttypes.h>
@@ -123,6 +124,11 @@ static snug_status offer_fields(text *self, const snug_data_context *context, sn
                      model_described(context).takes_packed_samples &&
                      snug_attr_int(self->memory.host->options, "packing");
     batches->padding = self->tokenizer.padding;
+    if (source->group.kind) {
+        out_info->samples = group_samples(source);
+        TRY(report_cuts(self, out_info->samples));
+        return group_offer(source, context, batches);
+    }
     out_info->samples =
         is_running ? sequences_count_windows(batches) : source->examples.file.bytes / (int64_t)sizeof(sequence);
     out_info->overlap = is_running && batches->shifts;
@@ -135,10 +141,11 @@ static snug_status offer_fields(text *self, const snug_data_context *context, sn
 /* A template that prints the date keeps that of the first run, so that a resumed one sees the same samples. */
 static snug_status save_preparation(text *self, const json_t *binding, snug_data_info *out_info)
 {
-    const bool is_labelled = self->corpus.task == TASK_LABEL;
+    const text_task task = self->corpus.group.kind ? TASK_UNKNOWN : self->corpus.task;
+    const bool is_labelled = task == TASK_LABEL;
     json_t *made =
-        json_pack("{ss sI so*}", "task", task_names[self->corpus.task], "max_length",
-                  (json_int_t)self->batches.max_length, "classes", is_labelled ? classes_json(&self->classes) : NULL);
+        json_pack("{ss sI so*}", "task", task_names[task], "max_length", (json_int_t)self->batches.max_length,
+                  "classes", is_labelled ? classes_json(&self->classes) : NULL);
     bool is_made = made != NULL;
     if (is_made && (!binding || json_object_get(binding, "vocabulary")))
         is_made = !json_object_set_new(made, "vocabulary", json_integer(vocabulary_hash(&self->tokenizer)));
@@ -163,6 +170,7 @@ static snug_status load(text *self, const snug_data_context *context, const json
     const text_task task = saved_task(binding) == TASK_LABEL || !has_labels ? saved_task(binding) : TASK_UNKNOWN;
     self->corpus = (corpus){
         &self->tokenizer, &self->template, &self->classes, task, has_labels, .max_length = self->batches.max_example};
+    TRY(group_choose(&self->corpus, context));
     TRY(corpus_load(&self->corpus, path));
     TRY(offer_fields(self, context, out_info));
     TRY(classes_finish(&self->classes, path, out_info));
@@ -213,6 +221,8 @@ static snug_status find_sample(const text *self, int64_t index, sequence *out_sa
         *out_sample = sequences_window(&self->batches, index);
         return SNUG_OK;
     }
+    if (self->corpus.group.kind)
+        return group_find(&self->corpus, index, out_sample);
     TRY(file_read(self->memory.host, &self->corpus.examples.file, index * bytes, out_sample, bytes));
     out_sample->label = classes_label(&self->classes, out_sample->label);
     return SNUG_OK;
@@ -225,6 +235,8 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
     packing *packed = &self->packed;
     if (self->corpus.task == TASK_RUNNING_TEXT)
         return sequences_read_windows(host, batches, read, out_count);
+    if (self->corpus.group.kind)
+        return group_read(&self->corpus, batches, read, out_count);
     const bool packs = batches->packs && (read_flags(read) & SNUG_READ_MAY_PACK) && read->count <= MAX_PACKED_SAMPLES;
     sequence sample;
     int64_t longest = 0;

@@ -61,12 +61,14 @@ static snug_status read_sample(const viewer *self, int64_t index, int64_t *out_c
     return SNUG_OK;
 }
 
-/* NULL unless the last field has the token that follows each place. */
+/* NULL unless the last field starts with the token that follows each place. That of a preference has a second row. */
 static const int64_t *find_next_tokens(const viewer *self, const snug_attr *tokens)
 {
     const snug_attr *last = &self->fields[self->data.field_count - 1];
     const bool is_input = last == tokens || snug_is_one_of(last->name, "attention_mask|token_type_ids|position_ids");
-    return !is_input && last->type == SNUG_ATTR_INTS && last->count == tokens->count ? last->data : NULL;
+    const snug_type *type = &self->arrays[self->data.field_count - 1].type;
+    const int32_t rows = type->rank == 3 && type->shape[1] == 2 ? 2 : 1;
+    return !is_input && last->type == SNUG_ATTR_INTS && last->count == rows * tokens->count ? last->data : NULL;
 }
 
 /* A token counts in the loss if the place before it has a label. */
