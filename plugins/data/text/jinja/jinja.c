@@ -320,7 +320,8 @@ static bool mentions(machine *vm, const node *part, const node *end, span name)
     for (; part != end && !found; part = part->next) {
         found = (part->kind == NODE_NAME || part->kind == NODE_MACRO) && span_equals(part->name, name);
         for (int32_t i = 0; i < MAX_NODE_PARTS && part->kind != NODE_MACRO && part->kind != NODE_CAPTURE; i++)
-            found = found || ((part->kind != NODE_FOR || i == 1) && part->parts[i] && mentions(vm, part->parts[i], NULL, name));
+            found = found ||
+                    ((part->kind != NODE_FOR || i == 1) && part->parts[i] && mentions(vm, part->parts[i], NULL, name));
     }
     ascend(vm);
     return found;
@@ -333,7 +334,8 @@ static const list *find_hidden(machine *vm, const node *body)
     list *hidden = new_list(vm, VALUE_LIST).list;
     for (const node *statement = body; statement; statement = statement->next) {
         const node *target = statement->kind == NODE_SET ? statement->parts[0] : NULL;
-        if (target && target->kind == NODE_NAME && !mentions(vm, body, statement, target->name) && !mentions(vm, statement->parts[1], NULL, target->name))
+        if (target && target->kind == NODE_NAME && !mentions(vm, body, statement, target->name) &&
+            !mentions(vm, statement->parts[1], NULL, target->name))
             push(vm, hidden, undefined_value(target->name));
     }
     return hidden;

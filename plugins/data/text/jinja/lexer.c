@@ -91,7 +91,8 @@ static void read_number(lexer *self)
     char *end;
     errno = 0;
     value number = integer_value(strtoll(self->at, &end, 10));
-    const bool has_exponent = (*end == 'e' || *end == 'E') && isdigit((uint8_t)end[1 + (end[1] == '-' || end[1] == '+')]);
+    const bool has_exponent =
+        (*end == 'e' || *end == 'E') && isdigit((uint8_t)end[1 + (end[1] == '-' || end[1] == '+')]);
     if (self->at[-1] != '.' && ((*end == '.' && isdigit((uint8_t)end[1])) || has_exponent))
         number = float_value(strtod(self->at, &end));
     if (errno || *end == '_' || (*self->at == '0' && *end && strchr("xXoObB", *end)))
@@ -154,7 +155,8 @@ static void read_text(lexer *self, const char *tag)
         const char *line = tag;
         while (line > self->at && line[-1] != '\n')
             line--;
-        if ((line == self->start || line[-1] == '\n') && !without_leading((span){line, tag - line}, is_python_space).length)
+        if ((line == self->start || line[-1] == '\n') &&
+            !without_leading((span){line, tag - line}, is_python_space).length)
             text.length = line - self->at;
     }
     if (text.length)

@@ -35,7 +35,8 @@ static void write_quoted(machine *vm, span text)
     write_character(vm, quote);
     for (int64_t place = 0; place < text.length;) {
         const int32_t code = next_character(text, &place);
-        const bool is_hidden = code != ' ' && (is_in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_CO) || utf8proc_category(code) == UTF8PROC_CATEGORY_CN);
+        const bool is_hidden = code != ' ' && (is_in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_CO) ||
+                                               utf8proc_category(code) == UTF8PROC_CATEGORY_CN);
         if (code == quote || code == '\\' || code == '\n' || code == '\r' || code == '\t')
             write_formatted(vm, "\\%c", code == '\n' ? 'n' : code == '\r' ? 'r' : code == '\t' ? 't' : code);
         else if (is_hidden)
@@ -192,7 +193,12 @@ value to_json(machine *vm, value x, const arguments *given)
     const int64_t start = vm->text.bytes;
     for (int64_t i = 0; is_whole(set[INDENT]) && i < set[INDENT].integer; i++)
         write_text(vm, " ");
-    json_style style = {is_true(set[ENSURE_ASCII]), is_true(set[SORT_KEYS]), set[INDENT].kind != VALUE_NONE, take_written(vm, start), span_of(set[INDENT].kind == VALUE_NONE ? ", " : ","), span_of(": ")};
+    json_style style = {is_true(set[ENSURE_ASCII]),
+                        is_true(set[SORT_KEYS]),
+                        set[INDENT].kind != VALUE_NONE,
+                        take_written(vm, start),
+                        span_of(set[INDENT].kind == VALUE_NONE ? ", " : ","),
+                        span_of(": ")};
     if (style.is_indented && !is_whole(set[INDENT]))
         style.indent = expect_string(vm, set[INDENT]);
     if (set[SEPARATORS].kind != VALUE_NONE) {

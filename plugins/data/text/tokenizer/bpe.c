@@ -129,7 +129,8 @@ static snug_status append_characters(model *self, span word, buffer *ids)
         bool is_spelt = false;
         if (has_affixes)
             TRY(add_affixes(self, start == 0, end == word.length, &character));
-        const int32_t id = code < BYTE_LETTERS_END && !has_affixes ? self->letter_ids[code] : vocabulary_find(&self->words, character);
+        const int32_t id =
+            code < BYTE_LETTERS_END && !has_affixes ? self->letter_ids[code] : vocabulary_find(&self->words, character);
         if (id == NO_TOKEN && self->falls_back_to_bytes)
             TRY(vocabulary_spell_bytes(self->memory, &self->words, character, ids, &is_spelt));
         if (is_spelt)

@@ -27,9 +27,11 @@ static snug_status read_step(ledger *memory, json_file *file, const json_t *step
         TRY(read_span(memory, file, json_member(step, "pattern"), "String", NULL, &self->replaced));
         return read_span(memory, file, step, "content", NULL, &self->replacement);
     } else if (step_is(step, "Strip") && is_fused && strcmp(json_read_text(file, step, "content", ""), " ") == 0 &&
-               json_number_value(json_member(step, "start")) == 1 && json_number_value(json_member(step, "stop")) == 0) {
+               json_number_value(json_member(step, "start")) == 1 &&
+               json_number_value(json_member(step, "stop")) == 0) {
         self->drops_first_space = true;
-    } else if (!step_is(step, "Fuse") && !(self->lacking = ledger_format(memory, "%s", json_read_text(file, step, "type", "")))) {
+    } else if (!step_is(step, "Fuse") &&
+               !(self->lacking = ledger_format(memory, "%s", json_read_text(file, step, "type", "")))) {
         return SNUG_OUT_OF_MEMORY;
     }
     return SNUG_OK;

@@ -20,7 +20,8 @@ static void add(json_file *file, frame *self, int32_t id, const json_t *item)
     if (self->count == MAX_FRAME_ITEMS)
         json_refuse(file, "post_processor", "adds more tokens than the limit of %d", MAX_FRAME_ITEMS);
     else
-        self->items[self->count++] = (frame_item){id, (int32_t)json_read_count(file, item, "type_id", 0, 0, MAX_TOKEN_TYPE)};
+        self->items[self->count++] =
+            (frame_item){id, (int32_t)json_read_count(file, item, "type_id", 0, 0, MAX_TOKEN_TYPE)};
 }
 
 static void read_template(json_file *file, const json_t *step, bool is_pair, frame *out)

@@ -81,7 +81,8 @@ static bool parse_score(const char *text, double *out_score)
         is_fraction |= *end == '.';
     }
     const double power = (double)exponent + (*end == 'e' || *end == 'E' ? (double)strtol(end + 1, &end, 10) : 0);
-    *out_score = (*text == '-' ? -1 : 1) * (power < 0 ? (double)digits / pow(10, -power) : (double)digits * pow(10, power));
+    *out_score =
+        (*text == '-' ? -1 : 1) * (power < 0 ? (double)digits / pow(10, -power) : (double)digits * pow(10, power));
     return end != text && !*end && isfinite(*out_score);
 }
 
@@ -112,10 +113,14 @@ static snug_status add_merge(reader *self, span left, span right)
     model *filled = self->model;
     filled->spelling.bytes = 0;
     TRY(append_span(filled->memory, &filled->spelling, left));
-    TRY(append_span(filled->memory, &filled->spelling, span_part(right, snug_min(filled->prefix.length, right.length), right.length)));
-    const merge rule = {vocabulary_find(&filled->words, left), vocabulary_find(&filled->words, right), vocabulary_find(&filled->words, span_in(&filled->spelling))};
+    TRY(append_span(filled->memory, &filled->spelling,
+                    span_part(right, snug_min(filled->prefix.length, right.length), right.length)));
+    const merge rule = {vocabulary_find(&filled->words, left), vocabulary_find(&filled->words, right),
+                        vocabulary_find(&filled->words, span_in(&filled->spelling))};
     if (rule.left == NO_TOKEN || rule.right == NO_TOKEN || rule.result == NO_TOKEN)
-        return REFUSE(filled->memory->host, "%s: merge %" PRId64 " is not a pair from the vocabulary; fetch the files again", self->json.path, BUFFER_COUNT(filled->merges, merge) + 1);
+        return REFUSE(filled->memory->host,
+                      "%s: merge %" PRId64 " is not a pair from the vocabulary; fetch the files again", self->json.path,
+                      BUFFER_COUNT(filled->merges, merge) + 1);
     return buffer_append(filled->memory, &filled->merges, &rule, sizeof rule);
 }
 
@@ -174,7 +179,8 @@ static snug_status read_model(reader *self, json_t *settings, bool is_second_pas
 {
     json_stream *json = &self->json;
     for (json_stream_expect(json, '{'); json_stream_more(json, '}') && json_stream_key(json);) {
-        const bool can_merge = is_second_pass || (self->model->size && json_object_get(settings, "continuing_subword_prefix"));
+        const bool can_merge =
+            is_second_pass || (self->model->size && json_object_get(settings, "continuing_subword_prefix"));
         self->has_merges |= key_is(self, "merges");
         if (key_is(self, "merges") && can_merge) {
             TRY(read_prefix(self, settings));
@@ -206,15 +212,21 @@ static snug_status read_settings(reader *self, const json_t *settings)
     json_file *file = self->file;
     model *filled = self->model;
     const char *found = filled->scores.bytes ? "Unigram" : self->has_merges ? "BPE" : "WordPiece";
-    const char *type = json_read_text(file, settings, "type", found), *unknown = json_read_text(file, settings, "unk_token", NULL);
+    const char *type = json_read_text(file, settings, "type", found),
+               *unknown = json_read_text(file, settings, "unk_token", NULL);
     if (filled->size == 0)
         json_refuse(file, "model", "has no vocabulary");
     if (strcmp(type, found) != 0)
-        json_refuse(file, "model", "is of the type \"%s\", and Snug reads BPE, WordPiece and Unigram, each with its own kind of vocabulary", type);
+        json_refuse(
+            file, "model",
+            "is of the type \"%s\", and Snug reads BPE, WordPiece and Unigram, each with its own kind of vocabulary",
+            type);
     if (json_read_real(file, settings, "dropout", 0, 0, 1) != 0)
         json_refuse(file, "dropout", "makes the ids random; set it to null");
     filled->kind = filled->scores.bytes ? MODEL_UNIGRAM : self->has_merges ? MODEL_BPE : MODEL_WORDPIECE;
-    filled->unknown = unknown ? vocabulary_find(&filled->words, span_of(unknown)) : (int32_t)json_read_count(file, settings, "unk_id", NO_TOKEN, NO_TOKEN, filled->size - 1);
+    filled->unknown = unknown
+                          ? vocabulary_find(&filled->words, span_of(unknown))
+                          : (int32_t)json_read_count(file, settings, "unk_id", NO_TOKEN, NO_TOKEN, filled->size - 1);
     filled->falls_back_to_bytes = json_read_flag(file, settings, "byte_fallback", false);
     filled->fuses_unknown = json_read_flag(file, settings, "fuse_unk", false);
     filled->takes_whole_words = json_read_flag(file, settings, "ignore_merges", false);
@@ -259,8 +271,10 @@ static snug_status next_short_line(reader *self, span *out_line)
     text_line line;
     TRY(lines_next(&self->lines, &line));
     *out_line = (span){line.text, line.length};
-    if (line.text && (line.continues || line.number > MAX_TOKEN_ID || valid_utf8_bytes(line.text, line.length) < line.length))
-        return REFUSE(self->model->memory->host, "%s line %" PRId64 ": this is not a list of word pieces", self->json.path, line.number);
+    if (line.text &&
+        (line.continues || line.number > MAX_TOKEN_ID || valid_utf8_bytes(line.text, line.length) < line.length))
+        return REFUSE(self->model->memory->host, "%s line %" PRId64 ": this is not a list of word pieces",
+                      self->json.path, line.number);
     return SNUG_OK;
 }
 
@@ -281,7 +295,8 @@ static snug_status read_vocab_txt(reader *self)
         TRY(next_short_line(self, &line));
         if (!line.text)
             return SNUG_OK;
-        TRY(vocabulary_add(self->model->memory, &self->model->words, without_trailing(line, is_white_space), self->model->size));
+        TRY(vocabulary_add(self->model->memory, &self->model->words, without_trailing(line, is_white_space),
+                           self->model->size));
     }
 }
 
@@ -294,7 +309,8 @@ snug_status read_vocab_and_merges(const char *vocab_path, const char *merges_pat
 
 snug_status read_vocab_lines(const char *path, const char *unknown, model *out_model)
 {
-    *out_model = (model){out_model->memory, path, MODEL_WORDPIECE, .prefix = span_of("##"), .max_word_characters = USUAL_WORD_CHARACTERS};
+    *out_model = (model){out_model->memory, path, MODEL_WORDPIECE, .prefix = span_of("##"),
+                         .max_word_characters = USUAL_WORD_CHARACTERS};
     TRY(read_file(path, read_vocab_txt, &(reader){.model = out_model}));
     out_model->unknown = vocabulary_find(&out_model->words, span_of(unknown));
     return SNUG_OK;

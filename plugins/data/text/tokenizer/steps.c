@@ -13,7 +13,10 @@ bool step_is(const json_t *step, const char *type)
 
 snug_status refuse_step(json_file *file, const char *stage, const json_t *step)
 {
-    json_refuse(file, stage, "has a step \"%s\", which Snug lacks in this form; tokenize the text yourself, and give the ids to the data plugin \"arrays\" or \"tokens\"", type_of(step));
+    json_refuse(file, stage,
+                "has a step \"%s\", which Snug lacks in this form; tokenize the text yourself, and give the ids to the "
+                "data plugin \"arrays\" or \"tokens\"",
+                type_of(step));
     return file->status;
 }
 

@@ -42,8 +42,10 @@ static snug_status find_best_ways(const model *self, span word, node *nodes)
             improve(&nodes[start], search.length, search.id, ((const double *)self->scores.data)[search.id]);
             knows_character |= search.length == end - start;
         }
-        if (!knows_character && improve(&nodes[start], end - start, self->unknown, self->unknown_score) && self->unknown == NO_TOKEN)
-            return REFUSE(self->memory->host, "%s has neither \"%.*s\" nor a token for what is unknown", self->path, (int)(end - start), word.text + start);
+        if (!knows_character && improve(&nodes[start], end - start, self->unknown, self->unknown_score) &&
+            self->unknown == NO_TOKEN)
+            return REFUSE(self->memory->host, "%s has neither \"%.*s\" nor a token for what is unknown", self->path,
+                          (int)(end - start), word.text + start);
     }
     return SNUG_OK;
 }
