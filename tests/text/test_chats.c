@@ -201,6 +201,7 @@ static void test_what_is_ambiguous_or_unreadable_is_named(void **state)
         {"a.jsonl", "{'turns': [" ONE_TURN "]}\n{'turns': []}", "{\"messages\": ...} for a list of turns"},
         {"a.jsonl", SAY("user", "a") "\n" SAY("assistant", "b"), "it is one message"},
         {"a.json", "{'train': [{'text': 'a'}], 'test': [{'text': 'b'}]}", "several lists (\"train\", \"test\")"},
+        {"a.json", "{'data': [{'text': 'a'},\n{'text'", "line 2: the file ends in the middle"},
         {"a.parquet", "PAR1\x15\x04\xFF", "is a Parquet file; convert it to JSON Lines"},
         {"a.arrow", "\xFF\xFF\xFF\xFF\x10", "is an Arrow file"},
     };

@@ -168,7 +168,8 @@ static bool skip_member(json_stream *stream)
     return first == '{' || first == '[';
 }
 
-/* The file must be that one object, and no key of it may have a role. Otherwise it has no `lists`. */
+/* The file must be that one object, whole or cut short, and no key of it may have a role. Otherwise it has no `lists`.
+ */
 static snug_status find_wrapper(corpus *text, line_reader *lines, wrapper *out_wrapper)
 {
     json_stream stream = json_stream_start(lines, text->bad.path);
@@ -188,7 +189,7 @@ static snug_status find_wrapper(corpus *text, line_reader *lines, wrapper *out_w
         }
     }
     const snug_status status = json_stream_finish(&stream);
-    out_wrapper->lists = is_example || status ? 0 : out_wrapper->lists;
+    out_wrapper->lists = is_example || (status && !stream.has_ended) ? 0 : out_wrapper->lists;
     lines_rewind(lines);
     return status == SAMPLE_SKIPPED ? SNUG_OK : status;
 }
