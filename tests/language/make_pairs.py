@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write pairs of texts and of replies, and the losses that PyTorch gives on them in float64, a text at a time.
+"""Write pairs of texts, preferences and lists of labels, and PyTorch's losses on them in float64, a text at a time.
 
 The models are those of make_fixtures.py, and the tokenizer is the one in letters/.
 """
@@ -93,6 +93,12 @@ def dpo(model: peft.PeftModel, rows: list[dict]) -> torch.Tensor:
     return -functional.logsigmoid(BETA * (margins(model, rows) - reference)).mean()
 
 
+def several_labels(model: torch.nn.Module, rows: list[dict]) -> torch.Tensor:
+    logits = torch.cat([model(torch.tensor([TOKENIZER(row["text"]).input_ids])).logits for row in rows])
+    targets = torch.tensor([[name in row["label"] for name in "xyz"] for row in rows], dtype=torch.float64)
+    return functional.binary_cross_entropy_with_logits(logits, targets)
+
+
 def main() -> None:
     random.seed(0)
     OUT.mkdir(exist_ok=True)
@@ -117,6 +123,11 @@ def main() -> None:
         base = tf.AutoModelForCausalLM.from_pretrained(FIXTURES / "llama" / "model", dtype=torch.float64)
         model = peft.PeftModel.from_pretrained(base, FIXTURES / "llama" / "adapter", is_trainable=True).double()
         train(name, model, 0.02, partial(dpo, model, rows))
+
+    lists = ["zx", "", "y", "xyz", "z", "yx"]
+    labelled = write_lines("labels", [{"text": word(9), "label": list(names)} for names in lists])
+    model = tf.AutoModelForSequenceClassification.from_pretrained(FIXTURES / "bert" / "model", dtype=torch.float64)
+    train("labels", model, 0.02, partial(several_labels, model, labelled))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-/* Embedding models and preference pairs, from files to a result, against the losses that make_pairs.py wrote. */
+/* Embedding models, preferences and lists of labels, from files to a result, against make_pairs.py's losses. */
 #include "folders.h"
 
 #include <math.h>
@@ -205,8 +205,7 @@ static void both_replies_keep_the_same_part_of_a_long_prompt(void **state)
                                "'data': {'train': {'use': 'text', 'path': '%s'}}}",
                                copy_with_letters("llama/model"), path));
     char *shown = run_command(json_text("data %s", manifest));
-    assert_contains(shown, "<s>klcdefg«k");
-    assert_contains(shown, "klcdefg«llll</s>»");
+    assert_contains(shown, "<s>klcdefg«k</s>»<s>klcdefg«llll</s>»");
     assert_contains(shown, "1 of the 1 examples");
     free(shown);
 }
@@ -251,6 +250,59 @@ static void a_skipped_sample_leaves_none_of_its_texts(void **state)
     expect_losses(&test, "bert");
 }
 
+#define SEVERAL_LABELS "model.pooling=null loss.use=bce_with_logits "
+
+static void lists_of_labels_give_pytorchs_loss(void **state)
+{
+    (void)state;
+    harness test;
+    open_embedder(&test, "bert", PAIRS "labels.jsonl", SEVERAL_LABELS);
+    expect_losses(&test, "labels");
+    open_embedder(&test, "bert", PAIRS "labels.jsonl", SEVERAL_LABELS "train.micro_batch=2 parallel.data=2");
+    expect_losses(&test, "labels");
+}
+
+static double first_loss_of_labels(const char *name, const char *text, const char *settings)
+{
+    harness test;
+    open_embedder(&test, "bert", write_text(name, text), json_text(SEVERAL_LABELS "%s", settings));
+    assert_ok(&test, snug_train(test.runtime));
+    const double loss = harness_number(&test, "step", 0, "loss");
+    harness_close(&test);
+    return loss;
+}
+
+static void lists_of_labels_read_alike_in_each_form(void **state)
+{
+    (void)state;
+    const char *names = "{'text': 'cd', 'label': ['z', 'x']}\n{'text': 'e', 'label': ['y']}";
+    const char *numbers = "{'text': 'cd', 'label': [2, 0]}\n{'text': 'e', 'label': [1]}";
+    const char *cells = "text,label\ncd,'[''z'', ''x'']'\ne,'[''y'']'\n";
+    const double loss = first_loss_of_labels("names.jsonl", names, "");
+    assert_near(first_loss_of_labels("numbers.jsonl", numbers, "data.train.classes=['x','y','z']"), loss, 0);
+    assert_near(first_loss_of_labels("cells.csv", cells, ""), loss, 0);
+}
+
+static void doubtful_lists_of_labels_are_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][4] = {
+        {"['x']", "['y']", "loss=null", "\"bce_with_logits\""},
+        {"['x']", "'y'", "", "make each a list"},
+        {"'x'", "['y']", "", "make each a list"},
+        {"[0]", "[2]", "", "if \"classes\" lists the names"},
+        {"[0, 1, 0]", "[1, 1, 0]", "data.train.classes=['x','y','z']", "a 0 or 1 for each class"},
+        {"[]", "[]", "", "is empty"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        harness test;
+        const char *lines =
+            json_text("{'text': 'c', 'label': %s}\n{'text': 'd', 'label': %s}", cases[i][0], cases[i][1]);
+        open_embedder(&test, "bert", write_text("lists.jsonl", lines), json_text(SEVERAL_LABELS "%s", cases[i][2]));
+        expect_refusal(&test, SNUG_BAD_INPUT, cases[i][3]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -266,6 +318,9 @@ int main(void)
         cmocka_unit_test(both_replies_keep_the_same_part_of_a_long_prompt),
         cmocka_unit_test(what_cannot_be_right_is_refused),
         cmocka_unit_test(a_skipped_sample_leaves_none_of_its_texts),
+        cmocka_unit_test(lists_of_labels_give_pytorchs_loss),
+        cmocka_unit_test(lists_of_labels_read_alike_in_each_form),
+        cmocka_unit_test(doubtful_lists_of_labels_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,6 +18,11 @@ uint64_t read_flags(const snug_read *read)
     return read->size > offsetof(snug_read, flags) ? read->flags : 0;
 }
 
+uint32_t target_flags(const snug_data_context *context)
+{
+    return context->target && context->size > offsetof(snug_data_context, loss_flags) ? context->loss_flags : 0;
+}
+
 const snug_model_input *model_input(const snug_data_context *context, const char *name)
 {
     for (int32_t i = 0; i < context->model->input_count; i++)

@@ -21,6 +21,8 @@ typedef struct field_list {
 /* With zeros for what an older host lacks. */
 snug_model_info model_described(const snug_data_context *context);
 uint64_t read_flags(const snug_read *read);
+/* The loss's SNUG_LOSS_ flags, or 0 when only predicting. */
+uint32_t target_flags(const snug_data_context *context);
 
 /* NULL if the model has none of that name. */
 const snug_model_input *model_input(const snug_data_context *context, const char *name);

@@ -29,20 +29,22 @@ typedef struct corpus {
     text_task task;  /* the file settles it if it is not known */
     bool has_labels; /* false when predicting */
     int64_t max_length;
-    text_group group; /* only its kind is the caller's to set */
+    text_group group;       /* only its kind is the caller's to set */
+    bool takes_label_lists; /* the loss does */
 
     key_names keys;
     faults bad;
     buffer ids, second_ids, framed; /* int32_t, of the example in hand */
     spool tokens;                   /* int32_t, with marks */
     spool examples;                 /* a `sequence` for each, unless it is running text */
+    buffer label_lists; /* double: marks of classes, with -1 after each list; empty unless the labels are lists */
     int64_t longest, cut;
     int64_t without_target; /* chats that are left out, since no reply starts within the length */
     bool has_fractions;     /* among the labels */
     bool has_named_leftovers;
 } corpus;
 
-/* The first seven fields are the caller's to set. Close it even if this fails. */
+/* The first eight fields are the caller's to set. Close it even if this fails. */
 snug_status corpus_load(corpus *text, const char *path);
 void corpus_close(corpus *text);
 

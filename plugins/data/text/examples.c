@@ -6,6 +6,7 @@
 #include "data/shared/check.h"
 #include "data/shared/spelling.h"
 #include "data/shared/unicode.h"
+#include "label_lists.h"
 #include "leftovers.h"
 
 #include <inttypes.h>
@@ -123,6 +124,8 @@ static snug_status read_label(corpus *text, json_t *example, double *out_mark)
     json_t *label;
     char name[MAX_NAME_BYTES];
     TRY(key_require(&text->keys, example, KEY_LABEL, &text->bad, &label));
+    if (text->label_lists.bytes || is_label_list(text, label))
+        return label_list_read(text, label, out_mark);
     if (json_is_number(label)) {
         text->has_fractions |= !store_real(SNUG_I64, &(int64_t){0}, 0, json_number_value(label));
         return classes_mark_number(text->classes, json_number_value(label), &text->bad, out_mark);

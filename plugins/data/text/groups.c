@@ -10,8 +10,7 @@
 snug_status group_choose(corpus *text, const snug_data_context *context)
 {
     snug_host *host = text->tokenizer->memory->host;
-    const uint32_t flags =
-        context->target && context->size > offsetof(snug_data_context, loss_flags) ? context->loss_flags : 0;
+    const uint32_t flags = target_flags(context);
     const snug_model_input *input = model_input(context, "input_ids");
     const snug_model_info described = model_described(context);
     const bool embeds = input && input->type.rank == 3;

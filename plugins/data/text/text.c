@@ -8,9 +8,11 @@
 #include "data/shared/lines.h"
 #include "data/shared/unicode.h"
 #include "groups.h"
+#include "label_lists.h"
 #include "packing.h"
 
 #include <inttypes.h>
+#include <snug/loss.h>
 #include <stdio.h>
 
 static const char *const task_names[] = {"", "text", "label", "completion", "chat"};
@@ -170,10 +172,13 @@ static snug_status load(text *self, const snug_data_context *context, const json
     const text_task task = saved_task(binding) == TASK_LABEL || !has_labels ? saved_task(binding) : TASK_UNKNOWN;
     self->corpus = (corpus){
         &self->tokenizer, &self->template, &self->classes, task, has_labels, .max_length = self->batches.max_example};
+    self->corpus.takes_label_lists = target_flags(context) & SNUG_LOSS_OF_PROBABILITIES;
     TRY(group_choose(&self->corpus, context));
     TRY(corpus_load(&self->corpus, path));
     TRY(offer_fields(self, context, out_info));
     TRY(classes_finish(&self->classes, path, out_info));
+    if (self->corpus.label_lists.bytes)
+        TRY(label_lists_offer(&self->corpus, &self->batches.fields));
     TRY(save_preparation(self, binding, out_info));
     self->template.now = 0;
     fields_describe(&self->batches.fields, &self->memory, out_info);
@@ -200,6 +205,8 @@ static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_
     if (self->corpus.task == TASK_LABEL && !fields_bound(&batches->fields, ROLE_MASK))
         host->log(host, SNUG_LOG_WARNING,
                   "the model takes no attention_mask, so it sees the padding of short sentences");
+    if (self->corpus.label_lists.bytes)
+        return SNUG_OK;
     return classes_check_field(&self->classes, batches->path, fields_bound(&batches->fields, ROLE_LABEL));
 }
 
@@ -224,7 +231,7 @@ static snug_status find_sample(const text *self, int64_t index, sequence *out_sa
     if (self->corpus.group.kind)
         return group_find(&self->corpus, index, out_sample);
     TRY(file_read(self->memory.host, &self->corpus.examples.file, index * bytes, out_sample, bytes));
-    out_sample->label = classes_label(&self->classes, out_sample->label);
+    out_sample->label = self->corpus.label_lists.bytes ? 0 : classes_label(&self->classes, out_sample->label);
     return SNUG_OK;
 }
 
@@ -256,7 +263,7 @@ static snug_status read_samples(snug_host *host, const snug_read *read, int64_t 
         TRY(sequences_fill(host, batches, read, packs ? packed->places[i] : i * length, length, &sample));
     }
     *out_count = read->count;
-    return SNUG_OK;
+    return self->corpus.label_lists.bytes ? label_lists_write(&self->corpus, &batches->fields, read) : SNUG_OK;
 }
 
 static void locate(snug_host *host, int64_t index, char *out_text, int64_t capacity)
@@ -274,7 +281,8 @@ static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, d
     const text *self = host->self;
     sequence sample;
     TRY(find_sample(self, index, &sample));
-    *out_target = sample.label;
+    if (!self->corpus.label_lists.bytes)
+        *out_target = sample.label;
     return sequences_identify(host, &self->batches, &sample, out_key);
 }
 
