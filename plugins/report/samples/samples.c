@@ -75,16 +75,22 @@ static const int64_t *find_next_tokens(const viewer *self, const snug_attr *toke
 static snug_status write_text(const viewer *self, const snug_attr *tokens, FILE *out, int64_t *out_targets)
 {
     const int64_t *ids = tokens->data, *labels = find_next_tokens(self, tokens);
+    const bool is_preference = labels && self->fields[self->data.field_count - 1].count > tokens->count;
     bool is_marked = false;
     for (int64_t i = 0; i <= (int64_t)tokens->count + 1; i++) {
         const int64_t label = labels && i > 0 && i <= tokens->count ? labels[i - 1] : -1;
-        const bool counts = label >= 0;
+        bool counts = label >= 0;
         const char *piece = NULL;
+        *out_targets += counts;
+        if (is_preference && counts && i < tokens->count && label != ids[i]) { /* the end of the chosen reply */
+            TRY(self->data.table->decode(self->data.host, label, &piece));
+            fprintf(out, "%s%s»", is_marked ? "" : "«", piece);
+            counts = is_marked = false;
+        }
         if (counts || i < tokens->count)
             TRY(self->data.table->decode(self->data.host, i < tokens->count ? ids[i] : label, &piece));
         fprintf(out, "%s%s", counts == is_marked ? "" : counts ? "«" : "»", piece ? piece : "");
         is_marked = counts;
-        *out_targets += counts;
     }
     return SNUG_OK;
 }
