@@ -123,7 +123,8 @@ SNUG_API void snug_stop(snug_runtime *runtime);
 /* ---- Predicting ---- */
 
 /* Each output gives a name (NULL for the model's first), a type and room for it. If `data` is NULL in all of them,
- * nothing runs and their types are filled in. */
+ * nothing runs and their types are filled in. The batch needs only the inputs whose values these outputs use, except
+ * under pipeline or tensor parallelism. */
 SNUG_API snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_array *outputs, int32_t count);
 
 typedef struct snug_prediction {

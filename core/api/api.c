@@ -125,16 +125,10 @@ snug_status snug_add_file(snug_runtime *runtime, const char *path, const void *d
 }
 
 WORK(plan_run, session_plan_run(session, NULL))
-snug_status snug_plan(snug_runtime *runtime)
-{
-    RANKS_CALL(true, plan_run, .only_plans = true);
-}
+RANKS_API(snug_plan, (snug_runtime *const runtime), true, plan_run, .only_plans = true)
 
 WORK(train, session_train(session, false))
-snug_status snug_train(snug_runtime *runtime)
-{
-    RANKS_CALL(true, train);
-}
+RANKS_API(snug_train, (snug_runtime *const runtime), true, train)
 
 static bool arrays_are_valid(const snug_array *arrays, int32_t count, bool filled)
 {
@@ -159,47 +153,35 @@ static snug_status step(snug_runtime *runtime, const call *call, snug_result *re
     return status || result->samples ? status : FAIL(&runtime->context, SNUG_BAD_INPUT, "the training data has ended");
 }
 
-snug_status snug_step(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
-{
-    RANKS_CALL(can_run(batch, out_result), step, .batch = batch, .out_result = out_result);
-}
+RANKS_API(snug_step, (snug_runtime *const runtime, const snug_batch *batch, snug_result *out_result),
+          can_run(batch, out_result), step, .batch = batch, .out_result = out_result)
 
-snug_status snug_step_from_gradient(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradient,
-                                    snug_result *out_result)
-{
-    RANKS_CALL(batch && can_run(batch, out_result) && arrays_are_valid(gradient, 1, true) && gradient->name[0], step,
-               .batch = batch, .arrays = (snug_array *)gradient, .out_result = out_result);
-}
+RANKS_API(snug_step_from_gradient,
+          (snug_runtime *const runtime, const snug_batch *batch, const snug_array *gradient, snug_result *out_result),
+          batch != NULL && can_run(batch, out_result) && arrays_are_valid(gradient, 1, true) && gradient->name[0], step,
+          .batch = batch, .arrays = (snug_array *)gradient, .out_result = out_result)
 
 WORK(evaluate, session_evaluate(session, call->batch, !call->batch, result))
-snug_status snug_evaluate(snug_runtime *runtime, const snug_batch *batch, snug_result *out_result)
-{
-    RANKS_CALL(can_run(batch, out_result), evaluate, .batch = batch, .out_result = out_result);
-}
+RANKS_API(snug_evaluate, (snug_runtime *const runtime, const snug_batch *batch, snug_result *out_result),
+          can_run(batch, out_result), evaluate, .batch = batch, .out_result = out_result)
 
 /* A budget's share is one of training's peak. */
 WORK_AFTER(find_gradients,
            settings_of(session)->budget_share > 0 ? session_plan_training(session, call->batch)
                                                   : session_plan_inference(session),
            runner_gradients(&runner, call->batch, call->arrays, call->count, result))
-snug_status snug_gradients(snug_runtime *runtime, const snug_batch *batch, const snug_array *gradients, int32_t count,
-                           snug_result *out_result)
-{
-    RANKS_CALL(batch && can_run(batch, out_result) && arrays_are_valid(gradients, count, true), find_gradients,
-               .batch = batch, .arrays = (snug_array *)gradients, .count = count, .out_result = out_result);
-}
+RANKS_API(snug_gradients,
+          (snug_runtime *const runtime, const snug_batch *batch, const snug_array *gradients, int32_t count,
+           snug_result *out_result),
+          batch != NULL && can_run(batch, out_result) && arrays_are_valid(gradients, count, true), find_gradients,
+          .batch = batch, .arrays = (snug_array *)gradients, .count = count, .out_result = out_result)
 
 WORK(make_swap, session_swap(session, call->text))
-snug_status snug_swap(snug_runtime *runtime, const char *changes)
-{
-    RANKS_CALL(changes, make_swap, .text = changes);
-}
+RANKS_API(snug_swap, (snug_runtime *const runtime, const char *changes), changes, make_swap, .text = changes)
 
 WORK(give_rate, (*ANSWER(double, call->user) = LAST(session->config->groups).rate, SNUG_OK))
-snug_status snug_get_learning_rate(snug_runtime *runtime, double *out_rate)
-{
-    RANKS_CALL(out_rate, give_rate, .only_plans = true, .user = out_rate);
-}
+RANKS_API(snug_get_learning_rate, (snug_runtime *const runtime, double *out_rate), out_rate, give_rate,
+          .only_plans = true, .user = out_rate)
 
 /* The rate is no part of a plan. It goes into the manifest so that swaps and snapshots keep it. */
 static snug_status set_rate(session *session, double rate)
@@ -215,10 +197,8 @@ static snug_status set_rate(session *session, double rate)
 }
 
 WORK(take_rate, set_rate(session, call->number))
-snug_status snug_set_learning_rate(snug_runtime *runtime, double rate)
-{
-    RANKS_CALL(rate >= 0 && isfinite(rate), take_rate, .number = rate);
-}
+RANKS_API(snug_set_learning_rate, (snug_runtime *const runtime, double rate), rate >= 0 && isfinite(rate), take_rate,
+          .number = rate)
 
 void snug_cancel(snug_runtime *runtime)
 {
@@ -233,109 +213,34 @@ void snug_stop(snug_runtime *runtime)
 }
 
 WORK_AFTER(predict, session_plan_inference(session), runner_predict(&runner, call->batch, call->arrays, call->count))
-snug_status snug_predict(snug_runtime *runtime, const snug_batch *batch, snug_array *outputs, int32_t count)
-{
-    RANKS_CALL(batch && can_run(batch, NULL) && arrays_are_valid(outputs, count, false), predict, .batch = batch,
-               .arrays = outputs, .count = count);
-}
+RANKS_API(snug_predict, (snug_runtime *const runtime, const snug_batch *batch, snug_array *outputs, int32_t count),
+          batch != NULL && can_run(batch, NULL) && arrays_are_valid(outputs, count, false), predict, .batch = batch,
+          .arrays = outputs, .count = count)
 
 WORK_AFTER(predict_data, session_plan_inference(session), runner_predict_each(&runner, NULL, call->receive, call->user))
-snug_status snug_predict_data(snug_runtime *runtime, snug_prediction_fn *receive, void *user)
-{
-    RANKS_CALL(receive, predict_data, .receive = receive, .user = user);
-}
+RANKS_API(snug_predict_data, (snug_runtime *const runtime, snug_prediction_fn *receive, void *user), receive,
+          predict_data, .receive = receive, .user = user)
 
 WORK_AFTER(list_weight, session_load_weights(session),
            weights_list(&session->model, call->index, ANSWER(snug_array, call->arrays)))
-snug_status snug_list_weight(snug_runtime *runtime, int32_t index, snug_array *out_weight)
-{
-    RANKS_CALL(out_weight && index >= 0, list_weight, .index = index, .arrays = out_weight);
-}
+RANKS_API(snug_list_weight, (snug_runtime *const runtime, int32_t index, snug_array *out_weight),
+          out_weight != NULL && index >= 0, list_weight, .index = index, .arrays = out_weight)
 
 WORK_AFTER(read_weight, session_load_weights(session),
            weights_exchange(&session->model, &session->device, call->arrays, false))
-snug_status snug_read_weight(snug_runtime *runtime, const snug_array *weight)
-{
-    RANKS_CALL(arrays_are_valid(weight, 1, true), read_weight, .arrays = (snug_array *)weight);
-}
+RANKS_API(snug_read_weight, (snug_runtime *const runtime, const snug_array *weight), arrays_are_valid(weight, 1, true),
+          read_weight, .arrays = (snug_array *)weight)
 
 WORK_AFTER(write_weight, session_load_weights(session),
            weights_exchange(&session->model, &session->device, call->arrays, true))
-snug_status snug_write_weight(snug_runtime *runtime, const snug_array *weight)
-{
-    RANKS_CALL(arrays_are_valid(weight, 1, true), write_weight, .arrays = (snug_array *)weight);
-}
-
-/* Some elements of a weight go to the bounce buffer, which is in the budget already, or else come from `user`. */
-static snug_status move_piece(model *model, device *device, const call *call)
-{
-    const state *own = map_get(&model->states.by_name, call->text);
-    const snug_dtype dtype = own->spec.role == SNUG_STATE_WEIGHT ? SNUG_F32 : own->spec.type.dtype;
-    if (!call->user)
-        return own->base ? model_read_first(model, own, call->index, call->count, device->bounce, dtype)
-                         : state_gather(model->ranks, device, own, call->index, call->count, device->bounce);
-    for (int64_t done = 0, at, length; done < call->count; done += length) {
-        length = state_next_range(own, call->index + done, &at);
-        char *from = (char *)call->user + done * snug_dtype_bytes(dtype);
-        TRY(at == NOT_HELD ? SNUG_OK : state_transfer(device, own, at, MIN(length, call->count - done), from, true));
-    }
-    return SNUG_OK;
-}
-
-WORK(move, move_piece(&session->model, &session->device, call))
-WORK_AFTER(open_weights, session_load_weights(session), model_digest_base(&session->model, &session->device))
-
-static snug_status ask_source(snug_runtime *to, snug_runtime *from, const call *call)
-{
-    REFUSE_IF(!call_enter(from), &to->context, "the source is in another call; each runtime takes one at a time");
-    const snug_status status = call_leave(from, call_ranks(from, call));
-    return status ? FAIL(&to->context, status, "the source: %s", from->context.fault.message) : SNUG_OK;
-}
-
-static snug_status copy_weights(snug_runtime *to, snug_runtime *from)
-{
-    TRY(ask_source(to, from, &(call){.work = open_weights}));
-    TRY(call_ranks(to, &(call){.work = open_weights}));
-    const model *const models[] = {&to->session->model, &from->session->model};
-    FAIL_IF(from->session->torn, &to->context, "a step of the source failed halfway through its update");
-    for (int32_t i = 0; i < 2; i++)
-        FOR_EACH (own, models[i]->states.all) {
-            const state *twin = map_get(&models[!i]->states.by_name, own->spec.name);
-            const bool same = twin && twin->spec.role == own->spec.role &&
-                              (own->spec.role == SNUG_STATE_WEIGHT ? snug_type_same_shape
-                                                                   : types_equal)(&own->part.whole, &twin->part.whole);
-            REFUSE_IF(!same && state_is_in_weights_file(own), &to->context, "the models differ in \"%s\"",
-                      own->spec.name);
-        }
-    REFUSE_IF(models[0]->base_digest[0] && strcmp(models[0]->base_digest, models[1]->base_digest) != 0, &to->context,
-              "the frozen base is fixed for a run, and the source has another; give both the same weights and freeze");
-    FOR_EACH (own, models[0]->states.all) {
-        const int64_t elements = state_is_in_weights_file(own) && !own->base ? snug_type_elements(&own->part.whole) : 0;
-        for (int64_t at = 0, most = state_chunk_elements(&from->session->device, own); at < elements; at += most) {
-            call piece = {move, .text = own->spec.name, .index = at, .count = (int32_t)MIN(elements - at, most)};
-            TRY(ask_source(to, from, &piece));
-            piece.user = from->session->device.bounce;
-            TRY(call_ranks(to, &piece));
-        }
-    }
-    return SNUG_OK;
-}
-
-snug_status snug_copy_weights(snug_runtime *runtime, snug_runtime *from)
-{
-    PLAIN_CALL(from && from != runtime, copy_weights(runtime, from));
-}
+RANKS_API(snug_write_weight, (snug_runtime *const runtime, const snug_array *weight), arrays_are_valid(weight, 1, true),
+          write_weight, .arrays = (snug_array *)weight)
 
 WORK(save_weights, save_states(session, (destination){call->text, call->write, call->user}, NULL, NULL))
-snug_status snug_save_weights(snug_runtime *runtime, const char *path)
-{
-    RANKS_CALL(path, save_weights, .text = path);
-}
+RANKS_API(snug_save_weights, (snug_runtime *const runtime, const char *path), path, save_weights, .text = path)
 
-snug_status snug_save_weights_to(snug_runtime *runtime, snug_write_fn *write, void *user)
-{
-    RANKS_CALL(write, save_weights, .write = write, .user = user);
-}
+RANKS_API(snug_save_weights_to, (snug_runtime *const runtime, snug_write_fn *write, void *user), write, save_weights,
+          .write = write, .user = user)
 
 WORK(replace_weights, weights_load(session, call->text))
 
@@ -371,34 +276,21 @@ snug_status snug_load_weights(snug_runtime *runtime, const char *path)
 }
 
 WORK(export_model, session_export(session, call->user))
-snug_status snug_export(snug_runtime *runtime, const snug_export_request *request)
-{
-    RANKS_CALL(request && request->size >= sizeof *request && request->format && request->path && request->path[0],
-               export_model, .user = (void *)request);
-}
+RANKS_API(snug_export, (snug_runtime *const runtime, const snug_export_request *request),
+          request && request->size >= sizeof *request && request->format && request->path && request->path[0],
+          export_model, .user = (void *)request)
 
 WORK(save_snapshot, snapshot_save(session, (destination){call->text, call->write, call->user}))
-snug_status snug_save_snapshot(snug_runtime *runtime, const char *path)
-{
-    RANKS_CALL(path, save_snapshot, .text = path);
-}
+RANKS_API(snug_save_snapshot, (snug_runtime *const runtime, const char *path), path, save_snapshot, .text = path)
 
-snug_status snug_save_snapshot_to(snug_runtime *runtime, snug_write_fn *write, void *user)
-{
-    RANKS_CALL(write, save_snapshot, .write = write, .user = user);
-}
+RANKS_API(snug_save_snapshot_to, (snug_runtime *const runtime, snug_write_fn *write, void *user), write, save_snapshot,
+          .write = write, .user = user)
 
 WORK(load_snapshot, snapshot_load(session, call->text, &(bool){false}))
-snug_status snug_load_snapshot(snug_runtime *runtime, const char *path)
-{
-    RANKS_CALL(path, load_snapshot, .text = path);
-}
+RANKS_API(snug_load_snapshot, (snug_runtime *const runtime, const char *path), path, load_snapshot, .text = path)
 
 WORK(resume, session_train(session, true))
-snug_status snug_resume(snug_runtime *runtime)
-{
-    RANKS_CALL(true, resume);
-}
+RANKS_API(snug_resume, (snug_runtime *const runtime), true, resume)
 
 WORK(describe_topic, session_describe(session, call->text))
 

@@ -45,13 +45,14 @@ snug_status call_ranks(snug_runtime *runtime, const call *call);
 void close_ranks(snug_runtime *runtime);
 
 #define BAD_ARGUMENTS "%s: an argument is NULL or out of range, or a struct lacks its size"
-#define PLAIN_CALL(valid, work)                                                                                  \
-    return call_enter(runtime)                                                                                   \
-               ? call_leave(runtime,                                                                             \
-                            (valid) ? (work) : FAIL(&runtime->context, SNUG_BAD_INPUT, BAD_ARGUMENTS, __func__)) \
-               : SNUG_BAD_INPUT
-/* The rest are fields of the call, which every rank makes. */
-#define RANKS_CALL(valid, ...) PLAIN_CALL(valid, call_ranks(runtime, &(call){.work = __VA_ARGS__}))
+#define CHECKED(valid, work) ((valid) ? (work) : FAIL(&runtime->context, SNUG_BAD_INPUT, BAD_ARGUMENTS, __func__))
+#define PLAIN_CALL(valid, work) return call_enter(runtime) ? call_leave(runtime, CHECKED(valid, work)) : SNUG_BAD_INPUT
+/* Defines a function of the API that every rank makes. The rest are the fields of its call. */
+#define RANKS_API(name, parameters, valid, ...)                               \
+    snug_status name parameters                                               \
+    {                                                                         \
+        PLAIN_CALL(valid, call_ranks(runtime, &(call){.work = __VA_ARGS__})); \
+    }
 
 /* Defines a call's work, which follows a stage of set-up and can use `runtime`, `session`, `runner`, `call` and
  * `result`. What it writes through ANSWER reaches the program from one rank only. */

@@ -7,17 +7,13 @@
 #include <snug/generator.h>
 
 WORK(encode_text, feed_encode(&session->data, call->text, ANSWER(snug_tokens, call->user)))
-snug_status snug_encode_text(snug_runtime *runtime, const char *text, snug_tokens *out_tokens)
-{
-    RANKS_CALL(text && out_tokens && out_tokens->size >= sizeof out_tokens->size, encode_text, .text = text,
-               .user = out_tokens);
-}
+RANKS_API(snug_encode_text, (snug_runtime *const runtime, const char *text, snug_tokens *out_tokens),
+          text != NULL && out_tokens && out_tokens->size >= sizeof out_tokens->size, encode_text, .text = text,
+          .user = out_tokens)
 
 WORK(decode_token, feed_decode(&session->data, call->index, ANSWER(const char *, call->user)))
-snug_status snug_decode_token(snug_runtime *runtime, int64_t id, const char **out_text)
-{
-    RANKS_CALL(out_text, decode_token, .index = id, .user = (void *)out_text);
-}
+RANKS_API(snug_decode_token, (snug_runtime *const runtime, int64_t id, const char **out_text), out_text, decode_token,
+          .index = id, .user = (void *)out_text)
 
 WORK_AFTER(decode, session_plan_decoding(session, call->index),
            runner_predict_each(&runner, call->batch, call->receive, call->user))

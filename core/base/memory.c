@@ -27,11 +27,9 @@ void *heap_try(context *context, int64_t bytes)
     void *memory = NULL;
     if (is_mapped(context, bytes)) {
         memory = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (memory == MAP_FAILED)
-            return NULL;
-        if (bytes > 2 * LARGEST_CHUNK)
+        if (memory != MAP_FAILED && bytes > 2 * LARGEST_CHUNK)
             madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
-        return memory;
+        return memory == MAP_FAILED ? NULL : memory;
     }
     if (context->config.allocate)
         memory = context->config.allocate(context->config.user, bytes);

@@ -69,16 +69,6 @@ static snug_status find_gradients(training *training)
     return SNUG_OK;
 }
 
-static uint64_t digest_graph(const graph *graph)
-{
-    uint64_t digest = 0;
-    FOR_EACH (node, graph->nodes) {
-        digest = XXH3_64bits_withSeed(node->public.op->name, strlen(node->public.op->name), digest);
-        digest = XXH3_64bits_withSeed(graph_type(graph, node->public.output), sizeof(snug_type), digest);
-    }
-    return digest;
-}
-
 typedef struct made {
     snug_value gradient;
     state *weight;
@@ -95,7 +85,7 @@ static snug_status survey(training *training)
 {
     graph *graph = training->graph;
     model *model = training->step->request->model;
-    model->ranks->digests[DIGEST_MODEL] = digest_graph(graph);
+    model->ranks->digests[DIGEST_MODEL] = graph_digest(graph);
     model->unsplittable = training->step->unsplittable;
     FOR_EACH (root, graph->roots)
         if (root->state)

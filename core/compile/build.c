@@ -80,9 +80,32 @@ static snug_status add_forward(step_graph *step, bool probe)
         TRY(autocast(&step->graph, config->precision));
     }
     find_index_ranges(step);
-    if (step->request->signature->mode != MODE_PREDICT)
-        TRY(add_loss(step));
+    TRY(add_loss(step));
     find_index_ranges(step);
+    return SNUG_OK;
+}
+
+/* A prediction does without an input whose values it does not read, unless other lengths of it give another graph. */
+static snug_status drop_unused_inputs(step_graph *step)
+{
+    step_request request = *step->request;
+    signature longer = *request.signature;
+    for (int32_t i = 0; i < request.model->info.input_count; i++)
+        for (int32_t axis = 1; axis < longer.fields[i].rank && !graph_value(&step->graph, step->fields[i])->info.uses;
+             axis++)
+            longer.fields[i].shape[axis] += request.model->info.inputs[i].type.shape[axis] == SNUG_FREE_AXIS;
+    bool matter = memcmp(&longer, request.signature, sizeof longer) != 0;
+    if (matter) {
+        step_graph other;
+        request.signature = &longer;
+        request.survey = true;
+        const snug_status status = step_graph_build(&other, &request, false);
+        matter = !status && graph_digest(&other.graph) != graph_digest(&step->graph);
+        pool_release(&other.graph.pool);
+        TRY(status == SNUG_BAD_INPUT ? SNUG_OK : status); /* the model ties those lengths to a given input's */
+    }
+    for (int32_t i = 0; i < MAX_FIELDS && !matter; i++)
+        step->needs[i] = graph_value(&step->graph, step->fields[i])->info.uses ? step->needs[i] : (field_need){0};
     return SNUG_OK;
 }
 
@@ -110,6 +133,8 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
         TRY(add_forward(step, probe));
     if (probe)
         return SNUG_OK;
+    if (mode == MODE_PREDICT && request->wanted_count && !request->survey)
+        TRY(drop_unused_inputs(step));
     REFUSE_KEY_IF(step->mixing && request->model->ranks->sizes[SNUG_GROUP_DATA] > 1 && mode != MODE_PREDICT &&
                       mode != MODE_GRADIENTS && !config->settings.micro_batch,
                   &config->manifest, "parallel",

@@ -95,11 +95,9 @@ void find_index_ranges(step_graph *step)
         const snug_node *node = &graph->nodes.items[i]->public;
         for (int32_t k = 0; node->op->index_range && k < node->inputs.count; k++) {
             snug_range range = {0};
-            const int32_t field = node->op->index_range(&graph->public, node, k, &range)
-                                      ? source_field(graph, node->inputs.items[k])
-                                      : NOT_A_FIELD;
-            if (field != NOT_A_FIELD)
-                narrow_range(&step->needs[field].range, range);
+            if (node->op->index_range(&graph->public, node, k, &range) &&
+                source_field(graph, node->inputs.items[k]) != NOT_A_FIELD)
+                narrow_range(&step->needs[source_field(graph, node->inputs.items[k])].range, range);
         }
     }
 }

@@ -4,15 +4,13 @@
 
 static snug_status check_dtypes(const device *device, const graph *graph)
 {
-    for (int32_t i = 0; device->info.refused_dtypes && i < graph->nodes.count; i++) {
-        const snug_node *node = &graph->nodes.items[i]->public;
-        for (int32_t k = 0; k < node->output_count; k++) {
-            const snug_dtype dtype = graph_type(graph, node->output + k)->dtype;
+    FOR_EACH (node, graph->nodes)
+        for (int32_t k = 0; k < node->public.output_count; k++) {
+            const snug_dtype dtype = graph_type(graph, node->public.output + k)->dtype;
             REFUSE_IF(device->info.refused_dtypes >> dtype & 1U, graph->pool.context,
                       "%s is too old to compute in %s; choose another precision or device", device->info.model,
                       snug_dtype_name(dtype));
         }
-    }
     return SNUG_OK;
 }
 

@@ -1,7 +1,5 @@
 #include "compile/program.h"
 
-#include "plugin/offer.h"
-
 static storage *output_of(const task *task, int32_t output)
 {
     return task->locations[task->input_count + output].storage;
@@ -182,17 +180,11 @@ snug_status program_state_problem(program *program, const device *device)
         (snug_problem){sizeof(snug_problem), program->tasks.count, 0, tasks, buffers, SNUG_NO_BUDGET, 0, 1};
     count_readers(program);
     tokens tokens = {0};
-    for (int32_t i = 0; i < program->tasks.count; i++) {
-        TRY(state_task(program, device, program->tasks.items[i], &tasks[i], buffers, listed_by));
-        add_tokens(program, program->tasks.items[i], &tasks[i], buffers, &tokens);
+    FOR_EACH (task, program->tasks) {
+        TRY(state_task(program, device, task, &tasks[task->index], buffers, listed_by));
+        add_tokens(program, task, &tasks[task->index], buffers, &tokens);
     }
     return SNUG_OK;
-}
-
-void program_release(program *program)
-{
-    FOR_EACH (task, program->tasks)
-        choice_release(task->kernels, &task->choice);
 }
 
 const result *program_result(const program *program, const char *name)

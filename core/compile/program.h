@@ -89,8 +89,6 @@ typedef struct program {
 /* The last part of lowering: decides what is written in place, and states the problem for checkpoint strategies. */
 snug_status program_choose_overwrites(program *program);
 snug_status program_state_problem(program *program, const device *device);
-/* Releases the kernels. The memory is the pool's. */
-void program_release(program *program);
 
 bool task_has_work(const task *task);
 snug_status task_blame(const task *task, snug_status status);

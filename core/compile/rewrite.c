@@ -10,12 +10,10 @@ enum { MAX_REWRITE_ROUNDS = 16 };
 static snug_tensor as_offered(const graph *graph, snug_value id, bool widen)
 {
     snug_tensor tensor = snug_row_major(graph_type(graph, id));
-    tensor.data =
-        graph_value(graph, id)->info.kind == SNUG_VALUE_CONSTANT ? (void *)graph_value(graph, id)->data : NULL;
-    if (widen && snug_dtype_is_float(tensor.type.dtype) && tensor.type.dtype != SNUG_F32) {
+    if (widen && snug_dtype_is_float(tensor.type.dtype) && tensor.type.dtype != SNUG_F32)
         tensor.type.dtype = SNUG_F32;
-        tensor.data = NULL;
-    }
+    else if (graph_value(graph, id)->info.kind == SNUG_VALUE_CONSTANT)
+        tensor.data = (void *)graph_value(graph, id)->data;
     return tensor;
 }
 

@@ -51,6 +51,8 @@ snug_status batch_stage(data_loader *loader, const snug_batch *given, const sign
         batch->indexes[i] = first + i;
     for (int32_t i = 0; i < MAX_FIELDS; i++) {
         const snug_array *array = batch->host[i] ? find_array(loader, given, i) : NULL;
+        REFUSE_IF(batch->host[i] && !array, loader->context, "the model's input \"%s\" is missing",
+                  field_name(loader, i));
         if (!array)
             continue;
         const snug_dtype dtype = plan->needs[i].type.dtype;

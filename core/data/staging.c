@@ -96,11 +96,10 @@ snug_status staging_next_training(staging *staging, read_job job, batch **out_ba
     staging_wait(staging);
     job.slot = &staging->slots[holds(&staging->slots[1], job.from)];
     snug_status status = SNUG_OK;
-    if (!holds(job.slot, job.from) || (job.slot == staging->job.slot && staging->job_status == SNUG_CANCELLED)) {
+    if (!holds(job.slot, job.from) || (job.slot == staging->job.slot && staging->job_status == SNUG_CANCELLED))
         status = feed_read(&job);
-    } else if (job.slot == staging->job.slot && staging->job_status) {
+    else if (job.slot == staging->job.slot && staging->job_status)
         status = FAIL(staging->context, staging->job_status, "%s", staging->job_fault.message);
-    }
     if (job.slot == staging->job.slot)
         staging->job_status = SNUG_OK;
     job.slot->holds_training_batch = !status;

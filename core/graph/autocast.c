@@ -85,6 +85,5 @@ snug_status autocast(graph *graph, instance *precision)
     const snug_precision *table = TABLE(snug_precision, precision);
     if (table->inspect)
         table->inspect(&precision->host, &graph->public);
-    return instance_blame(precision,
-                          graph->public.status ? graph->public.status : graph_check(graph, retype(graph, precision)));
+    return instance_blame(precision, graph_check(graph, graph->public.status ? SNUG_OK : retype(graph, precision)));
 }

@@ -137,3 +137,27 @@ void graph_drop_roots(graph *graph, bool assignments)
     graph->assignments = assignments ? (name_map){0} : graph->assignments;
     KEEP_IF(root, graph->roots, (root->state != NULL) != assignments);
 }
+
+static uint64_t digest_value(const graph *graph, snug_value id, uint64_t digest)
+{
+    const value *seen = graph_value(graph, id);
+    digest = XXH3_64bits_withSeed(&seen->info.type, sizeof(snug_type), digest);
+    return XXH3_64bits_withSeed(seen->data, seen->data ? (size_t)snug_type_bytes(&seen->info.type) : 0, digest);
+}
+
+uint64_t graph_digest(const graph *graph)
+{
+    uint64_t digest = 0;
+    FOR_EACH (node, graph->nodes) {
+        const snug_node *seen = &node->public;
+        digest = XXH3_64bits_withSeed(seen->op->name, strlen(seen->op->name), digest);
+        digest = digest_value(graph, seen->output, digest);
+        for (const snug_attr *attr = seen->attrs.items; attr && attr < seen->attrs.items + seen->attrs.count; attr++)
+            digest = XXH3_64bits_withSeed(&attr->real, sizeof attr->real, digest + (uint64_t)attr->integer);
+        for (int32_t i = 0; i < seen->inputs.count; i++)
+            digest = digest_value(graph, seen->inputs.items[i], digest);
+    }
+    FOR_EACH (root, graph->roots)
+        digest = digest_value(graph, root->value, digest);
+    return digest;
+}

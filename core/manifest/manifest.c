@@ -67,11 +67,8 @@ static snug_status record_origin(manifest *manifest, const char *place, origin o
     json_object_foreach_safe (manifest->origins, next, known, item)
         if (is_within(known, place))
             json_object_del(manifest->origins, known);
-    item = json_array();
-    json_array_append_new(item, json_string_nocheck(origin.label));
-    json_array_append_new(item, json_string_nocheck(origin.directory));
-    const bool whole = json_array_size(item) == 2;
-    return json_succeeded(manifest->context, !json_object_set_new_nocheck(manifest->origins, place, item) && whole);
+    item = json_pack("[oo]", json_string_nocheck(origin.label), json_string_nocheck(origin.directory));
+    return json_succeeded(manifest->context, !json_object_set_new_nocheck(manifest->origins, place, item));
 }
 
 /* Later changes come later in the object, so the last that covers the place made it. */

@@ -30,10 +30,11 @@ static snug_status require_chunk(const pass *pass, const signature *fields, int6
     for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
         *samples = MIN(*samples, most);
         signature wanted = signature_for(fields, pass->mode, *samples);
-        TRY(plan_find(set, &wanted, NULL, 0, out));
+        TRY(plan_find(set, &wanted, pass->outputs, pass->output_count, out));
         const bool whole = (*out)->mixing && !set->config->settings.micro_batch;
         wanted = signature_for(fields, pass->mode, *samples = whole && pass->total ? all : *samples);
-        const snug_status status = plan_require(set, &wanted, NULL, 0, staging ? *samples : 0, out);
+        const snug_status status =
+            plan_require(set, &wanted, pass->outputs, pass->output_count, staging ? *samples : 0, out);
         int64_t over = status;
         TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
         set->eval_samples = over ? set->eval_samples : most;
@@ -73,7 +74,7 @@ static snug_status run_batch(pass *pass, const batch *batch)
     if (ranks_are_many(pass->runner->ranks)) {
         const signature wanted = signature_for(&batch->fields, pass->mode, batch->samples);
         if (batch->samples)
-            TRY(plan_require(pass->runner->plans, &wanted, NULL, 0, 0, &plan));
+            TRY(plan_require(pass->runner->plans, &wanted, pass->outputs, pass->output_count, 0, &plan));
         return run_chunk(pass, plan, batch, 0, batch->samples);
     }
     for (int64_t first = 0, samples; first < batch->samples; first += samples) {
@@ -99,18 +100,11 @@ static snug_status adopt_first_buffers(const runner *runner)
     return ranks_finish(runner->ranks);
 }
 
-/* The output of that name, and its type for all `total` samples. */
-static snug_status find_output(const pass *pass, const plan *plan, const char *name, int64_t samples,
+/* One of the wanted outputs, and its type for all `total` samples. */
+static snug_status find_output(const pass *pass, const plan *plan, int64_t index, int64_t samples,
                                const result **out_result, snug_type *out_type)
 {
-    *out_result = program_result(&plan->program, name);
-    if (!*out_result) {
-        suggestion meant = {.given = name ? name : ""};
-        for (int32_t i = 0; i < plan->program.results.count - plan->program.handed_on_count; i++)
-            suggestion_consider(&meant, plan->program.results.items[i].name);
-        return FAIL(pass->runner->context, SNUG_BAD_INPUT, "the model has no output \"%s\"; %s", meant.given,
-                    suggestion_text(&meant));
-    }
+    *out_result = &LAST(plan->program.results) + 1 - plan->program.handed_on_count - pass->output_count + index;
     *out_type = (*out_result)->type;
     if (samples == pass->total)
         return SNUG_OK;
@@ -121,6 +115,25 @@ static snug_status find_output(const pass *pass, const plan *plan, const char *n
     return SNUG_OK;
 }
 
+/* The model is built with a typical stand-in for each input that the batch lacks, as long as the first that it has. */
+static void add_stand_ins(const pass *pass, signature *fields)
+{
+    signature typical;
+    typical_fields(pass->runner->data, &typical);
+    const snug_type *first = fields->fields;
+    while (!first->dtype)
+        first++;
+    for (int32_t i = 0; i < MAX_FIELDS; i++) {
+        for (int32_t axis = 1; axis < MIN(typical.fields[i].rank, first->rank); axis++)
+            if (pass->runner->model->info.inputs[i].type.shape[axis] == SNUG_FREE_AXIS)
+                typical.fields[i].shape[axis] = first->shape[axis];
+        fields->fields[i] = fields->fields[i].dtype ? fields->fields[i] : typical.fields[i];
+    }
+    for (const snug_array *output = pass->outputs; output < pass->outputs + pass->output_count; output++)
+        fields->variant =
+            XXH3_64bits_withSeed(output->name, output->name ? strlen(output->name) + 1 : 0, fields->variant + 1);
+}
+
 /* With nothing to take the results, it only gives the outputs their types. */
 static snug_status pass_over_batch(pass *pass, const snug_batch *given)
 {
@@ -128,6 +141,8 @@ static snug_status pass_over_batch(pass *pass, const snug_batch *given)
     signature fields;
     TRY(adopt_first_buffers(pass->runner));
     TRY(batch_describe(pass->runner->data, given, pass->mode == MODE_EVALUATE, &fields, &pass->total));
+    if (pass->output_count)
+        add_stand_ins(pass, &fields);
     for (int64_t first = 0, samples; first < pass->total; first += samples) {
         plan *plan = NULL;
         batch *staged = NULL;
@@ -135,8 +150,7 @@ static snug_status pass_over_batch(pass *pass, const snug_batch *given)
         TRY(require_chunk(pass, &fields, &samples, true, &plan));
         TRY(ranks_agree(pass->runner->ranks));
         for (int32_t i = 0; !pass->take && i < pass->output_count && answers_caller(pass->runner->context); i++)
-            TRY(find_output(pass, plan, pass->outputs[i].name, samples, &(const result *){NULL},
-                            &pass->outputs[i].type));
+            TRY(find_output(pass, plan, i, samples, &(const result *){NULL}, &pass->outputs[i].type));
         if (!pass->take)
             break;
         samples = MIN(samples * ranks, pass->total - first);
@@ -225,7 +239,7 @@ static snug_status copy_out(pass *pass, const run *run, const batch *batch, int6
     for (const snug_array *output = pass->outputs; output < pass->outputs + pass->output_count; output++) {
         const result *result = NULL;
         snug_type whole;
-        TRY(find_output(pass, run->plan, output->name, samples, &result, &whole));
+        TRY(find_output(pass, run->plan, output - pass->outputs, samples, &result, &whole));
         REFUSE_IF(!type_is_valid(&output->type) || !snug_type_same_shape(&whole, &output->type) ||
                       (!output->data && snug_type_elements(&whole)),
                   pass->runner->context, "the output \"%s\" is %s, so its array needs that shape and room for it",

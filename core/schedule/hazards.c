@@ -71,9 +71,9 @@ snug_status resolve_hazards(const program *program, schedule schedule)
         if (task && !task->writes_state)
             note_reads(task, last_read, step);
     }
-    for (int32_t i = 0; i < program->tasks.count; i++)
-        if (program->tasks.items[i]->writes_state)
-            sink_writer(program->tasks.items[i], ranked, step_of, last_read, barrier);
+    FOR_EACH (task, program->tasks)
+        if (task->writes_state)
+            sink_writer(task, ranked, step_of, last_read, barrier);
     qsort(ranked, (size_t)schedule.count, sizeof *ranked, by_rank);
     for (int32_t step = 0; step < schedule.count; step++)
         schedule.actions[step] = ranked[step].action;

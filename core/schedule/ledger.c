@@ -41,8 +41,7 @@ int64_t plan_set_arena_bytes(const plan_set *set)
 {
     int64_t bytes = 0;
     FOR_EACH (plan, set->plans)
-        if (plan->timeline)
-            bytes = MAX(bytes, plan->timeline->arena_bytes * plan_copies(set, plan));
+        bytes = MAX(bytes, plan->timeline ? plan->timeline->arena_bytes * plan_copies(set, plan) : 0);
     return bytes;
 }
 

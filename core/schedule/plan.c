@@ -2,12 +2,14 @@
 
 #include "compile/build.h"
 #include "compile/lower.h"
+#include "plugin/offer.h"
 
 enum { MAX_PLANS = 64 };
 
 static void plan_destroy(plan *plan)
 {
-    program_release(&plan->program);
+    FOR_EACH (task, plan->program.tasks)
+        choice_release(task->kernels, &task->choice);
     timeline_destroy(plan->timeline);
     pool_release(&plan->pool);
 }

@@ -57,7 +57,7 @@ static inline bool plan_set_accumulates(const plan_set *set)
 
 /* Fetches as few weights as leave `room` bytes for the arena. Timelines that were made before are then wrong. */
 void plan_set_leave_room(plan_set *set, int64_t room);
-/* Finds or compiles a plan, which may have no timeline yet. `wanted` is for MODE_GRADIENTS. */
+/* Finds or compiles a plan, which may have no timeline yet. `wanted` is as in a step_request. */
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
                       plan **out);
 /* Gives the plan the timeline that best fits what the budget leaves; if none does, the smallest. */

@@ -18,10 +18,10 @@ snug_status model_open_files(model *model, const char *weights, const char *adap
 
 void model_close_files(model *model)
 {
-    while (model->files.count > 0)
-        tensor_file_close(model->files.items[--model->files.count]);
-    if (model->adapter_files.count > 0)
-        tensor_file_close(model->adapter_files.items[0]);
+    FOR_EACH (file, model->files)
+        tensor_file_close(file);
+    FOR_EACH (file, model->adapter_files)
+        tensor_file_close(file);
 }
 
 bool model_find_stored(const model *model, const tensor_files *files, const state *state, stored_tensor *out)
