@@ -54,8 +54,8 @@ snug_status save_states(session *session, destination to, const state_table *pol
     json_auto_t *metadata = json_pack(
         "{ss ss* ss ss}", "format", "pt", BASE_KEY, model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
         json_to_text(&scratch, identity, JSON_COMPACT), "snug.step", format_short("%" PRId64, step).text);
-    TRY(json_succeeded(context_of(session),
-                       metadata && (!policy || !json_object_update(metadata, more)) && record_write(&session->data.record, metadata)));
+    TRY(json_succeeded(context_of(session), metadata && (!policy || !json_object_update(metadata, more)) &&
+                                                record_write(&session->data.record, metadata)));
     return state_file_write(model, &session->device, to, policy, metadata);
 }
 

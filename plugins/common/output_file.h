@@ -18,7 +18,8 @@ snug_status output_open(snug_host *host, const char *path, output_file *out_file
 void output_write(output_file *file, const void *data, int64_t bytes);
 /* Over bytes that were written before. */
 void output_patch(output_file *file, int64_t offset, const void *data, int64_t bytes);
-/* Keeps the file if neither it nor `status` has failed, and returns the first failure. Call it even if opening failed. */
+/* Keeps the file if neither it nor `status` has failed, and returns the first failure. Call it even if opening failed.
+ */
 snug_status output_close(output_file *file, snug_status status);
 
 /* "PATH.partial-PID", the caller's to release. NULL if there is no memory. */

@@ -80,19 +80,21 @@ static void a_file_that_does_not_fit_lists_the_names_and_changes_nothing(void **
                      write_tensors("{'layers.0.bias':{'dtype':'F32','shape':[3],'data_offsets':[0,12]}}", data, 12)),
                  SNUG_BAD_INPUT,
                  "missing: layers.0.weight, and 1 have another shape: layers.0.bias is float32[3], not float32[2]");
-    static const char *const damaged[] = {"{'a':{'dtype':'F32','shape':[4],'data_offsets':[0,16]}}",
-                                          "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,12]}}",
-                                          "{'a':{'dtype':'F32','shape':[-3],'data_offsets':[12,0]}}",
-                                          "{'a':{'dtype':'F32','shape':[4611686018427387904,4],'data_offsets':[0,0]}}",
-                                          "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,8]}}",
-                                          "{'a':{'dtype':'F32','shape':[2],'data_offsets':[4,12]}}",
-                                          "{'a':{'dtype':'F32','shape':[3],'data_offsets':['0',12]}}",
-                                          "{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},'b':{'dtype':'F32','shape':['1'],'data_offsets':[0,0]}}",
-                                          "{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},'b':{'dtype':'F32','shape':[1],'data_offsets':[4,8]}}",
-                                          "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,8]},'b':{'dtype':'F32','shape':[1],'data_offsets':[4,8]}}",
-                                          "{'a':1}",
-                                          "[]",
-                                          "{'a"};
+    static const char *const damaged[] = {
+        "{'a':{'dtype':'F32','shape':[4],'data_offsets':[0,16]}}",
+        "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,12]}}",
+        "{'a':{'dtype':'F32','shape':[-3],'data_offsets':[12,0]}}",
+        "{'a':{'dtype':'F32','shape':[4611686018427387904,4],'data_offsets':[0,0]}}",
+        "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,8]}}",
+        "{'a':{'dtype':'F32','shape':[2],'data_offsets':[4,12]}}",
+        "{'a':{'dtype':'F32','shape':[3],'data_offsets':['0',12]}}",
+        "{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},'b':{'dtype':'F32','shape':['1'],'data_offsets':[0,0]}"
+        "}",
+        "{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},'b':{'dtype':'F32','shape':[1],'data_offsets':[4,8]}}",
+        "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,8]},'b':{'dtype':'F32','shape':[1],'data_offsets':[4,8]}}",
+        "{'a':1}",
+        "[]",
+        "{'a"};
     for (size_t i = 0; i < sizeof damaged / sizeof *damaged; i++)
         assert_fails(&test, snug_load_weights(test.runtime, write_tensors(damaged[i], data, 12)), SNUG_BAD_INPUT,
                      "damaged");
@@ -102,7 +104,7 @@ static void a_file_that_does_not_fit_lists_the_names_and_changes_nothing(void **
     harness_close(&test);
 }
 
-#define LAYER \
+#define LAYER                                                               \
     "'layers.0.weight':{'dtype':'F32','shape':[2,1],'data_offsets':[0,8]}," \
     "'layers.0.bias':{'dtype':'F32','shape':[2],'data_offsets':[8,16]}"
 
@@ -112,16 +114,18 @@ static void metadata_may_hold_a_nul_and_other_names_and_a_strange_type_is_named(
     harness test;
     const float data[5] = {1, 2, 3, 4};
     harness_open(&test, "{" TINY "}");
-    assert_ok(&test, snug_load_weights(test.runtime,
-                                       write_tensors("{'__metadata__':{'\\u0000':'a\\u0000b','fc.bias':'layers.0.bias'}," LAYER "}",
-                                                     data, 16)));
+    assert_ok(&test, snug_load_weights(
+                         test.runtime,
+                         write_tensors("{'__metadata__':{'\\u0000':'a\\u0000b','fc.bias':'layers.0.bias'}," LAYER "}",
+                                       data, 16)));
     float bias[2];
     assert_ok(&test, snug_read_weight(test.runtime, &(snug_array){"fc.bias", {SNUG_F32, 1, {2}}, bias}));
     assert_memory_equal(bias, data + 2, sizeof bias);
     assert_fails(&test,
-                 snug_load_weights(test.runtime,
-                                   write_tensors("{" LAYER ",'fc.weight':{'dtype':'F8_E4M3','shape':[2,2],'data_offsets':[16,20]}}",
-                                                 data, 20)),
+                 snug_load_weights(
+                     test.runtime,
+                     write_tensors("{" LAYER ",'fc.weight':{'dtype':'F8_E4M3','shape':[2,2],'data_offsets':[16,20]}}",
+                                   data, 20)),
                  SNUG_BAD_INPUT, "holds fc.weight as F8_E4M3");
     harness_close(&test);
 }

@@ -20,7 +20,8 @@ const fuzz_target *const fuzz_targets[] = {&manifest_target,
                                            &model_config_target,
                                            &shard_index_target,
                                            &adapter_config_target,
-                                           &gguf_vocabulary_target, &metrics_target,
+                                           &gguf_vocabulary_target,
+                                           &metrics_target,
                                            NULL};
 
 void seed_with_files(seed_fn *add, const char *pattern)

@@ -23,7 +23,8 @@ static const char *title_of(const snug_operator *family)
                                             {"max_pool", "Pools"},
                                             {"softmax", "Softmax and cross-entropy"},
                                             {"layer_norm", "Normalisation"},
-                                            {"attention", "Attention"}, {"recurrence", "Recurrent layers"},
+                                            {"attention", "Attention"},
+                                            {"recurrence", "Recurrent layers"},
                                             {"sgd_update", "Optimizer updates"},
                                             {"all_reduce", "Collectives"}};
     for (size_t i = 0; i < sizeof titles / sizeof *titles; i++)

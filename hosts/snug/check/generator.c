@@ -24,7 +24,8 @@ static int64_t likeliest_after(const int64_t *ids, int64_t count)
 static const snug_array *input_named(const snug_batch *batch, const char *name)
 {
     for (int32_t i = 0; i < batch->count; i++)
-        if (strcmp(batch->arrays[i].name, name) == 0 && batch->arrays[i].type.dtype == SNUG_I64 && batch->arrays[i].data)
+        if (strcmp(batch->arrays[i].name, name) == 0 && batch->arrays[i].type.dtype == SNUG_I64 &&
+            batch->arrays[i].data)
             return &batch->arrays[i];
     flunk("it gives the model no int64 \"%s\"", name);
 }

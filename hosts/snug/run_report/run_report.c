@@ -119,7 +119,8 @@ static void print_history(FILE *out, const curves *history)
 }
 
 /* The curves are worth having even while a run has saved no weights, or after its data has moved. */
-static void print_evaluation(FILE *out, run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights)
+static void print_evaluation(FILE *out, run_report *page, snug_runtime *runtime, const arguments *given,
+                             weights_choice *weights)
 {
     page->body = out;
     snug_status status = weights_choose(weights, runtime, given);
@@ -139,7 +140,8 @@ static void print_evaluation(FILE *out, run_report *page, snug_runtime *runtime,
     fputs("</p>\n", out);
 }
 
-snug_status run_report_write(run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights, const char *path)
+snug_status run_report_write(run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights,
+                             const char *path)
 {
     const snug_status status = read_history(page, runtime);
     if (status)

@@ -18,6 +18,7 @@ typedef struct run_report {
 /* Returns whether the event was for the page alone. */
 bool run_report_hear(run_report *page, const char *event, snug_attrs fields);
 /* `error` is set if the failure is not the runtime's. */
-snug_status run_report_write(run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights, const char *path);
+snug_status run_report_write(run_report *page, snug_runtime *runtime, const arguments *given, weights_choice *weights,
+                             const char *path);
 
 #endif

@@ -8,9 +8,9 @@ bool peft_record_layer(peft *self, snug_graph *graph, const layer *at)
     const json_int_t groups = at->kind == CONVOLUTION ? snug_attr_int(at->node->attrs, "groups") : 1;
     const json_int_t inner = snug_type_elements(snug_type_of(graph, at->weight)) / (at->out ? at->out : 1);
     return !json_object_set_new(self->adapted, at->module,
-                                json_pack("[ss?bibIIII]", at->weight_name, graph->value(graph, at->bias)->name, at->tied,
-                                          (int)at->kind, at->transposed, (json_int_t)at->in, (json_int_t)at->out,
-                                          groups, inner));
+                                json_pack("[ss?bibIIII]", at->weight_name, graph->value(graph, at->bias)->name,
+                                          at->tied, (int)at->kind, at->transposed, (json_int_t)at->in,
+                                          (json_int_t)at->out, groups, inner));
 }
 
 snug_status peft_find_layer(snug_host *host, const char *weight, const char *module, adapted_layer *out)

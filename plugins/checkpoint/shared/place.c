@@ -5,7 +5,6 @@
 
 #include "checkpoint/shared/skyline.h"
 
-
 #include <math.h>
 #include <snug/util.h>
 #include <stdlib.h>

@@ -30,11 +30,11 @@ typedef struct sequences {
     int64_t max_length;
     int64_t max_example; /* the same, except that examples are not cut to a length that is merely typical */
     int64_t last_bucket;
-    bool is_fixed;  /* the model takes no other length */
-    bool shifts;    /* each token's label is the next token */
+    bool is_fixed;     /* the model takes no other length */
+    bool shifts;       /* each token's label is the next token */
     bool model_shifts; /* and the model itself moves it there, so it stays in that token's place */
-    bool has_marks; /* the tokens are int32_t, and may have them */
-    bool packs;     /* `position_ids` tell the samples apart, and there is no mask */
+    bool has_marks;    /* the tokens are int32_t, and may have them */
+    bool packs;        /* `position_ids` tell the samples apart, and there is no mask */
     int64_t padding;
 } sequences;
 

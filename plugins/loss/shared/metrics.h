@@ -17,7 +17,7 @@ typedef enum meter_kind {
 typedef struct meter {
     meter_kind kind;
     int64_t width;      /* 0 if there are too many to tell apart */
-    bool is_pooled; /* the columns are too many, and count as one */
+    bool is_pooled;     /* the columns are too many, and count as one */
     bool lacks_weights; /* they are to be balanced, and the class counts are not known */
     double *lists;      /* of the last evaluation's fields */
 } meter;

@@ -11,7 +11,7 @@ void target_like_output(snug_host *host, snug_graph *graph, snug_value output, c
     if (offered && out_type->rank == 2 && out_type->shape[1] > 1 && snug_type_elements(offered) == out_type->shape[0])
         graph->fail(graph, SNUG_BAD_INPUT,
                     "the model gives %" PRId64 " values for each sample, and the target has one; for classes use "
-                                               "cross_entropy, and for a number give the model one output",
+                    "cross_entropy, and for a number give the model one output",
                     out_type->shape[1]);
 }
 

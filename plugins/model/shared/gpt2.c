@@ -44,8 +44,7 @@ snug_value build_gpt2(module root, const transformer *model, const snug_value *i
                       .causal = true,
                       .padding = padding_scores(base, inputs[INPUT_IDS], inputs[ATTENTION_MASK]),
                       .positions = given_positions(base, model, inputs)};
-    const snug_value table =
-        token_table(wte, model);
+    const snug_value table = token_table(wte, model);
     snug_value x = embed(wte, table, inputs[INPUT_IDS], -1);
     const snug_value place = learnt_positions(child(base, "wpe"), model, inputs[INPUT_IDS], kind.positions);
     x = emit_binary(inside(child(base, "add")), "add", x, place);

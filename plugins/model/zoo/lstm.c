@@ -67,7 +67,8 @@ static snug_value build(module root, const zoo_config *config, const snug_value 
         x = recur(lstm, i, i ? dropout(child(lstm, "%d.dropout", i), x, config->dropout) : x, config->width, &last);
     if (config->vocabulary && !config->num_classes)
         return linear(fc, x, config->vocabulary);
-    return linear(fc, mask ? last_token(fc, x, mask) : last, config->num_classes ? config->num_classes : DEFAULT_CLASSES);
+    return linear(fc, mask ? last_token(fc, x, mask) : last,
+                  config->num_classes ? config->num_classes : DEFAULT_CLASSES);
 }
 
 const zoo_model zoo_lstm = {

@@ -2,8 +2,8 @@
 #include "model/shared/transformer.h"
 #include "zoo.h"
 
-#include "sizes.h"
 #include "common/weights_fit.h"
+#include "sizes.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -18,9 +18,8 @@ static void require_cudnn(void)
 static void odd_sizes_are_padded_onto_tensor_cores_in_pieces(void **state)
 {
     (void)state;
-    FOR_EACH(text, "matmul([136,128], [259,128], [259] f32) transpose_b=1", "matmul([259,129] swapped, [129,131])",
-             "matmul([2,128,130] inset, [2,130,128])")
-    {
+    FOR_EACH (text, "matmul([136,128], [259,128], [259] f32) transpose_b=1", "matmul([259,129] swapped, [129,131])",
+              "matmul([2,128,130] inset, [2,130,128])") {
         expect_right(NULL, TUNED, text);
         emulation_configure("");
         assert_int_equal(observe(NULL, SNUG_BF16, text).status, SNUG_OK);
@@ -32,18 +31,18 @@ static void odd_sizes_are_padded_onto_tensor_cores_in_pieces(void **state)
 static void operands_that_cannot_be_addressed_go_in_pieces(void **state)
 {
     (void)state;
-    FOR_EACH(text, "matmul([700,30] stepped, [30,5], [5] f32)", "matmul([5,30], [30,700] stepped, [700] f32)",
-             "matmul([300,6,7] stepped, [300,7,3])", "matmul([257,70] stepped, [70,9], [9] f32)")
-    expect_right(NULL, WHOLE, text);
+    FOR_EACH (text, "matmul([700,30] stepped, [30,5], [5] f32)", "matmul([5,30], [30,700] stepped, [700] f32)",
+              "matmul([300,6,7] stepped, [300,7,3])", "matmul([257,70] stepped, [70,9], [9] f32)")
+        expect_right(NULL, WHOLE, text);
 }
 
 static void batches_of_any_length_and_layout_work(void **state)
 {
     (void)state;
     expect_right(NULL, WHOLE | FLOAT32, "matmul([70001,1,2], [70001,2,1])");
-    FOR_EACH(text, "x = [9,3,10,4]; q = transpose(x) axes=0,2,1,3; matmul(q, q) transpose_b=1",
-             "matmul([9,1,3,5], [1,10,5,3], [3] f32)")
-    expect_right(NULL, TUNED, text);
+    FOR_EACH (text, "x = [9,3,10,4]; q = transpose(x) axes=0,2,1,3; matmul(q, q) transpose_b=1",
+              "matmul([9,1,3,5], [1,10,5,3], [3] f32)")
+        expect_right(NULL, TUNED, text);
 }
 
 static void random_convolutions_are_right_on_both_routes(void **state)
@@ -95,9 +94,8 @@ static void tf32_is_used_only_when_the_manifest_asks(void **state)
 {
     (void)state;
 #define NEAR_ONE "in=1.00000095:1.00000096"
-    FOR_EACH(text, "matmul([4,4] " NEAR_ONE ", [4,4] " NEAR_ONE ")",
-             "conv([1,4,2,2] " NEAR_ONE ", [4,4,1,1] " NEAR_ONE ")")
-    {
+    FOR_EACH (text, "matmul([4,4] " NEAR_ONE ", [4,4] " NEAR_ONE ")",
+              "conv([1,4,2,2] " NEAR_ONE ", [4,4,1,1] " NEAR_ONE ")") {
         assert_true(observe(NULL, SNUG_F32, text).first > 4);
         assert_true(observe(", 'tf32': true", SNUG_F32, text).first == 4);
     }
@@ -107,9 +105,8 @@ static void convolutions_take_cudnn_and_its_tensor_cores(void **state)
 {
     (void)state;
     require_cudnn();
-    FOR_EACH(text, ROUND_CONVOLUTION, "conv([2,8,6,6] last, [16,8,3,3]) strides=2,2 pads=0,0,1,1",
-             "conv([2,8,9], [8,8,3])")
-    {
+    FOR_EACH (text, ROUND_CONVOLUTION, "conv([2,8,6,6] last, [16,8,3,3]) strides=2,2 pads=0,0,1,1",
+              "conv([2,8,9], [8,8,3])") {
         const observed seen = observe(NULL, SNUG_F16, text);
         assert_contains(seen.events, "kernel=cuDNN convolution");
         assert_null(strstr(seen.events, "cuBLASLt"));

@@ -241,7 +241,8 @@ snug_status plan_recurrence(const cuda_offer *node)
     plan->results = reserve_workspace(node, layer.samples * result_pitch(layer) * bytes);
     for (int k = 0; !plan->small && k < substeps_in_step(&layer); k++)
         TRY(plan_product(node->host, layer, k, &plan->products[k]));
-    plan->library = reserve_workspace(node, max_of(plan->products[0].workspace_bytes, plan->products[1].workspace_bytes));
+    plan->library =
+        reserve_workspace(node, max_of(plan->products[0].workspace_bytes, plan->products[1].workspace_bytes));
 
     TRY(accept_node(node, plan->small ? "substeps in a block" : "substeps through cuBLASLt", run_recurrence, 2));
     choice->flops = flops;

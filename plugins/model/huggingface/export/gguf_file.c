@@ -88,7 +88,8 @@ static snug_status put_rows(gguf *self, const gguf_tensor *tensor, const float *
     for (int64_t row = 0; row < rows; row++) {
         const int64_t source = head ? row - row % head + row % 2 * (head / 2) + row % head / 2 : row;
         for (int64_t i = 0; i < columns; i++)
-            line[i] = (given[tensor->transposed ? i * rows + source : source * columns + i] + tensor->offset) * tensor->gain;
+            line[i] =
+                (given[tensor->transposed ? i * rows + source : source * columns + i] + tensor->offset) * tensor->gain;
         TRY(write_encoded(&self->file, tensor->encoding, tensor->name, line, columns));
     }
     return SNUG_OK;

@@ -52,8 +52,8 @@ static prefetcher prefetcher_of(const uintptr_t *pieces, int64_t count, int64_t 
 INLINE void prefetch_some(prefetcher *at)
 {
     for (at->owed += at->count; at->owed >= at->steps && at->left > 0; at->owed -= at->steps, at->left--, at->next++)
-        UNROLLED(line, PREFETCH_BYTES / LINE_BYTES)
-    prefetch_l2(*at->next + LINE_BYTES * line);
+        UNROLLED (line, PREFETCH_BYTES / LINE_BYTES)
+            prefetch_l2(*at->next + LINE_BYTES * line);
 }
 
 /* ---- The forward pass and the input's gradient ---- */
@@ -82,17 +82,17 @@ INLINE void finish_rows(const indirect_gemm *work, held_square *held, int most)
             continue;
         const int64_t at = work->c_offsets[held->items[row]] + held->column;
         floats sums[2], other[2];
-        UNROLLED(v, 2)
-        sums[v] = load(held->sums + row * SQUARE_SIDE + v * LANES, LANES);
+        UNROLLED (v, 2)
+            sums[v] = load(held->sums + row * SQUARE_SIDE + v * LANES, LANES);
         if (work->addend) {
             widen_row(other, work->addend, at, columns);
-            UNROLLED(v, 2)
-            sums[v] += other[v];
+            UNROLLED (v, 2)
+                sums[v] += other[v];
         }
         if (work->relu_mask) {
             widen_row(other, work->relu_mask, at, columns);
-            UNROLLED(v, 2)
-            sums[v] = keep(~(other[v] <= 0), sums[v]);
+            UNROLLED (v, 2)
+                sums[v] = keep(~(other[v] <= 0), sums[v]);
         }
         store_rounded((uint16_t *)work->c + at, sums[0], sums[1], columns);
     }
@@ -150,8 +150,8 @@ static void multiply_indirect(const indirect_gemm *given)
         for (int64_t column = 0; column < work.columns; column += SQUARE_SIDE) {
             WITH_FORM(tall, work.columns - column > AMX_SIDE,
                       multiply_square(&work, form, left, column, &held, &prefetches, rows_a_step));
-            UNROLLED(half, 2)
-            memcpy(held.items + half * AMX_SIDE, tiles[half].items, sizeof tiles[half].items);
+            UNROLLED (half, 2)
+                memcpy(held.items + half * AMX_SIDE, tiles[half].items, sizeof tiles[half].items);
         }
     }
     finish_rows(&work, &held, SQUARE_SIDE);
@@ -171,11 +171,11 @@ static void transpose_runs(float *to, const float *dy, int64_t pitch, const tile
     for (int64_t run = 0; run < runs->count; run++, to += TILE_WORDS) {
         const int32_t *items = runs->tiles[run].items;
         floats rows[AMX_SIDE];
-        UNROLLED(k, AMX_SIDE)
-        rows[k] = _mm512_maskz_loadu_ps(items[k] < 0 ? 0 : 0xFFFF, dy + snug_max(items[k], 0) * pitch);
+        UNROLLED (k, AMX_SIDE)
+            rows[k] = _mm512_maskz_loadu_ps(items[k] < 0 ? 0 : 0xFFFF, dy + snug_max(items[k], 0) * pitch);
         transpose_vectors(rows);
-        UNROLLED(k, AMX_SIDE)
-        store(to + k * AMX_SIDE, rows[k], LANES);
+        UNROLLED (k, AMX_SIDE)
+            store(to + k * AMX_SIDE, rows[k], LANES);
     }
 }
 

@@ -30,15 +30,14 @@ INLINE void add_step(floats sums[ROWS][VECTORS], const float *const a[ROWS], int
                      int vectors, int first_sum)
 {
     floats right[VECTORS];
-    UNROLLED(v, vectors)
-    right[v] = load(b + v * LANES, LANES);
-    UNROLLED(row, rows)
-    {
+    UNROLLED (v, vectors)
+        right[v] = load(b + v * LANES, LANES);
+    UNROLLED (row, rows) {
         float word;
         memcpy(&word, a[row] + offset, sizeof word);
         const floats left = splat(word);
-        UNROLLED(v, vectors)
-        sums[row][first_sum + v] = accumulate(sums[row][first_sum + v], left, right[v]);
+        UNROLLED (v, vectors)
+            sums[row][first_sum + v] = accumulate(sums[row][first_sum + v], left, right[v]);
     }
 }
 
@@ -75,11 +74,9 @@ INLINE void finish_whole(floats sums[ROWS][VECTORS], const indirect_tile *tile, 
     const void *addend = work->addend, *relu_mask = work->relu_mask;
     void *c = work->c;
     const int64_t column = tile->column;
-    UNROLLED(row, ROWS)
-    {
+    UNROLLED (row, ROWS) {
         const int64_t first = offsets[row] + column;
-        UNROLLED(v, vectors)
-        {
+        UNROLLED (v, vectors) {
             const int64_t at = first + v * LANES;
             const floats sum = adds ? sums[row][v] + load_near(dtype, addend, at) : sums[row][v];
             store_as(dtype, c, at, masks ? keep(~(load_near(dtype, relu_mask, at) <= 0), sum) : sum,
@@ -111,11 +108,10 @@ INLINE void finish_tile(floats sums[ROWS][VECTORS], indirect_tile *tile, int row
     const indirect_gemm *work = tile->work;
     const int last_lanes = tile->columns - (vectors - 1) * LANES;
     if (work->bias) {
-        UNROLLED(v, vectors)
-        {
+        UNROLLED (v, vectors) {
             const floats bias = load(work->bias + tile->column + v * LANES, v < vectors - 1 ? LANES : last_lanes);
-            UNROLLED(row, rows)
-            sums[row][v] += bias;
+            UNROLLED (row, rows)
+                sums[row][v] += bias;
         }
     }
     const bool whole = rows == ROWS && tile->rows == ROWS;
@@ -125,9 +121,9 @@ INLINE void finish_tile(floats sums[ROWS][VECTORS], indirect_tile *tile, int row
     if (whole && work->dtype == SNUG_BF16 && finish_as(sums, tile, SNUG_BF16, vectors, last_lanes))
         return;
 #endif
-    UNROLLED(row, rows)
-    UNROLLED(v, vectors)
-    store(tile->spilled + row * PANEL_COLUMNS + v * LANES, sums[row][v], LANES);
+    UNROLLED (row, rows)
+        UNROLLED (v, vectors)
+            store(tile->spilled + row * PANEL_COLUMNS + v * LANES, sums[row][v], LANES);
     finish_spilled(tile);
 }
 
@@ -136,32 +132,31 @@ INLINE void microkernel(indirect_tile *tile, int rows, int vectors)
 {
     floats sums[ROWS][VECTORS];
     const float *a[ROWS], *b = tile->b;
-    UNROLLED(row, rows)
-    {
+    UNROLLED (row, rows) {
         a[row] = tile->work->a + tile->work->row_offsets[tile->row + (row == rows - 1 ? tile->rows - 1 : row)];
         __asm__("" : "+r"(a[row]));
-        UNROLLED(v, VECTORS)
-        sums[row][v] = splat(0);
+        UNROLLED (v, VECTORS)
+            sums[row][v] = splat(0);
     }
     const uintptr_t *prefetch = tile->prefetch;
     const int32_t *offset = tile->work->step_offsets;
     for (; offset < tile->unrolled_end; offset += STEPS, b += STEPS * vectors * LANES) {
         /* One vector a row gives too few sums to hide the latency, so even and odd steps have their own. */
-        UNROLLED(step, STEPS)
-        add_step(sums, a, offset[step], b + step * vectors * LANES, rows, vectors, vectors == 1 ? step % 2 : 0);
+        UNROLLED (step, STEPS)
+            add_step(sums, a, offset[step], b + step * vectors * LANES, rows, vectors, vectors == 1 ? step % 2 : 0);
         FORGET(tile);
         if (prefetch < tile->prefetch_end) {
-            UNROLLED(line, PREFETCH_BYTES / LINE_BYTES)
-            __builtin_prefetch((const void *)(*prefetch + LINE_BYTES * line), 0,
-                               2); // NOLINT(performance-no-int-to-ptr)
+            UNROLLED (line, PREFETCH_BYTES / LINE_BYTES)
+                __builtin_prefetch((const void *)(*prefetch + LINE_BYTES * line), 0,
+                                   2); // NOLINT(performance-no-int-to-ptr)
             prefetch++;
         }
         __asm__("" : "+r"(offset), "+r"(b));
     }
     for (; offset < tile->steps_end; offset++, b += vectors * LANES)
         add_step(sums, a, *offset, b, rows, vectors, 0);
-    UNROLLED(row, rows)
-    sums[row][0] = vectors == 1 ? sums[row][0] + sums[row][1] : sums[row][0];
+    UNROLLED (row, rows)
+        sums[row][0] = vectors == 1 ? sums[row][0] + sums[row][1] : sums[row][0];
     FORGET(tile);
     finish_tile(sums, tile, rows, vectors);
 }
@@ -170,8 +165,9 @@ INLINE void prefetch_sums(const indirect_tile *tile)
 {
     for (int row = 0; row < tile->rows; row++) {
         const float *sums = (const float *)tile->work->c + tile->work->c_offsets[tile->row + row] + tile->column;
-        UNROLLED(line, (PANEL_COLUMNS + LINE_FLOATS - 1) / LINE_FLOATS)
-        __builtin_prefetch((const void *)((uintptr_t)sums + LINE_BYTES * line)); // NOLINT(performance-no-int-to-ptr)
+        UNROLLED (line, (PANEL_COLUMNS + LINE_FLOATS - 1) / LINE_FLOATS)
+            __builtin_prefetch(
+                (const void *)((uintptr_t)sums + LINE_BYTES * line)); // NOLINT(performance-no-int-to-ptr)
     }
 }
 

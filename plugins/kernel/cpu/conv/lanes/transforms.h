@@ -72,23 +72,19 @@ INLINE void transform_vector(winograd_role role, snug_dtype dtype, const pixel_t
 {
     const int side = winograd_side(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE], done[WINOGRAD_SIDE];
-    UNROLLED(row, side)
-    {
-        UNROLLED(column, side)
-        {
+    UNROLLED (row, side) {
+        UNROLLED (column, side) {
             line[column] = load_as(dtype, tile->pixels[row][column], channel, n);
             if (role != WINOGRAD_WEIGHT && column >= side - 4)
                 prefetch_after(tile->pixels[row][column], channel * (dtype == SNUG_F32 ? 4 : 2) + tile->ahead);
         }
         transform_line(role, half_done[row], line);
     }
-    UNROLLED(column, WINOGRAD_SIDE)
-    {
-        UNROLLED(row, side)
-        line[row] = half_done[row][column];
+    UNROLLED (column, WINOGRAD_SIDE) {
+        UNROLLED (row, side)
+            line[row] = half_done[row][column];
         transform_line(role, done, line);
-        UNROLLED(row, WINOGRAD_SIDE)
-        {
+        UNROLLED (row, WINOGRAD_SIDE) {
             store(planes, done[row], LANES);
             prefetch_after(planes, ahead);
             planes += plane_stride;
@@ -102,10 +98,8 @@ INLINE void inverse_transform_vector(winograd_role role, snug_dtype dtype, const
 {
     const int side = winograd_side(role);
     floats half_done[WINOGRAD_SIDE][WINOGRAD_SIDE], line[WINOGRAD_SIDE], done[WINOGRAD_SIDE];
-    UNROLLED(column, WINOGRAD_SIDE)
-    {
-        UNROLLED(row, WINOGRAD_SIDE)
-        {
+    UNROLLED (column, WINOGRAD_SIDE) {
+        UNROLLED (row, WINOGRAD_SIDE) {
             line[row] = load(planes, LANES);
             prefetch_after(planes, ahead);
             planes += plane_stride;
@@ -113,13 +107,11 @@ INLINE void inverse_transform_vector(winograd_role role, snug_dtype dtype, const
         }
         inverse_transform_line(role, half_done[column], line);
     }
-    UNROLLED(row, side)
-    {
-        UNROLLED(column, WINOGRAD_SIDE)
-        line[column] = half_done[column][row];
+    UNROLLED (row, side) {
+        UNROLLED (column, WINOGRAD_SIDE)
+            line[column] = half_done[column][row];
         inverse_transform_line(role, done, line);
-        UNROLLED(column, side)
-        {
+        UNROLLED (column, side) {
             store_as(dtype, tile->pixels[row][column], channel,
                      role == WINOGRAD_OUTPUT ? done[column] + bias : done[column], n);
             if (role == WINOGRAD_OUTPUT)

@@ -23,8 +23,7 @@ INLINE void configure_tiles(int rows, int depth)
         uint16_t row_bytes[16];
         uint8_t rows[16];
     } shapes = {.palette = 1};
-    UNROLLED(tile, 8)
-    {
+    UNROLLED (tile, 8) {
         shapes.row_bytes[tile] = (uint16_t)(tile == 4 || tile == 5 ? 4 * depth : 4 * AMX_SIDE);
         shapes.rows[tile] = (uint8_t)(tile < 6 ? rows : depth);
     }

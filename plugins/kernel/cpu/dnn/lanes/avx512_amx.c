@@ -12,15 +12,15 @@ INLINE void put_tile(float *to, floats rows[AMX_SIDE], bool transposes)
 {
     if (transposes)
         transpose_vectors(rows);
-    UNROLLED(k, AMX_SIDE)
-    store(to + k * AMX_SIDE, rows[k], LANES);
+    UNROLLED (k, AMX_SIDE)
+        store(to + k * AMX_SIDE, rows[k], LANES);
 }
 
 INLINE void tile_from_lines(float *to, matrix from, snug_dtype dtype, int lines, int depth, bool transposes)
 {
     floats rows[AMX_SIDE];
-    UNROLLED(k, AMX_SIDE)
-    rows[k] = k < lines ? pair_neighbours(dtype, from.data, k * from.row_stride, depth) : splat(0);
+    UNROLLED (k, AMX_SIDE)
+        rows[k] = k < lines ? pair_neighbours(dtype, from.data, k * from.row_stride, depth) : splat(0);
     put_tile(to, rows, transposes);
 }
 
@@ -30,10 +30,10 @@ static void pack_edge(float *to, matrix from, int lines, int depth, bool left)
     _Alignas(LINE_BYTES) float scratch[AMX_SIDE * STEP_DEPTH];
     floats rows[AMX_SIDE];
     if (from.column_stride != 1 && from.row_stride == 1) {
-        UNROLLED(k, AMX_SIDE)
-        rows[k] = 2 * k < depth ? pair_rows(matrix_transposed(from), from.dtype, 2 * k * from.column_stride,
-                                            2 * k + 1 == depth, lines)
-                                : splat(0);
+        UNROLLED (k, AMX_SIDE)
+            rows[k] = 2 * k < depth ? pair_rows(matrix_transposed(from), from.dtype, 2 * k * from.column_stride,
+                                                2 * k + 1 == depth, lines)
+                                    : splat(0);
         put_tile(to, rows, left);
         return;
     }
@@ -57,8 +57,8 @@ INLINE void pack_lines(panels to, matrix from, snug_dtype dtype, int64_t lines, 
 INLINE void transpose_tile(float *tile)
 {
     floats rows[AMX_SIDE];
-    UNROLLED(k, AMX_SIDE)
-    rows[k] = load(tile + k * AMX_SIDE, LANES);
+    UNROLLED (k, AMX_SIDE)
+        rows[k] = load(tile + k * AMX_SIDE, LANES);
     put_tile(tile, rows, true);
 }
 

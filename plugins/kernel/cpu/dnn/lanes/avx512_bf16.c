@@ -34,15 +34,15 @@ INLINE void pack_panel_pairs(panels to, int64_t width, matrix from, snug_dtype d
             const int64_t first = row * from.row_stride + column, count = snug_min(columns - column, width);
             int64_t i = 0;
             for (; !alone && i + 2 * LANES <= count; i += 2 * LANES) {
-                UNROLLED(k, size)
-                prefetch_l1((uintptr_t)from.data +
-                            (uintptr_t)((first + ahead + k % 2 * from.row_stride + i + k / 2 * LANES) * size));
+                UNROLLED (k, size)
+                    prefetch_l1((uintptr_t)from.data +
+                                (uintptr_t)((first + ahead + k % 2 * from.row_stride + i + k / 2 * LANES) * size));
                 pair_long_rows(pairs + i, pairs + i + LANES, from, dtype, first + i);
             }
             for (; i < count; i += LANES) {
-                UNROLLED(k, 2)
-                prefetch_l1((uintptr_t)from.data +
-                            (uintptr_t)((first + ahead + k * from.row_stride + i + LANES - 1) * size));
+                UNROLLED (k, 2)
+                    prefetch_l1((uintptr_t)from.data +
+                                (uintptr_t)((first + ahead + k * from.row_stride + i + LANES - 1) * size));
                 store(pairs + i, pair_rows(from, dtype, first + i, alone, (int)snug_min(count - i, LANES)), LANES);
             }
         }
@@ -70,17 +70,16 @@ static panels pair_left(float *scratch, matrix a, int64_t rows, int64_t depth)
 INLINE void transpose_pairs(float *to, matrix b, snug_dtype dtype, int depth, int columns)
 {
     floats lines[LANES];
-    UNROLLED(k, LANES)
-    {
+    UNROLLED (k, LANES) {
         prefetch_element(dtype, b.data, (LANES + k) * b.column_stride);
         if (dtype == SNUG_F32)
             prefetch_element(dtype, b.data, (LANES + k) * b.column_stride + LINE_FLOATS);
         lines[k] = k < columns ? pair_neighbours(dtype, b.data, k * b.column_stride, depth) : splat(0);
     }
     transpose_vectors(lines);
-    UNROLLED(k, LANES)
-    if (2 * k < depth)
-        store(to + k * PANEL, lines[k], LANES);
+    UNROLLED (k, LANES)
+        if (2 * k < depth)
+            store(to + k * PANEL, lines[k], LANES);
 }
 
 /* For any strides. */

@@ -23,19 +23,19 @@ INLINE void add_dots(float *c, const float *a, matrix b, snug_dtype dtype, int64
 {
     floats sums[GEMV_LINES] = {0};
     EACH_VECTOR(depth, const floats x = load(a + i, n);
-                UNROLLED(k, lines) sums[k] =
+                UNROLLED (k, lines) sums[k] =
                     mul_add(x, load_ahead(dtype, b.data, k * b.column_stride + i, ahead, n), sums[k]));
-    UNROLLED(k, lines)
-    c[k] += horizontal_sum(sums[k]);
+    UNROLLED (k, lines)
+        c[k] += horizontal_sum(sums[k]);
 }
 
 INLINE void add_rows(float *c, const float *a, matrix b, snug_dtype dtype, int64_t columns, int64_t ahead, int lines)
 {
     floats factors[GEMV_LINES];
-    UNROLLED(k, lines)
-    factors[k] = splat(a[k]);
+    UNROLLED (k, lines)
+        factors[k] = splat(a[k]);
     EACH_VECTOR(columns, floats sum = load(c + i, n);
-                UNROLLED(k, lines) sum =
+                UNROLLED (k, lines) sum =
                     mul_add(factors[k], load_ahead(dtype, b.data, k * b.row_stride + i, ahead, n), sum);
                 store(c + i, sum, n));
 }

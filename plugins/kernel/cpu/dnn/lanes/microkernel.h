@@ -48,13 +48,12 @@ INLINE void multiply_step(floats sums[TILE_ROWS][TILE_VECTORS], tile_cursor *at,
     /* One vector a row gives too few sums to hide a multiply-add's latency, so even and odd steps have their own. */
     const int first = form.vectors == 1 ? step % 2 : 0;
     floats right[TILE_VECTORS];
-    UNROLLED(v, form.vectors)
-    right[v] = load(at->b + v * LANES, LANES);
-    UNROLLED(row, form.rows)
-    {
+    UNROLLED (v, form.vectors)
+        right[v] = load(at->b + v * LANES, LANES);
+    UNROLLED (row, form.rows) {
         const floats left = splat(form.by_columns ? at->a[0][row] : at->a[row][step]);
-        UNROLLED(v, form.vectors)
-        sums[row][first + v] = accumulate(sums[row][first + v], left, right[v]);
+        UNROLLED (v, form.vectors)
+            sums[row][first + v] = accumulate(sums[row][first + v], left, right[v]);
     }
     at->b += at->b_step;
     OPAQUE(at->b);
@@ -68,8 +67,7 @@ INLINE void advance_rows(tile_cursor *at, tile_form form, int steps)
 {
     if (form.by_columns)
         return;
-    UNROLLED(row, form.rows)
-    {
+    UNROLLED (row, form.rows) {
         at->a[row] += steps;
         OPAQUE(at->a[row]);
     }
@@ -82,12 +80,10 @@ INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_gemm *
     const float *const addend = part->addend;
     const int64_t c_pitch = rounded ? work->rounded_pitch : work->c_pitch, addend_pitch = work->addend_pitch;
     const bool last_row = part->rows == rows;
-    UNROLLED(row, rows)
-    {
+    UNROLLED (row, rows) {
         if (row == rows - 1 && !last_row)
             break;
-        UNROLLED(v, vectors)
-        {
+        UNROLLED (v, vectors) {
             const int n = v == vectors - 1 ? last_lanes : LANES;
             floats sum = vectors == 1 ? sums[row][0] + sums[row][1] : sums[row][v];
             if (addend)
@@ -103,11 +99,10 @@ INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_gemm *
 INLINE void prefetch_tile(const void *data, int64_t pitch, int size, tile_form form)
 {
     const int bytes = form.vectors * LANES * size;
-    UNROLLED(row, form.rows)
-    {
+    UNROLLED (row, form.rows) {
         const uintptr_t start = (uintptr_t)data + (uintptr_t)(row * pitch * size);
-        UNROLLED(line, (bytes + LINE_BYTES - 1) / LINE_BYTES)
-        prefetch_l1(start + (uintptr_t)line * LINE_BYTES);
+        UNROLLED (line, (bytes + LINE_BYTES - 1) / LINE_BYTES)
+            prefetch_l1(start + (uintptr_t)line * LINE_BYTES);
         prefetch_l1(start + (uintptr_t)bytes - 1);
     }
 }
@@ -118,11 +113,10 @@ INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_
     const int rows = form.rows, vectors = form.vectors;
     floats sums[TILE_ROWS][TILE_VECTORS];
     tile_cursor at = {.b = part->b, .a_step = work->a.depth_stride, .b_step = work->b.depth_stride};
-    UNROLLED(row, rows)
-    {
+    UNROLLED (row, rows) {
         at.a[row] = part->a + (row == rows - 1 ? part->rows - 1 : row) * work->a.row_stride;
-        UNROLLED(v, TILE_VECTORS)
-        sums[row][v] = splat(0);
+        UNROLLED (v, TILE_VECTORS)
+            sums[row][v] = splat(0);
     }
     if (rounded_of(part))
         prefetch_tile(part->rounded, work->rounded_pitch, sizeof(uint16_t), form);
@@ -131,8 +125,8 @@ INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_
     prefetch_cursor prefetched = *part->prefetched;
     for (int64_t left = work->depth / UNROLL; left > 0; left--) {
         prefetch_burst(&prefetched);
-        UNROLLED(step, UNROLL)
-        multiply_step(sums, &at, form, step);
+        UNROLLED (step, UNROLL)
+            multiply_step(sums, &at, form, step);
         advance_rows(&at, form, UNROLL);
     }
     part->prefetched->address = prefetched.address;

@@ -52,15 +52,14 @@ static void copy_elements(matrix to, matrix from, int64_t rows, int64_t columns)
 INLINE void transpose_square(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int rows, int columns)
 {
     floats lines[LANES];
-    UNROLLED(k, LANES)
-    {
+    UNROLLED (k, LANES) {
         prefetch_element(dtype, from.data, (LANES + k) * from.column_stride);
         lines[k] = k < columns ? load_as(dtype, from.data, k * from.column_stride, rows) : splat(0);
     }
     transpose_vectors(lines);
-    UNROLLED(k, LANES)
-    if (k < rows)
-        store_as(to_dtype, to.data, k * to.row_stride, lines[k], columns);
+    UNROLLED (k, LANES)
+        if (k < rows)
+            store_as(to_dtype, to.data, k * to.row_stride, lines[k], columns);
 }
 
 static void transpose_edge(matrix to, matrix from, int rows, int columns)

@@ -27,8 +27,8 @@ typedef struct prefetch_cursor {
 /* It must not branch: a wrong guess there drains the pipeline, and costs more than the prefetches save. */
 INLINE void prefetch_burst(prefetch_cursor *at)
 {
-    UNROLLED(i, PREFETCH_BURST)
-    prefetch_l2(at->address + i * at->step);
+    UNROLLED (i, PREFETCH_BURST)
+        prefetch_l2(at->address + i * at->step);
     at->address += PREFETCH_BURST * at->step;
     const uintptr_t ended = -(uintptr_t)(at->address >= at->run_end);
     at->address += ended & (at->run_distance - at->run_bytes);

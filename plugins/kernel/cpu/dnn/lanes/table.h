@@ -14,8 +14,8 @@ INLINE void pack_panel_rows(float *scratch, int64_t panel_stride, matrix from, s
         for (int64_t i = 0; i < columns; i += LINE_FLOATS)
             prefetch_element(dtype, from.data, source + ROWS_AHEAD * from.row_stride + i);
         for (; column + PANEL <= columns; column += PANEL, to += panel_stride)
-            UNROLLED(v, TILE_VECTORS)
-        store(to + v * LANES, load_as(dtype, from.data, source + column + v * LANES, LANES), LANES);
+            UNROLLED (v, TILE_VECTORS)
+                store(to + v * LANES, load_as(dtype, from.data, source + column + v * LANES, LANES), LANES);
         EACH_VECTOR(columns - column, store(to + i, load_as(dtype, from.data, source + column + i, n), LANES));
     }
 }
@@ -48,12 +48,12 @@ static panels block_pack_right(float *scratch, matrix b, int64_t depth, int64_t 
 INLINE void add_channel_terms(floats *sums, const channel_product *work, int64_t offset, const float *b)
 {
     const float *a[CHANNEL_SUMS];
-    UNROLLED(i, CHANNEL_SUMS)
-    a[i] = work->a[i];
+    UNROLLED (i, CHANNEL_SUMS)
+        a[i] = work->a[i];
     for (int64_t left = work->terms[2]; left > 0; left--, offset += work->a_steps[2], b += work->pitch) {
         const floats factor = load(b, LANES);
-        UNROLLED(i, CHANNEL_SUMS)
-        sums[i] = mul_add(load(a[i] + offset, LANES), factor, sums[i]);
+        UNROLLED (i, CHANNEL_SUMS)
+            sums[i] = mul_add(load(a[i] + offset, LANES), factor, sums[i]);
     }
 }
 
@@ -62,14 +62,14 @@ static void block_multiply_channels(const channel_product *work)
     for (int64_t channel = 0; channel < work->channels; channel += LANES) {
         floats sums[CHANNEL_SUMS];
         const float *b = work->b + channel;
-        UNROLLED(i, CHANNEL_SUMS)
-        sums[i] = splat(0);
+        UNROLLED (i, CHANNEL_SUMS)
+            sums[i] = splat(0);
         for (int64_t z = 0; z < work->terms[0]; z++)
             for (int64_t y = 0; y < work->terms[1]; y++, b += work->terms[2] * work->pitch)
                 add_channel_terms(sums, work, channel + z * work->a_steps[0] + y * work->a_steps[1], b);
-        UNROLLED(i, CHANNEL_SUMS)
-        store(work->c + i * work->pitch + channel,
-              sums[i] + load(work->addend + i * work->addend_pitch + channel, LANES), LANES);
+        UNROLLED (i, CHANNEL_SUMS)
+            store(work->c + i * work->pitch + channel,
+                  sums[i] + load(work->addend + i * work->addend_pitch + channel, LANES), LANES);
     }
 }
 

@@ -124,8 +124,7 @@ INLINE void work_on_block(const recurrence_job *job, const substep *now, const c
     const int64_t way = cell.reverse != form.backward ? -1 : 1;
     const int64_t steps_ahead = block->samples * block->units <= SMALL_BLOCK ? AHEAD * way : 0;
     int64_t pitches[CELL_ROWS];
-    UNROLLED(row, ROW_PRODUCT)
-    {
+    UNROLLED (row, ROW_PRODUCT) {
         const cell_array *array = &job->arrays[row];
         const int64_t bytes = dtype_of_row(&at, (cell_row)row) == SNUG_F32 ? 4 : 2;
         const int64_t start = block->first_sample * array->sample_stride + block->first_unit +
@@ -143,8 +142,8 @@ INLINE void work_on_block(const recurrence_job *job, const substep *now, const c
         EACH_VECTOR(block->units, at.unit = i, at.lanes = n, work_on_cell(&at, form.substep, form.backward));
         if (++sample == end)
             return;
-        UNROLLED(row, CELL_ROWS)
-        at.rows[row] = at.rows[row] ? at.rows[row] + pitches[row] : NULL;
+        UNROLLED (row, CELL_ROWS)
+            at.rows[row] = at.rows[row] ? at.rows[row] + pitches[row] : NULL;
     }
 }
 

@@ -30,8 +30,7 @@ INLINE void sum_vector(snug_dtype dtype, float *first, float *second, channel_li
     const floats gain = row.fused_relu ? load(row.gain + i, n) : none,
                  bias = row.fused_relu ? load(row.bias + i, n) : none;
     floats sum = {0}, dot = {0};
-    UNROLLED(line, lines.count)
-    {
+    UNROLLED (line, lines.count) {
         const int64_t at = i + line * lines.pitch;
         const floats centered = line_vector(dtype, lines.x, lines, at, n) - center;
         floats term = centered;
@@ -70,8 +69,7 @@ INLINE void gradient_vector(snug_dtype dtype, void *dx, channel_lines lines, cha
 {
     const floats center = load(row.center + i, n), gain = load(row.gain + i, n), bias = load(row.bias + i, n);
     const floats slope = load(row.slope + i, n), offset = load(row.offset + i, n);
-    UNROLLED(line, lines.count)
-    {
+    UNROLLED (line, lines.count) {
         const int64_t at = i + line * lines.pitch;
         const floats centered = line_vector(dtype, lines.x, lines, at, n) - center;
         const floats dy =

@@ -65,16 +65,15 @@ INLINE double add_squares(const void *x, snug_dtype dtype, int64_t count)
 {
     doubles sums[4] = {{0}};
     for (int64_t i = 0; i < count; i += 2 * LANES)
-        UNROLLED(k, 2)
-        {
+        UNROLLED (k, 2) {
             const int64_t start = i + k * LANES, left = count - start;
             if (left <= 0)
                 break;
             if (dtype == SNUG_F32)
                 prefetch_stream((const float *)x + start);
             const floats value = left >= LANES ? load_as(dtype, x, start, LANES) : load_as(dtype, x, start, (int)left);
-            UNROLLED(half, 2)
-            sums[2 * k + half] += to_doubles(value, half) * to_doubles(value, half);
+            UNROLLED (half, 2)
+                sums[2 * k + half] += to_doubles(value, half) * to_doubles(value, half);
         }
     double total = 0;
     for (int k = 0; k < LANES / 2; k++)
@@ -95,8 +94,7 @@ INLINE void add_some_lines(float *sums, const char *x, snug_dtype dtype, int64_t
     const int64_t size = dtype == SNUG_F32 ? 4 : 2;
     EACH_VECTOR(count, {
         floats sum = load(sums + i, n);
-        UNROLLED(k, lines)
-        {
+        UNROLLED (k, lines) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
             __builtin_prefetch((const void *)((uintptr_t)x + (uintptr_t)(((2 * lines + k) * pitch + i) * size)));
             sum += load_as(dtype, x, k * pitch + i, n);
