@@ -23,6 +23,7 @@ static snug_status describe_exchange(const lowering *lowering, const snug_node *
         task->exchange.reduction = SNUG_COMBINE_MAX;
     if (gathers && elements > 0) {
         const int64_t unit = task->exchange.unit = elements / type->shape[0] * snug_attr_int(node->attrs, "unit");
+        assert(unit > 0);
         task->share_offset = snug_share_start(elements / unit, ranks->places[group], ranks->sizes[group]) * unit *
                              snug_dtype_bytes(type->dtype);
     }

@@ -46,7 +46,7 @@ static snug_status lower_view(lowering *lowering, const snug_node *node, int32_t
     if (snug_type_elements(&tensor.type) == 0)
         return place(lowering, node->output + output, &tensor, location);
 
-    const int64_t size = snug_dtype_bytes(tensor.type.dtype);
+    const int64_t size = MAX(snug_dtype_bytes(tensor.type.dtype), 1);
     const int64_t limit =
         location.storage->home == IN_PREAMBLE ? lowering->program->preamble_bytes : location.storage->bytes;
     FAIL_IF(!view_fits(&tensor, view.offset, location.offset / size, limit / size), graph->pool.context,
@@ -107,6 +107,7 @@ static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *k
     const snug_status status = add_node_task(lowering, node, ids, &model, &added);
     offer->choice.run = added ? NULL : offer->choice.run;
     TRY(status);
+    assert(added);
     for (int32_t i = 0; i < outputs; i++) {
         const snug_tensor *made = &added->tensors[inputs + i];
         const snug_type *type = graph_type(graph, node->output + i);

@@ -187,13 +187,14 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
         TRY(annotate(context_of(session), replan(session, tries ? batch : NULL), "step %" PRId64, progress->step + 1));
         status = run_step(session, batch, &step);
     }
+    assert(status || step.batch);
     if (!status && step.batch->total == 0)
         return SNUG_OK;
     /* A batch that is at fault is passed over, so that the next step can work. Any other is tried again. */
     if (!batch && step.batch && (!status || status == SNUG_BAD_INPUT || status == SNUG_NOT_FINITE))
         progress->position = step.batch->next;
     if (status)
-        TRY(annotate(context_of(session), status, "step %" PRId64, progress->step + 1));
+        return annotate(context_of(session), status, "step %" PRId64, progress->step + 1);
 
     progress->step++;
     progress->updates += step.finite != 0;

@@ -66,7 +66,9 @@ static void expect_passes(const char *pattern, size_t least)
         const outcome run = run_snug("check %s %s", files.gl_pathv[i], settings);
         const bool needs_more =
             strstr(name, "device_auto") || strstr(name, "cuda") || strstr(name, "nccl") || strstr(name, "mpi");
-        if (run.exit_status != 0 || !(needs_more || strstr(run.out, " 0 failed, 0 skipped"))) {
+        /* A loss that mixes samples has no split to check. */
+        const char *tally = strcmp(name, "loss_contrastive.so") == 0 ? " 0 failed, 1 skipped" : " 0 failed, 0 skipped";
+        if (run.exit_status != 0 || !(needs_more || strstr(run.out, tally))) {
             print_error("%s gives the status %d:\n%s%s\n", name, run.exit_status, run.out, run.errors);
             faults++;
         }

@@ -88,8 +88,8 @@ static void a_file_that_does_not_fit_lists_the_names_and_changes_nothing(void **
         "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,8]}}",
         "{'a':{'dtype':'F32','shape':[2],'data_offsets':[4,12]}}",
         "{'a':{'dtype':'F32','shape':[3],'data_offsets':['0',12]}}",
-        "{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},'b':{'dtype':'F32','shape':['1'],'data_offsets':[0,0]}"
-        "}",
+        ("{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},"
+         "'b':{'dtype':'F32','shape':['1'],'data_offsets':[0,0]}}"),
         "{'a':{'dtype':'F32','shape':[3],'data_offsets':[0,12]},'b':{'dtype':'F32','shape':[1],'data_offsets':[4,8]}}",
         "{'a':{'dtype':'F32','shape':[2],'data_offsets':[0,8]},'b':{'dtype':'F32','shape':[1],'data_offsets':[4,8]}}",
         "{'a':1}",

@@ -120,8 +120,8 @@ static void seed_csv(seed_fn *add)
         "1\uFEFFsep=;\r\na;b c;kind\r\n1,5;\u22122\u00A0000;dog\r\nNaN;;cat\r\n0,25;1.234,5;caf\xE9\x1A",
         "0\"Readings; \"\"a\"\"\",,\n\"a\",\"b\nc\",\"kind\"\n\"1,5\",\"-2e3\",\"0\"\n,,\n# later\n.5,1'234,3\n",
         "0 a \"b c\"  kind\n 1.5  -2000  dog\n0.25\t12%  cat\n",
-        "0a,b c,kind\nred,1/13/2024 5:05 PM,dog\n,\"Jan 3rd, "
-        "2024\",cat\nRed,2024-01-31T17:05:30.5+01:00,cat\nblue,NA,dog\n",
+        ("0a,b c,kind\nred,1/13/2024 5:05 PM,dog\n,\"Jan 3rd, 2024\",cat\n"
+         "Red,2024-01-31T17:05:30.5+01:00,cat\nblue,NA,dog\n"),
         "21,5;2;true\n3;4,25;false\n",
         "3a|b|kind\n1|2|x\n3|4|y\n5|6|x\n7|8|y\n",
     };
