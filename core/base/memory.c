@@ -71,8 +71,8 @@ static char *add_chunk(pool *pool, int64_t bytes)
         return NULL;
     *chunk = (pool_chunk){pool->chunks, bytes + (int64_t)sizeof *chunk};
     pool->chunks = chunk;
-    pool->total += bytes;
-    pool->context->pool_bytes += bytes;
+    pool->total += chunk->bytes;
+    pool->context->pool_bytes += chunk->bytes;
     return (char *)(chunk + 1);
 }
 

@@ -123,7 +123,8 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
     graph->freeze = config->settings.freeze;
     graph->public.cache_length = request->cache_length;
     /* A budget too small to mean anything is a way to ask for the least, which most models can still be told. */
-    if (config->settings.budget_bytes && config->plans_count && !config->pool.context->only_plans)
+    if (config->settings.budget_bytes && config->plans_count && !config->pool.context->only_plans &&
+        !request->model->fitted)
         graph->ceiling = MAX(config->settings.budget_bytes, INT64_C(64) << 20) + FREE_PLAN_BYTES;
     if (mode < MODE_EVALUATE)
         graph->public.mode =

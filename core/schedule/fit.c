@@ -200,5 +200,6 @@ snug_status fit(const fit_request *request, plan_set **out_set)
     if (status)
         plan_set_destroy(search.found);
     *out_set = status ? NULL : search.found;
+    request->like.model->fitted |= !status && search.budget != SNUG_NO_BUDGET;
     return status;
 }

@@ -20,6 +20,7 @@ typedef struct model {
     state_table states;
     bool adapter_failed; /* in the last build, which the data is then not to blame for */
     bool declared;       /* a build has succeeded, so `states` is complete */
+    bool fitted;         /* its training has met a budget, so its graph is known not to be too large */
     bool loaded;         /* they have had their first values */
 
     ranks *ranks;
