@@ -125,6 +125,21 @@ static void masks_are_learnt_and_written_at_the_size_of_their_pictures(void **st
     check(run_snug("predict m.json --set output.dir=three --output more/"), 2, "", "needs --input");
 }
 
+static void an_export_records_how_its_data_was_prepared(void **state)
+{
+    (void)state;
+    const double loss = last_loss(run_snug("train m.json --json --set output.dir=shipped"));
+    check(run_snug("export m.json --set output.dir=shipped --format onnx --output shipped.onnx"), 0, "",
+          "does not scale or encode data");
+    size_t bytes;
+    char *file = read_whole_file(scratch_path("shipped.onnx"), &bytes);
+    const char *const parts[] = {"snug.preparation", "\"classes\":[\"red\",\"green\",\"blue\"]", "\"mean\":[0.48"};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        assert_non_null(memmem(file, bytes, parts[i], strlen(parts[i])));
+    free(file);
+    assert_near(last_loss(run_snug("eval m.json --json --set model.path=shipped.onnx")), loss, 1e-6);
+}
+
 static void a_bad_mask_is_named(void **state)
 {
     (void)state;
@@ -169,6 +184,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masks_are_learnt_and_written_at_the_size_of_their_pictures),
+        cmocka_unit_test(an_export_records_how_its_data_was_prepared),
         cmocka_unit_test(a_bad_mask_is_named),
         cmocka_unit_test(a_picture_may_have_several_labels_or_none),
     };

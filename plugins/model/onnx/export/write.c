@@ -219,6 +219,8 @@ static void put_model(writer *w)
         else if (f.number != MODEL_METADATA || strncmp(name_in(w, &f).text, "snug.", 5) != 0)
             copy_field(w, start, &f);
     }
+    if (w->source->preparation)
+        put_message(w, MODEL_METADATA, put_entry, (const char *const[]){"snug.preparation", w->source->preparation});
 }
 
 static snug_status refuse_existing(snug_host *host, const char *path)
@@ -255,5 +257,10 @@ snug_status export_model(onnx_model *model, const snug_export_request *request, 
     }
     put_model(&w);
     const snug_status status = model->status ? model->status : file.status;
-    return output_close(&file, w.data ? output_close(&data, status) : status);
+    SNUG_TRY(output_close(&file, w.data ? output_close(&data, status) : status));
+    if (source->preparation)
+        host->log(host, SNUG_LOG_NOTE,
+                  "%s does not scale or encode data as training did; its metadata \"snug.preparation\" records how",
+                  request->path);
+    return SNUG_OK;
 }
