@@ -130,6 +130,14 @@ static void classes_are_scored_as_the_predictions_show(void **state)
     assert_contains(succeeds(run_snug("eval m.json --set output.dir=scored")).out, "predicted as");
 }
 
+static void a_dash_among_numbers_is_refused_with_the_spelling_of_a_gap(void **state)
+{
+    (void)state;
+    const char rows[] = "a,b,kind\n1,2,rare\n2,-,common\n3,5,common\n";
+    scratch_write("dash.csv", rows, sizeof rows - 1);
+    is_refused(run_snug("train m.json --set data.train.path=dash.csv"), "write a missing value as NA");
+}
+
 static void the_best_weights_follow_any_metric(void **state)
 {
     (void)state;
@@ -148,6 +156,12 @@ static void the_best_weights_follow_any_metric(void **state)
                 best, 0);
     is_refused(run_snug("train m.json --set train.metric_for_best_model=r2"),
                "it has loss, accuracy, precision, recall, f1");
+    const outcome misspelt =
+        run_snug("train m.json --json --set output.dir=misspelt --set train.metric_for_best_model=fl");
+    assert_int_equal(misspelt.exit_status, 2);
+    assert_contains(misspelt.out, "it has loss, accuracy, precision, recall, f1");
+    assert_null(strstr(misspelt.out, "step_ms"));
+    succeeds(run_snug("train m.json --set output.dir=misspelt --set train.metric_for_best_model=f1"));
 }
 
 static void a_regression_is_scaled_by_its_training_rows_and_measured_in_its_units(void **state)
@@ -288,6 +302,7 @@ int main(void)
         cmocka_unit_test(balanced_weights_are_those_of_scikit_learn_however_the_batch_is_split),
         cmocka_unit_test(balanced_sampling_takes_each_class_as_often),
         cmocka_unit_test(classes_are_scored_as_the_predictions_show),
+        cmocka_unit_test(a_dash_among_numbers_is_refused_with_the_spelling_of_a_gap),
         cmocka_unit_test(the_best_weights_follow_any_metric),
         cmocka_unit_test(a_regression_is_scaled_by_its_training_rows_and_measured_in_its_units),
         cmocka_unit_test(several_columns_are_several_labels),

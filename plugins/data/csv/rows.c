@@ -178,9 +178,10 @@ snug_status table_survey(table *sheet)
 
 static snug_status refuse_cell(table *sheet, const char *cell, const char *column)
 {
-    const char *hint = strchr(cell, '%')             ? "; write a percentage as a plain number"
-                       : strpbrk(cell, "0123456789") ? "; write it with no unit, currency or brackets"
-                                                     : "; if it is a category, list the column in \"categories\"";
+    const char *hint = strchr(cell, '%') ? "; write a percentage as a plain number"
+                       : strpbrk(cell, "0123456789")
+                           ? "; write it with no unit, currency or brackets"
+                           : "; write a missing value as NA, or list a column of categories in \"categories\"";
     return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", which is not a finite number%s", column, cell, hint);
 }
 

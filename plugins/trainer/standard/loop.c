@@ -93,6 +93,18 @@ static snug_status find_cost(const trainer *self, snug_attrs fields, double *out
     return REFUSE(self, "train.metric_for_best_model", "the evaluation has no \"%s\"; it has %s", self->metric, known);
 }
 
+/* Only an evaluation shows which metrics a loss has, so an unusual name is tried before any time goes into training. */
+static snug_status try_metric(const trainer *self)
+{
+    snug_run *run = self->run;
+    if (!run->eval_samples || run->eval_samples == SNUG_STREAM ||
+        snug_is_one_of(self->metric, "loss|accuracy|precision|recall|f1|iou|perplexity|mae|rmse|r2"))
+        return SNUG_OK;
+    snug_attrs fields;
+    TRY(run->evaluate(run, false, &fields));
+    return find_cost(self, fields, &(double){0});
+}
+
 /* The one at the end of a run is not `regular`, so that a pause uses up no patience. */
 static snug_status evaluate(loop_state *loop, bool regular)
 {
@@ -218,7 +230,8 @@ snug_status run_loop(trainer *self)
 {
     TRY(begin(self));
     loop_state loop = {self, self->run, .saved_minutes = minutes()};
-    snug_status status = settle(&loop, take_steps(&loop));
+    const snug_status tried = try_metric(self);
+    snug_status status = settle(&loop, tried ? tried : take_steps(&loop));
     /* The last evaluation waits until the work is safe, unless the snapshot must know whether that was the best. */
     if (!self->keep_best)
         TRY(save_at_end(&loop, status));
