@@ -42,6 +42,12 @@ static snug_status emit_plugin_loss(step_graph *step, snug_loss_terms *terms)
     const snug_type *offered = request->signature->fields[field].dtype ? &request->signature->fields[field] : NULL;
     REFUSE_IF(!offered && !request->any_target, graph->pool.context,
               "the loss's target \"%s\" is missing; loss.target gives it another name", name);
+    const settings *settings = &request->config->settings;
+    REFUSE_IF((table->flags & SNUG_LOSS_OF_EMBEDDINGS) && least_limit(settings->batch, settings->micro_batch) == 1 &&
+                  graph_type(graph, output)->shape[1] == 2,
+              graph->pool.context,
+              "a pair that is alone has nothing to be told from; raise train.batch and train.micro_batch, or give each "
+              "pair a negative");
     snug_type wanted = {0};
     table->target_type(&loss->host, &graph->public, output, offered, &wanted);
     if (!graph->public.status && (!type_is_valid(&wanted) || wanted.rank == 0 || wanted.shape[0] == 0))

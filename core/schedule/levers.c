@@ -1,5 +1,7 @@
 #include "schedule/levers.h"
 
+#include <snug/loss.h>
+
 static const struct {
     const char *key, *value, *words;
 } levers[] = {{"checkpoint", "{\"use\": \"auto\"}", "checkpoint auto"},
@@ -11,10 +13,11 @@ static const struct {
 static uint32_t levers_left_off(const fit_request *request)
 {
     const config *config = request->like.config;
+    const bool splits = TABLE(snug_loss, config->loss)->flags & SNUG_LOSS_INDEPENDENT;
     const bool off[] = {!snug_is_one_of(NAME_OF(config->checkpoint), "auto"), !config->settings.offload_dir,
                         !config->settings.early_update,
-                        config->settings.micro_batch > 1 ||
-                            (!config->settings.micro_batch && request->like.model->unsplittable),
+                        splits && (config->settings.micro_batch > 1 ||
+                                   (!config->settings.micro_batch && request->like.model->unsplittable)),
                         snug_is_one_of(NAME_OF(config->precision), "fp32") &&
                             !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U)};
     uint32_t chosen = 0;

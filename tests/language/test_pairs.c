@@ -97,7 +97,12 @@ static void every_budget_keeps_the_batch_whole_or_is_refused(void **state)
         }
         expect_losses(&test, "bert");
     }
+    assert_null(strstr(snug_error_message(test.runtime), "with train.micro_batch 1"));
     expect_refusal(&test, SNUG_OVER_BUDGET, "the loss mixes samples");
+    for (int whole = 0; whole < 2; whole++) {
+        open_embedder(&test, "bert", PAIRS "pairs.jsonl", whole ? "train.batch=1" : "train.micro_batch=1");
+        expect_refusal(&test, SNUG_BAD_INPUT, "a pair that is alone");
+    }
 }
 
 static void an_evaluation_takes_whole_batches_under_a_budget(void **state)
