@@ -69,9 +69,13 @@ static snug_status host_poll_cancel(snug_host *host)
 
 static void host_parallel_for(snug_host *host, int64_t count, snug_work_fn *task, void *argument)
 {
-    instance *device = ((instance *)host)->device;
+    instance *self = (instance *)host, *device = self->device;
     if (count > 1 && device && TABLE(snug_device, device)->parallel_for) {
+        const double start = now_ms();
         CALL(snug_device, device, parallel_for, count, task, argument);
+        const double ms = now_ms() - start;
+        self->parallel_ms += ms;
+        self->task_ms += ms / (double)count;
         return;
     }
     for (int64_t i = 0; i < count; i++)

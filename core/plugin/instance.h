@@ -15,6 +15,7 @@ typedef struct instance {
     struct block *blocks;
     struct open_file *files;
     struct instance *older;
+    double parallel_ms, task_ms; /* for the profile: the time of its parallel loops, and of one task from each */
 } instance;
 
 typedef LIST(instance *) instance_list;

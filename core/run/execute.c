@@ -9,15 +9,19 @@ static snug_status watch_kernel(const run *run, const launch *launch, void *queu
     const task *task = launch->task;
     /* A first launch loads code. That may wait for an exchange, and keep another rank's thread from launching. */
     TRY(ranks_finish(run->workspace->ranks));
+    instance *kernels = task->kernels;
+    kernels->parallel_ms = kernels->task_ms = 0;
     const double start = now_ms();
     TRY(run_kernel(run, launch, queue, false));
     TRY(task_blame(task, device_synchronize(run->workspace->device)));
     if (run->profiled)
-        send_event(task->kernels->context, "kernel",
+        send_event(kernels->context, "kernel",
                    SNUG_ATTRS(SNUG_FLOAT("ms", now_ms() - start), SNUG_INT("task", task->index),
                               SNUG_FLOAT("predicted_ms", launch->seconds * 1e3), SNUG_STRING("op", task->op),
                               SNUG_STRING("kernel", task->choice.name), SNUG_STRING("name", task->name),
-                              SNUG_FLOAT("flops", task->choice.flops), SNUG_INT("bytes", task->bytes_moved)));
+                              SNUG_FLOAT("flops", task->choice.flops), SNUG_INT("bytes", task->bytes_moved),
+                              SNUG_FLOAT("parallel_ms", kernels->parallel_ms),
+                              SNUG_FLOAT("tasks", kernels->task_ms > 0 ? kernels->parallel_ms / kernels->task_ms : 1)));
     return SNUG_OK;
 }
 

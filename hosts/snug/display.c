@@ -36,7 +36,7 @@ static label time_label(double seconds)
     return out;
 }
 
-static double now_seconds(void)
+double now_seconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -305,9 +305,18 @@ static void show_schedule(display *screen, snug_attrs fields)
 static void show_profile(display *screen, snug_attrs fields)
 {
     if (INTEGER("row") == 0)
-        fputs("\n  ms/step  share  predicted   calls  GFLOP/s    GB/s  operator and kernel\n", screen->out);
-    fprintf(screen->out, "%9.3f %5.1f%% %10.3f %7.0f %8.1f %7.1f  %s: %s\n", REAL("ms"), REAL("share") * 100,
-            REAL("predicted_ms"), REAL("calls"), REAL("gflops"), REAL("gbytes"), TEXT("op"), TEXT("kernel"));
+        fputs("\n  ms/step  share  predicted   calls  GFLOP/s    GB/s   tasks  serial ms  operator and kernel\n",
+              screen->out);
+    fprintf(screen->out, "%9.3f %5.1f%% %10.3f %7.0f %8.1f %7.1f %7.0f %10.3f  %s: %s\n", REAL("ms"),
+            REAL("share") * 100, REAL("predicted_ms"), REAL("calls"), REAL("gflops"), REAL("gbytes"), REAL("tasks"),
+            REAL("serial_ms"), TEXT("op"), TEXT("kernel"));
+}
+
+static void show_scaling(display *screen, snug_attrs fields)
+{
+    fprintf(screen->out,
+            "%.2f%% of a step is serial, %.2f%% outside kernels. Its tasks keep at most %.1f cores busy.\n",
+            REAL("serial_share") * 100, REAL("outside_share") * 100, REAL("parallelism"));
 }
 
 void display_finish(display *screen)
@@ -344,6 +353,7 @@ void display_event(display *screen, const char *event, snug_attrs fields)
         {"largest_batch", show_largest_batch},
         {"schedule", show_schedule},
         {"profile", show_profile},
+        {"scaling", show_scaling},
     };
     if (strcmp(event, "step") != 0)
         display_finish(screen);

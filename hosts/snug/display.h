@@ -23,6 +23,9 @@ typedef struct label {
 /* Such as "1.5 MiB". Use `.text` within the expression that made it. */
 label size_label(int64_t bytes);
 
+/* On a clock that never goes back. */
+double now_seconds(void);
+
 void display_event(display *screen, const char *event, snug_attrs fields);
 void display_finish(display *screen);
 

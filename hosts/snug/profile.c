@@ -45,12 +45,17 @@ static profile_row *find_row(profile *sums, snug_attrs fields)
 
 bool profile_hear(profile *sums, const char *event, snug_attrs fields)
 {
-    sums->steps += strcmp(event, "step") == 0;
+    if (strcmp(event, "step") == 0) {
+        sums->steps++;
+        sums->step_ms += snug_attr_float(fields, "step_ms");
+    }
     if (strcmp(event, "kernel") != 0)
         return false;
+    const double start = now_seconds();
     /* The first step touches its memory for the first time, so it counts only if it is the only one. */
     if (sums->steps == 1 && sums->row_count > 0 && !sums->warm) {
         sums->row_count = 0;
+        sums->step_ms = 0;
         sums->warm = true;
     }
     profile_row *row = find_row(sums, fields);
@@ -59,8 +64,11 @@ bool profile_hear(profile *sums, const char *event, snug_attrs fields)
     row->predicted_ms += snug_attr_float(fields, "predicted_ms");
     row->flops += snug_attr_float(fields, "flops");
     row->bytes += (double)snug_attr_int(fields, "bytes");
+    row->parallel_ms += snug_attr_float(fields, "parallel_ms");
+    row->task_ms += snug_attr_float(fields, "parallel_ms") / snug_attr_float(fields, "tasks");
     if (sums->traced < MAX_TRACED_KERNELS)
         add_to_trace(sums, fields);
+    sums->step_ms -= (now_seconds() - start) * 1e3;
     return true;
 }
 
@@ -70,21 +78,43 @@ static int slowest_first(const void *left, const void *right)
     return (a->ms < b->ms) - (a->ms > b->ms);
 }
 
+static double tasks_of(const profile_row *row)
+{
+    return row->task_ms > 0 ? row->parallel_ms / row->task_ms : 1;
+}
+
+/* Amdahl's law, with one task of each loop on the critical path. A GPU's kernels run no loops on the host. */
+static void show_scaling(const profile *sums, const profile_row *total, display *screen)
+{
+    const double step_ms = sums->step_ms > total->ms ? sums->step_ms : total->ms;
+    const double serial_ms = step_ms - total->parallel_ms;
+    if (total->parallel_ms > 0)
+        display_event(screen, "scaling",
+                      SNUG_ATTRS(SNUG_FLOAT("serial_share", serial_ms / step_ms),
+                                 SNUG_FLOAT("outside_share", (step_ms - total->ms) / step_ms),
+                                 SNUG_FLOAT("parallelism", step_ms / (serial_ms + total->task_ms))));
+}
+
 bool profile_close(profile *sums, display *screen)
 {
     qsort(sums->rows, (size_t)sums->row_count, sizeof *sums->rows, slowest_first);
     const double steps = sums->steps > 1 ? (double)(sums->steps - sums->warm) : 1;
-    double total_ms = 0;
-    for (int32_t i = 0; i < sums->row_count; i++)
-        total_ms += sums->rows[i].ms;
+    profile_row total = {0};
+    for (int32_t i = 0; i < sums->row_count; i++) {
+        total.ms += sums->rows[i].ms;
+        total.parallel_ms += sums->rows[i].parallel_ms;
+        total.task_ms += sums->rows[i].task_ms;
+    }
     for (const profile_row *row = sums->rows; row < sums->rows + sums->row_count; row++)
         display_event(
             screen, "profile",
             SNUG_ATTRS(SNUG_INT("row", row - sums->rows), SNUG_STRING("op", row->op),
                        SNUG_STRING("kernel", row->kernel), SNUG_FLOAT("calls", (double)row->calls / steps),
                        SNUG_FLOAT("ms", row->ms / steps), SNUG_FLOAT("predicted_ms", row->predicted_ms / steps),
-                       SNUG_FLOAT("share", row->ms / total_ms), SNUG_FLOAT("gflops", row->flops / row->ms / 1e6),
-                       SNUG_FLOAT("gbytes", row->bytes / row->ms / 1e6)));
+                       SNUG_FLOAT("share", row->ms / total.ms), SNUG_FLOAT("gflops", row->flops / row->ms / 1e6),
+                       SNUG_FLOAT("gbytes", row->bytes / row->ms / 1e6), SNUG_FLOAT("tasks", tasks_of(row)),
+                       SNUG_FLOAT("serial_ms", (row->ms - row->parallel_ms) / steps)));
+    show_scaling(sums, &total, screen);
     fputs("\n]}\n", sums->trace);
     const bool written = !ferror(sums->trace);
     return fclose(sums->trace) == 0 && written;

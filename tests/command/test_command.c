@@ -189,12 +189,34 @@ static void a_profile_sums_the_kernels_of_a_step_and_writes_a_trace(void **state
     check(run_snug("train m.json --profile --output /nowhere/t.json"), 2, "", "cannot write /nowhere/t.json");
 }
 
+static double number_after(const char *text, const char *key)
+{
+    assert_contains(text, key);
+    return strtod(strstr(text, key) + strlen(key), NULL);
+}
+
+static void a_profile_counts_tasks_and_the_serial_share(void **state)
+{
+    (void)state;
+    write_manifest("wide.json", "{'model': {'use': 'zoo', 'name': 'lenet'}, 'data': {'train': 'synthetic'}, "
+                                "'train': {'batch': 64, 'steps': 2}, 'device': {'use': 'cpu', 'threads': 8}}");
+    const outcome got = run_snug("train wide.json --profile --output t.json --json");
+    check(got, 0, "'event': 'scaling'", "");
+    assert_true(number_after(strstr(got.out, "\"op\": \"conv\""), "\"tasks\": ") >= 8);
+    assert_near(number_after(strstr(got.out, "\"op\": \"is_finite\""), "\"tasks\": "), 1, 0);
+    const double serial = number_after(got.out, "\"serial_share\": ");
+    assert_true(serial > number_after(got.out, "\"outside_share\": ") && serial < 1);
+    const double parallelism = number_after(got.out, "\"parallelism\": ");
+    assert_true(parallelism > 1 && parallelism < 1 / serial);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_input_exits_with_2_and_a_failure_while_running_with_1),
         cmocka_unit_test(json_gives_one_event_a_line),
         cmocka_unit_test(a_profile_sums_the_kernels_of_a_step_and_writes_a_trace),
+        cmocka_unit_test(a_profile_counts_tasks_and_the_serial_share),
         cmocka_unit_test(a_terminal_gets_a_progress_bar_and_anything_else_plain_lines),
         cmocka_unit_test(eval_and_predict_use_the_weights_that_training_left),
         cmocka_unit_test(predictions_name_classes_and_text_stays_text_in_a_spreadsheet),
