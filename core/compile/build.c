@@ -75,6 +75,12 @@ static snug_status add_forward(step_graph *step, bool probe)
 {
     config *config = step->request->config;
     TRY(add_model(step));
+    for (int32_t i = 0; i < config->groups.count && step->graph.public.mode && !probe; i++) {
+        instance *optimizer = config->groups.items[i].optimizer;
+        if (TABLE(snug_optimizer, optimizer)->inspect)
+            CALL(snug_optimizer, optimizer, inspect, &step->graph.public);
+        TRY(instance_blame(optimizer, step->graph.public.status));
+    }
     if (!probe) {
         TRY(run_passes(&step->graph, &config->rewrites, false));
         TRY(autocast(&step->graph, config->precision));

@@ -1,11 +1,19 @@
 #include "compile/sharding.h"
 
-#include <snug/optimizer.h>
-
-uint32_t optimizer_flags(const training *training, const state *weight)
+instance *optimizer_of(const training *training, const state *held)
 {
-    const instance *optimizer = training->config->groups.items[group_of(training, weight)].optimizer;
-    return TABLE(snug_optimizer, optimizer)->flags;
+    return training->config->groups.items[group_of(training, held->original ? held->original : held)].optimizer;
+}
+
+int64_t optimizer_block(const training *training, const state *weight)
+{
+    instance *optimizer = optimizer_of(training, weight);
+    const snug_optimizer *table = TABLE(snug_optimizer, optimizer);
+    const partition *part = &weight->part;
+    const int64_t block = table->block ? table->block(&optimizer->host, weight->spec.name, &part->whole)
+                                       : table->flags & SNUG_OPTIMIZER_ELEMENTWISE;
+    const bool even = part->run * training->ranks->sizes[SNUG_GROUP_TENSOR] == part->period; /* then on every rank */
+    return block > 0 && (even ? part->run : part->cut_unit) % block == 0 ? block : 0;
 }
 
 /* Columns `start` to `start + count` of x, seen as rows of `period`, in the shape of `like`. */
@@ -27,8 +35,8 @@ static snug_status take_sum(training *training, state *sum)
     const int64_t elements = snug_type_elements(&weight->spec.type);
     const int32_t ranks = training->ranks->sizes[SNUG_GROUP_DATA];
     snug_value gradient = graph_state_value(graph, sum->comm_buffer ? sum->comm_buffer : sum);
-    if (weight->route.sharded && (optimizer_flags(training, weight) & SNUG_OPTIMIZER_ELEMENTWISE) &&
-        elements % SHARD_UNIT == 0 && elements / SHARD_UNIT >= ranks) {
+    const int64_t unit = SHARD_UNIT(elements, ranks), block = optimizer_block(training, weight);
+    if (weight->route.sharded && block && unit % block == 0 && elements % unit == 0 && elements / unit >= ranks) {
         if (!sum->shard) {
             TRY(declare_like(training, STATE_SHARD, "shard", weight, &weight->spec.type, &sum->shard));
             sum->shard->at.kind = IN_ORIGINAL;
@@ -62,18 +70,28 @@ static snug_value emit_transposed(graph *graph, snug_value x)
     return emit(graph, "transpose", SNUG_VALUES(x), SNUG_ATTRS(SNUG_INTS("axes", ((const int64_t[]){1, 0}), 2)));
 }
 
-snug_value gather_cut(const training *training, snug_value x, const state *weight)
+snug_value gather_part(const snug_update *public, snug_value x)
 {
-    const partition *part = &weight->part;
-    graph *graph = training->graph;
-    const int64_t rows = snug_type_elements(&part->whole) / part->period;
-    const int64_t unit = part->period / (part->whole.shape[part->cut.axis] / part->cut.blocks) * part->cut.unit;
-    const snug_value own = emit_transposed(graph, emit_reshape(graph, x, &(snug_type){0, 2, {rows, part->run}}));
-    const snug_value all = emit_all_gather(training, own, SNUG_GROUP_TENSOR, part->period, unit);
-    return emit_reshape(graph, emit_transposed(graph, all), &part->whole);
+    const weight_update *update = (const weight_update *)public;
+    const partition *part = &update->updated->part;
+    graph *graph = update->training->graph;
+    const int64_t elements = snug_type_elements(&update->weight->spec.type);
+    if (part->sharded)
+        x = emit_all_gather(update->training, x, SNUG_GROUP_DATA, elements, part->shard_unit);
+    if (part->cut.blocks) {
+        x = emit_transposed(graph, emit_reshape(graph, x, &(snug_type){0, 2, {elements / part->run, part->run}}));
+        x = emit_transposed(graph,
+                            emit_all_gather(update->training, x, SNUG_GROUP_TENSOR, part->period, part->cut_unit));
+    }
+    return emit_reshape(graph, x, &part->whole);
 }
 
-snug_value take_cut(graph *graph, snug_value x, const state *weight)
+snug_value take_part(const snug_update *public, snug_value x)
 {
-    return take_columns(graph, x, weight->part.period, weight->part.start, weight->part.run, &weight->spec.type);
+    const weight_update *update = (const weight_update *)public;
+    const partition *part = &update->updated->part;
+    graph *graph = update->training->graph;
+    const snug_type *cut = &update->weight->spec.type, *own = &update->updated->spec.type;
+    x = part->cut.blocks ? take_columns(graph, x, part->period, part->start, part->run, cut) : x;
+    return part->sharded ? take_columns(graph, x, snug_type_elements(cut), part->skipped, own->shape[0], own) : x;
 }

@@ -1,12 +1,20 @@
-/* Updates of weights that are divided among ranks. An element-wise optimizer updates a ZeRO shard or a tensor-parallel
- * cut as it is. Any other gets the whole weight. */
+/* Updates of weights that are divided among ranks. An optimizer updates a ZeRO shard or a tensor-parallel cut as it is,
+ * if that splits none of its blocks. Else it gets the whole weight. */
 #pragma once
 
 #include "compile/training.h"
 
+typedef struct weight_update {
+    snug_update public; /* first, so that its services can find the rest */
+    const training *training;
+    state *weight, *updated;
+} weight_update;
+
 /* Takes the gradients from the sums of a split batch, and commits its shadows. */
 snug_status take_sums(training *training);
-uint32_t optimizer_flags(const training *training, const state *weight);
-/* From this rank's cut of a tensor to the whole, and back. */
-snug_value gather_cut(const training *training, snug_value x, const state *weight);
-snug_value take_cut(graph *graph, snug_value x, const state *weight);
+instance *optimizer_of(const training *training, const state *held);
+/* The run of elements that the weight's optimizer updates together. 0 if it needs them all, or the cut splits a run. */
+int64_t optimizer_block(const training *training, const state *weight);
+/* From this rank's part of a tensor that is divided as `updated` is to the whole, and back. */
+snug_value gather_part(const snug_update *public, snug_value x);
+snug_value take_part(const snug_update *public, snug_value x);

@@ -8,6 +8,8 @@
 #include "graph/builder.h"
 #include "graph/prune.h"
 
+#include <snug/optimizer.h>
+
 /* Of graphs and plans, this much comes out of the process's allowance beyond the budget. */
 #define FREE_PLAN_BYTES (INT64_C(24) << 20)
 

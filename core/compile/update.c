@@ -3,7 +3,6 @@
 #include "compile/grad_norm.h"
 #include "compile/sharding.h"
 
-#include <snug/optimizer.h>
 #include <snug/scaler.h>
 
 /* Smaller state is not worth a trip to the store. */
@@ -21,73 +20,82 @@ static void guard_assignments(graph *graph, int32_t first, snug_value condition)
     }
 }
 
-typedef struct weight_update {
-    snug_update public; /* first, so that `slot` can find the rest */
-    const training *training;
-    state *weight, *updated;
-} weight_update;
-
-static snug_value slot(const snug_update *public, const char *name, int32_t shape)
+static snug_value typed_slot(const snug_update *public, const char *name, const snug_type *type, int64_t block)
 {
     const weight_update *update = (const weight_update *)public;
     graph *graph = update->training->graph;
-    const snug_type *type = shape == SNUG_SLOT_SCALAR ? &float_scalar : &update->updated->spec.type;
-    state *declared = NULL;
-    if (!name || (shape != SNUG_SLOT_SCALAR && shape != SNUG_SLOT_LIKE_WEIGHT))
-        GRAPH_FAIL(graph, SNUG_FAILED, "a slot needs a name and a SNUG_SLOT_* shape");
-    if (graph->public.status ||
-        graph_check(graph, declare_like(update->training, STATE_LASTING, format_short("optimizer/%s", name).text,
-                                        update->updated, type, &declared)))
+    state like = {.spec = update->updated->spec, .original = update->weight, .part = update->updated->part}, *declared;
+    partition *part = &like.part;
+    if (!name || !type || !type_is_valid(type) || block < 0 ||
+        (block && (part->sharded || part->cut.blocks) && optimizer_block(update->training, update->weight) % block)) {
+        GRAPH_FAIL(graph, SNUG_FAILED, "a slot needs a name and a SNUG_SLOT_* shape, or a type and a block that fits");
+        return SNUG_NO_VALUE;
+    }
+    if (block == 0) {
+        *part = (partition){.whole = like.spec.type = *type, .stages = part->stages, .absent = part->absent};
+    } else if (block > 1) {
+        like.spec.type = (snug_type){0, 1, {align_up(snug_type_elements(&like.spec.type), block) / block}};
+        part->whole = (snug_type){0, 1, {align_up(snug_type_elements(&part->whole), block) / block}};
+        part->period /= block, part->start /= block, part->run /= block, part->skipped /= block;
+    }
+    like.spec.type.dtype = type->dtype;
+    if (graph_check(graph, declare_like(update->training, STATE_LASTING, format_short("optimizer/%s", name).text, &like,
+                                        &like.spec.type, &declared)))
         return SNUG_NO_VALUE;
     if (update->training->step->request->offload_state && state_bytes(declared) >= SMALLEST_OFFLOAD)
         declared->at.kind = IN_STORE;
     return graph_state_value(graph, declared);
 }
 
-/* An optimizer that is not element-wise gets a stand-in for a weight that is cut, which is whole. */
+static snug_value slot(const snug_update *public, const char *name, int32_t shape)
+{
+    const bool known = shape == SNUG_SLOT_SCALAR || shape == SNUG_SLOT_LIKE_WEIGHT;
+    return typed_slot(public, name, known ? &float_scalar : NULL, shape == SNUG_SLOT_LIKE_WEIGHT);
+}
+
+/* An optimizer that cannot update a weight's cut gets a stand-in, which is whole. */
 static snug_status open_stand_in(weight_update *update)
 {
     graph *graph = update->training->graph;
-    const state *weight = update->weight;
+    state *weight = update->weight;
     const state whole = {
         .spec = {.name = pool_format(&graph->pool, "whole/%s", weight->spec.name), .type = weight->part.whole},
-        .original = update->weight,
+        .original = weight,
         .part = {weight->part.whole, weight->part.stages, weight->part.absent}};
+    update->public.gradient = gather_part(&update->public, update->public.gradient);
     NEED(whole.spec.name && (update->updated = pool_copy(&graph->pool, &whole, sizeof whole)));
-    update->public.gradient = gather_cut(update->training, update->public.gradient, weight);
     return graph->public.status;
 }
 
-static void close_stand_in(const weight_update *update)
+static void close_stand_in(weight_update *update)
 {
     graph *graph = update->training->graph;
     root *next = map_get(&graph->assignments, update->updated->spec.name);
-    graph->public.replace(&graph->public, update->public.weight,
-                          gather_cut(update->training, graph_state_value(graph, update->weight), update->weight));
     graph_check(graph, map_put(&graph->pool, &graph->state_values, update->updated->spec.name, NULL));
-    next->state = update->weight;
-    next->value = take_cut(graph, next->value, update->weight);
+    next->state = update->updated = update->weight;
+    graph->public.replace(&graph->public, update->public.weight,
+                          gather_part(&update->public, graph_state_value(graph, update->weight)));
+    next->value = take_part(&update->public, next->value);
 }
 
 static snug_status update_weight(const training *training, int32_t index, snug_value gradient_scale, snug_value apply)
 {
     graph *graph = training->graph;
     state *weight = graph_value(graph, training->weights[index])->state;
-    const int32_t group = group_of(training, weight);
-    instance *optimizer = training->config->groups.items[group].optimizer;
-    const snug_optimizer *table = TABLE(snug_optimizer, optimizer);
-    const bool guarded = table->flags & SNUG_OPTIMIZER_GUARDED;
-    const bool stands_in = weight->part.cut.blocks && !(table->flags & SNUG_OPTIMIZER_ELEMENTWISE);
+    instance *optimizer = optimizer_of(training, weight);
+    const bool guarded = TABLE(snug_optimizer, optimizer)->flags & SNUG_OPTIMIZER_GUARDED;
+    const bool stands_in = weight->part.cut.blocks && !optimizer_block(training, weight);
 
     if (training->step->updates_early)
         follow(training, index, SNUG_PHASE_UPDATE);
     else
         graph_append(graph, SNUG_PHASE_UPDATE, weight->spec.name);
-    const snug_value rate =
-        graph_scalar_input(graph, &float_scalar, offsetof(step_scalars, rates) + (size_t)group * sizeof(float));
+    const snug_value rate = graph_scalar_input(
+        graph, &float_scalar, offsetof(step_scalars, rates) + (size_t)group_of(training, weight) * sizeof(float));
     const snug_value wide = emit_cast(graph, training->gradients[index], SNUG_F32);
     const snug_value gradient = guarded ? wide : EMIT(graph, "mul", wide, gradient_scale);
-    weight_update update = {{sizeof(snug_update), SNUG_NO_VALUE, gradient, rate, gradient_scale, apply, slot},
+    weight_update update = {{sizeof(snug_update), SNUG_NO_VALUE, gradient, rate, gradient_scale, apply, slot,
+                             typed_slot, &weight->part.whole, gather_part, take_part},
                             training,
                             weight,
                             training->updated[index]};
@@ -101,7 +109,7 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
     TRY(graph->public.status);
     graph_value(graph, update.public.weight)->info.name = weight->spec.name;
     graph->updating = update.updated;
-    table->update(&optimizer->host, &graph->public, &update.public);
+    CALL(snug_optimizer, optimizer, update, &graph->public, &update.public);
     graph->updating = NULL;
     TRY(instance_blame(optimizer, graph->public.status));
     EXPECT(optimizer, map_get(&graph->assignments, update.updated->spec.name), "it does not assign \"%s\"",
@@ -121,7 +129,7 @@ static snug_value dry_run(const training *training, snug_value gradient_scale, s
     const snug_value zero = emit_float(graph, 0);
     snug_value sum = SNUG_NO_VALUE; /* of zeros and NaNs */
     for (int32_t i = 0, first = graph->roots.count; i < training->count && !graph->public.status; i++) {
-        if (optimizer_flags(training, graph_value(graph, training->weights[i])->state) & SNUG_OPTIMIZER_FINITE)
+        if (TABLE(snug_optimizer, optimizer_of(training, training->updated[i]))->flags & SNUG_OPTIMIZER_FINITE)
             continue;
         graph_check(graph, update_weight(training, i, gradient_scale, finite));
         for (sum = sum ? sum : zero; graph->roots.count > first;) {

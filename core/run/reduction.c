@@ -69,7 +69,7 @@ static snug_status start_buckets(reduction *reduction, bool all)
                 continue;
             exchange->kind = SNUG_REDUCE_SCATTER;
             exchange->count = state_elements(sums[i]);
-            exchange->unit = SHARD_UNIT;
+            exchange->unit = sums[i]->shard->part.shard_unit;
             exchange->from = sent_state(sums[i])->at.memory;
         }
         reduction->started += count;
@@ -142,7 +142,7 @@ snug_status reduction_gather_weights(reduction *reduction)
                                                             SNUG_GROUP_DATA,
                                                             .dtype = SNUG_F32,
                                                             .count = state_elements(sum),
-                                                            .unit = SHARD_UNIT,
+                                                            .unit = sum->shard->part.shard_unit,
                                                             .from = sum->shard->at.memory,
                                                             .to = sum->original->at.memory};
     }

@@ -10,17 +10,19 @@ void state_cut(state *state, snug_cut cut, int32_t rank, int32_t ranks)
     const int64_t length = snug_share_length(block / cut.unit, rank, ranks) * cut.unit;
     part->cut = cut;
     part->period = block * inner;
-    part->start = snug_share_start(block / cut.unit, rank, ranks) * cut.unit * inner;
+    part->cut_unit = cut.unit * inner;
+    part->start = snug_share_start(block / cut.unit, rank, ranks) * part->cut_unit;
     part->run = length * inner;
     state->spec.type.shape[cut.axis] = length * cut.blocks;
 }
 
 void state_shard(state *state, int32_t rank, int32_t ranks)
 {
-    const int64_t runs = snug_type_elements(&state->spec.type) / SHARD_UNIT;
+    const int64_t elements = snug_type_elements(&state->spec.type);
+    const int64_t unit = state->part.shard_unit = SHARD_UNIT(elements, ranks), runs = elements / unit;
     state->part.sharded = true;
-    state->part.skipped = snug_share_start(runs, rank, ranks) * SHARD_UNIT;
-    state->spec.type = (snug_type){state->spec.type.dtype, 1, {snug_share_length(runs, rank, ranks) * SHARD_UNIT}};
+    state->part.skipped = snug_share_start(runs, rank, ranks) * unit;
+    state->spec.type = (snug_type){state->spec.type.dtype, 1, {snug_share_length(runs, rank, ranks) * unit}};
 }
 
 snug_status state_declare_beside(state_table *table, snug_state_spec spec, state *like, state **out_state)

@@ -33,9 +33,9 @@ typedef struct partition {
     uint64_t stages; /* bit k: pipeline stage k holds it; 0 for all */
     bool absent;     /* this rank's does not */
     snug_cut cut;    /* by tensor parallelism, if it has blocks: `run` elements from `start` in every `period` */
-    int64_t period, start, run;
-    bool sharded; /* of those, only a range after `skipped` */
-    int64_t skipped;
+    int64_t period, start, run, cut_unit;
+    bool sharded; /* of those, only a range after `skipped`. Each unit is the elements that are dealt out together */
+    int64_t skipped, shard_unit;
 } partition;
 
 /* How a weight's gradient reaches the other ranks. */

@@ -70,7 +70,7 @@ static weights train_with(sizes wanted)
         {"data_synthetic", offsetof(snug_data, locate)},
         {"model_zoo", sizeof(snug_model)},
         {"loss_cross_entropy", sizeof(snug_loss)},
-        {"optimizer_sgd", sizeof(snug_optimizer)},
+        {"optimizer_sgd", offsetof(snug_optimizer, inspect)},
         {"precision_fp32", offsetof(snug_precision, scaler)},
         {"scaler_none", offsetof(snug_scaler, scale)},
         {"checkpoint_sqrt", sizeof(snug_checkpoint)},

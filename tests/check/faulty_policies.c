@@ -148,7 +148,8 @@ void offer_policy(const char *kind, snug_entry *entry)
 {
     static snug_loss loss = {sizeof loss, SNUG_LOSS_INDEPENDENT, .target_type = target_type, .emit = emit_loss};
     static const snug_optimizer optimizer = {
-        sizeof optimizer, SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_FINITE, update_weight};
+        sizeof optimizer, SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_FINITE,
+        .update = update_weight};
     static const snug_checkpoint checkpoint = {sizeof checkpoint, .schedule = schedule};
     static const snug_precision precision = {.size = sizeof precision, .choose = choose_dtypes};
     static const snug_scaler scaler = {.size = sizeof scaler, .scale = scale, .adjust = adjust};

@@ -29,7 +29,7 @@ static void open_with(harness *test, uint32_t flags, const char *keys)
     static const snug_option options[] = {SNUG_OPTION("lr", FLOAT, "0.1", .help = "the rate"),
                                           SNUG_OPTION("guards", BOOL, "false", .help = "as the flag says"),
                                           {0}};
-    const snug_optimizer table = {sizeof table, flags, update};
+    const snug_optimizer table = {sizeof table, flags, .update = update};
     harness_open(test, "{%s, 'optimizer': {'use': 'mine', 'guards': %s}}", keys,
                  flags & SNUG_OPTIMIZER_GUARDED ? "true" : "false");
     assert_ok(test,

@@ -45,7 +45,7 @@ static const kind kinds[] = {
      exercise_operators,
      {{"shapes", check_shape_rules}, {"gradients", check_gradient_rules}}},
     {"optimizer",
-     sizeof(snug_optimizer),
+     offsetof(snug_optimizer, inspect),
      exercise_policy,
      {{"updates", check_optimizer_guards},
       {"descent", check_optimizer_descent},

@@ -132,6 +132,15 @@ static bool are_alike(vector a, vector b)
 
 /* ---- Optimizers ---- */
 
+/* With zeros for the slots that an earlier release lacked. */
+static snug_optimizer tested_optimizer(void)
+{
+    const snug_optimizer *given = tested.entry->table;
+    snug_optimizer table = {0};
+    memcpy(&table, given, given->size < sizeof table ? given->size : sizeof table);
+    return table;
+}
+
 void check_optimizer_descent(void)
 {
     doing("following a constant gradient");
@@ -194,7 +203,9 @@ static void watch_update(snug_host *host, snug_graph *graph, const snug_update *
 
 void check_optimizer_slots(void)
 {
-    const snug_optimizer table = {sizeof table, ((const snug_optimizer *)tested.entry->table)->flags, watch_update};
+    snug_optimizer table = tested_optimizer();
+    table.size = sizeof table;
+    table.update = watch_update;
     snug_entry watched = *tested.entry;
     watched.size = sizeof watched;
     watched.table = &table;

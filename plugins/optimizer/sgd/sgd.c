@@ -36,8 +36,9 @@ static const snug_option options[] = {
     SNUG_OPTION("nesterov", BOOL, "false", .help = "use Nesterov's momentum"),
     {0}};
 
-static const snug_optimizer optimizer = {
-    sizeof(snug_optimizer), SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_FINITE, update_weight};
+static const snug_optimizer optimizer = {sizeof(snug_optimizer),
+                                         SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_FINITE,
+                                         .update = update_weight};
 
 static const snug_entry entry = {.size = sizeof(snug_entry),
                                  .kind = "optimizer",

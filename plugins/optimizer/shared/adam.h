@@ -21,7 +21,7 @@ void adam_emit(snug_host *host, snug_graph *graph, const snug_update *update, bo
         {0}};                                                                                                  \
     static const snug_optimizer optimizer = {                                                                  \
         sizeof(snug_optimizer), SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_FINITE,   \
-        update_weight};                                                                                        \
+        .update = update_weight};                                                                              \
     static const snug_entry entry = {.size = sizeof(snug_entry),                                               \
                                      .kind = "optimizer",                                                      \
                                      .name = (name_),                                                          \
