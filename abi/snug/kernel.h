@@ -40,6 +40,9 @@ typedef struct snug_launch {
     int64_t followed;
 } snug_launch;
 
+struct snug_choice;
+struct snug_device;
+
 /* A node on offer. Nothing that it points to outlasts the call, except memory from `allocate`. */
 typedef struct snug_offer snug_offer;
 struct snug_offer {
@@ -59,6 +62,11 @@ struct snug_offer {
     /* Zeroed host memory that lasts as long as the plan. On NULL, return SNUG_OUT_OF_MEMORY. */
     void *(*allocate)(snug_offer *offer, int64_t bytes);
     snug_attrs device_options; /* what the manifest says of the device, such as whether to allow TF32 */
+    snug_host *device_host;
+    const struct snug_device *device;
+    /* Only for the plugin "host", which is asked last on a device that is not the CPU: offers the node to the CPU's
+     * kernel plugins. The choice gets the name of the one that takes it, and its slots are to be given `*out_host`. */
+    snug_status (*choose_on_host)(snug_offer *offer, struct snug_choice *out_choice, snug_host **out_host);
 };
 
 typedef struct snug_choice {

@@ -34,6 +34,15 @@ static inline bool snug_patterns_select(const snug_attr *patterns, const char *n
     return false;
 }
 
+/* Of a SNUG_ATTR_*, as in "expected a number". */
+static inline const char *snug_attr_type_name(int32_t type)
+{
+    static const char *const names[] = {"a known type",      "true or false",     "a whole number",
+                                        "a number",          "a string",          "a list of whole numbers",
+                                        "a list of numbers", "a list of strings", "an object"};
+    return names[type > 0 && type <= SNUG_ATTR_MAP ? type : 0];
+}
+
 typedef struct snug_type_text {
     char text[256];
 } snug_type_text;

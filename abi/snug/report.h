@@ -24,15 +24,24 @@ typedef struct snug_training_data {
     int64_t batch;
 } snug_training_data;
 
+/* Never grows. */
+typedef struct snug_listed {
+    const snug_entry *entry; /* NULL for a file that cannot be loaded */
+    const char *path;
+    const char *error; /* why it cannot */
+} snug_listed;
+
 typedef struct snug_subject snug_subject;
 struct snug_subject {
     uint32_t size;
     int64_t budget_bytes; /* the manifest's; 0 if it has none, or gives a share */
     /* Hands an event to the program. */
     void (*send)(const snug_subject *subject, const char *event, snug_attrs fields);
-    /* Without SNUG_REPORT_PLANS, and ends with NULL: every entry that the manifest can name, in the order in which
-     * they are looked for. Those of the kind "section" have the runtime's own keys: "" for the top level, "train"... */
-    const snug_entry *const *entries;
+    /* Without SNUG_REPORT_PLANS: the runtime's own keys, as entries with names such as "train", or "" for the top
+     * level; and every entry that the manifest can name, in the order in which they are looked for. Both end with
+     * zeros. */
+    const snug_entry *sections;
+    const snug_listed *entries;
     /* With it: plans training on `batch` samples, or with 0 the manifest's, and does not split them. */
     snug_status (*plan)(const snug_subject *subject, int64_t batch, int64_t budget, snug_cost *out_cost);
     /* With it: opens data.train. */

@@ -304,8 +304,6 @@ static snug_status describe(snug_runtime *runtime, const char *topic, const char
     TRY(config_open(&runtime->loader, &runtime->manifest, &config));
     if (graph)
         return report_bare_graph(config, graph);
-    if (strcmp(topic, "plugins") == 0)
-        return loader_describe(&runtime->loader, &config->listed);
     if (!needs_model)
         TRY(run_report(config, topic, (subject){0}, &needs_model));
     return needs_model ? call_ranks(runtime, &(call){describe_topic, .only_plans = true, .text = topic}) : SNUG_OK;

@@ -12,20 +12,13 @@ snug_option *options_copy_table(pool *pool, const snug_option *table)
     return copy;
 }
 
-const char *attr_type_name(int32_t type)
-{
-    static const char *const names[] = {"a known type",      "true or false",     "a whole number",
-                                        "a number",          "a string",          "a list of whole numbers",
-                                        "a list of numbers", "a list of strings", "an object"};
-    return names[type > 0 && type < COUNT_OF(names) ? type : 0];
-}
-
 static snug_status wrong_type(context *context, int32_t type, const json_t *json)
 {
     short_text shown = {{0}};
     json_dumpb(json, shown.text, 80, JSON_ENCODE_ANY);
     const char *found = json_is_object(json) ? "an object" : json_is_array(json) ? "a list" : shown.text;
-    return FAIL(context, SNUG_BAD_INPUT, "expected %s, found %s", attr_type_name(type), found[0] ? found : "long text");
+    return FAIL(context, SNUG_BAD_INPUT, "expected %s, found %s", snug_attr_type_name(type),
+                found[0] ? found : "long text");
 }
 
 typedef struct reader {

@@ -18,5 +18,3 @@ snug_status options_check_name(context *context, const snug_option *table, const
 snug_status option_default(pool *pool, const snug_option *option, snug_attr *out);
 /* Checks bounds and choices. */
 snug_status option_check(context *context, const snug_option *option, const snug_attr *value);
-
-const char *attr_type_name(int32_t type);

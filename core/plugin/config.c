@@ -1,6 +1,5 @@
 #include "plugin/config.h"
 
-#include "plugin/host_bridge.h"
 #include "plugin/operators.h"
 
 #include <snug/checkpoint.h>
@@ -99,7 +98,7 @@ static snug_status create_list(config *config, const char *kind, const char *pla
                                const char *const usual[2], instance_list *list)
 {
     FOR_EACH (library, config->listed)
-        for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++)
+        FOR_EACH (entry, library->entries)
             if (strcmp(entry->offered.kind, kind) == 0 && serves_device(config, entry))
                 TRY(add_to_list(config, entry, place, list));
     for (int32_t i = 0; i < (names->type ? names->count : 2); i++) {
@@ -129,11 +128,14 @@ static snug_status create_compiler(config *config)
     FOR_EACH (library, config->listed)
         TRY(operators_add(&config->pool, &config->operators, library));
     TRY(config_create_named(config, &config->instances, "kernel", "reference", &config->reference));
-    const char *const kernels[] = {NAME_OF(config->instances.device), "reference"}, *const rewrites[] = {"simplify",
-                                                                                                         "composites"};
+    const char *const kernels[] = {NAME_OF(config->instances.device), "reference"};
+    const char *const rewrites[] = {"simplify", "composites"};
     TRY(create_list(config, "kernel", "kernels", config->settings.kernels, kernels, &config->kernels));
-    if (config->host_kernels.count > 0)
-        TRY(add_host_bridge(&config->instances, &config->host_kernels, &config->kernels));
+    if (config->host_kernels.count > 0) {
+        TRY(LIST_PUSH(&config->pool, config->kernels, NULL));
+        TRY(config_create_named(config, &config->instances, "kernel", "host", &LAST(config->kernels)));
+        LAST(config->kernels)->host_kernels = config->host_kernels;
+    }
     return create_list(config, "rewrite", "rewrites", config->settings.rewrites, rewrites, &config->rewrites);
 }
 

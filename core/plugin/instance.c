@@ -4,12 +4,10 @@
 typedef struct block {
     struct block *next, **link;
     int64_t bytes;
+    bool is_file;
 } block;
 
-typedef struct open_file {
-    snug_file file;
-    struct open_file *next;
-} open_file;
+#define BLOCK_OF(memory) ((block *)((char *)(memory)-HOST_ALIGNMENT))
 
 static snug_status host_fail(snug_host *host, snug_status status, const char *format, ...)
 {
@@ -31,7 +29,7 @@ static void *host_allocate(snug_host *host, int64_t bytes)
         return NULL;
     }
     pthread_mutex_lock(&self->context->lock);
-    *added = (block){self->blocks, &self->blocks, bytes + HOST_ALIGNMENT};
+    *added = (block){self->blocks, &self->blocks, bytes + HOST_ALIGNMENT, false};
     if (added->next)
         added->next->link = &added->next;
     self->blocks = added;
@@ -44,7 +42,9 @@ static void host_release(snug_host *host, void *memory)
     if (!memory)
         return;
     context *context = ((instance *)host)->context;
-    block *gone = (block *)((char *)memory - HOST_ALIGNMENT);
+    block *gone = BLOCK_OF(memory);
+    if (gone->is_file)
+        file_close(memory);
     pthread_mutex_lock(&context->lock);
     *gone->link = gone->next;
     if (gone->next)
@@ -55,9 +55,11 @@ static void host_release(snug_host *host, void *memory)
 
 int64_t instance_block_bytes(const instance *instance, const void *memory)
 {
-    const block *found = instance->blocks;
-    while (found && (const char *)found + HOST_ALIGNMENT != memory)
+    pthread_mutex_lock(&instance->context->lock);
+    const block *found = memory ? instance->blocks : NULL;
+    while (found && found != BLOCK_OF(memory))
         found = found->next;
+    pthread_mutex_unlock(&instance->context->lock);
     return found ? found->bytes - HOST_ALIGNMENT : -1;
 }
 
@@ -84,28 +86,20 @@ static void host_parallel_for(snug_host *host, int64_t count, snug_work_fn *task
 
 static void host_close_file(snug_host *host, snug_file *file)
 {
-    for (open_file **link = &((instance *)host)->files; *link; link = &(*link)->next) {
-        if (&(*link)->file == file) {
-            *link = (*link)->next;
-            file_close(file);
-            host_release(host, file);
-            return;
-        }
-    }
+    if (instance_block_bytes((instance *)host, file) >= 0 && BLOCK_OF(file)->is_file)
+        host_release(host, file);
 }
 
 static snug_status host_open_file(snug_host *host, const char *path, snug_file **out_file, int64_t *out_bytes)
 {
     instance *self = (instance *)host;
-    open_file *opened = host_allocate(host, sizeof *opened);
-    NEED(opened);
-    opened->next = self->files;
-    self->files = opened;
-    const snug_status status = file_open(self->context, self->fault, path ? path : "", &opened->file);
-    *out_file = status ? NULL : &opened->file;
-    *out_bytes = opened->file.bytes;
-    if (status)
-        host_close_file(host, &opened->file);
+    snug_file *file = host_allocate(host, sizeof *file);
+    NEED(file);
+    BLOCK_OF(file)->is_file = true;
+    const snug_status status = file_open(self->context, self->fault, path ? path : "", file);
+    *out_file = status ? NULL : file;
+    *out_bytes = file->bytes;
+    host_release(host, status ? file : NULL);
     return status;
 }
 
@@ -135,8 +129,6 @@ void instances_destroy(instance_set *set)
     for (instance *gone = set->newest; gone; gone = gone->older) {
         if (gone->entry->offered.destroy)
             gone->entry->offered.destroy(&gone->host);
-        while (gone->files)
-            host_close_file(&gone->host, &gone->files->file);
         while (gone->blocks)
             host_release(&gone->host, (char *)gone->blocks + HOST_ALIGNMENT);
     }

@@ -5,20 +5,19 @@
 
 #include <snug/device.h>
 
+typedef LIST(struct instance *) instance_list;
+
 typedef struct instance {
     snug_host host; /* first, so that a service can find the rest */
     context *context;
     fault *fault;      /* the context's, except while the data thread uses the instance */
     atomic_bool *stop; /* if not NULL, a second flag that cancels what the plugin is doing */
     const entry *entry;
-    struct instance *device;
+    struct instance *device, *older;
     struct block *blocks;
-    struct open_file *files;
-    struct instance *older;
     double parallel_ms, task_ms; /* for the profile: the time of its parallel loops, and of one task from each */
+    instance_list host_kernels; /* of the kernel plugin "host": the CPU's, which it runs for another device */
 } instance;
-
-typedef LIST(instance *) instance_list;
 
 #define TABLE(type, instance) ((const type *)(instance)->entry->offered.table)
 #define CALL(type, instance, slot, ...) (TABLE(type, instance)->slot(&(instance)->host, __VA_ARGS__))

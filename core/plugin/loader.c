@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <libgen.h>
 #include <link.h>
 #include <snug/adapter.h>
 #include <snug/checkpoint.h>
@@ -14,7 +15,6 @@
 #include <snug/optimizer.h>
 #include <snug/parallel.h>
 #include <snug/precision.h>
-#include <snug/report.h>
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
 #include <snug/schedule.h>
@@ -58,34 +58,26 @@ static const kind kinds[] = {
     KIND("trainer", snug_trainer, train, resume, find_weights),
 };
 
-static snug_status add_folder(loader *loader, const char *folder, size_t length)
-{
-    /* An empty or relative part would mean the working directory, which may hold anyone's files. */
-    if (length == 0 || folder[0] != '/')
-        return SNUG_OK;
-    const char *copy = pool_format(loader->pool, "%.*s", (int)length, folder);
-    NEED(copy);
-    return LIST_PUSH(loader->pool, loader->folders, copy);
-}
-
 snug_status loader_init(loader *loader, pool *pool)
 {
     *loader = (struct loader){.pool = pool};
-    for (const char *path = secure_getenv("SNUG_PLUGIN_PATH"); path && *path;) {
-        const size_t length = strcspn(path, ":");
-        TRY(add_folder(loader, path, length));
-        path += length + (path[length] == ':');
-    }
+    const char *given = secure_getenv("SNUG_PLUGIN_PATH");
+    char *rest = pool_string(pool, given ? given : ""), library[PATH_MAX];
+    NEED(rest);
+    /* An empty or relative part would mean the working directory, which may hold anyone's files. */
+    for (const char *folder; (folder = strsep(&rest, ":"));)
+        TRY(folder[0] == '/' ? LIST_PUSH(pool, loader->folders, folder) : SNUG_OK);
     Dl_info self;
-    char beside[PATH_MAX + sizeof "/snug"];
-    if (!dladdr(kinds, &self) || !realpath(self.dli_fname, beside))
+    if (!dladdr(kinds, &self) || !realpath(self.dli_fname, library))
         return SNUG_OK;
-    memcpy(strrchr(beside, '/'), "/snug", sizeof "/snug");
-    return add_folder(loader, beside, strlen(beside));
+    TRY(LIST_PUSH(pool, loader->folders, path_join(pool, dirname(library), "snug")));
+    return LAST(loader->folders) ? SNUG_OK : SNUG_OUT_OF_MEMORY;
 }
 
-static snug_status adopt_entry(pool *pool, const library *library, const snug_entry *offered, entry *out)
+static snug_status adopt_entry(pool *pool, library *library, const snug_entry *offered)
 {
+    entry *out = POOL_NEW(pool, entry);
+    NEED(out && !LIST_PUSH(pool, library->entries, out));
     copy_sized(&out->offered, sizeof out->offered, offered);
     out->library = library;
     offered = &out->offered;
@@ -120,12 +112,9 @@ static snug_status adopt(loader *loader, const char *path, const snug_plugin *of
               plugin.abi_version, SNUG_ABI_VERSION);
     library *library = POOL_NEW(loader->pool, struct library);
     NEED(library && (library->path = pool_string(loader->pool, path)));
-    library->plugin = offered;
-    while (plugin.entries && plugin.entries[library->entry_count])
-        library->entry_count++;
-    NEED(library->entries = POOL_ARRAY(loader->pool, entry, library->entry_count));
+    library->plugin = offered; /* only compared */
     for (int32_t i = 0; plugin.entries && plugin.entries[i]; i++)
-        TRY(adopt_entry(loader->pool, library, plugin.entries[i], &library->entries[i]));
+        TRY(adopt_entry(loader->pool, library, plugin.entries[i]));
     *out_library = library;
     return SNUG_OK;
 }
@@ -142,9 +131,7 @@ snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *se
 {
     const snug_entry *const entries[] = {entry, NULL};
     TRY(loader_embed(loader, &(snug_plugin){sizeof(snug_plugin), SNUG_ABI_VERSION, entries}));
-    library *added = (library *)LAST(loader->embedded);
-    added->plugin = NULL;
-    added->entries[0].self = self;
+    LAST(loader->embedded)->entries.items[0]->self = self;
     return SNUG_OK;
 }
 
@@ -206,7 +193,7 @@ snug_status loader_open(loader *loader, const char *path, const library **out_li
 
 static const entry *find_in(const library *library, const char *kind, const char *name)
 {
-    for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++)
+    FOR_EACH (entry, library->entries)
         if (strcmp(entry->offered.kind, kind) == 0 && strcmp(entry->offered.name, name) == 0)
             return entry;
     return NULL;
@@ -244,42 +231,24 @@ static glob_t list_files(const loader *loader, const char *prefix)
     return found;
 }
 
-static void describe_library(context *context, const library *library)
+snug_status loader_list(loader *loader, pool *pool, const library_list *listed, const snug_listed **out)
 {
-    for (int32_t i = 0; i < library->entry_count; i++) {
-        const snug_entry *entry = &library->entries[i].offered;
-        send_event(context, "plugin",
-                   SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("name", entry->name),
-                              SNUG_STRING("summary", entry->summary ? entry->summary : ""),
-                              SNUG_STRING("path", library->path)));
-        for (const snug_option *option = entry->options; option->name; option++)
-            send_event(context, "option",
-                       SNUG_ATTRS(SNUG_STRING("kind", entry->kind), SNUG_STRING("plugin", entry->name),
-                                  SNUG_STRING("name", option->name),
-                                  SNUG_STRING("type", attr_type_name(option->flags & SNUG_OPTION_MAP ? SNUG_ATTR_MAP
-                                                                                                     : option->type)),
-                                  SNUG_FLAG("required", option->flags & SNUG_OPTION_REQUIRED),
-                                  SNUG_STRING("default", option->fallback ? option->fallback : ""),
-                                  SNUG_STRING("choices", option->choices ? option->choices : ""),
-                                  SNUG_STRING("help", option->help ? option->help : "")));
-    }
-}
-
-snug_status loader_open_all(loader *loader, bool describes)
-{
-    context *context = loader->pool->context;
+    LIST(snug_listed) all = {0};
     ON_EXIT(globfree) glob_t files = list_files(loader, "");
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        const library *library = NULL;
-        const snug_status status = open_library(loader, files.gl_pathv[i], &library);
-        NEED(status != SNUG_OUT_OF_MEMORY);
-        if (describes && status)
-            send_event(
-                context, "broken_plugin",
-                SNUG_ATTRS(SNUG_STRING("path", files.gl_pathv[i]), SNUG_STRING("message", context->fault.message)));
-        else if (describes)
-            describe_library(context, library);
+    for (int32_t i = -listed->count; i < (int32_t)files.gl_pathc; i++) {
+        const library *library = i < 0 ? listed->items[-1 - i] : NULL;
+        const snug_status status = library ? SNUG_OK : open_library(loader, files.gl_pathv[i], &library);
+        if (status) {
+            const char *error = pool_string(pool, pool->context->fault.message);
+            TRY(LIST_PUSH(pool, all, (snug_listed){NULL, pool_string(pool, files.gl_pathv[i]), error}));
+            NEED(status != SNUG_OUT_OF_MEMORY && error && LAST(all).path);
+            continue;
+        }
+        FOR_EACH (entry, library->entries)
+            TRY(LIST_PUSH(pool, all, (snug_listed){&entry->offered, .path = library->path}));
     }
+    TRY(LIST_PUSH(pool, all, (snug_listed){0}));
+    *out = all.items;
     return SNUG_OK;
 }
 
@@ -287,17 +256,14 @@ static snug_status not_found(const loader *loader, const library_list *listed, c
 {
     suggestion meant = {.given = name};
     FOR_EACH (library, *listed)
-        for (int32_t k = 0; k < library->entry_count; k++) {
-            const snug_entry *entry = &library->entries[k].offered;
-            if (strcmp(entry->kind, kind) == 0)
-                suggestion_consider(&meant, entry->name);
-        }
-    glob_t files = list_files(loader, format_short("%s_", kind).text);
+        FOR_EACH (entry, library->entries)
+            if (strcmp(entry->offered.kind, kind) == 0)
+                suggestion_consider(&meant, entry->offered.name);
+    ON_EXIT(globfree) glob_t files = list_files(loader, format_short("%s_", kind).text);
     for (size_t i = 0; i < files.gl_pathc; i++) {
         const char *stem = strrchr(files.gl_pathv[i], '/') + strlen(kind) + 2;
         suggestion_consider(&meant, format_short("%.*s", (int)(strlen(stem) - strlen(".so")), stem).text);
     }
-    globfree(&files);
     name_list folders = {0};
     FOR_EACH (folder, loader->folders)
         name_list_add(&folders, "%s", folder);
@@ -320,11 +286,4 @@ snug_status loader_find(loader *loader, const library_list *listed, const char *
     TRY(loader_open(loader, path, &library));
     *out = find_in(library, kind, name);
     return *out ? SNUG_OK : FAIL(loader->pool->context, SNUG_BAD_INPUT, "%s offers no %s \"%s\"", path, kind, name);
-}
-
-snug_status loader_describe(loader *loader, const library_list *listed)
-{
-    FOR_EACH (library, *listed)
-        describe_library(loader->pool->context, library);
-    return loader_open_all(loader, true);
 }

@@ -3,6 +3,8 @@
 
 #include "manifest/options.h"
 
+#include <snug/report.h>
+
 /* An entry with its structs brought to today's size. */
 typedef struct entry {
     snug_entry offered;
@@ -13,8 +15,7 @@ typedef struct entry {
 typedef struct library {
     const char *path;
     const snug_plugin *plugin;
-    entry *entries;
-    int32_t entry_count;
+    LIST(entry *) entries;
 } library;
 
 typedef LIST(const library *) library_list;
@@ -29,8 +30,6 @@ typedef struct loader {
 snug_status loader_init(loader *loader, pool *pool);
 snug_status loader_embed(loader *loader, const snug_plugin *plugin);
 snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *self);
-/* Opens every installed file that can be opened. */
-snug_status loader_open_all(loader *loader, bool describes);
 snug_status loader_open(loader *loader, const char *path, const library **out_library);
 
 /* Looks in `listed`, last first, and then for KIND_NAME.so in the folders. */
@@ -38,5 +37,5 @@ snug_status loader_find(loader *loader, const library_list *listed, const char *
                         const entry **out);
 bool loader_has_file(const loader *loader, const char *kind, const char *name);
 
-/* Sends a "plugin" event for each entry of the listed and the installed libraries, and for each file that fails. */
-snug_status loader_describe(loader *loader, const library_list *listed);
+/* The entries of the listed and of all installed files, as report.h has them, in `pool`. */
+snug_status loader_list(loader *loader, pool *pool, const library_list *listed, const snug_listed **out);

@@ -35,7 +35,7 @@ static snug_status add_operator(pool *pool, name_map *operators, const entry *en
 
 snug_status operators_add(pool *pool, name_map *operators, const library *library)
 {
-    for (const entry *entry = library->entries; entry < library->entries + library->entry_count; entry++) {
+    FOR_EACH (entry, library->entries) {
         if (strcmp(entry->offered.kind, "operator") != 0)
             continue;
         for (const snug_operator *const *table = ((const snug_operators *)entry->offered.table)->tables; *table;
@@ -71,7 +71,7 @@ static snug_status copy_attr(pool *pool, const snug_option *option, const snug_a
         out->integer = given->integer != 0;
     else if (option->type != given->type || option->type == SNUG_ATTR_MAP || given->count < 0 ||
              (!given->data && (given->count > 0 || given->type == SNUG_ATTR_STRING)))
-        return FAIL(pool->context, SNUG_BAD_INPUT, "expected %s", attr_type_name(option->type));
+        return FAIL(pool->context, SNUG_BAD_INPUT, "expected %s", snug_attr_type_name(option->type));
 
     if (out->type == SNUG_ATTR_STRING) {
         NEED(out->data = pool_string(pool, given->data));

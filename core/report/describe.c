@@ -1,6 +1,6 @@
 #include "report/describe.h"
 
-#include "plugin/host_bridge.h"
+#include "plugin/offer.h"
 
 static double ring_share(const ranks *ranks, int32_t group)
 {

@@ -13,22 +13,6 @@ static void send(const snug_subject *public, const char *event, snug_attrs field
     send_event(((const subject *)public)->config->pool.context, event ? event : "", fields);
 }
 
-static snug_status list_entries(config *config, pool *pool, snug_subject *subject)
-{
-    LIST(const snug_entry *) entries = {0};
-    TRY(loader_open_all(config->loader, false));
-    for (const snug_entry *section = settings_sections; section->size; section++)
-        TRY(LIST_PUSH(pool, entries, section));
-    for (int32_t i = -config->listed.count; i < config->loader->opened.count; i++) {
-        const library *library = i < 0 ? config->listed.items[-1 - i] : config->loader->opened.items[i];
-        for (int32_t k = 0; k < library->entry_count; k++)
-            TRY(LIST_PUSH(pool, entries, &library->entries[k].offered));
-    }
-    TRY(LIST_PUSH(pool, entries, NULL));
-    subject->entries = entries.items;
-    return SNUG_OK;
-}
-
 snug_status run_report(config *config, const char *topic, subject subject, bool *out_plans)
 {
     SCRATCH(scratch, config->pool.context);
@@ -47,8 +31,9 @@ snug_status run_report(config *config, const char *topic, subject subject, bool 
     subject.public.size = sizeof subject.public;
     subject.public.budget_bytes = config->settings.budget_bytes;
     subject.public.send = send;
+    subject.public.sections = settings_sections;
     if (!*out_plans && !subject.public.text)
-        TRY(list_entries(config, &scratch, &subject.public));
+        TRY(loader_list(config->loader, &scratch, &config->listed, &subject.public.entries));
     return CALL(snug_report, report, write, &subject.public);
 }
 

@@ -3,8 +3,6 @@
 
 #include "plugin/config.h"
 
-#include <snug/report.h>
-
 typedef struct subject {
     snug_subject public; /* first, so that a service can find the rest */
     config *config;

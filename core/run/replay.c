@@ -1,6 +1,6 @@
 #include "run/replay.h"
 
-#include "plugin/host_bridge.h"
+#include "plugin/offer.h"
 
 /* Fewer launches are quicker one by one. */
 enum { SHORTEST_RECORDING = 4 };

@@ -64,8 +64,8 @@ static void expect_passes(const char *pattern, size_t least)
         for (size_t k = 0; k < sizeof needs / sizeof *needs; k++)
             settings = strcmp(name, needs[k].file) == 0 ? needs[k].settings : settings;
         const outcome run = run_snug("check %s %s", files.gl_pathv[i], settings);
-        const bool needs_more =
-            strstr(name, "device_auto") || strstr(name, "cuda") || strstr(name, "nccl") || strstr(name, "mpi");
+        const bool needs_more = strstr(name, "device_auto") || strstr(name, "kernel_host") || strstr(name, "cuda") ||
+                                strstr(name, "nccl") || strstr(name, "mpi");
         /* A loss that mixes samples has no split to check. */
         const char *tally = strcmp(name, "loss_contrastive.so") == 0 ? " 0 failed, 1 skipped" : " 0 failed, 0 skipped";
         if (run.exit_status != 0 || !(needs_more || strstr(run.out, tally))) {

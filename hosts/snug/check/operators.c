@@ -31,7 +31,10 @@ static snug_runtime *open_with_file(const void *how)
 
 static const char *device_of_kernels(void)
 {
-    return ((const snug_kernels *)tested.entry->table)->device;
+    const char *name = ((const snug_kernels *)tested.entry->table)->device;
+    if (!name[0])
+        skip("it has no device, and only runs other plugins' kernels");
+    return name;
 }
 
 static snug_runtime *on_kernels(snug_runtime *runtime, bool guarded)

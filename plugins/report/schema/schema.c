@@ -103,9 +103,9 @@ static json_t *list_schema(json_t *item)
 static const snug_option *keys_of(const snug_subject *subject, const char *name)
 {
     static const snug_option none[] = {{0}};
-    for (const snug_entry *const *entry = subject->entries; *entry; entry++)
-        if (strcmp((*entry)->kind, "section") == 0 && strcmp((*entry)->name, name) == 0)
-            return (*entry)->options;
+    for (const snug_entry *section = subject->sections; section->size; section++)
+        if (strcmp(section->name, name) == 0)
+            return section->options;
     return none;
 }
 
@@ -154,9 +154,11 @@ static json_t *entry_schema(const snug_subject *subject, const snug_entry *entry
 static json_t *entries_of(const snug_subject *subject, const char *kind)
 {
     json_t *found = json_object();
-    for (const snug_entry *const *entry = subject->entries; *entry; entry++)
-        if (snug_is_one_of((*entry)->kind, kind) && !json_object_get(found, (*entry)->name))
-            found = with(found, (*entry)->name, entry_schema(subject, *entry));
+    for (const snug_listed *listed = subject->entries; listed->path; listed++) {
+        const snug_entry *entry = listed->entry;
+        if (entry && snug_is_one_of(entry->kind, kind) && !json_object_get(found, entry->name))
+            found = with(found, entry->name, entry_schema(subject, entry));
+    }
     return found;
 }
 
