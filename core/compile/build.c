@@ -28,6 +28,31 @@ static snug_status check_patterns(const step_graph *step, const snug_attr *patte
     return SNUG_OK;
 }
 
+static snug_status declare_blocks(graph *graph, const manifest *manifest)
+{
+    instance *quantizer = graph->model->quantizer;
+    bool rounds = false;
+    for (snug_value id = 1; id < graph->values.count; id++) {
+        state *weight = graph_value(graph, id)->state;
+        snug_state_spec spec = {sizeof spec, .role = SNUG_STATE_FIXED};
+        if (weight && weight->base && weight->spec.role == SNUG_STATE_WEIGHT)
+            CALL(snug_quantizer, quantizer, choose, &graph->public, id, &spec.type);
+        TRY(instance_blame(quantizer, graph->public.status));
+        if (!weight || !spec.type.dtype)
+            continue;
+        EXPECT(quantizer, type_is_valid(&spec.type), "it gives the blocks of \"%s\" no valid type", weight->spec.name);
+        NEED(spec.name = pool_format(&graph->pool, "%s/%s", NAME_OF(quantizer), weight->spec.name));
+        TRY(state_declare(&graph->model->states, &spec, &weight->blocks));
+        weight->blocks->owner = quantizer;
+        weight->blocks->original = weight;
+        rounds = weight->blocks->base = weight->part.absent = true;
+    }
+    REFUSE_KEY_IF(!rounds, manifest, "quantize",
+                  "there is nothing to round. It takes the linear layers, but for the last, that an adapter leaves "
+                  "frozen or that `freeze` names in a huggingface model, if their inputs fill whole blocks");
+    return SNUG_OK;
+}
+
 static snug_status add_model(step_graph *step)
 {
     const step_request *request = step->request;
@@ -50,6 +75,8 @@ static snug_status add_model(step_graph *step)
     if (graph->public.status && path->type == SNUG_ATTR_STRING)
         annotate(graph->pool.context, graph->public.status, "%s", (const char *)path->data);
     TRY(instance_blame(model->instance, graph_prune(graph)));
+    if (model->quantizer && !model->declared)
+        TRY(declare_blocks(graph, &request->config->manifest));
     if (model->adapter) {
         graph->owner = model->adapter;
         CALL(snug_adapter, model->adapter, adapt, &graph->public);

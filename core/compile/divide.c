@@ -121,7 +121,7 @@ snug_status divide_graph(step_graph *step)
     for (int32_t i = 0; status && !model->divided && i < model->states.all.count; i++) {
         state *undone = model->states.all.items[i];
         undone->spec.type = undone->part.whole;
-        undone->part = (partition){.whole = undone->spec.type};
+        undone->part = (partition){.whole = undone->spec.type, .absent = undone->blocks};
     }
     model->divided |= !status;
     return status;

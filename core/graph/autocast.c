@@ -16,14 +16,24 @@ static snug_value plain_of(const stand_in *stand_ins, snug_value id)
     return stand_ins[id].plain ? stand_ins[id].plain : id;
 }
 
+static snug_value dequantize(graph *graph, const state *weight, snug_dtype dtype)
+{
+    instance *quantizer = graph->model->quantizer;
+    const snug_value blocks = graph_state_value(graph, weight->blocks);
+    return CALL(snug_quantizer, quantizer, dequantize, &graph->public, blocks, dtype);
+}
+
 static snug_value as_dtype(graph *graph, stand_in *stand_ins, snug_value id, snug_dtype dtype)
 {
+    const state *held = graph_value(graph, id)->state;
+    if (held && held->blocks)
+        return dequantize(graph, held, dtype);
     const snug_value plain = plain_of(stand_ins, id);
     const snug_dtype own = graph_type(graph, plain)->dtype;
     if (dtype == own || !snug_dtype_is_float(own) || dtype < SNUG_F32 || dtype > SNUG_F16)
         return plain;
     /* Each reader of a 16-bit weight converts it anew, so that no wider copy is kept. */
-    if (!stand_ins[id].cast[dtype] || (graph_value(graph, id)->state && own != SNUG_F32))
+    if (!stand_ins[id].cast[dtype] || (held && own != SNUG_F32))
         stand_ins[id].cast[dtype] = emit_cast(graph, plain, dtype);
     return stand_ins[id].cast[dtype];
 }
@@ -46,7 +56,7 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
         return GRAPH_FAIL(graph, SNUG_FAILED, "`choose` may not add to the graph");
     /* Of a 16-bit table, only what is picked out is converted. */
     const state *picked = node->op->view || snug_node_is(node, "gather") ? graph_value(graph, given[0])->state : NULL;
-    if (picked && picked->base && picked->spec.type.dtype != SNUG_F32)
+    if (picked && picked->base && !picked->blocks && picked->spec.type.dtype != SNUG_F32)
         dtypes[0] = picked->spec.type.dtype;
 
     graph->public.move_to(&graph->public, node);

@@ -79,7 +79,7 @@ snug_value graph_state_value(graph *graph, state *state)
         return SNUG_NO_VALUE;
     value *added = graph_value(graph, id);
     added->state = state;
-    added->info.name = state->spec.name;
+    added->info.name = (state->base && state->original ? state->original : state)->spec.name;
     added->info.trains = state_trains(state, graph->freeze);
     return *kept = id;
 }

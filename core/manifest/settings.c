@@ -180,7 +180,7 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
     snug_attrs top, data, train, memory, output;
     TRY(options_read(
         manifest, pool, "", manifest->root, top_keys,
-        "model|adapter|generator|trainer|loss|data|train|optimizer|precision|scaler|checkpoint|memory|device|"
+        "model|adapter|quantize|generator|trainer|loss|data|train|optimizer|precision|scaler|checkpoint|memory|device|"
         "parallel|comm|swaps|output|$schema",
         &top));
     TRY(options_read(manifest, pool, "data", manifest_get(manifest, "data"), data_keys, "train|eval|predict", &data));

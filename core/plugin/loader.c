@@ -4,7 +4,7 @@
 #include <glob.h>
 #include <libgen.h>
 #include <link.h>
-#include <snug/adapter.h>
+#include <snug/quantizer.h>
 #include <snug/checkpoint.h>
 #include <snug/comm.h>
 #include <snug/data.h>
@@ -51,6 +51,7 @@ static const kind kinds[] = {
     KIND("optimizer", snug_optimizer, update),
     KIND("parallel", snug_parallel, size),
     KIND("precision", snug_precision, size),
+    KIND("quantizer", snug_quantizer, choose, dequantize, quantize),
     KIND("report", snug_report, write),
     KIND("rewrite", snug_rewrite, run),
     KIND("scaler", snug_scaler, size),

@@ -38,7 +38,7 @@ static snug_status await_work(const run *run)
     const snug_status waited = device_synchronize(device), status = waited ? waited : copied;
     for (int32_t i = 0; !status && i < run->fetched; i++) {
         const state *fetched = run->plan->timeline->fetches.items[i].state;
-        if (fetched->at.kind == IN_FILE)
+        if (fetched->at.kind == IN_FILE && !fetched->original)
             TRY(file_check_unchanged(&program->pool->context->fault, &fetched->stored.file->file));
     }
     if (status == SNUG_FAILED && device->table->native_queue)
@@ -61,7 +61,10 @@ static snug_status run_transfer(const run *run, const launch *launch)
     char *memory = address_at(run, launch->offset);
     TRY(DEVICE_CALL(device, record_event, SNUG_QUEUE_COMPUTE, launch->event));
     TRY(DEVICE_CALL(device, wait_event, SNUG_QUEUE_COPY, launch->event));
-    if (launch->state && launch->state->at.kind == IN_FILE)
+    if (launch->state && launch->state->at.kind == IN_FILE && launch->state->original)
+        TRY(model_read_first(run->plan->model, launch->state, 0, state_elements(launch->state), memory,
+                             launch->state->spec.type.dtype));
+    else if (launch->state && launch->state->at.kind == IN_FILE)
         TRY(DEVICE_CALL(device, read_file, launch->state->stored.file->file.descriptor, launch->state->stored.offset,
                         memory, launch->bytes));
     else if (launch->bytes > 0)

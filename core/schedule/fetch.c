@@ -4,10 +4,12 @@
  * recomputation fetched. A larger weight, such as a token table, is the last to leave the device. */
 enum { SHARES = 64, RING_WEIGHTS = 8 };
 
+/* With no store, blocks are rounded from their weight again each time. */
 static bool lies_in_file(const fetching *fetching, const state *state)
 {
-    return fetching->reads_files && state->stored.type.dtype == state->spec.type.dtype && !state->part.cut.blocks &&
-           !(state->stored.file && state->stored.file->file.data);
+    const bool as_held =
+        state->stored.type.dtype == state->spec.type.dtype && !(state->stored.file && state->stored.file->file.data);
+    return fetching->reads_files && !state->part.cut.blocks && (state->original ? !fetching->has_store : as_held);
 }
 
 /* Multiples of the golden ratio fall evenly, whatever the period of the layers. */

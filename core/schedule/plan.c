@@ -35,6 +35,7 @@ static snug_status compile(plan *plan, const step_request *request, const device
     if (!status)
         status = lower(&step, device, &plan->program);
     memcpy(plan->needs, step.needs, sizeof plan->needs);
+    plan->model = request->model;
     plan->unsplittable = step.unsplittable;
     plan->mixing = step.mixing;
     plan->checked_count = step.checked.count;

@@ -10,6 +10,7 @@ typedef struct plan {
     const char *unsplittable, *mixing;
     state **checked;
     int32_t checked_count;
+    const model *model;
     program program;
     timeline *timeline;
     /* Of the listed order. */

@@ -27,6 +27,9 @@ static snug_status open_model(session *session)
     }
     if (manifest_get(&session->config->manifest, "adapter"))
         TRY(config_create(session->config, &session->instances, "adapter", NULL, &model->adapter));
+    if (manifest_get(&session->config->manifest, "quantize"))
+        TRY(config_create_slot(session->config, &session->instances, "quantize", "quantizer", NULL, "use",
+                               &model->quantizer));
     const char *folder = model->adapter ? snug_attr_string(model->adapter->host.options, "path") : NULL;
     const char *adapter_weights = folder ? path_join(&session->pool, folder, SNUG_ADAPTER_WEIGHTS) : NULL;
     NEED(adapter_weights || !folder);

@@ -37,6 +37,8 @@ snug_status identity_of(const model *model, const config *config, bool for_snaps
         TRY(model_adapter_config(model, &(snug_model_info){.size = sizeof model->info}, &text)); /* the base may move */
         TRY(add_plugin(config, model->adapter, text, *out_identity));
     }
+    if (model->quantizer)
+        TRY(add_plugin(config, model->quantizer, "{}", *out_identity));
     TRY(add_plugin(config, config->loss, NULL, *out_identity));
     return add_plugin(config, config->groups.items[0].optimizer, NULL, *out_identity);
 }
@@ -61,6 +63,10 @@ snug_status identity_check(const model *model, const config *config, const tenso
     json_t *options, *value;
     TRY(parse_json(file->context, file->file.path, text ? text : "{}", &saved));
     TRY(identity_of(model, config, true, &own));
+    const char *rounded = json_string_value(json_object_get(json_object_get(saved, "quantizer"), "use"));
+    REFUSE_IF(match == MATCH_RUN && !rounded != !model->quantizer, file->context,
+              "its run had %s%s; set that back, or start from its weights with --weights",
+              rounded ? "quantize " : "no quantize", rounded ? rounded : "");
     json_object_foreach (saved, kind, options) {
         json_object_foreach (options, key, value) {
             const json_t *now = json_object_get(json_object_get(own, kind), key);

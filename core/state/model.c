@@ -98,6 +98,10 @@ static snug_status read_as_is(const model *model, const state *state, const stor
     const int64_t size = snug_dtype_bytes(chunk.type.dtype);
     instance *owner = state->owner;
     const base_reader base = model_reader(model, NULL);
+    if (owner == model->quantizer) {
+        chunk.name = state->original->spec.name;
+        return instance_blame(owner, CALL(snug_quantizer, owner, quantize, &chunk, &base.public));
+    }
     if (!from->file)
         return instance_blame(owner, owner == model->adapter
                                          ? CALL(snug_adapter, owner, initialize, &chunk, &base.public)
@@ -171,7 +175,7 @@ snug_status model_digest_base(model *model, device *device)
     uint64_t sum = 0;
     for (int32_t i = 0; i < model->states.all.count && !model->base_digest[0]; i++) {
         const state *state = model->states.all.items[i];
-        const int64_t elements = state->base ? snug_type_elements(&state->part.whole) : 0;
+        const int64_t elements = state->base && !state->original ? snug_type_elements(&state->part.whole) : 0;
         uint64_t digest = XXH3_64bits(state->spec.name, strlen(state->spec.name));
         for (int64_t first = 0, count; first < elements; first += count) {
             count = MIN(elements - first, DIGESTED_ELEMENTS);
@@ -179,7 +183,7 @@ snug_status model_digest_base(model *model, device *device)
             digest = XXH3_64bits_withSeed(device->bounce, (size_t)(count * snug_dtype_bytes(state->spec.type.dtype)),
                                           digest);
         }
-        sum += state->base ? digest : 0;
+        sum += state->base && !state->original ? digest : 0;
     }
     if (sum)
         snprintf(model->base_digest, sizeof model->base_digest, "%016" PRIx64, sum);

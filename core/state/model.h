@@ -3,7 +3,7 @@
 
 #include "state/partition.h"
 
-#include <snug/adapter.h>
+#include <snug/quantizer.h>
 
 /* A batch's fields are the model's inputs, in order, and then the loss's target. */
 enum { MAX_FIELDS = 32 };
@@ -11,7 +11,7 @@ enum { MAX_FIELDS = 32 };
 typedef LIST(tensor_file *) tensor_files;
 
 typedef struct model {
-    instance *instance, *adapter; /* the second may be NULL */
+    instance *instance, *adapter, *quantizer; /* the last two may be NULL */
     snug_model_info info;
     int64_t seed;
     tensor_files files, adapter_files; /* to start from; the second has one at most */

@@ -2,7 +2,8 @@
  * says what a state is, residence.h where it lies, and partition.h how it is divided among ranks.
  *
  * base     frozen state that keeps its first value for good, and so can be read again from its source at any time
- * owner    the model or the adapter, whichever gives a state its first value */
+ * blocks   a weight of the base as a quantizer rounds it: a state of the base too, which is held in the weight's place
+ * owner    the model, the adapter or the quantizer, whichever gives a state its first value */
 #pragma once
 
 #include "plugin/instance.h"
@@ -56,6 +57,7 @@ typedef struct state {
     instance *owner;
     stored_tensor stored; /* gives the first value in the owner's place, if it has a file */
     struct state *original;
+    struct state *blocks;              /* whose `original` it is, if it is rounded; it is then absent on every rank */
     struct state *comm_buffer, *shard; /* of a gradient sum; may be NULL */
 
     residence at;

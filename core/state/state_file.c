@@ -40,7 +40,7 @@ static snug_status list_states(writer *writer, pool *scratch, const state_table 
         for (int32_t i = 0; i < own->all.count + (policy ? policy->all.count : 0); i++) {
             const state *state = i < own->all.count ? own->all.items[i] : policy->all.items[i - own->all.count];
             if (snug_dtype_bytes(state->spec.type.dtype) == size &&
-                (state->base ? !policy && !writer->model->adapter : state->saved))
+                (state->base ? !policy && !writer->model->adapter && !state->original : state->saved))
                 TRY(LIST_PUSH(scratch, writer->states, state));
         }
     }

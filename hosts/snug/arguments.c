@@ -26,7 +26,7 @@ const char usage[] =
     "  snug export MANIFEST              write the trained model for other programs\n"
     "      --format FORMAT               huggingface (a whole folder), gguf or gguf-lora\n"
     "      --output PATH                 the new folder or file\n"
-    "      --dtype TYPE                  float32, bfloat16, float16, or for gguf q8_0\n"
+    "      --dtype TYPE                  float32, bfloat16, float16, or for gguf q8_0 or q4_0\n"
     "                                    (default: float16 for gguf, else float32)\n"
     "  snug report MANIFEST              write a page about the run in output.dir\n"
     "      --output FILE.html            (default: report.html)\n"

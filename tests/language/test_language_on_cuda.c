@@ -34,6 +34,28 @@ static void weights_that_come_from_pinned_memory_change_no_bit(void **state)
     harness_close(&runs[1]);
 }
 
+static void blocks_give_the_losses_that_the_cpu_does(void **state)
+{
+    (void)state;
+    const char *folder = write_deep_llama();
+    for (int bits = 4; bits <= 8; bits += 4) {
+        double losses[2];
+        for (int on_cuda = 0; on_cuda < 2; on_cuda++) {
+            harness test;
+            open_deep_llama(
+                &test, folder,
+                json_text("quantize=q%d_0 %s", bits, on_cuda ? "device=null device=cuda memory.budget=70%" : ""));
+            assert_near(planned(&test, "host_tasks"), 0, 0);
+            snug_result result = {.size = sizeof result};
+            for (int step = 0; step < 2; step++)
+                assert_ok(&test, snug_step(test.runtime, NULL, &result));
+            losses[on_cuda] = result.loss;
+            harness_close(&test);
+        }
+        assert_near(losses[1], losses[0], 1e-5);
+    }
+}
+
 static int32_t append(void *user, int64_t id, const char *text)
 {
     (void)text;
@@ -69,6 +91,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_family_trains_on_cuda_with_no_node_on_the_host),
         cmocka_unit_test(weights_that_come_from_pinned_memory_change_no_bit),
+        cmocka_unit_test(blocks_give_the_losses_that_the_cpu_does),
         cmocka_unit_test(generation_gives_the_text_that_the_cpu_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,7 @@ static const char *title_of(const snug_operator *family)
                                             {"silu", "Activations and dropout"},
                                             {"sum", "Reductions"},
                                             {"matmul", "Matrix product"},
+                                            {"dequantize", "Quantised weights"},
                                             {"conv", "Convolution"},
                                             {"max_pool", "Pools"},
                                             {"softmax", "Softmax and cross-entropy"},

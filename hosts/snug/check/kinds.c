@@ -11,6 +11,7 @@
 #include <snug/optimizer.h>
 #include <snug/parallel.h>
 #include <snug/precision.h>
+#include <snug/quantizer.h>
 #include <snug/report.h>
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
@@ -53,6 +54,7 @@ static const kind kinds[] = {
       {"slices", check_optimizer_slices}}},
     {"parallel", sizeof(snug_parallel), exercise_parallel, {{"results", check_parallel}}},
     {"precision", sizeof(snug_precision), exercise_policy, {{"results", check_precision}}},
+    {"quantizer", sizeof(snug_quantizer), exercise_quantizer, {{"chunks", check_quantizer_chunks}}},
     {"trainer", sizeof(snug_trainer), exercise_trainer, {{0}}},
     {"report", sizeof(snug_report), exercise_report, {{0}}},
     {"schedule", sizeof(snug_schedule), exercise_rate_schedule, {{"rates", check_schedule_rates}}},

@@ -7,6 +7,7 @@
 #include <snug/loss.h>
 #include <snug/model.h>
 #include <snug/parallel.h>
+#include <snug/quantizer.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -257,7 +258,7 @@ uint64_t exercise_model(void)
     return hash_training(0, train_model(tested.entry));
 }
 
-/* Fills the chunk as it is asked, and then again in three uneven parts, each between guards. Only an adapter has a
+/* Fills the chunk as it is asked, and then again in three uneven parts, each between guards. A model has no
  * base. */
 static snug_status initialize_in_parts(snug_host *host, const snug_state_chunk *chunk, const snug_base *base)
 {
@@ -273,8 +274,10 @@ static snug_status initialize_in_parts(snug_host *host, const snug_state_chunk *
             continue;
         rubbish = i ? 0x7B : 0xFF;
         part.data = new_guarded(part.count * size);
-        const snug_status status = base ? ((const snug_adapter *)tested.entry->table)->initialize(host, &part, base)
-                                        : ((const snug_model *)tested.entry->table)->initialize(host, &part);
+        const snug_status status = !base ? ((const snug_model *)tested.entry->table)->initialize(host, &part)
+                                   : is_kind(tested.entry, "adapter")
+                                       ? ((const snug_adapter *)tested.entry->table)->initialize(host, &part, base)
+                                       : ((const snug_quantizer *)tested.entry->table)->quantize(host, &part, base);
         char *place = (char *)chunk->data + edges[i][0] * size;
         if (i == 0)
             memcpy(place, part.data, (size_t)(part.count * size));
@@ -355,6 +358,37 @@ void check_adapter_chunks(void)
         training run = train_with_adapter(model, table);
         forget(&run);
     }
+}
+
+/* ---- Quantizers ---- */
+
+/* Its layers are wide enough for the largest blocks in use. */
+static training train_with_quantizer(const snug_entry *entry)
+{
+    doing("training an adapter on an MLP");
+    snug_runtime *runtime = open_small_model(MLP);
+    add_with_operators(runtime, entry);
+    set(runtime, "model.width", "256");
+    set(runtime, "adapter", "lora");
+    choose_subject(runtime, "quantize");
+    return train(runtime, STEPS);
+}
+
+uint64_t exercise_quantizer(void)
+{
+    return hash_training(0, train_with_quantizer(tested.entry));
+}
+
+void check_quantizer_chunks(void)
+{
+    snug_quantizer table = *(const snug_quantizer *)tested.entry->table;
+    snug_entry watched = *tested.entry;
+    table.size = sizeof table;
+    table.quantize = initialize_in_parts;
+    watched.size = sizeof watched;
+    watched.table = &table;
+    training run = train_with_quantizer(&watched);
+    forget(&run);
 }
 
 /* ---- Parallel plugins, on two ranks of this process ---- */

@@ -36,6 +36,8 @@ snug_value add_related(snug_graph *graph, const snug_node *node, const char *op,
 snug_value reread(snug_graph *graph, snug_value value)
 {
     const snug_value_info *copy = graph->value(graph, value);
+    if (snug_node_is(copy->producer, "dequantize"))
+        return graph->add(graph, "dequantize", copy->producer->inputs, copy->producer->attrs);
     if (!snug_node_is(copy->producer, "cast") || copy->uses != 1)
         return value;
     const snug_value source = input(copy->producer, 0);

@@ -22,9 +22,9 @@
 #define BIT(k) (1U << (k))
 
 extern const snug_operator view_operators[], movement_operators[], indexing_operators[], unary_operators[],
-    binary_operators[], activation_operators[], reduction_operators[], matmul_operators[], convolution_operators[],
-    pooling_operators[], softmax_operators[], head_operators[], normalization_operators[], attention_operators[],
-    rotary_operators[], recurrence_operators[], update_operators[], collective_operators[];
+    binary_operators[], activation_operators[], reduction_operators[], matmul_operators[], quantization_operators[],
+    convolution_operators[], pooling_operators[], softmax_operators[], head_operators[], normalization_operators[],
+    attention_operators[], rotary_operators[], recurrence_operators[], update_operators[], collective_operators[];
 
 /* ---- Shape rules. A check that fails records why and returns false. ---- */
 
@@ -153,7 +153,7 @@ void hand_out_three(snug_value first_output, const uint8_t *wanted, snug_value *
 snug_value add_related(snug_graph *graph, const snug_node *node, const char *op, snug_values inputs, snug_attrs extra);
 
 /* The same contents, for a gradient to read. A weight's 16-bit copy is made again rather than kept from the forward
- * pass, unless several nodes share it. */
+ * pass, unless several nodes share it, and so is one that is widened from blocks. */
 snug_value reread(snug_graph *graph, snug_value value);
 
 static inline snug_attr shape_attribute(const snug_type *type)

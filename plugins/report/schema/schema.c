@@ -210,6 +210,7 @@ static json_t *manifest_schema(const snug_subject *subject)
         top = with(top, kind, slot_with_usual(subject, kind, slots[i].usual));
         swap = snug_is_one_of(kind, SWAPPABLE_KINDS) ? with(swap, kind, reference(kind)) : swap;
     }
+    top = with(top, "quantize", slot_schema(entries_of(subject, "quantizer")));
     definitions = with(definitions, "other_data", other_data_schema(subject));
     json_t *budget =
         json_pack("{s[sss]ss}", "type", "number", "string", "null", "description",

@@ -86,26 +86,23 @@ snug_status read_weight(const exporter *self, const weight *from, int64_t first,
     return read_merged(self->host, source, from->spec->name, from->module, first, count, out_values);
 }
 
-int64_t encoded_bytes(encoding as, int64_t count)
+static block_format format_of(encoding as)
 {
-    return as == AS_Q8_0 ? count / Q8_0_WEIGHTS * Q8_0_BYTES : count * (as == AS_FLOAT32 ? 4 : 2);
+    return as == AS_Q8_0 ? Q8_0 : Q4_0;
 }
 
-static void round_to_q8_0(const float *values, char *block)
+int64_t encoded_bytes(encoding as, int64_t count)
 {
-    float largest = 0;
-    for (int i = 0; i < Q8_0_WEIGHTS; i++)
-        largest = fmaxf(largest, fabsf(values[i]));
-    const float step = largest / INT8_MAX, inverse = isnormal(step) ? 1 / step : 0;
-    snug_store_real(block, SNUG_F16, 0, step);
-    for (int i = 0; i < Q8_0_WEIGHTS; i++)
-        block[2 + i] = (char)(int8_t)roundf(values[i] * inverse);
+    return is_in_blocks(as) ? count / BLOCK_WEIGHTS * format_of(as) : count * (as == AS_FLOAT32 ? 4 : 2);
 }
 
 snug_status write_encoded(output_file *file, encoding as, const char *name, const float *values, int64_t count)
 {
-    enum { RUN = 128 * Q8_0_WEIGHTS, LARGEST_HALF = 65504 };
-    const float limit = as == AS_FLOAT16 ? LARGEST_HALF : as == AS_Q8_0 ? INT8_MAX * LARGEST_HALF : FLT_MAX;
+    enum { RUN = 128 * BLOCK_WEIGHTS, LARGEST_HALF = 65504 };
+    const float limit = as == AS_FLOAT16 ? LARGEST_HALF
+                        : as == AS_Q8_0  ? INT8_MAX * LARGEST_HALF
+                        : as == AS_Q4_0  ? 8 * LARGEST_HALF
+                                         : FLT_MAX;
     for (int64_t i = 0; i < count; i++)
         if (!(fabsf(values[i]) <= limit))
             return file->host->fail(file->host, SNUG_BAD_INPUT, "\"%s\" holds %g%s", name, values[i],
@@ -116,10 +113,10 @@ snug_status write_encoded(output_file *file, encoding as, const char *name, cons
     for (int64_t done = 0; as != AS_FLOAT32 && done < count; done += RUN) {
         uint16_t packed[RUN];
         const int64_t length = snug_min(RUN, count - done);
-        for (int64_t i = 0; as != AS_Q8_0 && i < length; i++)
+        for (int64_t i = 0; !is_in_blocks(as) && i < length; i++)
             packed[i] = (as == AS_FLOAT16 ? snug_f16_from_float : snug_bf16_from_float)(values[done + i]);
-        for (int64_t i = 0; as == AS_Q8_0 && i < length; i += Q8_0_WEIGHTS)
-            round_to_q8_0(values + done + i, (char *)packed + encoded_bytes(as, i));
+        if (is_in_blocks(as))
+            round_to_blocks(format_of(as), values + done, length / BLOCK_WEIGHTS, (uint8_t *)packed);
         output_write(file, packed, encoded_bytes(as, length));
     }
     return file->status;
@@ -221,7 +218,7 @@ typedef struct format {
 /* A folder is float32 unless asked, since 16 bits would round much of a merged update away. */
 static const format formats[] = {
     {"huggingface", "float32|bfloat16|float16", AS_FLOAT32, export_folder},
-    {"gguf", "float16|bfloat16|float32|q8_0", AS_FLOAT16, export_gguf},
+    {"gguf", "float16|bfloat16|float32|q8_0|q4_0", AS_FLOAT16, export_gguf},
     {"gguf-lora", "float32|float16", AS_FLOAT32, export_gguf_lora},
 };
 
@@ -235,6 +232,7 @@ static snug_status write_as(exporter *self, const format *chosen, const char *dt
                      : snug_is_one_of(dtype, "float16")  ? AS_FLOAT16
                      : snug_is_one_of(dtype, "bfloat16") ? AS_BFLOAT16
                      : snug_is_one_of(dtype, "q8_0")     ? AS_Q8_0
+                     : snug_is_one_of(dtype, "q4_0")     ? AS_Q4_0
                                                          : AS_FLOAT32;
     const char *preparation = self->source->preparation;
     json_error_t error;

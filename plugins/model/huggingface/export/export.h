@@ -4,6 +4,7 @@
 
 #include "../family.h"
 
+#include "common/ggml_blocks.h"
 #include "common/output_file.h"
 #include "common/util.h"
 
@@ -12,8 +13,12 @@
 #define OUTPUT_LAYER "lm_head"
 
 /* How a file holds a weight's elements. The numbers are ggml's. */
-typedef enum encoding { AS_FLOAT32 = 0, AS_FLOAT16 = 1, AS_Q8_0 = 8, AS_BFLOAT16 = 30 } encoding;
-enum { Q8_0_WEIGHTS = 32, Q8_0_BYTES = 34 };
+typedef enum encoding { AS_FLOAT32 = 0, AS_FLOAT16 = 1, AS_Q4_0 = 2, AS_Q8_0 = 8, AS_BFLOAT16 = 30 } encoding;
+
+static inline bool is_in_blocks(encoding as)
+{
+    return as == AS_Q8_0 || as == AS_Q4_0;
+}
 
 typedef struct weight {
     const char *name; /* as transformers has it */
@@ -51,7 +56,7 @@ const weight *find_weight(const exporter *self, const char *name);
 /* The model's have the adapter merged. */
 snug_status read_weight(const exporter *self, const weight *from, int64_t first, int64_t count, float *out_values);
 int64_t encoded_bytes(encoding as, int64_t count);
-/* Refuses a value that the encoding cannot hold. For Q8_0, `count` is whole blocks. */
+/* Refuses a value that the encoding cannot hold. `count` is whole blocks, if it has any. */
 snug_status write_encoded(output_file *file, encoding as, const char *name, const float *values, int64_t count);
 
 /* These give NULL for a file that is not there. The text is the caller's to release, and a zero byte follows it. */

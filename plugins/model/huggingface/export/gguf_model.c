@@ -104,9 +104,11 @@ static gguf_tensor convert(const gguf *self, const target *kind, const weight *f
         snprintf(out.name, sizeof out.name, "%s%s", name, part);
     out.rows = type->shape[out.transposed];
     out.columns = type->rank == 2 ? type->shape[!out.transposed] : 1;
-    out.encoding = type->rank == 1 || snug_is_one_of(name, "position_embd")        ? AS_FLOAT32
-                   : self->from->encoding == AS_Q8_0 && out.columns % Q8_0_WEIGHTS ? AS_FLOAT16
-                                                                                   : self->from->encoding;
+    out.encoding = type->rank == 1 || snug_is_one_of(name, "position_embd")            ? AS_FLOAT32
+                   : is_in_blocks(self->from->encoding) && out.columns % BLOCK_WEIGHTS ? AS_FLOAT16
+                   : self->from->encoding == AS_Q4_0 && snug_is_one_of(name, "token_embd|output")
+                       ? AS_Q8_0 /* 4 bits cost these most */
+                       : self->from->encoding;
     if (own && kind->interleaves && snug_is_one_of(name, "attn_q|attn_k"))
         out.head_rows = own->head_width;
     if (is_gemma && ends_with(name, "norm"))
@@ -206,7 +208,8 @@ static snug_status add_gpt2_keys(gguf *self)
 
 static snug_status describe_model(gguf *self)
 {
-    static const uint8_t file_types[] = {[AS_FLOAT32] = 0, [AS_FLOAT16] = 1, [AS_Q8_0] = 7, [AS_BFLOAT16] = 32};
+    static const uint8_t file_types[] = {
+        [AS_FLOAT32] = 0, [AS_FLOAT16] = 1, [AS_Q4_0] = 2, [AS_Q8_0] = 7, [AS_BFLOAT16] = 32};
     const exporter *from = self->from;
     const transformer *model = &from->described->model;
     const target *kind = find_target(self);
