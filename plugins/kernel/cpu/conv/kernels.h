@@ -91,6 +91,15 @@ typedef struct plane_run {
     int64_t ahead; /* the bytes to the next run, which is prefetched meanwhile */
 } plane_run;
 
+/* The products of all planes, where the channels on either side fit in one vector. The sums replace the inputs. */
+typedef struct narrow_planes {
+    float *tiles; /* a vector for each plane of each */
+    int64_t count, tile_stride;
+    const float *weights; /* a vector for each of `depth` channels of each plane */
+    int64_t depth, plane_stride;
+    const prefetch_list *prefetches;
+} narrow_planes;
+
 typedef struct conv_kernels {
     int64_t lanes, panel, rows;
     int64_t word_terms;   /* 1 or 2 */
@@ -102,6 +111,7 @@ typedef struct conv_kernels {
      * adjoints. An input is never transformed back. Tables for pairs have neither. */
     void (*transform)(const pixel_tile *tile, const plane_run *run);
     void (*inverse_transform)(const pixel_tile *tile, const plane_run *run, const float *bias);
+    void (*multiply_narrow)(const narrow_planes *work); /* only AVX-512's table has it */
 } conv_kernels;
 
 extern const conv_kernels conv_kernels_baseline, conv_kernels_avx2, conv_kernels_avx512, conv_kernels_avx512_bf16,

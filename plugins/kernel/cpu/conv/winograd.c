@@ -46,45 +46,77 @@ winograd_job winograd_job_of(const snug_host *host, const conv_route *route, con
                           .to = flipped ? data->x : data->y};
 }
 
-/* The pixels that exist of `count` tiles side by side, and where in the first they start. */
+/* Where a tile starts, which may be outside its image, and the part of it that is inside. */
+typedef struct tile_place {
+    int64_t pixel; /* counted over all images */
+    int64_t first[2], end[2];
+} tile_place;
+
+/* Of `count` tiles side by side. Narrow layers spend as long here as in a transform, so the divisions are short. */
+static inline tile_place place_of(const winograd_route *plan, winograd_role role, int64_t number, int64_t count)
+{
+    const bool input = role == WINOGRAD_INPUT;
+    const int64_t *size = input ? plan->from_size : plan->to_size, side = winograd_side(role);
+    const uint32_t down = (uint32_t)(plan->to_size[0] + TILE_SIDE - 1) / TILE_SIDE;
+    const uint32_t across = (uint32_t)(plan->to_size[1] + TILE_SIDE - 1) / TILE_SIDE;
+    const int64_t line = (uint32_t)number / across, image = (uint32_t)number / (down * across);
+    const int64_t y = (line - image * down) * TILE_SIDE - (input ? plan->pads[0] : 0);
+    const int64_t x = (number - line * across) * TILE_SIDE - (input ? plan->pads[1] : 0);
+    return (tile_place){(image * size[0] + y) * size[1] + x,
+                        {snug_max(-y, 0), snug_max(-x, 0)},
+                        {snug_min(size[0] - y, side), snug_min(size[1] - x, side + (count - 1) * TILE_SIDE)}};
+}
+
 static pixel_box pixels_of(const winograd_job *job, winograd_role role, int64_t number, int64_t count,
-                           int64_t out_start[2])
+                           channel_block block)
 {
     const winograd_route *plan = job->plan;
     const bool input = role == WINOGRAD_INPUT;
-    const int64_t *size = input ? plan->from_size : plan->to_size;
+    const int64_t width = (input ? plan->from_size : plan->to_size)[1];
     const int64_t channels = input ? plan->from_channels : plan->to_channels;
-    pixel_box box = {NULL, plan->problem.dtype, {1}, {0, size[1] * channels, channels}, channels};
-    int64_t offset = 0;
-    for (int axis = 1; axis >= 0; axis--) {
-        const int64_t tiles = (plan->to_size[axis] + TILE_SIDE - 1) / TILE_SIDE;
-        const int64_t origin = number % tiles * TILE_SIDE - (input ? plan->pads[axis] : 0), first = snug_max(origin, 0);
-        number /= tiles;
-        out_start[axis] = first - origin;
-        box.size[LINES + axis] =
-            snug_min(size[axis], origin + winograd_side(role) + axis * (count - 1) * TILE_SIDE) - first;
-        offset += first * box.strides[LINES + axis];
+    const tile_place at = place_of(plan, role, number, count);
+    const int64_t offset = (at.pixel + at.first[0] * width + at.first[1]) * channels + block.first;
+    return (pixel_box){element_after(input ? job->from : job->to, plan->problem.dtype, offset),
+                       plan->problem.dtype,
+                       {1, at.end[0] - at.first[0], at.end[1] - at.first[1]},
+                       {0, width * channels, channels},
+                       block.count};
+}
+
+static inline __attribute__((always_inline)) void find_pixels(const winograd_job *job, winograd_role role,
+                                                              int64_t number, void *spare, pixel_tile *out_tile)
+{
+    const winograd_route *plan = job->plan;
+    const bool input = role == WINOGRAD_INPUT;
+    const int side = winograd_side(role);
+    const int64_t step = (input ? plan->from_channels : plan->to_channels) * (plan->problem.dtype == SNUG_F32 ? 4 : 2);
+    const int64_t line_step = (input ? plan->from_size : plan->to_size)[1] * step;
+    const tile_place at = place_of(plan, role, number, 1);
+    out_tile->role = role;
+    out_tile->dtype = plan->problem.dtype;
+    out_tile->ahead = TILE_SIDE * step;
+    uintptr_t line = (uintptr_t)(input ? job->from : job->to) + (uintptr_t)(at.pixel * step);
+    for (int row = 0; row < side; row++, line += (uintptr_t)line_step) {
+        const bool inside = row >= at.first[0] && row < at.end[0];
+        const uintptr_t start = inside ? line : (uintptr_t)spare, stride = inside ? (uintptr_t)step : 0;
+#pragma GCC unroll 6
+        for (int column = 0; column < side; column++)
+            out_tile->pixels[row][column] =
+                (void *)(start + (uintptr_t)column * stride); // NOLINT(performance-no-int-to-ptr)
     }
-    box.data = element_after(input ? job->from : job->to, box.dtype, number * size[0] * box.strides[LINES] + offset);
-    return box;
+    for (int column = 0; (at.first[1] > 0 || at.end[1] < side) && column < side; column++)
+        if (column < at.first[1] || column >= at.end[1])
+#pragma GCC unroll 6
+            for (int row = 0; row < side; row++)
+                out_tile->pixels[row][column] = spare;
 }
 
 void find_tile(const winograd_job *job, winograd_role role, int64_t number, void *spare, pixel_tile *out_tile)
 {
-    int64_t start[2];
-    const pixel_box box = pixels_of(job, role, number, 1, start);
-    const int64_t side = winograd_side(role), step = box.strides[COLUMNS] * snug_dtype_bytes(box.dtype);
-    out_tile->role = role;
-    out_tile->dtype = box.dtype;
-    out_tile->ahead = TILE_SIDE * step;
-    for (int row = 0; row < side && box.size[LINES] + box.size[COLUMNS] < 2 * side; row++)
-        for (int column = 0; column < WINOGRAD_SIDE; column++)
-            out_tile->pixels[row][column] = spare;
-    for (int64_t line = 0; line < box.size[LINES]; line++) {
-        char *pixels = element_after(box.data, box.dtype, line * box.strides[LINES]);
-        for (int64_t column = 0; column < box.size[COLUMNS]; column++)
-            out_tile->pixels[start[0] + line][start[1] + column] = pixels + column * step;
-    }
+    if (role == WINOGRAD_INPUT)
+        find_pixels(job, WINOGRAD_INPUT, number, spare, out_tile);
+    else
+        find_pixels(job, WINOGRAD_OUTPUT, number, spare, out_tile);
 }
 
 void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int64_t end, channel_block block,
@@ -93,10 +125,7 @@ void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int6
     const int64_t across = ceil_div(job->plan->to_size[1], TILE_SIDE);
     for (int64_t count; first < end; first += count) {
         count = snug_min(end - first, across - first % across);
-        pixel_box box = pixels_of(job, role, first, count, (int64_t[2]){0});
-        box.data = element_after(box.data, box.dtype, block.first);
-        box.channels = block.count;
-        list_prefetches(list, box);
+        list_prefetches(list, pixels_of(job, role, first, count, block));
     }
 }
 
@@ -193,6 +222,8 @@ bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_
         plan->pads[axis] = flipped ? 2 - shape->pads[axis + 1] : shape->pads[axis + 1];
         plan->tiles *= ceil_div(plan->to_size[axis], TILE_SIDE);
     }
+    if (plan->tiles > INT32_MAX / TILE_SIDE)
+        return false;
     if (problem->pass == CONV_GRAD_WEIGHT)
         plan_winograd_weights(host, plan);
     else

@@ -28,6 +28,12 @@ static panel_stack shared_weights(const winograd_route *plan, float *workspace, 
     return stack;
 }
 
+static bool is_narrow(const winograd_route *plan)
+{
+    return plan->kernels->multiply_narrow && !plan->shares_tiles &&
+           snug_max(plan->from_channels, plan->to_channels) <= plan->kernels->lanes;
+}
+
 /* Both may be NULL when only the sizes are wanted. */
 static correlation_scratch lay_out_scratch(const winograd_route *plan, float *workspace, float *scratch)
 {
@@ -39,7 +45,8 @@ static correlation_scratch lay_out_scratch(const winograd_route *plan, float *wo
         parts.inputs = take_rows(scratch, &parts.floats, plan->task_tiles, plan->from_channels);
         parts.weights = shared_weights(plan, workspace, &parts.shared_floats, 0);
     }
-    parts.sums = take_rows(scratch, &parts.floats, plan->task_tiles, plan->task_columns);
+    parts.sums =
+        is_narrow(plan) ? parts.inputs : take_rows(scratch, &parts.floats, plan->task_tiles, plan->task_columns);
     parts.zeros = take_spare_pixel(plan, workspace, &parts.shared_floats);
     parts.dump = take_spare_pixel(plan, scratch, &parts.floats);
     parts.tile_offsets = take_scratch(scratch, &parts.floats, plan->task_tiles);
@@ -131,6 +138,11 @@ static void multiply_planes(const winograd_job *job, const correlation_scratch *
     const bool cached = plan->from_channels <= STACK_CHANNELS && plan->to_channels <= STACK_CHANNELS;
     prefetch_list later, prefetches;
     list_later(job, part, source, &later);
+    if (is_narrow(plan)) {
+        plan->kernels->multiply_narrow(&(narrow_planes){scratch->inputs.data, part->tiles, scratch->inputs.row_stride,
+                                                        scratch->weights.data, plan->from_channels, stride, &later});
+        return;
+    }
     indirect_gemm work = {.rows = part->tiles,
                           .columns = round_up(part->columns, plan->kernels->lanes),
                           .depth = snug_min(plan->task_rows, plan->from_channels - source),

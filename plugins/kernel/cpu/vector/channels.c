@@ -9,6 +9,10 @@
 /* Rows whose mean stands in for a channel's while its sums are taken, so that the variance does not cancel. */
 #define CENTER_ROWS 16
 #define WIDEST 1024
+#define NARROWEST 128 /* of the strips that leave parts more rows */
+#define PART_ROWS 64  /* with fewer, a part's float64 sums cost about as much as its elements */
+#define BACKWARD_PARTS 32
+#define GROUP_ELEMENTS 32      /* that take as long as the scalar work on one channel */
 #define PADDED (WIDEST + 80)   /* rows that lie a multiple of 4 KiB apart stall the processor */
 #define CACHED_BYTES (4 << 20) /* of a tensor that stays in the cache between two passes */
 
@@ -20,10 +24,10 @@ enum { DY, X, SCALE, MEAN, SPREAD, SHIFT };
 typedef struct channel_plan {
     int32_t variant;
     int64_t slabs, rows, channels, groups;
-    int64_t parts;  /* of each slab's rows */
-    int64_t strips; /* of at most WIDEST channels */
-    int64_t fold;   /* narrow rows are taken this many at a time, as one wide row */
-    bool backwards; /* the second pass starts where the first ended, as only that is still in the cache */
+    int64_t parts;         /* of each slab's rows */
+    int64_t strips, width; /* of at most WIDEST channels */
+    int64_t fold;          /* narrow rows are taken this many at a time, as one wide row */
+    bool backwards;        /* the second pass starts where the first ended, as only that is still in the cache */
     double epsilon;
 } channel_plan;
 
@@ -50,8 +54,8 @@ static void open_piece(const channel_job *job, int64_t index, piece *at)
     const int64_t sum = index / plan->strips, slab = sum / plan->parts, part = sum % plan->parts;
     at->row = slab * plan->rows + plan->rows * part / plan->parts;
     at->end_row = slab * plan->rows + plan->rows * (part + 1) / plan->parts;
-    at->channel = index % plan->strips * WIDEST;
-    at->width = snug_min(plan->channels - at->channel, WIDEST);
+    at->channel = index % plan->strips * plan->width;
+    at->width = snug_min(plan->channels - at->channel, plan->width);
     at->sums = job->sums + 2 * sum * plan->channels + at->channel;
     for (int32_t k = 0; k < COEFFICIENTS; k++)
         for (int64_t copy = 0; job->ready >> k & 1U && copy < plan->fold; copy++)
@@ -125,22 +129,8 @@ static void apply_pieces(const void *argument, int64_t begin, int64_t end, int32
 static void for_pieces(snug_host *host, const channel_job *job, range_fn *run)
 {
     const channel_plan *plan = job->plan;
-    for_ranges(host, plan->slabs * plan->parts * plan->strips,
-               ceil_div(plan->rows, plan->parts) * snug_min(plan->channels, WIDEST), run, job);
-}
-
-/* Leaves each slab's totals in its first part. */
-static void take_sums(snug_host *host, const channel_job *job)
-{
-    const channel_plan *plan = job->plan;
-    const int64_t size = 2 * plan->channels;
-    for_pieces(host, job, sum_pieces);
-    for (int64_t slab = 0; slab < plan->slabs; slab++) {
-        double *totals = job->sums + slab * plan->parts * size;
-        for (int64_t part = 1; part < plan->parts; part++)
-            for (int64_t k = 0; k < size; k++)
-                totals[k] += totals[part * size + k];
-    }
+    for_ranges(host, plan->slabs * plan->parts * plan->strips, ceil_div(plan->rows, plan->parts) * plan->width, run,
+               job);
 }
 
 static channel_job start_job(snug_host *host, const snug_launch *launch)
@@ -168,8 +158,8 @@ static void guess_centers(const void *argument, int64_t begin, int64_t end, int3
     const int64_t samples = snug_min(plan->rows, CENTER_ROWS);
     float scratch[WIDEST];
     for (int64_t index = begin; index < end; index++) {
-        const int64_t slab = index / plan->strips, channel = index % plan->strips * WIDEST;
-        const int64_t width = snug_min(plan->channels - channel, WIDEST);
+        const int64_t slab = index / plan->strips, channel = index % plan->strips * plan->width;
+        const int64_t width = snug_min(plan->channels - channel, plan->width);
         float *center = job->coefficients[CENTER] + slab * plan->channels + channel;
         job->rows->fill(center, 0, width);
         for (int64_t k = 0; k < samples; k++) {
@@ -213,15 +203,39 @@ static channel_group group_at(const channel_job *job, int64_t slab, int64_t grou
 
 typedef void group_fn(const channel_job *job, const channel_group *group, int64_t index);
 
-static inline void for_groups(const channel_job *job, group_fn *run)
+static inline void each_group(const channel_job *job, int64_t begin, int64_t end, group_fn *run)
 {
     const channel_plan *plan = job->plan;
     const int64_t size = plan->channels / plan->groups;
     for (int64_t slab = 0; slab < plan->slabs; slab++)
-        for (int64_t index = 0; index < plan->groups; index++) {
+        for (int64_t index = begin; index < end; index++) {
             const channel_group group = group_at(job, slab, index, size);
             run(job, &group, slab * plan->groups + index);
         }
+}
+
+/* Leaves each slab's totals for some groups in its first part. */
+static void join_parts(const channel_job *job, int64_t begin, int64_t end)
+{
+    const channel_plan *plan = job->plan;
+    const int64_t size = plan->channels / plan->groups, pitch = 2 * plan->channels;
+    for (int64_t slab = 0; slab < plan->slabs; slab++)
+        for (int64_t part = 1; part < plan->parts; part++) {
+            double *totals = job->sums + slab * plan->parts * pitch;
+            for (int64_t k = begin * size; k < end * size; k++) {
+                totals[k] += totals[part * pitch + k];
+                totals[plan->channels + k] += totals[part * pitch + plan->channels + k];
+            }
+        }
+}
+
+/* `finish` takes a range of groups. */
+static void take_sums(snug_host *host, const channel_job *job, range_fn *finish)
+{
+    const channel_plan *plan = job->plan;
+    for_pieces(host, job, sum_pieces);
+    for_ranges(host, plan->groups, plan->slabs * plan->channels / plan->groups * (4 * plan->parts + GROUP_ELEMENTS),
+               finish, job);
 }
 
 static void finish_statistics(const channel_job *job, const channel_group *group, int64_t index)
@@ -253,14 +267,19 @@ static void finish_statistics(const channel_job *job, const channel_group *group
     }
 }
 
+static void finish_forward(const void *job, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    join_parts(job, begin, end);
+    each_group(job, begin, end, finish_statistics);
+}
+
 static snug_status run_forward(snug_host *host, const snug_launch *launch)
 {
     channel_job job = start_job(host, launch);
-    for_ranges(host, job.plan->slabs * job.plan->strips, CENTER_ROWS * snug_min(job.plan->channels, WIDEST),
-               guess_centers, &job);
+    for_ranges(host, job.plan->slabs * job.plan->strips, CENTER_ROWS * job.plan->width, guess_centers, &job);
     job.ready = 1U << CENTER;
-    take_sums(host, &job);
-    for_groups(&job, finish_statistics);
+    take_sums(host, &job, finish_forward);
     job.ready |= 1U << GAIN | 1U << BIAS;
     if (job.plan->variant & GROUPED)
         for_pieces(host, &job, apply_pieces);
@@ -304,16 +323,37 @@ static void finish_gradients(const channel_job *job, const channel_group *group,
     }
 }
 
+static void finish_backward(const void *job, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    join_parts(job, begin, end);
+    each_group(job, begin, end, finish_gradients);
+}
+
 static snug_status run_backward(snug_host *host, const snug_launch *launch)
 {
     channel_job job = start_job(host, launch);
-    for_groups(&job, restore_statistics);
+    each_group(&job, 0, job.plan->groups, restore_statistics);
     job.ready = 1U << CENTER | 1U << GAIN | 1U << BIAS;
-    take_sums(host, &job);
-    for_groups(&job, finish_gradients);
+    take_sums(host, &job, finish_backward);
     job.ready |= 1U << SLOPE | 1U << OFFSET;
     for_pieces(host, &job, apply_pieces);
     return SNUG_OK;
+}
+
+static void cut_pieces(const snug_host *host, channel_plan *plan, int64_t bytes)
+{
+    for (plan->width = snug_min(plan->channels, WIDEST);; plan->width = round_up(plan->width / 2, NARROWEST)) {
+        plan->strips = ceil_div(plan->channels, plan->width);
+        plan->parts = snug_min(
+            parts_of_sum(host, plan->slabs * plan->strips, plan->rows * plan->channels / plan->strips), plan->rows);
+        if (plan->parts == 1 || plan->rows >= plan->parts * PART_ROWS || plan->width <= NARROWEST)
+            break;
+    }
+    plan->backwards = bytes > CACHED_BYTES;
+    if (plan->backwards && plan->parts < BACKWARD_PARTS)
+        plan->parts = snug_min(snug_min(plan->parts * snug_min(bytes / CACHED_BYTES, 4), BACKWARD_PARTS), plan->rows);
+    plan->fold = plan->strips > 1 ? 1 : snug_max(snug_min(BLOCK / plan->channels, plan->rows / plan->parts / 8), 1);
 }
 
 static snug_status plan_channels(const vector_offer *node)
@@ -336,15 +376,9 @@ static snug_status plan_channels(const vector_offer *node)
                            .slabs = grouped ? type->shape[0] : 1,
                            .channels = channels,
                            .groups = grouped ? snug_attr_int(node->attrs, "groups") : channels,
-                           .strips = ceil_div(channels, WIDEST),
                            .epsilon = snug_attr_float(node->attrs, "epsilon")};
     plan->rows = elements / channels / plan->slabs;
-    plan->parts = snug_min(parts_of_sum(node->host, plan->slabs * plan->strips, plan->rows * channels / plan->strips),
-                           plan->rows);
-    plan->backwards = snug_type_bytes(type) > CACHED_BYTES;
-    if (plan->backwards)
-        plan->parts = snug_min(plan->parts * snug_min(snug_type_bytes(type) / CACHED_BYTES, 4), plan->rows);
-    plan->fold = snug_max(snug_min(BLOCK / channels, plan->rows / plan->parts / 8), 1);
+    cut_pieces(node->host, plan, snug_type_bytes(type));
 
     const axis_order order = with_axis_innermost(type->rank, 1);
     lay_out(&offer->inputs[0], order);

@@ -11,8 +11,9 @@ enum { DEPTH, HEIGHT, WIDTH, AXES };
 enum { MAXIMUM = 1, GRADIENT = 2, FUSED_RELU = 4 };
 enum { SCRATCH_LINES = 2 }; /* lines of float32 that each thread has */
 
-/* A maximum's gradient works on enough samples at once to have this many windows. */
+/* A maximum's gradient works on enough samples at once to have this many windows, and this many for each thread. */
 #define WAVE_WINDOWS 131072
+#define THREAD_WINDOWS 32768
 
 /* One axis of a sliding window. */
 typedef struct slide {
@@ -287,7 +288,10 @@ static snug_status plan_pool(const vector_offer *node)
     lay_out(offer->outputs, order);
     offer->in_place[0] = offer->node->inputs.count > 1 ? 2 : 0;
     const int64_t sample_windows = snug_type_elements(y) / plan->samples;
-    plan->wave = routes ? snug_min(ceil_div(WAVE_WINDOWS, sample_windows), plan->samples) : 0;
+    plan->wave = routes
+                     ? snug_min(ceil_div(snug_max(WAVE_WINDOWS, node->host->threads * THREAD_WINDOWS), sample_windows),
+                                plan->samples)
+                     : 0;
     node->choice->workspace_bytes =
         4 * (node->host->threads * SCRATCH_LINES * plan->line + plan->wave * sample_windows);
 

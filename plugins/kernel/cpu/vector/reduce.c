@@ -205,6 +205,16 @@ static void plan_grids(reduce_plan *plan, const snug_tensor *x, uint32_t axes, s
     plan->reduced = merge_axes(&reduced.type, order, &plan->reduced_strides, 1);
 }
 
+/* Where the lines are too few for all threads, narrower groups make more tasks. */
+static int64_t line_group(const snug_host *host, const reduce_plan *plan)
+{
+    int64_t width = WIDE_GROUP;
+    while (width > 2 * SHORTEST_LINE &&
+           ceil_div(plan->results, width) * ceil_div(plan->terms, FLOAT32_TERMS) < host->threads)
+        width /= 2;
+    return width;
+}
+
 static snug_status plan_reduce(const vector_offer *node)
 {
     snug_offer *offer = node->offer;
@@ -225,7 +235,10 @@ static snug_status plan_reduce(const vector_offer *node)
                      plan->kept.shape[last] >= SHORTEST_LINE;
     plan->long_runs = !plan->across && (x->type.dtype == SNUG_F32 || plan->kind == NORM) &&
                       plan->reduced_strides.along[column] == 1 && plan->reduced.shape[column] > BLOCK;
-    cut_tiles(&plan->kept, 1, plan->by_lines ? WIDE_GROUP : plan->across ? BLOCK : BLOCK / snug_max(plan->terms, 1));
+    cut_tiles(&plan->kept, 1,
+              plan->by_lines ? line_group(node->host, plan)
+              : plan->across ? BLOCK
+                             : BLOCK / snug_max(plan->terms, 1));
     if (plan->by_lines)
         cut_tiles(&plan->reduced, 1, FLOAT32_TERMS);
     else if (plan->across)

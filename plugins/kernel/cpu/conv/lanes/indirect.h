@@ -26,6 +26,12 @@ typedef struct indirect_tile {
 /* Makes the compiler read a tile again. What it kept instead would lie in vector registers, behind the arithmetic. */
 #define FORGET(tile) __asm__("" : "+r"(tile))
 
+INLINE void prefetch_piece(uintptr_t piece)
+{
+    UNROLLED (line, PREFETCH_BYTES / LINE_BYTES)
+        __builtin_prefetch((const void *)(piece + LINE_BYTES * line), 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
 INLINE void add_step(floats sums[ROWS][VECTORS], const float *const a[ROWS], int64_t offset, const float *b, int rows,
                      int vectors, int first_sum)
 {
@@ -145,12 +151,8 @@ INLINE void microkernel(indirect_tile *tile, int rows, int vectors)
         UNROLLED (step, STEPS)
             add_step(sums, a, offset[step], b + step * vectors * LANES, rows, vectors, vectors == 1 ? step % 2 : 0);
         FORGET(tile);
-        if (prefetch < tile->prefetch_end) {
-            UNROLLED (line, PREFETCH_BYTES / LINE_BYTES)
-                __builtin_prefetch((const void *)(*prefetch + LINE_BYTES * line), 0,
-                                   2); // NOLINT(performance-no-int-to-ptr)
-            prefetch++;
-        }
+        if (prefetch < tile->prefetch_end)
+            prefetch_piece(*prefetch++);
         __asm__("" : "+r"(offset), "+r"(b));
     }
     for (; offset < tile->steps_end; offset++, b += vectors * LANES)

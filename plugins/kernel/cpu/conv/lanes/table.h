@@ -30,6 +30,38 @@ static void inverse_transform_tile(const pixel_tile *tile, const plane_run *run,
         WITH_DTYPE(tile->dtype, inverse_transform_as(WINOGRAD_OUTPUT, known, tile, *run, bias));
 }
 
+#if LANES == 16
+/* A plane's weights stay in registers. The microkernel would spend as long on starting each tile as on its depth. */
+static void multiply_narrow(const narrow_planes *given)
+{
+    enum { TILES = 8 };
+    const narrow_planes work = *given;
+    const uintptr_t *prefetch = work.prefetches->pieces, *end = prefetch + work.prefetches->count;
+    for (int plane = 0; plane < WINOGRAD_PLANES; plane++) {
+        floats weights[LANES];
+        UNROLLED (k, LANES)
+            weights[k] = k < work.depth ? load(work.weights + plane * work.plane_stride + k * LANES, LANES) : splat(0);
+        for (int64_t first = 0; first < work.count; first += TILES) {
+            float *tiles[TILES];
+            floats sums[TILES];
+            UNROLLED (i, TILES) {
+                tiles[i] = work.tiles + snug_min(first + i, work.count - 1) * work.tile_stride + plane * LANES;
+                __asm__("" : "+r"(tiles[i]));
+                sums[i] = weights[0] * tiles[i][0];
+            }
+            UNROLLED (k, LANES - 1)
+                UNROLLED (i, TILES)
+                    sums[i] = mul_add(weights[k + 1], splat(tiles[i][k + 1]), sums[i]);
+            UNROLLED (i, TILES)
+                store(tiles[i], sums[i], LANES);
+            UNROLLED (piece, 2)
+                if (prefetch < end)
+                    prefetch_piece(*prefetch++);
+        }
+    }
+}
+#endif
+
 const conv_kernels CONV_TABLE = {
     VECTOR_CONV_KERNELS,
     .word_terms = 1,
@@ -37,4 +69,7 @@ const conv_kernels CONV_TABLE = {
     .stage_images = stage_floats,
     .transform = transform_tile,
     .inverse_transform = inverse_transform_tile,
+#if LANES == 16
+    .multiply_narrow = multiply_narrow,
+#endif
 };
