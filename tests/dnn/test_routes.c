@@ -106,6 +106,55 @@ static void workspaces_stay_small(void **state)
         assert_in_range(check_plan(cases[i].text, SNUG_BF16, 2, TASKS("")), 1, cases[i].mib * MIB);
 }
 
+#define GROUPED_HEADS                                                                            \
+    "q = [1,4,400,8]; expand([1,2,1,400,8]) shape=1,2,2,400,8; k = reshape(_) shape=1,4,400,8; " \
+    "expand([1,2,1,400,8]) shape=1,2,2,400,8; v = reshape(_) shape=1,4,400,8; "
+
+static void grouped_queries_repeat_no_keys(void **state)
+{
+    (void)state;
+    use("");
+    for (snug_dtype dtype = SNUG_F32; dtype <= SNUG_F16; dtype++)
+        check_plan(GROUPED_HEADS "attention(q, k, v) scale=1", dtype, 1,
+                   TASKS(TASK("cpu::grouped_attention", "tiles"), TASK("cpu::grouped_attention_grad", "tiles")));
+}
+
+static results run_on(const program *source, snug_dtype dtype, int threads)
+{
+    trial run;
+    results found;
+    trial_open(&run, source, (setting){"cpu", "cpu", threads, dtype, NULL, NULL}, true);
+    assert_ok(&run.harness, trial_run(&run, &found));
+    trial_close(&run);
+    return found;
+}
+
+/* More threads than heads cut each head into pieces. */
+static void threads_change_no_bit_of_attention(void **state)
+{
+    (void)state;
+    static const char *const cases[] = {
+        "attention([1,1,500,20], [1,1,430,20], [1,1,430,9], -, key) scale=0.3 dropout=0.1",
+        "attention([1,1,500,20], [1,1,430,20], [1,1,430,9]) scale=0.3 causal=1",
+        GROUPED_HEADS "windowed_attention(q, k, v) scale=0.3 causal=1 window=150",
+        GROUPED_HEADS "windowed_attention(q, k, v, -, -, [1,1,400,1] i64 in=0:60, [1,1,1,1]{33} i64) scale=1 causal=1",
+    };
+    use("");
+    for (size_t i = 0; i < 2 * sizeof cases / sizeof *cases; i++) {
+        program *source = program_parse(cases[i / 2], false);
+        results alone = run_on(source, i % 2 ? SNUG_BF16 : SNUG_F32, 1);
+        for (int threads = 3; threads < 10; threads += 5) {
+            results shared = run_on(source, i % 2 ? SNUG_BF16 : SNUG_F32, threads);
+            for (int k = 0; k < alone.count; k++)
+                assert_memory_equal(shared.arrays[k].data, alone.arrays[k].data,
+                                    (size_t)snug_type_bytes(&alone.arrays[k].type));
+            results_free(&shared);
+        }
+        results_free(&alone);
+        program_free(source);
+    }
+}
+
 static void a_wrong_setting_is_named(void **state)
 {
     (void)state;
@@ -123,6 +172,8 @@ int main(void)
         cmocka_unit_test(what_follows_a_gradient_joins_its_product),
         cmocka_unit_test(a_product_rounds_a_weight_that_only_it_reads),
         cmocka_unit_test(workspaces_stay_small),
+        cmocka_unit_test(grouped_queries_repeat_no_keys),
+        cmocka_unit_test(threads_change_no_bit_of_attention),
         cmocka_unit_test(a_wrong_setting_is_named),
     };
     return cmocka_run_group_tests_name("routes", tests, NULL, NULL);

@@ -81,8 +81,8 @@ static void windows_and_soft_caps_run_in_the_attention_kernel(void **state)
     harness test;
     open_fixture(&test, "gemma2", "");
     assert_ok(&test, snug_describe(test.runtime, "tasks"));
-    assert_int_equal(count_tasks(&test, "windowed_attention", "kernel=tiles"), 2);
-    assert_int_equal(count_tasks(&test, "windowed_attention_grad", "kernel=tiles"), 2);
+    assert_int_equal(count_tasks(&test, "cpu::grouped_attention", "kernel=tiles"), 2);
+    assert_int_equal(count_tasks(&test, "cpu::grouped_attention_grad", "kernel=tiles"), 2);
     assert_null(strstr(test.events, ", 9, 9]"));
     harness_close(&test);
 }

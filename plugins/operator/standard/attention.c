@@ -3,7 +3,7 @@
 #include "splits/splits.h"
 
 /* The inputs that both operators have, counted from q. The gradient has dy before them, and y and stats after. The
- * windowed ones end with one more. */
+ * windowed ones end with the lookback and the prefix. */
 enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS, GRADIENT_LOOKBACK, LOOKBACK = RESULT };
 
 /* Gives the types of y and stats. */
@@ -28,7 +28,9 @@ static bool check_attention(snug_graph *graph, const snug_node *node, int32_t fi
         return false;
     const int32_t lookback = first + (first ? GRADIENT_LOOKBACK : LOOKBACK);
     const int64_t rows = input_type(graph, node, lookback)->shape[0] == 1 ? 1 : batch;
-    if (!check_optional_type(graph, node, lookback, (snug_type){SNUG_I64, 4, {rows, 1, queries, 1}}))
+    if (!check_optional_type(graph, node, lookback, (snug_type){SNUG_I64, 4, {rows, 1, queries, 1}}) ||
+        !check_optional_type(graph, node, lookback + 1, (snug_type){SNUG_I64, 4, {rows, 1, 1, 1}}) ||
+        !REQUIRE(input(node, lookback) || !input(node, lookback + 1), "a prefix needs a lookback"))
         return false;
     const int64_t *share = snug_attr_ints(node->attrs, "share");
     const bool needs_key = input(node, first + RANDOM_KEY) || snug_attr_float(node->attrs, "dropout") > 0;
@@ -184,7 +186,8 @@ static bool next_block(snug_graph *graph, const snug_node *node, const snug_valu
     at->queries =
         snug_min(queries - at->query, whole ? queries : snug_max(LEAST_BLOCK, ceil_div(queries, MOST_BLOCKS)));
     const int64_t end = snug_attr_int(node->attrs, "causal") && !whole ? snug_min(at->query + at->queries, keys) : keys;
-    at->key = window ? clamp(at->query - window + 1, 0, end) : 0;
+    const bool has_prefix = input(node, node->inputs.count - 1);
+    at->key = window && !has_prefix ? clamp(at->query - window + 1, 0, end) : 0;
     at->keys = end - at->key;
     return at->queries > 0;
 }
@@ -199,26 +202,40 @@ static snug_value either(snug_graph *graph, snug_value a, snug_value b)
     return a ? emit_binary(graph, "or", a, b) : b;
 }
 
+/* What the window and the packed samples hide. `rows` and `columns` count from the block's first key. */
+static snug_value out_of_reach(snug_graph *graph, const snug_node *node, block at, snug_value rows, snug_value columns)
+{
+    const snug_value lookback = input(node, node->inputs.count - 2), prefix = input(node, node->inputs.count - 1);
+    const int64_t window = snug_attr_int(node->attrs, "window");
+    const snug_value reach = lookback ? emit_narrow(graph, lookback, 2, at.query, at.queries) : SNUG_NO_VALUE;
+    snug_value hidden = SNUG_NO_VALUE;
+    if (window) {
+        const snug_value places =
+            prefix ? emit_where(graph, emit_binary(graph, "less", columns, prefix), plus(graph, reach, prefix), rows)
+                   : rows;
+        hidden = emit_binary(graph, "less_equal", columns, shifted(graph, places, (double)-window));
+    }
+    if (!lookback)
+        return hidden;
+    const snug_value earlier = emit_binary(graph, "less", columns, minus(graph, rows, reach));
+    return either(graph, hidden,
+                  prefix ? emit_binary(graph, "and", earlier, emit_binary(graph, "less_equal", prefix, columns))
+                         : earlier);
+}
+
 /* Writes the block's q, k, v, mask and key. */
-static void cut_block(snug_graph *graph, const snug_node *node, const snug_value *inputs, snug_value lookback, block at,
+static void cut_block(snug_graph *graph, const snug_node *node, const snug_value *inputs, block at,
                       snug_value *out_inputs)
 {
     const int64_t queries = snug_type_of(graph, inputs[QUERY])->shape[2],
                   keys = snug_type_of(graph, inputs[KEY])->shape[2];
-    const int64_t window = snug_attr_int(node->attrs, "window");
     const snug_value rows =
         reshape_to(graph, shifted(graph, positions(graph, at.queries, 0), (double)(at.query - at.key)),
                    (snug_type){SNUG_I64, 4, {1, 1, at.queries, 1}});
     const snug_value columns = positions(graph, at.keys, 0);
-    snug_value hidden =
-        snug_attr_int(node->attrs, "causal") ? emit_binary(graph, "less", rows, columns) : SNUG_NO_VALUE;
-    if (window)
-        hidden =
-            either(graph, hidden, emit_binary(graph, "less_equal", columns, shifted(graph, rows, (double)-window)));
-    if (lookback)
-        hidden = either(graph, hidden,
-                        emit_binary(graph, "less", columns,
-                                    minus(graph, rows, emit_narrow(graph, lookback, 2, at.query, at.queries))));
+    snug_value hidden = out_of_reach(graph, node, at, rows, columns);
+    if (snug_attr_int(node->attrs, "causal"))
+        hidden = either(graph, hidden, emit_binary(graph, "less", rows, columns));
     const snug_value mask =
         part_along(graph, part_along(graph, inputs[MASK], 2, at.query, at.queries, queries), 3, at.key, at.keys, keys);
     out_inputs[QUERY] = emit_narrow(graph, inputs[QUERY], 2, at.query, at.queries);
@@ -258,7 +275,7 @@ static void decompose_windowed(snug_graph *graph, const snug_node *node, snug_va
     snug_value parts[2][MOST_BLOCKS], inputs[RESULT], made[2] = {0};
     int32_t count = 0;
     for (block at = {0}; next_block(graph, node, node->inputs.items, &at); count++) {
-        cut_block(graph, node, node->inputs.items, input(node, LOOKBACK), at, inputs);
+        cut_block(graph, node, node->inputs.items, at, inputs);
         run_block(graph, node, false, inputs, made);
         parts[0][count] = made[0];
         parts[1][count] = made[1];
@@ -274,7 +291,7 @@ static void decompose_windowed_grad(snug_graph *graph, const snug_node *node, sn
     int32_t count = 0;
     for (block at = {0}; next_block(graph, node, whole, &at); dq[count++] = made[QUERY]) {
         all[0] = emit_narrow(graph, input(node, 0), 2, at.query, at.queries);
-        cut_block(graph, node, whole, whole[GRADIENT_LOOKBACK], at, all + 1);
+        cut_block(graph, node, whole, at, all + 1);
         for (int32_t i = RESULT; i <= STATS; i++)
             all[1 + i] = emit_narrow(graph, whole[i], 2, at.query, at.queries);
         run_block(graph, node, true, all, made);
@@ -299,15 +316,16 @@ static void attention_gradient(snug_graph *graph, const snug_node *node, const s
 {
     if (!output_gradients[0])
         return;
-    snug_value all[2 + GRADIENT_LOOKBACK] = {output_gradients[0]}, *inputs = all + 1;
+    snug_value all[3 + GRADIENT_LOOKBACK] = {output_gradients[0]}, *inputs = all + 1;
     const bool windowed = is_windowed(node);
     for (int32_t i = QUERY; i <= RANDOM_KEY; i++)
         inputs[i] = input(node, i);
     inputs[RESULT] = node->output;
     inputs[STATS] = node->output + 1;
     inputs[GRADIENT_LOOKBACK] = input(node, LOOKBACK);
+    inputs[GRADIENT_LOOKBACK + 1] = input(node, LOOKBACK + 1);
     hand_out_three(graph->add(graph, windowed ? "windowed_attention_grad" : "attention_grad",
-                              (snug_values){all, 2 + STATS + windowed}, node->attrs),
+                              (snug_values){all, 2 + STATS + 2 * windowed}, node->attrs),
                    wanted, out_input_gradients);
     if (wanted[MASK] && REQUIRE(!windowed, "its mask has no gradient")) {
         const snug_value probabilities = probabilities_again(graph, node, inputs);
@@ -348,13 +366,15 @@ const snug_operator attention_operators[] = {
              4, 8, infer_attention_grad, HEAVY, .float32_inputs = BIT(1 + MASK) | BIT(1 + STATS),
              .attributes = attention_attributes, .decompose = decompose_attention_grad),
     OPERATOR(
-        "windowed_attention", "q, k, v, mask?, key?, lookback? -> y, stats",
+        "windowed_attention", "q, k, v, mask?, key?, lookback?, prefix? -> y, stats",
         "As `attention`, with a sliding window, a soft cap and packed samples. lookback is int64 [1 or B, 1, S, 1], "
-        "and the score of query s and key t is also -inf where `t < s - lookback[s]`. The mask gets no gradient.",
-        3, 6, infer_attention, HEAVY, .float32_inputs = BIT(MASK), .attributes = windowed_attributes,
+        "and the score of query s and key t is also -inf where `t < s - lookback[s]`. prefix is int64 [1 or B, 1, 1, "
+        "1], as the lookback is. That many first keys are exempt from it, and for the window they lie just before key "
+        "`s - lookback[s]`. The mask gets no gradient.",
+        3, 7, infer_attention, HEAVY, .float32_inputs = BIT(MASK), .attributes = windowed_attributes,
         .gradient = attention_gradient, .decompose = decompose_windowed, SPLITS(attention, attention)),
-    OPERATOR("windowed_attention_grad", "dy, q, k, v, mask?, key?, y, stats, lookback? -> dq, dk, dv",
-             "As `attention_grad`. Under a soft cap, ds is also multiplied by `1 - tanh(x / soft_cap)^2`.", 4, 9,
+    OPERATOR("windowed_attention_grad", "dy, q, k, v, mask?, key?, y, stats, lookback?, prefix? -> dq, dk, dv",
+             "As `attention_grad`. Under a soft cap, ds is also multiplied by `1 - tanh(x / soft_cap)^2`.", 4, 10,
              infer_attention_grad, HEAVY, .float32_inputs = BIT(1 + MASK) | BIT(1 + STATS),
              .attributes = windowed_attributes, .decompose = decompose_windowed_grad),
     {0}};

@@ -26,6 +26,23 @@ void add_attention_cases(void)
               "([2,2,7,8], [2,2,7,8], [2,2,7,8], -, key, [1,1,7,1] i64 in=0:4) causal=1 window=3 dropout=0.3",
               "([1,1,600,8], [1,1,600,8], [1,1,600,8], [1,1,1,600] f32 holes frozen) causal=1 window=70 soft_cap=0.5")
         add_case(TUNED, "windowed_attention%s scale=0.4", rest);
+    FOR_EACH (rest, "", "window=3", "window=5 dropout=0.3")
+        add_case(TUNED,
+                 "windowed_attention([2,2,7,8], [2,2,7,8], [2,2,7,8], -, key, [2,1,7,1]{-2,-1,0,1,0,1,2,0,1,2,0,1,0,0} "
+                 "i64, [2,1,1,1]{2,0} i64) causal=1 scale=0.4 %s",
+                 rest);
+    add_case(TUNED, "windowed_attention([2,2,7,8], [2,2,40,8], [2,2,40,8], -, -, [2,1,7,1] i64 in=-30:5, "
+                    "[2,1,1,1]{19,-1} i64) scale=0.4 window=9");
+    add_case(TUNED | ROUNDS_TWICE, "windowed_attention([2,1,330,8], [2,1,330,8], [2,1,330,8], -, -, [2,1,330,1] i64 "
+                                   "in=0:40, [2,1,1,1]{21,270} i64) causal=1 scale=0.4");
+    /* Grouped queries, as a model spells them. */
+    FOR_EACH (length, "5", "210")
+        FOR_EACH (op, "attention(q, k, v) causal=1", "attention(q, k, v, -, key) dropout=0.2",
+                  "windowed_attention(q, k, v) causal=1 window=3")
+            add_case(TUNED | ROUNDS_TWICE,
+                     "q = [2,6,%s,4]; expand([2,2,1,%s,4]) shape=2,2,3,%s,4; k = reshape(_) shape=2,6,%s,4; "
+                     "expand([2,2,1,%s,3]) shape=2,2,3,%s,3; v = reshape(_) shape=2,6,%s,3; %s scale=0.4",
+                     length, length, length, length, length, length, length, op);
     /* On a GPU, a block of this goes to the kernel that rounds its probabilities. */
     add_case(TUNED | ROUNDS_TWICE, "windowed_attention([2,1,530,8], [2,1,530,8], [2,1,530,8], -, -, "
                                    "[2,1,530,1] i64 in=0:90) causal=1 scale=0.4");

@@ -46,6 +46,8 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
         {"standard", "attention_grad", choose_attention},
         {"standard", "windowed_attention", choose_attention},
         {"standard", "windowed_attention_grad", choose_attention},
+        {"cpu", "grouped_attention", choose_attention},
+        {"cpu", "grouped_attention_grad", choose_attention},
         {"standard", "linear_cross_entropy", choose_head},
         {"standard", "recurrence", choose_recurrence},
         {"standard", "recurrence_grad", choose_recurrence},

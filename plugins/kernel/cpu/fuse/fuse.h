@@ -10,4 +10,8 @@ bool fuse_layers(snug_graph *graph);
 /* Moves the casts of weights into the products that read them. Returns whether it changed anything. */
 bool fuse_weight_casts(snug_host *host, snug_graph *graph);
 
+/* A rule for attention and its gradient, and the shape rule of what it adds. */
+bool fuse_grouped_heads(snug_graph *graph, const snug_node *node);
+int32_t infer_grouped_attention(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity);
+
 #endif

@@ -41,8 +41,14 @@ static bool fuse_relu_pool(snug_graph *graph, const snug_node *pool)
     return true;
 }
 
-static const fusion_rule rules[] = {
-    {"relu_grad", fuse_relu_pool_grad}, {"avg_pool", fuse_relu_pool}, {"max_pool", fuse_relu_pool}, {0}};
+static const fusion_rule rules[] = {{"relu_grad", fuse_relu_pool_grad},
+                                    {"avg_pool", fuse_relu_pool},
+                                    {"max_pool", fuse_relu_pool},
+                                    {"attention", fuse_grouped_heads},
+                                    {"attention_grad", fuse_grouped_heads},
+                                    {"windowed_attention", fuse_grouped_heads},
+                                    {"windowed_attention_grad", fuse_grouped_heads},
+                                    {0}};
 
 bool fuse_layers(snug_graph *graph)
 {

@@ -90,8 +90,17 @@ static const snug_option matmul_attributes[] = {OPTIONAL("transpose_a", BOOL), O
 static const snug_option conv_attributes[] = {REQUIRED("strides", INTS), REQUIRED("dilations", INTS),
                                               REQUIRED("pads", INTS),    REQUIRED("groups", INT),
                                               REQUIRED("shape", INTS),   {0}};
+static const snug_option attention_attributes[] = {
+    REQUIRED("scale", FLOAT), REQUIRED("causal", BOOL), REQUIRED("dropout", FLOAT),  OPTIONAL("stream", INT),
+    OPTIONAL("share", INTS),  OPTIONAL("window", INT),  OPTIONAL("soft_cap", FLOAT), {0}};
 
 static const snug_operator fused_operators[] = {
+    OPERATOR("grouped_attention", "q, k, v, mask?, key?, lookback?, prefix? -> y, stats",
+             "`windowed_attention`, in which each head of k and v serves several neighbouring heads of q.", 3, 7,
+             attention_attributes, .infer = infer_grouped_attention, .traits = SNUG_OP_HEAVY),
+    OPERATOR("grouped_attention_grad", "dy, q, k, v, mask?, key?, y, stats, lookback?, prefix? -> dq, dk, dv",
+             "The gradient of `grouped_attention`.", 4, 10, attention_attributes, .infer = infer_grouped_attention,
+             .traits = SNUG_OP_HEAVY),
     OPERATOR("relu_avg_pool", "x -> y", "`avg_pool(relu(x))`.", 1, 1, pool_attributes, .infer = infer_relu_avg_pool),
     OPERATOR("relu_max_pool", "x -> y", "`max_pool(relu(x))`.", 1, 1, pool_attributes, .infer = infer_relu_max_pool),
     OPERATOR("avg_pool_relu_grad", "dy, x -> dx", "The gradient of `relu_avg_pool`.", 2, 2, pool_attributes,

@@ -146,6 +146,10 @@ typedef struct vector_rows {
     void (*dropout)(float *out, const float *x, const dropout_stream *stream, uint64_t first, int64_t stride,
                     int64_t count);
 
+    /* For that many lines, which start `pitch` apart: multiplies each by its factor, or gives each pair's dot product.
+     */
+    void (*scale_lines)(float *x, int64_t pitch, const float *factors, int64_t lines, int64_t count);
+    void (*dot_lines)(float *out, const float *x, const float *y, int64_t pitch, int64_t lines, int64_t count);
     /* Takes the strip into the running maximum and sum, and leaves exp(score - maximum) after dropout. Each row's
      * earlier sums must be multiplied by its number in `rescales`. */
     void (*online_softmax)(const score_strip *strip, float *rescales);

@@ -182,7 +182,7 @@ int32_t split_rotary(snug_graph *graph, const snug_node *node, int32_t way, snug
     return 1;
 }
 
-enum { MASK = 3, LOOKBACK = 5 };
+enum { MASK = 3, LOOKBACK = 5, PREFIX };
 
 /* By head. Exports often merge the heads into the samples' axis, and leave a single one. */
 int32_t split_attention(snug_graph *graph, const snug_node *node, int32_t way, snug_split *out_split)
@@ -202,7 +202,7 @@ void emit_attention_share(snug_graph *graph, const snug_node *node, const snug_s
                           const snug_value *inputs, snug_value *out_outputs)
 {
     const bool merged = split->outputs[0].axis == 0, dropping = snug_attr_float(node->attrs, "dropout") > 0;
-    snug_value heads[LOOKBACK + 1];
+    snug_value heads[PREFIX + 1];
     for (int32_t i = 0; i < node->inputs.count; i++) {
         snug_type type = *snug_type_of(graph, inputs[i]);
         heads[i] = inputs[i];

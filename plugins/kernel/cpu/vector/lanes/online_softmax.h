@@ -76,9 +76,40 @@ INLINE floats dropped(row_dropper by, floats x, int64_t i)
     return by.words ? keep(is_kept(by.words + i, LANES, by.least), x * by.scale) : x;
 }
 
-static void strip_online_softmax(const score_strip *given, float *rescales)
+static void strip_scale_lines(float *x, int64_t pitch, const float *factors, int64_t lines, int64_t count)
 {
-    const score_strip strip = *given;
+    for (int64_t line = 0; line < lines; line++, x += pitch) {
+        const float factor = factors[line];
+        EACH_VECTOR(count, store(x + i, load(x + i, n) * factor, n));
+    }
+}
+
+static void strip_dot_lines(float *out, const float *x, const float *y, int64_t pitch, int64_t lines, int64_t count)
+{
+    for (int64_t line = 0; line < lines; line++, x += pitch, y += pitch) {
+        floats sum = {0};
+        EACH_VECTOR(count, sum = mul_add(load(x + i, n), load(y + i, n), sum));
+        out[line] = horizontal_sum(sum);
+    }
+}
+
+/* Runs the body with `strip` as a copy in which the compiler knows what the commonest cases lack. */
+#define WITH_STRIP(given, ...)                  \
+    do {                                        \
+        score_strip strip = *(given);           \
+        if (strip.mask || strip.soft_cap > 0) { \
+            __VA_ARGS__;                        \
+        } else if (strip.random) {              \
+            strip.soft_cap = 0;                 \
+            __VA_ARGS__;                        \
+        } else {                                \
+            strip.soft_cap = 0;                 \
+            __VA_ARGS__;                        \
+        }                                       \
+    } while (0)
+
+INLINE void online_softmax(const score_strip strip, float *rescales)
+{
     _Alignas(64) uint32_t scratch[SCORE_KEYS + 2 * PHILOX_WORDS];
     row_dropper dropper = dropper_of(&strip);
     /* All the maximums come first, so that no row has to wait for its own. */
@@ -111,9 +142,8 @@ static void strip_online_softmax(const score_strip *given, float *rescales)
     }
 }
 
-static void strip_softmax_backward(const score_strip *given, float *score_grads, const float *delta)
+INLINE void softmax_backward(const score_strip strip, float *score_grads, const float *delta)
 {
-    const score_strip strip = *given;
     _Alignas(64) uint32_t scratch[SCORE_KEYS + 2 * PHILOX_WORDS];
     row_dropper dropper = dropper_of(&strip);
     for (int64_t number = 0; number < strip.rows; number++, score_grads += strip.pitch) {
@@ -133,6 +163,16 @@ static void strip_softmax_backward(const score_strip *given, float *score_grads,
         zero_masked(row.scores, row.count, strip.keys);
         zero_masked(score_grads, row.count, strip.keys);
     }
+}
+
+static void strip_online_softmax(const score_strip *given, float *rescales)
+{
+    WITH_STRIP(given, online_softmax(strip, rescales));
+}
+
+static void strip_softmax_backward(const score_strip *given, float *score_grads, const float *delta)
+{
+    WITH_STRIP(given, softmax_backward(strip, score_grads, delta));
 }
 
 #endif
