@@ -24,6 +24,12 @@ typedef struct snug_training_data {
     int64_t batch;
 } snug_training_data;
 
+/* Never grows. The runtime's own keys in a part of the manifest, such as "train", or "" for the top level. */
+typedef struct snug_section {
+    const char *name;
+    const snug_option *options;
+} snug_section;
+
 /* Never grows. */
 typedef struct snug_listed {
     const snug_entry *entry; /* NULL for a file that cannot be loaded */
@@ -37,10 +43,9 @@ struct snug_subject {
     int64_t budget_bytes; /* the manifest's; 0 if it has none, or gives a share */
     /* Hands an event to the program. */
     void (*send)(const snug_subject *subject, const char *event, snug_attrs fields);
-    /* Without SNUG_REPORT_PLANS: the runtime's own keys, as entries with names such as "train", or "" for the top
-     * level; and every entry that the manifest can name, in the order in which they are looked for. Both end with
-     * zeros. */
-    const snug_entry *sections;
+    /* Both end with zeros. The second, without SNUG_REPORT_PLANS, has every entry that the manifest can name, in the
+     * order in which they are looked for. */
+    const snug_section *sections;
     const snug_listed *entries;
     /* With it: plans training on `batch` samples, or with 0 the manifest's, and does not split them. */
     snug_status (*plan)(const snug_subject *subject, int64_t batch, int64_t budget, snug_cost *out_cost);

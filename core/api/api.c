@@ -3,13 +3,12 @@
 
 #include "passes/gradients.h"
 #include "passes/infer.h"
-#include "report/plugins.h"
+#include "session/reports.h"
 #include "session/save.h"
 #include "session/setup.h"
 #include "session/snapshot.h"
 #include "session/step.h"
 #include "session/swap.h"
-#include "session/topics.h"
 #include "session/trainer.h"
 #include "state/weights.h"
 
@@ -292,21 +291,18 @@ RANKS_API(snug_load_snapshot, (snug_runtime *const runtime, const char *path), p
 WORK(resume, session_train(session, true))
 RANKS_API(snug_resume, (snug_runtime *const runtime), true, resume)
 
-WORK(describe_topic, session_describe(session, call->text))
+WORK(describe_model, describe_topic(session->config, session, call->text, &(bool){false}))
 
 /* With a `graph`, of that file. */
 static snug_status describe(snug_runtime *runtime, const char *topic, const char *graph)
 {
     ON_EXIT(config_destroy) config *config = NULL;
-    bool needs_model = snug_is_one_of(topic, MODEL_TOPICS);
+    bool plans = false;
     if (strcmp(topic, "paths") == 0)
         return manifest_describe_paths(&runtime->manifest, &runtime->pool, "", runtime->manifest.root);
     TRY(config_open(&runtime->loader, &runtime->manifest, &config));
-    if (graph)
-        return report_bare_graph(config, graph);
-    if (!needs_model)
-        TRY(run_report(config, topic, (subject){0}, &needs_model));
-    return needs_model ? call_ranks(runtime, &(call){describe_topic, .only_plans = true, .text = topic}) : SNUG_OK;
+    TRY(graph ? describe_bare_graph(config, graph) : describe_topic(config, NULL, topic, &plans));
+    return plans ? call_ranks(runtime, &(call){describe_model, .only_plans = true, .text = topic}) : SNUG_OK;
 }
 
 snug_status snug_describe(snug_runtime *runtime, const char *topic)

@@ -38,26 +38,19 @@ void send_event(context *context, const char *event, snug_attrs fields)
         context->config.on_event(context->config.user, event, fields);
 }
 
-static bool is_news(context *context, const char *text, size_t length)
-{
-    const uint64_t hash = XXH3_64bits(text, length);
-    for (int32_t i = 0; i < REMEMBERED_MESSAGES; i++)
-        if (context->logged[i] == hash)
-            return false;
-    context->logged[context->logged_count++ % REMEMBERED_MESSAGES] = hash;
-    return true;
-}
-
-void log_formatted(context *context, int32_t level, const char *format, va_list arguments)
+void log_message(context *context, int32_t level, const char *format, ...)
 {
     if ((context->rank > 0 && level != SNUG_LOG_WARNING) || context->muted)
         return;
     context = context->leader ? context->leader : context;
     char text[MESSAGE_BYTES];
-    vsnprintf(text, sizeof text, format, arguments);
+    WITH_ARGUMENTS(vsnprintf(text, sizeof text, format, arguments));
     const size_t length = strlen(text);
+    const uint64_t hash = XXH3_64bits(text, length);
     pthread_mutex_lock(&context->lock);
-    if (context->pending_bytes + length + 2 <= sizeof context->pending && is_news(context, text, length)) {
+    const bool is_news = !memmem(context->logged, sizeof context->logged, &hash, sizeof hash);
+    if (is_news && context->pending_bytes + length + 2 <= sizeof context->pending) {
+        context->logged[context->logged_count++ % REMEMBERED_MESSAGES] = hash;
         context->pending[context->pending_bytes] = (char)level;
         memcpy(context->pending + context->pending_bytes + 1, text, length + 1);
         context->pending_bytes += length + 2;
@@ -66,11 +59,6 @@ void log_formatted(context *context, int32_t level, const char *format, va_list 
     pthread_mutex_unlock(&context->lock);
     if (on_caller)
         log_flush(context);
-}
-
-void log_message(context *context, int32_t level, const char *format, ...)
-{
-    WITH_ARGUMENTS(log_formatted(context, level, format, arguments));
 }
 
 void log_flush(context *context)

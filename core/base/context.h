@@ -76,7 +76,6 @@ static inline bool answers_caller(const context *context)
 snug_status poll_cancel(context *context);
 void send_event(context *context, const char *event, snug_attrs fields);
 /* From any thread. */
-void log_formatted(context *context, int32_t level, const char *format, va_list arguments);
 void log_message(context *context, int32_t level, const char *format, ...) SNUG_PRINTF(3);
 void log_flush(context *context);
 

@@ -2,22 +2,20 @@
 
 #include <signal.h>
 
+/* A signal ends a wait early. */
+static void take(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0)
+        continue;
+}
+
 static void *work(void *argument)
 {
     worker *self = argument;
-    pthread_mutex_lock(&self->lock);
-    while (self->job || !self->quitting) {
-        if (!self->job) {
-            pthread_cond_wait(&self->changed, &self->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&self->lock);
+    for (take(&self->posted); self->job; take(&self->posted)) {
         self->job(self->argument);
-        pthread_mutex_lock(&self->lock);
-        self->job = NULL;
-        pthread_cond_broadcast(&self->changed);
+        sem_post(&self->done);
     }
-    pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
@@ -25,7 +23,8 @@ int worker_start(worker *worker)
 {
     if (worker->started)
         return 0;
-    *worker = (struct worker){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    sem_init(&worker->posted, 0, 0);
+    sem_init(&worker->done, 0, 0);
     sigset_t all, callers;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
@@ -37,23 +36,17 @@ int worker_start(worker *worker)
 
 void worker_post(worker *worker, void (*job)(void *), void *argument)
 {
-    pthread_mutex_lock(&worker->lock);
     assert(worker->started && !worker->job);
     worker->job = job;
     worker->argument = argument;
-    worker->quitting = !job;
-    pthread_cond_broadcast(&worker->changed);
-    pthread_mutex_unlock(&worker->lock);
+    sem_post(&worker->posted);
 }
 
 void worker_wait(worker *worker)
 {
-    if (!worker->started)
-        return;
-    pthread_mutex_lock(&worker->lock);
-    while (worker->job)
-        pthread_cond_wait(&worker->changed, &worker->lock);
-    pthread_mutex_unlock(&worker->lock);
+    if (worker->job)
+        take(&worker->done);
+    worker->job = NULL;
 }
 
 void worker_stop(worker *worker)

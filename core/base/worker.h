@@ -3,13 +3,14 @@
 
 #include "base/context.h"
 
+#include <semaphore.h>
+
 typedef struct worker {
-    void (*job)(void *argument); /* NULL while it is idle */
+    void (*job)(void *argument); /* NULL once the owner has waited for it */
     void *argument;
-    bool started, quitting;
+    bool started;
     pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    sem_t posted, done;
 } worker;
 
 /* Does nothing if it has been started. Returns an errno. */

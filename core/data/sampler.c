@@ -5,6 +5,23 @@
 /* A stream of random numbers that no node has. */
 #define SHUFFLE_STREAM 0xFFFFFF00U
 
+void slot_lay_out(slot *slot, const field_need *needs, int64_t total, share share)
+{
+    const int64_t samples = snug_share_length(total, share.rank, MAX(share.ranks, 1));
+    batch *batch = &slot->batch;
+    *batch = (struct batch){samples, snug_share_start(total, share.rank, MAX(share.ranks, 1)), total,
+                            .indexes = (int64_t *)slot->host};
+    int64_t offset = align_up(samples * (int64_t)sizeof(int64_t), HOST_ALIGNMENT);
+    for (int32_t i = 0; i < MAX_FIELDS; i++) {
+        if (!needs[i].type.dtype)
+            continue;
+        batch->host[i] = slot->host + offset;
+        batch->device[i] = slot->device + offset;
+        batch->sample_bytes[i] = snug_type_bytes(&needs[i].type) / needs[i].type.shape[0];
+        offset += align_up(batch->sample_bytes[i] * samples, HOST_ALIGNMENT);
+    }
+}
+
 static snug_status read_once(const read_job *job, position from)
 {
     const feed *feed = job->feed;

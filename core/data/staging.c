@@ -1,13 +1,16 @@
 #include "data/staging.h"
 
-static void upload_ahead(device *device, slot *slot)
+snug_status slot_upload(device *device, const slot *slot)
 {
-    batch *batch = &slot->batch;
-    batch->uploaded = slot->host != slot->device && device->table->upload;
-    for (int32_t i = 0; i < MAX_FIELDS && batch->uploaded; i++)
+    const batch *batch = &slot->batch;
+    if (slot->host == slot->device || batch->uploaded)
+        return SNUG_OK;
+    for (int32_t i = 0; i < MAX_FIELDS; i++)
         if (batch->host[i])
-            batch->uploaded =
-                DEVICE_CALL(device, upload, batch->device[i], batch->host[i], batch->sample_bytes[i] * batch->samples);
+            TRY(DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, batch->device[i], batch->host[i],
+                            batch->sample_bytes[i] * batch->samples));
+    /* Should the batch be refused before it runs, the next is read into memory that the copy must be done with. */
+    return device_synchronize(device);
 }
 
 static void read_ahead(void *argument)
@@ -17,8 +20,11 @@ static void read_ahead(void *argument)
     data->fault = &staging->job_fault;
     staging->job_status = feed_read(&staging->job);
     data->fault = &staging->context->fault;
-    if (!staging->job_status)
-        upload_ahead(staging->device, staging->job.slot);
+    batch *batch = &staging->job.slot->batch;
+    batch->uploaded = !staging->job_status && !staging->device->info.host_memory && staging->device->table->upload;
+    for (int32_t i = 0; i < MAX_FIELDS && batch->uploaded; i++)
+        batch->uploaded = !batch->host[i] || DEVICE_CALL(staging->device, upload, batch->device[i], batch->host[i],
+                                                         batch->sample_bytes[i] * batch->samples);
 }
 
 void staging_wait(staging *staging)

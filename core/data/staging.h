@@ -19,6 +19,7 @@ typedef struct staging {
 
 snug_status staging_fit(staging *staging, staging_need size);
 void staging_release(staging *staging);
+snug_status slot_upload(device *device, const slot *slot);
 /* Until nothing is being read ahead. */
 void staging_wait(staging *staging);
 /* A slot that nothing else is using, preferably not the one with the training batch at `next`. */

@@ -140,7 +140,7 @@ static snug_status merge_key(manifest *manifest, json_t *parent, const char *pla
     const char *inner_key;
     json_t *inner;
     json_object_foreach ((json_t *)value, inner_key, inner)
-        TRY(merge_key(manifest, old, format_short("%s.%s", place, inner_key).text, inner_key, inner, origin));
+        TRY(merge_key(manifest, old, place_of(place, inner_key).text, inner_key, inner, origin));
     return SNUG_OK;
 }
 
@@ -179,8 +179,7 @@ snug_status manifest_describe_paths(const manifest *manifest, pool *pool, const 
     const char *key, *path;
     json_t *item;
     json_object_foreach (json, key, item)
-        TRY(manifest_describe_paths(manifest, pool, format_short("%s%s%s", place, place[0] ? "." : "", key).text,
-                                    item));
+        TRY(manifest_describe_paths(manifest, pool, place_of(place, key).text, item));
     for (size_t i = 0; i < json_array_size(json); i++)
         TRY(manifest_describe_paths(manifest, pool, place, json_array_get(json, i)));
     if (!json_is_string(json))
@@ -193,18 +192,9 @@ snug_status manifest_describe_paths(const manifest *manifest, pool *pool, const 
 /* jansson keeps no positions, so messages find theirs by walking the text, which is known to be valid. */
 static const char *skip_value(const char *at)
 {
-    int depth = 0;
-    do {
-        if (*at == '"') {
-            for (at++; *at != '"'; at++)
-                at += *at == '\\';
-        } else if (depth == 0 && !strchr("{[", *at)) {
-            return at + strcspn(at, ",]}");
-        }
-        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
-        at++;
-    } while (depth > 0);
-    return at + strspn(at, JSON_SPACE);
+    json_error_t end;
+    json_auto_t *value = json_loads(at, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &end);
+    return value ? at + end.position + strspn(at + end.position, JSON_SPACE) : strchr(at, 0);
 }
 
 /* Returns the innermost part of the place that the text has, or NULL. */
@@ -220,10 +210,8 @@ static const char *find_place(const char *at, const char *place)
             const char *item = at;
             if (*at == '}' || *at == ']')
                 return found;
-            if (in_object) {
-                at = skip_value(at) + 1;
-                at += strspn(at, JSON_SPACE);
-            }
+            at = in_object ? skip_value(at) : at;
+            at += strspn(at, ":" JSON_SPACE);
             if (in_object ? strncmp(item + 1, place, length) == 0 && item[length + 1] == '"'
                           : *place == '[' && strtol(place + 1, NULL, 10) == index) {
                 found = item;

@@ -14,6 +14,8 @@ typedef struct manifest {
     json_t *origins; /* for each place that was changed since: the label and directory of its origin */
 } manifest;
 
+#define place_of(place, key) format_short("%s%s%s", place, (place)[0] ? "." : "", key)
+
 /* Where a change came from. An empty `directory` is the manifest's. */
 typedef struct origin {
     const char *label, *directory;

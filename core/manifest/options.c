@@ -97,14 +97,10 @@ snug_status option_check(context *context, const snug_option *option, const snug
         return check_number(context, option, value->type == SNUG_ATTR_INT ? (double)value->integer : value->real);
     if (value->type == SNUG_ATTR_STRING)
         return check_choice(context, option, value->data);
-    for (int32_t i = 0; i < value->count; i++) {
-        if (value->type == SNUG_ATTR_INTS)
-            TRY(check_number(context, option, (double)((const int64_t *)value->data)[i]));
-        else if (value->type == SNUG_ATTR_FLOATS)
-            TRY(check_number(context, option, ((const double *)value->data)[i]));
-        else if (value->type == SNUG_ATTR_STRINGS)
-            TRY(check_choice(context, option, ((const char *const *)value->data)[i]));
-    }
+    const snug_dtype dtype = value->type == SNUG_ATTR_INTS ? SNUG_I64 : SNUG_F64;
+    for (int32_t i = 0; i < value->count && value->type >= SNUG_ATTR_INTS && value->type <= SNUG_ATTR_STRINGS; i++)
+        TRY(value->type == SNUG_ATTR_STRINGS ? check_choice(context, option, ((const char *const *)value->data)[i])
+                                             : check_number(context, option, snug_load_real(value->data, dtype, i)));
     return SNUG_OK;
 }
 
@@ -152,11 +148,6 @@ snug_status option_default(pool *pool, const snug_option *option, snug_attr *out
     return annotate(pool->context, status, "the default of \"%s\"", option->name);
 }
 
-static short_text place_of(const char *place, const char *key)
-{
-    return format_short("%s%s%s", place, place[0] ? "." : "", key);
-}
-
 snug_status options_check_name(context *context, const snug_option *table, const char *others, const char *name)
 {
     for (const snug_option *option = table; option->name; option++)
@@ -182,24 +173,18 @@ snug_status options_read(const manifest *manifest, pool *pool, const char *place
         REFUSE_KEY_IF(options_check_name(pool->context, table, others, key), manifest, place_of(place, key).text,
                       "unknown key; %s", pool->context->fault.message);
 
-    int32_t rows = 0;
-    while (table[rows].name)
-        rows++;
-    snug_attr *items = POOL_ARRAY(pool, snug_attr, rows);
-    NEED(items);
-    *out = (snug_attrs){items, 0};
+    LIST(snug_attr) values = {0};
     for (const snug_option *option = table; option->name; option++) {
         const short_text inner = place_of(place, option->name);
+        const reader reader = {manifest, pool, option, inner.text};
+        snug_attr value = {0};
         json = member_of(object, option->name);
-        if (json)
-            TRY(manifest_annotate(manifest,
-                                  read_value(&(reader){manifest, pool, option, inner.text}, json, &items[out->count]),
-                                  inner.text));
-        else if (option->flags & SNUG_OPTION_REQUIRED)
-            return MANIFEST_FAIL(manifest, inner.text, "is missing (%s)", option->help ? option->help : "required");
-        else
-            TRY(option_default(pool, option, &items[out->count]));
-        out->count += items[out->count].type != 0;
+        REFUSE_KEY_IF(!json && option->flags & SNUG_OPTION_REQUIRED, manifest, inner.text, "is missing (%s)",
+                      option->help ? option->help : "required");
+        TRY(json ? manifest_annotate(manifest, read_value(&reader, json, &value), inner.text)
+                 : option_default(pool, option, &value));
+        TRY(value.type ? LIST_PUSH(pool, values, value) : SNUG_OK);
     }
+    *out = (snug_attrs){values.items, values.count};
     return SNUG_OK;
 }

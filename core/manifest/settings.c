@@ -62,40 +62,28 @@ static const snug_option timed_swap_keys[] = {
     {0},
 };
 
-static const snug_option loss_keys[] = {
+const snug_option loss_keys[] = {
     SNUG_OPTION("output", STRING, NULL, .help = "the model's output; by default logits, or the only one"),
     SNUG_OPTION("target", STRING, "\"labels\"", .help = "the data's field"),
     {0},
 };
 
-static const snug_option optimizer_keys[] = {
+const snug_option optimizer_keys[] = {
     SNUG_OPTION("lr_reference_batch", INT, NULL, .help = "multiplies every rate by train.batch divided by this",
                 .min = 1, .max = INFINITY),
     {0},
 };
 
-static const snug_option group_keys[] = {
+const snug_option group_keys[] = {
     SNUG_OPTION("params", STRINGS, NULL, .help = "patterns of the weights' names", .flags = SNUG_OPTION_REQUIRED),
     {0},
 };
 
-#define SECTION(name, keys)                                    \
-    {                                                          \
-        sizeof(snug_entry), "section", name, .options = (keys) \
-    }
-const snug_entry settings_sections[] = {SECTION("", top_keys),          SECTION("data", data_keys),
-                                        SECTION("train", train_keys),   SECTION("memory", memory_keys),
-                                        SECTION("output", output_keys), SECTION("swaps", timed_swap_keys),
-                                        SECTION("loss", loss_keys),     SECTION("optimizer", optimizer_keys),
-                                        SECTION("group", group_keys),   {0}};
-
-const snug_option *settings_keys(const char *section)
-{
-    const snug_entry *found = settings_sections;
-    while (strcmp(found->name, section) != 0)
-        found++;
-    return found->options;
-}
+const snug_section settings_sections[] = {{"", top_keys},          {"data", data_keys},
+                                          {"train", train_keys},   {"memory", memory_keys},
+                                          {"output", output_keys}, {"swaps", timed_swap_keys},
+                                          {"loss", loss_keys},     {"optimizer", optimizer_keys},
+                                          {"group", group_keys},   {0}};
 
 static double unit_bytes(const char *unit)
 {

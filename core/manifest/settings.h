@@ -3,6 +3,8 @@
 
 #include "manifest/options.h"
 
+#include <snug/report.h>
+
 #define SWAPPABLE_KEYS "checkpoint|memory|scaler|precision|optimizer|freeze|plugins"
 
 typedef struct settings {
@@ -24,9 +26,10 @@ typedef struct settings {
     snug_attrs train, output; /* whole, for the trainer */
 } settings;
 
-/* The tables of sections such as "train", or "" for the top level. The first ends with zeros. */
-extern const snug_entry settings_sections[];
-const snug_option *settings_keys(const char *section);
+/* The core's own keys in slots whose other keys belong to a plugin, and the tables of all sections. */
+extern const snug_option loss_keys[], optimizer_keys[], group_keys[];
+extern const snug_section settings_sections[];
+
 snug_status settings_read(const manifest *manifest, pool *pool, settings *out);
 /* INT64_MAX if there is none. */
 int64_t budget_in_bytes(const settings *settings, int64_t unconstrained_bytes);

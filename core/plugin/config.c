@@ -140,21 +140,11 @@ static snug_status create_compiler(config *config)
 }
 
 /* Reads the core's own keys from a slot whose other keys belong to the plugin. */
-static snug_status read_own_keys(config *config, const char *place, const json_t *slot, const char *section,
-                                 snug_attrs *out)
+static snug_status read_own_keys(config *config, const char *place, const snug_option *keys, snug_attrs *out)
 {
-    return options_read(&config->manifest, &config->pool, place, json_is_object(slot) ? slot : NULL,
-                        settings_keys(section), ANY_KEYS, out);
-}
-
-static snug_status create_loss(config *config)
-{
-    snug_attrs names;
-    TRY(read_own_keys(config, "loss", manifest_get(&config->manifest, "loss"), "loss", &names));
-    config->loss_output = snug_attr_string(names, "output");
-    config->loss_target = snug_attr_string(names, "target");
-    return config_create_slot(config, &config->instances, "loss", "loss", "cross_entropy", "use|output|target",
-                              &config->loss);
+    const json_t *slot = manifest_get(&config->manifest, place);
+    return options_read(&config->manifest, &config->pool, place, json_is_object(slot) ? slot : NULL, keys, ANY_KEYS,
+                        out);
 }
 
 /* A group's options are the optimizer's, with its own laid over them. */
@@ -163,7 +153,7 @@ static snug_status create_group(config *config, const instance *base, const char
     const snug_option *table = base->entry->offered.options;
     snug_attrs chosen, given;
     TRY(options_read(&config->manifest, &config->pool, place, own, table, "params", &given));
-    TRY(read_own_keys(config, place, own, "group", &chosen));
+    TRY(options_read(&config->manifest, &config->pool, place, own, group_keys, ANY_KEYS, &chosen));
     snug_attr *merged = POOL_ARRAY(&config->pool, snug_attr, given.count + base->host.options.count);
     NEED(merged);
     int32_t count = 0;
@@ -188,7 +178,7 @@ static snug_status create_optimizer(config *config)
                            "use|schedule|groups|lr_reference_batch", &base));
     EXPECT(base, snug_attr_get(base->host.options, "lr")->type == SNUG_ATTR_FLOAT,
            "it needs a FLOAT option \"lr\" with a value");
-    TRY(read_own_keys(config, "optimizer", manifest_get(&config->manifest, "optimizer"), "optimizer", &own));
+    TRY(read_own_keys(config, "optimizer", optimizer_keys, &own));
     config->reference_batch = snug_attr_int(own, "lr_reference_batch");
     const json_t *groups = manifest_get(&config->manifest, "optimizer.groups");
     REFUSE_KEY_IF(groups && (!json_is_array(groups) || json_array_size(groups) >= MAX_GROUPS), &config->manifest,
@@ -214,7 +204,11 @@ snug_status config_create_policies(config *config, instance *device)
     set->threads = info.threads;
     config->plans_count = info.host_memory;
     TRY(create_compiler(config));
-    TRY(create_loss(config));
+    snug_attrs names;
+    TRY(read_own_keys(config, "loss", loss_keys, &names));
+    config->loss_output = snug_attr_string(names, "output");
+    config->loss_target = snug_attr_string(names, "target");
+    TRY(config_create_slot(config, set, "loss", "loss", "cross_entropy", "use|output|target", &config->loss));
     TRY(create_optimizer(config));
     TRY(config_create(config, set, "precision", "fp32", &config->precision));
     const char *scaler = TABLE(snug_precision, config->precision)->scaler;

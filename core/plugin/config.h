@@ -1,7 +1,6 @@
 /* A configuration: one version of the manifest and the policy plugins that it chooses. A swap makes a new one. */
 #pragma once
 
-#include "manifest/settings.h"
 #include "plugin/instance.h"
 
 #include <snug/loss.h>

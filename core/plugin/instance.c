@@ -17,7 +17,9 @@ static snug_status host_fail(snug_host *host, snug_status status, const char *fo
 
 static void host_log(snug_host *host, int32_t level, const char *format, ...)
 {
-    WITH_ARGUMENTS(log_formatted(((instance *)host)->context, level, format, arguments));
+    char text[MESSAGE_BYTES];
+    WITH_ARGUMENTS(vsnprintf(text, sizeof text, format, arguments));
+    log_message(((instance *)host)->context, level, "%s", text);
 }
 
 static void *host_allocate(snug_host *host, int64_t bytes)

@@ -4,7 +4,6 @@
 #include <glob.h>
 #include <libgen.h>
 #include <link.h>
-#include <snug/quantizer.h>
 #include <snug/checkpoint.h>
 #include <snug/comm.h>
 #include <snug/data.h>
@@ -15,6 +14,7 @@
 #include <snug/optimizer.h>
 #include <snug/parallel.h>
 #include <snug/precision.h>
+#include <snug/quantizer.h>
 #include <snug/rewrite.h>
 #include <snug/scaler.h>
 #include <snug/schedule.h>
@@ -200,7 +200,7 @@ static const entry *find_in(const library *library, const char *kind, const char
     return NULL;
 }
 
-static bool find_file(const loader *loader, const char *kind, const char *name, char path[PATH_MAX])
+bool loader_find_file(const loader *loader, const char *kind, const char *name, char path[PATH_MAX])
 {
     for (int32_t i = 0; i < loader->folders.count && !strchr(name, '/'); i++) {
         snprintf(path, PATH_MAX, "%s/%s_%s.so", loader->folders.items[i], kind, name);
@@ -208,12 +208,6 @@ static bool find_file(const loader *loader, const char *kind, const char *name, 
             return true;
     }
     return false;
-}
-
-bool loader_has_file(const loader *loader, const char *kind, const char *name)
-{
-    char path[PATH_MAX];
-    return find_file(loader, kind, name, path);
 }
 
 /* The files PREFIX*.so of every folder. */
@@ -281,7 +275,7 @@ snug_status loader_find(loader *loader, const library_list *listed, const char *
         if ((*out = find_in(listed->items[i], kind, name)))
             return SNUG_OK;
     char path[PATH_MAX];
-    if (!find_file(loader, kind, name, path))
+    if (!loader_find_file(loader, kind, name, path))
         return not_found(loader, listed, kind, name);
     const library *library = NULL;
     TRY(loader_open(loader, path, &library));

@@ -1,9 +1,7 @@
 /* Finds plugin files, opens them and checks what they offer. Libraries stay loaded for the runtime's life. */
 #pragma once
 
-#include "manifest/options.h"
-
-#include <snug/report.h>
+#include "manifest/settings.h"
 
 /* An entry with its structs brought to today's size. */
 typedef struct entry {
@@ -35,7 +33,8 @@ snug_status loader_open(loader *loader, const char *path, const library **out_li
 /* Looks in `listed`, last first, and then for KIND_NAME.so in the folders. */
 snug_status loader_find(loader *loader, const library_list *listed, const char *kind, const char *name,
                         const entry **out);
-bool loader_has_file(const loader *loader, const char *kind, const char *name);
+bool loader_find_file(const loader *loader, const char *kind, const char *name, char path[PATH_MAX]);
+#define loader_has_file(loader, kind, name) loader_find_file(loader, kind, name, (char[PATH_MAX]){0})
 
 /* The entries of the listed and of all installed files, as report.h has them, in `pool`. */
 snug_status loader_list(loader *loader, pool *pool, const library_list *listed, const snug_listed **out);

@@ -94,9 +94,8 @@ snug_status definition_read_attrs(pool *pool, const definition *definition, snug
     const snug_option *table = definition->op.attributes;
     for (int32_t i = 0; i < given.count; i++) {
         REFUSE_IF(!given.items || !given.items[i].name, pool->context, "attribute %d has no name", i);
-        if (options_check_name(pool->context, table, NULL, given.items[i].name))
-            return FAIL(pool->context, SNUG_BAD_INPUT, "unknown attribute \"%s\"; %s", given.items[i].name,
-                        pool->context->fault.message);
+        REFUSE_IF(options_check_name(pool->context, table, NULL, given.items[i].name), pool->context,
+                  "unknown attribute \"%s\"; %s", given.items[i].name, pool->context->fault.message);
     }
     *out = SNUG_NO_ATTRS;
     if (definition->attribute_count == 0)

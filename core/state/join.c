@@ -4,24 +4,11 @@
 
 enum { MAX_RANKS = 1 << 16, USUAL_TIMEOUT_SECONDS = 600 };
 
-static const char *const layout_keys[GROUP_COUNT] = {NULL, "data", "pipeline", "tensor"};
+static const char *const places[GROUP_COUNT] = {NULL, "parallel.data", "parallel.pipeline", "parallel.tensor"};
 
 static bool has_launcher(void)
 {
     return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
-}
-
-static snug_status read_size(const manifest *manifest, int32_t group, int32_t *out_size)
-{
-    const short_text place = format_short("parallel.%s", layout_keys[group]);
-    const json_t *slot = manifest_get(manifest, place.text);
-    const json_t *size = json_is_object(slot) ? member_of(slot, "size") : slot;
-    const double number = size ? json_number_value(size) : 1;
-    const int32_t most = group == SNUG_GROUP_PIPELINE ? MAX_STAGES : MAX_RANKS;
-    REFUSE_KEY_IF(number < 1 || number > most || number != floor(number), manifest, place.text,
-                  "expected a count of ranks from 1 to %d, or {\"size\": count, ...}", most);
-    *out_size = size ? (int32_t)number : 0;
-    return SNUG_OK;
 }
 
 /* The size of the data group stays 0 if the manifest leaves it to the launcher. */
@@ -32,9 +19,14 @@ static snug_status read_layout(ranks *ranks, const manifest *manifest, pool *poo
                      "data|pipeline|tensor", &(snug_attrs){0}));
     int64_t total = 1;
     for (int32_t group = SNUG_GROUP_DATA; group < GROUP_COUNT; group++) {
-        TRY(read_size(manifest, group, &sizes[group]));
-        total *= MAX(sizes[group], 1);
-        sizes[group] = MAX(sizes[group], group != SNUG_GROUP_DATA);
+        const json_t *slot = manifest_get(manifest, places[group]);
+        const json_t *size = json_is_object(slot) ? member_of(slot, "size") : slot;
+        const double number = size ? json_number_value(size) : 1;
+        const int32_t most = group == SNUG_GROUP_PIPELINE ? MAX_STAGES : MAX_RANKS;
+        REFUSE_KEY_IF(number < 1 || number > most || number != floor(number), manifest, places[group],
+                      "expected a count of ranks from 1 to %d, or {\"size\": count, ...}", most);
+        sizes[group] = size || group != SNUG_GROUP_DATA ? (int32_t)number : 0;
+        total *= (int64_t)number;
     }
     REFUSE_KEY_IF(total > MAX_RANKS, manifest, "parallel", "that is %" PRId64 " ranks, and the limit is %d", total,
                   MAX_RANKS);
@@ -125,18 +117,6 @@ snug_status ranks_find_place(ranks *ranks, const manifest *manifest)
     return SNUG_OK;
 }
 
-static snug_status create_parallel(ranks *ranks, config *config, instance_set *set)
-{
-    for (int32_t group = SNUG_GROUP_DATA; group < GROUP_COUNT; group++) {
-        const short_text place = format_short("parallel.%s", layout_keys[group]);
-        instance *created = NULL;
-        if (ranks->sizes[group] > 1 || json_is_object(manifest_get(&config->manifest, place.text)))
-            TRY(config_create_slot(config, set, place.text, "parallel", layout_keys[group], "use|size", &created));
-        ranks->parallel[group] = ranks->sizes[group] > 1 ? created : NULL;
-    }
-    return SNUG_OK;
-}
-
 static snug_status broadcast(const snug_world *world, void *data, int64_t bytes)
 {
     ranks *owner = (ranks *)((char *)world - offsetof(ranks, world));
@@ -158,7 +138,13 @@ static snug_status choose_device_comm(ranks *ranks, config *config, instance_set
 
 snug_status ranks_connect(ranks *ranks, config *config, instance_set *set, device *device)
 {
-    TRY(create_parallel(ranks, config, set));
+    for (int32_t group = SNUG_GROUP_DATA; group < GROUP_COUNT; group++) {
+        const char *place = places[group];
+        instance *created = NULL;
+        if (ranks->sizes[group] > 1 || json_is_object(manifest_get(&config->manifest, place)))
+            TRY(config_create_slot(config, set, place, "parallel", strchr(place, '.') + 1, "use|size", &created));
+        ranks->parallel[group] = ranks->sizes[group] > 1 ? created : NULL;
+    }
     if (ranks->count == 1 || ranks->preview) {
         ranks->device_comm = NULL;
         return SNUG_OK;

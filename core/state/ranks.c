@@ -1,5 +1,7 @@
 #include "state/ranks.h"
 
+#define LOST_TOUCH "the ranks have lost touch with each other; start anew from the last snapshot"
+
 static int32_t stride_of(const ranks *ranks, int32_t group)
 {
     int32_t stride = 1;
@@ -28,16 +30,9 @@ static snug_status check(ranks *ranks, instance *comm, snug_status status)
     return annotate(ranks->context, status, "rank %d: comm \"%s\"", ranks->places[SNUG_GROUP_ALL], NAME_OF(comm));
 }
 
-static snug_status refuse_if_broken(const ranks *ranks)
-{
-    return ranks->broken ? FAIL(ranks->context, SNUG_FAILED,
-                                "the ranks have lost touch with each other; start anew from the last snapshot")
-                         : SNUG_OK;
-}
-
 snug_status ranks_start(ranks *ranks, const snug_exchange *exchanges, int32_t count, bool background)
 {
-    TRY(refuse_if_broken(ranks));
+    FAIL_IF(ranks->broken, ranks->context, LOST_TOUCH);
     instance *comm = ranks->device_comm;
     return count ? check(ranks, comm, CALL(snug_comm, comm, start, exchanges, count, background, ranks->queue))
                  : SNUG_OK;
@@ -52,7 +47,7 @@ snug_status ranks_finish(ranks *ranks)
 snug_status ranks_exchange_on_host(ranks *ranks, snug_exchange exchange)
 {
     instance *comm = ranks->host_comm;
-    TRY(refuse_if_broken(ranks));
+    FAIL_IF(ranks->broken, ranks->context, LOST_TOUCH);
     TRY(check(ranks, comm, CALL(snug_comm, comm, start, &exchange, 1, false, NULL)));
     return check(ranks, comm, TABLE(snug_comm, comm)->finish(&comm->host));
 }

@@ -21,7 +21,7 @@ allows_outside() {
     samples/ranks/*) [[ $2 == @($C_LIBRARY|mpi.h) ]] ;;
     abi/snug/names.h) [[ $2 == @($C_LIBRARY|fnmatch.h) ]] ;;
     abi/*) [[ $2 == $C_LIBRARY ]] ;;
-    core/*) [[ $2 == @($C_LIBRARY|$POSIX|jansson.h|xxhash.h|dlfcn.h|link.h|pthread.h) ]] ;;
+    core/*) [[ $2 == @($C_LIBRARY|$POSIX|jansson.h|xxhash.h|dlfcn.h|link.h|pthread.h|semaphore.h) ]] ;;
     plugins/common/cuda.h) [[ $2 == @($C_LIBRARY|cuda_runtime_api.h) ]] ;;
     plugins/common/thread.h) [[ $2 == pthread.h ]] ;;
     plugins/common/json_file.h) [[ $2 == @($C_LIBRARY|jansson.h) ]] ;;

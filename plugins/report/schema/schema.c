@@ -103,7 +103,7 @@ static json_t *list_schema(json_t *item)
 static const snug_option *keys_of(const snug_subject *subject, const char *name)
 {
     static const snug_option none[] = {{0}};
-    for (const snug_entry *section = subject->sections; section->size; section++)
+    for (const snug_section *section = subject->sections; section->name; section++)
         if (strcmp(section->name, name) == 0)
             return section->options;
     return none;
