@@ -70,6 +70,8 @@ static void assert_same(outcome got, outcome wanted)
 #define TIGHT "'memory': {'budget': 600000}"
 #define SCORES "tensor cube l[3] -1 2 2; scores = Reshape(h,cube); "
 #define PLACES "shape = Shape(h); n = Gather(shape,zero); rows = Range(zero,n,one); column = Unsqueeze(rows,second)\n"
+#define COUNT PLACES "list = Unsqueeze(n,first); size = Cast(n) to=1; "
+#define ONES COUNT "tensor unit f[] 1; lengths = Concat(list,second) axis=0; ones = Expand(unit,lengths); "
 #define MASKED                                                                                       \
     "tensor none l[] -1; tensor two l[1] 2; valid = Greater(labels,none); mask = Cast(valid) to=1\n" \
     "part = Slice(h,first,two,second); each = Mul(part,mask); total = ReduceSum(each) keepdims=0\n"  \
@@ -97,6 +99,19 @@ static void samples_that_stay_apart_are_split(void **state)
         MASKED "loss = Div(total,count)",
         MASKED "tensor least f[] 1; safe = Clip(count,least); loss = Div(total,safe)",
         "squares = Mul(h,h); a = ReduceMean(squares) keepdims=0; b = ReduceMean(h) keepdims=0; loss = Sub(a,b)",
+        /* The batch's size as a length, in indexes, as the divisor of a mean, or cancelled out. */
+        COUNT "tensor rest l[2] 2 2; cube = Concat(list,rest) axis=0; a = Reshape(h,cube); s = Shape(a)\n"
+              "last = Gather(s,one); d = Cast(last) to=1; b = Div(a,d); y = Reshape(b,shape)",
+        ONES "token = Mul(ones,w); both = Concat(token,h) axis=1; m = ReduceMean(both,second); y = Add(h,m)",
+        ONES "a = Slice(ones,first,second,first); y = Add(h,a)",
+        COUNT "tensor row f[1,4]; times = Concat(list,second) axis=0; tiled = Tile(row,times); y = Add(h,tiled)",
+        COUNT "all = Size(h); width = Div(all,n); d = Cast(width) to=1; y = Div(h,d)",
+        COUNT "tensor far l[1] 99; both = Concat(h,x) axis=0; a = Slice(both,first,list); b = Slice(both,list,far)\n"
+              "y = Mul(a,b)",
+        COUNT "tensor flat l[1] -1; k = Transpose(h); line = Reshape(k,flat); best = ArgMax(h) axis=1\n"
+              "offset = Mul(best,n); at = Add(offset,column); top = Gather(line,at); y = Add(h,top)",
+        COUNT "total = ReduceSumSquare(h) keepdims=0; loss = Div(total,size)",
+        ONES "spread = Mul(ones,w); a = ReduceMean(spread) keepdims=0; b = ReduceMean(h) keepdims=0; loss = Add(a,b)",
     };
     static const char *const splits[] = {TIGHT, "'parallel': {'data': 2}", "'train': {'micro_batch': 1}",
                                          "'train': {'batch': 5}"};
@@ -148,6 +163,37 @@ static void samples_that_mix_are_split_only_when_asked(void **state)
     }
 }
 
+static void a_batch_whose_size_is_a_number_stays_whole(void **state)
+{
+    (void)state;
+    static const char *const cases[] = {
+        COUNT "y = Div(h,size)",
+        "all = Size(x); size = Cast(all) to=1; root = Sqrt(size); y = Mul(h,root)",
+        "k = Transpose(h); s = Shape(k) start=-1; size = Cast(s) to=1; y = Add(h,size)",
+        COUNT "tensor most f[] 8; least = Min(size,most); y = Div(h,least)",
+        COUNT "tensor few l[] 8; many = Greater(n,few)\n"
+              "y = If(many) then_branch={ a = Tanh(h); output a } else_branch={ b = Relu(h); output b }",
+        ONES "count = ReduceSum(ones); y = Div(h,count)",
+        ONES "share = Softmax(ones) axis=0; y = Mul(h,share)",
+        ONES "s = Shape(ones); again = Gather(s,zero); d = Cast(again) to=1; y = Div(h,d)",
+        COUNT "tensor table f[16,4]; own = Gather(table,rows); y = Add(h,own)",
+        COUNT "tensor table f[16,4]; own = Slice(table,first,list); y = Add(h,own)",
+        COUNT "tensor table f[16,4]; one_row = Gather(table,n); y = Add(h,one_row)",
+        COUNT "cut = Slice(wide,first,list,second); m = ReduceSum(cut,second); y = Add(h,m)",
+        COUNT "m = ReduceMean(h) keepdims=0; loss = Div(m,size)",
+        COUNT "m = ReduceMean(h) keepdims=0; decay = ReduceSumSquare(w) keepdims=0; d = Div(decay,size)\n"
+              "loss = Add(m,d)",
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const outcome whole = run("N", cases[i], "", NULL);
+        assert_int_equal(run("N", cases[i], TIGHT, "budget").status, SNUG_OVER_BUDGET);
+        assert_int_equal(run("N", cases[i], "'parallel': {'data': 2}", "uses the size of the batch").status,
+                         SNUG_BAD_INPUT);
+        assert_same(run("N", cases[i], "'train': {'batch': 5}", NULL), whole);
+    }
+    assert_same(run("N", cases[0], "", NULL), run("N", "tensor size f[] 12; y = Div(h,size)", "", NULL));
+}
+
 static void a_fixed_batch_size_holds_for_samples_that_mix(void **state)
 {
     (void)state;
@@ -162,6 +208,7 @@ int main(void)
         cmocka_unit_test(samples_that_stay_apart_are_split),
         cmocka_unit_test(a_fixed_batch_size_is_split_too),
         cmocka_unit_test(samples_that_mix_are_split_only_when_asked),
+        cmocka_unit_test(a_batch_whose_size_is_a_number_stays_whole),
         cmocka_unit_test(a_fixed_batch_size_holds_for_samples_that_mix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
 /* Walks the ONNX graph for one set of input shapes, inlining functions and subgraphs as it goes. */
+#include "batch/sizes.h"
 #include "step.h"
 
 #include <stdio.h>
@@ -136,9 +137,14 @@ static void translate(const step *s)
     const translator *op = s->node->translator;
     for (int32_t i = 0; i < op->tensors; i++)
         require(s, input(s, i) != SNUG_NO_VALUE, "input %d is missing", i);
+    const bool enclosing_reads_size = s->trace->reads_size;
+    s->trace->reads_size = false;
     const snug_value first = s->graph->status ? SNUG_NO_VALUE : op->translate(s);
     if (first)
         set_output(s, 0, first);
+    if (follows_sizes(s->trace) && !s->graph->status)
+        sizes_follow_step(s, s->trace->reads_size);
+    s->trace->reads_size = enclosing_reads_size;
 }
 
 /* The module's path if the file has it, else that of a weight that the node reads, else the node's own name. */

@@ -128,5 +128,8 @@ void weigh_own_loss(const sample_trace *trace, snug_sample_survey *survey)
         w.additive = loss->kind == MEAN;
     }
     if (!w.additive && trace->samples > 1)
-        survey->mixing = "the model's own loss is no mean over samples that stay apart, or over their valid targets";
+        survey->mixing =
+            loss->cause && strcmp(loss->cause, USES_BATCH_SIZE) == 0
+                ? loss->cause
+                : "the model's own loss is no mean over samples that stay apart, or over their valid targets";
 }

@@ -300,7 +300,9 @@ static void follow_node(const sample_trace *t, const snug_node *node)
     for (int32_t k = 0; k < node->output_count; k++) {
         const snug_type *type = snug_type_of(t->graph, node->output + k);
         lineage *y = &t->values[node->output + k];
-        if (met.kind == SHARED || snug_type_elements(type) == 0 || (IS(node, "batch_norm") && k > 0))
+        if (IS(node, "batch_dependent"))
+            *y = met.kind == TOTAL || met.kind == MIXED ? met : mixed(USES_BATCH_SIZE);
+        else if (met.kind == SHARED || snug_type_elements(type) == 0 || (IS(node, "batch_norm") && k > 0))
             *y = (lineage){.kind = SHARED};
         else if (t->samples == 1)
             *y = (lineage){.kind = UNTRACED};

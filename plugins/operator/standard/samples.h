@@ -4,6 +4,8 @@
 
 #include <snug/operator.h>
 
+#define USES_BATCH_SIZE "the model uses the size of the batch, or a sample's place in it, as a number"
+
 typedef enum dependence {
     SHARED,   /* on no sample */
     EACH,     /* each element on one sample */

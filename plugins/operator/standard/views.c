@@ -199,4 +199,8 @@ const snug_operator view_operators[] = {
              .attributes = split_attributes, .gradient = split_gradient, .view = view_split, SPLITS(any_axis, resized)),
     OPERATOR("detach", "x -> y", "x itself, through which no gradient flows.", 1, 1, infer_like_input, FOLLOWS,
              .gradient = zero_gradient, .view = view_whole, .split = split_any_axis),
+    OPERATOR("batch_dependent", "x -> y",
+             "x itself. A model marks with it a result that depends on the batch's size, so that no batch is split.", 1,
+             1, infer_like_input, FOLLOWS, .traits = SNUG_OP_MIXES_SAMPLES, .gradient = reshape_gradient,
+             .view = view_whole, .split = split_any_axis),
     {0}};

@@ -10,6 +10,7 @@ static void add_views(void)
     add_case(EXACT, "split([3,9,2]) axis=1 sizes=2,0,7");
     add_case(EXACT, "s = split([3,9]) axis=1 sizes=2,3,4; neg(s.1)");
     add_case(EXACT | NO_DIFFERENCES, "x = [7]; detach(x); mul(x, _)");
+    add_case(EXACT, "x = [7]; batch_dependent(x); mul(x, _)");
 }
 
 static void add_copies(void)

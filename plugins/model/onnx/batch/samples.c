@@ -1,5 +1,5 @@
 /* Where the model's groups meet the batch's samples: inputs, outputs, dropout and work that spans the batch. */
-#include "trace.h"
+#include "sizes.h"
 
 #include <inttypes.h>
 
@@ -31,10 +31,13 @@ snug_value trace_input(tracer *t, snug_value real)
 {
     if (!real)
         return SNUG_NO_VALUE;
-    if (!t->model->batch.whole_examples)
-        return trace_record(t, with_samples(t->real, real, 0, 1, t->samples, t->groups * t->group),
-                            (place){0, t->group, true});
-    return squeezed(&t->graph, trace_record(t, real, (place){0, 1, true}), 0);
+    if (t->model->batch.whole_examples)
+        return squeezed(&t->graph, trace_record(t, real, (place){0, 1, true}), 0);
+    const snug_value x = trace_record(t, with_samples(t->real, real, 0, 1, t->samples, t->groups * t->group),
+                                      (place){0, t->group, true});
+    if (x && follows_sizes(t))
+        sizing_of(t, x)->extent = traced_value(t, x)->batch;
+    return x;
 }
 
 void refuse_groups(tracer *t, const char *what)
@@ -56,6 +59,8 @@ static snug_value real_output(tracer *t, const char *name, snug_value x)
     snug_graph *graph = &t->graph;
     const traced *value = traced_value(t, x);
     const snug_type *type = &value->info.type;
+    if (depends_on_size(&value->size))
+        return emit_unary(t->real, "batch_dependent", value->real);
     if (!t->grouped || !value->batch.inner)
         return value->real;
     if (type->rank == 0 && (t->group > 1 || strcmp(name, "loss") == 0)) {
@@ -111,11 +116,14 @@ static snug_value with_guessed_batch(tracer *t, snug_value x)
     const snug_type *type = &value->info.type;
     if (value->batch.inner || !type->rank || !snug_type_elements(type))
         return x;
-    if (!t->grouped)
-        return type->shape[0] == t->samples ? trace_record(t, value->real, (place){0, 1, true}) : x;
-    if (type->shape[0] != t->group && !t->model->batch.whole_examples)
+    if (type->shape[0] != (t->grouped ? t->group : t->samples) && !t->model->batch.whole_examples)
         return x;
-    return trace_record(t, traced_value(t, groups_to_front(t, x))->real, (place){0, type->shape[0], true});
+    if (t->grouped)
+        return trace_record(t, traced_value(t, groups_to_front(t, x))->real, (place){0, type->shape[0], true});
+    const snug_value guessed = trace_record(t, value->real, (place){0, 1, true});
+    if (guessed)
+        *sizing_of(t, guessed) = value->size;
+    return guessed;
 }
 
 static snug_value dropout_along(snug_graph *graph, snug_value x, double rate, int64_t stream, int32_t batch_axis)

@@ -1,5 +1,5 @@
 /* The tracing graph's slots, and how each standard operator carries the batch from an input to its outputs. */
-#include "trace.h"
+#include "sizes.h"
 
 #include "common/recurrence.h"
 
@@ -111,8 +111,8 @@ static place place_after_reduction(place batch, const int64_t *axes, int32_t cou
     return batch;
 }
 
-static place follow(const tracer *t, const char *op, const traced *x, int32_t input, snug_attrs attrs,
-                    const snug_type *out)
+place place_after(const tracer *t, const char *op, const traced *x, int32_t input, snug_attrs attrs,
+                  const snug_type *out)
 {
     place batch = x->batch;
     const snug_attr *axes = snug_attr_get(attrs, "axes"), *keep = snug_attr_get(attrs, "keep");
@@ -150,8 +150,10 @@ snug_value trace_apply(tracer *t, const char *op, snug_values inputs, snug_attrs
         const snug_type *type = snug_type_of(t->real, real + k);
         trace_record(t, real + k,
                      leader < 0 ? (place){0}
-                                : follow(t, op, traced_value(t, inputs.items[leader]), leader, attrs, type));
+                                : place_after(t, op, traced_value(t, inputs.items[leader]), leader, attrs, type));
     }
+    if (follows_sizes(t) && !t->real->status)
+        sizes_follow_node(t, op, inputs, attrs, first, outputs);
     return (t->graph.status = t->real->status) ? SNUG_NO_VALUE : first;
 }
 
@@ -219,6 +221,7 @@ static const void *trace_constant_data(snug_graph *graph, snug_value x)
     tracer *t = tracer_of(graph);
     const traced *value = traced_value(t, x);
     const void *data = value->real && !value->batch.inner ? t->real->constant_data(t->real, value->real) : NULL;
+    t->reads_size |= data && depends_on_size(&value->size);
     return (graph->status = t->real->status) ? NULL : data;
 }
 

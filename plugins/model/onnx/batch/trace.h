@@ -17,11 +17,21 @@ typedef struct place {
     bool ordered;  /* `rest` starts with the sample within the group */
 } place;
 
+enum { PROBES = 3 };
+
+/* What a value has to do with the size of a symbolic batch; see sizes.h. */
+typedef struct sizing {
+    place extent;              /* the axis whose length is a multiple of it, though the value may hold no sample */
+    snug_value probed[PROBES]; /* of a constant that depends on it: the host's values for other sizes */
+    uint8_t uses;              /* BY_*, where it is not known so well */
+} sizing;
+
 typedef struct traced {
     snug_value_info info; /* as the model sees it */
     snug_value real;      /* in the host's graph; for a state, the newest version */
     snug_value state;
     place batch;
+    sizing size;
 } traced;
 
 typedef struct tracer {
@@ -34,6 +44,7 @@ typedef struct tracer {
     int32_t count;
     int64_t samples, group, groups;
     bool grouped;
+    bool reads_size; /* the current node has looked at a constant that depends on the batch's size */
 } tracer;
 
 /* The graph has no slots for rewrites, and `allocate` lasts until trace_close. */
@@ -76,6 +87,9 @@ snug_value trace_apply(tracer *t, const char *op, snug_values inputs, snug_attrs
                        int32_t leader);
 /* Where x's batch lies after a reshape; `inner` is 0 if it straddles axes. */
 place place_after_reshape(const tracer *t, const traced *x, const snug_type *shape);
+/* The same for an output of any operator, of which x is input number `input`. */
+place place_after(const tracer *t, const char *op, const traced *x, int32_t input, snug_attrs attrs,
+                  const snug_type *out);
 
 void refuse_groups(tracer *t, const char *what);
 snug_value groups_add(tracer *t, const char *op, snug_values inputs, snug_attrs attrs, int32_t outputs);
