@@ -107,8 +107,8 @@ typedef struct snug_data {
     /* [step] Optional. Turns predictions of a target that the plugin scales back into the data's units, in place. The
      * array is float32. It gets the predictions of a read in their order, and before the next read. */
     snug_status (*unscale)(snug_host *host, const snug_array *predictions);
-    /* [load] Optional. Follows `bind` if some samples are held out, and lists the others. What the plugin derives from
-     * its samples, such as a mean, it takes again from these alone, and it updates `info->preparation`. */
+    /* [load] Optional, with `identify`; both then precede `bind`. If samples are held out, it lists the others. What
+     * the plugin derives, such as a mean or categories, it takes again from these alone, and it updates `info`. */
     snug_status (*fit)(snug_host *host, snug_index_list *training, snug_data_info *info);
 } snug_data;
 

@@ -15,7 +15,7 @@ enum {
 typedef struct snug_holdout_request {
     uint32_t size;
     int32_t field_count;
-    const snug_field *fields; /* as bound */
+    const snug_field *fields; /* as bound; none yet for data that has `fit` */
     snug_host *data_host;     /* this and `data` last as long as the instance */
     const snug_data *data;
     const snug_data_context *context;

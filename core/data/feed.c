@@ -219,11 +219,11 @@ static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind 
     REFUSE_IF(feed->samples == 0 || feed->samples < SNUG_ENDLESS, loader->context, "it has no samples");
     REFUSE_IF(feed->samples == SNUG_STREAM && ranks_are_many(loader->model->ranks), loader->context,
               "it is a stream, which only one rank can read; put the data in a file");
-    if (flags & SNUG_DATA_NEW_RUN)
-        TRY(set_model_sizes(loader, context, &feed->info));
+    TRY(TABLE(snug_data, feed->data)->fit ? divide(loader, feed, kind, context, out_parts) : SNUG_OK); /* may narrow */
+    TRY(flags & SNUG_DATA_NEW_RUN ? set_model_sizes(loader, context, &feed->info) : SNUG_OK);
     TRY(bind(loader, feed, target));
     loader->held_bytes += feed->info.held_bytes;
-    return divide(loader, feed, kind, context, out_parts);
+    return TABLE(snug_data, feed->data)->fit ? SNUG_OK : divide(loader, feed, kind, context, out_parts);
 }
 
 static void share_feed(feed *to, const feed *from, const snug_holdout_result *parts, int32_t part)

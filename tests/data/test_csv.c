@@ -468,6 +468,12 @@ static void test_dates_in_any_spelling_are_one_number(void **state)
         {"2/1/24 12:00 AM", "03/13/2024", ""},
         {"\"Thu, 1 Feb 2024 00:00:00 GMT\"", "13-MAR-24", ""},
         {"Feb 2024", "\"March 13th, 2024\"", ""},
+        {"20240201", "20240313", ""},
+        {"20240201.0", "20240313T013000+0130", ""},
+        {"202402", "20240313000000", ""},
+        {"01022024", "13032024", ""},
+        {"Feb-24", "20240313 00:00", ""},
+        {"20240201", "20240230", "not a date"},
         {"02-01-2024", "2024-03-13Z", "not a date"},
         {"2024-02-01", "2024-02-30", "not a date"},
         {"1/2/2024", "2024-03-13", "which is ambiguous"},
@@ -485,6 +491,74 @@ static void test_dates_in_any_spelling_are_one_number(void **state)
     assert_table(&regressor, "d,y\n08:00,0\n17:30,0\n", ALL, "-1 1");
     later.preparation = preparation_of(&regressor, "d,y\n1/31/2024,0\n2/2/2024,0\n", ALL);
     assert_table(&later, "d,y\n2/3/2024,0\n", ALL, "2");
+}
+
+/* A table of one input, whose cells are parted by spaces. */
+static const char *column_of(const char *name, const char *cells)
+{
+    const char *text = json_text("%s,y\n", name);
+    for (size_t length; *cells; cells += length + (cells[length] != 0))
+        text = json_text("%s%.*s,0\n", text, (int)(length = strcspn(cells, " ")), cells);
+    return text;
+}
+
+static void assert_read_as(const char *text, const char *options, const char *words, const char *absent)
+{
+    driver test;
+    scratch_text("table.csv", text);
+    assert_loads(&test, "csv", &regressor, json_text("'path': 'table.csv', %s", options));
+    assert_contains(test.log, words);
+    assert_null(strstr(test.log, absent));
+    driver_close(&test);
+}
+
+static void test_dates_that_look_like_numbers_or_words(void **state)
+{
+    static const char *const cases[][3] = {
+        {"sold", "20230306 20231231 20240101 20230306 20221130", "read as dates"},
+        {"OrderDate", "20230306 20231231", "read as dates"},
+        {"month", "202312 202401", "read as dates"},
+        {"when", "Mar-23 Apr-23 Jan-24 Mar-23", "read as dates"},
+        {"when", "Mar-98 Mar-99 Mar-00 Mar-01 Mar-02", "read as dates"},
+        {"people", "20230306 20231331 20240101 19999999 20455120", "read as numbers"},
+        {"postcode", "201301 201305 201301 201310 201307", "could spell a date or a month"},
+        {"date", "230306 231231 240101 230306 221130", "could spell a date or a month"},
+    };
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_read_as(column_of(cases[i][0], cases[i][1]), ALL, cases[i][2], "categories");
+    assert_table(&regressor, column_of("date", "20231231 20240101"), ALL, "-1 1");
+    assert_table(&regressor, column_of("when", "Jan-24 Dec-23"), ALL, "1 -1");
+    assert_table(&regressor, column_of("when", "Mar-01 Mar-02 Mar-03 Mar-04"), ALL, "could be a day or a year");
+    assert_table(&regressor, column_of("when", "6-Mar 23-Mar"), ALL, "could be a day or a year");
+    assert_table(&regressor, column_of("when", "6-Mar 23-Mar"), ALL ", 'categories': ['when']", "0 1 1 0");
+    assert_table(&regressor, column_of("sold", "20230306 20230307 20230308 20230309 20230310 99999999"), ALL,
+                 "line 7: column \"sold\" has \"99999999\", which is not a date");
+    driver test;
+    load_pipe(&test, &regressor, column_of("sold", cases[0][1]), ALL);
+    assert_contains(test.log, "read as dates");
+    driver_close(&test);
+}
+
+static void test_random_identifiers_are_no_inputs(void **state)
+{
+    const char *unique = "", *repeated = "", *real = "";
+    uint64_t seed = 1;
+    (void)state;
+    for (int i = 0; i < 40; i++) {
+        unique = json_text("%s%d ", unique, (int)test_random_below(&seed, 1000000000));
+        repeated = json_text("%s%d ", repeated, (int)test_random_below(&seed, 9));
+        real = json_text("%s%d.5 ", real, (int)test_random_below(&seed, 1000000));
+    }
+    static const char *const names[] = {"id", "customerID", "Order No.", "ID_client", "account_key", "uuid"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        assert_table(&regressor, column_of(names[i], unique), ALL, "so it is an identifier; leave it out");
+    assert_read_as(column_of("revenue", unique), ALL, "a new whole number in every row", "named");
+    assert_read_as(column_of("store_id", repeated), ALL, "list it in \"categories\"", "every row");
+    assert_read_as(column_of("paid", repeated), ALL, "read as numbers", "identifier");
+    assert_read_as(column_of("index", real), ALL, "read as numbers", "identifier");
+    assert_read_as(column_of("id", unique), "'columns': {'x': ['id'], 'labels': ['y']}", "read as numbers",
+                   "identifier");
 }
 
 static void test_every_row_of_a_new_file_is_predicted(void **state)
@@ -528,6 +602,8 @@ int main(void)
         cmocka_unit_test(test_text_columns_are_categories),
         cmocka_unit_test(test_gaps_are_filled_and_flagged),
         cmocka_unit_test(test_dates_in_any_spelling_are_one_number),
+        cmocka_unit_test(test_dates_that_look_like_numbers_or_words),
+        cmocka_unit_test(test_random_identifiers_are_no_inputs),
         cmocka_unit_test(test_every_row_of_a_new_file_is_predicted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

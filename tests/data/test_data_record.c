@@ -246,6 +246,56 @@ static void test_files_with_no_record_go_on_as_they_did(void **state)
     harness_close(&test);
 }
 
+/* Of 16 rows, with a gap in the first and text in the last four that only those have, if `is_odd`. */
+static void write_table_with_end(bool is_odd)
+{
+    const char *text = "c,a,b,y\n";
+    for (int i = 0; i < 16; i++)
+        text = is_odd && i >= 12 ? json_text("%s%s,%d.5,,%d\n", text, i % 2 ? "amber" : "", 1000 * i, 50 * i)
+                                 : json_text("%s%s,%s,%d.5,%d\n", text, i % 2 ? "red" : "blue",
+                                             i ? json_text("%d.5", i % 5) : "", i % 7, i % 3);
+    scratch_text("table.csv", text);
+}
+
+static void test_nothing_of_held_out_rows_reaches_training(void **state)
+{
+#define HELD_RUN                                                     \
+    "{" LINEAR ", 'loss': 'mse', 'data': {'train': " CSV(            \
+        "table.csv", ", 'standardize': true") ", 'holdout': 0.25}, " \
+                                              "'train': {'batch': 4, 'steps': 3, 'shuffle': %s}%s}"
+    double losses[2][3];
+    harness test;
+    (void)state;
+    for (int is_odd = 0; is_odd < 2; is_odd++) {
+        write_table_with_end(is_odd);
+        harness_open(&test, HELD_RUN, "false", "");
+        for (int step = 0; step < 3; step++)
+            losses[is_odd][step] = step_loss(&test);
+        assert_head(&test, 1, 5);
+        harness_close(&test);
+    }
+    assert_memory_equal(losses[0], losses[1], sizeof losses[0]);
+
+    /* Later uses, which know only training's categories, find the same rows. */
+    const char *text = "c,a,y\n";
+    for (int i = 0; i < 60; i++)
+        text = json_text("%skind %d,%d.5,%d\n", text, i < 30 ? i % 3 : i, i, i % 7);
+    scratch_text("table.csv", text);
+    for (int shuffles = 0; shuffles < 2; shuffles++) {
+        harness_open(&test, HELD_RUN, shuffles ? "true" : "false", "");
+        assert_ok(&test, snug_train(test.runtime));
+        const double loss = eval_loss(&test);
+        train_and_close(&test);
+        harness_open(&test, HELD_RUN, shuffles ? "true" : "false", ", " TRAINED);
+        assert_near(eval_loss(&test), loss, 1e-6);
+        harness_close(&test);
+        harness_open(&test, HELD_RUN, shuffles ? "true" : "false", "");
+        assert_ok(&test, snug_load_snapshot(test.runtime, scratch_path("trained.snug")));
+        assert_near(eval_loss(&test), loss, 1e-6);
+        harness_close(&test);
+    }
+}
+
 /* ---- Values ---- */
 
 static void test_values_are_checked_in_evaluation_too(void **state)
@@ -296,6 +346,7 @@ int main(void)
         cmocka_unit_test(test_predictions_are_in_the_units_of_the_target),
         cmocka_unit_test(test_evaluation_data_names_its_own_file),
         cmocka_unit_test(test_files_with_no_record_go_on_as_they_did),
+        cmocka_unit_test(test_nothing_of_held_out_rows_reaches_training),
         cmocka_unit_test(test_values_are_checked_in_evaluation_too),
         cmocka_unit_test(test_a_misspelt_optional_input_is_named),
     };

@@ -219,6 +219,30 @@ static void test_duplicates_stay_together_and_common_cases_do_not(void **state)
     assert_int_equal(count_uses(-1, TRAINED | EVALUATED), data.count);
 }
 
+static void test_duplicates_stay_together_in_data_that_is_not_shuffled(void **state)
+{
+    (void)state;
+    make_rows(300, 1);
+    for (int32_t i = 0; i < data.count; i++)
+        data.rows[i].id = i % 100;
+    assert_int_equal(train("'holdout': 0.2", "'shuffle': false,", false), 60);
+    for (int32_t id = 0; id < 100; id++)
+        assert_int_equal(data.uses[id], id < 80 ? TRAINED : EVALUATED);
+
+    data.count = 350; /* late copies of rows that trained are not held out */
+    for (int32_t i = 300; i < data.count; i++)
+        data.rows[i] = (struct row){i < 330 ? i : i - 330, 0};
+    assert_in_range(evaluate_unseen("'holdout': 0.2", ""), 68, 72);
+    for (int32_t i = 300; i < data.count; i++)
+        data.rows[i].id = i - 300;
+    assert_refused(EVALUATE, "'holdout': 0.2", "", "samples that it would hold out");
+
+    for (int32_t i = 0; i < data.count; i++)
+        data.rows[i].id = i % 4;
+    assert_int_equal(train("'holdout': 0.2", "'shuffle': false,", false), 70);
+    assert_int_equal(count_uses(-1, TRAINED | EVALUATED), data.count);
+}
+
 static void test_oversampled_rows_stay_together(void **state)
 {
     (void)state;
@@ -341,6 +365,7 @@ int main(void)
         cmocka_unit_test(test_the_last_samples_are_checked_by_their_places),
         cmocka_unit_test(test_weights_that_saw_everything_have_nothing_to_hold_out),
         cmocka_unit_test(test_duplicates_stay_together_and_common_cases_do_not),
+        cmocka_unit_test(test_duplicates_stay_together_in_data_that_is_not_shuffled),
         cmocka_unit_test(test_oversampled_rows_stay_together),
         cmocka_unit_test(test_a_small_part_of_the_training_data_is_recognised),
         cmocka_unit_test(test_the_data_of_earlier_runs_is_recognised),

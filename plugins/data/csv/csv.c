@@ -3,6 +3,7 @@
 
 #include "data/shared/check.h"
 #include "data/shared/hash.h"
+#include "hints.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -54,6 +55,8 @@ static snug_status choose_fields(csv *self, const snug_data_context *context, co
         }
         if (sheet->field_count == MAX_FIELDS)
             return REFUSE(host, "\"columns\" has more than the limit of %d fields", MAX_FIELDS);
+        if (!is_label)
+            self->inputs[sheet->field_count] = *model_input(context, named[i].name);
         table_field *field = &sheet->fields[sheet->field_count++];
         *field = (table_field){named[i].name, named[i].data, .wanted_count = named[i].count, .is_label = is_label};
         TRY(take_saved_columns(self, saved_part(saved, field->name, "columns"), preparation_binds(saved), field));
@@ -131,9 +134,17 @@ static snug_status next_row(csv *self, double *row, bool *out_found)
 
 static void note_row(csv *self, const double *row)
 {
-    for (int32_t i = 0; i < self->sheet.width; i++)
-        if (!isnan(row[i + 1]))
-            moments_add(&self->seen[i], row[i + 1]);
+    for (int32_t i = 0; i < self->sheet.width; i++) {
+        const reading *column = &self->sheet.readings[i];
+        const double value = row[i + 1];
+        if (isnan(value))
+            continue;
+        moments_add(&self->seen[i], value);
+        if (self->recurrences && column->is_matched)
+            recurrence_add(&self->recurrences[i], value);
+        if (column->trains && reading_category(column, value) >= 0)
+            column->trains[reading_category(column, value)] = true;
+    }
 }
 
 static snug_status parse_rows(csv *self, int64_t limit)
@@ -175,12 +186,15 @@ static snug_status load_file(csv *self, snug_data_info *out_info)
     return SNUG_OK;
 }
 
-static snug_status start_stream(csv *self, bool needs_scales, snug_data_info *out_info)
+static snug_status start_stream(csv *self, bool needs_rows, snug_data_info *out_info)
 {
     table *sheet = &self->sheet;
-    for (const reading *column = sheet->readings; column < sheet->readings + sheet->width; column++)
-        needs_scales |= column->is_open && (column->has_flag || column->kind == COLUMN_DATE);
-    if (needs_scales || (sheet->has_words && !sheet->classes.origin))
+    for (int32_t i = 0; i < sheet->width; i++) {
+        const reading *column = &sheet->readings[i];
+        needs_rows |= column->is_open && (column->has_flag || column->kind == COLUMN_DATE);
+        needs_rows |= column->is_matched && is_named_like_identifier(sheet->header[table_column(sheet, i)]);
+    }
+    if (needs_rows || (sheet->has_words && !sheet->classes.origin))
         TRY(parse_rows(self, PIPE_SURVEY_ROWS));
     sheet->bad = faults_start(self->memory.host, sheet->bad.path);
     self->run = 0;
@@ -189,16 +203,31 @@ static snug_status start_stream(csv *self, bool needs_scales, snug_data_info *ou
     return records_settle(&sheet->records);
 }
 
+static snug_status take_rows(csv *self, bool is_prepared, snug_data_info *out_info)
+{
+    const int64_t bytes = self->sheet.width * (int64_t)sizeof *self->recurrences;
+    const bool needs_scales = !is_prepared && snug_attr_int(self->memory.host->options, "standardize");
+    if (!is_prepared && !(self->recurrences = ledger_allocate(&self->memory, bytes)))
+        return SNUG_OUT_OF_MEMORY;
+    TRY(table_is_pipe(&self->sheet) ? start_stream(self, needs_scales, out_info) : load_file(self, out_info));
+    if (is_prepared)
+        return SNUG_OK;
+    TRY(check_plain_numbers(self));
+    ledger_release(&self->memory, self->recurrences, bytes);
+    self->recurrences = NULL;
+    return SNUG_OK;
+}
+
 /* A window is [rows, columns], unless the model's input only fits [columns, rows], as a convolution's does. */
-static snug_status offer_field(csv *self, const snug_data_context *context, int32_t role)
+static snug_status offer_field(csv *self, int32_t role)
 {
     const table_field *field = &self->sheet.fields[role];
-    const snug_model_input *input = model_input(context, field->name);
+    const snug_model_input *input = &self->inputs[role];
     snug_type type = {SNUG_F32, 2, {1, field->features}};
     if (field->is_label && field->features == 1) {
         type = (snug_type){self->sheet.has_words ? SNUG_I64 : SNUG_F32, 1, {1}};
     } else if (!field->is_label && self->has_windows) {
-        self->transposed[role] = input && input->type.rank == 3 && fixed_length(input, 1) == field->features &&
+        self->transposed[role] = input->type.rank == 3 && fixed_length(input, 1) == field->features &&
                                  fixed_length(input, 2) != field->features;
         type = self->transposed[role] ? (snug_type){SNUG_F32, 3, {1, field->features, self->window}}
                                       : (snug_type){SNUG_F32, 3, {1, self->window, field->features}};
@@ -229,14 +258,11 @@ static snug_status load(csv *self, const snug_data_context *context, const json_
         sheet->bad.skip = false;
         sheet->bad.cannot_skip = true;
     }
-    TRY(table_is_pipe(sheet)
-            ? start_stream(self, !preparation_binds(saved) && snug_attr_int(host->options, "standardize"), out_info)
-            : load_file(self, out_info));
-    TRY(refuse_row_numbers(self));
+    TRY(take_rows(self, preparation_binds(saved), out_info));
     TRY(classes_finish(&sheet->classes, path, out_info));
     for (int32_t role = 0; role < sheet->field_count; role++) {
         TRY(choose_scales(self, context, saved, &sheet->fields[role]));
-        TRY(offer_field(self, context, role));
+        TRY(offer_field(self, role));
     }
     TRY(derive_scales(self));
     report_readings(self);
@@ -289,10 +315,14 @@ static snug_status write_field(const csv *self, int32_t role, const snug_array *
     for (int64_t r = 0; r < rows; r++) {
         const double *row = row_at(self, field->is_label ? self->span - 1 : r);
         int64_t place = sample * rows * field->features + (self->transposed[role] ? r : r * field->features);
-        for (int32_t value = field->first; value < field->first + field->count; value++)
-            for (int32_t k = 0, features = reading_features(&sheet->readings[value]); k < features; k++, place += step)
-                TRY(store_or_refuse(self->memory.host, array, place, feature_of(self, value, k, row[value + 1]),
-                                    sheet->bad.path, (int64_t)row[0]));
+        for (int32_t value = field->first; value < field->first + field->count; value++) {
+            const reading *column = &sheet->readings[value];
+            const double read =
+                column->kind == COLUMN_CATEGORY ? reading_category(column, row[value + 1]) : row[value + 1];
+            for (int32_t k = 0, features = reading_features(column); k < features; k++, place += step)
+                TRY(store_or_refuse(self->memory.host, array, place, feature_of(self, value, k, read), sheet->bad.path,
+                                    (int64_t)row[0]));
+        }
     }
     return SNUG_OK;
 }
@@ -365,19 +395,26 @@ static snug_status fit(snug_host *host, snug_index_list *training, snug_data_inf
     csv *self = host->self;
     if (!self->derives)
         return SNUG_OK;
-    memset(self->seen, 0, (size_t)self->sheet.width * sizeof *self->seen);
+    int64_t rows = 0;
+    TRY(start_fitting(self));
     for (int64_t index, first, next_row = 0;;) {
         TRY(training->next(training, &index));
         if (index < 0)
             break;
         TRY(file_read(host, &self->firsts.file, index * (int64_t)sizeof first, &first, sizeof first));
-        for (next_row = snug_max(next_row, first); next_row < first + self->span; next_row++) {
+        for (next_row = snug_max(next_row, first); next_row < first + self->span; next_row++, rows++) {
             TRY(file_read(host, &self->parsed.file, next_row * self->row_bytes, self->rows, self->row_bytes));
             note_row(self, self->rows);
         }
     }
     TRY(derive_scales(self));
-    return preparation_save(&self->memory, "csv", preparation_json(self), info);
+    TRY(drop_untrained_features(self, rows));
+    self->fields.count = 0;
+    for (int32_t role = 0; role < self->sheet.field_count; role++)
+        TRY(offer_field(self, role));
+    TRY(preparation_save(&self->memory, "csv", preparation_json(self), info));
+    info->held_bytes = self->memory.peak;
+    return SNUG_OK;
 }
 
 static snug_status unscale(snug_host *host, const snug_array *predictions)

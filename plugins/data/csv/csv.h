@@ -10,16 +10,18 @@
 typedef struct csv {
     ledger memory;
     table sheet;
-    field_list fields; /* a role is an index into the table's fields */
+    field_list fields;                   /* a role is an index into the table's fields */
+    snug_model_input inputs[MAX_FIELDS]; /* the model's for each role, or zeros */
     bool transposed[MAX_FIELDS];
     bool has_windows;
     int64_t window, horizon, span; /* rows of a sample's inputs, from the last to its label, and in all */
     int64_t row_bytes;
     moments *seen;                    /* of each value */
+    recurrence *recurrences;          /* likewise, until the start is over; NULL if the weights decide the readings */
     double *mean, *std;               /* by which each is scaled */
     double *target_mean, *target_std; /* also when predicting, where rows have no target */
     int32_t target_count;
-    bool derives; /* some scale or fill comes from `seen` */
+    bool derives; /* some scale, fill or category comes from the rows */
     double *rows; /* room for one sample */
     int64_t run;  /* good rows since the last bad one */
     int64_t samples;

@@ -3,15 +3,14 @@
 #include "common/text.h"
 #include "data/shared/check.h"
 #include "data/shared/unicode.h"
+#include "hints.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <snug/loss.h>
 #include <stdio.h>
-#include <strings.h>
 
 enum { MAX_FEATURES = 1000000, NAMED_COLUMNS = 10 };
-enum { MANY_ROWS = 20 };               /* that no measurement counts up in by chance */
 static const double DENSE_SHARE = 0.5; /* of a count's numbers that are left, where rows were removed */
 
 static bool is_listed(snug_host *host, const char *column, bool *used)
@@ -87,6 +86,7 @@ snug_status count_features(csv *self)
 {
     table *sheet = &self->sheet;
     for (table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        field->features = 0;
         for (int32_t value = field->first; value < field->first + field->count; value++) {
             const reading *column = &sheet->readings[value];
             if (column->is_narrow && column->kind == COLUMN_CATEGORY)
@@ -160,7 +160,7 @@ snug_status choose_scales(csv *self, const snug_data_context *context, const jso
         const bool scales = columns[i].kind == COLUMN_DATE || (standardize && columns[i].kind == COLUMN_NUMBER);
         columns[i].derives_fill = columns[i].is_open && columns[i].kind != COLUMN_CATEGORY;
         columns[i].derives_scale = scales && (columns[i].kind == COLUMN_DATE ? columns[i].is_open : !was_standardized);
-        self->derives |= columns[i].derives_fill || columns[i].derives_scale;
+        self->derives |= columns[i].is_open || columns[i].derives_scale;
         mean[i] = scales ? mean[i] : 0;
         std[i] = scales ? std[i] : 1;
     }
@@ -186,36 +186,94 @@ snug_status derive_scales(csv *self)
     return SNUG_OK;
 }
 
-/* Such as "id", "PassengerId", "row_no" or pandas' "Unnamed: 0". */
-static bool is_named_like_identifier(const char *name)
+static snug_status check_identifier(const csv *self, int32_t value, const char *name)
 {
-    const size_t length = strlen(name);
-    char room[MAX_NAME_BYTES];
-    const bool ends_in_id = length > 2 && strcasecmp(name + length - 2, "id") == 0 &&
-                            (strchr("_-. ", name[length - 3]) || (name[length - 2] == 'I' && name[length - 3] >= 'a'));
-    return ends_in_id || !*name ||
-           snug_is_one_of(loose_spelling(name, room), "id|idx|index|row|rowid|rowno|rownumber|no|no.|nr|#|unnamed:0");
+    snug_host *host = self->memory.host;
+    const moments *seen = &self->seen[value];
+    const recurrence *numbers = &self->recurrences[value];
+    const bool is_named = is_named_like_identifier(name), counts_up = !seen->breaks_count;
+    if (seen->count < (is_named ? FEW_ROWS : MANY_ROWS) || (numbers->has_other_numbers && !counts_up))
+        return SNUG_OK;
+    const double unique = recurrence_unique_share(numbers);
+    const bool counts_rows = counts_up && (double)(seen->count - 1) >= DENSE_SHARE * (seen->last - seen->values[0]);
+    if (counts_rows || (is_named && unique > MOST_DISTINCT))
+        return REFUSE(host,
+                      "column \"%s\" of %s %s, so it is an identifier; leave it out, as with \"!%s\", or name it in "
+                      "\"columns\" if it is an input",
+                      name, self->sheet.bad.path,
+                      counts_up ? "counts up from row to row" : "has a new number in nearly every row", name);
+    if (is_named ? seen->distinct > 2 : unique == 1)
+        host->log(host, SNUG_LOG_WARNING,
+                  "column \"%s\" of %s is read as a quantity, but %s, as an identifier %s; if it is one, leave it out, "
+                  "as with \"!%s\"%s, and else name it in \"columns\"",
+                  name, self->sheet.bad.path, is_named ? "is named" : "has a new whole number in every row",
+                  is_named ? "is" : "has", name, is_named ? ", or list it in \"categories\"" : "");
+    return SNUG_OK;
+}
+
+static bool might_be_dates(const cell_counts *counts, const char *name)
+{
+    return counts->numbers >= FEW_ROWS &&
+           (is_named_like_date(name) ? counts->six_digits : counts->short_packed) == counts->numbers;
 }
 
 /* Where rows are sorted by their label, their numbers give it away, and the model would learn nothing else. */
-snug_status refuse_row_numbers(const csv *self)
+snug_status check_plain_numbers(const csv *self)
 {
+    snug_host *host = self->memory.host;
     const table *sheet = &self->sheet;
     for (int32_t i = 0; i < sheet->width; i++) {
         const reading *column = &sheet->readings[i];
-        const moments *seen = &self->seen[i];
         const char *name = sheet->header[table_column(sheet, i)];
-        if (!column->is_open || !column->is_matched || column->kind != COLUMN_NUMBER || seen->breaks_count)
+        if (!column->is_open || column->kind != COLUMN_NUMBER)
             continue;
-        const bool counts_rows = (double)(seen->count - 1) >= DENSE_SHARE * (seen->last - seen->values[0]);
-        if (is_named_like_identifier(name) ? seen->count >= FEW_ROWS : counts_rows && seen->count >= MANY_ROWS)
-            return REFUSE(
-                self->memory.host,
-                "column \"%s\" of %s counts up from row to row, so it is an identifier; leave it out, as with "
-                "\"!%s\", or name it in \"columns\" if it is an input",
-                name, sheet->bad.path, name);
+        if (might_be_dates(&column->counts, name))
+            host->log(host, SNUG_LOG_WARNING,
+                      "column \"%s\" of %s is read as numbers, but its six digits could spell a date or a month; if "
+                      "they do, write it as 2024-01-31 or 2024-01",
+                      name, sheet->bad.path);
+        TRY(column->is_matched ? check_identifier(self, i, name) : SNUG_OK);
     }
     return SNUG_OK;
+}
+
+/* A model whose width is fixed has its features whichever rows are held out. */
+static bool may_lose_features(const csv *self, const table_field *field)
+{
+    return !fits_exactly(self, &self->inputs[field - self->sheet.fields], field->features);
+}
+
+snug_status start_fitting(csv *self)
+{
+    table *sheet = &self->sheet;
+    memset(self->seen, 0, (size_t)sheet->width * sizeof *self->seen);
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        reading *columns = sheet->readings + field->first;
+        for (int32_t i = 0; i < field->count && may_lose_features(self, field); i++)
+            if (columns[i].is_open && columns[i].kind == COLUMN_CATEGORY &&
+                !(columns[i].trains = ledger_allocate(&self->memory, columns[i].categories->count)))
+                return SNUG_OUT_OF_MEMORY;
+    }
+    return SNUG_OK;
+}
+
+snug_status drop_untrained_features(csv *self, int64_t rows)
+{
+    snug_host *host = self->memory.host;
+    table *sheet = &self->sheet;
+    for (const table_field *field = sheet->fields; field < sheet->fields + sheet->field_count; field++) {
+        for (int32_t i = field->first; i < field->first + field->count && may_lose_features(self, field); i++) {
+            reading *column = &sheet->readings[i];
+            const int32_t before = reading_features(column);
+            column->has_flag &= !column->is_open || self->seen[i].count < rows;
+            TRY(column->trains ? reading_drop_untrained(&self->memory, column) : SNUG_OK);
+            if (reading_features(column) < before)
+                host->log(host, SNUG_LOG_NOTE, "column \"%s\" gives %d of those features, as no row that trains has %s",
+                          sheet->header[table_column(sheet, i)], reading_features(column),
+                          column->kind == COLUMN_CATEGORY ? "the other categories" : "a missing value");
+        }
+    }
+    return count_features(self);
 }
 
 snug_status find_target_scales(csv *self, const json_t *saved)

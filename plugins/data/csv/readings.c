@@ -1,15 +1,17 @@
 #include "readings.h"
 
 #include "data/shared/check.h"
+#include "data/shared/hash.h"
 #include "data/shared/unicode.h"
+#include "hints.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_RANGES = 32 };                /* of a column such as 18-25, 26-35 */
-static const double MOST_DISTINCT = 0.8; /* of a category's cells */
+enum { MAX_RANGES = 32 };             /* of a column such as 18-25, 26-35 */
+static const double MOST_DATES = 0.8; /* of a column's numbers; the others are then slips */
 
 static const char *const kind_names[COLUMN_KINDS] = {"number", "date", "category"};
 
@@ -34,32 +36,83 @@ static bool starts_like_number(const char *cell)
     return *cell >= '0' && *cell <= '9';
 }
 
-void reading_count_word(reading *column, const char *cell)
+static void count_orders(cell_counts *counts, const written_date *date)
+{
+    counts->orders[DAY_FIRST] += isnan(date->days[MONTH_FIRST]) && !isnan(date->days[DAY_FIRST]);
+    counts->orders[MONTH_FIRST] += isnan(date->days[DAY_FIRST]) && !isnan(date->days[MONTH_FIRST]);
+}
+
+void reading_count_number(reading *column, const char *cell)
 {
     cell_counts *counts = &column->counts;
     written_date date;
-    if (!parse_date(cell, &date)) {
+    counts->numbers++;
+    const int digits = column->is_open || column->kind == COLUMN_DATE ? packed_digits(cell) : 0;
+    counts->six_digits += digits == 6;
+    if (digits && parse_date(cell, &date)) {
+        ++*(digits == 6 ? &counts->short_packed : &counts->packed);
+        count_orders(counts, &date);
+    }
+}
+
+static void count_short_year(month_years *seen, const short_year *date)
+{
+    seen->months |= 1U << date->month;
+    seen->numbers |= 1U << (date->number <= 31 ? date->number : 0);
+    seen->has_day |= date->has_one_digit;
+    seen->has_other_form |= !date->is_usual;
+}
+
+/* A month comes with few years, and with many days. */
+static bool might_be_days(const month_years *seen)
+{
+    const int months = __builtin_popcount(seen->months), numbers = __builtin_popcount(seen->numbers);
+    const int most_years = seen->has_other_form ? (months + 3) / 4 : (int)snug_min(3 * months, 27);
+    return seen->has_day || (!(seen->numbers & 1U) && numbers > most_years);
+}
+
+void reading_count_word(reading *column, const char *cell)
+{
+    cell_counts *counts = &column->counts;
+    written_date date = {0};
+    const bool is_date = parse_date(cell, &date);
+    if (date.short_year.month)
+        count_short_year(&counts->short_years, &date.short_year);
+    if (!is_date && !date.short_year.month) {
         counts->words++;
         counts->quantities += starts_like_number(cell);
         return;
     }
     counts->dates++;
-    counts->orders[DAY_FIRST] += isnan(date.days[MONTH_FIRST]) != 0;
-    counts->orders[MONTH_FIRST] += isnan(date.days[DAY_FIRST]) != 0;
+    count_orders(counts, &date);
 }
 
-snug_status reading_choose_kind(ledger *memory, reading *column)
+/* Few numbers of eight digits spell a date, but a price or a postcode may well spell a month. */
+static bool has_packed_dates(const cell_counts *counts, const char *name)
+{
+    const bool is_expected = is_named_like_date(name) || counts->dates > 0;
+    const int64_t packed = counts->packed + (is_expected ? counts->short_packed : 0);
+    return packed >= (is_expected ? 1 : FEW_ROWS) && (double)packed >= MOST_DATES * (double)counts->numbers;
+}
+
+static snug_status start_categories(ledger *memory, reading *column)
+{
+    column->categories = ledger_allocate(memory, sizeof(name_table));
+    column->keys = ledger_allocate(memory, sizeof(name_table));
+    return column->categories && column->keys ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+}
+
+snug_status reading_choose_kind(ledger *memory, reading *column, const char *name)
 {
     const cell_counts *counts = &column->counts;
     if (column->is_open) {
         column->kind = column->is_listed || counts->words > counts->numbers + counts->dates ? COLUMN_CATEGORY
-                       : counts->dates > counts->numbers                                    ? COLUMN_DATE
+                       : counts->dates > counts->numbers || has_packed_dates(counts, name)  ? COLUMN_DATE
                                                                                             : COLUMN_NUMBER;
         column->has_flag = counts->gaps > 0 && column->kind != COLUMN_CATEGORY && !column->is_narrow;
-        if (column->kind == COLUMN_CATEGORY && !(column->categories = ledger_allocate(memory, sizeof(name_table))))
-            return SNUG_OUT_OF_MEMORY;
+        TRY(column->kind == COLUMN_CATEGORY ? start_categories(memory, column) : SNUG_OK);
     }
-    if (counts->orders[DAY_FIRST] != counts->orders[MONTH_FIRST])
+    if (column->kind == COLUMN_DATE && counts->orders[DAY_FIRST] != counts->orders[MONTH_FIRST])
         column->order = counts->orders[DAY_FIRST] > counts->orders[MONTH_FIRST] ? DAY_FIRST : MONTH_FIRST;
     return SNUG_OK;
 }
@@ -81,6 +134,21 @@ snug_status reading_add_category(ledger *memory, reading *column, const char *ce
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static double key_of(const char *name)
+{
+    return (double)(hash_block(0, name, (int64_t)strlen(name)) >> 11); /* what a double holds exactly */
+}
+
+static snug_status list_keys(ledger *memory, reading *column)
+{
+    names_free(memory, column->keys);
+    for (int32_t i = 0; i < column->categories->count; i++) {
+        const double key = key_of(names_text(column->categories, i));
+        TRY(names_add(memory, column->keys, (const char *)&key, sizeof key, &(int32_t){0}));
+    }
+    return SNUG_OK;
 }
 
 /* So that the order of the rows makes no difference. */
@@ -109,6 +177,11 @@ snug_status reading_settle(ledger *memory, reading *column, const char *path, co
     if (filled == 0 && counts->gaps > 0)
         return REFUSE(memory->host, "column \"%s\" of %s is empty in every row; leave it out, as with \"!%s\"", name,
                       path, name);
+    if (column->kind == COLUMN_DATE && might_be_days(&counts->short_years))
+        return REFUSE(memory->host,
+                      "column \"%s\" of %s has dates such as Mar-23, which are ambiguous: the number could be a day or "
+                      "a year; write the year in full, or list the column in \"categories\"",
+                      name, path);
     if (column->kind != COLUMN_CATEGORY)
         return SNUG_OK;
     const int64_t distinct = column->categories->count - (counts->gaps > 0);
@@ -131,15 +204,32 @@ snug_status reading_settle(ledger *memory, reading *column, const char *path, co
         return REFUSE(memory->host,
                       "column \"%s\" of %s has more than the limit of %d categories; leave it out, as with \"!%s\"",
                       name, path, MAX_CATEGORIES, name);
-    return sort_categories(memory, column->categories);
+    TRY(sort_categories(memory, column->categories));
+    return list_keys(memory, column);
 }
 
-double reading_category(const reading *column, const char *cell)
+snug_status reading_drop_untrained(ledger *memory, reading *column)
+{
+    name_table kept = {0}, *all = column->categories;
+    for (int32_t i = 0; i < all->count; i++)
+        if (column->trains[i])
+            TRY(names_add(memory, &kept, names_text(all, i), names_length(all, i), &(int32_t){0}));
+    ledger_release(memory, column->trains, all->count);
+    column->trains = NULL;
+    names_free(memory, all);
+    *all = kept;
+    return list_keys(memory, column);
+}
+
+double reading_key(const reading *column, const char *cell)
 {
     char room[MAX_NAME_BYTES];
-    const char *name = category_name(column, cell, room);
-    const int32_t number = names_find(column->categories, name, (int64_t)strlen(name));
-    return number < 0 ? UNSEEN : number;
+    return key_of(category_name(column, cell, room));
+}
+
+int32_t reading_category(const reading *column, double key)
+{
+    return names_find(column->keys, (const char *)&key, sizeof key);
 }
 
 int32_t reading_features(const reading *column)
@@ -208,12 +298,13 @@ snug_status reading_from_json(ledger *memory, json_t *saved, reading *column)
     while (strcmp(kind_names[column->kind], kind) != 0)
         if (++column->kind == COLUMN_KINDS)
             return refuse_preparation(memory->host);
-    if (column->kind == COLUMN_CATEGORY && !(column->categories = ledger_allocate(memory, sizeof(name_table))))
-        return SNUG_OUT_OF_MEMORY;
-    for (size_t i = 0; column->categories && i < json_array_size(names); i++) {
+    if (column->kind != COLUMN_CATEGORY)
+        return SNUG_OK;
+    TRY(start_categories(memory, column));
+    for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         TRY(name ? names_add(memory, column->categories, name, (int64_t)strlen(name), &(int32_t){0})
                  : refuse_preparation(memory->host));
     }
-    return SNUG_OK;
+    return list_keys(memory, column);
 }

@@ -118,12 +118,13 @@ static bool count_cells(table *sheet, int64_t *words_over_numbers)
         if (value == sheet->label_value && *cell)
             *words_over_numbers += is_number ? -1 : 1;
         if (is_number || is_boolean(cell))
-            column->counts.numbers++;
+            reading_count_number(column, cell);
         else if (is_gap(cell))
             column->counts.gaps++;
         else if (column->is_open || column->kind == COLUMN_DATE)
             reading_count_word(column, cell);
-        is_plain &= !column->is_open || (column->counts.numbers && !column->is_listed && !column->counts.gaps);
+        is_plain &= !column->is_open || (column->counts.numbers > column->counts.packed + column->counts.short_packed &&
+                                         !column->is_listed && !column->counts.gaps);
     }
     return is_plain;
 }
@@ -133,7 +134,8 @@ static snug_status choose_readings(table *sheet, int64_t rows)
     const char *order = snug_attr_string(sheet->bad.host->options, "date_order");
     bool found = false;
     for (reading *column = sheet->readings; column < sheet->readings + sheet->width; column++) {
-        TRY(reading_choose_kind(sheet->memory, column));
+        const char *name = sheet->header[table_column(sheet, (int32_t)(column - sheet->readings))];
+        TRY(reading_choose_kind(sheet->memory, column, name));
         found |= column->is_open && column->kind == COLUMN_CATEGORY;
         if (order && column->kind == COLUMN_DATE)
             column->order = strcmp(order, "dmy") == 0 ? DAY_FIRST : MONTH_FIRST;
@@ -251,8 +253,8 @@ static snug_status read_cell(table *sheet, int32_t value, double *out_value)
     reading *how = &sheet->readings[value];
     const char *cell = cell_of(sheet, value), *column = sheet->header[table_column(sheet, value)];
     if (how->kind == COLUMN_CATEGORY) {
-        *out_value = reading_category(how, cell);
-        how->unknown += *out_value == UNSEEN;
+        *out_value = reading_key(how, cell);
+        how->unknown += !how->is_open && reading_category(how, *out_value) < 0;
         return SNUG_OK;
     }
     if (is_gap(cell))

@@ -29,3 +29,23 @@ double moments_deviation(const moments *column)
     const double error = column->distinct <= FEW_VALUES && has_fraction ? 2 * FLT_EPSILON : 64 * DBL_EPSILON;
     return deviation <= error * fabs(column->mean) ? 1 : deviation;
 }
+
+void recurrence_add(recurrence *column, double value)
+{
+    if (column->has_other_numbers || column->recurs == (1U << MANY_ROWS) - 1)
+        return;
+    column->has_other_numbers = value < 0 || value != floor(value);
+    uint32_t same = 0;
+    for (int32_t i = 0; i < column->count; i++)
+        same |= (uint32_t)(column->first[i] == value) << i;
+    column->recurs |= same;
+    if (column->count < MANY_ROWS) {
+        column->recurs |= (uint32_t)(same != 0) << column->count;
+        column->first[column->count++] = value;
+    }
+}
+
+double recurrence_unique_share(const recurrence *column)
+{
+    return column->count ? 1 - (double)__builtin_popcount(column->recurs) / column->count : 0;
+}

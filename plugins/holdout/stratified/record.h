@@ -28,7 +28,7 @@ typedef struct record {
     /* The keys of training samples at even steps, by which the same data is recognised in any order. */
     buffer witnesses;     /* int64_t */
     buffer earlier;       /* likewise, of the runs whose weights this one went on from */
-    int64_t oversampling; /* of RULE_CONTENT: up to this many copies are no common case */
+    int64_t oversampling; /* up to this many copies are no common case */
     buffer class_counts;  /* int64_t, of an epoch; only the loss reads them back */
 } record;
 

@@ -65,17 +65,19 @@ static snug_status next_group(snug_host *host, cursor *sorted, entry *out_first,
     return SNUG_OK;
 }
 
-/* Where most samples have no copy, many copies are the mark of oversampling, unless they are much of the data. */
-static snug_status limit_oversampling(division *work)
+/* Brings copies together. Where most samples have no copy, many copies are the mark of oversampling, unless they are
+ * much of the data. */
+static snug_status sort_copies(division *work, bool keeps_limit)
 {
     int64_t lead = 0;
-    for (cursor sorted = cursor_over(&work->all); sorted.next < sorted.end;) {
+    TRY(list_sort(work->memory.host, &work->all, by_class_and_key, &work->out));
+    for (cursor sorted = cursor_over(&work->all); sorted.next < sorted.end && !keeps_limit;) {
         entry first;
         int64_t copies;
         TRY(next_group(work->memory.host, &sorted, &first, &copies));
         lead += copies == 1 ? 1 : -1;
     }
-    work->chosen.oversampling = lead > 0 ? work->chosen.samples / 16 : 0;
+    work->chosen.oversampling = keeps_limit ? work->saved.oversampling : lead > 0 ? work->chosen.samples / 16 : 0;
     return SNUG_OK;
 }
 
@@ -139,10 +141,7 @@ snug_status divide_by_content(division *work, bool keeps_cuts)
         const int64_t cut = is_absent || (saved >= 0 && work->chosen.share == work->saved.share) ? saved : 0;
         TRY(buffer_append(&work->memory, &work->chosen.cuts, &cut, sizeof cut));
     }
-    TRY(list_sort(host, &work->all, by_class_and_key, &work->out));
-    work->chosen.oversampling = work->saved.oversampling;
-    if (!keeps_cuts)
-        TRY(limit_oversampling(work));
+    TRY(sort_copies(work, keeps_cuts));
     TRY(share_out_the_uncommon(work));
 
     cursor ahead = cursor_over(&work->all), behind = ahead;
@@ -192,21 +191,60 @@ static snug_status refuse_untrained_class(division *work)
     return SNUG_OK;
 }
 
-snug_status divide_by_place(division *work)
+/* Lists the samples with their places for keys. Duplicates all have the place of the first, so that they stay together,
+ * and stay in training when more arrive. A series may repeat itself, so its windows are no duplicates. */
+static snug_status list_places(division *work, bool is_related, data_file *out_places)
 {
     snug_host *host = work->memory.host;
+    const bool is_series = work->request->info->overlap > 0;
+    TRY(sort_copies(work, is_related));
+    TRY(list_start(host, &work->out));
+    for (cursor ahead = cursor_over(&work->all), behind = ahead; ahead.next < ahead.end;) {
+        entry first;
+        int64_t copies;
+        TRY(next_group(host, &ahead, &first, &copies));
+        const bool stay_together = !is_series && !is_common(work, &first, copies);
+        for (const entry *copy; behind.next < ahead.next; behind.next++) {
+            TRY(cursor_peek(host, &behind, &copy));
+            const int64_t place = stay_together ? first.index : copy->index;
+            TRY(list_add(host, &work->out, &(entry){copy->index, copy->class, (uint64_t)place}));
+        }
+    }
+    TRY(list_finish(host, &work->out, out_places));
+    TRY(list_sort(host, &work->all, by_index, &work->out));
+    return list_sort(host, out_places, by_class_and_key, &work->out);
+}
+
+/* A group goes to the side on which most of it lies, but a class's first trains and its last is held out. */
+static bool lies_at_end(const class_tally *class, int64_t copies)
+{
+    return class->seen > 0 && class->quota > 0 &&
+           (2 * class->seen + copies > 2 * (class->samples - class->quota) || class->seen + copies == class->samples);
+}
+
+snug_status divide_by_place(division *work, bool is_related)
+{
+    snug_host *host = work->memory.host;
+    data_file *places = &work->parts[SNUG_PART_TRAINING]; /* until that is written */
+    TRY(list_places(work, is_related, places));
     rounding so_far = {0};
     for (class_tally *class = work->classes.data; class < tally_of(work, count_classes(work)); class ++)
         class->quota = next_quota(work, &so_far, class->samples, true);
     TRY(list_start(host, &work->out));
-    for (cursor all = cursor_over(&work->all); all.next < all.end; all.next++) {
-        const entry *sample;
-        TRY(cursor_peek(host, &all, &sample));
-        class_tally *class = tally_of(work, sample->class);
-        if (class->seen++ >= class->samples - class->quota)
-            TRY(list_add(host, &work->out, sample));
+    for (cursor ahead = cursor_over(places), behind = ahead; ahead.next < ahead.end; behind.next = ahead.next) {
+        entry first, sample;
+        int64_t copies;
+        TRY(next_group(host, &ahead, &first, &copies));
+        class_tally *class = tally_of(work, first.class);
+        for (const entry *copy; behind.next < ahead.next && lies_at_end(class, copies); behind.next++) {
+            TRY(cursor_peek(host, &behind, &copy));
+            TRY(file_read(host, &work->all, copy->index * (int64_t)sizeof sample, &sample, sizeof sample));
+            TRY(list_add(host, &work->out, &sample));
+        }
+        class->seen += copies;
     }
     TRY(list_finish(host, &work->out, &work->parts[SNUG_PART_HELD_OUT]));
+    TRY(list_sort(host, &work->parts[SNUG_PART_HELD_OUT], by_index, &work->out));
     TRY(write_training(work));
     return refuse_untrained_class(work);
 }

@@ -7,7 +7,7 @@
 
 /* With `keeps_cuts`, no class's cut rises above the saved one. */
 snug_status divide_by_content(division *work, bool keeps_cuts);
-snug_status divide_by_place(division *work);
+snug_status divide_by_place(division *work, bool is_related);
 snug_status divide_by_seed(division *work);
 
 /* Writes the evaluated part: `count` of the held-out samples, from every class and from all over the data. */

@@ -44,14 +44,15 @@ static bool has_grown_only(const division *work)
     return work->saved.digest == work->saved_prefix_digest;
 }
 
-/* The same share of a series that has grown lies no earlier, although its rows may repeat old ones. Of data that the
+/* The same share of a series that has grown lies no earlier, although its windows may repeat old ones. Of data that the
  * weights saw before their last, a few samples may be alike by chance. */
 static snug_status refuse_leaks(division *work, bool related)
 {
     const record *saved = &work->saved, *chosen = &work->chosen;
     leaks found;
     TRY(witnesses_find_leaks(work, &found));
-    const bool lies_later = saved->digest && has_grown_only(work) && chosen->share <= saved->share;
+    const bool lies_later =
+        work->request->info->overlap > 0 && saved->digest && has_grown_only(work) && chosen->share <= saved->share;
     if (found.latest && related && chosen->rule == RULE_LAST && !lies_later)
         return refuse(work, "the weights were trained on samples that it would hold out");
     const int64_t earlier = BUFFER_COUNT(saved->earlier, int64_t), held = entry_count(&work->parts[SNUG_PART_HELD_OUT]);
@@ -95,7 +96,7 @@ static snug_status hold_out(division *work)
         return refuse(work, "the data has changed since the weights were trained on it");
     }
     TRY(chosen->rule == RULE_SEED   ? divide_by_seed(work)
-        : chosen->rule == RULE_LAST ? divide_by_place(work)
+        : chosen->rule == RULE_LAST ? divide_by_place(work, related)
                                     : divide_by_content(work, related));
     if (chosen->rule == RULE_SEED && chosen->seed >= 0 && request->info->overlap > 1)
         work->memory.host->log(work->memory.host, SNUG_LOG_WARNING,
@@ -208,6 +209,8 @@ static snug_status write_parts(division *work, snug_holdout_result *out_result)
 
 static snug_status divide(snug_host *host, const snug_holdout_request *request, snug_holdout_result *out_result)
 {
+    if (request->data->fit && !request->data->identify)
+        return host->fail(host, SNUG_FAILED, "a data plugin that has `fit` needs `identify` too");
     stratified *self = host->self = host->allocate(host, sizeof *self);
     division *work = self ? host->allocate(host, sizeof *work) : NULL;
     if (!work)

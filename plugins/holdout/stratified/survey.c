@@ -13,11 +13,22 @@ static bool is_target(const snug_holdout_request *request, const snug_field *fie
     return request->context->target && strcmp(field->name, request->context->target) == 0;
 }
 
+/* Of a target that is not bound yet. */
+static bool will_be_whole(const snug_data_context *context)
+{
+    const snug_model_input *input = model_input(context, context->target);
+    return input ? !snug_dtype_is_float(input->type.dtype) : (context->loss_flags & SNUG_LOSS_OF_CLASSES) != 0;
+}
+
 bool has_classes(const snug_holdout_request *request)
 {
-    for (const snug_field *field = request->fields; field < request->fields + request->field_count; field++)
+    const bool is_bound = request->field_count > 0;
+    const snug_field *fields = is_bound ? request->fields : request->info->fields;
+    const int32_t count = is_bound ? request->field_count : request->info->field_count;
+    for (const snug_field *field = fields; field < fields + count; field++)
         if (is_target(request, field) && snug_type_elements(&field->type) == 1)
-            return request->info->class_count > 0 || !snug_dtype_is_float(field->type.dtype) ||
+            return request->info->class_count > 0 ||
+                   (is_bound ? !snug_dtype_is_float(field->type.dtype) : will_be_whole(request->context)) ||
                    (request->context->loss_flags & SNUG_LOSS_OF_PROBABILITIES);
     return false;
 }
