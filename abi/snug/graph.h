@@ -22,6 +22,9 @@ typedef struct snug_values {
 
 enum { SNUG_PHASE_FORWARD = 0, SNUG_PHASE_BACKWARD = 1, SNUG_PHASE_UPDATE = 2 };
 
+/* Float32 operands of a product may be rounded to block-scaled 16-bit integers, if that is as exact as bfloat16. */
+enum { SNUG_ALLOWS_INT16 = 1 };
+
 typedef struct snug_node {
     uint32_t size;
     int32_t phase;
@@ -33,6 +36,7 @@ typedef struct snug_node {
     snug_value output;  /* output k is `output + k` */
     int32_t output_count;
     int64_t claimed; /* during `fuse`: 1 if a kernel plugin that comes first takes the node, which must then stay */
+    int64_t allows;  /* SNUG_ALLOWS_*: what its kernel may do for speed */
 } snug_node;
 
 enum { SNUG_VALUE_COMPUTED = 1, SNUG_VALUE_INPUT = 2, SNUG_VALUE_STATE = 3, SNUG_VALUE_CONSTANT = 4 };
@@ -127,6 +131,9 @@ struct snug_graph {
     void (*replace)(snug_graph *graph, snug_value old, snug_value value);
 
     int64_t cache_length; /* above 0 while decoding; see `has_cache` in model.h */
+    /* What nodes that are added from now on allow. It is set from the node that is moved to, differentiated or
+     * decomposed, and a plugin may change it. */
+    int64_t allows;
 };
 
 static inline const snug_type *snug_type_of(snug_graph *graph, snug_value value)

@@ -99,6 +99,9 @@ typedef struct snug_kernels {
     /* [plan] Optional. A rewrite of the differentiated graph, which may replace runs of nodes with operators of
      * the plugin's own domain. It is repeated while it replaces something. Errors go through graph->fail. */
     void (*fuse)(snug_host *host, snug_graph *graph);
+    /* [load] Optional. Whether products are faster in the precision of that name than in float32, going by the
+     * hardware's features and never by a timing. */
+    bool (*accelerates)(snug_host *host, const char *precision);
 } snug_kernels;
 
 #endif

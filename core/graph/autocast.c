@@ -38,8 +38,7 @@ static snug_value as_dtype(graph *graph, stand_in *stand_ins, snug_value id, snu
     return stand_ins[id].cast[dtype];
 }
 
-static snug_status retype_node(graph *graph, pool *scratch, instance *precision, stand_in *stand_ins,
-                               const snug_node *node)
+static snug_status retype_node(graph *graph, pool *scratch, instance *precision, stand_in *stand_ins, snug_node *node)
 {
     const int32_t count = node->inputs.count;
     snug_value *inputs = POOL_ARRAY(scratch, snug_value, count);
@@ -50,8 +49,10 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     for (int32_t i = 0; i < count; i++)
         dtypes[i] = graph_type(graph, table->choose ? plain_of(stand_ins, given[i]) : given[i])->dtype;
     const int32_t values = graph->values.count;
+    graph->public.move_to(&graph->public, node);
     if (table->choose)
         table->choose(&precision->host, &graph->public, node, dtypes);
+    node->allows = graph->public.allows;
     if (graph->values.count != values)
         return GRAPH_FAIL(graph, SNUG_FAILED, "`choose` may not add to the graph");
     /* Of a 16-bit table, only what is picked out is converted. */
@@ -59,7 +60,6 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     if (picked && picked->base && !picked->blocks && picked->spec.type.dtype != SNUG_F32)
         dtypes[0] = picked->spec.type.dtype;
 
-    graph->public.move_to(&graph->public, node);
     bool changed = false;
     for (int32_t i = 0; i < count; i++) {
         inputs[i] = as_dtype(graph, stand_ins, node->inputs.items[i], dtypes[i]);

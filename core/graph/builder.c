@@ -92,8 +92,8 @@ snug_value graph_add(graph *graph, const definition *definition, snug_values inp
     node *added = graph->public.status ? NULL : allocate(&graph->public, sizeof *added);
     if (!added)
         return SNUG_NO_VALUE;
-    added->public = (snug_node){
-        sizeof(snug_node), graph->phase, &definition->op, definition->domain, graph->name, {0}, {0}, 0, 0, 0};
+    added->public = (snug_node){sizeof(snug_node),  graph->phase, &definition->op,
+                                definition->domain, graph->name,  .allows = graph->public.allows};
     added->serial = graph->serials++;
     added->position = graph->position < 0 ? added->serial : graph->position;
     if (!graph_check(graph, add_node(graph, added, inputs, attrs)))
@@ -232,6 +232,7 @@ static void move_to(snug_graph *public, const snug_node *place)
         return;
     self->name = place->name;
     self->phase = place->phase;
+    public->allows = place->allows;
     self->position = ((const node *)place)->position;
     self->moved_at = self->serials;
 }

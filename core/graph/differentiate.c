@@ -63,6 +63,7 @@ static snug_status pull_back(graph *graph, pool *scratch, const snug_node *node,
     for (int32_t i = 0; i < node->inputs.count; i++)
         wanted[i] = marks[node->inputs.items[i]];
     graph_append(graph, SNUG_PHASE_BACKWARD, node->name);
+    graph->public.allows = node->allows;
     node->op->gradient(&graph->public, node, &sums[node->output], wanted, parts);
 
     for (int32_t i = 0; i < node->inputs.count && !graph->public.status; i++) {

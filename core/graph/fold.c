@@ -76,8 +76,8 @@ static snug_status fold_view(graph *graph, pool *scratch, const snug_node *node,
         return SNUG_OK;
     }
     const snug_node copying = {
-        sizeof copying,        node->phase, &copy->op, copy->domain, node->name, SNUG_NO_ATTRS, {node->inputs.items, 1},
-        node->output + output, 1,           0};
+        sizeof copying,          node->phase,           &copy->op,        copy->domain, node->name, SNUG_NO_ATTRS,
+        {node->inputs.items, 1}, node->output + output, .output_count = 1};
     return offer_on_host(graph, scratch, &copying, &part);
 }
 

@@ -98,6 +98,7 @@ void graph_append(graph *graph, int32_t phase, const char *name)
 {
     graph->name = name;
     graph->phase = phase;
+    graph->public.allows = 0;
     graph->position = -1;
     graph->moved_at = INT32_MAX;
 }

@@ -195,6 +195,29 @@ static snug_status create_optimizer(config *config)
     return SNUG_OK;
 }
 
+/* A choice among candidates is written into the manifest, where a snapshot finds and keeps it as it does a swap. */
+static snug_status create_precision(config *config)
+{
+    TRY(config_create(config, &config->instances, "precision", "fp32", &config->precision));
+    const char *const *name = TABLE(snug_precision, config->precision)->candidates, *chosen = NULL;
+    if (!name)
+        return SNUG_OK;
+    for (; *name && !chosen; name++)
+        FOR_EACH (kernels, config->kernels)
+            if (TABLE(snug_kernels, kernels)->accelerates && CALL(snug_kernels, kernels, accelerates, *name))
+                chosen = *name;
+    if (!chosen || strcmp(chosen, NAME_OF(config->precision)) != 0)
+        log_message(config->pool.context, SNUG_LOG_NOTE, "the precision \"%s\" takes \"%s\": %s on this device",
+                    NAME_OF(config->precision), chosen ? chosen : "fp32",
+                    chosen ? "it is the fastest" : "no kernels make it faster");
+    json_t *slot = manifest_get(&config->manifest, "precision");
+    const bool keeps_options = chosen && json_is_object(slot);
+    TRY(json_succeeded(config->pool.context, !json_object_set_new(keeps_options ? slot : config->manifest.root,
+                                                                  keeps_options ? "use" : "precision",
+                                                                  json_string(chosen ? chosen : "fp32"))));
+    return config_create(config, &config->instances, "precision", "fp32", &config->precision);
+}
+
 snug_status config_create_policies(config *config, instance *device)
 {
     instance_set *set = &config->instances;
@@ -210,7 +233,7 @@ snug_status config_create_policies(config *config, instance *device)
     config->loss_target = snug_attr_string(names, "target");
     TRY(config_create_slot(config, set, "loss", "loss", "cross_entropy", "use|output|target", &config->loss));
     TRY(create_optimizer(config));
-    TRY(config_create(config, set, "precision", "fp32", &config->precision));
+    TRY(create_precision(config));
     const char *scaler = TABLE(snug_precision, config->precision)->scaler;
     TRY(config_create(config, set, "scaler", scaler ? scaler : "none", &config->scaler));
     TRY(config_create(config, set, "checkpoint", "auto", &config->checkpoint));

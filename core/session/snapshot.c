@@ -125,13 +125,15 @@ static snug_status pass_swaps(manifest *manifest, record *record)
     return SNUG_OK;
 }
 
-/* The manifest as the swaps had left it. A new strategy or budget wins, as neither changes a result. */
+/* The manifest as the swaps had left it. A new strategy or budget wins, as neither changes a result, and so does a
+ * precision in place of `auto`, whose choice looks like a swap. */
 static snug_status restore_slots(manifest *manifest, const record *record)
 {
     for (const char *const *key = swapped_keys; *key; key++) {
         json_t *slot = json_object_get(record->swapped, *key), *given = json_object_get(record->given, *key);
         const bool edited = given && !json_equal(given, slot_or_null(manifest, *key));
-        if (!slot || json_equal(slot, slot_or_null(manifest, *key)) ||
+        const char *name = strcmp(*key, "precision") == 0 ? json_string_value(name_in_slot(given)) : NULL;
+        if (!slot || json_equal(slot, slot_or_null(manifest, *key)) || (edited && name && strcmp(name, "auto") == 0) ||
             (snug_is_one_of(*key, "checkpoint|memory") &&
              (edited || manifest_has_origin(manifest, *key, ORIGIN_OVERRIDE))))
             continue;

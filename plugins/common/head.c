@@ -159,11 +159,15 @@ snug_value emit_head_loss(snug_graph *graph, const head_loss *loss)
     if (cast && graph->value(graph, operand(cast, 0))->kind == SNUG_VALUE_STATE &&
         snug_dtype_is_float(snug_type_of(graph, operand(cast, 0))->dtype))
         weight = operand(cast, 0);
-    return graph->add(
+    const int64_t allows = graph->allows;
+    graph->allows = product->allows;
+    const snug_value sum = graph->add(
         graph, "linear_cross_entropy", SNUG_VALUES(emit_views(graph, &found, x), weight, loss->labels, bias),
         SNUG_ATTRS(*snug_attr_get(product->attrs, "transpose_b"), SNUG_FLOAT("scale", found.scale),
                    SNUG_FLOAT("soft_cap", found.soft_cap), *snug_attr_get(loss->attrs, "ignore_index"),
                    *snug_attr_get(loss->attrs, "label_smoothing"), SNUG_FLAG("argmax", loss->argmax),
                    SNUG_FLAG("dx", needs_gradient(graph, x)), SNUG_FLAG("dweight", needs_gradient(graph, weight)),
                    SNUG_FLAG("dbias", needs_gradient(graph, bias))));
+    graph->allows = allows;
+    return sum;
 }

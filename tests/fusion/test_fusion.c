@@ -146,7 +146,7 @@ static snug_status choose_relu(snug_host *host, snug_offer *offer, snug_choice *
 static void a_kernel_that_comes_first_keeps_its_nodes(void **state)
 {
     (void)state;
-    static const snug_kernels table = {sizeof table, "cpu", choose_relu, NULL};
+    static const snug_kernels table = {sizeof table, "cpu", choose_relu, NULL, NULL};
     static const snug_entry entry = {sizeof entry, "kernel", "marked", "a relu that gives 7", .table = &table};
     static const snug_entry *const entries[] = {&entry, NULL};
     static const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, entries};

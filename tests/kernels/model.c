@@ -155,6 +155,7 @@ static void build(snug_host *host, snug_graph *graph, const snug_value *inputs)
     (void)host, (void)inputs;
     const program *source = current->program;
     snug_value results[MAX_STATEMENTS] = {0};
+    graph->allows = current->allows;
     for (int i = 0; i < source->count && !graph->status; i++) {
         const statement *line = &source->statements[i];
         graph->set_name(graph, line->op[0] ? PROGRAM_NODE : "feed");

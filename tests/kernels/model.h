@@ -16,6 +16,7 @@ typedef struct program_model {
     const program *program;
     snug_dtype dtype; /* under test */
     bool gradients;   /* without, no tensor is a weight */
+    int64_t allows;   /* SNUG_ALLOWS_*, for every node */
 
     /* Filled in by a build. */
     int output_count;

@@ -57,7 +57,7 @@ static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_c
 static void each_fault_of_a_kernel_is_caught(void **state)
 {
     (void)state;
-    static const snug_kernels table = {sizeof table, "cpu", choose, NULL};
+    static const snug_kernels table = {sizeof table, "cpu", choose, NULL, NULL};
     static const snug_entry entry = {.size = sizeof entry, .kind = "kernel", .name = "faulty", .table = &table};
     static const snug_entry *const entries[] = {&entry, NULL};
     static const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, entries};

@@ -8,7 +8,7 @@ source cmake/packages.sh
 suites=(device local embedding in_code rank_files rank_faults wrapper)
 plugins=(checkpoint_{auto,memory,none,recursive,sqrt} comm_local data_{arrays,synthetic} device_cpu kernel_{cpu,reference}
   loss_{cross_entropy,mse} model_{onnx,zoo} operator_standard optimizer_{adamw,sgd} parallel_{data,pipeline,tensor}
-  precision_{bf16,fp16,fp32} rewrite_{composites,simplify} scaler_{dynamic,none,static}
+  precision_{auto,bf16,fp16,fp32,int16} rewrite_{composites,simplify} scaler_{dynamic,none,static}
   generator_sampling holdout_stratified report_{plugins,schema,tradeoff} schedule_{constant,cosine,linear,step,warmup}
   trainer_standard adapter_lora data_text model_huggingface)
 

@@ -1,7 +1,7 @@
 # Only the folders named lanes are compiled for each instruction set. The rest is compiled once, for any CPU.
 file(GLOB sources CONFIGURE_DEPENDS *.c */*.c */lanes/baseline.c ../shared/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  file(GLOB avx2_sources CONFIGURE_DEPENDS */lanes/avx2.c)
+  file(GLOB avx2_sources CONFIGURE_DEPENDS */lanes/avx2*.c)
   file(GLOB avx512_sources CONFIGURE_DEPENDS */lanes/avx512*.c)
   set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS

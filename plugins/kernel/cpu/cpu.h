@@ -17,7 +17,8 @@ typedef struct cpu_state {
     const vector_rows *rows; /* of that level */
     /* Nominal rates a second over all threads, for cost estimates: peak arithmetic, and traffic to memory. */
     double flops, bytes;
-    bool allows_amx; /* SNUG_CPU_ISA does not rule out AMX */
+    bool allows_amx;         /* SNUG_CPU_ISA does not rule out AMX */
+    bool has_vnni, has_bf16; /* instructions for pairs of int16 and of bfloat16, at that level's width */
 } cpu_state;
 
 /* Convolutions, matrix products and attention. It leaves the choice untouched for an operator of another family. */
@@ -26,6 +27,9 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
 epilogue_fn dnn_emit_epilogue;
 /* Whether bfloat16 products can take a float32 right operand at no cost. */
 bool products_round_weights(const snug_host *host);
+
+/* See snug_kernels.accelerates. */
+bool dnn_accelerates(snug_host *host, const char *precision);
 
 /* Every other kernel. It leaves the choice untouched in the same way. */
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);

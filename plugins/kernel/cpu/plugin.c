@@ -33,21 +33,39 @@ static cpu_level supported_level(void)
 #endif
 }
 
+static void find_extensions(cpu_state *cpu)
+{
+#ifdef __x86_64__
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    const bool avx_vnni = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+    cpu->has_vnni =
+        cpu->level == CPU_AVX512 ? __builtin_cpu_supports("avx512vnni") : cpu->level == CPU_AVX2 && avx_vnni;
+    cpu->has_bf16 = cpu->level == CPU_AVX512 && __builtin_cpu_supports("avx512bf16");
+#else
+    (void)cpu;
+#endif
+}
+
 static snug_status choose_level(snug_host *host, cpu_state *cpu)
 {
-    static const char *const names[] = {[CPU_BASELINE] = "baseline", [CPU_AVX2] = "avx2", [CPU_AVX512] = "avx512"};
+    static const struct {
+        const char *name;
+        cpu_level level;
+        bool extended;
+    } caps[] = {{"amx", CPU_AVX512, true},    {"avx512", CPU_AVX512, true}, {"avx512bw", CPU_AVX512, false},
+                {"avx_vnni", CPU_AVX2, true}, {"avx2", CPU_AVX2, false},    {"baseline", CPU_BASELINE, false}};
     const char *cap = getenv("SNUG_CPU_ISA");
-    cpu->level = supported_level();
-    cpu->allows_amx = !cap || !*cap || strcmp(cap, "amx") == 0;
-    if (cpu->allows_amx)
+    for (size_t i = 0; i < sizeof caps / sizeof *caps; i++) {
+        if (cap && *cap && strcmp(cap, caps[i].name) != 0)
+            continue;
+        cpu->level = caps[i].level < supported_level() ? caps[i].level : supported_level();
+        cpu->allows_amx = i == 0;
+        if (caps[i].extended)
+            find_extensions(cpu);
         return SNUG_OK;
-    for (cpu_level level = CPU_BASELINE; level <= CPU_AVX512; level++) {
-        if (strcmp(cap, names[level]) == 0) {
-            cpu->level = level < cpu->level ? level : cpu->level;
-            return SNUG_OK;
-        }
     }
-    return host->fail(host, SNUG_BAD_INPUT, "SNUG_CPU_ISA is \"%s\": unset it, or use baseline, avx2, avx512 or amx",
+    return host->fail(host, SNUG_BAD_INPUT,
+                      "SNUG_CPU_ISA is \"%s\": unset it, or use baseline, avx2, avx_vnni, avx512bw, avx512 or amx",
                       cap);
 }
 
@@ -80,7 +98,8 @@ static snug_status choose(snug_host *host, snug_offer *offer, snug_choice *out_c
     return status || out_choice->run ? status : vector_choose(host, offer, out_choice);
 }
 
-static const snug_kernels kernels = {.size = sizeof kernels, .device = "cpu", .choose = choose, .fuse = fuse_graph};
+static const snug_kernels kernels = {
+    .size = sizeof kernels, .device = "cpu", .choose = choose, .fuse = fuse_graph, .accelerates = dnn_accelerates};
 
 static const snug_entry kernel_entry = {
     .size = sizeof kernel_entry,

@@ -66,7 +66,14 @@ static void fuse(snug_host *host, snug_graph *graph)
         fuse_maps(host, graph);
 }
 
-static const snug_kernels kernels = {.size = sizeof kernels, .device = "cuda", .choose = choose, .fuse = fuse};
+static bool accelerates(snug_host *host, const char *precision)
+{
+    const int capability = ((const cuda_state *)host->self)->gpu.capability;
+    return strcmp(precision, "bf16") == 0 ? capability >= 80 : strcmp(precision, "fp16") == 0;
+}
+
+static const snug_kernels kernels = {
+    .size = sizeof kernels, .device = "cuda", .choose = choose, .fuse = fuse, .accelerates = accelerates};
 
 static const snug_entry kernel_entry = {
     .size = sizeof kernel_entry,

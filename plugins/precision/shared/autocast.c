@@ -5,9 +5,6 @@
 #include <math.h>
 #include <snug/half.h>
 
-/* How many values are searched for a constant that 16 bits cannot hold. It keeps planning linear. */
-enum { SEARCHED_VALUES = 32 };
-
 const snug_option autocast_options[] = {
     SNUG_OPTION("float32_nodes", STRINGS, NULL, .help = "patterns over node names: these stay in float32"),
     SNUG_OPTION("float32_operators", STRINGS, NULL, .help = "patterns over operator names: these stay in float32"),
@@ -46,6 +43,12 @@ void autocast_inspect(snug_host *host, snug_graph *graph)
                             "`snug plan --tasks` lists the names",
                             list->name, patterns[i], of_operator ? "operator" : "node");
     }
+}
+
+bool autocast_keeps(const snug_host *host, const snug_node *node)
+{
+    return snug_patterns_select(patterns_of(host, false), name_of(node, false)) ||
+           snug_patterns_select(patterns_of(host, true), name_of(node, true));
 }
 
 static bool stays_float32(const snug_node *node, int32_t input)
@@ -116,8 +119,7 @@ static bool follows_into_16_bits(snug_graph *graph, const snug_node *node, snug_
 
 void autocast_choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype low, snug_dtype *dtypes)
 {
-    const bool kept = snug_patterns_select(patterns_of(host, false), name_of(node, false)) ||
-                      snug_patterns_select(patterns_of(host, true), name_of(node, true));
+    const bool kept = autocast_keeps(host, node);
     bool narrow = false;
     if (!kept && node->op->precision == SNUG_PRECISION_LOW)
         narrow = !is_outer_product(graph, node, dtypes);

@@ -4,23 +4,28 @@
 
 #include <snug/precision.h>
 
+/* How many values are searched for one that 16 bits cannot hold. It keeps planning linear. */
+enum { SEARCHED_VALUES = 32 };
+
 extern const snug_option autocast_options[];
 
 void autocast_inspect(snug_host *host, snug_graph *graph);
+/* Whether the options keep the node in float32. */
+bool autocast_keeps(const snug_host *host, const snug_node *node);
 void autocast_choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype low, snug_dtype *dtypes);
 
-#define AUTOCAST_PLUGIN(name_, summary_, low_, scaler_)                                                  \
-    static void choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype *dtypes)    \
-    {                                                                                                    \
-        autocast_choose(host, graph, node, low_, dtypes);                                                \
-    }                                                                                                    \
-    static const snug_precision precision = {sizeof(snug_precision), scaler_, choose, autocast_inspect}; \
-    static const snug_entry entry = {.size = sizeof(snug_entry),                                         \
-                                     .kind = "precision",                                                \
-                                     .name = (name_),                                                    \
-                                     .summary = (summary_),                                              \
-                                     .options = autocast_options,                                        \
-                                     .table = &precision};                                               \
+#define AUTOCAST_PLUGIN(name_, summary_, low_, scaler_)                                                             \
+    static void choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype *dtypes)               \
+    {                                                                                                               \
+        autocast_choose(host, graph, node, low_, dtypes);                                                           \
+    }                                                                                                               \
+    static const snug_precision precision = {sizeof(snug_precision), scaler_, choose, .inspect = autocast_inspect}; \
+    static const snug_entry entry = {.size = sizeof(snug_entry),                                                    \
+                                     .kind = "precision",                                                           \
+                                     .name = (name_),                                                               \
+                                     .summary = (summary_),                                                         \
+                                     .options = autocast_options,                                                   \
+                                     .table = &precision};                                                          \
     SNUG_PLUGIN(&entry)
 
 #endif

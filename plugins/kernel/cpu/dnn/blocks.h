@@ -65,7 +65,8 @@ static inline matrix matrix_transposed(matrix whole)
 typedef struct panels {
     const float *data;
     int64_t panel_stride, depth_stride;
-    int64_t row_stride; /* of the left operand only */
+    int64_t row_stride;  /* of the left operand only */
+    const float *scales; /* of integers: one for each row of the left operand, or column of the right one */
 } panels;
 
 /* Memory to prefetch, as runs of bytes. */
@@ -134,6 +135,9 @@ typedef struct block_kernels {
     int64_t depth_step; /* how much of the depth one instruction covers; above 1, operands must be packed */
     double gain;        /* in nominal speed, over float32 vectors */
     bool uses_amx;      /* there a part of a tile costs as much as all of it */
+    /* Each block is rounded to int16 as it is packed, from a matrix with a stride of 1. It needs room for a depth
+     * that is LINE_FLOATS pairs longer. */
+    bool quantizes;
 
     /* `to` has a column stride of 1, and one of the two is float32. */
     void (*copy)(matrix to, matrix from, int64_t rows, int64_t columns);
@@ -157,16 +161,19 @@ typedef struct block_kernels {
 extern const block_kernels block_kernels_baseline, block_kernels_avx2, block_kernels_avx512;
 /* For bfloat16 operands; float32 ones are rounded to that. */
 extern const block_kernels block_kernels_avx512_bf16, block_kernels_amx;
+/* For float32 operands, which are rounded to integers; see lanes/quantize.h. */
+extern const block_kernels block_kernels_avx2_int16, block_kernels_avx2_vnni, block_kernels_avx512_int16,
+    block_kernels_avx512_vnni;
 
 /* Float32 memory as it lies. */
 static inline panels left_in_place(matrix a)
 {
-    return (panels){a.data, TILE_ROWS * a.row_stride, a.column_stride, a.row_stride};
+    return (panels){a.data, TILE_ROWS * a.row_stride, a.column_stride, a.row_stride, NULL};
 }
 
 static inline panels right_in_place(const block_kernels *kernels, const float *b, int64_t pitch)
 {
-    return (panels){b, kernels->panel, pitch, 0};
+    return (panels){b, kernels->panel, pitch, 0, NULL};
 }
 
 #endif

@@ -6,7 +6,7 @@ const block_kernels *blocks_for(const snug_host *host, snug_dtype dtype)
 {
 #ifdef __x86_64__
     const cpu_state *cpu = host->self;
-    if (dtype == SNUG_BF16 && cpu->level == CPU_AVX512 && __builtin_cpu_supports("avx512bf16"))
+    if (dtype == SNUG_BF16 && cpu->has_bf16)
         return cpu->allows_amx && request_amx() ? &block_kernels_amx : &block_kernels_avx512_bf16;
     if (cpu->level != CPU_BASELINE)
         return cpu->level == CPU_AVX512 ? &block_kernels_avx512 : &block_kernels_avx2;
@@ -15,6 +15,27 @@ const block_kernels *blocks_for(const snug_host *host, snug_dtype dtype)
     (void)dtype;
 #endif
     return &block_kernels_baseline;
+}
+
+const block_kernels *int16_blocks(const snug_host *host)
+{
+#ifdef __x86_64__
+    const cpu_state *cpu = host->self;
+    if (cpu->level == CPU_AVX512)
+        return cpu->has_vnni ? &block_kernels_avx512_vnni : &block_kernels_avx512_int16;
+    if (cpu->level == CPU_AVX2)
+        return cpu->has_vnni ? &block_kernels_avx2_vnni : &block_kernels_avx2_int16;
+#else
+    (void)host;
+#endif
+    return NULL;
+}
+
+bool dnn_accelerates(snug_host *host, const char *precision)
+{
+    if (strcmp(precision, "int16") == 0)
+        return int16_blocks(host);
+    return strcmp(precision, "bf16") == 0 && ((const cpu_state *)host->self)->has_bf16;
 }
 
 bool products_round_weights(const snug_host *host)

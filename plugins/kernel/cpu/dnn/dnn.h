@@ -49,6 +49,16 @@ static inline const block_kernels *blocks_of(const snug_host *host)
     return blocks_for(host, SNUG_F32);
 }
 
+/* Those that round float32 operands to block-scaled integers, or NULL if the CPU has none. */
+const block_kernels *int16_blocks(const snug_host *host);
+
+/* An optimizer's products are exact, wherever in the step they run. */
+static inline bool allows_int16(const snug_offer *offer)
+{
+    return (offer->node->allows & SNUG_ALLOWS_INT16) && offer->node->phase != SNUG_PHASE_UPDATE &&
+           offer->inputs[0].type.dtype == SNUG_F32;
+}
+
 /* The inputs of a product with an epilogue, after its own two. Both are optional, and lie as its output does. */
 enum { EPILOGUE_ADDEND = 2, EPILOGUE_RELU_MASK, EPILOGUE_INPUTS };
 

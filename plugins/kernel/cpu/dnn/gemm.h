@@ -32,6 +32,7 @@ typedef struct gemm {
     batch_axis batch[SNUG_MAX_RANK - 2];
     gemm_form form;
     const conv_shape *window; /* of a form with im2col or col2im */
+    bool allows_int16;        /* the plan then takes integers if they are faster */
 
     /* The rest is the plan. */
     const block_kernels *kernels;
@@ -80,6 +81,11 @@ static inline int64_t gemm_tasks(const gemm *work)
 {
     return gemm_batches(work) * ceil_div(work->size.rows, work->task.rows) *
            ceil_div(work->size.columns, work->task.columns) * split_k_parts(work);
+}
+
+static inline bool has_unit_stride(matrix operand)
+{
+    return operand.row_stride == 1 || operand.column_stride == 1;
 }
 
 static inline bool is_float_rows(matrix operand)

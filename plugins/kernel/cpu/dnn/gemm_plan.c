@@ -11,8 +11,11 @@
 #define PATCH_STRIP_DEPTH 128
 #define PART_FLOATS (256 << 10) /* the most partial sums that one share of the depth may hold */
 
-#define PEAK_SHARE 0.97  /* that the microkernel reaches */
-#define TILE_OVERHEAD 10 /* of starting and storing a tile, in steps of depth */
+#define PEAK_SHARE 0.97        /* that the microkernel reaches */
+#define TILE_OVERHEAD 10       /* of starting and storing a tile, in steps of depth */
+#define QUANTIZE_OPERATIONS 10 /* that rounding one element to an integer takes as long as */
+#define LEAST_INT16_SIDE 32
+#define INT16_SHARE 0.9 /* of float32's time, above which rounding is not worth it */
 #define BARRIER_SECONDS 2e-6
 
 static int64_t depth_limit(const gemm *work, int64_t columns)
@@ -33,7 +36,8 @@ static double task_seconds(const gemm *work, thread_rates rates)
     const double columns = (double)snug_min(work->task.columns, round_up(work->size.columns, work->kernels->lanes));
     const double depth = (double)round_up(snug_min(work->task.depth, work->size.depth), amx ? 2 * AMX_SIDE : 1);
     const double passes = ceil(depth / (double)depth_limit(work, work->task.columns));
-    const double flops = 2 * rows * columns * (depth / work->kernels->gain + TILE_OVERHEAD * passes);
+    const double flops = 2 * rows * columns * (depth / work->kernels->gain + TILE_OVERHEAD * passes) +
+                         (work->kernels->quantizes ? QUANTIZE_OPERATIONS * (rows + columns) * depth : 0);
     /* What the microkernel reads and writes itself is mostly prefetched while it computes. */
     const matrix *a = &work->operands[GEMM_A];
     const double left = rows * depth * (gemm_uses_im2col(work) ? 0.4 : a->column_stride == 1 ? 0.1 : 0.5);
@@ -154,16 +158,35 @@ static void reserve_workspace(gemm *work, int32_t threads, int64_t *workspace_fl
     work->queues = reserve_floats(workspace_floats, work->queue_count * (int64_t)(sizeof(steal_queue) / sizeof(float)));
 }
 
-void gemm_plan(const snug_host *host, gemm *work, int32_t threads, int64_t *workspace_floats)
+static void choose_orientation(const snug_host *host, gemm *work, int32_t threads)
 {
-    work->kernels = blocks_for(host, work->operands[GEMM_A].dtype);
-    simplify_strides(work);
     choose_blocking(work, rates_of(host), threads);
     if (work->form == GEMM_PLAIN && !work->operands[GEMM_RELU_MASK].dtype) {
         gemm other = swapped(work);
         choose_blocking(&other, rates_of(host), threads);
         if (other.seconds < 0.9 * work->seconds)
             *work = other;
+    }
+}
+
+static bool suits_int16(const gemm *work)
+{
+    const int64_t shortest = snug_min(work->size.depth, snug_min(work->size.rows, work->size.columns));
+    return work->allows_int16 && shortest >= LEAST_INT16_SIDE && has_unit_stride(work->operands[GEMM_B]) &&
+           (gemm_uses_im2col(work) || has_unit_stride(work->operands[GEMM_A]));
+}
+
+void gemm_plan(const snug_host *host, gemm *work, int32_t threads, int64_t *workspace_floats)
+{
+    simplify_strides(work);
+    gemm integers = *work;
+    work->kernels = blocks_for(host, work->operands[GEMM_A].dtype);
+    choose_orientation(host, work, threads);
+    integers.kernels = suits_int16(&integers) ? int16_blocks(host) : NULL;
+    if (integers.kernels) {
+        choose_orientation(host, &integers, threads);
+        if (integers.seconds < INT16_SHARE * work->seconds)
+            *work = integers;
     }
     reserve_workspace(work, threads, workspace_floats);
 }

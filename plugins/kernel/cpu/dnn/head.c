@@ -28,7 +28,7 @@ typedef struct row_state {
 typedef struct head_plan {
     int64_t rows, features, classes, ignore_index;
     float scale, soft_cap, smoothing;
-    bool argmax, dx, dweight, dbias, online;
+    bool argmax, dx, dweight, dbias, online, allows_int16;
     snug_dtype x_dtype, error_dtype;
     matrix weight; /* [classes, features] */
     bool classes_first;
@@ -260,6 +260,7 @@ static int64_t plan_products(const snug_host *host, const head_plan *plan, tile_
                                      .operands = {matrix_transposed(errors), x, by_features, by_features}}
                             : (gemm){{size.depth, size.columns, size.rows},
                                      .operands = {matrix_transposed(x), errors, by_classes, by_classes}};
+    products->logits.allows_int16 = products->dx.allows_int16 = products->dweight.allows_int16 = plan->allows_int16;
     int64_t ends[] = {start, start, start};
     gemm_plan(host, &products->logits, host->threads, &ends[0]);
     if (plan->dx)
@@ -286,6 +287,7 @@ static head_plan read_head(const snug_offer *offer)
         .dx = snug_attr_int(attrs, "dx"),
         .dweight = snug_attr_int(attrs, "dweight"),
         .dbias = snug_attr_int(attrs, "dbias"),
+        .allows_int16 = allows_int16(offer),
         .x_dtype = offer->inputs[HEAD_X].type.dtype,
         .weight = {NULL, weight->type.dtype, weight->strides[!classes_first], weight->strides[classes_first]},
         .classes_first = classes_first};
@@ -339,7 +341,9 @@ snug_status choose_head(snug_host *host, snug_offer *offer, snug_choice *out_cho
     out_choice->seconds = (full->logits.seconds + full->dx.seconds + full->dweight.seconds) * logits /
                           (double)(plan->tile_rows * plan->tile_classes);
     out_choice->workspace_bytes = end * (int64_t)sizeof(float);
-    out_choice->name = plan->online ? "online softmax" : "tiles of rows";
+    static const char *const names[2][2] = {{"tiles of rows", "online softmax"},
+                                            {"int16 tiles of rows", "int16 online softmax"}};
+    out_choice->name = names[full->logits.kernels->quantizes][plan->online];
     out_choice->run = run_head;
     return SNUG_OK;
 }

@@ -47,6 +47,7 @@ static gemm read_gemm(const snug_offer *offer)
                      last_axes(b, snug_attr_int(offer->node->attrs, "transpose_b")),
                      last_axes(c, false),
                      {NULL, offer->inputs[2].type.dtype, 0, 1}},
+        .allows_int16 = allows_int16(offer),
     };
     const grid_strides a_strides = broadcast_strides(a, rank), b_strides = broadcast_strides(b, rank);
     for (int32_t axis = 0; axis < rank - 2; axis++)
@@ -80,7 +81,7 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
         gemv_plan(host, plan, &floats);
     else
         gemm_plan(host, plan, host->threads, &floats);
-    out_choice->name = plan->is_gemv ? "gemv" : "product";
+    out_choice->name = plan->is_gemv ? "gemv" : plan->kernels->quantizes ? "int16 product" : "product";
     out_choice->workspace_bytes = floats * (int64_t)sizeof(float);
     out_choice->seconds = plan->seconds;
     out_choice->run = run_matmul;

@@ -15,6 +15,7 @@ enum {
 
 typedef struct register_tile {
     const float *a, *b, *addend;
+    const float *a_scales, *b_scales; /* of integers */
     float *c;
     uint16_t *rounded;
     int rows, columns;
@@ -73,11 +74,23 @@ INLINE void advance_rows(tile_cursor *at, tile_form form, int steps)
     }
 }
 
+INLINE floats total_of(const floats sums[TILE_VECTORS], const register_tile *part, int vectors, int row, int v)
+{
+#ifdef HAS_INT16
+    const ints total = vectors == 1 ? (ints)((words)sums[0] + (words)sums[1]) : (ints)sums[v];
+    return __builtin_convertvector(total, floats) * (part->a_scales[row] * load(part->b_scales + v * LANES, LANES));
+#else
+    (void)part, (void)row;
+    return vectors == 1 ? sums[0] + sums[1] : sums[v];
+#endif
+}
+
 INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_gemm *work, const register_tile *part,
                         int rows, int vectors, int last_lanes, uint16_t *rounded)
 {
-    float *const c = part->c;
-    const float *const addend = part->addend;
+    const register_tile own = *part; /* which no store can then change */
+    float *const c = own.c;
+    const float *const addend = own.addend;
     const int64_t c_pitch = rounded ? work->rounded_pitch : work->c_pitch, addend_pitch = work->addend_pitch;
     const bool last_row = part->rows == rows;
     UNROLLED (row, rows) {
@@ -85,7 +98,7 @@ INLINE void finish_tile(floats sums[TILE_ROWS][TILE_VECTORS], const block_gemm *
             break;
         UNROLLED (v, vectors) {
             const int n = v == vectors - 1 ? last_lanes : LANES;
-            floats sum = vectors == 1 ? sums[row][0] + sums[row][1] : sums[row][v];
+            floats sum = total_of(sums[row], &own, vectors, row, v);
             if (addend)
                 sum += load(addend + row * addend_pitch + v * LANES, n);
             if (rounded)
@@ -181,10 +194,23 @@ static void macrokernel(const block_gemm *work)
             part.c = work->c + row * work->c_pitch + column;
             part.addend = work->addend ? work->addend + row * work->addend_pitch + column : NULL;
             part.rounded = work->rounded ? work->rounded + row * work->rounded_pitch + column : NULL;
+#ifdef HAS_INT16
+            part.a_scales = work->a.scales + row;
+            part.b_scales = work->b.scales + column;
+#endif
             renew_cursor(&prefetched, work, &next_memory);
             functions[(part.columns - 1) / LANES][(part.rows - 1) / 2][work->a.depth_stride != 1](work, &part);
         }
     }
 }
+
+#if defined(HAS_BFLOAT16) || defined(HAS_INT16)
+static void multiply_pairs(const block_gemm *work)
+{
+    block_gemm paired = *work;
+    paired.depth = ceil_div(work->depth, 2);
+    macrokernel(&paired);
+}
+#endif
 
 #endif

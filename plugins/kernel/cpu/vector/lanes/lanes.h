@@ -63,7 +63,11 @@ typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 
 INLINE floats splat(float value)
 {
+#ifdef HAS_INT16 /* the bits may be no number */
+    return X86(set1_ps)(value);
+#else
     return value - (floats){0};
+#endif
 }
 
 INLINE ints first_lanes(int n)

@@ -67,12 +67,23 @@ INLINE void store_as(snug_dtype dtype, void *to, int64_t index, floats value, in
         store_halves((uint16_t *)to + index, dtype == SNUG_BF16 ? to_bfloat16(value) : to_float16(value), n);
 }
 
-/* The multiply-add of the microkernels, on pairs of bfloat16 with HAS_BFLOAT16. All lanes of `a` are equal. Left to
+/* The multiply-add of the microkernels, on pairs of bfloat16 with HAS_BFLOAT16, and on pairs of int16 into int32 with
+ * HAS_INT16, in one instruction with HAS_VNNI too. All lanes of `a` are equal. Left to
  * choose among the instruction's forms, compilers move the sums between registers, and spill some. */
 INLINE floats accumulate(floats sum, floats a, floats b)
 {
 #ifdef HAS_BFLOAT16
     __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(HAS_VNNI) && LANES == 16
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(HAS_VNNI)
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#elif defined(HAS_INT16)
+    floats products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
     return sum;
 #elif LANES > 4
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

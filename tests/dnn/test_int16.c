@@ -1,0 +1,194 @@
+/* The kernels that multiply block-scaled integers, against float32 and under the guard, on each instruction set. */
+#include "kernels/guard.h"
+#include "kernels/trial.h"
+
+#include <math.h>
+#include <snug/graph.h>
+#include <stdlib.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* Of a result's root mean square. Rounding both operands to bfloat16 gives five times as much. */
+#define TYPICAL_ERROR 0x1p-11
+
+static const char *const levels[] = {"avx2", "avx_vnni", "avx512bw", "avx512"};
+
+static bool has_integers(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+    return false;
+#endif
+}
+
+/* Returns whether a task took integers. */
+static bool run_program(const program *source, int64_t allows, int threads, bool gradients, results *out)
+{
+    trial run;
+    trial_open(&run, source, (setting){"cpu", "cpu", threads, SNUG_F32, open_bundled_plugin("kernel", "cpu"), NULL},
+               gradients);
+    run.model.allows = allows;
+    assert_ok(&run.harness, trial_run(&run, out));
+    results again;
+    guard_rehearse(false);
+    assert_ok(&run.harness, trial_run(&run, &again));
+    for (int k = 0; k < again.count; k++)
+        assert_memory_equal(again.arrays[k].data, out->arrays[k].data, (size_t)snug_type_bytes(&again.arrays[k].type));
+    results_free(&again);
+    assert_ok(&run.harness, snug_describe(run.harness.runtime, "tasks"));
+    const bool integers = strstr(run.harness.events, "kernel=int16");
+    trial_close(&run);
+    return integers;
+}
+
+/* What is not finite in float32 must not be finite here, and the other way round. */
+static void expect_close(const char *text, const snug_array *got, const snug_array *wanted, double allowed)
+{
+    long double errors = 0, squares = 0, worst = 0;
+    const int64_t count = snug_type_elements(&got->type);
+    for (int64_t i = 0; i < count; i++) {
+        const long double own = array_get(got, i), exact = array_get(wanted, i);
+        if (!isfinite(own) != !isfinite(exact))
+            fail_msg("%s: element %lld of %s is %Lg, not %Lg", text, (long long)i, got->name, own, exact);
+        if (!isfinite(exact))
+            continue;
+        errors += (own - exact) * (own - exact);
+        squares += exact * exact;
+        worst = fmaxl(worst, fabsl(own - exact));
+    }
+    if (sqrtl(errors) > allowed * sqrtl(squares) || worst > 16 * allowed * sqrtl(squares / (long double)count))
+        fail_msg("%s on %s: %s is off by %Lg, and at most %Lg", text, getenv("SNUG_CPU_ISA"), got->name,
+                 sqrtl(errors / squares), worst);
+}
+
+static void compare(const char *text, const program *source, bool gradients, bool integers, double allowed)
+{
+    if (!has_integers())
+        skip();
+    results wanted, got;
+    setenv("SNUG_CPU_ISA", "", 1);
+    assert_false(run_program(source, 0, 1, gradients, &wanted));
+    for (size_t level = 0; level < COUNT(levels); level++) {
+        setenv("SNUG_CPU_ISA", levels[level], 1);
+        if (run_program(source, SNUG_ALLOWS_INT16, (level + strlen(text)) % 2 ? 1 : 3, gradients, &got) != integers)
+            fail_msg("%s on %s %s integers", text, levels[level], integers ? "takes no" : "takes");
+        for (int k = 0; k < got.count; k++)
+            expect_close(text, &got.arrays[k], &wanted.arrays[k], allowed);
+        results_free(&got);
+    }
+    results_free(&wanted);
+}
+
+static void check(const char *text, bool integers, double allowed)
+{
+    program *source = program_parse(text, false);
+    compare(text, source, true, integers, allowed);
+    program_free(source);
+}
+
+static void products_and_their_gradients_are_close(void **state)
+{
+    (void)state;
+    static const char *const cases[] = {
+        "matmul([301,263], [263,277], [277] f32)",
+        "matmul([290,257], [273,257]) transpose_b=1",
+        "matmul([262,295], [262,321]) transpose_a=1",
+        "matmul([263,289] inset, [258,263] inset) transpose_a=1 transpose_b=1",
+        "matmul([250,1701], [1701,200] frozen)",
+        "matmul([2,200,256], [2,256,260])",
+        "w = cast([270,290] bf16 frozen) to=1; matmul([288,290], w) transpose_b=1",
+        "w = cast([291,270] f16 frozen) to=1; matmul([288,291], w)",
+        "r = relu([280,260]); matmul(r, [260,270]); neg(r)",
+    };
+    for (size_t i = 0; i < COUNT(cases); i++)
+        check(cases[i], true, TYPICAL_ERROR);
+}
+
+static void a_head_is_close(void **state)
+{
+    (void)state;
+    check("linear_cross_entropy([250,192], [2300,192] frozen, [250] i64 in=0:2300) transpose_b=1 dx=1 scale=0.2", true,
+          TYPICAL_ERROR);
+    check("linear_cross_entropy([250,192], [192,700], [250] i64 in=0:700) dx=1 dweight=1 scale=0.2", true,
+          TYPICAL_ERROR);
+}
+
+static void products_that_would_gain_nothing_stay_exact(void **state)
+{
+    (void)state;
+    check("matmul([300,256], [256,8])", false, 0x1p-20);
+    check("matmul([2,256], [256,300])", false, 0x1p-20);
+    check("matmul([200,200] stepped, [200,200] stepped)", false, 0x1p-20);
+}
+
+enum { SIDE = 256, DEPTH = 1536 };
+
+/* `element` gives each of the two operands' elements, by its line and its place along the depth. */
+static void check_operands(float (*element)(int operand, int line, int step))
+{
+    for (int turned = 0; turned < 2; turned++) {
+        const char *text =
+            turned ? "matmul([1536,256], [1536,256]) transpose_a=1" : "matmul([256,1536], [256,1536]) transpose_b=1";
+        program *source = program_parse(text, false);
+        for (int operand = 0; operand < 2; operand++)
+            for (int i = 0; i < SIDE * DEPTH; i++)
+                array_set(&source->statements[operand].tensor.stored, i,
+                          turned ? element(operand, i % SIDE, i / SIDE) : element(operand, i / DEPTH, i % DEPTH));
+        compare(text, source, false, true, TYPICAL_ERROR);
+        program_free(source);
+    }
+}
+
+/* Parallel lines give the largest sums that there are, whether they are level or have a few peaks. */
+static float parallel(int operand, int line, int step)
+{
+    return step % (1 + line % 8 * (line % 8) * 20) ? 0 : operand && line % 3 ? -1.0F - (float)line / SIDE : 1;
+}
+
+static float noise(int operand, int line, int step)
+{
+    uint64_t seed = ((uint64_t)operand * SIDE + (uint64_t)line) * DEPTH + (uint64_t)step;
+    return test_random_float(&seed);
+}
+
+/* Their squares overflow and underflow. */
+static float extreme(int operand, int line, int step)
+{
+    return noise(operand, line, step) * (operand ? 1e-30F : 3e38F);
+}
+
+static float spoilt(int operand, int line, int step)
+{
+    static const float values[] = {NAN, INFINITY, -INFINITY};
+    return line % 50 == 7 && step == line * 6 + operand ? values[line % 3] : line == 9 ? 0 : noise(operand, line, step);
+}
+
+static void no_sum_overflows(void **state)
+{
+    (void)state;
+    check_operands(parallel);
+}
+
+static void the_range_is_that_of_float32(void **state)
+{
+    (void)state;
+    check_operands(extreme);
+}
+
+static void what_is_not_finite_spoils_its_own_results_alone(void **state)
+{
+    (void)state;
+    check_operands(spoilt);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(products_and_their_gradients_are_close),
+                                       cmocka_unit_test(a_head_is_close),
+                                       cmocka_unit_test(products_that_would_gain_nothing_stay_exact),
+                                       cmocka_unit_test(no_sum_overflows),
+                                       cmocka_unit_test(the_range_is_that_of_float32),
+                                       cmocka_unit_test(what_is_not_finite_spoils_its_own_results_alone)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
