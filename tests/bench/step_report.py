@@ -11,6 +11,8 @@ Json = dict[str, Any]
 MIB = 1 << 20
 ABSENT = "not measured"
 VARIANTS = {"fp32": "float32", "bf16": "bfloat16", "avx2": "float32, AVX2 only"}
+# The variants that allow the same instructions, and so compete for each side's fastest precision.
+FASTEST = {"fastest": ("fp32", "bf16"), "fastest, AVX2 only": ("avx2",)}
 PLOTTED = "resnet50"
 # A mode, and the share of activations that the compiler may keep. Checkpointing changes the model, so it comes last.
 PLOTTED_PEERS = {
@@ -34,6 +36,10 @@ def figure(value: float | None) -> str:
     return ABSENT if value is None else f"{value:.1f}" if value < 100 else f"{value:.0f}"
 
 
+def precision_of(variant: str) -> str:
+    return "bf16" if variant == "bf16" else "fp32"
+
+
 def speed_table(results: Json, labels: dict[str, str], variant: str) -> str:
     rows, ratios = [], []
     for model, label in labels.items():
@@ -53,6 +59,28 @@ def speed_table(results: Json, labels: dict[str, str], variant: str) -> str:
     if len(ratios) > 1:
         rows.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.2f}", ""])
     return table([f"In {VARIANTS[variant]}", "Snug", "PyTorch, eager", "Compiled", "Speed-up", "Share of peak"], rows)
+
+
+def peer_best(results: Json, model: str, variant: str) -> float:
+    return float(min((run["step_ms"] for run in under(results, f"{model}/{variant}/torch/").values()), default=math.inf))
+
+
+def fastest_table(results: Json, labels: dict[str, str], title: str) -> str:
+    """Snug's `auto` against the best of PyTorch in any precision, with the speed-up in float32 beside it."""
+    variants, rows, ratios = FASTEST[title], [], []
+    for model, label in labels.items():
+        auto, plain = (results.get(f"{model}/{variants[0]}/{who}") for who in ("snug auto", "snug"))
+        peers = {variant: peer_best(results, model, variant) for variant in variants}
+        best = min(peers, key=lambda variant: peers[variant])
+        if not auto or not plain or math.isinf(peers[variants[0]]):
+            continue
+        ratios.append((peers[best] / auto["step_ms"], peers[variants[0]] / plain["step_ms"]))
+        times = [f"{figure(auto['step_ms'])} in {auto['precision']}", f"{figure(peers[best])} in {precision_of(best)}"]
+        rows.append([label, *times, *(f"{ratio:.2f}" for ratio in ratios[-1])])
+    if len(ratios) > 1:
+        means = (statistics.geometric_mean(column) for column in zip(*ratios, strict=True))
+        rows.append(["geometric mean", "", "", *(f"{mean:.2f}" for mean in means)])
+    return table([f"Each at its {title}", "Snug", "PyTorch", "Speed-up", "Speed-up in float32"], rows)
 
 
 def start_table(results: Json, labels: dict[str, str]) -> str:
@@ -92,6 +120,7 @@ def sections(results: Json, labels: dict[str, str]) -> dict[str, str]:
     tables = {
         "machine": machine_table(results),
         **{variant: speed_table(results, labels, variant) for variant in VARIANTS},
+        **{title: fastest_table(results, labels, title) for title in FASTEST},
         "start": start_table(results, labels),
         "same work": same_work_table(results, labels),
     }

@@ -51,6 +51,7 @@ ONLY_AVX2 = {
     "OPENBLAS_CORETYPE": "Haswell",
     "TORCHINDUCTOR_CPP_MARCH": "x86-64-v3",
 }
+AUTO = {"precision": "auto"}
 BUDGETS = ["80%", "60%", "45%", "35%", "30%"]
 CLEARLY_FASTER = 0.9
 HOPELESS = 1.3  # times the best so far: a peer that slow is timed for two steps only
@@ -107,7 +108,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(self.cores)) as pool:
             peak = str(Path(folder, "peak"))
             plugins = HERE.parents[1] / "plugins"
-            sources = [HERE / "peak.c", plugins / "kernel/cpu/dnn/matrix_unit.c"]
+            sources = [HERE / "peak.c", plugins / "kernel/cpu/dnn/amx_permission.c"]
             subprocess.run([os.environ.get("CC", "cc"), "-O2", f"-I{plugins}", "-o", peak, *sources], check=True)
             for variant in step_report.VARIANTS:
                 commands = [["taskset", "-c", str(core), peak, variant] for core in self.cores]
@@ -126,7 +127,7 @@ class Bench:
             "data": {"train": "synthetic"},
             "train": {"batch": work.batch, "micro_batch": work.batch, "steps": 1 + work.steps},
             "optimizer": {"use": "adamw", "lr": 1e-5} if work.seq else {"use": "sgd", "lr": 0.01, "momentum": 0.9},
-            "precision": "bf16" if variant == "bf16" else "fp32",
+            "precision": step_report.precision_of(variant),
             "device": {"use": "cpu", "threads": self.args.threads if core is None else 1},
         } | (keys or {})
         environment = os.environ | (ONLY_AVX2 if variant == "avx2" else {})
@@ -139,7 +140,7 @@ class Bench:
             with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as child:
                 for event in map(json.loads, child.stdout or []):
                     if event["event"] == "plan":
-                        result["peak_bytes"] = event["peak_bytes"]
+                        result |= {"peak_bytes": event["peak_bytes"], "precision": event["precision"]}
                     elif event["event"] == "step":
                         result.setdefault("first_step_s", time.perf_counter() - start)
                         times.append(event["step_ms"])
@@ -189,7 +190,7 @@ class Bench:
         return Peer(python, job | {"environment": environment})
 
     def request(self, model: str, variant: str, mode: str) -> Json:
-        precision, steps = "bf16" if variant == "bf16" else "fp32", WORKLOADS[model].steps
+        precision, steps = step_report.precision_of(variant), WORKLOADS[model].steps
         return {"mode": mode, "precision": precision, "steps": steps, "share": 1.0, "hopeless_ms": math.inf}
 
     def time_peer(self, peer: Peer, number: int, model: str, variant: str) -> None:
@@ -210,6 +211,8 @@ class Bench:
             self.forget(f"{model}/{variant}/" if self.args.peer else f"{model}/{variant}/snug")
         for number, python in enumerate(self.args.peer or [None]):
             with self.start_peer(python, model, variants[0]) if python else ExitStack() as peer:
+                if number == 0:
+                    self.note(f"{model}/{variants[0]}/snug auto", self.snug(model, variants[0], keys=AUTO))
                 for variant in variants:
                     if number == 0:
                         self.note(f"{model}/{variant}/snug", self.snug(model, variant))

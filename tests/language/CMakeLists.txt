@@ -5,7 +5,7 @@ endif()
 
 add_library(language_test_support STATIC folders.c)
 target_link_libraries(language_test_support PUBLIC core_test_support)
-foreach(name families adapters fetching quantize export generation)
+foreach(name families fast_precisions adapters fetching quantize export generation)
   snug_test(${name} LIBRARIES language_test_support)
 endforeach()
 snug_test(command_weights LIBRARIES language_test_support command_test_support)
