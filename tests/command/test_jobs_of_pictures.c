@@ -130,7 +130,7 @@ static void an_export_records_how_its_data_was_prepared(void **state)
     (void)state;
     const double loss = last_loss(run_snug("train m.json --json --set output.dir=shipped"));
     check(run_snug("export m.json --set output.dir=shipped --format onnx --output shipped.onnx"), 0, "",
-          "does not scale or encode data");
+          "must resize pictures, and give (level / 255 - mean) / std, with a mean of 0.485");
     size_t bytes;
     char *file = read_whole_file(scratch_path("shipped.onnx"), &bytes);
     const char *const parts[] = {"snug.preparation", "\"classes\":[\"red\",\"green\",\"blue\"]", "\"mean\":[0.48"};

@@ -128,6 +128,7 @@ static void test_values_that_do_not_fit(void **state)
     write_npy("x.npy", "'|b1'", "False", "(2,)", "\0\2", 2);
     write_npy("y.npy", "'<f8'", "False", "(2,)", (double[]){1, 1.5}, 16);
     assert_refused("arrays", &model, options, "sample 1 of");
+    assert_refused("arrays", &model, options, "set \"loss\" to \"mse\"");
     write_npy("y.npy", "'<u8'", "False", "(2,)", (uint64_t[]){UINT64_MAX, 0}, 16);
     assert_refused("arrays", &model, options, "int64 cannot hold");
     write_npy("y.npy", "'<u8'", "False", "(2,)", (uint64_t[]){INT64_MAX, 0}, 16);

@@ -540,6 +540,13 @@ static void test_dates_that_look_like_numbers_or_words(void **state)
     driver_close(&test);
 }
 
+static void test_a_decimal_target_suggests_another_loss(void **state)
+{
+    (void)state;
+    assert_table(&model, "a,y\n1,0\n2,0.5\n", ALL,
+                 "cannot hold 0.5; if the target is a quantity and no class, set \"loss\" to \"mse\"");
+}
+
 static void test_random_identifiers_are_no_inputs(void **state)
 {
     const char *unique = "", *repeated = "", *real = "";
@@ -603,6 +610,7 @@ int main(void)
         cmocka_unit_test(test_gaps_are_filled_and_flagged),
         cmocka_unit_test(test_dates_in_any_spelling_are_one_number),
         cmocka_unit_test(test_dates_that_look_like_numbers_or_words),
+        cmocka_unit_test(test_a_decimal_target_suggests_another_loss),
         cmocka_unit_test(test_random_identifiers_are_no_inputs),
         cmocka_unit_test(test_every_row_of_a_new_file_is_predicted),
     };

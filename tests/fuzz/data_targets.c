@@ -122,6 +122,8 @@ static void seed_csv(seed_fn *add)
         "0 a \"b c\"  kind\n 1.5  -2000  dog\n0.25\t12%  cat\n",
         ("0a,b c,kind\nred,1/13/2024 5:05 PM,dog\n,\"Jan 3rd, 2024\",cat\n"
          "Red,2024-01-31T17:05:30.5+01:00,cat\nblue,NA,dog\n"),
+        ("0a,b c,kind\n20230306,Mar-23,dog\n06032023T1705,Apr '24,cat\n202303061705,7-May,dog\n20230307.0,Jun 99,cat\n"
+         "20230308,Jul-23,dog\n20230309,Jul-23,cat\n"),
         "21,5;2;true\n3;4,25;false\n",
         "3a|b|kind\n1|2|x\n3|4|y\n5|6|x\n7|8|y\n",
     };

@@ -12,7 +12,7 @@ source cmake/packages.sh
 seconds=${1:-300}
 targets=("${@:2}")
 [ ${#targets[@]} -gt 0 ] ||
-  targets=(manifest onnx safetensors snapshot numpy idx csv tokenizer template examples model_config
+  targets=(manifest onnx safetensors snapshot numpy idx csv tokenizer template examples pairs model_config
     shard_index adapter_config data_record gguf_vocabulary metrics)
 
 install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" clang libclang-rt-dev libomp-dev

@@ -27,7 +27,7 @@ typedef struct fuzz_target {
 extern const fuzz_target manifest_target, onnx_target, safetensors_target, snapshot_target, data_record_target;
 extern const fuzz_target model_config_target, shard_index_target, adapter_config_target, gguf_vocabulary_target;
 extern const fuzz_target numpy_target, idx_target, csv_target, tokenizer_target, template_target, examples_target;
-extern const fuzz_target metrics_target;
+extern const fuzz_target pairs_target, metrics_target;
 /* Ends with NULL. */
 extern const fuzz_target *const fuzz_targets[];
 

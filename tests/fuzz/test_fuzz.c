@@ -93,6 +93,7 @@ int main(void)
         TARGET(tokenizer),
         TARGET(template),
         TARGET(examples),
+        TARGET(pairs),
         TARGET(model_config),
         TARGET(shard_index),
         TARGET(adapter_config),

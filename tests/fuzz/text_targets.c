@@ -113,12 +113,10 @@ static void seed_templates(seed_fn *add)
 
 const fuzz_target template_target = {"template", run_template, seed_templates, NULL};
 
-/* An input is a digit that chooses the file's name and whether it trains, the file, a zero byte, and a chat template.
+/* An input is a digit that chooses the file's name and one of two models, the file, a zero byte, and a chat template.
  */
-static bool run_examples(const uint8_t *data, size_t bytes)
+static bool read_examples(const consumer models[2], const uint8_t *data, size_t bytes)
 {
-    static const consumer models[] = {{.inputs = {INPUT("input_ids", I64, ANY)}, .target = CLASS_TARGET(400)},
-                                      {.inputs = {INPUT("input_ids", I64, ANY)}}};
     static const char *const names[] = {"examples.json", "examples.csv"};
     static const char *paths[COUNT_OF(names)], *options[COUNT_OF(names)], *template;
     template = template ? template : scratch_path("chat.jinja");
@@ -139,11 +137,29 @@ static bool run_examples(const uint8_t *data, size_t bytes)
     return loaded;
 }
 
-static void seed_examples(seed_fn *add)
+static void seed_with_template(seed_fn *add, const char *const *files, size_t count)
 {
     static const char template[] =
         "{{ tools }}{% for m in messages %}{{ m.role[0] }}{{ 'T' if loop.last }}{{ m.content }}{{ m.tool_calls }}{{ "
         "eos_token }}{% endfor %}{{ 'a' if add_generation_prompt }}";
+    for (size_t i = 0; i < count; i++) {
+        char *seed = NULL;
+        const int bytes = asprintf(&seed, "%s%c%s", json_text("%s", files[i]), 0, template);
+        assert_true(bytes > 0);
+        add(seed, (size_t)bytes);
+        free(seed);
+    }
+}
+
+static bool run_examples(const uint8_t *data, size_t bytes)
+{
+    static const consumer models[] = {{.inputs = {INPUT("input_ids", I64, ANY)}, .target = CLASS_TARGET(400)},
+                                      {.inputs = {INPUT("input_ids", I64, ANY)}}};
+    return read_examples(models, data, bytes);
+}
+
+static void seed_examples(seed_fn *add)
+{
     static const char *const files[] = {
         "0{'messages': [{'role': 'user', 'content': [{'text': 'a'}]}, {'role': 'assistant', 'content': 'b', 'weight': "
         "1}, {'role': 'assistant', 'content': null, 'tool_calls': [{'function': {'arguments': '{}'}}]}], 'tools': "
@@ -155,13 +171,42 @@ static void seed_examples(seed_fn *add)
         "1Title\ninstruction;Output;tools\n'a; ''b''\nc';d;[]\n",
         "1text,text_pair,label\na, b,0\n",
     };
-    for (size_t i = 0; i < COUNT_OF(files); i++) {
-        char *seed = NULL;
-        const int bytes = asprintf(&seed, "%s%c%s", json_text("%s", files[i]), 0, template);
-        assert_true(bytes > 0);
-        add(seed, (size_t)bytes);
-        free(seed);
-    }
+    seed_with_template(add, files, COUNT_OF(files));
 }
 
 const fuzz_target examples_target = {"examples", run_examples, seed_examples, NULL};
+
+static bool run_pairs(const uint8_t *data, size_t bytes)
+{
+    static const consumer models[] = {
+        {.inputs = {INPUT("input_ids", I64, ANY, ANY), INPUT("attention_mask", I64, ANY, ANY)},
+         .target = CLASS_TARGET(400),
+         .loss_flags = SNUG_LOSS_OF_EMBEDDINGS},
+        {.inputs = {INPUT("input_ids", I64, ANY), INPUT("position_ids", I64, ANY)},
+         .target = CLASS_TARGET(400),
+         .loss_flags = SNUG_LOSS_OF_PREFERENCES,
+         .takes_packed_samples = true}};
+    return read_examples(models, data, bytes);
+}
+
+static void seed_pairs(seed_fn *add)
+{
+    static const char *const files[] = {
+        "0{'anchor': 'a film', 'positive': 'a bad film'}\n{'Anchor': 'b', 'positive': 'c'}\n",
+        "0[{'anchor': 'a', 'positive': 'b', 'negative': ['c', 'd']}, {'anchor': 'e', 'positive': 'f', 'negative': "
+        "['g', 'h']}]",
+        "1anchor;positive;negative\n'a; b';c;d\ne;f;g\n",
+        "2{'prompt': 'a film', 'chosen': ' is good', 'rejected': ' is bad'}\n{'prompt': '', 'chosen': 'a', 'rejected': "
+        "'b'}\n",
+        "2{'prompt': [{'role': 'user', 'content': 'a'}], 'chosen': [{'role': 'assistant', 'content': 'b'}], "
+        "'rejected': [{'role': 'assistant', 'content': 'c'}]}\n",
+        "2{'chosen': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'b'}], "
+        "'rejected': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'c'}]}\n",
+        "2{'prompt': 'a', 'chosen': [{'role': 'assistant', 'content': 'b'}], 'rejected': [{'role': 'assistant', "
+        "'content': 'c'}]}",
+        "3prompt,chosen,rejected\na,b,c\n",
+    };
+    seed_with_template(add, files, COUNT_OF(files));
+}
+
+const fuzz_target pairs_target = {"pairs", run_pairs, seed_pairs, NULL};

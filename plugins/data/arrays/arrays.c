@@ -235,10 +235,12 @@ static snug_status read_run(snug_host *host, const array *item, int64_t sample, 
         step = snug_min((int64_t)sizeof block / format.bytes, total - done);
         TRY(file_read(host, item->data.file, offset + done * format.bytes, block, step * format.bytes));
         const int64_t good = convert_numbers(format, block, step, item->scale, dtype, batch->data, row * width + done);
-        if (good < step)
-            return REFUSE(host, "sample %" PRId64 " of %s has the value %.17g, which the model's %s cannot hold",
-                          sample + (done + good) / width, item->title,
-                          load_number(format, block + good * format.bytes) * item->scale, snug_dtype_name(dtype));
+        if (good == step)
+            continue;
+        const double value = load_number(format, block + good * format.bytes) * item->scale;
+        return REFUSE(host, "sample %" PRId64 " of %s has the value %.17g, which the model's %s cannot hold%s",
+                      sample + (done + good) / width, item->title, value, snug_dtype_name(dtype),
+                      fraction_advice(dtype, value));
     }
     return SNUG_OK;
 }

@@ -4,6 +4,7 @@
 #include "data/shared/convert.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 snug_model_info model_described(const snug_data_context *context)
@@ -88,6 +89,13 @@ const snug_field *fields_bound(const field_list *fields, int32_t role)
     return NULL;
 }
 
+const char *fraction_advice(snug_dtype dtype, double value)
+{
+    return !snug_dtype_is_float(dtype) && isfinite(value) && value != floor(value)
+               ? "; if the target is a quantity and no class, set \"loss\" to \"mse\""
+               : "";
+}
+
 snug_status store_or_refuse(snug_host *host, const snug_array *array, int64_t index, double value, const char *path,
                             int64_t line)
 {
@@ -96,6 +104,6 @@ snug_status store_or_refuse(snug_host *host, const snug_array *array, int64_t in
     char place[32] = "";
     if (line)
         snprintf(place, sizeof place, " line %" PRId64, line);
-    return REFUSE(host, "%s%s: the model takes \"%s\" as %s, which cannot hold %.9g", path, place, array->name,
-                  snug_dtype_name(array->type.dtype), value);
+    return REFUSE(host, "%s%s: the model takes \"%s\" as %s, which cannot hold %.9g%s", path, place, array->name,
+                  snug_dtype_name(array->type.dtype), value, fraction_advice(array->type.dtype, value));
 }

@@ -40,6 +40,8 @@ snug_status fields_bind(snug_host *host, field_list *fields, const snug_field *b
 /* NULL if no field with that role is bound. */
 const snug_field *fields_bound(const field_list *fields, int32_t role);
 
+/* The end of a message about a value that the dtype cannot hold: what to do if it is a fraction, or "". */
+const char *fraction_advice(snug_dtype dtype, double value);
 /* As store_real, with an error that names the sample. `line` may be 0. */
 snug_status store_or_refuse(snug_host *host, const snug_array *array, int64_t index, double value, const char *path,
                             int64_t line);

@@ -9,7 +9,7 @@ int32_t class_axis(snug_host *host, snug_graph *graph, const snug_type *logits)
     if (!snug_dtype_is_float(logits->dtype) || logits->rank < 2)
         graph->fail(graph, SNUG_BAD_INPUT,
                     "it needs floating-point logits with an axis of samples and one of classes, but the "
-                    "output is %s; name another with loss.output, or use another loss",
+                    "output is %s; name another with loss.output, or use another loss, such as mse",
                     snug_show_type(logits).text);
     else if (axis < 1 || axis >= logits->rank)
         graph->fail(graph, SNUG_BAD_INPUT, "loss.class_axis is %d, but the output is %s; choose an axis from 1 to %d",

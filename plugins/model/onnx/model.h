@@ -53,10 +53,12 @@ typedef struct symbol {
     int32_t scope;
     int32_t definitions; /* those in sight, while the order of the nodes is checked */
     uint8_t uses, mark;
-    bool transient, computed, exported;
-    bool listed;             /* in the weights file that is being checked */
-    onnx_tensor *tensor;     /* the top-level initializer or the state of this name */
-    onnx_function *function; /* under its function_key */
+    bool transient, computed;
+    bool exported, in_subgraph, is_scaled; /* see export/ */
+    int32_t element;                       /* of the model's inputs and outputs, as declared */
+    bool listed;                           /* in the weights file that is being checked */
+    onnx_tensor *tensor;                   /* the top-level initializer or the state of this name */
+    onnx_function *function;               /* under its function_key */
     const onnx_node *producer;
     binding bound;
 
@@ -241,6 +243,7 @@ short_text function_key(const char *domain, const char *name, const char *overlo
 
 /* The stages of loading, in order. */
 void decode_model(onnx_model *model);
+void drop_preparation(onnx_model *model);
 void read_signature(onnx_model *model);
 void repair_export(onnx_model *model);
 void check_model(onnx_model *model);

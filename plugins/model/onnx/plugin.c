@@ -79,9 +79,9 @@ static snug_status create(snug_host *host)
     model->status = host->open_file(host, model->path, &model->file, &model->file_bytes);
 
     void (*const stages[])(onnx_model *) = {
-        decode_model,       digest_model, read_signature,   repair_export,     check_model,
-        sort_outputs,       mark_uses,    find_ties,        choose_inputs,     choose_state,
-        note_first_release, find_mode,    find_label_shift, prepare_self_test,
+        decode_model, drop_preparation,   digest_model, read_signature,   repair_export,
+        check_model,  sort_outputs,       mark_uses,    find_ties,        choose_inputs,
+        choose_state, note_first_release, find_mode,    find_label_shift, prepare_self_test,
     };
     for (size_t i = 0; i < sizeof stages / sizeof *stages && !model->status; i++)
         stages[i](model);

@@ -5,12 +5,20 @@
 
 static void need_inputs(const onnx_node *node, int32_t count);
 
+static void need_within(const symbols *names)
+{
+    for (int32_t i = 0; i < names->count; i++)
+        if (names->at[i])
+            names->at[i]->exported = names->at[i]->in_subgraph = true;
+}
+
 static void need_graph(const onnx_graph *graph)
 {
-    for (int32_t i = 0; i < graph->outputs.count; i++)
-        graph->outputs.at[i]->exported = true;
-    for (int32_t i = 0; i < graph->node_count; i++)
-        need_inputs(&graph->nodes[i], graph->nodes[i].inputs.count);
+    need_within(&graph->outputs);
+    for (int32_t i = 0; i < graph->node_count; i++) {
+        need_within(&graph->nodes[i].inputs);
+        need_inputs(&graph->nodes[i], 0);
+    }
 }
 
 static void need_inputs(const onnx_node *node, int32_t count)

@@ -3,6 +3,7 @@
 
 #include "../file/schema.h"
 #include "../file/wire.h"
+#include "table.h"
 
 #include "common/merged.h"
 #include "common/output_file.h"
@@ -19,6 +20,7 @@ enum { RUN = 4096 };
 typedef struct writer {
     onnx_model *model;
     const snug_export_source *source;
+    scaled_ports ports;
     wire in;
     output_file *file; /* NULL while only measuring */
     output_file *data; /* for the tensors of a model that is too large for one file, or NULL */
@@ -87,10 +89,19 @@ static short_text name_in(writer *w, const field *message)
     return name;
 }
 
+/* As the model's own nodes know it. */
+static void put_inner_name(writer *w, uint32_t number, const symbol *name)
+{
+    const char *prefix = name && name->is_scaled ? INNER_PREFIX : "", *text = name ? name->text : "";
+    put_head(w, number, PB_WT_STRING, strlen(prefix) + strlen(text));
+    put(w, prefix, (int64_t)strlen(prefix));
+    put(w, text, (int64_t)strlen(text));
+}
+
 static void put_names(writer *w, uint32_t number, const symbols *names, int32_t count)
 {
     for (int32_t i = 0; i < count; i++)
-        put_text(w, number, names->at[i] ? names->at[i]->text : "");
+        put_inner_name(w, number, names->at[i]);
 }
 
 static void put_node(writer *w, const void *what)
@@ -111,8 +122,8 @@ static void put_node(writer *w, const void *what)
 static void put_evaluated_output(writer *w, const void *what)
 {
     const symbol *name = what;
-    put_text(w, NODE_INPUT, name->in_evaluation->text);
-    put_text(w, NODE_OUTPUT, name->text);
+    put_inner_name(w, NODE_INPUT, name->in_evaluation);
+    put_inner_name(w, NODE_OUTPUT, name);
     put_text(w, NODE_OP_TYPE, "Identity");
 }
 
@@ -180,6 +191,131 @@ static void put_tensor(writer *w, const void *what)
     }
 }
 
+/* ---- Nodes that scale a port ---- */
+
+/* A node with one output, which has its name. That is one of these, or a number that counts the port's nodes. */
+enum { OUTER_PORT = -1, INNER_PORT = -2 };
+
+typedef struct added_node {
+    const scaled_port *port;
+    const char *op_type;
+    int32_t inputs[3], output;
+    int32_t element; /* of a Cast, or of a Constant */
+    int32_t rank;    /* the rest is a Constant's: a vector, or a column */
+    int64_t count;
+    const void *items; /* int64_t or double */
+} added_node;
+
+static void put_value_name(writer *w, uint32_t number, const scaled_port *port, int32_t value)
+{
+    if (value == INNER_PORT)
+        put_inner_name(w, number, port->name);
+    else
+        put_text(w, number,
+                 value == OUTER_PORT ? port->name->text
+                                     : format_text(PREPARING_PREFIX "%d/%d", (int)(port - w->ports.at), value).text);
+}
+
+static void put_constant(writer *w, const void *what)
+{
+    const added_node *node = what;
+    for (int32_t axis = 0; axis < node->rank; axis++)
+        put_head(w, TENSOR_DIMS, PB_WT_VARINT, axis ? 1 : (uint64_t)node->count);
+    put_head(w, TENSOR_ELEMENT, PB_WT_VARINT, (uint64_t)node->element);
+    put_head(w, TENSOR_RAW, PB_WT_STRING, (uint64_t)(node->count * element_bytes(node->element)));
+    if (node->element != ELEMENT_FLOAT)
+        put(w, node->items, node->count * element_bytes(node->element));
+    for (int64_t i = 0; node->element == ELEMENT_FLOAT && i < node->count; i++)
+        put(w, &(float){(float)((const double *)node->items)[i]}, sizeof(float));
+}
+
+static void put_added_attribute(writer *w, const void *what)
+{
+    const added_node *node = what;
+    put_text(w, FIELD_NAME, node->items ? "value" : node->element ? "to" : "axis");
+    put_head(w, FIELD_TYPE, PB_WT_VARINT, node->items ? ATTRIBUTE_TENSOR : ATTRIBUTE_INT);
+    if (node->items)
+        put_message(w, FIELD_TENSOR, put_constant, node);
+    else
+        put_head(w, FIELD_INT, PB_WT_VARINT, node->element ? (uint64_t)node->element : 1);
+}
+
+static void put_added_node(writer *w, const void *what)
+{
+    const added_node *node = what;
+    for (int i = 0; i < 3 && node->inputs[i]; i++)
+        put_value_name(w, NODE_INPUT, node->port, node->inputs[i]);
+    put_value_name(w, NODE_OUTPUT, node->port, node->output);
+    put_value_name(w, NODE_NAME, node->port, snug_max(node->output, 0));
+    put_text(w, NODE_OP_TYPE, node->op_type);
+    if (node->element || strcmp(node->op_type, "Gather") == 0)
+        put_message(w, NODE_ATTRIBUTE, put_added_attribute, node);
+}
+
+typedef struct chain {
+    writer *w;
+    const scaled_port *port;
+    int32_t element, count;
+} chain;
+
+static int32_t add_node(chain *c, added_node node)
+{
+    node.port = c->port;
+    node.output = node.output ? node.output : ++c->count;
+    put_message(c->w, GRAPH_NODE, put_added_node, &node);
+    return node.output;
+}
+
+static int32_t apply(chain *c, const char *op_type, int32_t a, int32_t b)
+{
+    return add_node(c, (added_node){.op_type = op_type, .inputs = {a, b}});
+}
+
+static int32_t add_integers(chain *c, const int64_t *items, int64_t count)
+{
+    return add_node(c, (added_node){.op_type = "Constant", .element = ELEMENT_INT64, 1, count, items});
+}
+
+static int32_t add_column(chain *c, const double *items)
+{
+    return add_node(c, (added_node){.op_type = "Constant", .element = c->element, 2, c->port->features, items});
+}
+
+static int32_t converted(chain *c, int32_t x, int32_t element)
+{
+    const bool is_needed = c->element != c->port->element;
+    return is_needed ? add_node(c, (added_node){.op_type = "Cast", .inputs = {x}, .element = element}) : x;
+}
+
+/* Whatever the port's shape, the work is done with its features on axis 1 of three. */
+static void put_scaling(writer *w, const scaled_port *port)
+{
+    chain c = {w, port, port->element == ELEMENT_DOUBLE ? ELEMENT_DOUBLE : ELEMENT_FLOAT, 0};
+    const int32_t from = port->sources ? OUTER_PORT : INNER_PORT, to = port->sources ? INNER_PORT : OUTER_PORT;
+    const int32_t shifts = add_column(&c, port->shifts), factors = add_column(&c, port->factors);
+    const int32_t shape = add_integers(&c, (int64_t[]){-1, port->features, port->trailing}, 3);
+    int32_t x = converted(&c, apply(&c, "Reshape", from, shape), c.element);
+    if (port->sources) {
+        x = apply(&c, "Gather", x, add_integers(&c, port->sources, port->features));
+        const int32_t missing = apply(&c, "IsNaN", x, 0), fills = add_column(&c, port->fills);
+        x = apply(&c, "Mul", apply(&c, "Sub", x, shifts), factors);
+        x = add_node(&c, (added_node){.op_type = "Where", .inputs = {missing, fills, x}});
+    } else {
+        x = apply(&c, "Add", apply(&c, "Mul", x, factors), shifts);
+    }
+    x = converted(&c, x, port->element);
+    add_node(&c, (added_node){.op_type = "Reshape", .inputs = {x, apply(&c, "Shape", from, 0)}, to});
+}
+
+static void put_scalings(writer *w, bool of_inputs)
+{
+    for (int32_t i = 0; i < w->ports.count; i++)
+        if ((w->ports.at[i].sources != NULL) == of_inputs)
+            put_scaling(w, &w->ports.at[i]);
+}
+
+/* ---- The whole ---- */
+
 static bool is_exported_tensor(const onnx_tensor *tensor)
 {
     return tensor->name && tensor->name->exported && tensor->name->tensor == tensor;
@@ -188,12 +324,14 @@ static bool is_exported_tensor(const onnx_tensor *tensor)
 static void put_graph(writer *w, const void *what)
 {
     const onnx_model *model = w->model;
+    put_scalings(w, true);
     for (int32_t i = 0; i < model->graph.node_count; i++)
         if (is_exported_node(&model->graph.nodes[i]))
             put_message(w, GRAPH_NODE, put_node, &model->graph.nodes[i]);
     for (int32_t i = 0; i < model->outputs.count; i++)
         if (model->outputs.at[i]->in_evaluation && is_exported_output(model, model->outputs.at[i]))
             put_message(w, GRAPH_NODE, put_evaluated_output, model->outputs.at[i]);
+    put_scalings(w, false);
     for (const onnx_tensor *tensor = model->tensors; tensor; tensor = tensor->next)
         if (is_exported_tensor(tensor))
             put_message(w, GRAPH_INITIALIZER, put_tensor, tensor->name);
@@ -238,7 +376,7 @@ snug_status export_model(onnx_model *model, const snug_export_request *request, 
                           "an ONNX model exports only to the format \"onnx\", in its file's own dtypes");
     model->status = SNUG_OK;
     choose_exported(model);
-    writer w = {model, source, .in = {.model = model}};
+    writer w = {model, source, choose_scaled_ports(model, source->preparation), .in = {.model = model}};
     put_model(&w);
     const bool is_large = w.bytes > LARGEST_SINGLE_FILE;
     const size_t length = strlen(request->path);
@@ -258,9 +396,6 @@ snug_status export_model(onnx_model *model, const snug_export_request *request, 
     put_model(&w);
     const snug_status status = model->status ? model->status : file.status;
     SNUG_TRY(output_close(&file, w.data ? output_close(&data, status) : status));
-    if (source->preparation)
-        host->log(host, SNUG_LOG_NOTE,
-                  "%s does not scale or encode data as training did; its metadata \"snug.preparation\" records how",
-                  request->path);
+    report_ports(model, &w.ports, request->path);
     return SNUG_OK;
 }

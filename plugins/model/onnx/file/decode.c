@@ -370,11 +370,13 @@ static void decode_port(decoder *d, const field *message, onnx_graph *graph)
 {
     onnx_model *model = d->model;
     const bool fed = message->number == GRAPH_INPUT && graph == &model->graph;
-    const onnx_input info = decode_value_info(d, message, fed);
+    const onnx_input info = decode_value_info(d, message, graph == &model->graph);
     symbols *list = message->number == GRAPH_INPUT ? &graph->inputs : &graph->outputs;
     int32_t count = list->count;
     if (!info.name)
         model_fail(model, "the input or output at byte %" PRId64 " has no name", message->start);
+    else if (graph == &model->graph)
+        info.name->element = info.element;
     if (fed)
         MODEL_APPEND(model, model->declared_inputs, count, info);
     MODEL_APPEND(model, list->at, list->count, info.name);
