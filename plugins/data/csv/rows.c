@@ -178,13 +178,25 @@ snug_status table_survey(table *sheet)
     return choose_readings(sheet, rows);
 }
 
+static const char *advice_for(const char *cell)
+{
+    const bool has_digit = strpbrk(cell, "0123456789") != NULL;
+    if (*cell == '#' && cell[1] >= 'A' && cell[1] <= 'Z')
+        return "mend the spreadsheet's formula, or write a missing value as NA";
+    if (strchr(cell, '%'))
+        return "write a percentage as a plain number";
+    if (has_digit && cell[strlen(cell) - 1] == '-')
+        return "write the minus sign first";
+    if (strstr(cell, "\xEF\xBC")) /* how full-width digits start */
+        return "write it with the plain digits 0 to 9";
+    return has_digit ? "write it with no unit, currency or brackets"
+                     : "write a missing value as NA, or list a column of categories in \"categories\"";
+}
+
 static snug_status refuse_cell(table *sheet, const char *cell, const char *column)
 {
-    const char *hint = strchr(cell, '%') ? "; write a percentage as a plain number"
-                       : strpbrk(cell, "0123456789")
-                           ? "; write it with no unit, currency or brackets"
-                           : "; write a missing value as NA, or list a column of categories in \"categories\"";
-    return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", which is not a finite number%s", column, cell, hint);
+    return fault(&sheet->bad, "column \"%.60s\" has \"%.60s\", which is not a finite number; %s", column, cell,
+                 advice_for(cell));
 }
 
 static snug_status read_number(table *sheet, const char *cell, const char *column, double *out_value)
@@ -241,7 +253,8 @@ static snug_status read_gap(table *sheet, reading *how, const char *cell, const 
 {
     *out_value = NAN;
     how->unknown += !how->has_flag;
-    if (how->has_flag || isfinite(how->fill))
+    /* The survey passed over a row with no target, which is the fault to name. */
+    if (how->has_flag || isfinite(how->fill) || (how->is_open && lacks_target(sheet)))
         return SNUG_OK;
     const char *cause = how->is_narrow ? ", and the model has no input to flag that; leave its width to the data" : "";
     return *cell ? fault(&sheet->bad, "column \"%.60s\" has \"%s\" for a missing value%s", column, cell, cause)
