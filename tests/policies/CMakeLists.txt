@@ -1,3 +1,3 @@
-foreach(name losses metrics optimizers precision scalers)
+foreach(name losses metrics optimizers precision pytorch_updates scalers)
   snug_test(${name} LIBRARIES snug_probe)
 endforeach()

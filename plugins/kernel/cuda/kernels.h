@@ -94,6 +94,8 @@ snug_status plan_integers(const cuda_offer *node);
 /* Likewise, for `norm`. */
 snug_status plan_small_norm(const cuda_offer *node);
 
+snug_status plan_adamw8bit(const cuda_offer *node);
+
 snug_status decline_node(const cuda_offer *node, const char *reason);
 /* Accepts the node. Its cost is that of so many launches, which read and write each tensor once. */
 snug_status accept_node(const cuda_offer *node, const char *name, snug_status (*run)(snug_host *, const snug_launch *),

@@ -2,9 +2,9 @@
 
 static const reference_kernel *find_kernel(const char *op)
 {
-    static const reference_kernel *const families[] = {movement_kernels, indexing_kernels,  reduction_kernels,
-                                                       dropout_kernels,  matmul_kernels,    conv_kernels,
-                                                       pool_kernels,     recurrence_kernels};
+    static const reference_kernel *const families[] = {movement_kernels, indexing_kernels,   reduction_kernels,
+                                                       dropout_kernels,  matmul_kernels,     conv_kernels,
+                                                       pool_kernels,     recurrence_kernels, update_kernels};
     for (size_t i = 0; i < sizeof families / sizeof *families; i++)
         for (const reference_kernel *kernel = families[i]; kernel->op; kernel++)
             if (strcmp(kernel->op, op) == 0)

@@ -23,7 +23,7 @@ typedef struct reference_kernel {
 
 /* Each ends with a row of zeros. */
 extern const reference_kernel movement_kernels[], indexing_kernels[], dropout_kernels[], reduction_kernels[],
-    matmul_kernels[], conv_kernels[], pool_kernels[], recurrence_kernels[];
+    matmul_kernels[], conv_kernels[], pool_kernels[], recurrence_kernels[], update_kernels[];
 
 /* Fills the choice and returns true if the node is a unary or binary function, or `where`. */
 bool choose_elementwise(snug_offer *offer, snug_choice *choice);

@@ -98,6 +98,8 @@ static const char *narrow_reader(const snug_node *node, snug_value wide)
         reads += node->inputs.items[k] == wide;
     if (reads != 1 || node->inputs.count < 2 || node->inputs.items[1] != wide)
         return NULL;
+    if (is_unclaimed(node, "adamw8bit_update") || is_unclaimed(node, "adafactor_update"))
+        return node->op->name;
     return is_unclaimed(node, "sgd_update")    ? FUSED_DOMAIN "::sgd_update"
            : is_unclaimed(node, "adam_update") ? FUSED_DOMAIN "::adam_update"
                                                : NULL;
@@ -117,7 +119,7 @@ static bool skip_widening(snug_graph *graph, const snug_node *cast)
             return false;
     for (int32_t use = 0; use < uses; use++) {
         const snug_node *reader = graph->user(graph, wide, use);
-        snug_value inputs[8];
+        snug_value inputs[10]; /* the most that an update has */
         for (int32_t k = 0; k < reader->inputs.count; k++)
             inputs[k] = reader->inputs.items[k] == wide ? narrow : reader->inputs.items[k];
         replace_node(graph, reader, narrow_reader(reader, wide), (snug_values){inputs, reader->inputs.count},

@@ -1,5 +1,6 @@
+#include "optimizer/shared/assign.h"
+
 #include <float.h>
-#include <snug/optimizer.h>
 
 static snug_status check_options(snug_host *host)
 {
@@ -24,8 +25,7 @@ static void update_weight(snug_host *host, snug_graph *graph, const snug_update 
                                states[1], states[2]),
                    SNUG_ATTRS(*snug_attr_get(options, "momentum"), *snug_attr_get(options, "dampening"),
                               *snug_attr_get(options, "weight_decay"), *snug_attr_get(options, "nesterov")));
-    for (int32_t i = 0; i < 3 && next && states[i]; i++)
-        graph->assign(graph, states[i], next + i);
+    assign_outputs(graph, (snug_values){states, 3}, next);
 }
 
 static const snug_option options[] = {

@@ -159,6 +159,27 @@ static void the_zoo_trains_as_on_the_cpu(void **state)
         compare_zoo("resnet18", ", 'num_classes': 10", pictures(40));
 }
 
+/* A code may round the other way, and Muon magnifies the rounding of its 16-bit iterations. */
+static void every_optimizer_trains_as_on_the_cpu(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *options;
+        double allowed;
+    } cases[] = {{"'use': 'adamw8bit', 'min_8bit_size': 100, 'eps': 1e-5", 2e-3},
+                 {"'use': 'adafactor', 'eps': [1e-5, 1e-3], 'weight_decay': 0.1", 1e-3},
+                 {"'use': 'muon', 'adamw_eps': 1e-5, 'ns_dtype': 'fp32'", 1e-3},
+                 {"'use': 'muon', 'adamw_eps': 1e-5", 5e-2}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const char *manifest =
+            json_text("{" GPT ", " SYNTHETIC ", 'train': {'batch': 4}, 'optimizer': {%s}}", cases[i].options);
+        const outcome exact = train(manifest, "cpu", "fp32");
+        assert_near(deviation_from(&exact, manifest, "cuda", "fp32").weights, 0, cases[i].allowed);
+        free(exact.before.values);
+        free(exact.after.values);
+    }
+}
+
 static void no_full_size_model_leaves_a_node_to_the_host(void **state)
 {
     (void)state;
@@ -377,6 +398,7 @@ int main(int count, char **words)
         cmocka_unit_test(the_zoo_trains_as_on_the_cpu),
         cmocka_unit_test(exports_train_as_on_the_cpu),
         cmocka_unit_test(logits_past_2_to_the_31_train_as_in_parts),
+        cmocka_unit_test(every_optimizer_trains_as_on_the_cpu),
         cmocka_unit_test(no_full_size_model_leaves_a_node_to_the_host),
     };
     return cmocka_run_group_tests_name("cuda_training", tests, NULL, NULL);

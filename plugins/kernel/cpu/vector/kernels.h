@@ -28,6 +28,8 @@ typedef struct vector_kernel {
 extern const vector_kernel channel_kernels[], index_kernels[], line_kernels[], move_kernels[], pool_kernels[],
     reduce_kernels[], update_kernels[];
 
+snug_status plan_adafactor(const vector_offer *node);
+
 /* Whether the pools take an input and a result of these types. */
 bool pool_fits(const snug_type *x, const snug_type *y);
 

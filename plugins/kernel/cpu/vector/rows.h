@@ -109,6 +109,15 @@ typedef struct adam_factors {
         rsqrt_bias_correction2, eps;
 } adam_factors;
 
+/* The same for 8-bit moments, from the start of a block. */
+typedef struct update_row_8bit {
+    const float *gradient, *old_weight, *old_absmax[2];
+    const uint8_t *old_codes[2];
+    float *weight, *absmax[2];
+    uint8_t *codes[2];
+    int64_t count;
+} update_row_8bit;
+
 typedef struct vector_rows {
     int32_t lanes;
     /* From any type of a graph, and to the floating-point ones and bool. These rows must not overlap. */
@@ -181,6 +190,7 @@ typedef struct vector_rows {
 
     void (*sgd)(const update_row *row, const sgd_factors *factors);
     void (*adam)(const update_row *row, const adam_factors *factors);
+    void (*adamw8bit)(const update_row_8bit *row, const adam_factors *factors);
 } vector_rows;
 
 extern const vector_rows vector_rows_baseline, vector_rows_avx2, vector_rows_avx512;

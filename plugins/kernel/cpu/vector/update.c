@@ -1,13 +1,16 @@
 /* The optimizers' updates: one pass over a weight, its gradient and its moments, all in place. */
+#include "common/dynamic_map.h"
 #include "kernels.h"
 
 #include <math.h>
 
 enum { WEIGHT, GRADIENT, LR, GRADIENT_SCALE, APPLY, FIRST_MOMENT };
+enum { SGD, ADAM, ADAMW_8BIT };
 
 typedef struct update_plan {
-    bool adam, nesterov, decoupled;
-    int32_t moments; /* they come before the step count, among both the inputs and the outputs */
+    int32_t kind;
+    bool nesterov, decoupled;
+    int32_t moments; /* with any absmax; they come before the step count, among both the inputs and the outputs */
     double momentum, dampening, beta1, beta2, eps, weight_decay;
 } update_plan;
 
@@ -15,7 +18,6 @@ typedef struct update_job {
     const update_plan *plan;
     const vector_rows *rows;
     const snug_launch *launch;
-    bool apply;
     sgd_factors sgd;
     adam_factors adam;
 } update_job;
@@ -25,31 +27,51 @@ static int32_t state_input(int32_t output)
     return output == 0 ? WEIGHT : FIRST_MOMENT + output - 1;
 }
 
-static void update_run(const update_job *job, int64_t begin, int64_t count, float *scratch)
+static void update_floats(const update_job *job, int64_t begin, int64_t count, const float *gradient)
 {
-    const snug_launch *launch = job->launch;
-    update_row row = {.gradient = read_row(job->rows, &launch->inputs[GRADIENT], begin, count, scratch),
-                      .count = count};
+    update_row row = {.gradient = gradient, .count = count};
     for (int32_t k = 0; k <= job->plan->moments; k++) {
-        row.old[k] = (const float *)launch->inputs[state_input(k)].data + begin;
-        row.fresh[k] = (float *)launch->outputs[k].data + begin;
-        if (!job->apply && row.fresh[k] != row.old[k])
-            memcpy(row.fresh[k], row.old[k], (size_t)row.count * sizeof(float));
+        row.old[k] = (const float *)job->launch->inputs[state_input(k)].data + begin;
+        row.fresh[k] = (float *)job->launch->outputs[k].data + begin;
     }
-    if (job->apply && job->plan->adam)
+    if (job->plan->kind == ADAM)
         job->rows->adam(&row, &job->adam);
-    else if (job->apply)
+    else
         job->rows->sgd(&row, &job->sgd);
 }
 
-static void update_range(const void *argument, int64_t begin, int64_t end, int32_t thread)
+static void update_codes(const update_job *job, int64_t begin, int64_t count, const float *gradient)
+{
+    const snug_tensor *inputs = job->launch->inputs, *outputs = job->launch->outputs;
+    update_row_8bit row = {.gradient = gradient,
+                           .old_weight = (const float *)inputs[WEIGHT].data + begin,
+                           .weight = (float *)outputs->data + begin,
+                           .count = count};
+    for (int32_t k = 0; k < 2; k++) {
+        row.old_codes[k] = (const uint8_t *)inputs[state_input(1 + k)].data + begin;
+        row.codes[k] = (uint8_t *)outputs[1 + k].data + begin;
+        row.old_absmax[k] = (const float *)inputs[state_input(3 + k)].data + begin / DYNAMIC_BLOCK;
+        row.absmax[k] = (float *)outputs[3 + k].data + begin / DYNAMIC_BLOCK;
+    }
+    job->rows->adamw8bit(&row, &job->adam);
+}
+
+/* The range counts the blocks of 8-bit moments, whatever the update. */
+static void update_range(const void *argument, int64_t first_block, int64_t end_block, int32_t thread)
 {
     (void)thread;
+    _Static_assert(BLOCK % DYNAMIC_BLOCK == 0, "a run holds whole blocks");
     const update_job *job = argument;
-    const int64_t run = job->launch->inputs[GRADIENT].type.dtype == SNUG_F32 ? end - begin : BLOCK;
+    const snug_tensor *gradient = &job->launch->inputs[GRADIENT];
+    const int64_t begin = first_block * DYNAMIC_BLOCK;
+    const int64_t end = snug_min(end_block * DYNAMIC_BLOCK, snug_type_elements(&gradient->type));
+    const int64_t run = gradient->type.dtype == SNUG_F32 ? end - begin : BLOCK;
     _Alignas(64) float scratch[BLOCK];
-    for (int64_t start = begin; start < end; start += run)
-        update_run(job, start, snug_min(run, end - start), scratch);
+    for (int64_t start = begin; start < end; start += run) {
+        const int64_t count = snug_min(run, end - start);
+        (job->plan->kind == ADAMW_8BIT ? update_codes : update_floats)(
+            job, start, count, read_row(job->rows, gradient, start, count, scratch));
+    }
 }
 
 static sgd_factors sgd_factors_of(const update_plan *plan, float lr, float gradient_scale, float steps_done)
@@ -82,14 +104,20 @@ static snug_status run_update(snug_host *host, const snug_launch *launch)
     const snug_tensor *inputs = launch->inputs;
     const float lr = *floats_of(&inputs[LR]), scale = *floats_of(&inputs[GRADIENT_SCALE]);
     const float steps_done = plan->moments ? *floats_of(&inputs[FIRST_MOMENT + plan->moments]) : 0;
-    update_job job = {.plan = plan, .rows = rows_in(host), .launch = launch, .apply = integer_at(&inputs[APPLY], 0)};
-    if (plan->adam)
+    if (!integer_at(&inputs[APPLY], 0)) {
+        for (int32_t k = 0; k < launch->output_count; k++)
+            start_from(host, &launch->outputs[k], &inputs[state_input(k)]);
+        return SNUG_OK;
+    }
+    update_job job = {.plan = plan, .rows = rows_in(host), .launch = launch};
+    if (plan->kind != SGD)
         job.adam = adam_factors_of(plan, lr, scale, steps_done);
     else
         job.sgd = sgd_factors_of(plan, lr, scale, steps_done);
-    for_ranges(host, snug_type_elements(&inputs[WEIGHT].type), 1, update_range, &job);
+    for_ranges(host, ceil_div(snug_type_elements(&inputs[WEIGHT].type), DYNAMIC_BLOCK), DYNAMIC_BLOCK, update_range,
+               &job);
     if (plan->moments)
-        *(float *)launch->outputs[plan->moments + 1].data = steps_done + (float)job.apply;
+        *(float *)launch->outputs[plan->moments + 1].data = steps_done + 1;
     return SNUG_OK;
 }
 
@@ -100,9 +128,9 @@ static snug_status plan_update(const vector_offer *node)
     update_plan *plan = new_plan(node, sizeof *plan);
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
-    *plan = (update_plan){.adam = node->variant,
+    *plan = (update_plan){.kind = node->variant,
                           .nesterov = snug_attr_int(node->attrs, "nesterov"),
-                          .decoupled = snug_attr_int(node->attrs, "decoupled"),
+                          .decoupled = node->variant == ADAMW_8BIT || snug_attr_int(node->attrs, "decoupled"),
                           .moments = outputs > 1 ? outputs - 2 : 0,
                           .momentum = snug_attr_float(node->attrs, "momentum"),
                           .dampening = snug_attr_float(node->attrs, "dampening"),
@@ -112,17 +140,24 @@ static snug_status plan_update(const vector_offer *node)
                           .weight_decay = snug_attr_float(node->attrs, "weight_decay")};
     for (int32_t k = 0; k < outputs; k++)
         offer->in_place[k] = 1U << state_input(k);
+    static const struct {
+        const char *name;
+        double operations;
+    } kinds[] = {{"vector sgd", 2}, {"vector adam", 6}, {"vector adamw8bit", 30}};
     /* Writing back a line that was just read costs next to nothing. */
-    const double flops = (plan->adam ? 6 : 2) * (double)snug_type_elements(&offer->outputs->type);
-    return accept_node(node, plan->adam ? "vector adam" : "vector sgd", run_update, flops,
-                       (1 + plan->moments) * (double)snug_type_bytes(&offer->outputs->type) +
-                           (double)snug_type_bytes(&offer->given[GRADIENT].type));
+    double bytes = (double)snug_type_bytes(&offer->given[GRADIENT].type);
+    for (int32_t k = 0; k <= plan->moments; k++)
+        bytes += (double)snug_type_bytes(&offer->outputs[k].type);
+    return accept_node(node, kinds[plan->kind].name, run_update,
+                       kinds[plan->kind].operations * (double)snug_type_elements(&offer->outputs->type), bytes);
 }
 
 const vector_kernel update_kernels[] = {
-    {"standard", "sgd_update", plan_update, false},
-    {"standard", "adam_update", plan_update, true},
-    {"cpu", "sgd_update", plan_update, false},
-    {"cpu", "adam_update", plan_update, true},
+    {"standard", "sgd_update", plan_update, SGD},
+    {"standard", "adam_update", plan_update, ADAM},
+    {"standard", "adamw8bit_update", plan_update, ADAMW_8BIT},
+    {"standard", "adafactor_update", plan_adafactor, 0},
+    {"cpu", "sgd_update", plan_update, SGD},
+    {"cpu", "adam_update", plan_update, ADAM},
     {0},
 };

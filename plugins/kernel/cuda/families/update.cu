@@ -155,9 +155,7 @@ static snug_status plan_update(const cuda_offer *node)
 }
 
 const cuda_kernel update_kernels[] = {
-    {"standard", "sgd_update", plan_update, false},
-    {"standard", "adam_update", plan_update, true},
-    {FUSED_DOMAIN, "sgd_update", plan_update, false},
-    {FUSED_DOMAIN, "adam_update", plan_update, true},
-    {},
+    {"standard", "sgd_update", plan_update, false},      {"standard", "adam_update", plan_update, true},
+    {"standard", "adamw8bit_update", plan_adamw8bit, 0}, {FUSED_DOMAIN, "sgd_update", plan_update, false},
+    {FUSED_DOMAIN, "adam_update", plan_update, true},    {},
 };

@@ -177,6 +177,44 @@ INLINE void store_halves(uint16_t *to, halves value, int n)
     memcpy(to, &value, sizeof *to * (size_t)n);
 }
 
+INLINE ints load_codes(const uint8_t *from, int n)
+{
+    uint8_t bytes[16] = {0};
+    memcpy(bytes, from, (size_t)n);
+#if LANES > 4
+    return (ints)X86(cvtepu8_epi32)(_mm_loadu_si128((const __m128i *)bytes));
+#else
+    return (ints){bytes[0], bytes[1], bytes[2], bytes[3]};
+#endif
+}
+
+/* Each is from 0 to 255. */
+INLINE void store_codes(uint8_t *to, ints codes, int n)
+{
+#if LANES == 16
+    const __m128i bytes = _mm512_cvtepi32_epi8((__m512i)codes);
+#elif LANES == 8
+    const __m128i pairs =
+        _mm_packus_epi32(_mm256_castsi256_si128((__m256i)codes), _mm256_extracti128_si256((__m256i)codes, 1));
+    const __m128i bytes = _mm_packus_epi16(pairs, pairs);
+#else
+    const uint8_t bytes[] = {(uint8_t)codes[0], (uint8_t)codes[1], (uint8_t)codes[2], (uint8_t)codes[3]};
+#endif
+    memcpy(to, &bytes, (size_t)n);
+}
+
+/* table[index & 7] */
+INLINE floats look_up(const float table[8], ints index)
+{
+#if LANES == 16
+    return _mm512_permutexvar_ps((__m512i)index, _mm512_broadcast_f32x8(_mm256_loadu_ps(table)));
+#elif LANES == 8
+    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)index);
+#else
+    return (floats){table[index[0] & 7], table[index[1] & 7], table[index[2] & 7], table[index[3] & 7]};
+#endif
+}
+
 INLINE floats keep(ints mask, floats value)
 {
     return (floats)(mask & (ints)value);
@@ -223,6 +261,16 @@ INLINE floats lanes_max(floats a, floats b)
     return X86(max_ps)(a, b);
 #else
     return blend(a > b, a, b);
+#endif
+}
+
+/* Likewise. */
+INLINE floats lanes_min(floats a, floats b)
+{
+#ifdef X86
+    return X86(min_ps)(a, b);
+#else
+    return blend(a < b, a, b);
 #endif
 }
 

@@ -47,4 +47,5 @@ const vector_rows ROWS_TABLE = {
     .pool_route = row_pool_route,
     .sgd = row_sgd,
     .adam = row_adam,
+    .adamw8bit = row_adamw8bit,
 };

@@ -2,7 +2,7 @@
 #ifndef CPU_LANES_UPDATES_H
 #define CPU_LANES_UPDATES_H
 
-#include "functions.h"
+#include "dynamic_map.h"
 
 /* A moment that gets no gradient decays to a subnormal number and stays there, which slows many processors down. */
 INLINE floats flush_subnormal(floats moment)
@@ -27,20 +27,65 @@ static void row_sgd(const update_row *given, const sgd_factors *factors)
     });
 }
 
+/* Takes a gradient into the moments, and gives the next weight. */
+INLINE floats adam_step(const adam_factors *by, floats weight, floats gradient, floats *mean, floats *square)
+{
+    *mean = mul_add(gradient, splat(by->one_minus_beta1), *mean * (1 - by->one_minus_beta1));
+    *square = mul_add(gradient * by->one_minus_beta2, gradient, *square * by->beta2);
+    const floats step = *mean / mul_add(square_root(*square), splat(by->rsqrt_bias_correction2), splat(by->eps));
+    return mul_add(step, splat(-by->step_size), weight * by->decay_factor);
+}
+
 static void row_adam(const update_row *given, const adam_factors *factors)
 {
     const update_row row = *given;
     const adam_factors by = *factors;
     EACH_VECTOR(row.count, {
-        const floats weight = load(row.old[0] + i, n), old_mean = load(row.old[1] + i, n);
+        const floats weight = load(row.old[0] + i, n);
         const floats gradient = mul_add(weight, splat(by.decay), load(row.gradient + i, n) * by.gradient_scale);
-        const floats mean = mul_add(gradient, splat(by.one_minus_beta1), old_mean * (1 - by.one_minus_beta1));
-        const floats square = mul_add(gradient * by.one_minus_beta2, gradient, load(row.old[2] + i, n) * by.beta2);
-        const floats step = mean / mul_add(square_root(square), splat(by.rsqrt_bias_correction2), splat(by.eps));
-        store(row.fresh[0] + i, mul_add(step, splat(-by.step_size), weight * by.decay_factor), n);
+        floats mean = load(row.old[1] + i, n);
+        floats square = load(row.old[2] + i, n);
+        store(row.fresh[0] + i, adam_step(&by, weight, gradient, &mean, &square), n);
         store(row.fresh[1] + i, flush_subnormal(mean), n);
         store(row.fresh[2] + i, flush_subnormal(square), n);
     });
+}
+
+/* Stores a block's absmax, and gives its reciprocal. */
+INLINE float store_absmax(float *to, floats largest)
+{
+    const float absmax = horizontal_max(largest);
+    *to = absmax < FLT_MIN ? 0 : absmax;
+    return absmax < FLT_MIN ? 0 : 1 / absmax;
+}
+
+static void row_adamw8bit(const update_row_8bit *given, const adam_factors *factors)
+{
+    const update_row_8bit row = *given;
+    const adam_factors by = *factors;
+    for (int64_t first = 0, block = 0; first < row.count; first += DYNAMIC_BLOCK, block++) {
+        const int64_t count = row.count - first < DYNAMIC_BLOCK ? row.count - first : DYNAMIC_BLOCK;
+        const float old_absmax[2] = {row.old_absmax[0][block], row.old_absmax[1][block]};
+        _Alignas(64) float means[DYNAMIC_BLOCK], squares[DYNAMIC_BLOCK];
+        floats largest[2] = {{0}};
+        EACH_VECTOR(count, {
+            floats mean = from_signed_code(load_codes(row.old_codes[0] + first + i, n)) * old_absmax[0];
+            floats square = from_unsigned_code(load_codes(row.old_codes[1] + first + i, n)) * old_absmax[1];
+            const floats gradient = load_stream(row.gradient + first + i, n) * by.gradient_scale;
+            const floats weight = load_stream(row.old_weight + first + i, n);
+            store(row.weight + first + i, adam_step(&by, weight, gradient, &mean, &square), n);
+            store(means + i, mean, LANES);
+            store(squares + i, square, LANES);
+            largest[0] = lanes_max(keep(first_lanes(n), lanes_abs(mean)), largest[0]);
+            largest[1] = lanes_max(keep(first_lanes(n), square), largest[1]);
+        });
+        const float scales[2] = {store_absmax(row.absmax[0] + block, largest[0]),
+                                 store_absmax(row.absmax[1] + block, largest[1])};
+        EACH_VECTOR(count, {
+            store_codes(row.codes[0] + first + i, to_signed_code(load(means + i, LANES) * scales[0]), n);
+            store_codes(row.codes[1] + first + i, to_unsigned_code(load(squares + i, LANES) * scales[1]), n);
+        });
+    }
 }
 
 #endif

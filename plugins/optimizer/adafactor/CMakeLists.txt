@@ -1,0 +1,1 @@
+snug_bundled_plugin()
