@@ -1,5 +1,5 @@
-/* Kind "trainer": the loop behind snug_train, and the folder that it writes. It decides when to evaluate, save and
- * stop.
+/* Kind "trainer": the loop behind snug_train, and the files that a run is kept in. It decides when to evaluate, save
+ * and stop.
  *
  * Every rank runs it, and all must make the same calls. After a failure a rank goes straight to `settle`, which meets
  * whichever call of `max` or `settle` the others reach next. */
@@ -7,6 +7,38 @@
 #define SNUG_TRAINER_H
 
 #include "plugin.h"
+#include "snug.h"
+
+/* A file of weights or a snapshot, as it is written. */
+typedef struct snug_saving snug_saving;
+struct snug_saving {
+    uint32_t size;
+    int32_t is_snapshot;
+    /* Where it goes: a path, or else a function. A rank that has neither makes the same reads, and drops the bytes. */
+    const char *path;
+    snug_write_fn *write;
+    void *user;
+    const char *adapter_config; /* optional: the text of SNUG_ADAPTER_CONFIG, to put beside the path */
+    snug_attrs metadata;        /* strings; one that is NULL is left out */
+    snug_batch tensors;         /* names and types, with no data */
+    /* Gives elements of a tensor, from the first on. `out` needs room for whole words of four bytes. */
+    snug_status (*read)(const snug_saving *saving, int32_t tensor, int64_t first, int64_t count, void *out);
+};
+
+/* The same, as it is opened. The host reads the tensors itself, so each is dense and row-major. */
+typedef struct snug_loading snug_loading;
+struct snug_loading {
+    uint32_t size;
+    int32_t is_snapshot; /* 1 if it must be one, and whole. Set it for any that is one. */
+    const char *path;
+    snug_file *file; /* for host->read_file */
+    int64_t bytes;
+    /* These copy what they are given. `type` has dtype 0 for one that Snug lacks, and `dtype_name` is the file's word.
+     * Metadata under the name of a tied weight gives the tensor that stands for it. */
+    snug_status (*add_tensor)(snug_loading *loading, const char *name, const snug_type *type, const char *dtype_name,
+                              int64_t offset);
+    snug_status (*add_metadata)(snug_loading *loading, const char *key, const char *value);
+};
 
 typedef struct snug_run snug_run;
 struct snug_run {
@@ -52,10 +84,15 @@ typedef struct snug_trainer {
     /* [load] For snug_train, which has data.train, and for snug_resume. */
     snug_status (*train)(snug_host *host, snug_run *run);
     snug_status (*resume)(snug_host *host, snug_run *run);
-    /* [load] The file with the trained weights of the run in a folder, which may be a snapshot. Leaves the path NULL
-     * if no run has begun there. */
+    /* [load] The file with the trained weights of the run in a folder, which may be a whole snapshot. Leaves the path
+     * NULL if no run has begun there. */
     snug_status (*find_weights)(snug_host *host, const char *folder, bool has_adapter, const char **out_path,
                                 bool *out_is_snapshot);
+    /* [load] Optional, as a pair; without them, those of "standard" are used. They serve every call of the API that
+     * saves or loads, also from within the slots above. A path gets its file whole or not at all. For one that is
+     * damaged, `list` gives SNUG_BAD_INPUT. */
+    snug_status (*save)(snug_host *host, const snug_saving *saving);
+    snug_status (*list)(snug_host *host, snug_loading *loading);
 } snug_trainer;
 
 #endif

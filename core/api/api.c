@@ -235,7 +235,7 @@ WORK_AFTER(write_weight, session_load_weights(session),
 RANKS_API(snug_write_weight, (snug_runtime *const runtime, const snug_array *weight), arrays_are_valid(weight, 1, true),
           write_weight, .arrays = (snug_array *)weight)
 
-WORK(save_weights, save_states(session, (destination){call->text, call->write, call->user}, NULL, NULL))
+WORK(save_weights, save_states(session, (snug_saving){.path = call->text, call->write, call->user}, NULL, NULL))
 RANKS_API(snug_save_weights, (snug_runtime *const runtime, const char *path), path, save_weights, .text = path)
 
 RANKS_API(snug_save_weights_to, (snug_runtime *const runtime, snug_write_fn *write, void *user), write, save_weights,
@@ -254,8 +254,10 @@ static snug_status load_trained_weights(snug_runtime *runtime)
     if (!manifest_get(manifest, "output.dir") || manifest_has_origin(manifest, key, ORIGIN_OVERRIDE))
         return SNUG_OK;
     TRY(config_open(&runtime->loader, manifest, &config));
-    TRY(find_trained_weights(config, &runtime->pool, &path, &is_snapshot));
     const char *folder = snug_attr_string(config->settings.output, "dir");
+    instance *trainer = NULL;
+    TRY(config_create(config, &config->instances, "trainer", "standard", &trainer));
+    TRY(CALL(snug_trainer, trainer, find_weights, folder, adapted, &path, &is_snapshot));
     if (!path) {
         log_message(&runtime->context, SNUG_LOG_WARNING,
                     "%s holds no trained weights yet, so the starting ones are used", folder);
@@ -279,7 +281,7 @@ RANKS_API(snug_export, (snug_runtime *const runtime, const snug_export_request *
           request && request->size >= sizeof *request && request->format && request->path && request->path[0],
           export_model, .user = (void *)request)
 
-WORK(save_snapshot, snapshot_save(session, (destination){call->text, call->write, call->user}))
+WORK(save_snapshot, snapshot_save(session, (snug_saving){.path = call->text, call->write, call->user}))
 RANKS_API(snug_save_snapshot, (snug_runtime *const runtime, const char *path), path, save_snapshot, .text = path)
 
 RANKS_API(snug_save_snapshot_to, (snug_runtime *const runtime, snug_write_fn *write, void *user), write, save_snapshot,

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -94,49 +93,4 @@ snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **o
               path, strlen(text));
     *out_text = text + bom_bytes(text);
     return SNUG_OK;
-}
-
-static snug_status write_failed(context *context, const char *path)
-{
-    return FAIL(context, SNUG_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
-}
-
-snug_status write_all(context *context, int descriptor, const char *path, const void *data, int64_t bytes)
-{
-    for (int64_t done = 0; done < bytes;) {
-        const ssize_t put = write(descriptor, (const char *)data + done, (size_t)(bytes - done));
-        if (put < 0 && errno != EINTR)
-            return write_failed(context, path);
-        done += MAX(put, 0);
-    }
-    return SNUG_OK;
-}
-
-snug_status atomic_open(context *context, const char *path, atomic_file *file)
-{
-    file->path = path;
-    snprintf(file->partial, sizeof file->partial, "%s.%ld" PARTIAL_SUFFIX, path, (long)gettid());
-    file->descriptor = open(file->partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
-    return file->descriptor < 0 ? write_failed(context, path) : SNUG_OK;
-}
-
-snug_status atomic_close(context *context, atomic_file *file, snug_status status)
-{
-    if (!status && fsync(file->descriptor))
-        status = write_failed(context, file->path);
-    if (close(file->descriptor) && !status)
-        status = write_failed(context, file->path);
-    if (!status && rename(file->partial, file->path))
-        status = write_failed(context, file->path);
-    if (status) {
-        unlink(file->partial);
-        return status;
-    }
-    /* The new name is durable only once its folder is. Some file systems cannot sync a folder. */
-    const int folder = open(dirname(file->partial), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0 && fsync(folder) && errno != EINVAL)
-        status = write_failed(context, file->path);
-    if (folder >= 0)
-        close(folder);
-    return status;
 }

@@ -1,4 +1,4 @@
-/* Reading from a path or from memory that the program supplied, and writing so that a crash loses nothing. */
+/* Reading from a path or from memory that the program supplied. */
 #pragma once
 
 #include "base/memory.h"
@@ -33,18 +33,3 @@ void file_close(snug_file *file);
 #define bom_bytes(text) (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0)
 /* Reads a UTF-8 file of at most `limit` bytes, which may be a pipe, and drops its byte-order mark. */
 snug_status file_read_text(pool *pool, const char *path, int64_t limit, char **out_text);
-
-snug_status write_all(context *context, int descriptor, const char *path, const void *data, int64_t bytes);
-
-/* A file that takes its name only once it is whole and on the disk. */
-typedef struct atomic_file {
-    int descriptor;
-    const char *path;
-    char partial[PATH_MAX + 64];
-} atomic_file;
-
-#define PARTIAL_SUFFIX ".partial"
-
-snug_status atomic_open(context *context, const char *path, atomic_file *file);
-/* Commits the file if `status` is SNUG_OK, and else removes it. */
-snug_status atomic_close(context *context, atomic_file *file, snug_status status);

@@ -1,7 +1,6 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
-#include <xxhash.h>
 
 /* Blocks from this size up are mapped, so that releasing one returns it to the system, and so that its pages
  * cost nothing until they are touched. */

@@ -3,6 +3,8 @@
 
 #include "base/context.h"
 
+#include <xxhash.h>
+
 enum { HOST_ALIGNMENT = 64 };
 
 static inline int64_t align_up(int64_t bytes, int64_t alignment)

@@ -2,25 +2,17 @@
 
 #include "state/identity.h"
 
-static const char *const keys[RECORD_PARTS] = {"snug.preparation", "snug.data", "snug.sizes", "snug.holdout"};
+const char *const record_keys[RECORD_PARTS] = {"snug.preparation", "snug.data", "snug.sizes", "snug.holdout"};
 
 snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed)
 {
-    for (int32_t i = 0; i < RECORD_PARTS && json_object_get(file->metadata, keys[RECORD_PREPARATION]); i++) {
-        const char *saved = json_string_value(json_object_get(file->metadata, keys[i])), *own = record->parts[i];
+    for (int32_t i = 0; i < RECORD_PARTS && map_get(&file->metadata, record_keys[RECORD_PREPARATION]); i++) {
+        const char *saved = map_get(&file->metadata, record_keys[i]), *own = record->parts[i];
         *out_changed |= saved && own ? strcmp(saved, own) != 0 : saved != own;
         record->parts[i] = saved ? pool_string(pool, saved) : NULL;
         NEED(record->parts[i] || !saved);
     }
     return SNUG_OK;
-}
-
-bool record_write(const data_record *record, json_t *metadata)
-{
-    bool written = true;
-    for (int32_t i = 0; i < RECORD_PARTS; i++)
-        written &= !record->parts[i] || !json_object_set_new(metadata, keys[i], json_string(record->parts[i]));
-    return written;
 }
 
 static snug_status fill_options(const manifest *manifest, const char *place, json_t *source, bool checks)

@@ -16,9 +16,10 @@ typedef struct data_record {
     const char *parts[RECORD_PARTS];
 } data_record;
 
+extern const char *const record_keys[RECORD_PARTS]; /* in a file's metadata */
+
 /* Changes nothing if the file has no record. */
 snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed);
-bool record_write(const data_record *record, json_t *metadata);
 
 /* Gives the data at `place` the options that it lacks: all of data.train's if it names no plugin, and else the
  * record's. If the record `binds`, data.train must agree with it. */

@@ -62,8 +62,8 @@ snug_status config_create_slot(config *config, instance_set *set, const char *pl
 snug_status config_create_named(config *config, instance_set *set, const char *kind, const char *name, instance **out)
 {
     const entry *found = NULL;
-    /* The core relies on what the bundled kernels and strategy do, so no listed plugin takes their place. */
-    const bool bundled = snug_is_one_of(kind, "kernel|checkpoint");
+    /* The core relies on what the bundled ones of these kinds do, so no listed plugin takes their place. */
+    const bool bundled = snug_is_one_of(kind, "kernel|checkpoint|trainer");
     TRY(loader_find(config->loader, bundled ? &(library_list){0} : &config->listed, kind, name, &found));
     return create_from(config, set, found, kind, NULL, NULL, out);
 }

@@ -37,7 +37,47 @@ snug_status weights_check_finite(session *session)
     return ranks_agree(&session->ranks);
 }
 
-snug_status save_states(session *session, destination to, const state_table *policy, json_t *more)
+typedef struct saving {
+    snug_saving public; /* first, so that the service can find the rest */
+    session *session;
+    LIST(const state *) states;
+} saving;
+
+static snug_status read_saved(const snug_saving *public, int32_t index, int64_t first, int64_t count, void *out)
+{
+    const saving *self = (const saving *)public;
+    session *session = self->session;
+    const state *state = index >= 0 && index < self->states.count ? self->states.items[index] : NULL;
+    EXPECT(session->model.saver,
+           state && first >= 0 && count >= 0 && count <= snug_type_elements(&state->part.whole) - first,
+           "it reads elements that are not to be saved");
+    /* So that no rank's deadline has to cover the whole file. */
+    TRY(first == 0 ? ranks_agree(&session->ranks) : SNUG_OK);
+    if ((state->base || !state_is_spread(state)) && !rank_is_first(&session->ranks))
+        return SNUG_OK;
+    return state->base ? model_read_first(&session->model, state, first, count, out, state->spec.type.dtype)
+                       : state_gather(&session->ranks, &session->device, state, first, count, out);
+}
+
+static snug_status list_states(pool *pool, const state_table *policy, saving *self)
+{
+    const model *model = &self->session->model;
+    FOR_EACH (state, model->states.all)
+        if (state->base ? !policy && !model->adapter && !state->original : state->saved)
+            TRY(LIST_PUSH(pool, self->states, state));
+    FOR_EACH (state, (policy ? policy : &(state_table){0})->all)
+        TRY(state->saved ? LIST_PUSH(pool, self->states, state) : SNUG_OK);
+    const char *prefix = model->adapter && !policy ? SNUG_ADAPTER_PREFIX : "";
+    snug_array *tensors = POOL_ARRAY(pool, snug_array, self->states.count);
+    NEED(self->public.tensors.arrays = tensors);
+    FOR_EACH (state, self->states) {
+        tensors[self->public.tensors.count].type = state->part.whole;
+        NEED(tensors[self->public.tensors.count++].name = pool_format(pool, "%s%s", prefix, state->spec.name));
+    }
+    return SNUG_OK;
+}
+
+snug_status save_states(session *session, snug_saving to, const state_table *policy, const char *record)
 {
     TRY(session_load_weights(session));
     FAIL_IF(session->torn, context_of(session),
@@ -50,19 +90,31 @@ snug_status save_states(session *session, destination to, const state_table *pol
     json_auto_t *identity = NULL;
     TRY(identity_of(model, session->config, policy, &identity));
     /* The snapshots of a run that keeps its best weights do not outdate those. */
-    const int64_t step = policy && settings_of(session)->keep_best ? 0 : session->progress.step;
-    json_auto_t *metadata = json_pack(
-        "{ss ss* ss ss}", "format", "pt", BASE_KEY, model->base_digest[0] ? model->base_digest : NULL, IDENTITY_KEY,
-        json_to_text(&scratch, identity, JSON_COMPACT), "snug.step", format_short("%" PRId64, step).text);
-    TRY(json_succeeded(context_of(session), metadata && (!policy || !json_object_update(metadata, more)) &&
-                                                record_write(&session->data.record, metadata)));
-    return state_file_write(model, &session->device, to, policy, metadata);
+    const short_text step =
+        format_short("%" PRId64, policy && settings_of(session)->keep_best ? 0 : session->progress.step);
+    snug_attr metadata[6 + RECORD_PARTS] = {SNUG_STRING("format", "pt"),
+                                            SNUG_STRING(BASE_KEY, model->base_digest[0] ? model->base_digest : NULL),
+                                            SNUG_STRING(IDENTITY_KEY, json_to_text(&scratch, identity, JSON_COMPACT)),
+                                            SNUG_STRING("snug.step", step.text),
+                                            SNUG_STRING(FORMAT_KEY, record ? FORMAT_VERSION : NULL),
+                                            SNUG_STRING(RECORD_KEY, record)};
+    NEED(metadata[2].data);
+    for (int32_t i = 0; i < RECORD_PARTS; i++)
+        metadata[6 + i] = SNUG_STRING(record_keys[i], session->data.record.parts[i]);
+    saving self = {rank_is_first(&session->ranks) ? to : (snug_saving){0}, .session = session};
+    self.public.size = sizeof self.public;
+    self.public.is_snapshot = policy != NULL;
+    self.public.metadata = (snug_attrs){metadata, COUNT_OF(metadata)};
+    self.public.read = read_saved;
+    TRY(list_states(&scratch, policy, &self));
+    TRY(CALL(snug_trainer, model->saver, save, &self.public));
+    return ranks_agree(&session->ranks);
 }
 
 snug_status weights_load(session *session, const char *path)
 {
     ON_EXIT(tensor_file_close) tensor_file file;
-    TRY(tensor_file_open(context_of(session), path, &file));
+    TRY(tensor_file_open(session->model.saver, path, false, &file));
     if (!session->model.declared) /* its sizes are in the record */
         TRY(data_adopt_record(&session->data, &file, false));
     TRY(session_load_weights(session));

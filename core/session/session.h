@@ -4,7 +4,6 @@
 #include "passes/runner.h"
 
 #include <snug/schedule.h>
-#include <snug/trainer.h>
 
 /* How far training has come. A snapshot holds all of it. */
 typedef struct progress {
@@ -34,7 +33,7 @@ typedef struct session {
     bool has_learnt; /* a step has updated the weights from a valid target */
     bool torn;       /* a step failed halfway through its update */
     progress progress;
-    instance *trainer; /* once one is needed */
+    instance *trainer;
     snug_run run;
     snug_attr event[16]; /* the fields of the last step or evaluation */
     int32_t event_fields;

@@ -44,6 +44,10 @@ snug_status session_open(session *session)
     TRY(ranks_find_place(&session->ranks, &session->config->manifest));
     TRY(device_open(session->config, &session->instances, &session->ranks, &session->device));
     TRY(config_create_policies(session->config, session->device.instance));
+    TRY(config_create(session->config, &session->instances, "trainer", "standard", &session->trainer));
+    session->model.saver = session->trainer;
+    if (!TABLE(snug_trainer, session->trainer)->save || !TABLE(snug_trainer, session->trainer)->list)
+        TRY(config_create_named(session->config, &session->instances, "trainer", "standard", &session->model.saver));
     TRY(open_model(session));
     return ranks_connect(&session->ranks, session->config, &session->instances, &session->device);
 }

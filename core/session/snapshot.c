@@ -6,10 +6,6 @@
 #include "state/identity.h"
 #include "state/weights.h"
 
-#define FORMAT_KEY "snug.snapshot"
-#define FORMAT_VERSION "1"
-#define RECORD_KEY "snug.progress"
-
 /* What a snapshot records beside its tensors. */
 typedef struct record {
     progress progress;
@@ -27,6 +23,32 @@ typedef struct record {
         at(record).progress.position.epoch, "offset", at(record).progress.position.offset, "swaps_passed",   \
         at(record).progress.swaps_passed, "seed", at(record).seed, "batch", at(record).batch, "micro_batch", \
         at(record).micro_batch, "train_samples", at(record).train_samples
+
+static const char *const dtype_names[] = {"", "F32", "BF16", "F16", "I64", "I32", "U8", "BOOL", "F64"};
+
+/* NULL for lack of memory. */
+static json_t *type_to_json(const snug_type *type)
+{
+    json_auto_t *shape = json_array();
+    for (int32_t axis = 0; axis < type->rank; axis++)
+        json_array_append_new(shape, json_integer(type->shape[axis]));
+    return json_pack("{sssO}", "dtype", dtype_names[type->dtype], "shape",
+                     json_array_size(shape) == (size_t)type->rank ? shape : NULL);
+}
+
+/* It may not be valid. */
+static snug_type type_from_json(const json_t *json)
+{
+    const char *dtype = json_string_value(json_object_get(json, "dtype"));
+    const json_t *shape = json_object_get(json, "shape");
+    snug_type type = {.rank = dtype ? (int32_t)MIN(json_array_size(shape), SNUG_MAX_RANK) : 0};
+    for (size_t axis = 0; axis < (size_t)type.rank; axis++)
+        type.shape[axis] =
+            json_is_integer(json_array_get(shape, axis)) ? json_integer_value(json_array_get(shape, axis)) : -1;
+    for (snug_dtype known = 1; dtype && known < COUNT_OF(dtype_names); known++)
+        type.dtype = strcmp(dtype, dtype_names[known]) == 0 ? known : type.dtype;
+    return type;
+}
 
 static json_t *slot_or_null(const manifest *manifest, const char *key)
 {
@@ -63,7 +85,7 @@ static json_t *encode(const session *session)
                      "schedule", failed ? (json_decref(schedule), NULL) : schedule);
 }
 
-snug_status snapshot_save(session *session, destination to)
+snug_status snapshot_save(session *session, snug_saving to)
 {
     TRY(session_plan_inference(session));
     TRY(session_prepare(session));
@@ -71,15 +93,13 @@ snug_status snapshot_save(session *session, destination to)
     json_auto_t *record = NULL;
     TRY(parse_json(scratch.context, "the trainer's notes", session->run.notes ? session->run.notes : "{}", &record));
     TRY(json_succeeded(scratch.context, !json_object_update_new(record, encode(session))));
-    json_auto_t *metadata =
-        json_pack("{ssss}", FORMAT_KEY, FORMAT_VERSION, RECORD_KEY, json_to_text(&scratch, record, JSON_COMPACT));
-    return save_states(session, to, &session->plans->states, metadata);
+    const char *text = json_to_text(&scratch, record, JSON_COMPACT);
+    return text ? save_states(session, to, &session->plans->states, text) : SNUG_OUT_OF_MEMORY;
 }
 
 static snug_status decode(const tensor_file *file, json_t **out_json, record *out)
 {
-    const char *version = json_string_value(json_object_get(file->metadata, FORMAT_KEY)), *key;
-    const char *text = json_string_value(json_object_get(file->metadata, RECORD_KEY));
+    const char *version = map_get(&file->metadata, FORMAT_KEY), *text = map_get(&file->metadata, RECORD_KEY), *key;
     REFUSE_IF(!version || strcmp(version, FORMAT_VERSION) != 0 || !text, file->context,
               "its format is version %s, and this Snug reads version " FORMAT_VERSION, version ? version : "unknown");
     TRY(parse_json(file->context, "its record", text, out_json));
@@ -150,22 +170,19 @@ static snug_status restore_slots(manifest *manifest, const record *record)
 /* Only a scaler's state may come or go, so that a run can resume in another precision. */
 static bool may_differ(const char *name)
 {
-    return strncmp(name, "scaler.", strlen("scaler.")) == 0 || strcmp(name, CHECKSUM_TENSOR) == 0;
+    return snug_pattern_matches("scaler.*", name);
 }
 
 /* Under tensor parallelism, format 1 may name an optimizer's own state after "whole/WEIGHT". */
-static snug_status rename_wholes(const tensor_file *file, const state_table *policy)
+static snug_status rename_wholes(tensor_file *file, const state_table *policy)
 {
-    const char *name;
-    json_t *entry;
-    void *next;
-    json_object_foreach_safe (file->header, next, name, entry) {
-        const char *at = map_get(&policy->by_name, name) ? NULL : strstr(name, "whole/");
-        const short_text own =
-            at ? format_short("%.*s%s", (int)(at - name), name, at + strlen("whole/")) : (short_text){{0}};
-        if (at && map_get(&policy->by_name, own.text))
-            TRY(json_succeeded(file->context, !json_object_set(file->header, own.text, entry) &&
-                                                  !json_object_del(file->header, name)));
+    FOR_EACH (tensor, file->tensors) {
+        const char *name = tensor->name, *at = map_get(&policy->by_name, name) ? NULL : strstr(name, "whole/");
+        const state *own =
+            at ? map_get(&policy->by_name, format_short("%.*s%s", (int)(at - name), name, at + strlen("whole/")).text)
+               : NULL;
+        if (own)
+            TRY(map_put(&file->pool, &file->by_name, tensor->name = own->spec.name, tensor));
     }
     return SNUG_OK;
 }
@@ -175,7 +192,7 @@ static snug_status rename_wholes(const tensor_file *file, const state_table *pol
 static bool find_state(const tensor_file *file, const state *own, stored_tensor *out)
 {
     const snug_state_spec *weight = &(own->original ? own->original : own)->spec;
-    const bool added = weight->flags & SNUG_STATE_FLAG_ADDED && !json_object_get(file->metadata, IDENTITY_KEY);
+    const bool added = weight->flags & SNUG_STATE_FLAG_ADDED && !map_get(&file->metadata, IDENTITY_KEY);
     const int kind = (int)(strlen(own->spec.name) - strlen(weight->name));
     *out = (stored_tensor){.type = own->part.whole};
     tensor_file_find(file, own->spec.name, out);
@@ -195,10 +212,9 @@ static snug_status compare(const tensor_file *file, const state_table *const tab
             else if (state->saved && !types_equal(&tensor.type, &state->part.whole))
                 name_list_add(&differences, "%s is %s there and %s here", state->spec.name,
                               snug_show_type(&tensor.type).text, snug_show_type(&state->part.whole).text);
-    const uint32_t retired = json_object_get(file->metadata, IDENTITY_KEY) ? 0 : SNUG_STATE_FLAG_RETIRED;
-    const char *name;
-    json_t *entry;
-    json_object_foreach (file->header, name, entry) {
+    const uint32_t retired = map_get(&file->metadata, IDENTITY_KEY) ? 0 : SNUG_STATE_FLAG_RETIRED;
+    FOR_EACH (stored, file->tensors) {
+        const char *name = stored->name;
         int kind = 0;
         (void)sscanf(name, "optimizer/%*[^/]/%n", &kind);
         const state *own = map_get(&tables[0]->by_name, name + kind);
@@ -237,7 +253,7 @@ static snug_status read_states(session *session, const tensor_file *file, state_
     return SNUG_OK;
 }
 
-static snug_status restore(session *session, const tensor_file *file, record *record, manifest *manifest,
+static snug_status restore(session *session, tensor_file *file, record *record, manifest *manifest,
                            candidate *candidate)
 {
     /* A snapshot from before training was planned has only weights, and needs no plan to load. */
@@ -264,7 +280,7 @@ static snug_status restore(session *session, const tensor_file *file, record *re
     TRY(states_allocate(&session->model.states, &session->device, NULL));
     if (!session->model.loaded || !session->plans)
         TRY(states_allocate(policy, &session->device, candidate->config->settings.offload_dir));
-    const char *notes = pool_string(&session->pool, json_string_value(json_object_get(file->metadata, RECORD_KEY)));
+    const char *notes = pool_string(&session->pool, map_get(&file->metadata, RECORD_KEY));
     NEED(notes);
     TRY(candidate_commit(session, candidate));
 
@@ -284,8 +300,7 @@ snug_status snapshot_load(session *session, const char *path, bool *out_damaged)
     *out_damaged = false;
     TRY(ranks_agree(&session->ranks));
     ON_EXIT(tensor_file_close) tensor_file file;
-    snug_status status = tensor_file_open(context_of(session), path, &file);
-    status = ranks_settle(&session->ranks, status ? status : tensor_file_verify(&file));
+    snug_status status = ranks_settle(&session->ranks, tensor_file_open(session->model.saver, path, true, &file));
     *out_damaged = status == SNUG_BAD_INPUT;
     TRY(status);
     record record = {0};

@@ -6,8 +6,6 @@
 #include "session/step.h"
 #include "session/swap.h"
 
-#include <libgen.h>
-
 /* A stop waits this long, from their start, for a step or an evaluation. One that takes longer is done again later. */
 enum { GRACE_MS = 1000 };
 
@@ -72,25 +70,17 @@ static snug_status announce(snug_run *run, snug_status status, const char *event
 static snug_status save_weights(snug_run *run, const char *path)
 {
     session *session = owner(run);
-    SCRATCH(scratch, context_of(session));
+    snug_saving to = {.path = path};
     if (!path)
         return weights_check_finite(session);
-    if (run->has_adapter && run->writes) {
-        char *copy = pool_string(&scratch, path);
-        const char *text = NULL, *beside = copy ? path_join(&scratch, dirname(copy), SNUG_ADAPTER_CONFIG) : NULL;
-        atomic_file file;
-        NEED(beside);
-        TRY(model_adapter_config(&session->model, &session->model.info, &text));
-        TRY(atomic_open(scratch.context, beside, &file));
-        TRY(atomic_close(scratch.context, &file,
-                         write_all(scratch.context, file.descriptor, beside, text, (int64_t)strlen(text))));
-    }
-    return announce(run, save_states(session, (destination){.path = path}, NULL, NULL), "weights", path);
+    if (run->has_adapter && run->writes)
+        TRY(model_adapter_config(&session->model, &session->model.info, &to.adapter_config));
+    return announce(run, save_states(session, to, NULL, NULL), "weights", path);
 }
 
 static snug_status save_snapshot(snug_run *run, const char *path)
 {
-    return announce(run, snapshot_save(owner(run), (destination){.path = path ? path : ""}), "snapshot", path);
+    return announce(run, snapshot_save(owner(run), (snug_saving){.path = path ? path : ""}), "snapshot", path);
 }
 
 static snug_status load_snapshot(snug_run *run, const char *path, bool *out_damaged)
@@ -122,12 +112,8 @@ snug_status session_train(session *session, bool only_resumes)
 {
     const model *model = &session->model;
     snug_run *run = &session->run;
-    instance *trainer = session->trainer;
     REFUSE_KEY_IF(!only_resumes && !feed_is_named(&session->data, FEED_TRAIN), &session->config->manifest, "data.train",
                   "is missing; name a data plugin, as {\"use\": name, ...}");
-    if (!trainer)
-        TRY(config_create(session->config, &session->instances, "trainer", "standard", &trainer));
-    session->trainer = trainer;
     *run = (snug_run){.notes = run->notes,
                       prepare,
                       take_step,
@@ -147,22 +133,8 @@ snug_status session_train(session *session, bool only_resumes)
     run->has_adapter = model->adapter != NULL;
     refresh(run, SNUG_OK);
     if (only_resumes)
-        return CALL(snug_trainer, trainer, resume, run);
-    const snug_status status = CALL(snug_trainer, trainer, train, run);
+        return CALL(snug_trainer, session->trainer, resume, run);
+    const snug_status status = CALL(snug_trainer, session->trainer, train, run);
     context_of(session)->stop = false; /* one that comes too late for this run is not meant for the next */
     return status;
-}
-
-snug_status find_trained_weights(config *config, pool *pool, const char **out_path, bool *out_is_snapshot)
-{
-    instance *trainer = NULL;
-    TRY(config_create(config, &config->instances, "trainer", "standard", &trainer));
-    TRY(CALL(snug_trainer, trainer, find_weights, snug_attr_string(config->settings.output, "dir"),
-             manifest_get(&config->manifest, "adapter"), out_path, out_is_snapshot));
-    NEED(!*out_path || (*out_path = pool_string(pool, *out_path)));
-    if (!*out_path || !*out_is_snapshot)
-        return SNUG_OK;
-    ON_EXIT(tensor_file_close) tensor_file snapshot;
-    TRY(tensor_file_open(pool->context, *out_path, &snapshot));
-    return tensor_file_verify(&snapshot);
 }

@@ -58,7 +58,7 @@ bool identity_is_same(const json_t *a, const json_t *b)
 
 snug_status identity_check(const model *model, const config *config, const tensor_file *file, identity_match match)
 {
-    const char *text = json_string_value(json_object_get(file->metadata, IDENTITY_KEY)), *kind, *key;
+    const char *text = map_get(&file->metadata, IDENTITY_KEY), *kind, *key;
     json_auto_t *saved = NULL, *own = NULL;
     json_t *options, *value;
     TRY(parse_json(file->context, file->file.path, text ? text : "{}", &saved));

@@ -1,7 +1,5 @@
 #include "state/join.h"
 
-#include <xxhash.h>
-
 enum { MAX_RANKS = 1 << 16, USUAL_TIMEOUT_SECONDS = 600 };
 
 static const char *const places[GROUP_COUNT] = {NULL, "parallel.data", "parallel.pipeline", "parallel.tensor"};

@@ -1,19 +1,19 @@
 #include "state/model.h"
 
-static snug_status open_file(pool *pool, const char *path, tensor_files *files)
+static snug_status open_file(const model *model, const char *path, tensor_files *files)
 {
-    tensor_file *file = POOL_NEW(pool, tensor_file);
+    tensor_file *file = POOL_NEW(model->states.pool, tensor_file);
     NEED(file);
-    TRY(LIST_PUSH(pool, *files, file));
-    return tensor_file_open(pool->context, path, file);
+    TRY(LIST_PUSH(model->states.pool, *files, file));
+    return tensor_file_open(model->saver, path, false, file);
 }
 
 snug_status model_open_files(model *model, const char *weights, const char *adapter_weights)
 {
     for (const char *const *path = weights ? (const char *const[]){weights, NULL} : model->info.weight_files;
          path && *path; path++)
-        TRY(open_file(model->states.pool, *path, &model->files));
-    return adapter_weights ? open_file(model->states.pool, adapter_weights, &model->adapter_files) : SNUG_OK;
+        TRY(open_file(model, *path, &model->files));
+    return adapter_weights ? open_file(model, adapter_weights, &model->adapter_files) : SNUG_OK;
 }
 
 void model_close_files(model *model)

@@ -12,6 +12,7 @@ typedef LIST(tensor_file *) tensor_files;
 
 typedef struct model {
     instance *instance, *adapter, *quantizer; /* the last two may be NULL */
+    instance *saver;                          /* the trainer plugin that lists and writes files */
     snug_model_info info;
     int64_t seed;
     tensor_files files, adapter_files; /* to start from; the second has one at most */

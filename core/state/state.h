@@ -6,7 +6,6 @@
  * owner    the model, the adapter or the quantizer, whichever gives a state its first value */
 #pragma once
 
-#include "plugin/instance.h"
 #include "state/tensor_file.h"
 
 #include <snug/parallel.h>

@@ -4,7 +4,7 @@
 
 bool weights_share_base(const model *model, const tensor_file *file)
 {
-    const char *saved = json_string_value(json_object_get(file->metadata, BASE_KEY));
+    const char *saved = map_get(&file->metadata, BASE_KEY);
     return strcmp(saved ? saved : "", model->base_digest) == 0;
 }
 
@@ -15,13 +15,10 @@ static snug_status check_spare(const model *model, const tensor_files *files, bo
     LIST(snug_stored_tensor) all = {0};
     name_list unused = {0};
     const size_t skipped = strlen(SNUG_ADAPTER_PREFIX);
-    const char *name;
-    json_t *entry;
     FOR_EACH (file, *files)
-        json_object_foreach (file->header, name, entry) {
-            stored_tensor found;
-            tensor_file_find(file, name, &found);
-            TRY(LIST_PUSH(&scratch, all, ((snug_stored_tensor){name, file->file.path, found.type, found.offset})));
+        FOR_EACH (found, file->tensors) {
+            const char *name = found->name;
+            TRY(LIST_PUSH(&scratch, all, ((snug_stored_tensor){name, file->file.path, found->type, found->offset})));
             const bool adapted = of_adapter && strncmp(name, SNUG_ADAPTER_PREFIX, skipped) == 0;
             const state *state = adapted ? map_get(&model->states.by_name, name + skipped) : NULL;
             if (adapted && (!state || state->base))
@@ -87,7 +84,7 @@ static snug_status check_trained(model *model, device *device, const config *con
     bool holds_base = false;
     FOR_EACH (state, model->states.all)
         holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
-    const bool compares = holds_base || (model->adapter && json_object_get(file->metadata, BASE_KEY));
+    const bool compares = holds_base || (model->adapter && map_get(&file->metadata, BASE_KEY));
     TRY(compares ? model_digest_base(model, device) : SNUG_OK);
     const bool same = !compares || weights_share_base(model, file);
     REFUSE_IF(!same && holds_base, file->context,
@@ -158,7 +155,7 @@ snug_status weights_load_first(model *model, device *device, const config *confi
 snug_status weights_load_file(model *model, device *device, const config *config, tensor_file *file)
 {
     const tensor_files files = {&file, 1, 1};
-    TRY(check_trained(model, device, config, &files, json_object_get(file->header, CHECKSUM_TENSOR)));
+    TRY(check_trained(model, device, config, &files, file->public.is_snapshot));
     /* If one rank refuses the file, none changes. */
     TRY(ranks_agree(model->ranks));
     FOR_EACH (state, model->states.all) {
@@ -196,7 +193,7 @@ snug_status weights_exchange(model *model, device *device, const snug_array *wei
     REFUSE_IF(state->base && writing, model->ranks->context,
               "\"%s\" is part of the frozen base, which is fixed for a run; name other values under \"weights\"",
               weight->name);
-    const tensor_file array = {model->ranks->context,
+    const tensor_file array = {.context = model->ranks->context,
                                .file = {.data = weight->data, .bytes = snug_type_bytes(&weight->type)}};
     if (writing)
         return model_load_state(model, device, state, &(stored_tensor){&array, .type = weight->type});

@@ -9,11 +9,13 @@ typedef struct output_file {
     snug_host *host;
     const char *path;
     char *partial; /* where it lies until it is closed */
+    int descriptor;
     FILE *stream;
     int64_t bytes; /* so far */
     snug_status status;
 } output_file;
 
+/* `*out_file` must stay where it is until it is closed. */
 snug_status output_open(snug_host *host, const char *path, output_file *out_file);
 void output_write(output_file *file, const void *data, int64_t bytes);
 /* Over bytes that were written before. */
@@ -22,7 +24,7 @@ void output_patch(output_file *file, int64_t offset, const void *data, int64_t b
  */
 snug_status output_close(output_file *file, snug_status status);
 
-/* "PATH.partial-PID", the caller's to release. NULL if there is no memory. */
+/* "PATH.ID.partial", with the thread's id, the caller's to release. NULL if there is no memory. */
 char *partial_path(snug_host *host, const char *path);
 
 #endif

@@ -27,7 +27,7 @@ STANDS_IN ssize_t write(int descriptor, const void *data, size_t bytes)
 {
     /* Short writes must be completed. */
     return descriptor > 2 && fails() ? -1
-                                     : syscall(SYS_write, descriptor, data, failing_call && bytes > 600 ? 600 : bytes);
+                                     : syscall(SYS_write, descriptor, data, failing_call && bytes > 200 ? 200 : bytes);
 }
 
 STANDS_IN int fsync(int descriptor)

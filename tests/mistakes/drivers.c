@@ -103,9 +103,10 @@ static snug_status write_report(snug_host *host, const snug_subject *subject)
     return makes("report: fails in silence") ? SNUG_FAILED : status;
 }
 
-const snug_entry *const drivers[] = {ENTRY("trainer", "mine", NULL, snug_trainer, train, train, find_weights),
-                                     ENTRY("holdout", "stratified", NULL, snug_holdout, divide, find),
-                                     ENTRY("schedule", "mine", NULL, snug_schedule, rate, check, observe),
-                                     ENTRY("generator", "mine", NULL, snug_generator, generate),
-                                     ENTRY("report", "mine", NULL, snug_report, SNUG_REPORT_PLANS, write_report),
-                                     NULL};
+const snug_entry *const drivers[] = {
+    ENTRY("trainer", "mine", NULL, snug_trainer, train, train, find_weights, NULL, NULL),
+    ENTRY("holdout", "stratified", NULL, snug_holdout, divide, find),
+    ENTRY("schedule", "mine", NULL, snug_schedule, rate, check, observe),
+    ENTRY("generator", "mine", NULL, snug_generator, generate),
+    ENTRY("report", "mine", NULL, snug_report, SNUG_REPORT_PLANS, write_report),
+    NULL};

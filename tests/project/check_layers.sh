@@ -24,7 +24,7 @@ allows_outside() {
     core/*) [[ $2 == @($C_LIBRARY|$POSIX|jansson.h|xxhash.h|dlfcn.h|link.h|pthread.h|semaphore.h) ]] ;;
     plugins/common/cuda.h) [[ $2 == @($C_LIBRARY|cuda_runtime_api.h) ]] ;;
     plugins/common/thread.h) [[ $2 == pthread.h ]] ;;
-    plugins/common/json_file.h) [[ $2 == @($C_LIBRARY|jansson.h) ]] ;;
+    plugins/common/json_file.h | plugins/common/safetensors.h) [[ $2 == @($C_LIBRARY|jansson.h) ]] ;;
     hosts/snug/check/*) [[ $2 == @($C_LIBRARY|$POSIX|dlfcn.h|malloc.h|pthread.h) ]] ;;
     hosts/* | samples/* | plugins/common/*) [[ $2 == @($C_LIBRARY|$POSIX) ]] ;;
     plugins/*) [[ $2 != dlfcn.h ]] ;;

@@ -55,7 +55,7 @@ static const kind kinds[] = {
     {"parallel", sizeof(snug_parallel), exercise_parallel, {{"results", check_parallel}}},
     {"precision", sizeof(snug_precision), exercise_policy, {{"results", check_precision}}},
     {"quantizer", sizeof(snug_quantizer), exercise_quantizer, {{"chunks", check_quantizer_chunks}}},
-    {"trainer", sizeof(snug_trainer), exercise_trainer, {{0}}},
+    {"trainer", offsetof(snug_trainer, save), exercise_trainer, {{0}}},
     {"report", sizeof(snug_report), exercise_report, {{0}}},
     {"schedule", sizeof(snug_schedule), exercise_rate_schedule, {{"rates", check_schedule_rates}}},
     {"rewrite", sizeof(snug_rewrite), exercise_policy, {{"results", check_rewrite}}},

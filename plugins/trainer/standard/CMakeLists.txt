@@ -1,1 +1,2 @@
-snug_bundled_plugin()
+pkg_check_modules(TRAINER_XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+snug_bundled_plugin(LIBRARIES PkgConfig::TRAINER_XXHASH)

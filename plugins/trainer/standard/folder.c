@@ -1,7 +1,9 @@
 #include "folder.h"
 
 #include "common/json_file.h"
+#include "common/safetensors.h"
 #include "common/text.h"
+#include "files.h"
 #include "history.h"
 #include "tensorboard.h"
 
@@ -18,8 +20,6 @@
 
 #define WEIGHTS_FILE "weights.safetensors"
 #define SNAPSHOT_FILE "snapshot-%08" PRId64 ".snug"
-
-enum { MOST_HEADER_BYTES = 100 << 20 };
 
 typedef struct path {
     char text[PATH_MAX + 256];
@@ -229,20 +229,22 @@ snug_status folder_save_weights(trainer *self)
 static int64_t saved_step(snug_host *host, const char *name)
 {
     snug_file *file = NULL;
-    int64_t length = 0, bytes = 0;
-    const bool sized =
-        !host->open_file(host, name, &file, &bytes) && !host->read_file(host, file, 0, &length, sizeof length);
-    char *text =
-        sized && length > 0 && length < snug_min(bytes, MOST_HEADER_BYTES) ? host->allocate(host, length) : NULL;
-    json_t *header = text && !host->read_file(host, file, sizeof length, text, length)
-                         ? json_loadb(text, (size_t)length, JSON_ALLOW_NUL, NULL)
-                         : NULL;
-    const char *saved = json_string_value(json_object_get(json_object_get(header, "__metadata__"), "snug.step"));
-    const int64_t step = saved ? strtoll(saved, NULL, 10) : header ? 0 : -1;
-    json_decref(header);
-    host->release(host, text);
+    int64_t bytes = 0;
+    json_auto_t *header = NULL;
+    if (!host->open_file(host, name, &file, &bytes))
+        safetensors_load(host, file, name, bytes, &header, &(int64_t){0});
     host->close_file(host, file);
-    return step;
+    const char *saved = json_string_value(json_object_get(json_object_get(header, SAFETENSORS_METADATA), "snug.step"));
+    return saved ? strtoll(saved, NULL, 10) : header ? 0 : -1;
+}
+
+static snug_status check_snapshot(snug_host *host, const char *name)
+{
+    snug_loading loading = {.size = sizeof loading, .is_snapshot = 1, .path = name};
+    TRY(host->open_file(host, name, &loading.file, &loading.bytes));
+    const snug_status status = list_file(host, &loading);
+    host->close_file(host, loading.file);
+    return status;
 }
 
 snug_status folder_find_weights(snug_host *host, const char *folder, bool has_adapter, const char **out_path,
@@ -260,7 +262,7 @@ snug_status folder_find_weights(snug_host *host, const char *folder, bool has_ad
                            saved_step(host, snapshot.text);
     if (has_weights || *out_is_snapshot) {
         *out_path = path_in(host, folder, *out_is_snapshot ? strrchr(snapshot.text, '/') + 1 : name);
-        return *out_path ? SNUG_OK : SNUG_OUT_OF_MEMORY;
+        return !*out_path ? SNUG_OUT_OF_MEMORY : *out_is_snapshot ? check_snapshot(host, *out_path) : SNUG_OK;
     }
     if (!holds(folder, METRICS_FILE))
         return SNUG_OK;

@@ -1,3 +1,4 @@
+#include "files.h"
 #include "folder.h"
 #include "history.h"
 #include "loop.h"
@@ -62,8 +63,12 @@ static snug_status resume(snug_host *host, snug_run *run)
     return folder_resume(read_settings(host, run));
 }
 
-static const snug_trainer table = {
-    .size = sizeof table, .train = train, .resume = resume, .find_weights = folder_find_weights};
+static const snug_trainer table = {.size = sizeof table,
+                                   .train = train,
+                                   .resume = resume,
+                                   .find_weights = folder_find_weights,
+                                   .save = save_file,
+                                   .list = list_file};
 static const snug_entry entry = {.size = sizeof entry,
                                  .kind = "trainer",
                                  .name = "standard",

@@ -1,6 +1,7 @@
 /* A whole folder, as save_pretrained writes it. It is made beside its path, and then renamed. */
 #include "export.h"
 
+#include "common/safetensors.h"
 #include "common/text.h"
 
 #include <dirent.h>
@@ -51,11 +52,11 @@ static snug_status copy_file(const folder_writer *self, const char *folder, cons
     return status;
 }
 
-/* With `spare` more bytes. NULL if there is no memory. */
-static char *dump(snug_host *host, const json_t *root, size_t flags, int64_t spare, int64_t *out_bytes)
+/* With room for a line's end. NULL if there is no memory. */
+static char *dump(snug_host *host, const json_t *root, size_t flags, int64_t *out_bytes)
 {
     const size_t bytes = json_dumpb(root, NULL, 0, flags);
-    char *text = bytes ? host->allocate(host, (int64_t)bytes + spare) : NULL;
+    char *text = bytes ? host->allocate(host, (int64_t)bytes + 1) : NULL;
     *out_bytes = (int64_t)bytes;
     if (text && json_dumpb(root, text, bytes, flags) == bytes)
         return text;
@@ -73,7 +74,7 @@ static snug_status change_json(const folder_writer *self, const char *name, bool
         status = out_of_memory(self->host);
     if (!status && json_object_size(root) > 0) {
         int64_t bytes = 0;
-        char *text = dump(self->host, root, JSON_STYLE | JSON_REAL_PRECISION(15), 1, &bytes);
+        char *text = dump(self->host, root, JSON_STYLE | JSON_REAL_PRECISION(15), &bytes);
         if (text)
             text[bytes] = '\n';
         status = text ? write_file(self, name, text, bytes + 1) : out_of_memory(self->host);
@@ -157,42 +158,22 @@ static const char *stored_name(const weight *tensor)
     return tensor->name;
 }
 
-static json_t *safetensors_header(const exporter *from)
-{
-    const char *dtype = from->encoding == AS_FLOAT16 ? "F16" : from->encoding == AS_BFLOAT16 ? "BF16" : "F32";
-    json_t *header = json_pack("{s{ss}}", "__metadata__", "format", "pt");
-    json_int_t offset = 0;
-    for (const weight *at = from->weights; header && at < from->weights + from->model_count; at++) {
-        const json_int_t start = offset;
-        offset += encoded_bytes(from->encoding, snug_type_elements(&at->spec->type));
-        json_t *shape = json_array();
-        bool done = !json_object_set_new(
-            header, stored_name(at),
-            json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets", start, offset));
-        for (int32_t axis = 0; done && axis < at->spec->type.rank; axis++)
-            done = !json_array_append_new(shape, json_integer(at->spec->type.shape[axis]));
-        if (!done) {
-            json_decref(header);
-            header = NULL;
-        }
-    }
-    return header;
-}
-
 static snug_status write_header(const exporter *from, output_file *file)
 {
-    json_t *header = safetensors_header(from);
-    int64_t bytes = 0;
-    char *text = header ? dump(from->host, header, JSON_COMPACT, sizeof bytes, &bytes) : NULL;
-    json_decref(header);
-    if (!text)
-        return out_of_memory(from->host);
-    memset(text + bytes, ' ', sizeof bytes);
-    bytes = round_up(bytes, sizeof bytes);
-    output_write(file, &bytes, sizeof bytes);
-    output_write(file, text, bytes);
-    from->host->release(from->host, text);
-    return file->status;
+    json_auto_t *header = json_pack("{s{ss}}", SAFETENSORS_METADATA, "format", "pt");
+    int64_t offset = 0, bytes = 0;
+    for (const weight *at = from->weights; at < from->weights + from->model_count; at++) {
+        snug_type type = at->spec->type;
+        type.dtype = from->encoding == AS_FLOAT16 ? SNUG_F16 : from->encoding == AS_BFLOAT16 ? SNUG_BF16 : SNUG_F32;
+        if (!safetensors_add(header, stored_name(at), &type, &offset))
+            return out_of_memory(from->host);
+    }
+    char *start = NULL;
+    const snug_status status = safetensors_dump(from->host, header, &start, &bytes);
+    if (!status)
+        output_write(file, start, bytes);
+    from->host->release(from->host, start);
+    return status ? status : file->status;
 }
 
 static snug_status write_tensors(const exporter *from, output_file *file, float *values)

@@ -1,0 +1,16 @@
+/* Weights and snapshots as safetensors files. A snapshot's last tensor is its checksum. */
+#ifndef STANDARD_FILES_H
+#define STANDARD_FILES_H
+
+#include <snug/trainer.h>
+
+/* The XXH3-64 of every byte before it, little-endian. */
+#define CHECKSUM_TENSOR "snug.checksum"
+
+enum { BUFFER_BYTES = 1 << 20 };
+
+snug_status save_file(snug_host *host, const snug_saving *saving);
+/* With no `add_tensor` and `add_metadata`, it only checks the file. */
+snug_status list_file(snug_host *host, snug_loading *loading);
+
+#endif
