@@ -114,6 +114,14 @@ static void a_head_is_close(void **state)
           TYPICAL_ERROR);
 }
 
+static void attention_is_close(void **state)
+{
+    (void)state;
+    check("attention([1,2,150,64], [1,2,301,64], [1,2,301,40]) scale=0.125", true, TYPICAL_ERROR);
+    check("attention([1,2,107,33], [1,2,107,33] swapped, [1,2,107,80]) causal=1 scale=0.3", true, TYPICAL_ERROR);
+    check("attention([1,1,32,32], [1,1,32,32], [1,1,32,32], [1,1,32,32] holes frozen) scale=0.2", true, TYPICAL_ERROR);
+}
+
 static void products_that_would_gain_nothing_stay_exact(void **state)
 {
     (void)state;
@@ -186,6 +194,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(products_and_their_gradients_are_close),
                                        cmocka_unit_test(a_head_is_close),
+                                       cmocka_unit_test(attention_is_close),
                                        cmocka_unit_test(products_that_would_gain_nothing_stay_exact),
                                        cmocka_unit_test(no_sum_overflows),
                                        cmocka_unit_test(the_range_is_that_of_float32),

@@ -12,6 +12,7 @@
 
 #define PRODUCT_PEAK_SHARE 0.8
 #define TILE_GAIN 2 /* of AMX, on blocks so small that packing takes most of the time */
+#define INT16_GAIN 1.2
 /* The work on one score takes as long as this much arithmetic in a product. */
 #define SOFTMAX_OPERATIONS 40
 #define DROPOUT_OPERATIONS 60
@@ -101,12 +102,24 @@ static void estimate(const snug_host *host, const attention_plan *plan, snug_cho
     const double others = SOFTMAX_OPERATIONS + (plan->dropout > 0 ? DROPOUT_OPERATIONS : 0);
     const double bytes =
         sizeof(float) * (queries + keys) * (double)((plan->depth + plan->width) * (1 + plan->gradient));
-    const double heads = (double)(plan->batch * plan->heads), gain = plan->narrow->uses_amx ? TILE_GAIN : 1;
+    const double heads = (double)(plan->batch * plan->heads);
+    const double gain = plan->narrow->uses_amx ? TILE_GAIN : plan->narrow->quantizes ? INT16_GAIN : 1;
     const thread_rates rates = rates_of(host);
     out_choice->flops = heads * scores * each;
     out_choice->seconds =
         time_share(plan, host->threads) * heads *
         ((computed * each / (PRODUCT_PEAK_SHARE * gain) + scores * others) / rates.flops + bytes / rates.bytes);
+}
+
+static const block_kernels *input_kernels(const snug_host *host, const snug_offer *offer, bool gradient)
+{
+    bool integers = allows_int16(offer) && int16_blocks(host);
+    for (int32_t i = 0; i <= gradient + VALUE; i++) {
+        const snug_tensor *input = &offer->given[i];
+        integers &= snug_min(input->type.shape[2], input->type.shape[3]) >= LEAST_INT16_SIDE &&
+                    (input->strides[2] == 1 || input->strides[3] == 1);
+    }
+    return integers ? int16_blocks(host) : blocks_for(host, offer->inputs[0].type.dtype);
 }
 
 static attention_plan read_attention(const snug_host *host, const snug_offer *offer)
@@ -120,7 +133,7 @@ static attention_plan read_attention(const snug_host *host, const snug_offer *of
         .causal = snug_attr_int(attrs, "causal"),
         .copies_mask =
             mask->type.dtype && (mask->type.dtype != SNUG_F32 || mask->type.shape[3] == 1 || mask->strides[3] != 1),
-        .narrow = blocks_for(host, offer->inputs[0].type.dtype),
+        .narrow = input_kernels(host, offer, gradient),
         .batch = q[0],
         .heads = q[1],
         .queries = q[2],
@@ -159,7 +172,7 @@ snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *ou
     plan->scratch = reserve_scratch(&floats, head_scratch_floats(host, plan), task_count(plan), host->threads);
     choose_layouts(offer, plan->gradient);
     estimate(host, plan, out_choice);
-    out_choice->name = "tiles";
+    out_choice->name = plan->narrow->quantizes ? "int16 tiles" : "tiles";
     out_choice->prepared = plan;
     out_choice->workspace_bytes = floats * (int64_t)sizeof(float);
     out_choice->run = run_attention;

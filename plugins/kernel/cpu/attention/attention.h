@@ -125,10 +125,16 @@ block_gemm weighted_product(const head *task, matrix to, bool adding, matrix pro
 void multiply_tile(const head *task, const block_kernels *kernels, block_gemm block, score_tile at, int first,
                    int last);
 
-/* AMX takes float32 probabilities in two rounds: as bfloat16, and then what that left out. */
+/* AMX takes float32 probabilities in two rounds: as bfloat16, and then what that left out. Integers take them in the
+ * gradient only: the scales of v would make a query's result depend on keys that it does not see. */
+static inline bool packs_probabilities(const attention_plan *plan)
+{
+    return plan->narrow->uses_amx || (plan->narrow->quantizes && plan->gradient);
+}
+
 static inline const block_kernels *probability_kernels(const head *task)
 {
-    return task->plan->narrow->uses_amx ? task->plan->narrow : task->kernels;
+    return packs_probabilities(task->plan) ? task->plan->narrow : task->kernels;
 }
 
 /* ---- The tasks, whose argument is an attention_job ---- */

@@ -28,7 +28,7 @@ static panels right_strip(const head *task, int which, score_tile at)
 {
     const attention_plan *plan = task->plan;
     float *scratch = which == Q ? task->strip_q : task->strip_dy;
-    if (plan->narrow->uses_amx)
+    if (packs_probabilities(plan))
         return plan->narrow->pack_right(scratch, matrix_at(task->at[which], at.query, 0), at.queries,
                                         which == Q ? plan->depth : plan->width);
     return right_in_place(task->kernels, scratch, which == Q ? plan->depth_pitch : plan->width_pitch);
@@ -70,9 +70,9 @@ static void differentiate_tile(const head *task, score_tile at, const packed_blo
     const matrix wide_q = float_matrix(task->strip_q, plan->depth_pitch),
                  wide_dy = float_matrix(task->strip_dy, plan->width_pitch);
     const bool pairs = plan->narrow != task->kernels;
-    if (!plan->narrow->uses_amx)
+    if (!packs_probabilities(plan))
         task->kernels->copy(wide_q, q, at.queries, plan->depth);
-    if (!plan->narrow->uses_amx || !to->adds_dq)
+    if (!packs_probabilities(plan) || !to->adds_dq)
         task->kernels->copy(wide_dy, dy, at.queries, plan->width);
     if (!to->adds_dq)
         compute_delta(task, at);

@@ -24,7 +24,7 @@ static void lay_out_scratch(head *task, scratch_layout *scratch)
     task->met = (bool *)take(scratch, ceil_div(most_strips(plan), sizeof(float)));
     task->packed_keys = take(scratch, packed);
     task->packed_values = take(scratch, packed);
-    const int64_t longest = plan->narrow->uses_amx ? snug_max(widest, plan->block) : widest;
+    const int64_t longest = packs_probabilities(plan) ? snug_max(widest, plan->block) : widest;
     task->packed_left = take(scratch, padded_pitch(plan->strip) * round_up(longest, LINE_FLOATS));
     task->scores = take(scratch, plan->strip * plan->score_pitch);
     task->strip_mask =
@@ -35,8 +35,9 @@ static void lay_out_scratch(head *task, scratch_layout *scratch)
     if (!plan->gradient)
         return;
     task->packed_plain_keys = take(scratch, packed);
-    task->strip_q = take(scratch, plan->strip * plan->depth_pitch);
-    task->strip_dy = take(scratch, plan->strip * plan->width_pitch);
+    const int64_t integers = plan->narrow->quantizes ? (plan->strip / 2 + LINE_FLOATS) * round_up(widest, panel) : 0;
+    task->strip_q = take(scratch, snug_max(plan->strip * plan->depth_pitch, integers));
+    task->strip_dy = take(scratch, snug_max(plan->strip * plan->width_pitch, integers));
     task->score_grads = take(scratch, plan->strip * snug_max(plan->score_pitch, plan->width_pitch));
     const int64_t held_keys = plan->group > 1 ? longest_piece(plan, plan->keys) : plan->block;
     task->dk = take(scratch, held_keys * plan->depth_pitch);
@@ -177,8 +178,9 @@ block_gemm input_product(const head *task, float *to, matrix strip, panels block
 block_gemm weighted_product(const head *task, matrix to, bool adding, matrix probabilities, panels b, gemm_extent size)
 {
     const block_kernels *narrow = task->plan->narrow;
-    const panels left = narrow->uses_amx ? narrow->pack_left(task->packed_left, probabilities, size.rows, size.depth)
-                                         : left_in_place(probabilities);
+    const panels left = packs_probabilities(task->plan)
+                            ? narrow->pack_left(task->packed_left, probabilities, size.rows, size.depth)
+                            : left_in_place(probabilities);
     return product_into(to, adding, left, b, size);
 }
 

@@ -7,6 +7,8 @@
 #include "dnn.h"
 #include "im2col.h"
 
+#define LEAST_INT16_SIDE 32 /* of a product that gains from integers */
+
 /* The result is zero wherever the last, the output of a ReLU, is not above zero. */
 enum { GEMM_A, GEMM_B, GEMM_C, GEMM_ADDEND, GEMM_RELU_MASK, GEMM_OPERANDS };
 
