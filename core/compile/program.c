@@ -40,14 +40,16 @@ static void count_readers(const program *program)
 static void write_states_directly(task *task, bool *read_later)
 {
     /* A cache's old version has no other reader, so its writer can stay where it is. */
-    state *cache = task->output_count == 1 ? output_of(task, 0)->becomes : NULL;
-    if (cache && cache->spec.role == SNUG_STATE_CACHE && may_overwrite(task, 0, NULL, cache)) {
-        output_of(task, 0)->home = IN_STATE;
-        output_of(task, 0)->state = cache;
-        return;
+    for (int32_t i = 0; i < task->output_count; i++) {
+        state *cache = output_of(task, i)->becomes;
+        if (cache && cache->spec.role == SNUG_STATE_CACHE && may_overwrite(task, i, NULL, cache)) {
+            output_of(task, i)->home = IN_STATE;
+            output_of(task, i)->state = cache;
+        }
     }
     for (int32_t i = 0; i < task->output_count; i++)
-        if (output_of(task, i)->readers > 0 || output_of(task, i)->is_result || task->kind != TASK_KERNEL)
+        if (output_of(task, i)->readers > 0 || output_of(task, i)->is_result || task->kind != TASK_KERNEL ||
+            output_of(task, i)->home == IN_STATE)
             return;
     for (int32_t i = 0; i < task->output_count; i++) {
         storage *output = output_of(task, i);

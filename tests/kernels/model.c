@@ -103,6 +103,8 @@ static int32_t read_attributes(snug_graph *graph, const statement *node, int32_t
             out_attrs[count++] = SNUG_INTS(option->name, ones, spatial_axes);
         else if (strcmp(option->name, "pads") == 0)
             out_attrs[count++] = SNUG_INTS(option->name, zeros, 2 * spatial_axes);
+        else if (strcmp(option->name, "to") == 0)
+            out_attrs[count++] = SNUG_INT(option->name, current->dtype);
     }
     if (unknown)
         graph->fail(graph, SNUG_BAD_INPUT, "%s is given an attribute that it does not have", node->op);

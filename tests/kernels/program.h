@@ -3,7 +3,8 @@
  *     x = [2,3,9,9] last; y = conv(x, [4,3,3,3], [4] f32) strides=2,2; relu(y)
  *
  * A statement is a tensor or a node, and may be given a name. The outputs are those of each node that no other node
- * reads, and of each that ends with `output`. Strides, dilations and pads that are left out mean 1, 1 and 0.
+ * reads, and of each that ends with `output`. Strides, dilations and pads that are left out mean 1, 1 and 0, and
+ * `to` the type under test.
  *
  * An argument is a tensor, a name, `name.1` for a node's second output, `_` for the statement before, `key` for the
  * random key, `-` for an input that is left out, or a number, which becomes a constant.

@@ -1,7 +1,41 @@
 #include "kernels/table.h"
 
+/* The value `b`: blocks with any levels, and scales whose high byte is in that range. */
+static const char *blocks(int rows, int count, int bits, const char *range)
+{
+    return json_text("b = concat([%d,%d,1] u8 in=0:256, [%d,%d,1] u8 in=%s, [%d,%d,%d] u8 in=0:256) axis=2", rows,
+                     count, rows, count, range, rows, count, 4 * bits);
+}
+
+static void add_quantized_cases(int bits)
+{
+    static const struct {
+        int rows, blocks;
+        const char *x, *attributes;
+    } products[] = {{35, 3, "[1,96]", "transpose_b=1"},
+                    {531, 9, "[1,1,288]", "transpose_b=1"},
+                    {35, 3, "[1,35]", ""},
+                    {1, 2, "[5,64]", "transpose_b=1"},
+                    {53, 5, "[2,3,160]", "transpose_b=1"},
+                    {53, 5, "[5,53]", ""},
+                    {83, 27, "[101,864]", "transpose_b=1"},
+                    {830, 5, "[101,830]", ""},
+                    {19, 2, "[64,7]", "transpose_a=1 transpose_b=1"}};
+    FOR_EACH (range, "0:124", "128:252", "0:5")
+        add_case(FORWARD | EXACT | TUNED, "%s; dequantize(b) format=q%d_0 transpose=%d", blocks(7, 3, bits, range),
+                 bits, range[0] == '1');
+    for (size_t i = 0; i < sizeof products / sizeof *products; i++)
+        add_case(TUNED, "%s; w = dequantize(b) format=q%d_0; matmul(%s, w) %s",
+                 blocks(products[i].rows, products[i].blocks, bits, "24:34"), bits, products[i].x,
+                 products[i].attributes);
+    add_case(TUNED, "%s; w = dequantize(b) format=q%d_0 transpose=1; matmul([9,64], w, [35] f32)",
+             blocks(35, 2, bits, "24:34"), bits);
+}
+
 void add_matmul_cases(void)
 {
+    add_quantized_cases(4);
+    add_quantized_cases(8);
     FOR_EACH (rest, "([1,1], [1,1])", "([5,7], [7,3])", "([1,67], [67,35])", "([35,67], [67,1])", "([9,1], [1,19])",
               "([7,5], [7,19]) transpose_a=1", "([5,7], [19,7], [19] f32) transpose_b=1",
               "([7,5], [19,7], [19] f32 stepped) transpose_a=1 transpose_b=1",

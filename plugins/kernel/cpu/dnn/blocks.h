@@ -154,6 +154,8 @@ typedef struct block_kernels {
     void (*multiply_channels)(const channel_product *work); /* for float32 only */
     /* c += a b, for one row and a `b` of any type that has a stride of 1. In the table for float32 only. */
     void (*gemv)(float *c, const float *a, matrix b, int64_t depth, int64_t columns);
+    /* Widens whole blocks of a matrix of quantized.h, which lies by rows as `to` does. In that table only. */
+    void (*dequantize)(matrix to, matrix from, int64_t rows, int64_t columns);
     /* For AMX only: leaves what rounding to bfloat16 would drop. Rows are padded to whole vectors. */
     void (*keep_remainder)(float *values, int64_t pitch, int64_t rows, int64_t columns);
 } block_kernels;

@@ -1,6 +1,7 @@
 /* The family's choice of microkernels, and of a kernel for each operator. */
 #include "dnn.h"
 #include "amx_permission.h"
+#include "decode/decode.h"
 
 const block_kernels *blocks_for(const snug_host *host, snug_dtype dtype)
 {
@@ -63,6 +64,9 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
         {"standard", "matmul", choose_matmul},
         {"cpu", "matmul", choose_matmul},
         {"cpu", "matmul_epilogue", choose_matmul},
+        {"standard", "dequantize", choose_dequantize},
+        {"cpu", "project", choose_project},
+        {"cpu", "extend_cache", choose_extend_cache},
         {"standard", "attention", choose_attention},
         {"standard", "attention_grad", choose_attention},
         {"standard", "windowed_attention", choose_attention},
@@ -76,7 +80,7 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
     for (size_t i = 0; i < sizeof family / sizeof *family; i++) {
         if (strcmp(offer->node->op->name, family[i].op) != 0 || strcmp(offer->node->domain, family[i].domain) != 0)
             continue;
-        if (snug_dtype_is_float(offer->inputs[0].type.dtype))
+        if (snug_dtype_is_float(offer->outputs[0].type.dtype))
             return family[i].choose(host, offer, out_choice);
         out_choice->name = "it multiplies floating-point tensors only";
     }

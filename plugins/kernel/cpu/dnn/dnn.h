@@ -73,6 +73,7 @@ void accept_epilogue(snug_offer *offer);
 snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+snug_status choose_dequantize(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_head(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_recurrence(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 

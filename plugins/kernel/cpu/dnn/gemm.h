@@ -6,6 +6,7 @@
 
 #include "dnn.h"
 #include "im2col.h"
+#include "quantized.h"
 
 #define LEAST_INT16_SIDE 32 /* of a product that gains from integers */
 
@@ -44,6 +45,8 @@ typedef struct gemm {
     int64_t depth_block;            /* of the right operand, as packed at once */
     int64_t strip;                  /* rows of the left operand, as packed at once */
     int64_t left, patches, staging; /* where they start in a thread's scratch */
+    int64_t widened;                /* likewise, for a quantised operand on its way to being packed */
+    void (*dequantize)(matrix to, matrix from, int64_t rows, int64_t columns);
     thread_scratch scratch;
     int64_t parts;               /* where split-K's partial sums start in the workspace */
     int64_t queues, queue_count; /* for work stealing */
@@ -58,6 +61,9 @@ void gemm_run_alone(const gemm *plan, void *const data[GEMM_OPERANDS], float *wo
 
 /* For a product of one row, which packs nothing. */
 bool gemv_suits(const gemm *work);
+/* Into how many tasks to cut the reading of that many bytes of weights, and how long it then takes. */
+int64_t gemv_tasks(const snug_host *host, int64_t bytes);
+double gemv_seconds(const snug_host *host, int64_t bytes, int64_t tasks);
 void gemv_plan(const snug_host *host, gemm *work, int64_t *workspace_floats);
 void gemv_run(snug_host *host, const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace);
 

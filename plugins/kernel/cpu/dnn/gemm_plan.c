@@ -28,6 +28,13 @@ static int64_t depth_limit(const gemm *work, int64_t columns)
     return snug_min(fitting, 2 * kernels->depth) * kernels->depth_step;
 }
 
+/* For each element. A quantised operand is widened to the result's type first. */
+static int64_t bytes_moved(const gemm *work, int operand)
+{
+    const snug_dtype dtype = work->operands[operand].dtype;
+    return snug_dtype_bytes(is_quantized(dtype) ? work->operands[GEMM_C].dtype : dtype);
+}
+
 static double task_seconds(const gemm *work, thread_rates rates)
 {
     const bool amx = work->kernels->uses_amx;
@@ -43,8 +50,8 @@ static double task_seconds(const gemm *work, thread_rates rates)
     const double result =
         rows * columns *
         (0.3 + 0.5 * fmax(passes - 1, 0) + 0.3 * gemm_stages(work) + 0.4 * (work->operands[GEMM_RELU_MASK].dtype != 0));
-    const double bytes = (double)snug_dtype_bytes(work->operands[GEMM_B].dtype) * depth * columns +
-                         (double)snug_dtype_bytes(a->dtype) * left + sizeof(float) * result;
+    const double bytes = (double)bytes_moved(work, GEMM_B) * depth * columns +
+                         (double)bytes_moved(work, GEMM_A) * left + sizeof(float) * result;
     return flops / (PEAK_SHARE * rates.flops) + bytes / rates.bytes;
 }
 
@@ -133,6 +140,15 @@ static int64_t strip_limit(const gemm *work)
     return snug_max(snug_min(PATCH_STRIP_FLOATS / length, 8 * work->kernels->strip), work->kernels->strip);
 }
 
+/* Either axis may grow by the blocks at its two ends, and by one that keeps the pitch odd. */
+static int64_t widened_floats(const gemm *work)
+{
+    const int64_t lines = is_quantized(work->operands[GEMM_A].dtype)   ? work->strip
+                          : is_quantized(work->operands[GEMM_B].dtype) ? work->task.columns
+                                                                       : 0;
+    return lines ? lines * work->depth_block + 3 * BLOCK_WEIGHTS * snug_max(lines, work->depth_block) : 0;
+}
+
 static void reserve_workspace(gemm *work, int32_t threads, int64_t *workspace_floats)
 {
     const bool patches = work->form == GEMM_IM2COL_TRANSPOSED;
@@ -150,6 +166,7 @@ static void reserve_workspace(gemm *work, int32_t threads, int64_t *workspace_fl
         reserve_floats(&scratch, gemm_uses_im2col(work) ? padded_pitch(work->strip) * work->depth_block : 0);
     work->staging =
         reserve_floats(&scratch, gemm_stages(work) ? (holds_sums ? work->task.rows : work->strip) * columns : 0);
+    work->widened = reserve_floats(&scratch, widened_floats(work));
     work->scratch = reserve_scratch(workspace_floats, scratch, gemm_tasks(work), threads);
     work->parts = reserve_floats(workspace_floats, part_floats(work));
     const int64_t busy = snug_min(gemm_tasks(work), threads);
@@ -187,5 +204,6 @@ void gemm_plan(const snug_host *host, gemm *work, int32_t threads, int64_t *work
         if (integers.seconds < INT16_SHARE * work->seconds)
             *work = integers;
     }
+    work->dequantize = blocks_of(host)->dequantize;
     reserve_workspace(work, threads, workspace_floats);
 }

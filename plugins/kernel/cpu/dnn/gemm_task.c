@@ -20,21 +20,37 @@ static matrix im2col_strip(const gemm_task *task, int64_t row, int64_t rows, int
     return transposed ? matrix_transposed(held) : held;
 }
 
+/* A part of an operand. If that is quantised, the blocks which the part touches are widened first. */
+static matrix operand_part(const gemm_task *task, matrix whole, int64_t row, int64_t column, int64_t rows,
+                           int64_t columns)
+{
+    if (!is_quantized(whole.dtype))
+        return matrix_at(whole, row, column);
+    if (whole.column_stride != 1)
+        return matrix_transposed(operand_part(task, matrix_transposed(whole), column, row, columns, rows));
+    const gemm *plan = task->plan;
+    const int64_t skipped = column % BLOCK_WEIGHTS, length = round_up(skipped + columns, BLOCK_WEIGHTS);
+    const matrix widened = {task->scratch + plan->widened, plan->operands[GEMM_C].dtype, length | BLOCK_WEIGHTS, 1};
+    plan->dequantize(widened, weights_at(whole, row, column), rows, length);
+    return matrix_shifted(widened, skipped);
+}
+
 static panels left_strip(const gemm_task *task, int64_t row, int64_t rows, int64_t step, int64_t depth)
 {
     const gemm *plan = task->plan;
-    const matrix a =
-        gemm_uses_im2col(plan) ? im2col_strip(task, row, rows, step, depth) : matrix_at(task->a, row, step);
-    return gemm_packs_left(plan) ? plan->kernels->pack_left(task->scratch + plan->left, a, rows, depth)
-                                 : left_in_place(a);
+    const matrix a = gemm_uses_im2col(plan) ? im2col_strip(task, row, rows, step, depth)
+                                            : operand_part(task, task->a, row, step, rows, depth);
+    const bool ready = is_quantized(task->a.dtype) && plan->kernels->depth_step == 1 && is_float_rows(a);
+    return gemm_packs_left(plan) && !ready ? plan->kernels->pack_left(task->scratch + plan->left, a, rows, depth)
+                                           : left_in_place(a);
 }
 
 static panels right_block(const gemm_task *task, int64_t step, int64_t depth)
 {
     const gemm *plan = task->plan;
-    const matrix b = matrix_at(task->b, step, task->first.columns);
+    const matrix b = operand_part(task, task->b, step, task->first.columns, depth, task->size.columns);
     /* Short rows that are used once or twice are not worth packing, if a whole vector can be read at their end. */
-    if (plan->kernels->depth_step == 1 && is_float_rows(b) && b.row_stride <= SHORT_ROW &&
+    if (plan->kernels->depth_step == 1 && is_float_rows(task->b) && b.row_stride <= SHORT_ROW &&
         task->size.rows <= 2 * TILE_ROWS && (plan->size.depth - step - depth) * b.row_stride >= LINE_FLOATS)
         return right_in_place(plan->kernels, b.data, b.row_stride);
     return plan->kernels->pack_right(task->scratch, b, depth, task->size.columns);
@@ -116,16 +132,15 @@ static void prefetch_next(block_gemm *block, strip_position now, strip_position 
     if (complete && gemm_stages(plan) && plan->form != GEMM_COL2IM && !rounds_in_registers(plan))
         *lines++ = result_lines(now, task->c);
     if (next.task && !gemm_uses_im2col(plan))
-        *lines++ =
-            lines_of(matrix_at(next.task->a, next.task->first.rows + next.row, next.task->first.depth + next.done),
-                     rows_at(next), depth_at(next));
+        *lines++ = lines_within(next.task->a, next.task->first.rows + next.row, next.task->first.depth + next.done,
+                                rows_at(next), depth_at(next));
     if (next.task && next.done == 0 && next.task->addend.dtype)
         *lines++ = result_lines(next, next.task->addend);
     if (next_block.task) {
         const gemm_extent first = next_block.task->first;
-        const matrix b = matrix_at(next_block.task->b, first.depth + next_block.done, first.columns);
-        *lines = part_of_lines(lines_of(b, depth_at(next_block), next_block.task->size.columns), now.row,
-                               now.row + block->rows, task->size.rows);
+        const prefetch_runs b = lines_within(next_block.task->b, first.depth + next_block.done, first.columns,
+                                             depth_at(next_block), next_block.task->size.columns);
+        *lines = part_of_lines(b, now.row, now.row + block->rows, task->size.rows);
     }
 }
 

@@ -2,8 +2,10 @@
  * some columns. */
 #include "gemm.h"
 
-#define TASK_BYTES (64 << 10) /* the least that is worth another thread */
-#define TASKS_PER_THREAD 4
+#define THREAD_BYTES (32 << 10) /* the least that is worth another thread */
+#define TASK_BYTES \
+    (512 << 10) /* and another task, which lets a thread help a late one but starts with a wait for memory */
+#define TASKS_PER_THREAD 8
 
 typedef struct gemv_job {
     const gemm *plan;
@@ -14,25 +16,36 @@ typedef struct gemv_job {
 bool gemv_suits(const gemm *work)
 {
     const matrix *b = &work->operands[GEMM_B];
-    const bool rounds = work->operands[GEMM_A].dtype != SNUG_F32 && b->dtype != work->operands[GEMM_A].dtype;
+    const bool rounds =
+        work->operands[GEMM_A].dtype != SNUG_F32 && b->dtype != work->operands[GEMM_A].dtype && !is_quantized(b->dtype);
     return work->size.rows == 1 && work->batch_rank == 0 && work->size.depth > 0 && work->size.columns > 1 && !rounds &&
-           (b->row_stride == 1 || b->column_stride == 1) && work->operands[GEMM_C].column_stride == 1 &&
-           !work->operands[GEMM_RELU_MASK].dtype;
+           (b->row_stride == 1 || (b->column_stride == 1 && !is_quantized(b->dtype))) &&
+           work->operands[GEMM_C].column_stride == 1 && !work->operands[GEMM_RELU_MASK].dtype;
+}
+
+int64_t gemv_tasks(const snug_host *host, int64_t bytes)
+{
+    const int64_t threads = clamp(bytes / THREAD_BYTES, 1, host->threads);
+    return threads > 1 ? threads * clamp(bytes / threads / TASK_BYTES, 1, TASKS_PER_THREAD) : 1;
+}
+
+double gemv_seconds(const snug_host *host, int64_t bytes, int64_t tasks)
+{
+    return (double)bytes / (rates_of(host).bytes * (double)snug_min(tasks, host->threads));
 }
 
 void gemv_plan(const snug_host *host, gemm *work, int64_t *workspace_floats)
 {
     const matrix *b = &work->operands[GEMM_B];
-    const int64_t bytes = work->size.depth * work->size.columns * snug_dtype_bytes(b->dtype);
+    const int64_t bytes = weight_bytes(b->dtype, work->size.depth * work->size.columns);
     /* A task's share of a matrix that lies by rows is a piece of each, which is best left long. */
-    const int64_t most = (int64_t)host->threads * (b->row_stride == 1 && host->threads > 1 ? TASKS_PER_THREAD : 1);
-    const int64_t tasks = clamp(bytes / TASK_BYTES, 1, most);
+    const int64_t tasks = snug_min(gemv_tasks(host, bytes), b->row_stride == 1 ? INT64_MAX : host->threads);
     work->is_gemv = true;
     work->kernels = blocks_of(host);
     work->task.columns = piece_length(work->size.columns, tasks, LINE_FLOATS);
     work->left = reserve_floats(workspace_floats, work->size.depth);
     work->staging = reserve_floats(workspace_floats, work->size.columns);
-    work->seconds = (double)bytes / (rates_of(host).bytes * (double)snug_min(tasks, host->threads));
+    work->seconds = gemv_seconds(host, bytes, tasks);
 }
 
 static void multiply_columns(void *argument, int64_t task, int32_t thread)
@@ -46,7 +59,7 @@ static void multiply_columns(void *argument, int64_t task, int32_t thread)
         plan->kernels->copy(sums, matrix_at(job->at[GEMM_ADDEND], 0, first), 1, columns);
     else
         plan->kernels->zero(sums.data, columns, 1, columns);
-    plan->kernels->gemv(sums.data, job->row, matrix_at(job->at[GEMM_B], 0, first), plan->size.depth, columns);
+    plan->kernels->gemv(sums.data, job->row, weights_at(job->at[GEMM_B], 0, first), plan->size.depth, columns);
     plan->kernels->copy(matrix_at(job->at[GEMM_C], 0, first), sums, 1, columns);
 }
 

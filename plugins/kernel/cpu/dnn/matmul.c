@@ -13,7 +13,9 @@ static snug_status run_matmul(snug_host *host, const snug_launch *launch)
 static matrix last_axes(const snug_tensor *tensor, bool transposed)
 {
     const int32_t rank = tensor->type.rank;
-    const matrix whole = {NULL, tensor->type.dtype, tensor->strides[rank - 2], tensor->strides[rank - 1]};
+    const matrix whole = tensor->type.dtype == SNUG_U8
+                             ? quantized_matrix(&tensor->type)
+                             : (matrix){NULL, tensor->type.dtype, tensor->strides[rank - 2], tensor->strides[rank - 1]};
     return transposed ? matrix_transposed(whole) : whole;
 }
 
@@ -49,7 +51,8 @@ static gemm read_gemm(const snug_offer *offer)
                      {NULL, offer->inputs[2].type.dtype, 0, 1}},
         .allows_int16 = allows_int16(offer),
     };
-    const grid_strides a_strides = broadcast_strides(a, rank), b_strides = broadcast_strides(b, rank);
+    const grid_strides a_strides = broadcast_strides(a, rank),
+                       b_strides = b->type.dtype == SNUG_U8 ? (grid_strides){{0}} : broadcast_strides(b, rank);
     for (int32_t axis = 0; axis < rank - 2; axis++)
         if (c->type.shape[axis] != 1)
             work.batch[work.batch_rank++] =
@@ -67,7 +70,8 @@ static gemm read_gemm(const snug_offer *offer)
 snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     for (int i = 0; i < 2; i++)
-        take_as_given(offer, i);
+        if (offer->given[i].type.dtype != SNUG_U8)
+            take_as_given(offer, i);
     const gemm work = read_gemm(offer);
     out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
     if (has_epilogue(offer->node))

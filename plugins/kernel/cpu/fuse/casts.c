@@ -1,6 +1,22 @@
 /* Lets a product convert a weight as it packs it, so that the copy is never made: a bfloat16 product rounds a float32
- * weight, and a float32 product widens a frozen one of 16 bits. */
+ * weight, and a float32 product widens a frozen one of 16 bits. Any product widens ggml's blocks. */
 #include "fuse.h"
+
+static bool absorb_dequantize(snug_graph *graph, const snug_node *node)
+{
+    const bool plain = is_unclaimed(node, "matmul");
+    const snug_node *source = producer_of(graph, operand(node, 1));
+    if ((!plain && !is_fused(node, "matmul_epilogue")) || !is_unclaimed(source, "dequantize") ||
+        snug_type_of(graph, operand(source, 0))->shape[0] < 2 ||
+        snug_type_elements(snug_type_of(graph, source->output)) == 0)
+        return false;
+    const snug_value inputs[] = {operand(node, 0), operand(source, 0), operand(node, 2), operand(node, 3)};
+    const bool transposed = snug_attr_int(node->attrs, "transpose_b") != snug_attr_int(source->attrs, "transpose");
+    return replace_node(graph, node, plain ? "cpu::matmul" : "cpu::matmul_epilogue",
+                        (snug_values){inputs, node->inputs.count},
+                        SNUG_ATTRS(SNUG_FLAG("transpose_a", snug_attr_int(node->attrs, "transpose_a")),
+                                   SNUG_FLAG("transpose_b", transposed)));
+}
 
 static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *node)
 {
@@ -30,6 +46,7 @@ bool fuse_weight_casts(snug_host *host, snug_graph *graph)
 {
     bool changed = false;
     for (int32_t index = graph->node_count(graph) - 1; index >= 0 && !graph->status; index--)
-        changed |= absorb_cast(host, graph, graph->node(graph, index));
+        changed |=
+            absorb_cast(host, graph, graph->node(graph, index)) || absorb_dequantize(graph, graph->node(graph, index));
     return changed;
 }

@@ -1,7 +1,9 @@
 /* The operators of the domain "cpu", which only fusion adds. */
 #include "fuse.h"
 
+#include "common/ggml_blocks.h"
 #include "common/text.h"
+#include "decode/decode.h"
 #include "kernel/shared/operators.h"
 
 static int32_t infer_relu_avg_pool(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
@@ -34,10 +36,13 @@ static void require_others(snug_graph *graph, const snug_node *node, const snug_
             require_type(graph, node, input, type);
 }
 
-/* As for the standard operator, but a float32 b may go with a bfloat16 a. */
+/* As for the standard operator, but b may be in another type, or be the blocks that `dequantize` makes it of. */
 static snug_type product_type(snug_graph *graph, const snug_node *node)
 {
     const snug_type *a = snug_type_of(graph, node->inputs.items[0]), *b = snug_type_of(graph, node->inputs.items[1]);
+    const snug_type widened = {a->dtype, 2, {b->shape[0], b->shape[1] * BLOCK_WEIGHTS}};
+    if (b->dtype == SNUG_U8 && b->rank == 3 && b->shape[0] > 1 && (b->shape[2] == Q8_0 || b->shape[2] == Q4_0))
+        b = &widened;
     const bool turn_a = snug_attr_int(node->attrs, "transpose_a"), turn_b = snug_attr_int(node->attrs, "transpose_b");
     snug_type y = {.dtype = a->dtype, .rank = a->rank > b->rank ? a->rank : b->rank};
     bool valid = a->rank >= 2 && b->rank >= 2 && a->shape[a->rank - 1 - turn_a] == b->shape[b->rank - 2 + turn_b] &&
@@ -117,7 +122,7 @@ static const snug_operator fused_operators[] = {
     {0},
 };
 
-static const snug_operator *const tables[] = {shared_operators, fused_operators, NULL};
+static const snug_operator *const tables[] = {shared_operators, fused_operators, decode_operators, NULL};
 static const snug_operators operators = {sizeof operators, .tables = tables};
 
 const snug_entry fused_operator_entry = {
@@ -130,6 +135,7 @@ const snug_entry fused_operator_entry = {
 
 void fuse_graph(snug_host *host, snug_graph *graph)
 {
-    if (!fuse_layers(graph) && !fuse_epilogues(graph, dnn_emit_epilogue) && !fuse_weight_casts(host, graph))
+    if (!fuse_decoding(graph) && !fuse_layers(graph) && !fuse_epilogues(graph, dnn_emit_epilogue) &&
+        !fuse_weight_casts(host, graph))
         fuse_maps(host, graph);
 }

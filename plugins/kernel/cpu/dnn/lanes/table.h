@@ -82,4 +82,5 @@ const block_kernels BLOCKS_TABLE = {
     .multiply = macrokernel,
     .multiply_channels = block_multiply_channels,
     .gemv = block_gemv,
+    .dequantize = block_dequantize,
 };
