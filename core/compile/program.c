@@ -148,20 +148,20 @@ static snug_status state_task(program *program, const device *device, task *task
         (task->heavy ? SNUG_TASK_HEAVY : 0U) | (task->writes_state || task->kind != TASK_KERNEL ? SNUG_TASK_ONCE : 0U);
     for (int32_t i = 0; i < task->input_count; i++) {
         const storage *input = task->locations[i].storage;
-        if (input && input->home == IN_ARENA && listed_by[input->index] != task->index + 1) {
+        if (input && is_buffer(input) && listed_by[input->index] != task->index + 1) {
             listed_by[input->index] = task->index + 1;
             inputs[out->input_count++] = input->index;
         }
     }
     for (int32_t i = 0; i < task->output_count; i++) {
         storage *output = output_of(task, i);
-        if (output->home != IN_ARENA)
+        if (!is_buffer(output))
             continue;
-        output->reuses = choose_reuse(task, i);
+        output->reuses = output->home == IN_ARENA ? choose_reuse(task, i) : NULL;
         output->index = program->problem.buffer_count++;
         buffers[output->index] =
-            (snug_buffer){align_up(output->bytes, alignment), task->index, output->reuses ? output->reuses->index : -1,
-                          output->is_result ? SNUG_BUFFER_RESULT : 0};
+            (snug_buffer){output->home == IN_ARENA ? align_up(output->bytes, alignment) : 0, task->index,
+                          output->reuses ? output->reuses->index : -1, output->is_result ? SNUG_BUFFER_RESULT : 0};
         out->output_count++;
     }
     return SNUG_OK;

@@ -54,6 +54,12 @@ typedef struct task {
     int64_t share_offset;   /* of an all-gather: where this rank's bytes lie in the output */
 } task;
 
+/* A strategy sees a cache that is written in place as an empty buffer, which keeps its readers after its writer. */
+static inline bool is_buffer(const storage *storage)
+{
+    return storage->home == IN_ARENA || (storage->becomes && storage->becomes->spec.role == SNUG_STATE_CACHE);
+}
+
 static inline bool task_is_ordered(const task *task)
 {
     return task->kind == TASK_EXCHANGE || task->kind == TASK_PAUSE;

@@ -42,10 +42,10 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
         const storage *storage = task->locations[i].storage;
         if (launch->offsets[i] >= RING_START)
             wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, false);
+        if (i >= task->input_count && is_buffer(storage))
+            make_copy(builder);
         if (!storage || storage->home != IN_ARENA)
             continue;
-        if (i >= task->input_count)
-            make_copy(builder);
         launch->offsets[i] = builder->offset_of[storage->index];
         wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, i >= task->input_count);
     }

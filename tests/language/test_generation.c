@@ -197,6 +197,28 @@ static void greedy_text_is_that_of_whole_passes_in_every_layout(void **state)
     }
 }
 
+/* Its layers fill whole blocks. */
+static void greedy_text_is_that_of_whole_passes_with_blocks_and_under_a_budget(void **state)
+{
+    (void)state;
+    static const char *const variants[] = {"adapter=null freeze=['*'] quantize=q8_0",
+                                           "adapter.lora_alpha=64 quantize=q4_0", "quantize=q8_0 parallel.tensor=2",
+                                           "quantize=q8_0 memory.budget=700000",
+                                           "adapter=null freeze=['*'] device.threads=3"};
+    const char *folder = write_deep_llama();
+    for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
+        harness test;
+        text made = {0};
+        open_deep_llama(&test, folder, variants[i]);
+        add_letters(&test, 64);
+        take_steps(&test, strstr(variants[i], "freeze") ? 0 : 1);
+        assert_int_equal(generate(&test, (snug_generation){.prompt = "dhe", .max_new_tokens = 5}, &made).tokens, 5);
+        for (int64_t place = 3; place < made.count; place++)
+            expect_likeliest(&test, &made, 0, place);
+        harness_close(&test);
+    }
+}
+
 static const char *random_prompt(int length)
 {
     static char prompt[LONGEST];
@@ -402,6 +424,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_cache_gives_the_logits_of_a_whole_pass),
         cmocka_unit_test(greedy_text_is_that_of_whole_passes_in_every_layout),
+        cmocka_unit_test(greedy_text_is_that_of_whole_passes_with_blocks_and_under_a_budget),
         cmocka_unit_test(long_prompts_come_in_chunks_and_long_texts_outgrow_the_cache_and_the_window),
         cmocka_unit_test(training_goes_on_with_the_same_bits_and_the_budget_holds),
         cmocka_unit_test(the_logits_of_a_long_prompt_are_never_held),

@@ -58,11 +58,28 @@ static matrix sums_of(const head *task, index_range own, int64_t strip)
                      0);
 }
 
+/* Leaves out the last keys if the mask hides them from all of the tile's queries, as it does a cache's free places. */
+static int64_t visible_keys(const head *task, score_tile at)
+{
+    if (!task->mask.dtype || task->plan->copies_mask)
+        return at.keys;
+    int64_t end = 0;
+    for (int64_t row = task->mask.row_stride ? at.queries - 1 : 0; row >= 0 && end < at.keys; row--) {
+        const float *mask = matrix_at(task->mask, at.query + row, at.key).data;
+        if (task->rows->max(mask + end, at.keys - end) == -INFINITY)
+            continue;
+        for (end = at.keys; mask[end - 1] == -INFINITY;)
+            end--;
+    }
+    return end;
+}
+
 static void attend_to_block(const head *task, index_range own, key_block block)
 {
     packed_block packed = {0};
     for (int64_t i = own.first; i < own.end; i++) {
-        const score_tile at = tile_of(task->cuts, &task->cuts->strips[i], block);
+        score_tile at = tile_of(task->cuts, &task->cuts->strips[i], block);
+        at.keys = visible_keys(task, at);
         if (at.keys == 0)
             continue;
         if (!packed.keys.data && !task->plan->unpacked) {
