@@ -40,6 +40,13 @@ struct snug_loading {
     snug_status (*add_metadata)(snug_loading *loading, const char *key, const char *value);
 };
 
+/* What a file is wanted for, and so how closely its identity must match. */
+enum {
+    SNUG_MATCH_WEIGHTS, /* to start a new run, which may be on a related model */
+    SNUG_MATCH_MODEL,   /* as the run's own trained weights */
+    SNUG_MATCH_RUN      /* to resume */
+};
+
 typedef struct snug_run snug_run;
 struct snug_run {
     uint32_t size;
@@ -88,11 +95,14 @@ typedef struct snug_trainer {
      * NULL if no run has begun there. */
     snug_status (*find_weights)(snug_host *host, const char *folder, bool has_adapter, const char **out_path,
                                 bool *out_is_snapshot);
-    /* [load] Optional, as a pair; without them, those of "standard" are used. They serve every call of the API that
-     * saves or loads, also from within the slots above. A path gets its file whole or not at all. For one that is
-     * damaged, `list` gives SNUG_BAD_INPUT. */
+    /* [load] The next three are optional as a whole; without them, those of "standard" are used. They serve every call
+     * of the API that saves or loads, also from within the slots above. A path gets its file whole or not at all. For
+     * one that is damaged, `list` gives SNUG_BAD_INPUT. */
     snug_status (*save)(snug_host *host, const snug_saving *saving);
     snug_status (*list)(snug_host *host, snug_loading *loading);
+    /* Refuses a file of another model or run. An identity is JSON that gives each plugin's options under its kind, as
+     * {"model": {"use": "zoo", "heads": 12}}. `saved` is the file's, and may be anything. */
+    snug_status (*compare)(snug_host *host, const char *path, const char *saved, const char *own, int32_t match);
 } snug_trainer;
 
 #endif

@@ -1,7 +1,5 @@
 #include "data/record.h"
 
-#include "state/identity.h"
-
 const char *const record_keys[RECORD_PARTS] = {"snug.preparation", "snug.data", "snug.sizes", "snug.holdout"};
 
 snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed)
@@ -26,9 +24,10 @@ static snug_status fill_options(const manifest *manifest, const char *place, jso
         strcmp(place, "data.predict") != 0 || member_of(slot, "path") || member_of(slot, "files") ? "path|files" : NULL;
     json_object_foreach (source, key, value) {
         const json_t *given = member_of(slot, key);
-        REFUSE_KEY_IF(checks && given && !identity_is_same(given, value), manifest,
-                      format_short("%s.%s", place, key).text,
-                      "the weights were trained with %s; set it back, or leave it out", identity_show(value).text);
+        const bool same = json_equal(given, value) || (json_is_number(given) && json_is_number(value) &&
+                                                       json_number_value(given) == json_number_value(value));
+        REFUSE_KEY_IF(checks && given && !same, manifest, place_of(place, key).text,
+                      "the weights were trained with %s; set it back, or leave it out", json_show(value).text);
         if (!given && !snug_is_one_of(key, own))
             TRY(json_succeeded(manifest->context, !json_object_set(slot, key, value)));
     }

@@ -15,6 +15,13 @@ char *json_to_text(pool *pool, const json_t *json, size_t flags)
     return json_succeeded(pool->context, text && json_dumpb(json, text, length, flags) == length) ? NULL : text;
 }
 
+short_text json_show(const json_t *json)
+{
+    short_text shown = {{0}};
+    json_dumpb(json, shown.text, sizeof shown.text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    return shown;
+}
+
 snug_status parse_json(context *context, const char *name, const char *text, json_t **out)
 {
     json_error_t error;

@@ -51,5 +51,7 @@ snug_status manifest_annotate(const manifest *manifest, snug_status status, cons
 snug_status parse_json(context *context, const char *name, const char *text, json_t **out);
 /* NULL after a failure, such as that of making `json`. */
 char *json_to_text(pool *pool, const json_t *json, size_t flags);
+/* For a message. It is cut short, or empty, if it is long. */
+short_text json_show(const json_t *json);
 /* For jansson's calls, which fail only for lack of memory. */
 snug_status json_succeeded(context *context, bool succeeded);

@@ -14,8 +14,7 @@ snug_option *options_copy_table(pool *pool, const snug_option *table)
 
 static snug_status wrong_type(context *context, int32_t type, const json_t *json)
 {
-    short_text shown = {{0}};
-    json_dumpb(json, shown.text, 80, JSON_ENCODE_ANY);
+    const short_text shown = json_show(json);
     const char *found = json_is_object(json) ? "an object" : json_is_array(json) ? "a list" : shown.text;
     return FAIL(context, SNUG_BAD_INPUT, "expected %s, found %s", snug_attr_type_name(type),
                 found[0] ? found : "long text");

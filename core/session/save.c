@@ -87,18 +87,17 @@ snug_status save_states(session *session, snug_saving to, const state_table *pol
     TRY(model_digest_base(model, &session->device));
     TRY(weights_check_finite(session));
     SCRATCH(scratch, context_of(session));
-    json_auto_t *identity = NULL;
-    TRY(identity_of(model, session->config, policy, &identity));
+    const char *identity = NULL;
+    TRY(identity_of(model, session->config, policy, &scratch, &identity));
     /* The snapshots of a run that keeps its best weights do not outdate those. */
     const short_text step =
         format_short("%" PRId64, policy && settings_of(session)->keep_best ? 0 : session->progress.step);
     snug_attr metadata[6 + RECORD_PARTS] = {SNUG_STRING("format", "pt"),
                                             SNUG_STRING(BASE_KEY, model->base_digest[0] ? model->base_digest : NULL),
-                                            SNUG_STRING(IDENTITY_KEY, json_to_text(&scratch, identity, JSON_COMPACT)),
+                                            SNUG_STRING(IDENTITY_KEY, identity),
                                             SNUG_STRING("snug.step", step.text),
                                             SNUG_STRING(FORMAT_KEY, record ? FORMAT_VERSION : NULL),
                                             SNUG_STRING(RECORD_KEY, record)};
-    NEED(metadata[2].data);
     for (int32_t i = 0; i < RECORD_PARTS; i++)
         metadata[6 + i] = SNUG_STRING(record_keys[i], session->data.record.parts[i]);
     saving self = {rank_is_first(&session->ranks) ? to : (snug_saving){0}, .session = session};

@@ -45,8 +45,8 @@ snug_status session_open(session *session)
     TRY(device_open(session->config, &session->instances, &session->ranks, &session->device));
     TRY(config_create_policies(session->config, session->device.instance));
     TRY(config_create(session->config, &session->instances, "trainer", "standard", &session->trainer));
-    session->model.saver = session->trainer;
-    if (!TABLE(snug_trainer, session->trainer)->save || !TABLE(snug_trainer, session->trainer)->list)
+    const snug_trainer *table = TABLE(snug_trainer, session->model.saver = session->trainer);
+    if (!table->save || !table->list || !table->compare)
         TRY(config_create_named(session->config, &session->instances, "trainer", "standard", &session->model.saver));
     TRY(open_model(session));
     return ranks_connect(&session->ranks, session->config, &session->instances, &session->device);

@@ -273,7 +273,7 @@ static snug_status restore(session *session, tensor_file *file, record *record, 
     state_table none = {0}, *policy = batch ? &candidate->plans->states : &none;
     TRY(rename_wholes(file, policy));
     TRY(compare(file, (const state_table *const[]){&session->model.states, policy}, record->batch > 0));
-    TRY(identity_check(&session->model, candidate->config, file, record->batch ? MATCH_RUN : MATCH_MODEL));
+    TRY(identity_check(&session->model, candidate->config, file, record->batch ? SNUG_MATCH_RUN : SNUG_MATCH_MODEL));
     TRY(model_digest_base(&session->model, &session->device));
     REFUSE_IF(!weights_share_base(&session->model, file), file->context,
               "it is of another base: the frozen weights differ; name the model and weights that it started from");

@@ -108,25 +108,19 @@ static snug_status blame(snug_run *run, snug_status status, const char *key)
     return manifest_annotate(&owner(run)->config->manifest, status, key);
 }
 
+static const snug_run services = {sizeof services, .prepare = prepare, take_step, evaluate, save_weights, save_snapshot,
+                                  load_snapshot,   is_stopping,        max,       settle,   blame};
+
 snug_status session_train(session *session, bool only_resumes)
 {
     const model *model = &session->model;
     snug_run *run = &session->run;
     REFUSE_KEY_IF(!only_resumes && !feed_is_named(&session->data, FEED_TRAIN), &session->config->manifest, "data.train",
                   "is missing; name a data plugin, as {\"use\": name, ...}");
-    *run = (snug_run){.notes = run->notes,
-                      prepare,
-                      take_step,
-                      evaluate,
-                      save_weights,
-                      save_snapshot,
-                      load_snapshot,
-                      is_stopping,
-                      max,
-                      settle,
-                      blame,
-                      context_of(session)->fault.message};
-    run->size = sizeof *run;
+    const char *notes = run->notes;
+    *run = services;
+    run->notes = notes;
+    run->message = context_of(session)->fault.message;
     run->writes = rank_is_first(&session->ranks);
     run->weights = model->files.count ? model->files.items[0]->file.path : NULL;
     run->adapter_weights = model->adapter_files.count ? model->adapter_files.items[0]->file.path : NULL;

@@ -26,63 +26,28 @@ static snug_status add_plugin(const config *config, const instance *plugin, cons
     return json_succeeded(plugin->context, added && !json_object_set(identity, kind, options));
 }
 
-snug_status identity_of(const model *model, const config *config, bool for_snapshot, json_t **out_identity)
+snug_status identity_of(const model *model, const config *config, bool for_snapshot, pool *pool, const char **out_text)
 {
-    *out_identity = json_object();
-    TRY(add_plugin(config, model->instance, model->info.architecture, *out_identity));
+    json_auto_t *identity = json_object();
     const char *text = NULL;
-    if (!for_snapshot)
-        return SNUG_OK;
-    if (model->adapter) {
+    TRY(add_plugin(config, model->instance, model->info.architecture, identity));
+    if (for_snapshot && model->adapter) {
         TRY(model_adapter_config(model, &(snug_model_info){.size = sizeof model->info}, &text)); /* the base may move */
-        TRY(add_plugin(config, model->adapter, text, *out_identity));
+        TRY(add_plugin(config, model->adapter, text, identity));
     }
-    if (model->quantizer)
-        TRY(add_plugin(config, model->quantizer, "{}", *out_identity));
-    TRY(add_plugin(config, config->loss, NULL, *out_identity));
-    return add_plugin(config, config->groups.items[0].optimizer, NULL, *out_identity);
-}
-
-short_text identity_show(const json_t *value)
-{
-    short_text shown = json_is_number(value) ? format_short("%.15g", json_number_value(value)) : (short_text){{0}};
-    if (!shown.text[0])
-        json_dumpb(value, shown.text, sizeof shown.text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    return shown;
-}
-
-bool identity_is_same(const json_t *a, const json_t *b)
-{
-    return json_equal(a, b) || (json_is_number(a) && strcmp(identity_show(a).text, identity_show(b).text) == 0);
-}
-
-snug_status identity_check(const model *model, const config *config, const tensor_file *file, identity_match match)
-{
-    const char *text = map_get(&file->metadata, IDENTITY_KEY), *kind, *key;
-    json_auto_t *saved = NULL, *own = NULL;
-    json_t *options, *value;
-    TRY(parse_json(file->context, file->file.path, text ? text : "{}", &saved));
-    TRY(identity_of(model, config, true, &own));
-    const char *rounded = json_string_value(json_object_get(json_object_get(saved, "quantizer"), "use"));
-    REFUSE_IF(match == MATCH_RUN && !rounded != !model->quantizer, file->context,
-              "its run had %s%s; set that back, or start from its weights with --weights",
-              rounded ? "quantize " : "no quantize", rounded ? rounded : "");
-    json_object_foreach (saved, kind, options) {
-        json_object_foreach (options, key, value) {
-            const json_t *now = json_object_get(json_object_get(own, kind), key);
-            const bool is_strict = strcmp(key, "use") == 0 || snug_pattern_matches("graph*", key);
-            const bool matters =
-                match == MATCH_RUN || (snug_is_one_of(kind, "model|adapter") &&
-                                       !snug_pattern_matches("*dropout", key) && (match == MATCH_MODEL || !is_strict));
-            if (!matters || !now || identity_is_same(value, now))
-                continue;
-            context_record(file->context, "its %s has another %s, %s rather than %s; set that back%s", kind,
-                           strcmp(key, "use") == 0 ? "name" : key, identity_show(value).text, identity_show(now).text,
-                           strcmp(kind, "optimizer") == 0 ? ", and change it with a swap"
-                           : is_strict                    ? ", or start from its weights with --weights"
-                                                          : "");
-            return match == MATCH_RUN ? SNUG_BAD_INPUT : annotate(file->context, SNUG_BAD_INPUT, "%s", file->file.path);
-        }
+    if (for_snapshot) {
+        TRY(model->quantizer ? add_plugin(config, model->quantizer, "{}", identity) : SNUG_OK);
+        TRY(add_plugin(config, config->loss, NULL, identity));
+        TRY(add_plugin(config, config->groups.items[0].optimizer, NULL, identity));
     }
+    NEED(*out_text = json_to_text(pool, identity, JSON_COMPACT));
     return SNUG_OK;
+}
+
+snug_status identity_check(const model *model, const config *config, const tensor_file *file, int32_t match)
+{
+    SCRATCH(scratch, file->context);
+    const char *saved = map_get(&file->metadata, IDENTITY_KEY), *own = NULL;
+    TRY(identity_of(model, config, true, &scratch, &own));
+    return CALL(snug_trainer, model->saver, compare, file->file.path, saved ? saved : "{}", own, match);
 }

@@ -80,7 +80,7 @@ static snug_status check_trained(model *model, device *device, const config *con
 {
     const tensor_file *file = files->items[0];
     TRY(check(model, files, false, own));
-    TRY(identity_check(model, config, file, own ? MATCH_MODEL : MATCH_WEIGHTS));
+    TRY(identity_check(model, config, file, own ? SNUG_MATCH_MODEL : SNUG_MATCH_WEIGHTS));
     bool holds_base = false;
     FOR_EACH (state, model->states.all)
         holds_base |= state->base && model_find_stored(model, files, state, &(stored_tensor){0});
@@ -107,7 +107,8 @@ static snug_status check_first(model *model, device *device, const config *confi
     const bool own = manifest_has_origin(manifest, model->adapter ? "adapter" : "weights", ORIGIN_TRAINED);
     if (model->files.count) {
         TRY(manifest_annotate(manifest, check(model, &model->files, true, own && !model->adapter), key));
-        TRY(identity_check(model, config, model->files.items[0], own && !model->adapter ? MATCH_MODEL : MATCH_WEIGHTS));
+        TRY(identity_check(model, config, model->files.items[0],
+                           own && !model->adapter ? SNUG_MATCH_MODEL : SNUG_MATCH_WEIGHTS));
     }
     return model->adapter_files.count
                ? manifest_annotate(manifest, check_trained(model, device, config, &model->adapter_files, own),

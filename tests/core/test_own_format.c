@@ -43,6 +43,15 @@ static snug_status list(snug_host *host, snug_loading *loading)
     return SNUG_OK;
 }
 
+static snug_status compare(snug_host *host, const char *path, const char *before, const char *own, int32_t match)
+{
+    (void)host, (void)path;
+    assert_string_equal(before, "{}");
+    assert_contains(own, "\"name\":\"mlp\"");
+    assert_int_equal(match, SNUG_MATCH_WEIGHTS);
+    return SNUG_OK;
+}
+
 static snug_status train(snug_host *host, snug_run *run)
 {
     (void)host;
@@ -63,8 +72,8 @@ static snug_status find_weights(snug_host *host, const char *folder, bool has_ad
 
 static void open_run(harness *test, bool has_format, const char *more)
 {
-    static const snug_trainer tables[] = {{sizeof *tables, train, train, find_weights, NULL, NULL},
-                                          {sizeof *tables, train, train, find_weights, save, list}};
+    static const snug_trainer tables[] = {{sizeof *tables, train, train, .find_weights = find_weights},
+                                          {sizeof *tables, train, train, find_weights, save, list, compare}};
     static const snug_entry entries[] = {{sizeof *entries, "trainer", "mine", .table = &tables[0]},
                                          {sizeof *entries, "trainer", "mine", .table = &tables[1]}};
     harness_open(test, "{" MLP ", " SYNTHETIC ", 'train': {'batch': 2}, 'trainer': 'mine'%s}", more);

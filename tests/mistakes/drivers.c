@@ -104,7 +104,7 @@ static snug_status write_report(snug_host *host, const snug_subject *subject)
 }
 
 const snug_entry *const drivers[] = {
-    ENTRY("trainer", "mine", NULL, snug_trainer, train, train, find_weights, NULL, NULL),
+    ENTRY("trainer", "mine", NULL, snug_trainer, train, train, find_weights, NULL, NULL, NULL),
     ENTRY("holdout", "stratified", NULL, snug_holdout, divide, find),
     ENTRY("schedule", "mine", NULL, snug_schedule, rate, check, observe),
     ENTRY("generator", "mine", NULL, snug_generator, generate),

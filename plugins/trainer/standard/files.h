@@ -12,5 +12,6 @@ enum { BUFFER_BYTES = 1 << 20 };
 snug_status save_file(snug_host *host, const snug_saving *saving);
 /* With no `add_tensor` and `add_metadata`, it only checks the file. */
 snug_status list_file(snug_host *host, snug_loading *loading);
+snug_status compare_identities(snug_host *host, const char *path, const char *saved, const char *own, int32_t match);
 
 #endif

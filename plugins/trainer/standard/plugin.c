@@ -68,7 +68,8 @@ static const snug_trainer table = {.size = sizeof table,
                                    .resume = resume,
                                    .find_weights = folder_find_weights,
                                    .save = save_file,
-                                   .list = list_file};
+                                   .list = list_file,
+                                   .compare = compare_identities};
 static const snug_entry entry = {.size = sizeof entry,
                                  .kind = "trainer",
                                  .name = "standard",
