@@ -96,12 +96,13 @@ snug_status snug_set(snug_runtime *runtime, const char *key, const char *value)
 
 snug_status snug_add_plugin(snug_runtime *runtime, const struct snug_plugin *plugin)
 {
-    PLAIN_CALL(plugin, loader_embed(&runtime->loader, plugin));
+    PLAIN_CALL(plugin, loader_embed(&runtime->loader, plugin, NULL));
 }
 
 snug_status snug_add_entry(snug_runtime *runtime, const struct snug_entry *entry, void *self)
 {
-    PLAIN_CALL(entry, loader_embed_entry(&runtime->loader, entry, self));
+    const snug_plugin plugin = {sizeof plugin, SNUG_ABI_VERSION, (const snug_entry *const[]){entry, NULL}};
+    PLAIN_CALL(entry, loader_embed(&runtime->loader, &plugin, self));
 }
 
 static snug_status add_file(snug_runtime *runtime, const char *path, const void *data, int64_t bytes)

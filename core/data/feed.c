@@ -58,7 +58,12 @@ snug_status data_adopt_record(data_loader *loader, const tensor_file *file, bool
 {
     const feed *train = &loader->feeds[FEED_TRAIN];
     bool changed = false;
-    TRY(record_read(loader->instances->pool, file, &loader->record, &changed));
+    for (int32_t i = 0; i < RECORD_PARTS && map_get(&file->metadata, record_keys[RECORD_PREPARATION]); i++) {
+        const char *saved = map_get(&file->metadata, record_keys[i]), **own = &loader->record.parts[i];
+        changed |= saved && *own ? strcmp(saved, *own) != 0 : saved != *own;
+        *own = saved ? pool_string(loader->instances->pool, saved) : NULL;
+        NEED(*own || !saved);
+    }
     loader->resumes = resumes;
     if (!changed)
         return SNUG_OK;

@@ -27,7 +27,7 @@ snug_status feed_tokenizer(data_loader *loader, instance **out_data);
 snug_status feed_encode(data_loader *loader, const char *text, snug_tokens *out_tokens);
 snug_status feed_decode(data_loader *loader, int64_t id, const char **out_text);
 
-/* Takes the record of a file of weights or a snapshot. If that is another one, all feeds must be opened again. */
+/* Takes the record of a file, if it has one. If that is another than before, all feeds must be opened again. */
 snug_status data_adopt_record(data_loader *loader, const tensor_file *file, bool resumes);
 /* Takes that back, given a copy of the loader from before. */
 void data_restore(data_loader *loader, const data_loader *before);

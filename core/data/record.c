@@ -2,17 +2,6 @@
 
 const char *const record_keys[RECORD_PARTS] = {"snug.preparation", "snug.data", "snug.sizes", "snug.holdout"};
 
-snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed)
-{
-    for (int32_t i = 0; i < RECORD_PARTS && map_get(&file->metadata, record_keys[RECORD_PREPARATION]); i++) {
-        const char *saved = map_get(&file->metadata, record_keys[i]), *own = record->parts[i];
-        *out_changed |= saved && own ? strcmp(saved, own) != 0 : saved != own;
-        record->parts[i] = saved ? pool_string(pool, saved) : NULL;
-        NEED(record->parts[i] || !saved);
-    }
-    return SNUG_OK;
-}
-
 static snug_status fill_options(const manifest *manifest, const char *place, json_t *source, bool checks)
 {
     json_t *slot = manifest_get(manifest, place), *value;

@@ -1,7 +1,7 @@
 /* The record of the training data, which is saved with the weights so that later data means the same to them. */
 #pragma once
 
-#include "state/model.h"
+#include "manifest/manifest.h"
 
 typedef enum record_part {
     RECORD_PREPARATION, /* as the data plugin words it, or "" */
@@ -17,9 +17,6 @@ typedef struct data_record {
 } data_record;
 
 extern const char *const record_keys[RECORD_PARTS]; /* in a file's metadata */
-
-/* Changes nothing if the file has no record. */
-snug_status record_read(pool *pool, const tensor_file *file, data_record *record, bool *out_changed);
 
 /* Gives the data at `place` the options that it lacks: all of data.train's if it names no plugin, and else the
  * record's. If the record `binds`, data.train must agree with it. */

@@ -126,24 +126,6 @@ int64_t budget_in_bytes(const settings *settings, int64_t unconstrained_bytes)
     return settings->budget_bytes ? settings->budget_bytes : INT64_MAX;
 }
 
-static snug_status read_micro_batch(const manifest *manifest, settings *out)
-{
-    const json_t *micro = manifest_get(manifest, "train.micro_batch");
-    const double samples = json_number_value(micro);
-    if (!micro || (json_is_string(micro) && strcmp(json_string_value(micro), "auto") == 0))
-        return SNUG_OK;
-    REFUSE_KEY_IF(samples < 1 || samples > 1 << 24 || samples != floor(samples), manifest, "train.micro_batch",
-                  "expected \"auto\" or a whole number from 1 to %d", 1 << 24);
-    out->micro_batch = (int64_t)samples;
-    return SNUG_OK;
-}
-
-snug_status settings_check_swap(const manifest *manifest, pool *pool, const char *place, const json_t *swap, bool timed)
-{
-    snug_attrs ignored;
-    return options_read(manifest, pool, place, swap, timed_swap_keys + !timed, SWAPPABLE_KEYS, &ignored);
-}
-
 int64_t swap_step(const json_t *swap)
 {
     return (int64_t)json_number_value(json_object_get(swap, "after_step"));
@@ -156,7 +138,8 @@ static snug_status check_swaps(const manifest *manifest, pool *pool)
                   "expected a list, such as [{\"after_step\": 500, \"checkpoint\": \"sqrt\"}]");
     for (size_t i = 0; i < json_array_size(swaps); i++) {
         const short_text place = format_short("swaps[%zu]", i);
-        TRY(settings_check_swap(manifest, pool, place.text, json_array_get(swaps, i), true));
+        TRY(options_read(manifest, pool, place.text, json_array_get(swaps, i), timed_swap_keys, SWAPPABLE_KEYS,
+                         &(snug_attrs){0}));
         REFUSE_KEY_IF(i > 0 && swap_step(json_array_get(swaps, i)) < swap_step(json_array_get(swaps, i - 1)), manifest,
                       place.text, "list the swaps in the order of their after_step");
     }
@@ -201,6 +184,11 @@ snug_status settings_read(const manifest *manifest, pool *pool, settings *out)
     REFUSE_KEY_IF(out->holdout > 0 && manifest_get(manifest, "data.eval"), manifest, "data.holdout",
                   "give either this or data.eval, not both");
     TRY(read_budget(manifest, out));
-    TRY(read_micro_batch(manifest, out));
+    const json_t *micro = manifest_get(manifest, "train.micro_batch");
+    const double samples = json_number_value(micro);
+    const bool is_auto = !micro || (json_is_string(micro) && strcmp(json_string_value(micro), "auto") == 0);
+    REFUSE_KEY_IF(!is_auto && (samples < 1 || samples > 1 << 24 || samples != floor(samples)), manifest,
+                  "train.micro_batch", "expected \"auto\" or a whole number from 1 to %d", 1 << 24);
+    out->micro_batch = (int64_t)samples;
     return check_swaps(manifest, pool);
 }

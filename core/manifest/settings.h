@@ -33,8 +33,5 @@ extern const snug_section settings_sections[];
 snug_status settings_read(const manifest *manifest, pool *pool, settings *out);
 /* INT64_MAX if there is none. */
 int64_t budget_in_bytes(const settings *settings, int64_t unconstrained_bytes);
-/* Checks that an object holds only keys that may change between steps, and `others`. */
-snug_status settings_check_swap(const manifest *manifest, pool *pool, const char *place, const json_t *swap,
-                                bool timed);
 /* Of an entry of `swaps` that settings_read has passed. */
 int64_t swap_step(const json_t *swap);

@@ -120,20 +120,14 @@ static snug_status adopt(loader *loader, const char *path, const snug_plugin *of
     return SNUG_OK;
 }
 
-snug_status loader_embed(loader *loader, const snug_plugin *plugin)
+snug_status loader_embed(loader *loader, const snug_plugin *plugin, void *self)
 {
     const library *library = NULL;
     TRY(annotate(loader->pool->context, adopt(loader, "the program's own plugin", plugin, &library),
                  "cannot add a plugin"));
+    FOR_EACH (entry, library->entries)
+        entry->self = self;
     return LIST_PUSH(loader->pool, loader->embedded, library);
-}
-
-snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *self)
-{
-    const snug_entry *const entries[] = {entry, NULL};
-    TRY(loader_embed(loader, &(snug_plugin){sizeof(snug_plugin), SNUG_ABI_VERSION, entries}));
-    LAST(loader->embedded)->entries.items[0]->self = self;
-    return SNUG_OK;
 }
 
 /* The dynamic linker crashes on a truncated file rather than refuse it. */

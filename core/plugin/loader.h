@@ -26,8 +26,7 @@ typedef struct loader {
 } loader;
 
 snug_status loader_init(loader *loader, pool *pool);
-snug_status loader_embed(loader *loader, const snug_plugin *plugin);
-snug_status loader_embed_entry(loader *loader, const snug_entry *entry, void *self);
+snug_status loader_embed(loader *loader, const snug_plugin *plugin, void *self);
 snug_status loader_open(loader *loader, const char *path, const library **out_library);
 
 /* Looks in `listed`, last first, and then for KIND_NAME.so in the folders. */

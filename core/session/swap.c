@@ -197,19 +197,10 @@ snug_status session_swap(session *session, const char *text)
     SCRATCH(scratch, context_of(session));
     const char *directory = path_join(&scratch, NULL, ".");
     NEED(directory);
-    TRY(settings_check_swap(&given, &scratch, "", changes, false));
+    TRY(options_read(&given, &scratch, "", changes, &(snug_option){0}, SWAPPABLE_KEYS, &(snug_attrs){0}));
     if (settings_of(session)->batch && feed_is_named(&session->data, FEED_TRAIN))
         TRY(session_plan_training(session, NULL));
     return swap(session, changes, (origin){"in the swap", directory});
-}
-
-static const char *missing_plugin_file(const manifest *manifest)
-{
-    const json_t *paths = manifest_get(manifest, "plugins");
-    for (size_t i = 0; i < json_array_size(paths); i++)
-        if (access(json_string_value(json_array_get(paths, i)), F_OK) != 0)
-            return json_string_value(json_array_get(paths, i));
-    return NULL;
 }
 
 /* Leaves the candidate empty if the swap cannot be checked yet. */
@@ -218,7 +209,10 @@ static snug_status check_swap(session *session, const config *before, size_t ind
     const json_t *swap = json_array_get(manifest_get(&before->manifest, "swaps"), index);
     ON_EXIT(manifest_release) manifest merged;
     TRY(apply_swap(before, swap, (origin){format_short("in swaps[%zu]", index).text, ""}, &merged));
-    const char *missing = member_of(swap, "plugins") ? missing_plugin_file(&merged) : NULL;
+    const json_t *paths = member_of(swap, "plugins") ? manifest_get(&merged, "plugins") : NULL;
+    const char *missing = NULL;
+    for (size_t i = 0; (missing = json_string_value(json_array_get(paths, i))) && access(missing, F_OK) == 0;)
+        i++;
     int64_t postponed = missing != NULL; /* hosts may see different files */
     TRY(ranks_max(&session->ranks, &postponed));
     if (missing)
