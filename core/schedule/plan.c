@@ -4,7 +4,7 @@
 #include "compile/lower.h"
 #include "plugin/offer.h"
 
-enum { MAX_PLANS = 64 };
+enum { FEW_PLANS = 64, MAX_PLANS = 1024, SMALL_PLANS_BYTES = 256 << 20 };
 
 static void plan_destroy(plan *plan)
 {
@@ -63,7 +63,7 @@ snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *re
             return SNUG_OK;
         }
     }
-    if (cache->count == MAX_PLANS)
+    if (cache->count >= MAX(FEW_PLANS, MIN(MAX_PLANS, cache->count ? SMALL_PLANS_BYTES / cache->items[0]->own_bytes : 0)))
         plan_cache_evict(cache);
 
     plan *added = pool_create_owner(pool->context, sizeof *added);
