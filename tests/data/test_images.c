@@ -1,9 +1,11 @@
 #include "driver.h"
 #include "pictures.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <jpeglib.h>
@@ -181,6 +183,43 @@ static void test_augmenting_is_a_function_of_the_read(void **state)
     driver_close(&test);
 }
 
+static void test_the_cache_changes_no_bit(void **state)
+{
+    enum { PICTURES = 5 };
+    driver cached, plain;
+    (void)state;
+    scratch_folder("kept");
+    scratch_folder("kept/a");
+    write_jpeg("kept/a/1.jpg", (picture_form){9 * SIDE, 6 * SIDE, .orientation = 6});
+    write_jpeg("kept/a/2.jpg", small);
+    write_png("kept/a/3.png", (picture_form){301, 203, .color = PNG_COLOR_TYPE_RGB, .depth = 16, .low_bits = 3});
+    write_png("kept/a/4.png", (picture_form){41, 33, .color = PNG_COLOR_TYPE_RGB_ALPHA, .depth = 8});
+    write_png("kept/a/5.png", (picture_form){41, 33, .progressive = true, .color = PNG_COLOR_TYPE_RGB, .depth = 8});
+    assert_loads(&cached, "images", &classifier, "'path': 'kept', 'min_area': 0.02");
+    assert_loads(&plain, "images", &classifier, "'path': 'kept', 'min_area': 0.02, 'cache': false");
+    for (int64_t epoch = 0; epoch < 30; epoch++) {
+        if (epoch == 20)
+            write_jpeg("kept/a/2.jpg", (picture_form){50, 40, .orientation = 3});
+        cached.request.training = plain.request.training = epoch % 5 != 4;
+        cached.request.epoch = plain.request.epoch = epoch;
+        assert_int_equal(driver_read_range(&cached, 0, PICTURES), SNUG_OK);
+        assert_int_equal(driver_read_range(&plain, 0, PICTURES), SNUG_OK);
+        assert_memory_equal(driver_array(&cached, "x")->data, driver_array(&plain, "x")->data,
+                            sizeof(float) * PICTURES * 3 * PLANE);
+    }
+
+    /* A picture that is kept is not read again, so damage that leaves its size and time goes unseen. */
+    const char *path = scratch_path("kept/a/4.png");
+    struct stat before;
+    assert_int_equal(stat(path, &before), 0);
+    assert_int_equal(truncate(path, 0) | truncate(path, before.st_size), 0);
+    assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
+    assert_int_equal(driver_read_range(&cached, 0, PICTURES), SNUG_OK);
+    assert_int_equal(driver_read_range(&plain, 0, PICTURES), SNUG_BAD_INPUT);
+    driver_close(&cached);
+    driver_close(&plain);
+}
+
 static void cut_short(const char *name, size_t dropped)
 {
     size_t bytes;
@@ -308,7 +347,8 @@ int main(void)
         cmocka_unit_test(test_lists),
         cmocka_unit_test(test_a_model_folder_gives_the_usual_scale),
         cmocka_unit_test(test_augmenting_is_a_function_of_the_read),
-        cmocka_unit_test(test_bad_pictures),
+        cmocka_unit_test(test_the_cache_changes_no_bit),
+ cmocka_unit_test(test_bad_pictures),
         cmocka_unit_test(test_a_progressive_photo_counts_in_the_budget),
         cmocka_unit_test(test_corrupted_pictures),
         cmocka_unit_test(test_sixteen_bits_keep_their_levels),

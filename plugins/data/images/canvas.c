@@ -23,7 +23,7 @@ snug_status canvas_create(ledger *memory, const int64_t size[2], int64_t max_sid
                : SNUG_OUT_OF_MEMORY;
 }
 
-double canvas_frame(canvas *self, const picture_info *info)
+int canvas_frame(canvas *self, const picture_info *info)
 {
     /* For each EXIF orientation, whether the stored x and y run against the upright axes that they become. */
     static const bool backwards[][2] = {{0, 0}, {1, 0}, {1, 1}, {0, 1}, {0, 0}, {0, 1}, {1, 1}, {1, 0}};
@@ -43,7 +43,11 @@ double canvas_frame(canvas *self, const picture_info *info)
         self->output[axis] = self->size[upright];
         self->reversed[axis] = back != (upright == 0 && frame->flip);
     }
-    return fmin(self->extent[0] / (double)self->output[0], self->extent[1] / (double)self->output[1]);
+    const double allowed = fmin(self->extent[0] / (double)self->output[0], self->extent[1] / (double)self->output[1]);
+    int reduction = 1;
+    while (2 * reduction <= info->most_reduction && 2 * reduction <= allowed)
+        reduction *= 2;
+    return reduction;
 }
 
 static void compute_taps(canvas *self, int axis, int64_t length, int reduction)
@@ -73,6 +77,9 @@ void canvas_start(canvas *self, int64_t width, int64_t height, int reduction)
 {
     compute_taps(self, 0, width, reduction);
     compute_taps(self, 1, height, reduction);
+    const taps *last = &self->taps[1][self->output[1] - 1];
+    self->rows[0] = self->taps[1]->first;
+    self->rows[1] = last->first + last->count;
     memset(self->sums, 0, (size_t)(self->size[0] * self->size[1]) * LANES * sizeof(float));
 }
 
@@ -101,15 +108,15 @@ static void widen_deep(const uint16_t *words, float *levels, int64_t count)
         levels[i] = (float)words[i] / ((float)UINT16_MAX / UINT8_MAX);
 }
 
-static void narrow_row(canvas *self)
+static void narrow_row(canvas *self, const uint8_t *row)
 {
     const taps *across = self->taps[0], *last = &across[self->output[0] - 1];
     const int64_t first = (int64_t)across->first * LANES;
     const int64_t count = (int64_t)(last->first + last->count) * LANES - first;
     if (self->is_deep)
-        widen_deep((const uint16_t *)self->source + first, self->wide_row + first, count);
+        widen_deep((const uint16_t *)row + first, self->wide_row + first, count);
     else
-        widen(self->source + first, self->wide_row + first, count);
+        widen(row + first, self->wide_row + first, count);
     for (int64_t x = 0; x < self->output[0]; x++) {
         const float *pixels = self->wide_row + (int64_t)across[x].first * LANES;
         float sum[LANES] = {0};
@@ -119,7 +126,7 @@ static void narrow_row(canvas *self)
     }
 }
 
-void canvas_add_row(canvas *self, int64_t y)
+void canvas_add_row(canvas *self, const uint8_t *row, int64_t y)
 {
     bool narrowed = false;
     for (int64_t i = 0; i < self->output[1] && self->taps[1][i].first <= y; i++) {
@@ -127,7 +134,7 @@ void canvas_add_row(canvas *self, int64_t y)
         if (y >= down->first + down->count)
             continue;
         if (!narrowed)
-            narrow_row(self);
+            narrow_row(self, row);
         narrowed = true;
         add_scaled(self->sums + i * self->output[0] * LANES, self->narrow_row, down->weights[y - down->first],
                    self->output[0]);

@@ -10,6 +10,7 @@ typedef struct picture_info {
     int64_t size[2];       /* as stored */
     int32_t orientation;   /* EXIF's, from 1 to 8 */
     bool is_deep;          /* it has 16 bits for each level */
+    int32_t most_reduction; /* the decoder can divide the size by each power of two up to this */
     int64_t decoder_bytes; /* what the library needs to decode it */
 } picture_info;
 
@@ -40,17 +41,18 @@ typedef struct canvas {
     bool transposed, reversed[2];
     int64_t output[2];
     double start[2], extent[2];
+    int64_t rows[2]; /* the first row of the source that the box needs, and the one after its last */
     taps *taps[2];
     float *weights[2], *wide_row, *narrow_row, *sums;
 } canvas;
 
 snug_status canvas_create(ledger *memory, const int64_t size[2], int64_t max_side, canvas *out_canvas);
-/* Places the box, and returns by how much the picture may be shrunk before it would lose detail. */
-double canvas_frame(canvas *self, const picture_info *info);
+/* Places the box, and returns the most that the decoder can shrink the picture by with no loss of detail. */
+int canvas_frame(canvas *self, const picture_info *info);
 /* Rows of this size follow, which is the picture's divided by `reduction`. */
 void canvas_start(canvas *self, int64_t width, int64_t height, int reduction);
-/* Adds `source`. Rows may come in any order, and one may come in parts whose other pixels are zero. */
-void canvas_add_row(canvas *self, int64_t y);
+/* Adds a row that is laid out as `source` is. Rows may come in any order, and one may come in parts whose other pixels are zero. */
+void canvas_add_row(canvas *self, const uint8_t *row, int64_t y);
 /* The levels of an upright pixel's red, green and blue, from 0 to 255. */
 const float *canvas_pixel(const canvas *self, int64_t x, int64_t y);
 

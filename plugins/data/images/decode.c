@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 
 int32_t exif_orientation(const uint8_t *data, int64_t bytes)
 {
@@ -38,6 +37,20 @@ bool decoding_accepts_size(decoding *job)
     return !*job->problem;
 }
 
+void decoding_start(decoding *job, int64_t width, int64_t height, int reduction)
+{
+    canvas_start(job->target, width, height, reduction);
+    if (job->cache)
+        cache_start(job->cache, &job->info, width, height, reduction);
+}
+
+void decoding_add_row(decoding *job, int64_t y)
+{
+    canvas_add_row(job->target, job->target->source, y);
+    if (job->cache)
+        cache_add_row(job->cache, job->target->source);
+}
+
 static void decode_file(decoding *job)
 {
     char magic[12] = {0};
@@ -56,16 +69,18 @@ static void decode_file(decoding *job)
                                                      : "it is not a JPEG or PNG picture; convert it to one");
 }
 
-static snug_status decode(faults *bad, canvas *target, picture_info *out_info, bool *levels)
+static snug_status decode(faults *bad, decoding job, picture_info *out_info)
 {
     snug_host *host = bad->host;
-    decoding job = {.max_pixels = snug_attr_int(host->options, "max_pixels"), .target = target, .info.orientation = 1};
-    job.levels = levels;
-    if (target)
-        target->is_mask = levels != NULL;
-    struct stat status;
+    job.max_pixels = snug_attr_int(host->options, "max_pixels");
+    job.info = (picture_info){.orientation = 1, .most_reduction = 1};
+    if (job.target)
+        job.target->is_mask = job.levels != NULL;
+    struct stat status = {0};
     if (stat(bad->path, &status) == 0 && !S_ISREG(status.st_mode))
         return fault(bad, "it is not a file");
+    if (job.cache && cache_replay(job.cache, job.slot, &status, job.target))
+        return SNUG_OK;
     if (!(job.file = fopen(bad->path, "rbe")))
         return fault(bad, "cannot open it: %s", strerror(errno));
     decode_file(&job);
@@ -73,15 +88,26 @@ static snug_status decode(faults *bad, canvas *target, picture_info *out_info, b
     *out_info = job.info;
     if (job.out_of_memory)
         return host->fail(host, SNUG_OUT_OF_MEMORY, "out of memory while decoding %s", bad->path);
-    return *job.problem ? fault(bad, "%s", job.problem) : SNUG_OK;
+    if (*job.problem)
+        return fault(bad, "%s", job.problem);
+    if (job.cache)
+        cache_finish(job.cache);
+    return SNUG_OK;
 }
 
 snug_status decode_picture(faults *bad, canvas *target, picture_info *out_info)
 {
-    return decode(bad, target, out_info, NULL);
+    return decode(bad, (decoding){.target = target}, out_info);
 }
 
 snug_status decode_mask(faults *bad, canvas *target, picture_info *out_info, bool out_levels[256])
 {
-    return decode(bad, target, out_info, out_levels);
+    return decode(bad, (decoding){.target = target, .levels = out_levels}, out_info);
+}
+
+snug_status decode_cached(faults *bad, canvas *target, bool is_mask, picture_cache *cache, int64_t slot)
+{
+    bool levels[256];
+    return decode(bad, (decoding){.target = target, .levels = is_mask ? levels : NULL, .cache = cache, .slot = slot},
+                  &(picture_info){0});
 }

@@ -24,6 +24,7 @@ typedef struct images {
     masks masks;
     bool binds; /* the preparation is that of training */
     canvas canvas, mask_canvas;
+    picture_cache cache; /* with a slot for each picture, and then one for each mask */
     pixel_scale scale;
     int32_t channels;
     int64_t size[2]; /* width and height */
@@ -118,11 +119,10 @@ static framing choose_framing(const images *self, const snug_read *read, int64_t
 
 static snug_status decode(images *self, const snug_read *read, int64_t index, faults *bad)
 {
-    picture_info info;
     bad->path = album_path(&self->album, index);
     self->canvas.framing = self->mask_canvas.framing = choose_framing(self, read, index);
-    TRY(decode_picture(bad, &self->canvas, &info));
-    return self->mask_canvas.sums ? masks_read(&self->masks, index, &self->mask_canvas, bad) : SNUG_OK;
+    TRY(decode_cached(bad, &self->canvas, false, &self->cache, index));
+    return self->mask_canvas.sums ? masks_read(&self->masks, index, &self->mask_canvas, &self->cache, bad) : SNUG_OK;
 }
 
 /* Predictions are matched to pictures by position, so none may drop out of a batch later. */
@@ -164,6 +164,8 @@ static snug_status load(images *self, const char *path, bool has_labels)
     if (!has_labels && self->album.bad.skip)
         TRY(drop_undecodable(self));
     TRY(faults_report(&self->album.bad, path, album_count(&self->album)));
+    if (has_labels && snug_attr_int(host->options, "cache"))
+        TRY(cache_create(&self->memory, (1 + has_masks) * album_count(&self->album), self->canvas.max_side, &self->cache));
     self->skipped = self->album.bad.skipped;
     self->found_bad = ledger_allocate(&self->memory, album_count(&self->album) / 8 + 1);
     return self->found_bad ? SNUG_OK : SNUG_OUT_OF_MEMORY;
@@ -329,6 +331,12 @@ static snug_status unscale(snug_host *host, const snug_array *predictions)
                                                           : SNUG_OK;
 }
 
+static void destroy(snug_host *host)
+{
+    if (host->self)
+        file_close(&((images *)host->self)->cache.file);
+}
+
 static const snug_option options[] = {
     SNUG_OPTION("path", STRING, NULL, .flags = SNUG_OPTION_PATH | SNUG_OPTION_REQUIRED,
                 .help = "a folder with a folder for each class, or a list of paths and labels"),
@@ -350,6 +358,8 @@ static const snug_option options[] = {
     STD_OPTION(NULL),
     SNUG_OPTION("max_pixels", INT, "250000000", .flags = SNUG_OPTION_PER_FILE, .min = 1, .max = 1e12,
                 .help = "a larger picture is refused before it is decoded"),
+    SNUG_OPTION("cache", BOOL, "true", .flags = SNUG_OPTION_PER_FILE,
+                .help = "keep decoded pictures in a temporary file, where there is room"),
     CLASSES_OPTION,
     ENCODING_OPTION,
     SKIP_BAD_OPTION,
@@ -371,6 +381,7 @@ static const snug_entry entry = {
     .summary = "JPEG and PNG pictures, from a folder for each class or from a list",
     .options = options,
     .table = &table,
+    .destroy = destroy,
 };
 
 SNUG_PLUGIN(&entry)

@@ -103,25 +103,23 @@ static void decode(jpeg_job *self)
     jpeg_read_header(decoder, TRUE);
     job->info.size[0] = decoder->image_width;
     job->info.size[1] = decoder->image_height;
+    job->info.most_reduction = 8;
     job->info.decoder_bytes = working_bytes(decoder);
     if (!decoding_accepts_size(job) || !job->target)
         return;
 
-    const double allowed = canvas_frame(job->target, &job->info);
+    const int reduction = canvas_frame(job->target, &job->info);
     const bool has_inks = decoder->num_components == 4;
-    int reduction = 1;
-    while (reduction < 8 && 2 * reduction <= allowed)
-        reduction *= 2;
     decoder->scale_num = 1;
     decoder->scale_denom = (unsigned)reduction;
     decoder->out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGBX;
     jpeg_start_decompress(decoder);
-    canvas_start(job->target, decoder->output_width, decoder->output_height, reduction);
+    decoding_start(job, decoder->output_width, decoder->output_height, reduction);
     for (int64_t y = 0; y < decoder->output_height; y++) {
         jpeg_read_scanlines(decoder, &job->target->source, 1);
         if (has_inks)
             convert_inks(job->target->source, decoder->output_width);
-        canvas_add_row(job->target, y);
+        decoding_add_row(job, y);
     }
     jpeg_finish_decompress(decoder);
 }

@@ -109,12 +109,12 @@ snug_status masks_survey(masks *self, canvas *room, bool binds)
     return SNUG_OK;
 }
 
-snug_status masks_read(const masks *self, int64_t index, canvas *room, faults *bad)
+snug_status masks_read(const masks *self, int64_t index, canvas *room, picture_cache *cache, faults *bad)
 {
     const mask_path path = mask_of(self, index);
     const char *photo = bad->path;
     bad->path = path.text;
-    const snug_status status = decode_mask(bad, room, &(picture_info){0}, (bool[LEVELS]){false});
+    const snug_status status = decode_cached(bad, room, true, cache, album_count(self->pictures) + index);
     bad->path = photo;
     return status;
 }

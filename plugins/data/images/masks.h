@@ -3,6 +3,7 @@
 #define IMAGES_MASKS_H
 
 #include "album.h"
+#include "cache.h"
 
 #include <snug/data.h>
 
@@ -19,7 +20,7 @@ typedef struct masks {
  * as in training. */
 snug_status masks_survey(masks *self, canvas *room, bool binds);
 /* Under the canvas's framing. */
-snug_status masks_read(const masks *self, int64_t index, canvas *room, faults *bad);
+snug_status masks_read(const masks *self, int64_t index, canvas *room, picture_cache *cache, faults *bad);
 /* Stores the mask that is on the canvas as one row of a batch. */
 snug_status masks_store(const masks *self, const canvas *room, int64_t index, const snug_array *array, int64_t row);
 

@@ -75,7 +75,9 @@ static void read_rows(decoding *job, png_structp decoder, png_infop header)
     canvas *target = job->target;
     const int64_t width = job->info.size[0], height = job->info.size[1];
     canvas_frame(target, &job->info);
-    canvas_start(target, width, height, 1);
+    if (interlaced)
+        job->cache = NULL;
+    decoding_start(job, width, height, 1);
     for (int pass = 0; pass < (interlaced ? PNG_INTERLACE_ADAM7_PASSES : 1); pass++) {
         const int64_t columns = interlaced ? PNG_PASS_COLS(width, pass) : width;
         for (int64_t y = interlaced ? PNG_PASS_START_ROW(pass) : 0; columns && y < height;
@@ -90,7 +92,7 @@ static void read_rows(decoding *job, png_structp decoder, png_infop header)
             if (interlaced)
                 spread(target->source, target->is_deep ? 8 : 4, width, PNG_PASS_START_COL(pass),
                        PNG_PASS_COL_OFFSET(pass));
-            canvas_add_row(target, y);
+            decoding_add_row(job, y);
         }
     }
     png_read_end(decoder, NULL);

@@ -60,27 +60,39 @@ static int create_unlinked(const char *folder)
     return descriptor;
 }
 
-snug_status file_open_temporary(snug_host *host, const char *purpose, data_file *out_file)
+/* Returns the folder, or NULL. */
+static const char *open_unlinked(const char *purpose, bool allow_memory, data_file *out_file)
 {
     const char *const folders[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
-    for (int allow_memory = 0; allow_memory < 2; allow_memory++) {
-        for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
-            if (!folders[i] || !*folders[i] || (!allow_memory && is_in_memory(folders[i])))
-                continue;
-            const int descriptor = create_unlinked(folders[i]);
-            if (descriptor < 0)
-                continue;
-            if (allow_memory)
-                host->log(host, SNUG_LOG_WARNING,
-                          "data is unpacked into %s, which is memory outside the budget; set TMPDIR to a folder on "
-                          "a disk",
-                          folders[i]);
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+        if (!folders[i] || !*folders[i] || (!allow_memory && is_in_memory(folders[i])))
+            continue;
+        const int descriptor = create_unlinked(folders[i]);
+        if (descriptor >= 0) {
             *out_file = (data_file){purpose, descriptor, 0, false};
-            return SNUG_OK;
+            return folders[i];
         }
     }
-    return host->fail(host, SNUG_IO_ERROR, "cannot make a temporary file for %s: %s; set TMPDIR to a writable folder",
-                      purpose, strerror(errno));
+    return NULL;
+}
+
+bool file_open_on_disk(const char *purpose, data_file *out_file)
+{
+    return open_unlinked(purpose, false, out_file);
+}
+
+snug_status file_open_temporary(snug_host *host, const char *purpose, data_file *out_file)
+{
+    if (file_open_on_disk(purpose, out_file))
+        return SNUG_OK;
+    const char *folder = open_unlinked(purpose, true, out_file);
+    if (!folder)
+        return host->fail(host, SNUG_IO_ERROR,
+                          "cannot make a temporary file for %s: %s; set TMPDIR to a writable folder", purpose,
+                          strerror(errno));
+    host->log(host, SNUG_LOG_WARNING,
+              "data is unpacked into %s, which is memory outside the budget; set TMPDIR to a folder on a disk", folder);
+    return SNUG_OK;
 }
 
 void file_close(data_file *file)

@@ -18,6 +18,8 @@ snug_status file_open(snug_host *host, const char *path, data_file *out_file);
 snug_status file_open_or_pipe(snug_host *host, const char *path, data_file *out_file);
 /* An empty file with no name, on a disk if there is one, that goes when it is closed. Messages call it `purpose`. */
 snug_status file_open_temporary(snug_host *host, const char *purpose, data_file *out_file);
+/* The same, for a file that can be done without. Returns false if no disk takes one. */
+bool file_open_on_disk(const char *purpose, data_file *out_file);
 void file_close(data_file *file);
 
 /* Reads exactly that many bytes. Any thread may call it. */
