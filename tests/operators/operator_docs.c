@@ -22,6 +22,7 @@ static const char *title_of(const snug_operator *family)
                                             {"dequantize", "Quantised weights"},
                                             {"conv", "Convolution"},
                                             {"max_pool", "Pools"},
+                                            {"grid_sample", "Sampling"},
                                             {"softmax", "Softmax and cross-entropy"},
                                             {"layer_norm", "Normalisation"},
                                             {"attention", "Attention"},

@@ -227,7 +227,8 @@ snug_value zero_padded(snug_graph *graph, snug_value x, const int64_t *before, c
     return window(graph, "unslice", x, before, steps, &shape);
 }
 
-snug_value clamped(snug_graph *graph, snug_value x, snug_value low, snug_value high)
+/* Either bound may be SNUG_NO_VALUE. */
+static snug_value clamped(snug_graph *graph, snug_value x, snug_value low, snug_value high)
 {
     x = low ? emit_binary(graph, "maximum", x, low) : x;
     return high ? emit_binary(graph, "minimum", x, high) : x;

@@ -49,8 +49,6 @@ snug_value strided(snug_graph *graph, snug_value x, int32_t axis, int64_t start,
 /* Zeros around x; neither count is negative. */
 snug_value zero_padded(snug_graph *graph, snug_value x, const int64_t *before, const int64_t *after);
 
-/* Either bound may be SNUG_NO_VALUE. */
-snug_value clamped(snug_graph *graph, snug_value x, snug_value low, snug_value high);
 /* x, where it is within the bound. At the bound, PyTorch's clamp passes the gradient on, and hardtanh does not. */
 snug_value bounded(snug_graph *g, snug_value x, snug_value bound, bool below, bool passes);
 snug_value times(snug_graph *graph, snug_value x, double factor);

@@ -5,12 +5,23 @@
 #include <stdio.h>
 
 const translator *const translator_tables[] = {
-    source_translators,      shape_translators,    elementwise_translators,
-    matrix_translators,      index_translators,    reduction_translators,
-    convolution_translators, norm_translators,     random_translators,
-    attention_translators,   resizing_translators, sampling_translators,
-    recurrent_translators,   einsum_translators,   loss_translators,
-    sequence_translators,    control_translators,  NULL,
+    source_translators,
+    shape_translators,
+    elementwise_translators,
+    matrix_translators,
+    index_translators,
+    reduction_translators,
+    convolution_translators,
+    norm_translators,
+    random_translators,
+    attention_translators,
+    resizing_translators,
+    recurrent_translators,
+    einsum_translators,
+    loss_translators,
+    sequence_translators,
+    control_translators,
+    NULL,
 };
 
 const translator *find_translator(const char *op_type)

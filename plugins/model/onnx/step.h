@@ -58,7 +58,7 @@ typedef struct translator {
 extern const translator attention_translators[], control_translators[], convolution_translators[], einsum_translators[],
     elementwise_translators[], index_translators[], loss_translators[], matrix_translators[], norm_translators[],
     random_translators[], recurrent_translators[], reduction_translators[], resizing_translators[],
-    sampling_translators[], sequence_translators[], shape_translators[], source_translators[];
+    sequence_translators[], shape_translators[], source_translators[];
 /* All of those, ending with NULL. */
 extern const translator *const translator_tables[];
 

@@ -71,6 +71,48 @@ static int32_t infer_argmax(snug_graph *graph, const snug_node *node, snug_type 
                    "axis %d is empty, so it has no largest element", axis_of(node));
 }
 
+static int32_t infer_top_k(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    (void)capacity;
+    const snug_type *x = input_type(graph, node, 0);
+    const int64_t k = snug_attr_int(node->attrs, "k");
+    if (!check_dtype(graph, node, 0, NUMBERS) || !check_axis(graph, node, x->rank))
+        return 0;
+    out_types[0] = with_dtype(x, SNUG_I64);
+    out_types->shape[axis_of(node)] = k;
+    return REQUIRE(k >= 1 && k <= x->shape[axis_of(node)], "`k` is %" PRId64 ", but must be from 1 to the axis's length",
+                   k);
+}
+
+/* Picks the best that is left, k times. */
+static void decompose_top_k(snug_graph *graph, const snug_node *node, snug_value *out_outputs)
+{
+    enum { MOST_PASSES = 4096 };
+    const snug_value x = input(node, 0);
+    const snug_type *type = snug_type_of(graph, x);
+    const int32_t axis = axis_of(node);
+    const int64_t k = snug_attr_int(node->attrs, "k");
+    if (!REQUIRE(k <= MOST_PASSES, "only the cpu kernels take a `k` above %d", MOST_PASSES))
+        return;
+    snug_value *picks = graph->allocate(graph, k * (int64_t)sizeof *picks);
+    if (!picks)
+        return;
+    const snug_value places = positions(graph, type->shape[axis], type->rank - 1 - axis);
+    const bool real = snug_dtype_is_float(type->dtype);
+    const snug_value worst =
+        real ? emit_scalar(graph, type->dtype, -INFINITY) : emit_reduce(graph, "min", x, BIT(axis), true);
+    const snug_value is_nan = real ? emit_unary(graph, "is_nan", x) : emit_scalar(graph, SNUG_BOOL, 0);
+    snug_value open = emit_scalar(graph, SNUG_BOOL, 1);
+    for (int64_t i = 0; i < k; i++) {
+        const snug_value best = emit_reduce(graph, "max", emit_where(graph, open, x, worst), BIT(axis), true);
+        const snug_value leads = emit_binary(graph, "or", is_nan, emit_binary(graph, "equal", x, best));
+        picks[i] = add_related(graph, node, "argmax", SNUG_VALUES(widen(graph, emit_binary(graph, "and", open, leads))),
+                               SNUG_ATTRS(SNUG_FLAG("keep", true)));
+        open = emit_binary(graph, "and", open, emit_unary(graph, "not", emit_binary(graph, "equal", places, picks[i])));
+    }
+    out_outputs[0] = add_related(graph, node, "concat", (snug_values){picks, (int32_t)k}, SNUG_NO_ATTRS);
+}
+
 static int32_t infer_cumsum(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
     (void)capacity;
@@ -104,6 +146,8 @@ static const snug_option argmax_attributes[] = {
     KEEP_ATTRIBUTE,
     SNUG_OPTION("last", BOOL, "false", .help = "a tie gives the last index rather than the first"),
     {0}};
+static const snug_option top_k_attributes[] = {
+    REQUIRED("axis", INT, .help = "the axis to search"), REQUIRED("k", INT, .help = "how many to take, at least 1"), {0}};
 static const snug_option cumsum_attributes[] = {REQUIRED("axis", INT, .help = "the axis to sum along"),
                                                 SNUG_OPTION("reverse", BOOL, "false", .help = "start from the end"),
                                                 {0}};
@@ -125,6 +169,11 @@ const snug_operator reduction_operators[] = {
               .split = split_reduction),
     OPERATOR("argmax", "x -> indexes", "The int64 index of the largest element, where NaN is above all numbers.", 1, 1,
              infer_argmax, FOLLOWS, .attributes = argmax_attributes, SPLITS(argmax, argmax)),
+    OPERATOR("top_k", "x -> indexes",
+             "The int64 indexes of the k largest elements, from the largest down. NaN is above all numbers, and a tie "
+             "gives the lower index first.",
+             1, 1, infer_top_k, FOLLOWS, .attributes = top_k_attributes, .decompose = decompose_top_k,
+             .split = split_other_axes),
     OPERATOR("cumsum", "x -> y", "The sum of each element and all before it.", 1, 1, infer_cumsum,
              .attributes = cumsum_attributes, .gradient = cumsum_gradient, .split = split_other_axes),
     OPERATOR("norm", "x -> y",

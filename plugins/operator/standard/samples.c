@@ -80,7 +80,7 @@ static int32_t axis_in_output(const snug_node *node, int32_t input, int32_t axis
     }
     if (IS(node, "gather"))
         return input == 1 ? axis + own : axis == own ? CONSUMED : axis > own ? axis + out_rank - rank : axis;
-    if (IS(node, "cumsum", "softmax", "log_softmax", "scatter_elements", "index_add") ||
+    if (IS(node, "cumsum", "top_k", "softmax", "log_softmax", "scatter_elements", "index_add") ||
         (IS(node, "gather_elements") && input == 0))
         return axis == own ? CONSUMED : axis;
     if (IS(node, "matmul"))
@@ -91,6 +91,8 @@ static int32_t axis_in_output(const snug_node *node, int32_t input, int32_t axis
         return axis < 2 ? axis : CONSUMED;
     if (IS(node, "conv", "conv_grad_input", "max_pool", "avg_pool", "group_norm", "batch_norm", "batch_norm_fixed"))
         return input == 0 && axis == 0 ? 0 : CONSUMED;
+    if (IS(node, "grid_sample"))
+        return axis == 0 ? 0 : CONSUMED;
     if (IS(node, "recurrence"))
         return input != 1 && axis == 0 ? 0 : CONSUMED;
     return IS(node, "norm") ? CONSUMED : axis;
@@ -99,7 +101,7 @@ static int32_t axis_in_output(const snug_node *node, int32_t input, int32_t axis
 static const char *cause_in(const snug_node *node)
 {
     return IS(node, "sum", "norm", "prod", "cumsum")        ? MIXES("a sum or a mean over them")
-           : IS(node, "max", "min", "argmax")               ? MIXES("a search among them")
+           : IS(node, "max", "min", "argmax", "top_k")      ? MIXES("a search among them")
            : IS(node, "softmax", "log_softmax")             ? MIXES("a softmax over them")
            : IS(node, "matmul", "attention")                ? MIXES("a product or attention across them")
            : node->op->traits & SNUG_OP_ELEMENTWISE         ? MIXES("arithmetic on pairs of them")

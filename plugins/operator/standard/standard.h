@@ -23,8 +23,9 @@
 
 extern const snug_operator view_operators[], movement_operators[], indexing_operators[], unary_operators[],
     binary_operators[], activation_operators[], reduction_operators[], matmul_operators[], quantization_operators[],
-    convolution_operators[], pooling_operators[], softmax_operators[], head_operators[], normalization_operators[],
-    attention_operators[], rotary_operators[], recurrence_operators[], update_operators[], collective_operators[];
+    convolution_operators[], pooling_operators[], sampling_operators[], softmax_operators[], head_operators[],
+    normalization_operators[], attention_operators[], rotary_operators[], recurrence_operators[], update_operators[],
+    collective_operators[];
 
 /* ---- Shape rules. A check that fails records why and returns false. ---- */
 

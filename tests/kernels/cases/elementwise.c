@@ -19,6 +19,9 @@ static void add_unary(void)
         add_case(RELATIVE, "%s([3,45] in=-0.8:0.8)", op);
         add_case(FORWARD | FLOAT32, "%s([203] wild in=-1000:1000)", op);
     }
+    FOR_EACH (x, "[2001] in=-30:30", "[2001] in=-20000:20000", "[203] in=-1e9:1e9", "[33] in=-1e-20:1e-20",
+              "[4]{3.14159274,-1.57079637,355,4.71238899}")
+        add_case(RELATIVE | FORWARD | FLOAT32 | TUNED, "x = %s; sin(x); cos(x)", x);
     FOR_EACH (node, "silu(x)", "gelu(x)", "gelu(x) tanh=1") {
         add_case(WHOLE, "x = [3,45] in=-5:5; %s", node);
         add_case(FORWARD | FLOAT32, "x = [403] wild in=-12:12; %s", node);
@@ -29,7 +32,7 @@ static void add_unary(void)
     add_case(FORWARD | EXACT, "x = [203] wild; is_nan(x); is_finite(x)");
     add_case(FIXED, "not([5,27] bool swapped)");
     FOR_EACH (dtype, "i64", "i32", "u8")
-        add_case(FIXED, "x = [37] %s; neg(x); abs(x); sign(x); relu(x)", dtype);
+        add_case(FIXED | TUNED, "x = [37] %s; neg(x); abs(x); sign(x); relu(x)", dtype);
 
     FOR_EACH (op, "relu_grad", "sigmoid_grad", "tanh_grad", "silu_grad", "gelu_grad")
         add_case(FORWARD | WHOLE, "%s([3,45], [3,45] swapped)", op);
@@ -51,6 +54,8 @@ static void add_binary(void)
         {"[17,33] stepped", "[17,33] swapped"},
         {"[5,33] spread", "[5,33] inset"},
         {"[271,259]", "[259]"},
+        {"[2,37,5,21]", "[2,37,5,21] last"},
+        {"[3,70,90] swapped", "[3,70,90]"},
         {"[9001,3]", "[9001,1]"},
     };
     for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
@@ -62,6 +67,7 @@ static void add_binary(void)
     }
     add_case(EXACT, "a = [5,9] ties in=-2:2; b = [9] ties in=-2:2; maximum(a, b); minimum(a, b)");
     add_case(EXACT, "add([0,5], [5])");
+    add_case(TUNED, "add([3,40,90] swapped, [3,40,1]); mul(_, [3,40,90])");
     add_case(0, "x = [9,9]; y = exp(x); transpose(y) axes=1,0; sub(y, _)");
     add_case(0, "x = [9,9]; y = exp(x); slice(y) starts=0,0 steps=1,1 shape=1,9; sub(y, _)");
 
@@ -76,15 +82,20 @@ static void add_binary(void)
     add_case(FORWARD | EXACT, "a = [9,45] wild ties; b = [45] wild ties; equal(a, b); less(a, b); less_equal(a, b)");
     add_case(FIXED, "a = [9,45] bool; b = [9,1] bool; and(a, b); or(a, b); xor(a, b); equal(a, b)");
     FOR_EACH (dtype, "i64", "i32", "u8")
-        add_case(FIXED,
-                 "a = [9,15] %s; b = [15] %s; add(a, b); sub(a, b); mul(a, b); div(a, b); pow(a, b); mod(a, b); "
+        add_case(FIXED | TUNED,
+                 "a = [9,15] %s; b = [15] %s; add(a, b); sub(a, b); mul(a, b); div(a, b); mod(a, b); "
                  "mod(a, b) fmod=1; maximum(a, b); minimum(a, b); equal(a, b); less(a, b); less_equal(a, b)",
                  dtype, dtype);
+    FOR_EACH (dtype, "i64", "i32", "u8")
+        add_case(FIXED, "pow([9,15] %s, [15] %s)", dtype, dtype);
+    add_case(FIXED | TUNED, "a = [3,1]{-9223372036854775808,9223372036854775807,7} i64; b = [4]{-1,0,2,-3} i64; "
+                            "add(a, b); sub(a, b); mul(a, b); div(a, b); mod(a, b); neg(a); abs(a)");
+    add_case(FIXED | TUNED, "a = [3,70,301] i64 last; add(a, [70,301] i64 swapped); less(a, [3,1,1] i64)");
     add_case(EXACT | TUNED, "where([3,45] bool, [3,45], [3,45] swapped)");
     add_case(EXACT | TUNED, "where([1,1,37,37] bool, [4,13,37,37], -10000)");
     add_case(EXACT, "where([5,1] bool, [], [7])");
     add_case(EXACT | FORWARD, "where([203] bool, [203] wild, [203] wild)");
-    add_case(FIXED, "where([5,7] bool, [7] i64, [5,1] i64)");
+    add_case(FIXED | TUNED, "where([5,7] bool, [7] i64, [5,1] i64)");
 }
 
 static void add_dropout(void)
@@ -99,6 +110,7 @@ static void add_dropout(void)
               "dropout([2,5,4,3] last, k) batch_axis=0 share=1,5,13", "dropout([1,2,7], k) batch_axis=1 share=0,2,3",
               "dropout([7,9] swapped, k) share=1,1,10", "dropout([2,700], k) batch_axis=0 share=1,3,999")
         add_case(RELATIVE | WHOLE, "k = [5]{-77,5,3,2,9} i64; %s rate=0.5", node);
+    add_case(FORWARD, "add([2,37,5,21] last, [2,37,5,21]); dropout(_, key) rate=0.3 batch_axis=0");
     add_case(EXACT, "x = [37]; dropout(x, key) rate=0; dropout(x, key) rate=1");
     add_case(RELATIVE | FORWARD, "dropout([203] wild, key) rate=0.5");
     add_case(EXACT, "dropout([0,3], key) rate=0.5 batch_axis=0");

@@ -25,9 +25,9 @@ static void add_copies(void)
         for (snug_dtype to = SNUG_BF16; to <= SNUG_F16; to++)
             add_case(FIXED | TUNED, "cast(%s) to=%d", x, to);
     FOR_EACH (from, "bf16 wild", "f16 wild", "i64", "i32", "u8", "bool")
-        add_case(FIXED, "x = [5,27] %s; cast(x) to=%d; cast(x) to=%d; cast(x) to=%d; cast(x) to=%d", from, SNUG_F32,
-                 SNUG_BF16, SNUG_I64, SNUG_BOOL);
-    add_case(FIXED, "x = [99] wild in=-300:300; cast(x) to=%d; cast(x) to=%d; cast(x) to=%d", SNUG_I32, SNUG_U8,
+        add_case(FIXED | TUNED, "x = [5,27] %s; cast(x) to=%d; cast(x) to=%d; cast(x) to=%d; cast(x) to=%d", from,
+                 SNUG_F32, SNUG_BF16, SNUG_I64, SNUG_BOOL);
+    add_case(FIXED | TUNED, "x = [99] wild in=-300:300; cast(x) to=%d; cast(x) to=%d; cast(x) to=%d", SNUG_I32, SNUG_U8,
              SNUG_BOOL);
     add_case(EXACT, "cast([5,7]) to=%d", SNUG_F32);
 
@@ -66,9 +66,34 @@ static void add_gathers(void)
     }
     add_case(FLOAT32, "scatter_elements([9] ties in=-1:3, [14] i64 in=0:9, [14] ties in=-1:3) reduction=mul");
     add_case(0, "expand([70,1] i64 in=0:9) shape=70,37; scatter_elements([9,37], _, [70,37]) axis=0 reduction=add");
+    FOR_EACH (reduction, "none", "mul", "max", "min")
+        add_case(FORWARD,
+                 "i = expand([2,1,9] i64 in=-7:7) shape=2,150,9; x = [2,150,7] last wild; "
+                 "gather_elements(x, i) axis=2; scatter_elements(x, i, [2,150,9] last) axis=2 reduction=%s",
+                 reduction);
+    FOR_EACH (x, "[9,4001]", "[9,4001,3]", "[3,4001,7]")
+        add_case(TUNED, "gather(%s, [2,4500] i64 in=-4001:4001) axis=1", x);
     add_case(0, "scatter_elements([90,40], [900,40] i64 in=0:90, [900,40]) axis=0 reduction=add");
     add_case(FLOAT32,
              "x = [4,4]; y = neg(x); transpose(y) axes=1,0; scatter_elements(y, [4,4] i64 in=0:4, _) reduction=add");
+}
+
+static void add_sampling(void)
+{
+    FOR_EACH (mode, "linear", "nearest", "cubic")
+        FOR_EACH (padding, "zeros", "border", "reflection", "reflection align_corners=1")
+            add_case(FLOAT32 | WHOLE, "grid_sample([2,3,4,5], [2,3,7,2] in=-2.5:2.5) mode=%s padding=%s", mode,
+                     padding);
+    FOR_EACH (rest, "([2,19,9,7] last, [2,23,25,2] swapped) align_corners=1",
+              "([1,2,6], [1,9,1] in=-1.3:1.3) mode=cubic", "([2,2,3,4,3], [2,2,3,2,3] in=-1.3:1.3)",
+              "([1,2,3,2,3], [1,2,1,2,3]) mode=cubic padding=border",
+              "([1,2,1,1], [1,2,3,2] in=-3:3) padding=reflection align_corners=1")
+        add_case(FLOAT32 | WHOLE, "grid_sample%s", rest);
+    FOR_EACH (padding, "zeros", "border")
+        add_case(FLOAT32 | FORWARD, "grid_sample([2,3,4,5], [2,9,7,2] wild) padding=%s", padding);
+    add_case(0, "grid_sample([2,3,4,5], [2,0,7,2])");
+    add_case(FORWARD, "dy = [2,3,2,7]; g = [2,2,7,2]; grid_sample_grad_input(dy, g) shape=2,3,4,5; "
+                      "grid_sample_grad_grid(dy, [2,3,4,5], g)");
 }
 
 static void add_bad_indexes(void)
@@ -90,5 +115,6 @@ void add_movement_cases(void)
     add_views();
     add_copies();
     add_gathers();
+    add_sampling();
     add_bad_indexes();
 }

@@ -17,14 +17,23 @@ static void add_plain_reductions(void)
     add_case(0, "prod([3,5,4] last in=0.5:1.5) axes=0,2");
     add_case(FLOAT32, "prod([3,3]{1,2,3,4,0,5,0,6,0}) axes=1");
     FOR_EACH (dtype, "i64", "i32", "u8")
-        add_case(FIXED,
+        add_case(FIXED | TUNED,
                  "x = [5,19] %s; sum(x) axes=1; prod(x) axes=0; max(x) axes=1; min(x) axes=0; argmax(x) axis=1; "
                  "cumsum(x) axis=1",
                  dtype);
-    add_case(FIXED, "x = [19,3] bool; max(x) axes=1; min(x) axes=1");
+    add_case(FIXED | TUNED, "x = [19,3] bool; max(x) axes=1; min(x) axes=1; argmax(x) axis=0 last=1");
+    add_case(FIXED | TUNED, "x = [3,19,5] i64 last; sum(x) axes=0,2; max(x) axes=1 keep=1; min(x) axes=0,1,2; "
+                            "sum(x) axes=; argmax(x) axis=2 keep=1; cumsum(x) axis=0 reverse=1");
+    add_case(FIXED, "x = [3,0] i32; sum(x) axes=1; prod(x) axes=1; max(x) axes=1; min(x) axes=1");
 
-    FOR_EACH (x, "[7,67]", "[41,37] ties in=0:4", "[41,19] wild", "[3,19,5] last", "[131,523]")
+    FOR_EACH (x, "[7,67]", "[41,37] ties in=0:4", "[41,19] wild", "[99,4] wild ties", "[3,19,5] last", "[131,523]")
         add_case(FORWARD | EXACT, "x = %s; argmax(x) axis=1; argmax(x) axis=1 last=1; argmax(x) axis=0 keep=1", x);
+    FOR_EACH (x, "[7,67]", "[41,37] ties in=-2:3", "[41,39] wild", "[3,45,5] last", "[9,41] holes", "[3,1500] stepped",
+              "[5,40] i64", "[5,40] i32 swapped", "[5,40] u8")
+        add_case(FORWARD | EXACT | TUNED, "x = %s; top_k(x) axis=1 k=1; top_k(x) axis=1 k=7; top_k(x) axis=1 k=37", x);
+    add_case(FORWARD | EXACT | TUNED, "top_k([6]{0,-0.0,nan,inf,-inf,nan}) axis=0 k=6; top_k([3,2]) axis=0 k=3");
+    add_case(FIXED | TUNED, "top_k([4]{-9223372036854775808,9223372036854775807,0,-1} i64) axis=0 k=4");
+    add_case(FORWARD | EXACT, "top_k([0,5]) axis=1 k=2");
     add_case(0, "x = [3,19,5] swapped; cumsum(x) axis=1; cumsum(x) axis=2 reverse=1");
     FOR_EACH (x, "[]", "[67]", "[70001]", "[3,19,5] last", "[9,33] inset")
         add_case(RELATIVE, "norm(%s)", x);

@@ -6,7 +6,9 @@
 #include <math.h>
 
 /* Threads share the lines of an element-wise gather or scatter in strips of this many. */
-#define STRIP 64
+#define STRIP 128
+/* A slice of fewer elements is not worth a call. */
+#define NARROW 8
 
 typedef enum scatter_mode { OVERWRITE, ADD, MULTIPLY, MAXIMUM, MINIMUM, GATHER } scatter_mode;
 
@@ -20,6 +22,7 @@ typedef struct index_plan {
     grid_strides index_strides;
     /* For the element-wise operators: the lines along the axis, in the list, the indexes and the table. */
     scatter_mode mode;
+    bool along; /* the axis is innermost, so one line is finished before the next */
     grid lines;
     grid_strides line_strides[3];
 } index_plan;
@@ -55,12 +58,69 @@ static int64_t place_at(const index_job *job, int64_t offset)
     return index < 0 ? index + job->plan->length : index;
 }
 
-static inline void copy_bytes(char *to, const char *from, int64_t bytes)
+/* Pairs of elements. Pair i is at `list + i * list_step`, and at `table + i * table_step + place * place_step` where
+ * the place is that of the index `first_index + i * index_step`. */
+typedef struct pairs {
+    int64_t count, list, list_step, first_index, index_step, table, table_step, place_step;
+} pairs;
+
+static inline __attribute__((always_inline)) void pair_each(const index_job *job, pairs run, scatter_mode mode,
+                                                            int64_t bytes, snug_dtype index_type)
 {
-    if (bytes == 4)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, (size_t)bytes);
+    char *list = element_at(job->list, run.list), *table = element_at(job->table, run.table);
+    const snug_tensor indexes = {.type.dtype = index_type, .data = job->indexes->data};
+    const int64_t length = job->plan->length;
+    for (int64_t i = 0; i < run.count; i++) {
+        const int64_t index = integer_at(&indexes, run.first_index + i * run.index_step);
+        char *listed = list + i * run.list_step * bytes;
+        char *placed = table + (i * run.table_step + (index < 0 ? index + length : index) * run.place_step) * bytes;
+        if (mode == GATHER || mode == OVERWRITE) {
+            memcpy(mode == GATHER ? listed : placed, mode == GATHER ? placed : listed, (size_t)bytes);
+            continue;
+        }
+        const float update = *(const float *)listed, old = *(const float *)placed;
+        *(float *)placed = mode == ADD                                                     ? old + update
+                           : mode == MULTIPLY                                              ? old * update
+                           : isnan(old) || (mode == MAXIMUM ? old > update : old < update) ? old
+                                                                                           : update;
+    }
+}
+
+static void pair_elements(const index_job *job, scatter_mode mode, pairs run)
+{
+    static const map_operation operations[] = {
+        [ADD] = MAP_add, [MULTIPLY] = MAP_mul, [MAXIMUM] = MAP_maximum, [MINIMUM] = MAP_minimum};
+    const int64_t bytes = snug_dtype_bytes(job->list->type.dtype);
+    const snug_dtype index_type = job->indexes->type.dtype;
+    if (run.index_step == 0 && run.list_step == 1 && run.table_step == 1) {
+        char *listed = element_at(job->list, run.list);
+        char *placed = element_at(job->table, run.table + place_at(job, run.first_index) * run.place_step);
+        if (mode == GATHER || mode == OVERWRITE)
+            memcpy(mode == GATHER ? listed : placed, mode == GATHER ? placed : listed, (size_t)(run.count * bytes));
+        else
+            map_pair(job->rows, operations[mode], (float *)placed, (float *)placed, (float *)listed, run.count);
+    } else if (mode == GATHER && bytes == 4 && index_type == SNUG_I64) {
+        pair_each(job, run, GATHER, 4, SNUG_I64);
+    } else if (mode == ADD && index_type == SNUG_I64) {
+        pair_each(job, run, ADD, 4, SNUG_I64);
+    } else if (bytes == 4) {
+        pair_each(job, run, mode, 4, index_type);
+    } else if (bytes == 2) {
+        pair_each(job, run, mode, 2, index_type);
+    } else {
+        pair_each(job, run, mode, bytes, index_type);
+    }
+}
+
+/* Takes narrow slices `first` to `end` - 1 of the list, at one place along the outer axes, an element of each at a
+ * time. */
+static void pair_narrow_slices(const index_job *job, scatter_mode mode, int64_t outer, int64_t first, int64_t end)
+{
+    const index_plan *plan = job->plan;
+    for (int64_t i = 0; i < plan->inner; i++)
+        pair_elements(job, mode,
+                      (pairs){end - first, (outer * plan->count + first) * plan->inner + i, plan->inner, first, 1,
+                              outer * plan->length * plan->inner + i, 0, plan->inner});
 }
 
 static void gather_slices(const void *argument, int64_t begin, int64_t end, int32_t thread)
@@ -69,14 +129,16 @@ static void gather_slices(const void *argument, int64_t begin, int64_t end, int3
     const index_job *job = argument;
     const index_plan *plan = job->plan;
     const int64_t bytes = plan->inner * snug_dtype_bytes(job->list->type.dtype);
-    int64_t outer = begin / plan->count, k = begin % plan->count;
-    for (int64_t slice = begin; slice < end; slice++) {
-        copy_bytes((char *)job->list->data + slice * bytes,
-                   (const char *)job->table->data + (outer * plan->length + place_at(job, k)) * bytes, bytes);
-        if (++k == plan->count) {
-            k = 0;
-            outer++;
-        }
+    for (int64_t outer = begin / plan->count; outer * plan->count < end; outer++) {
+        const int64_t first = snug_max(begin - outer * plan->count, 0);
+        const int64_t last = snug_min(end - outer * plan->count, plan->count);
+        if (plan->inner < NARROW / 2)
+            pair_narrow_slices(job, GATHER, outer, first, last);
+        else
+            for (int64_t k = first; k < last; k++)
+                memcpy((char *)job->list->data + (outer * plan->count + k) * bytes,
+                       (const char *)job->table->data + (outer * plan->length + place_at(job, k)) * bytes,
+                       (size_t)bytes);
     }
 }
 
@@ -118,6 +180,14 @@ static void add_slices(const void *argument, int64_t begin, int64_t end, int32_t
     }
 }
 
+static void add_narrow_slices(const void *argument, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const index_job *job = argument;
+    for (int64_t outer = begin; outer < end; outer++)
+        pair_narrow_slices(job, ADD, outer, 0, job->plan->count);
+}
+
 static snug_status run_index_add(snug_host *host, const snug_launch *launch)
 {
     const index_plan *plan = launch->prepared;
@@ -125,8 +195,13 @@ static snug_status run_index_add(snug_host *host, const snug_launch *launch)
     const index_job job = {plan,  rows_in(host), launch->outputs,        launch->inputs, &launch->inputs[1],
                            first, next,          launch->input_count > 2};
     TRY(check_indexes(host, plan, job.indexes));
-    if (job.adds_on)
-        start_from(host, launch->outputs, &launch->inputs[2]);
+    const bool narrow = plan->inner < NARROW && plan->frozen < 0 && job.list->type.dtype == SNUG_F32;
+    if (job.adds_on || narrow)
+        start_from(host, launch->outputs, job.adds_on ? &launch->inputs[2] : NULL);
+    if (narrow) {
+        for_ranges(host, plan->outer, 4 * plan->count * plan->inner, add_narrow_slices, &job);
+        return SNUG_OK;
+    }
     memset(first, -1, (size_t)plan->length * sizeof *first);
     for (int64_t k = plan->count - 1; k >= 0; k--) {
         const int64_t place = place_at(&job, k);
@@ -138,47 +213,29 @@ static snug_status run_index_add(snug_host *host, const snug_launch *launch)
     return SNUG_OK;
 }
 
-static inline void pair_element(scatter_mode mode, char *listed, char *placed, int64_t bytes)
-{
-    if (mode == GATHER || mode == OVERWRITE) {
-        copy_bytes(mode == GATHER ? listed : placed, mode == GATHER ? placed : listed, bytes);
-        return;
-    }
-    const float update = *(const float *)listed, old = *(const float *)placed;
-    *(float *)placed = mode == ADD                                                     ? old + update
-                       : mode == MULTIPLY                                              ? old * update
-                       : isnan(old) || (mode == MAXIMUM ? old > update : old < update) ? old
-                                                                                       : update;
-}
-
 /* No two lines meet in the table, and each is walked in order. */
 static void pair_lines(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
     const index_job *job = argument;
     const index_plan *plan = job->plan;
-    const int64_t bytes = snug_dtype_bytes(job->list->type.dtype), table_step = job->table->strides[plan->axis];
+    const int64_t list_step = job->list->strides[plan->axis], index_step = job->indexes->strides[plan->axis];
+    const int64_t place_step = job->table->strides[plan->axis];
     tile at = tile_at(&plan->lines, begin);
     for (int64_t strip = begin; strip < end; strip++, next_tile(&plan->lines, &at)) {
         const patch list = tile_patch(&plan->lines, &at, &plan->line_strides[0]);
         const patch indexes = tile_patch(&plan->lines, &at, &plan->line_strides[1]);
         const patch table = tile_patch(&plan->lines, &at, &plan->line_strides[2]);
-        for (int64_t k = 0; k < plan->count; k++) {
-            char *listed = element_at(job->list, list.offset + k * job->list->strides[plan->axis]);
-            char *placed = element_at(job->table, table.offset);
-            const int64_t first_index = indexes.offset + k * job->indexes->strides[plan->axis];
-            if (plan->mode == ADD && indexes.column_stride == 0 && list.column_stride == 1 &&
-                table.column_stride == 1) {
-                float *sum = (float *)placed + place_at(job, first_index) * table_step;
-                map_pair(job->rows, MAP_add, sum, sum, (const float *)listed, at.columns);
-                continue;
-            }
-            for (int64_t i = 0; i < at.columns; i++) {
-                const int64_t place = place_at(job, first_index + i * indexes.column_stride);
-                pair_element(plan->mode, listed + i * list.column_stride * bytes,
-                             placed + (place * table_step + i * table.column_stride) * bytes, bytes);
-            }
-        }
+        for (int64_t i = 0; plan->along && i < at.columns; i++)
+            pair_elements(job, plan->mode,
+                          (pairs){plan->count, list.offset + i * list.column_stride, list_step,
+                                  indexes.offset + i * indexes.column_stride, index_step,
+                                  table.offset + i * table.column_stride, 0, place_step});
+        for (int64_t k = 0; !plan->along && k < plan->count; k++)
+            pair_elements(job, plan->mode,
+                          (pairs){at.columns, list.offset + k * list_step, list.column_stride,
+                                  indexes.offset + k * index_step, indexes.column_stride, table.offset,
+                                  table.column_stride, place_step});
     }
 }
 
@@ -272,6 +329,9 @@ static snug_status plan_elements(const vector_offer *node)
     const scatter_mode mode = scatters ? mode_of(snug_attr_string(node->attrs, "reduction")) : GATHER;
     if (mode != GATHER && mode != OVERWRITE && offer->given->type.dtype != SNUG_F32)
         return decline_node(node, "it combines elements in float32 only");
+    const axis_order order = leading_order(offer);
+    lay_out(offer->outputs, order);
+    lay_out(offer->inputs, order);
     take_as_given(offer, 1);
     take_as_given(offer, scatters ? 2 : 0);
     index_plan *plan = plan_indexes(node, &offer->given->type);
@@ -286,8 +346,9 @@ static snug_status plan_elements(const vector_offer *node)
     plan->line_strides[0] = broadcast_strides(list, lines.rank);
     plan->line_strides[1] = broadcast_strides(indexes, lines.rank);
     plan->line_strides[2] = broadcast_strides(offer->inputs, lines.rank);
-    plan->lines = merge_axes(&lines, row_major(), plan->line_strides, 3);
-    cut_tiles(&plan->lines, 1, plan->axis == lines.rank - 1 ? 1 : STRIP);
+    plan->lines = merge_axes(&lines, order, plan->line_strides, 3);
+    plan->along = plan->count >= NARROW && offer->outputs->strides[plan->axis] < NARROW / 2;
+    cut_tiles(&plan->lines, 1, plan->along ? STRIP / plan->count : STRIP);
     offer->in_place[0] = scatters;
     return accept_node(node, scatters ? "vector scatter_elements" : "vector gather_elements", run_elements,
                        20 * (double)snug_type_elements(&indexes->type), bytes_touched(offer));

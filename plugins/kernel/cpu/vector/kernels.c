@@ -15,10 +15,14 @@
 
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
-    static const vector_kernel *const tables[] = {channel_kernels, index_kernels,  line_kernels,  move_kernels,
-                                                  pool_kernels,    reduce_kernels, update_kernels};
+    static const vector_kernel *const tables[] = {channel_kernels,  index_kernels, line_kernels,
+                                                  move_kernels,     pool_kernels,  reduce_kernels,
+                                                  sampling_kernels, top_k_kernels, update_kernels};
     const snug_node *node = offer->node;
     vector_offer offered = {host, host->self, offer, node->attrs, out_choice, 0};
+    TRY(plan_integers(&offered));
+    if (out_choice->run)
+        return SNUG_OK;
     for (size_t table = 0; table < sizeof tables / sizeof *tables; table++)
         for (const vector_kernel *kernel = tables[table]; kernel->name; kernel++)
             if (strcmp(kernel->name, node->op->name) == 0 && strcmp(kernel->domain, node->domain) == 0) {

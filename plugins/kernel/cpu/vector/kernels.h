@@ -5,6 +5,8 @@
 #include "cpu.h"
 #include "kernel/shared/layout.h"
 
+#include <snug/half.h>
+
 /* Elements that a kernel works on at once. A dozen such blocks of float32 fit in the first-level cache. */
 #define BLOCK 512
 
@@ -26,7 +28,10 @@ typedef struct vector_kernel {
 } vector_kernel;
 
 extern const vector_kernel channel_kernels[], index_kernels[], line_kernels[], move_kernels[], pool_kernels[],
-    reduce_kernels[], update_kernels[];
+    reduce_kernels[], sampling_kernels[], top_k_kernels[], update_kernels[];
+
+/* Leaves the choice untouched for a node that is no arithmetic on integers. */
+snug_status plan_integers(const vector_offer *node);
 
 snug_status plan_adafactor(const vector_offer *node);
 
@@ -66,6 +71,13 @@ static inline int64_t integer_at(const snug_tensor *tensor, int64_t offset)
     return tensor->type.dtype == SNUG_I64   ? ((const int64_t *)tensor->data)[offset]
            : tensor->type.dtype == SNUG_I32 ? ((const int32_t *)tensor->data)[offset]
                                             : ((const uint8_t *)tensor->data)[offset];
+}
+
+/* In the order of the numbers, with both zeros equal and NaN above all. */
+static inline uint32_t rank_of_float(float value)
+{
+    const uint32_t bits = snug_float_bits(value), size = bits & INT32_MAX, negative = -(bits >> 31);
+    return size > 0x7F800000U ? UINT32_MAX : (1U << 31) + ((size ^ negative) - negative);
 }
 
 /* NULL for an input that is left out. */

@@ -8,6 +8,7 @@
 
 /* A layer norm's gradient sums at most about this many lines in float32. */
 #define FLOAT32_LINES 512
+#define SHORT_LINE 16 /* is searched with no branch, which would be mispredicted once a line */
 
 typedef struct line_plan line_plan;
 
@@ -126,11 +127,20 @@ static void layer_norm_grad(const line *at)
 /* NaN ranks above every number. */
 static void argmax(const line *at)
 {
-    const float top = at->rows->max(at->x, at->length);
     const int64_t step = at->plan->backwards ? -1 : 1;
     int64_t place = at->plan->backwards ? at->length - 1 : 0;
-    while (at->x[place] != top && !isnan(at->x[place]))
-        place += step;
+    if (at->length > SHORT_LINE) {
+        const float top = at->rows->max(at->x, at->length);
+        while (at->x[place] != top && !isnan(at->x[place]))
+            place += step;
+    } else {
+        uint32_t top = rank_of_float(at->x[place]);
+        for (int64_t k = 1, next = place + step; k < at->length; k++, next += step) {
+            const uint32_t rank = rank_of_float(at->x[next]);
+            place += (next - place) * (rank > top);
+            top = rank > top ? rank : top;
+        }
+    }
     ((int64_t *)at->outputs->data)[at->index] = place;
 }
 

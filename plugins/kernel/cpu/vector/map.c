@@ -5,6 +5,8 @@
 /* The operands of the grid: the result, each element's row-major index, and then the inputs. */
 enum { RESULT, INDEX, FIRST_INPUT };
 
+#define CROSSING_ROWS 16 /* of a tile, if a large input is transposed */
+
 typedef struct map_plan {
     grid space;
     int32_t step_count, input_count;
@@ -64,29 +66,28 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
     for (int64_t index = begin; index < end; index++, next_tile(&plan->space, &at)) {
         for (int32_t k = 0; k < plan->input_count; k++) {
             const patch part = tile_patch(&plan->space, &at, &plan->strides[FIRST_INPUT + k]);
-            /* A broadcast input is often the same from one tile to the next. */
-            if (!(plan->elementary >> k & 1U) || (index > begin && part.offset == held[k].offset &&
-                                                  part.rows <= held[k].rows && part.columns <= held[k].columns))
+            if (!(plan->elementary >> k & 1U) || (index > begin && patch_holds(held[k], part)))
                 continue;
             values[k] = read_patch(job->rows, &inputs[k], part, scratch_slots[k]);
             held[k] = part;
         }
-        const int64_t count = at.rows * at.columns, offset = tile_offset(&plan->space, &at, &plan->strides[RESULT]);
+        const int64_t count = at.rows * at.columns;
+        const patch result = tile_patch(&plan->space, &at, &plan->strides[RESULT]);
         for (int32_t k = 0; k < plan->step_count; k++) {
             const map_step *step = &plan->steps[k];
             const float *operands[MAP_MAX_OPERANDS];
             for (int32_t i = 0; i < MAP_MAX_OPERANDS; i++)
                 operands[i] = values[step->operands[i]];
             float *out = scratch_slots[plan->scratch_slots[k]];
-            if (MAP_MAX_INPUTS + k == plan->result)
-                out = row_target(output, offset, out);
+            if (MAP_MAX_INPUTS + k == plan->result && patch_is_run(result))
+                out = row_target(output, result.offset, out);
             if (step->operation == MAP_DROPOUT)
                 drop_tile(job, step, &at, out, operands[0]);
             else
                 job->rows->map[step->operation](out, operands, count);
             values[MAP_MAX_INPUTS + k] = out;
         }
-        write_row(job->rows, output, offset, count, values[plan->result]);
+        write_patch(job->rows, output, result, values[plan->result]);
     }
 }
 
@@ -154,6 +155,11 @@ static void plan_grid(map_plan *plan, snug_offer *offer)
         offer->in_place[0] |= 1U << k;
     }
     plan->space = merge_axes(&output->type, order, plan->strides, FIRST_INPUT + plan->input_count);
+    for (int32_t k = 0; k < plan->input_count; k++)
+        if (distinct_elements(&offer->given[k]) * CROSSING_ROWS >= snug_type_elements(&output->type) &&
+            cut_across(&plan->space, plan->strides, FIRST_INPUT + plan->input_count, FIRST_INPUT + k, CROSSING_ROWS,
+                       BLOCK))
+            return;
     cut_runs(&plan->space, BLOCK);
 }
 
@@ -164,8 +170,8 @@ static double step_cost(int32_t operation)
         [MAP_normalize] = 3,  [MAP_div] = 6,        [MAP_reciprocal] = 6, [MAP_sqrt] = 8,     [MAP_rsqrt] = 14,
         [MAP_exp] = 14,       [MAP_sigmoid] = 18,   [MAP_silu] = 18,      [MAP_log] = 24,     [MAP_silu_grad] = 24,
         [MAP_gelu_tanh] = 24, [MAP_tanh] = 28,      [MAP_softplus] = 28,  [MAP_DROPOUT] = 28, [MAP_gelu_tanh_grad] = 32,
-        [MAP_gelu] = 36,      [MAP_gelu_grad] = 38, [MAP_erf] = 40,       [MAP_pow] = 40,     [MAP_sin] = 200,
-        [MAP_cos] = 200,      [MAP_tan] = 400,      [MAP_asin] = 400,     [MAP_acos] = 400,   [MAP_atan] = 400,
+        [MAP_gelu] = 36,      [MAP_gelu_grad] = 38, [MAP_erf] = 40,       [MAP_pow] = 40,     [MAP_sin] = 20,
+        [MAP_cos] = 20,       [MAP_tan] = 400,      [MAP_asin] = 400,     [MAP_acos] = 400,   [MAP_atan] = 400,
         [MAP_mod] = 400,      [MAP_fmod] = 400};
     return costs[operation] ? costs[operation] : 1;
 }

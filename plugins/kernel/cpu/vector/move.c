@@ -18,34 +18,14 @@ typedef struct move_job {
     const snug_tensor *to, *from;
 } move_job;
 
-static void swap_numbers(int64_t *numbers, int32_t first, int32_t second)
-{
-    const int64_t held = numbers[first];
-    numbers[first] = numbers[second];
-    numbers[second] = held;
-}
-
 /* `to` has the input's shape. */
 static move plan_move(const snug_tensor *to, int64_t offset, const snug_tensor *from)
 {
     const int32_t rank = from->type.rank;
     move plan = {.strides = {broadcast_strides(to, rank), broadcast_strides(from, rank)}, .offset = offset};
     plan.space = merge_axes(&from->type, stride_order(to), plan.strides, 2);
-    const int32_t row = plan.space.rank - 2, column = row + 1;
-    const int64_t *source = plan.strides[1].along;
-    int32_t closest = column;
-    for (int32_t axis = 0; axis < column; axis++)
-        if (source[axis] > 0 && source[axis] < source[closest])
-            closest = axis;
-    if (closest == column) {
+    if (!cut_across(&plan.space, plan.strides, 2, 1, TRANSPOSED_SIDE, RUN_ELEMENTS))
         cut_runs(&plan.space, RUN_ELEMENTS);
-        return plan;
-    }
-    swap_numbers(plan.space.shape, closest, row);
-    swap_numbers(plan.strides[0].along, closest, row);
-    swap_numbers(plan.strides[1].along, closest, row);
-    const int64_t columns = RUN_ELEMENTS / snug_max(snug_min(plan.space.shape[row], TRANSPOSED_SIDE), 1);
-    cut_tiles(&plan.space, RUN_ELEMENTS / snug_max(snug_min(plan.space.shape[column], columns), 1), columns);
     return plan;
 }
 
@@ -80,7 +60,6 @@ static void add_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
     (void)thread;
     const move_job *job = argument;
     const move *plan = job->plan;
-    const snug_dtype dtype = job->to->type.dtype;
     _Alignas(64) float sum[BLOCK], scratch[BLOCK];
     tile at = tile_at(&plan->space, begin);
     for (int64_t index = begin; index < end; index++, next_tile(&plan->space, &at)) {
@@ -89,9 +68,7 @@ static void add_tiles(const void *argument, int64_t begin, int64_t end, int32_t 
         const float *terms =
             read_patch(job->rows, job->from, tile_patch(&plan->space, &at, &plan->strides[1]), scratch);
         map_pair(job->rows, MAP_add, sum, read_patch(job->rows, job->to, target, sum), terms, at.rows * at.columns);
-        job->rows->narrow(scratch, dtype, sum, at.rows * at.columns);
-        copy_patch(job->to->data, target, (const char *)scratch, (patch){0, at.rows, at.columns, at.columns, 1},
-                   snug_dtype_bytes(dtype));
+        write_patch(job->rows, job->to, target, sum);
     }
 }
 

@@ -6,7 +6,8 @@
 /* Float32 results are moved to float64 totals after this many terms. */
 #define FLOAT32_TERMS 128
 #define DENSE_RUN 16384
-#define WIDE_GROUP 1024 /* the most results that are computed side by side */
+#define WIDE_GROUP 1024                 /* the most results that are computed side by side */
+#define ALONG_ELEMENTS (4 * WIDE_GROUP) /* in a group of short lines */
 #define SHORTEST_LINE 64
 
 typedef enum reduction { SUM, PRODUCT, MAXIMUM, MINIMUM, NORM } reduction;
@@ -75,6 +76,11 @@ static void reduce_along(const reduce_job *job, patch group, int64_t begin, int6
     for (int64_t index = begin; index < end; index++, next_tile(&plan->reduced, &at)) {
         patch terms = tile_patch(&plan->reduced, &at, &plan->reduced_strides);
         terms.offset += group.offset;
+        if (plan->kind == SUM && !plan->long_runs && x->type.dtype == SNUG_F32 && patch_is_run(terms)) {
+            job->rows->sum_each(totals, floats_of(x) + terms.offset, group.column_stride, group.columns,
+                                terms.rows * terms.columns);
+            continue;
+        }
         for (int64_t k = 0; k < group.columns; k++, terms.offset += group.column_stride) {
             const int64_t count = at.rows * at.columns;
             const double part =
@@ -238,7 +244,7 @@ static snug_status plan_reduce(const vector_offer *node)
     cut_tiles(&plan->kept, 1,
               plan->by_lines ? line_group(node->host, plan)
               : plan->across ? BLOCK
-                             : BLOCK / snug_max(plan->terms, 1));
+                             : ALONG_ELEMENTS / snug_max(plan->terms, 4));
     if (plan->by_lines)
         cut_tiles(&plan->reduced, 1, FLOAT32_TERMS);
     else if (plan->across)

@@ -91,6 +91,16 @@ typedef struct pool_term {
     bool first;      /* the result so far is not read */
 } pool_term;
 
+/* Some points of one sample of `grid_sample`, whose tensors are channels-last. `out` is y if there is no dy. With dy it
+ * is the grid's gradient or, if there is no x, the input's, to which the points add. */
+typedef struct sample_run {
+    const float *x, *grid, *dy;
+    float *out;
+    int64_t first, end, channels;
+    int32_t rank, taps, lengths[3]; /* the spatial axes, and the taps along each */
+    bool has_zeros, reflects, aligned;
+} sample_run;
+
 /* An update's tensors, as the operator orders them: the weight, then its moments. */
 typedef struct update_row {
     const float *gradient, *old[3];
@@ -124,12 +134,16 @@ typedef struct vector_rows {
     void (*widen)(float *to, const void *from, snug_dtype dtype, int64_t count);
     void (*narrow)(void *to, snug_dtype dtype, const float *from, int64_t count);
     void (*fill)(float *out, float value, int64_t count);
+    /* Fills that many lines of `length`, each with its value. */
+    void (*fill_lines)(float *out, const float *values, int64_t lines, int64_t length);
     map_row_fn *map[MAP_ROW_OPERATIONS];
 
     /* The extremes keep NaN, and are infinite for an empty row. */
     float (*max)(const float *x, int64_t count);
     float (*min)(const float *x, int64_t count);
     double (*sum)(const float *x, int64_t count);
+    /* Of each of that many short lines, which start `pitch` elements apart. */
+    void (*sum_each)(double *sums, const float *x, int64_t pitch, int64_t lines, int64_t length);
     double (*dot)(const float *x, const float *y, int64_t count);
     /* Of (x - center)^2. */
     double (*deviation)(const float *x, float center, int64_t count);
@@ -187,6 +201,8 @@ typedef struct vector_rows {
     /* Adds to each pixel the gradients of the windows whose maximum it is. */
     void (*pool_route)(float *dx, const float *dy, const int32_t *argmaxes, int32_t base, const pool_taps *taps,
                        int64_t channels);
+
+    void (*sample_grid)(const sample_run *run);
 
     void (*sgd)(const update_row *row, const sgd_factors *factors);
     void (*adam)(const update_row *row, const adam_factors *factors);

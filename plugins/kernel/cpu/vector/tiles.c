@@ -22,6 +22,31 @@ void cut_runs(grid *space, int64_t elements)
     cut_tiles(space, elements / snug_max(space->shape[space->rank - 1], 1), elements);
 }
 
+static void swap_numbers(int64_t *numbers, int32_t first, int32_t second)
+{
+    const int64_t held = numbers[first];
+    numbers[first] = numbers[second];
+    numbers[second] = held;
+}
+
+bool cut_across(grid *space, grid_strides *operands, int32_t count, int32_t crossing, int64_t side, int64_t elements)
+{
+    const int32_t row = space->rank - 2, column = row + 1;
+    const int64_t *strides = operands[crossing].along;
+    int32_t closest = column;
+    for (int32_t axis = 0; axis < column; axis++)
+        if (strides[axis] > 0 && strides[axis] < strides[closest])
+            closest = axis;
+    if (closest == column)
+        return false;
+    swap_numbers(space->shape, closest, row);
+    for (int32_t k = 0; k < count; k++)
+        swap_numbers(operands[k].along, closest, row);
+    const int64_t columns = elements / snug_max(snug_min(space->shape[row], side), 1);
+    cut_tiles(space, elements / snug_max(snug_min(space->shape[column], columns), 1), columns);
+    return true;
+}
+
 static void measure_tile(const grid *space, tile *at)
 {
     const int32_t row = space->rank - 2, column = space->rank - 1;
@@ -121,24 +146,44 @@ void copy_patch(char *to, patch target, const char *from, patch source, int64_t 
         copy_elements(to, target, from, source, 1);
 }
 
-const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *scratch)
+static const float *read_strided(const vector_rows *rows, const snug_tensor *tensor, patch part, float *scratch)
 {
     const snug_dtype dtype = tensor->type.dtype;
     const int64_t count = part.rows * part.columns;
-    if ((part.column_stride == 1 || part.columns == 1) && (part.row_stride == part.columns || part.rows == 1))
+    if (patch_is_run(part))
         return read_row(rows, tensor, part.offset, count, scratch);
-    if (part.column_stride == 0) {
-        for (int64_t row = 0; row < part.rows; row++) {
-            float value = 0;
-            rows->fill(scratch + row * part.columns,
-                       *read_row(rows, tensor, part.offset + row * part.row_stride, 1, &value), part.columns);
-        }
-        return scratch;
-    }
     int64_t packed[BLOCK];
     copy_patch(dtype == SNUG_F32 ? (char *)scratch : (char *)packed,
                (patch){.row_stride = part.columns, .column_stride = 1}, tensor->data, part, snug_dtype_bytes(dtype));
     if (dtype != SNUG_F32)
         rows->widen(scratch, packed, dtype, count);
     return scratch;
+}
+
+const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *scratch)
+{
+    if (part.column_stride != 0 || patch_is_run(part))
+        return read_strided(rows, tensor, part, scratch);
+    _Alignas(64) float firsts[BLOCK];
+    if (part.row_stride == 0 || part.rows == 1)
+        rows->fill(scratch, *read_row(rows, tensor, part.offset, 1, firsts), part.rows * part.columns);
+    else
+        rows->fill_lines(scratch,
+                         read_strided(rows, tensor, (patch){part.offset, 1, 0, part.rows, part.row_stride}, firsts),
+                         part.rows, part.columns);
+    return scratch;
+}
+
+void write_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, const float *values)
+{
+    const snug_dtype dtype = tensor->type.dtype;
+    if (patch_is_run(part)) {
+        write_row(rows, tensor, part.offset, part.rows * part.columns, values);
+        return;
+    }
+    _Alignas(64) float packed[BLOCK];
+    if (dtype != SNUG_F32)
+        rows->narrow(packed, dtype, values, part.rows * part.columns);
+    copy_patch(tensor->data, part, (const char *)(dtype == SNUG_F32 ? values : packed),
+               (patch){0, part.rows, part.columns, part.columns, 1}, snug_dtype_bytes(dtype));
 }

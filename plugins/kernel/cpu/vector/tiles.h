@@ -24,6 +24,10 @@ void cut_tiles(grid *space, int64_t rows, int64_t columns);
 /* Into tiles of at most that many elements, which are consecutive in the grid's order. */
 void cut_runs(grid *space, int64_t elements);
 
+/* If the operand `crossing` runs along another axis than the columns, makes that axis the rows and cuts tiles of
+ * `side` rows, which use whole cache lines of every operand. Otherwise it changes nothing, and returns false. */
+bool cut_across(grid *space, grid_strides *operands, int32_t count, int32_t crossing, int64_t side, int64_t elements);
+
 tile tile_at(const grid *space, int64_t index);
 void next_tile(const grid *space, tile *at);
 
@@ -51,8 +55,21 @@ static inline patch tile_patch(const grid *space, const tile *at, const grid_str
                    strides->along[space->rank - 1]};
 }
 
+static inline bool patch_is_run(patch part)
+{
+    return (part.column_stride == 1 || part.columns == 1) && (part.row_stride == part.columns || part.rows == 1);
+}
+
+/* Whether what was read of a tensor for one tile serves for the next, as it often does if the tensor is broadcast. */
+static inline bool patch_holds(patch held, patch wanted)
+{
+    return wanted.offset == held.offset && wanted.rows <= held.rows &&
+           (wanted.columns == held.columns || (wanted.rows == 1 && wanted.columns < held.columns));
+}
+
 /* Like read_row, with the patch's rows one after another. It has at most BLOCK elements. */
 const float *read_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, float *scratch);
+void write_patch(const vector_rows *rows, const snug_tensor *tensor, patch part, const float *values);
 /* Copies a patch's elements, of that many bytes each, to another of the same size. */
 void copy_patch(char *to, patch target, const char *from, patch source, int64_t bytes);
 

@@ -132,33 +132,6 @@ static snug_value reverse_sequence(const step *s)
     return gathered_along(g, input(s, 0), expanded(g, source, type), time);
 }
 
-/* Picks the best that is left, k times, so it suits the small k of routers and neighbour searches. */
-static snug_value top_k(const step *s)
-{
-    snug_graph *g = s->graph;
-    const snug_value x = input(s, 0);
-    const int32_t axis = axis_attribute(s, -1);
-    const int64_t k = int_argument(s, "k", 1, 0), length = length_of(g, x, axis);
-    require(s, k >= 1 && k <= length && k <= 4096, "k must be from 1 to the axis's length, and at most 4096");
-    snug_value *picks = table_room(g, k, sizeof *picks);
-    if (!picks)
-        return SNUG_NO_VALUE;
-    snug_value keys = dtype_of(g, x) == SNUG_F32 ? emit_unary(g, "detach", x) : emit_cast(g, x, SNUG_I64);
-    keys = int_attribute(s, "largest", 1) ? keys : emit_unary(g, "neg", keys);
-    const snug_value places = along_axis(g, counting(g, 0, 1, length), axis, rank_of(g, x));
-    const snug_value worst = emit_reduce(g, "min", keys, 1U << axis, true);
-    snug_value open = emit_scalar(g, SNUG_BOOL, 1);
-    for (int64_t i = 0; i < k; i++) {
-        const snug_value best = emit_reduce(g, "max", emit_where(g, open, keys, worst), 1U << axis, true);
-        const snug_value chosen = emit_binary(g, "and", open, emit_unary(g, "not", emit_binary(g, "less", keys, best)));
-        picks[i] = first_maximum(g, emit_cast(g, chosen, SNUG_I32), axis, true);
-        open = emit_binary(g, "and", open, emit_unary(g, "not", emit_binary(g, "equal", places, picks[i])));
-    }
-    const snug_value indexes = joined(g, (snug_values){picks, (int32_t)k}, axis);
-    set_output(s, 1, indexes);
-    return gathered_along(g, x, indexes, axis);
-}
-
 const translator index_translators[] = {
     TRANSLATOR("Gather", gather, 2),
     TRANSLATOR("GatherElements", gather_elements, 2),
@@ -168,6 +141,5 @@ const translator index_translators[] = {
     TRANSLATOR("Scatter", scatter_elements, 3),
     TRANSLATOR("ScatterElements", scatter_elements, 3),
     TRANSLATOR("ScatterND", scatter_nd, 3),
-    TRANSLATOR("TopK", top_k, 1, .constant_inputs = INPUT(1)),
     {0},
 };

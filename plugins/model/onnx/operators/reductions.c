@@ -1,6 +1,8 @@
 #include "../pytorch/calls.h"
 #include "../step.h"
 
+#include <math.h>
+
 typedef struct reduction {
     snug_value x;
     uint32_t axes;
@@ -98,6 +100,25 @@ static snug_value arg_extreme(const step *s)
                              SNUG_FLAG("last", int_attribute(s, "select_last_index", 0))));
 }
 
+static snug_value top_k(const step *s)
+{
+    snug_graph *g = s->graph;
+    const snug_value x = input(s, 0);
+    const int32_t axis = axis_attribute(s, -1);
+    const int64_t k = int_argument(s, "k", 1, 0);
+    const bool real = dtype_of(g, x) == SNUG_F32;
+    require(s, k >= 1 && k <= length_of(g, x, axis), "k must be from 1 to the axis's length");
+    snug_value keys = real ? emit_unary(g, "detach", x) : emit_cast(g, x, SNUG_I64);
+    if (!int_attribute(s, "largest", 1)) {
+        keys = reversed_order(g, keys);
+        /* PyTorch takes NaN for the largest number here too. */
+        keys = real ? emit_where(g, emit_unary(g, "is_nan", keys), scalar_like(g, keys, -INFINITY), keys) : keys;
+    }
+    const snug_value indexes = g->add(g, "top_k", SNUG_VALUES(keys), SNUG_ATTRS(SNUG_INT("axis", axis), SNUG_INT("k", k)));
+    set_output(s, 1, indexes);
+    return gathered_along(g, x, indexes, axis);
+}
+
 static snug_value cumulative_sum(const step *s)
 {
     snug_graph *g = s->graph;
@@ -148,6 +169,7 @@ const translator reduction_translators[] = {
     REDUCTION("ReduceLogSumExp", reduce_log_sum_exp, NULL),
     TRANSLATOR("ArgMax", arg_extreme, 1),
     TRANSLATOR("ArgMin", arg_extreme, 1, .variant = "min"),
+    TRANSLATOR("TopK", top_k, 1, .constant_inputs = INPUT(1)),
     TRANSLATOR("CumSum", cumulative_sum, 2, .constant_inputs = INPUT(1)),
     TRANSLATOR("Softmax", softmax, 1, .variant = "softmax"),
     TRANSLATOR("LogSoftmax", softmax, 1, .variant = "log_softmax"),

@@ -1,4 +1,5 @@
-/* Pad and Resize, one axis at a time, with tables of indexes and weights that are worked out while compiling. */
+/* Pad and Resize, one axis at a time, with tables of indexes and weights that are worked out while compiling; and
+ * GridSample. */
 #include "../step.h"
 #include "common/util.h"
 
@@ -245,7 +246,19 @@ static snug_value resize(const step *s)
     return emit_cast(g, x, input_type(s, 0)->dtype);
 }
 
+static snug_value grid_sample(const step *s)
+{
+    static const char *const modes[] = {"linear", "linear", "nearest", "cubic", "cubic"};
+    static const char *const paddings[] = {"zeros", "border", "reflection"};
+    const int mode = choice_attribute(s, "mode", "linear|bilinear|nearest|cubic|bicubic");
+    const int padding = choice_attribute(s, "padding_mode", "zeros|border|reflection");
+    return s->graph->add(s->graph, "grid_sample", SNUG_VALUES(input(s, 0), input(s, 1)),
+                         SNUG_ATTRS(SNUG_STRING("mode", modes[mode]), SNUG_STRING("padding", paddings[padding]),
+                                    SNUG_FLAG("align_corners", int_attribute(s, "align_corners", 0))));
+}
+
 const translator resizing_translators[] = {
+    TRANSLATOR("GridSample", grid_sample, 2),
     TRANSLATOR("Pad", pad, 1, .constant_inputs = INPUT(1) | INPUT(3)),
     TRANSLATOR("Resize", resize, 1, .constant_inputs = INPUT(1) | INPUT(2) | INPUT(3)),
     TRANSLATOR("Upsample", resize, 1, .variant = "legacy", .constant_inputs = INPUT(1)),

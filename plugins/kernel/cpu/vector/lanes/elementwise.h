@@ -40,6 +40,16 @@ static void row_fill(float *out, float value, int64_t count)
     EACH_VECTOR(count, store(out + i, splat(value), n));
 }
 
+/* A short line takes a whole vector, of which the next lines overwrite the rest. */
+static void row_fill_lines(float *out, const float *values, int64_t lines, int64_t length)
+{
+    int64_t line = 0;
+    for (; length <= LANES && line * length + LANES <= lines * length; line++)
+        store(out + line * length, splat(values[line]), LANES);
+    for (; line < lines; line++)
+        EACH_VECTOR(length, store(out + line * length + i, splat(values[line]), n));
+}
+
 /* Each defines map_NAME from an expression of the vectors a, b, c and d. */
 #define MAP_1(name, expression)                                                                    \
     static void map_##name(float *out, const float *const *operands, int64_t count)                \
@@ -89,7 +99,7 @@ MAP_1(tanh, hyperbolic_tangent(a))
 MAP_1(sigmoid, sigmoid(a))
 MAP_1(erf, error_function(a))
 MAP_1(softplus, lanes_max(splat(0), a) + log_near_one(exponential(-lanes_abs(a))))
-MAP_1(floor, round_to_even(a) - truth(round_to_even(a) > a))
+MAP_1(floor, round_down(a))
 MAP_1(ceil, copy_sign(round_to_even(a) + truth(round_to_even(a) < a), a))
 MAP_1(round, round_to_even(a))
 MAP_1(relu, lanes_max(splat(0), a))
@@ -121,8 +131,6 @@ MAP_2(tanh_grad, a * mul_add(-b, b, splat(1)))
 MAP_2(silu_grad, a * gated_derivative(b, sigmoid(b), splat(1)))
 MAP_2(gelu_grad, a * gelu_derivative(b))
 MAP_2(gelu_tanh_grad, a * gated_derivative(b, gelu_gate(b), mul_add(b * b, splat(3 * GELU_CUBIC), splat(GELU_LINEAR))))
-MAP_SCALAR(sin, sinf(operands[0][i]))
-MAP_SCALAR(cos, cosf(operands[0][i]))
 MAP_SCALAR(tan, tanf(operands[0][i]))
 MAP_SCALAR(asin, asinf(operands[0][i]))
 MAP_SCALAR(acos, acosf(operands[0][i]))
@@ -131,6 +139,28 @@ MAP_SCALAR(pow, power_of(operands[0][i], operands[1][i]))
 MAP_SCALAR(mod, floored_remainder(operands[0][i], operands[1][i]))
 MAP_SCALAR(fmod, fmodf(operands[0][i], operands[1][i]))
 // clang-format on
+
+INLINE void map_wave(float *out, const float *x, bool cosine, int64_t count)
+{
+    floats largest = {0};
+    EACH_VECTOR(count, largest = lanes_max(lanes_abs(load_stream(x + i, n)), largest));
+    if (horizontal_max(largest) <= LARGEST_ANGLE) {
+        EACH_VECTOR(count, store(out + i, wave(load(x + i, n), cosine), n));
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        out[i] = fabsf(x[i]) <= LARGEST_ANGLE ? wave(splat(x[i]), cosine)[0] : cosine ? cosf(x[i]) : sinf(x[i]);
+}
+
+static void map_sin(float *out, const float *const *operands, int64_t count)
+{
+    map_wave(out, operands[0], false, count);
+}
+
+static void map_cos(float *out, const float *const *operands, int64_t count)
+{
+    map_wave(out, operands[0], true, count);
+}
 
 static void map_where(float *out, const float *const *operands, int64_t count)
 {

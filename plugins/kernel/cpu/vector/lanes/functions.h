@@ -52,6 +52,11 @@ INLINE floats round_to_even(floats x)
     return blend(lanes_abs(x) < 0x1p23F, copy_sign(lanes_abs(x) + 0x1p23F - 0x1p23F, x), x);
 }
 
+INLINE floats round_down(floats x)
+{
+    return round_to_even(x) - truth(round_to_even(x) > x);
+}
+
 /* The result is in the high half of each word. */
 INLINE words round_to_bfloat16(floats x)
 {
@@ -111,6 +116,24 @@ INLINE floats hyperbolic_tangent(floats x)
         POLYNOMIAL(square, -0.00571703656F, 0.020650579F, -0.0537434953F, 0.133314912F, -0.333332839F);
     return copy_sign(blend(size < 0.625F, mul_add(size * square, series, size), 1 - 2 / (exponential(size + size) + 1)),
                      x);
+}
+
+/* Up to here, a count of quarter turns times each of the first three parts of pi / 2 is exact. */
+#define LARGEST_ANGLE 30000.0F
+
+/* The sine, or with `cosine` the cosine, as that of what is left after whole half turns. */
+INLINE floats wave(floats x, bool cosine)
+{
+    const floats shifted = mul_add(x, splat(0.318309886F), splat(cosine ? 0.5F : 0)) + 0x1.8p23F;
+    const floats quarters = mul_add(shifted - 0x1.8p23F, splat(2), splat(cosine ? -1 : 0));
+    floats rest = mul_add(quarters, splat(-0x1.92p0F), x);
+    rest = mul_add(quarters, splat(-0x1.fbp-12F), rest);
+    rest = mul_add(quarters, splat(-0x1.51p-22F), rest);
+    rest = mul_add(quarters, splat(-6.07710051e-11F), rest);
+    const floats square = rest * rest;
+    const floats series =
+        POLYNOMIAL(square, -2.38917041e-08F, 2.75256147e-06F, -0.000198408745F, 0.00833333118F, -0.166666666F);
+    return (floats)((words)copy_sign(mul_add(rest * square, series, rest), rest) ^ (words)shifted << 31);
 }
 
 /* erfc(x) * exp(x^2), for x >= 0. */

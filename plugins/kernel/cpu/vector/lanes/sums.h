@@ -46,6 +46,15 @@ static double row_sum(const float *x, int64_t count)
     RETURN_SUM(count, load_stream(x + i, n));
 }
 
+static void row_sum_each(double *sums, const float *x, int64_t pitch, int64_t lines, int64_t length)
+{
+    for (int64_t line = 0; line < lines; line++, x += pitch) {
+        floats sum = {0};
+        EACH_VECTOR(length, sum += load_stream(x + i, n));
+        sums[line] += horizontal_sum(sum);
+    }
+}
+
 static double row_dot(const float *x, const float *y, int64_t count)
 {
     RETURN_SUM(count, load(x + i, n) * load(y + i, n));

@@ -4,6 +4,7 @@
 #include "elementwise.h"
 #include "online_softmax.h"
 #include "pools.h"
+#include "sampling.h"
 #include "sums.h"
 #include "updates.h"
 
@@ -14,10 +15,12 @@ const vector_rows ROWS_TABLE = {
     .widen = row_widen,
     .narrow = row_narrow,
     .fill = row_fill,
+    .fill_lines = row_fill_lines,
     .map = {MAP_OPERATIONS(MAP_FUNCTION)},
     .max = row_max,
     .min = row_min,
     .sum = row_sum,
+    .sum_each = row_sum_each,
     .dot = row_dot,
     .deviation = row_deviation,
     .squares = row_squares,
@@ -45,6 +48,7 @@ const vector_rows ROWS_TABLE = {
     .pool_argmax = row_pool_argmax,
     .pool_relu_mask = row_pool_relu_mask,
     .pool_route = row_pool_route,
+    .sample_grid = run_sample_grid,
     .sgd = row_sgd,
     .adam = row_adam,
     .adamw8bit = row_adamw8bit,
