@@ -179,7 +179,7 @@ def transformer() -> Task:
 def einsum_attention() -> Task:
     def connect(m: Net, ids: Tensor) -> Tensor:
         x = m.embed(ids)
-        q, k, v = m.qkv(m.norm(x)).view(x.shape[0], x.shape[1], 3, 2, 4).unbind(2)
+        q, k, v = m.qkv(m.norm(x)).view(x.shape[0], x.shape[1], 3, 2, -1).unbind(2)
         scores = torch.einsum("bshd,bthd->bhst", q, k).masked_fill(m.lower[: x.shape[1], : x.shape[1]] == 0, -torch.inf)
         y = torch.einsum("bhst,bthd->bshd", scores.softmax(-1), v).flatten(2)
         return F.linear(x + m.gain * F.glu(torch.cat([y, x], -1)), m.embed.weight)
@@ -202,7 +202,7 @@ def gru() -> Task:
 def rnn() -> Task:
     def connect(m: Net, x: Tensor) -> Tensor:
         y = m.lstm(m.rnn(x.transpose(0, 1))[0])[0]
-        h = c = x.new_zeros(x.shape[0], 6)
+        h = c = x.new_zeros(x.shape[0], m.cell.hidden_size)
         for step in y:
             h, c = m.cell(step, (h, c))
         return m.head(h + y[-1])
@@ -229,7 +229,8 @@ def packed_lstm() -> Task:
     def connect(m: Net, ids: Tensor, mask: Tensor) -> Tensor:
         packed = nn.utils.rnn.pack_padded_sequence(m.embed(ids), mask.sum(1), batch_first=True, enforce_sorted=False)
         output, (hidden, _) = m.lstm(packed)
-        return m.head(hidden.sum(0) + nn.utils.rnn.pad_packed_sequence(output, batch_first=True)[0].sum(1)[:, 6:])
+        summed = nn.utils.rnn.pad_packed_sequence(output, batch_first=True)[0].sum(1)
+        return m.head(hidden.sum(0) + summed[:, m.lstm.hidden_size :])
 
     parts = {"embed": nn.Embedding(WORDS, 5), "lstm": nn.LSTM(5, 6, bidirectional=True), "head": nn.Linear(6, CLASSES)}
     return Task(Net(connect, **parts), padded_tokens(5))
@@ -261,8 +262,9 @@ def segnet() -> Task:
     def connect(m: Net, x: Tensor) -> Tensor:
         y = m.norm(m.conv(x))
         pooled, places = F.max_pool2d(y, 2, return_indices=True)
-        patches = F.unfold(y, 3, padding=1).view(-1, 3, 9, 6, 6).var(2)
-        return m.head(F.max_unpool2d(F.hardtanh(pooled), places, 2) + patches + F.lp_pool2d(y, 2, 6))
+        channels, side, _ = m.norm.normalized_shape
+        patches = F.unfold(y, 3, padding=1).view(-1, channels, 9, side, side).var(2)
+        return m.head(F.max_unpool2d(F.hardtanh(pooled), places, 2) + patches + F.lp_pool2d(y, 2, side))
 
     conv = nn.utils.parametrizations.weight_norm(nn.Conv2d(2, 3, 3))
     net = Net(connect, conv=conv, norm=nn.LayerNorm([3, 6, 6]), head=nn.Conv2d(3, CLASSES, 1))
@@ -346,10 +348,10 @@ def gat() -> Task:
 def sage() -> Task:
     def connect(m: Net, x: Tensor, edges: Tensor) -> Tensor:
         h = m.project(x).tanh()
-        source, target = (edges[:, side, :, None].expand(-1, -1, 6) for side in (0, 1))
+        source, target = (edges[:, side, :, None].expand(-1, -1, m.project.out_features) for side in (0, 1))
         strongest = h.scatter_reduce(1, target, h.gather(1, source) * 0.9, "amax")
         summed = torch.zeros_like(h).index_add(1, m.ring, strongest)
-        summed[:, :, :2] = h[:, :, 4:]
+        summed[:, :, :2] = h[:, :, 4:6]
         return m.head(torch.cat([summed.std(1), summed.logsumexp(1), h.cumsum(1).max(1).values], -1))
 
     net = Net(connect, project=nn.Linear(3, 6), head=nn.Linear(18, CLASSES), ring=torch.arange(7).roll(1))
@@ -415,7 +417,7 @@ def segformer() -> Task:
 @architecture
 def dense_gcn() -> Task:
     def connect(m: Net, x: Tensor, links: Tensor) -> Tensor:
-        adjacency = (links > 0).to(x.dtype) + torch.eye(5, dtype=x.dtype)
+        adjacency = (links > 0).to(x.dtype) + torch.eye(int(x.shape[1]), dtype=x.dtype)
         scale = adjacency.sum(-1).rsqrt()
         h = torch.bmm(scale[:, :, None] * adjacency * scale[:, None], m.project(x))
         y, weights = m.attend(h, h, h, key_padding_mask=links[:, 0] > 9)
