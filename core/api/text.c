@@ -45,7 +45,9 @@ static snug_status generate(snug_runtime *runtime, const snug_generation *reques
     const snug_model_info *model = &session->model.info;
     const decoder lent = {{sizeof lent.public, model, {&data->host, TABLE(snug_data, data)}, decode_on_ranks}, runtime};
     snug_generated result = {.size = sizeof result};
+    session->workspace.loading_ms = 0;
     const snug_status status = CALL(snug_generator, plugin, generate, request, &lent.public, &result);
+    result.prompt_ms = fmax(result.prompt_ms - session->workspace.loading_ms, 0);
     if (out_result)
         fill_sized(out_result, &result, sizeof result);
     const snug_status ended = call_ranks(runtime, &(call){.work = end_decoding});

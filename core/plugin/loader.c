@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <libgen.h>
 #include <link.h>
+#include <snug/adapter.h>
 #include <snug/checkpoint.h>
 #include <snug/comm.h>
 #include <snug/data.h>

@@ -7,7 +7,8 @@ void workspace_release(workspace *workspace)
     device_release(workspace->device, &workspace->memory);
     device_close_store(workspace->device, &workspace->store);
     heap_release(workspace->ranks->context, workspace->relayed, workspace->size.relayed_bytes);
-    *workspace = (struct workspace){workspace->device, workspace->ranks, .events = workspace->events};
+    *workspace =
+        (struct workspace){workspace->device, workspace->ranks, .events = workspace->events, workspace->loading_ms};
 }
 
 snug_status workspace_fit(workspace *workspace, const plan_set *set)
@@ -66,9 +67,11 @@ snug_status workspace_prepare(workspace *workspace, plan_set *set, plan *plan)
     if (plan_set_arena_bytes(set) != workspace->size.arena_bytes ||
         set->fetching.ring_bytes != workspace->size.ring_bytes)
         workspace_release(workspace);
+    const double start = now_ms();
     TRY(weights_load_first(set->model, set->device, set->config));
     if (plan || set->trains)
         TRY(fetching_place(&set->fetching, set->model, set->device, set->config->settings.offload_dir));
+    workspace->loading_ms = workspace->loading_ms > 0 ? workspace->loading_ms : now_ms() - start;
     TRY(states_allocate(&set->states, set->device, set->config->settings.offload_dir));
     FOR_EACH (state, set->states.all) {
         if (!state->at.ready && state->spec.fill != 0)

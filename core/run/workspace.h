@@ -19,6 +19,7 @@ typedef struct workspace {
     snug_exchange *relayed; /* room for what two runs send and receive */
     workspace_sizes size;
     int32_t events;
+    double loading_ms; /* that the weights took, the first time since this was 0 */
 } workspace;
 
 /* Sizes the workspace for the set's plans. It is freed before it is allocated again, so never held twice. */
