@@ -126,6 +126,7 @@ snug_status loader_embed(loader *loader, const snug_plugin *plugin, void *self)
     const library *library = NULL;
     TRY(annotate(loader->pool->context, adopt(loader, "the program's own plugin", plugin, &library),
                  "cannot add a plugin"));
+    assert(library);
     FOR_EACH (entry, library->entries)
         entry->self = self;
     return LIST_PUSH(loader->pool, loader->embedded, library);
@@ -227,7 +228,7 @@ snug_status loader_list(loader *loader, pool *pool, const library_list *listed, 
     ON_EXIT(globfree) glob_t files = list_files(loader, "");
     for (int32_t i = -listed->count; i < (int32_t)files.gl_pathc; i++) {
         const library *library = i < 0 ? listed->items[-1 - i] : NULL;
-        const snug_status status = library ? SNUG_OK : open_library(loader, files.gl_pathv[i], &library);
+        const snug_status status = i < 0 ? SNUG_OK : open_library(loader, files.gl_pathv[i], &library);
         if (status) {
             const char *error = pool_string(pool, pool->context->fault.message);
             TRY(LIST_PUSH(pool, all, (snug_listed){NULL, pool_string(pool, files.gl_pathv[i]), error}));
@@ -274,6 +275,7 @@ snug_status loader_find(loader *loader, const library_list *listed, const char *
         return not_found(loader, listed, kind, name);
     const library *library = NULL;
     TRY(loader_open(loader, path, &library));
+    assert(library);
     *out = find_in(library, kind, name);
     return *out ? SNUG_OK : FAIL(loader->pool->context, SNUG_BAD_INPUT, "%s offers no %s \"%s\"", path, kind, name);
 }

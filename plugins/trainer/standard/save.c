@@ -75,7 +75,7 @@ static snug_status put_contents(writer *self)
         const snug_type *type = &saving->tensors.arrays[self->order[i]].type;
         const int64_t elements = snug_type_elements(type), size = snug_dtype_bytes(type->dtype);
         for (int64_t first = 0, count; first < elements; first += count) {
-            count = snug_min(elements - first, BUFFER_BYTES / size);
+            count = snug_min(elements - first, BUFFER_BYTES / snug_max(size, 1));
             TRY(saving->read(saving, self->order[i], first, count, self->buffer));
             TRY(put(self, self->buffer, count * size));
         }
