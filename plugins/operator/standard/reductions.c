@@ -80,8 +80,8 @@ static int32_t infer_top_k(snug_graph *graph, const snug_node *node, snug_type *
         return 0;
     out_types[0] = with_dtype(x, SNUG_I64);
     out_types->shape[axis_of(node)] = k;
-    return REQUIRE(k >= 1 && k <= x->shape[axis_of(node)], "`k` is %" PRId64 ", but must be from 1 to the axis's length",
-                   k);
+    return REQUIRE(k >= 1 && k <= x->shape[axis_of(node)],
+                   "`k` is %" PRId64 ", but must be from 1 to the axis's length", k);
 }
 
 /* Picks the best that is left, k times. */
@@ -146,8 +146,9 @@ static const snug_option argmax_attributes[] = {
     KEEP_ATTRIBUTE,
     SNUG_OPTION("last", BOOL, "false", .help = "a tie gives the last index rather than the first"),
     {0}};
-static const snug_option top_k_attributes[] = {
-    REQUIRED("axis", INT, .help = "the axis to search"), REQUIRED("k", INT, .help = "how many to take, at least 1"), {0}};
+static const snug_option top_k_attributes[] = {REQUIRED("axis", INT, .help = "the axis to search"),
+                                               REQUIRED("k", INT, .help = "how many to take, at least 1"),
+                                               {0}};
 static const snug_option cumsum_attributes[] = {REQUIRED("axis", INT, .help = "the axis to sum along"),
                                                 SNUG_OPTION("reverse", BOOL, "false", .help = "start from the end"),
                                                 {0}};
@@ -172,8 +173,8 @@ const snug_operator reduction_operators[] = {
     OPERATOR("top_k", "x -> indexes",
              "The int64 indexes of the k largest elements, from the largest down. NaN is above all numbers, and a tie "
              "gives the lower index first.",
-             1, 1, infer_top_k, FOLLOWS, .attributes = top_k_attributes, .decompose = decompose_top_k,
-             .split = split_other_axes),
+             1, 1, infer_top_k, FOLLOWS, .attributes = top_k_attributes, .gradient = zero_gradient,
+             .decompose = decompose_top_k, .split = split_other_axes),
     OPERATOR("cumsum", "x -> y", "The sum of each element and all before it.", 1, 1, infer_cumsum,
              .attributes = cumsum_attributes, .gradient = cumsum_gradient, .split = split_other_axes),
     OPERATOR("norm", "x -> y",

@@ -33,6 +33,7 @@ static void add_plain_reductions(void)
         add_case(FORWARD | EXACT | TUNED, "x = %s; top_k(x) axis=1 k=1; top_k(x) axis=1 k=7; top_k(x) axis=1 k=37", x);
     add_case(FORWARD | EXACT | TUNED, "top_k([6]{0,-0.0,nan,inf,-inf,nan}) axis=0 k=6; top_k([3,2]) axis=0 k=3");
     add_case(FIXED | TUNED, "top_k([4]{-9223372036854775808,9223372036854775807,0,-1} i64) axis=0 k=4");
+    add_case(EXACT | TUNED, "x = [3,45]; top_k(x) axis=1 k=9; gather_elements(x, _) axis=1");
     add_case(FORWARD | EXACT, "top_k([0,5]) axis=1 k=2");
     add_case(0, "x = [3,19,5] swapped; cumsum(x) axis=1; cumsum(x) axis=2 reverse=1");
     FOR_EACH (x, "[]", "[67]", "[70001]", "[3,19,5] last", "[9,33] inset")
@@ -61,6 +62,15 @@ static void add_softmax(void)
               "([9,5003] in=-6:6, [9] i64 in=0:5003) axis=1", "([9,33] inset, [9] i64 stepped in=0:33) axis=1",
               "([3,1], [3]{0,-100,0} i64) axis=1")
         add_case(WHOLE, "cross_entropy%s", rest);
+    FOR_EACH (rest, "([2,5,13,11] in=-4:4, [2,13,11] i64 in=0:5) axis=1 ignore_index=2",
+              "([2,21,13,11] last, [2,13,11] i32 in=0:21) axis=1 label_smoothing=0.2",
+              "([130,2] inset, [130] i64 in=0:2) axis=1", "([9001,32], [9001] i64 in=-1:32) axis=1 ignore_index=-1",
+              "([70,1], [70] i64 in=0:1) axis=1")
+        add_case(WHOLE, "cross_entropy%s", rest);
+    add_case(FORWARD, "cross_entropy([99,7] in=900:1000, [99] i64 in=0:7) axis=1");
+    add_case(FORWARD | FLOAT32, "cross_entropy([199,3] wild, [199] i64 in=0:3) axis=1 ignore_index=1");
+    add_case(FORWARD | WHOLE, "cross_entropy_grad([99] f32, [99,6], [99] i64 in=-3:9, [99] f32 in=2:3) axis=1");
+    add_case(BAD_INDEX, "cross_entropy([99,5], [99] i64 in=0:6) axis=1");
     add_case(FORWARD, "cross_entropy([5,37] in=900:1000, [5] i64 in=0:37) axis=1");
     add_case(NO_DIFFERENCES, "cross_entropy([2,3]{1,-inf,2,-inf,-inf,0}, [2]{0,2} i64) axis=1");
     add_case(FORWARD, "cross_entropy([2,3]{1,nan,2,nan,1,0}, [2]{0,-100} i64) axis=1");

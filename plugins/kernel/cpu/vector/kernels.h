@@ -35,6 +35,9 @@ snug_status plan_integers(const vector_offer *node);
 
 snug_status plan_adafactor(const vector_offer *node);
 
+/* For cross-entropy or its gradient. Leaves the choice untouched unless there are few classes at many places. */
+snug_status plan_few_classes(const vector_offer *node, bool backward);
+
 /* Whether the pools take an input and a result of these types. */
 bool pool_fits(const snug_type *x, const snug_type *y);
 

@@ -263,6 +263,10 @@ static snug_status plan_lines(const vector_offer *node)
     const int64_t elements = snug_type_elements(type);
     if (!snug_dtype_is_float(type->dtype) || type->rank == 0 || elements == 0)
         return decline_node(node, "it takes floating-point tensors that have an axis and are not empty");
+    if (node->variant == CROSS_ENTROPY || node->variant == CROSS_ENTROPY_GRAD)
+        TRY(plan_few_classes(node, node->variant == CROSS_ENTROPY_GRAD));
+    if (node->choice->run)
+        return SNUG_OK;
     const snug_attr *axis_given = snug_attr_get(node->attrs, "axis");
     const int32_t axis = axis_given->type ? (int32_t)axis_given->integer : type->rank - 1;
     line_plan *plan = new_plan(node, sizeof *plan);

@@ -125,8 +125,17 @@ static void transpose_words(char *to, patch target, const char *from, patch sour
         }
 }
 
+static patch transposed(patch part)
+{
+    return (patch){part.offset, part.columns, part.column_stride, part.rows, part.row_stride};
+}
+
 void copy_patch(char *to, patch target, const char *from, patch source, int64_t bytes)
 {
+    if (target.column_stride > 1 && target.row_stride == 1 && target.rows >= 4) {
+        target = transposed(target);
+        source = transposed(source);
+    }
     to += target.offset * bytes;
     from += source.offset * bytes;
     if (target.column_stride == 1 && source.column_stride == 1)
