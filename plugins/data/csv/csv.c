@@ -337,10 +337,19 @@ static snug_status slide_window(csv *self, bool *out_found)
     return *out_found ? SNUG_OK : faults_report(&self->sheet.bad, self->sheet.bad.path, self->samples);
 }
 
+static snug_status find_first_row(const csv *self, int64_t index, int64_t *out_row)
+{
+    const int64_t size = sizeof *out_row, rows = self->parsed.file.bytes / self->row_bytes;
+    const bool every_row_starts_one = self->firsts.file.bytes / size == rows - self->span + 1;
+    *out_row = index;
+    return every_row_starts_one ? SNUG_OK
+                                : file_read(self->memory.host, &self->firsts.file, index * size, out_row, size);
+}
+
 static snug_status read_rows(const csv *self, int64_t index, int64_t skip, void *out, int64_t bytes)
 {
     int64_t first;
-    TRY(file_read(self->memory.host, &self->firsts.file, index * (int64_t)sizeof first, &first, sizeof first));
+    TRY(find_first_row(self, index, &first));
     return file_read(self->memory.host, &self->parsed.file, (first + skip) * self->row_bytes, out, bytes);
 }
 
@@ -401,7 +410,7 @@ static snug_status fit(snug_host *host, snug_index_list *training, snug_data_inf
         TRY(training->next(training, &index));
         if (index < 0)
             break;
-        TRY(file_read(host, &self->firsts.file, index * (int64_t)sizeof first, &first, sizeof first));
+        TRY(find_first_row(self, index, &first));
         for (next_row = snug_max(next_row, first); next_row < first + self->span; next_row++, rows++) {
             TRY(file_read(host, &self->parsed.file, next_row * self->row_bytes, self->rows, self->row_bytes));
             note_row(self, self->rows);

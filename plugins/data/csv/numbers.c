@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_LETTERS = 400 };
+enum { MAX_LETTERS = 400, EXACT_DIGITS = 15 };
 
 static bool is_digit(char letter)
 {
@@ -63,8 +63,35 @@ static double value_of(const char *mantissa, char decimal, const char *exponent,
     return end == plain || *end ? NAN : value;
 }
 
+static const char *take_digits(const char *text, uint64_t *number)
+{
+    for (; is_digit(*text); text++)
+        *number = *number * 10 + (uint64_t)(*text - '0');
+    return text;
+}
+
+/* Nearly every cell is a few digits with at most a point. Its digits and their power of ten are then both exact, so
+ * their quotient is the nearest number (Clinger, 1990). */
+static bool parse_plain(const char *cell, written_number *out_number)
+{
+    static const double powers[EXACT_DIGITS] = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
+                                                1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+    uint64_t digits = 0;
+    const char *first = cell + (*cell == '-'), *point = take_digits(first, &digits);
+    const char *end = *point == '.' ? take_digits(point + 1, &digits) : point;
+    const int64_t whole = point - first, decimals = end > point ? end - point - 1 : 0;
+    if (*end || whole == 0 || whole + decimals > EXACT_DIGITS)
+        return false;
+    const double signed_digits = copysign((double)(int64_t)digits, (double)(cell - first));
+    const bool ambiguous = decimals == 3 && whole <= 3 && *first != '0';
+    *out_number = (written_number){signed_digits / powers[decimals], *point, false, ambiguous, signed_digits};
+    return true;
+}
+
 bool parse_number(const char *cell, locale_t c_locale, written_number *out_number)
 {
+    if (parse_plain(cell, out_number))
+        return true;
     char mantissa[MAX_LETTERS + 1] = "";
     *out_number = (written_number){0};
     if (strlen(cell) > MAX_LETTERS)

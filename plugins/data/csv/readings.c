@@ -20,6 +20,8 @@ bool is_gap(const char *cell)
 {
     static const char *const spellings[] = {"",    "NA",  "N/A", "n/a",  "#N/A", "<NA>", "NaN",
                                             "nan", "NAN", "NaT", "null", "NULL", "?"};
+    if (*cell >= '-' && *cell <= '9')
+        return false;
     for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
         if (*cell == *spellings[i] && strcmp(cell, spellings[i]) == 0)
             return true;

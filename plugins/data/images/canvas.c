@@ -129,6 +129,8 @@ static void narrow_row(canvas *self, const uint8_t *row)
 void canvas_add_row(canvas *self, const uint8_t *row, int64_t y)
 {
     bool narrowed = false;
+    if (y < self->rows[0] || y >= self->rows[1])
+        return;
     for (int64_t i = 0; i < self->output[1] && self->taps[1][i].first <= y; i++) {
         const taps *down = &self->taps[1][i];
         if (y >= down->first + down->count)
@@ -141,10 +143,16 @@ void canvas_add_row(canvas *self, const uint8_t *row, int64_t y)
     }
 }
 
-const float *canvas_pixel(const canvas *self, int64_t x, int64_t y)
+static const float *pixel_at(const canvas *self, int64_t x, int64_t y)
 {
     const int64_t across = self->transposed ? y : x, down = self->transposed ? x : y;
     const int64_t column = self->reversed[0] ? self->output[0] - 1 - across : across;
     const int64_t row = self->reversed[1] ? self->output[1] - 1 - down : down;
     return self->sums + (row * self->output[0] + column) * LANES;
+}
+
+const float *canvas_row(const canvas *self, int64_t y, int64_t *out_step)
+{
+    *out_step = self->size[0] > 1 ? pixel_at(self, 1, y) - pixel_at(self, 0, y) : 0;
+    return pixel_at(self, 0, y);
 }

@@ -7,11 +7,11 @@
 
 /* Index 0 is x, and 1 is y. */
 typedef struct picture_info {
-    int64_t size[2];       /* as stored */
-    int32_t orientation;   /* EXIF's, from 1 to 8 */
-    bool is_deep;          /* it has 16 bits for each level */
+    int64_t size[2];        /* as stored */
+    int32_t orientation;    /* EXIF's, from 1 to 8 */
+    bool is_deep;           /* it has 16 bits for each level */
     int32_t most_reduction; /* the decoder can divide the size by each power of two up to this */
-    int64_t decoder_bytes; /* what the library needs to decode it */
+    int64_t decoder_bytes;  /* what the library needs to decode it */
 } picture_info;
 
 /* Which part of the upright picture to take. */
@@ -51,9 +51,11 @@ snug_status canvas_create(ledger *memory, const int64_t size[2], int64_t max_sid
 int canvas_frame(canvas *self, const picture_info *info);
 /* Rows of this size follow, which is the picture's divided by `reduction`. */
 void canvas_start(canvas *self, int64_t width, int64_t height, int reduction);
-/* Adds a row that is laid out as `source` is. Rows may come in any order, and one may come in parts whose other pixels are zero. */
+/* Adds a row that is laid out as `source` is. Rows may come in any order, and one may come in parts whose other pixels
+ * are zero. */
 void canvas_add_row(canvas *self, const uint8_t *row, int64_t y);
-/* The levels of an upright pixel's red, green and blue, from 0 to 255. */
-const float *canvas_pixel(const canvas *self, int64_t x, int64_t y);
+/* The levels of the red, green and blue, from 0 to 255, of an upright row's first pixel. Each next one is `*out_step`
+ * further on. */
+const float *canvas_row(const canvas *self, int64_t y, int64_t *out_step);
 
 #endif

@@ -165,7 +165,8 @@ static snug_status load(images *self, const char *path, bool has_labels)
         TRY(drop_undecodable(self));
     TRY(faults_report(&self->album.bad, path, album_count(&self->album)));
     if (has_labels && snug_attr_int(host->options, "cache"))
-        TRY(cache_create(&self->memory, (1 + has_masks) * album_count(&self->album), self->canvas.max_side, &self->cache));
+        TRY(cache_create(&self->memory, (1 + has_masks) * album_count(&self->album), self->canvas.max_side,
+                         &self->cache));
     self->skipped = self->album.bad.skipped;
     self->found_bad = ledger_allocate(&self->memory, album_count(&self->album) / 8 + 1);
     return self->found_bad ? SNUG_OK : SNUG_OUT_OF_MEMORY;
@@ -238,14 +239,18 @@ static void write_picture(const images *self, const snug_array *array, int64_t r
         offset[channel] = (float)pixel_normalize(&self->scale, channel, 0);
         gain[channel] = (float)(pixel_normalize(&self->scale, channel, 1) - pixel_normalize(&self->scale, channel, 0));
     }
-    for (int64_t y = 0, place = row * self->channels * plane; y < self->size[1]; y++) {
-        for (int64_t x = 0; x < self->size[0]; x++, place++) {
-            const float *levels = canvas_pixel(&self->canvas, x, y);
-            const float grey = 0.299F * levels[0] + 0.587F * levels[1] + 0.114F * levels[2];
-            for (int32_t channel = 0; channel < (self->channels == 1 ? 1 : 3); channel++)
-                store_pixel(array, place + channel * plane,
-                            (self->channels == 1 ? grey : levels[channel]) * gain[channel] + offset[channel]);
+    const snug_array out = *array;
+    for (int64_t y = 0, width = self->size[0], step; y < self->size[1]; y++) {
+        const float *first = canvas_row(&self->canvas, y, &step);
+        const int64_t place = row * self->channels * plane + y * width;
+        for (int64_t x = 0; self->channels == 1 && x < width; x++) {
+            const float *levels = first + x * step, grey = 0.299F * levels[0] + 0.587F * levels[1] + 0.114F * levels[2];
+            store_pixel(&out, place + x, grey * gain[0] + offset[0]);
         }
+        for (int64_t channel = 0; self->channels == 3 && channel < 3; channel++)
+            for (int64_t x = 0; x < width; x++)
+                store_pixel(&out, place + channel * plane + x,
+                            first[x * step + channel] * gain[channel] + offset[channel]);
     }
 }
 

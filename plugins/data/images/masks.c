@@ -122,14 +122,15 @@ snug_status masks_read(const masks *self, int64_t index, canvas *room, picture_c
 snug_status masks_store(const masks *self, const canvas *room, int64_t index, const snug_array *array, int64_t row)
 {
     const char *path = album_path(self->pictures, index);
-    for (int64_t y = 0, place = row * room->size[0] * room->size[1]; y < room->size[1]; y++) {
+    const int64_t white = self->is_binary ? 1 : USUAL_IGNORE_INDEX;
+    for (int64_t y = 0, place = row * room->size[0] * room->size[1], step; y < room->size[1]; y++) {
+        const float *levels = canvas_row(room, y, &step);
         for (int64_t x = 0; x < room->size[0]; x++, place++) {
-            const double level = *canvas_pixel(room, x, y);
-            TRY(store_or_refuse(self->pictures->memory->host, array, place,
-                                level < WHITE     ? level
-                                : self->is_binary ? 1
-                                                  : USUAL_IGNORE_INDEX,
-                                path, 0));
+            const int64_t level = (int64_t)levels[x * step], label = level < WHITE ? level : white;
+            if (array->type.dtype == SNUG_I64)
+                ((int64_t *)array->data)[place] = label;
+            else
+                TRY(store_or_refuse(self->pictures->memory->host, array, place, (double)label, path, 0));
         }
     }
     return SNUG_OK;

@@ -59,6 +59,8 @@ double load_number(number_format format, const void *source)
 
 bool store_real(snug_dtype dtype, void *data, int64_t index, double value)
 {
+    if (dtype == SNUG_F32)
+        return !isinf(((float *)data)[index] = (float)value) || isinf(value);
     if (!snug_dtype_is_float(dtype))
         return value >= -0x1p63 && value < 0x1p63 && (double)(int64_t)value == value &&
                store_integer(dtype, data, index, (int64_t)value);
@@ -74,7 +76,6 @@ bool store_integer(snug_dtype dtype, void *data, int64_t index, int64_t value)
     return snug_load_integer(data, dtype, index) == value;
 }
 
-/* Pixels are the one common case that is both large and in need of converting. */
 static void scale_bytes(const uint8_t *restrict source, int64_t count, double scale, float *restrict data)
 {
     enum { GROUP = 16 }; /* compilers turn a loop of fixed length into vector code */
@@ -86,15 +87,50 @@ static void scale_bytes(const uint8_t *restrict source, int64_t count, double sc
         data[i] = (float)(source[i] * scale);
 }
 
+static inline void widen_ids(const char *source, int32_t bytes, bool is_signed, int64_t count, int64_t *data)
+{
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits = load_unsigned(source + i * bytes, bytes, HOST_IS_BIG_ENDIAN);
+        data[i] = is_signed ? extend_sign(bits, bytes) : (int64_t)bits;
+    }
+}
+
+/* Pixels, token ids and NumPy's float64 are the common cases that are both large and in need of converting. Returns
+ * how many it wrote. */
+static int64_t convert_common(number_format format, const char *source, int64_t count, double scale, snug_dtype dtype,
+                              void *data)
+{
+    if (format_dtype(format) == SNUG_U8 && dtype == SNUG_F32 && isfinite((float)(UINT8_MAX * scale))) {
+        scale_bytes((const uint8_t *)source, count, scale, data);
+        return count;
+    }
+    if (format.big_endian != HOST_IS_BIG_ENDIAN)
+        return 0;
+    if (format_dtype(format) == SNUG_F64 && dtype == SNUG_F32) {
+        int64_t i = 0;
+        for (double value; i < count; i++) {
+            memcpy(&value, source + 8 * i, sizeof value);
+            if (!store_real(SNUG_F32, data, i, value * scale))
+                break;
+        }
+        return i;
+    }
+    if (format.kind == 'f' || dtype != SNUG_I64 || scale != 1 || (format.bytes != 2 && format.bytes != 4))
+        return 0;
+    if (format.bytes == 2)
+        widen_ids(source, 2, format.kind == 'i', count, data);
+    else
+        widen_ids(source, 4, format.kind == 'i', count, data);
+    return count;
+}
+
 int64_t convert_numbers(number_format format, const void *source, int64_t count, double scale, snug_dtype dtype,
                         void *data, int64_t first)
 {
-    if (format_dtype(format) == SNUG_U8 && dtype == SNUG_F32 && isfinite((float)(UINT8_MAX * scale))) {
-        scale_bytes(source, count, scale, (float *)data + first);
-        return count;
-    }
+    const int64_t done =
+        convert_common(format, source, count, scale, dtype, (char *)data + first * snug_dtype_bytes(dtype));
     const bool too_wide_for_double = format.kind != 'f' && format.bytes == 8 && scale == 1 && dtype == SNUG_I64;
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = done; i < count; i++) {
         const char *number = (const char *)source + i * format.bytes;
         if (too_wide_for_double) {
             const int64_t value = (int64_t)load_unsigned(number, 8, format.big_endian);

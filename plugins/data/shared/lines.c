@@ -112,6 +112,20 @@ static snug_status refill(line_reader *reader)
     return buffer_append(reader->memory, text, reader->raw, bytes);
 }
 
+/* A stretch at a time, so that a file with only one kind of line end is not searched to its end for the other. */
+static int64_t find_line_end(const char *text, int64_t from, int64_t end)
+{
+    enum { STRETCH = 512 };
+    for (int64_t count; from < end; from += count) {
+        count = snug_min(end - from, STRETCH);
+        const char *feed = memchr(text + from, '\n', (size_t)count);
+        const char *back = memchr(text + from, '\r', (size_t)(feed ? feed - text - from : count));
+        if (back || feed)
+            return (back ? back : feed) - text;
+    }
+    return from;
+}
+
 snug_status lines_next(line_reader *reader, text_line *out_line)
 {
     for (int64_t length = 0;;) {
@@ -122,8 +136,7 @@ snug_status lines_next(line_reader *reader, text_line *out_line)
             reader->after_return = false;
             continue;
         }
-        while (length < end && text[length] != '\n' && text[length] != '\r')
-            length++;
+        length = find_line_end(text, length, end);
         *out_line = (text_line){text, length, reader->number, length<end, length> reader->limit};
         if (out_line->has_newline) {
             reader->after_return = text[length] == '\r';

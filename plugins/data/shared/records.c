@@ -50,16 +50,26 @@ static cell_state split(record_reader *reader, int64_t first, cell_state state)
     return state;
 }
 
-static snug_status index_cells(record_reader *reader)
+static bool is_visible_ascii(char letter)
 {
-    char *text = reader->text.data;
-    text[reader->text.bytes] = '\0';
-    for (int64_t start = 0, next; start <= reader->text.bytes; start = next) {
-        next = start + (int64_t)strlen(text + start) + 1;
-        const int32_t trimmed = (int32_t)(reader->keeps_spaces ? start : trim_spaces(text + start) - text);
-        TRY(buffer_append(reader->lines.memory, &reader->starts, &trimmed, sizeof trimmed));
-        reader->count++;
-        if (text[trimmed + (int64_t)strspn(text + trimmed, " \t")])
+    return (uint8_t)letter > ' ' && (uint8_t)letter < 0x80;
+}
+
+/* Each cell but the last ends with `mark`. */
+static snug_status index_cells(record_reader *reader, char mark)
+{
+    char *text = reader->text.data, *const last = text + reader->text.bytes;
+    *last = '\0';
+    for (char *cell = text, *end; cell <= last; cell = end + 1) {
+        *(end = strchrnul(cell, mark)) = '\0';
+        const bool is_trim = is_visible_ascii(*cell) && is_visible_ascii(end[-1]);
+        cell = is_trim || reader->keeps_spaces ? cell : trim_spaces(cell);
+        const int64_t bytes = reader->starts.bytes + (int64_t)sizeof(int32_t);
+        if (bytes > reader->starts.capacity)
+            TRY(buffer_reserve(reader->lines.memory, &reader->starts, bytes));
+        reader->starts.bytes = bytes;
+        ((int32_t *)reader->starts.data)[reader->count++] = (int32_t)(cell - text);
+        if (is_trim || cell[strspn(cell, " \t")])
             reader->filled = reader->count;
     }
     return SNUG_OK;
@@ -87,8 +97,10 @@ static snug_status read_record(record_reader *reader, faults *bad)
         TRY(buffer_reserve(reader->lines.memory, &reader->text, bytes + 2));
         TRY(line_check(&line, bad));
         TRY(buffer_append(reader->lines.memory, &reader->text, line.text, line.length));
+        if (first == 0 && reader->separator != ' ' && !memchr(line.text, '"', (size_t)line.length))
+            return index_cells(reader, reader->separator);
         if ((state = split(reader, first, state)) != IN_QUOTES)
-            return index_cells(reader);
+            return index_cells(reader, '\0');
         TRY(buffer_append(reader->lines.memory, &reader->text, "\n", 1));
     }
 }

@@ -108,8 +108,13 @@ snug_status sequences_identify(snug_host *host, const sequences *batches, const 
 
 static void fill(const snug_array *array, int64_t place, int64_t count, int64_t value, int64_t step)
 {
-    for (int64_t i = 0; i < count; i++)
-        store_integer(array->type.dtype, array->data, place + i, value + i * step);
+    int64_t *wide = array->type.dtype == SNUG_I64 ? array->data : NULL;
+    for (int64_t i = 0; i < count; i++) {
+        if (wide)
+            wide[place + i] = value + i * step;
+        else
+            store_integer(array->type.dtype, array->data, place + i, value + i * step);
+    }
 }
 
 static int64_t ignored_label(const snug_field *field)
@@ -148,14 +153,33 @@ static void read_marks(const sequences *batches, int32_t field, int32_t *tokens,
     }
 }
 
-static snug_status copy_tokens(snug_host *host, const sequences *batches, int32_t field, int64_t first, int64_t count,
-                               const snug_array *array, int64_t place)
+/* The tokens that were read last, which serve all of a short sample's fields. */
+typedef struct token_block {
+    int64_t first, end, limit;
+    int32_t bytes[2048];
+} token_block;
+
+static snug_status take_tokens(snug_host *host, const sequences *batches, token_block *held, int64_t first,
+                               int64_t count, void *out)
 {
-    int32_t block[2048];
+    const int64_t size = batches->format.bytes;
+    if (first < held->first || first + count > held->end) {
+        held->first = first;
+        held->end = snug_min(first + (int64_t)sizeof held->bytes / size, held->limit);
+        TRY(file_read(host, batches->tokens, first * size, held->bytes, (held->end - first) * size));
+    }
+    memcpy(out, (const char *)held->bytes + (first - held->first) * size, (size_t)(count * size));
+    return SNUG_OK;
+}
+
+static snug_status copy_tokens(snug_host *host, const sequences *batches, token_block *held, int32_t field,
+                               int64_t first, int64_t count, const snug_array *array, int64_t place)
+{
+    int32_t block[sizeof held->bytes / sizeof *held->bytes];
     const int32_t size = batches->format.bytes;
     for (int64_t done = 0, step; done < count; done += step) {
         step = snug_min((int64_t)sizeof block / size, count - done);
-        TRY(file_read(host, batches->tokens, (first + done) * size, block, step * size));
+        TRY(take_tokens(host, batches, held, first + done, step, block));
         if (batches->has_marks)
             read_marks(batches, field, block, step);
         const int64_t good =
@@ -173,6 +197,9 @@ snug_status sequences_fill(snug_host *host, const sequences *batches, const snug
                            int64_t length, const sequence *sample)
 {
     const int64_t inputs = sample->count - batches->shifts;
+    token_block held;
+    held.first = held.end = 0;
+    held.limit = sample->first + sample->count;
     for (int32_t f = 0; f < batches->fields.bound_count; f++) {
         const snug_array *array = &read->arrays[f];
         const int32_t role = batches->fields.bound_roles[f];
@@ -181,9 +208,9 @@ snug_status sequences_fill(snug_host *host, const sequences *batches, const snug
         else if (role == ROLE_MASK || role == ROLE_POSITIONS)
             fill(array, place, inputs, role == ROLE_MASK, role == ROLE_POSITIONS);
         else if (role == ROLE_NEXT_TOKENS && batches->model_shifts)
-            TRY(copy_tokens(host, batches, f, sample->first + 1, inputs - 1, array, place + 1));
+            TRY(copy_tokens(host, batches, &held, f, sample->first + 1, inputs - 1, array, place + 1));
         else if (role != ROLE_SEGMENTS || batches->has_marks)
-            TRY(copy_tokens(host, batches, f, sample->first + (role == ROLE_NEXT_TOKENS), inputs, array, place));
+            TRY(copy_tokens(host, batches, &held, f, sample->first + (role == ROLE_NEXT_TOKENS), inputs, array, place));
     }
     return SNUG_OK;
 }

@@ -5,6 +5,8 @@ int64_t valid_utf8_bytes(const char *text, int64_t length)
     static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
     const uint8_t *bytes = (const uint8_t *)text;
     for (int64_t i = 0; i < length; i++) {
+        for (uint64_t word; i + 8 < length && (memcpy(&word, bytes + i, 8), !(word & 0x8080808080808080U));)
+            i += 8;
         if (bytes[i] < 0x80)
             continue;
         const int tail = bytes[i] >= 0xF0 ? 3 : bytes[i] >= 0xE0 ? 2 : 1;
