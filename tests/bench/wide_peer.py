@@ -157,24 +157,34 @@ def optimizer_rows(folder: Path) -> Rows:
         yield Row(model, "train", manifest), trainee.stepper(make(list(trainee.model.parameters())), 8)
 
 
+def save_safely(path: str, write: Callable[[str], object]) -> None:
+    """As Snug does: the old file or the new one is there whole, even after a power cut."""
+
+    def sync(name: str) -> None:
+        descriptor = os.open(name, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+    write(f"{path}.draft")
+    sync(f"{path}.draft")
+    os.rename(f"{path}.draft", path)
+    sync(os.path.dirname(path))
+
+
 def file_rows(folder: Path) -> Rows:
-    """Snug's saves last through a power cut, so PyTorch's wait for the disk too."""
     name = folder.name.removeprefix("files_")
     trainee = Trainee(name, folder.parent)
     (folder / "batch.npz").write_bytes((folder.parent / name / "batch.npz").read_bytes())
     model, manifest, (optimizer,) = trainee.model, trainee.manifest, trainee.adamw()
     trainee.stepper([optimizer], SMALL_BATCH)()
-    weights, snapshot = str(folder / "peer.safetensors"), folder / "peer.pt"
+    weights, snapshot = str(folder / "peer.safetensors"), str(folder / "peer.pt")
 
     def save_weights() -> None:
-        save_model(model, weights)
-        with open(weights, "rb") as file:
-            os.fsync(file.fileno())
+        save_safely(weights, lambda draft: save_model(model, draft))
 
     def save_snapshot() -> None:
-        with snapshot.open("wb") as file:
-            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, file)
-            os.fsync(file.fileno())
+        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        save_safely(snapshot, functools.partial(torch.save, state))
 
     def load_snapshot() -> None:
         saved = torch.load(snapshot)

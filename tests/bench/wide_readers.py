@@ -50,9 +50,9 @@ def job(
     folder: Path, name: str, model: nn.Module, example: Tensor, data: dict[str, Any], epoch: Callable[[], Any]
 ) -> tuple[Row, Callable[[], object]]:
     """`epoch` opens the data, and returns a function that gives an epoch's batches."""
-    import snug_export
-
     if not (folder / "model.onnx").exists():
+        import snug_export
+
         snug_export.export(model, {"x" if example.is_floating_point() else "input_ids": example}, folder / "model.onnx")
 
     def train() -> None:
