@@ -84,7 +84,7 @@ static void update_moments(const snug_launch *launch, int which, int64_t first, 
     set_real(&launch->outputs[ABSMAX + which], first / DYNAMIC_BLOCK, absmax);
     for (int64_t i = 0; i < count; i++) {
         const double x = absmax > 0 ? moments[i] / absmax : 0;
-        set_integer(&launch->outputs[CODES + which], first + i, snug_max(nearest_code(map, x), which && x > 0));
+        set_integer(&launch->outputs[CODES + which], first + i, snug_max(nearest_code(map, x), which));
     }
 }
 

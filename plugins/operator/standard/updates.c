@@ -235,7 +235,7 @@ const snug_operator update_operators[] = {
              "with the code, and hold 0, 1, and for each d from 0 to 6 the middles of n equal steps from `10^(d - 7)` "
              "to `10^(d - 6)`: for m, `n = 2^d`, with both signs; for v, `n = 2^(d + 1)`. w is updated before the new "
              "moments are stored. Then an absmax becomes its block's largest magnitude, or 0 if that is subnormal, and "
-             "each code the nearest, except that no v above 0 gets code 0.",
+             "each code the nearest, except that v never gets code 0.",
              FIRST_SLOT + 5, FIRST_SLOT + 5, infer_adamw8bit, .attributes = adamw8bit_attributes),
     OPERATOR("adafactor_update",
              "w, g, lr, gradient_scale, apply, step, variance, col_var? -> w, step, variance, col_var?",

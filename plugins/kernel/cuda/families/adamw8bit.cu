@@ -65,7 +65,7 @@ template <bool SECOND> DEVICE float decode(int code)
 template <bool SECOND> DEVICE int encode(float x)
 {
     if (SECOND)
-        return x > 0 ? nearest_rank<1>(x) : 0;
+        return nearest_rank<1>(x);
     const int rank = fabsf(x) >= DYNAMIC_SIGNED_LEAST ? nearest_rank<0>(fabsf(x)) : 0;
     return max_of(DYNAMIC_SIGNED_ZERO + (x < 0 ? -rank : rank), 0);
 }

@@ -179,10 +179,12 @@ INLINE void store_halves(uint16_t *to, halves value, int n)
 
 INLINE ints load_codes(const uint8_t *from, int n)
 {
-    uint8_t bytes[16] = {0};
+    uint8_t bytes[LANES] = {0};
     memcpy(bytes, from, (size_t)n);
-#if LANES > 4
-    return (ints)X86(cvtepu8_epi32)(_mm_loadu_si128((const __m128i *)bytes));
+#if LANES == 16
+    return (ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)bytes));
+#elif LANES == 8
+    return (ints)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 #else
     return (ints){bytes[0], bytes[1], bytes[2], bytes[3]};
 #endif

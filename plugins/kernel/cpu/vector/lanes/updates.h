@@ -59,33 +59,41 @@ INLINE float store_absmax(float *to, floats largest)
     return absmax < FLT_MIN ? 0 : 1 / absmax;
 }
 
+/* Several short loops over a block keep their tables in registers, and overlap their iterations better than one. */
+INLINE void update_block(const update_row_8bit *row, const adam_factors *by, int64_t block, int64_t count)
+{
+    const int64_t first = block * DYNAMIC_BLOCK;
+    const float old_absmax[2] = {row->old_absmax[0][block], row->old_absmax[1][block]};
+    _Alignas(64) float means[DYNAMIC_BLOCK], squares[DYNAMIC_BLOCK];
+    EACH_VECTOR(count, {
+        store(means + i, from_signed_code(load_codes(row->old_codes[0] + first + i, n)) * old_absmax[0], LANES);
+        store(squares + i, from_unsigned_code(load_codes(row->old_codes[1] + first + i, n)) * old_absmax[1], LANES);
+    });
+    floats largest[2] = {{0}};
+    EACH_VECTOR(count, {
+        floats mean = load(means + i, n);
+        floats square = load(squares + i, n);
+        const floats gradient = load_stream(row->gradient + first + i, n) * by->gradient_scale;
+        const floats weight = load_stream(row->old_weight + first + i, n);
+        store(row->weight + first + i, adam_step(by, weight, gradient, &mean, &square), n);
+        store(means + i, mean, LANES);
+        store(squares + i, square, LANES);
+        largest[0] = lanes_max(lanes_abs(mean), largest[0]);
+        largest[1] = lanes_max(square, largest[1]);
+    });
+    const float scales[2] = {store_absmax(row->absmax[0] + block, largest[0]), store_absmax(row->absmax[1] + block, largest[1])};
+    EACH_VECTOR(count, store_codes(row->codes[0] + first + i, to_signed_code(load(means + i, LANES) * scales[0]), n));
+    EACH_VECTOR(count, store_codes(row->codes[1] + first + i, to_unsigned_code(load(squares + i, LANES) * scales[1]), n));
+}
+
 static void row_adamw8bit(const update_row_8bit *given, const adam_factors *factors)
 {
     const update_row_8bit row = *given;
     const adam_factors by = *factors;
-    for (int64_t first = 0, block = 0; first < row.count; first += DYNAMIC_BLOCK, block++) {
-        const int64_t count = row.count - first < DYNAMIC_BLOCK ? row.count - first : DYNAMIC_BLOCK;
-        const float old_absmax[2] = {row.old_absmax[0][block], row.old_absmax[1][block]};
-        _Alignas(64) float means[DYNAMIC_BLOCK], squares[DYNAMIC_BLOCK];
-        floats largest[2] = {{0}};
-        EACH_VECTOR(count, {
-            floats mean = from_signed_code(load_codes(row.old_codes[0] + first + i, n)) * old_absmax[0];
-            floats square = from_unsigned_code(load_codes(row.old_codes[1] + first + i, n)) * old_absmax[1];
-            const floats gradient = load_stream(row.gradient + first + i, n) * by.gradient_scale;
-            const floats weight = load_stream(row.old_weight + first + i, n);
-            store(row.weight + first + i, adam_step(&by, weight, gradient, &mean, &square), n);
-            store(means + i, mean, LANES);
-            store(squares + i, square, LANES);
-            largest[0] = lanes_max(keep(first_lanes(n), lanes_abs(mean)), largest[0]);
-            largest[1] = lanes_max(keep(first_lanes(n), square), largest[1]);
-        });
-        const float scales[2] = {store_absmax(row.absmax[0] + block, largest[0]),
-                                 store_absmax(row.absmax[1] + block, largest[1])};
-        EACH_VECTOR(count, {
-            store_codes(row.codes[0] + first + i, to_signed_code(load(means + i, LANES) * scales[0]), n);
-            store_codes(row.codes[1] + first + i, to_unsigned_code(load(squares + i, LANES) * scales[1]), n);
-        });
-    }
+    for (int64_t block = 0; block < row.count / DYNAMIC_BLOCK; block++)
+        update_block(&row, &by, block, DYNAMIC_BLOCK);
+    if (row.count % DYNAMIC_BLOCK)
+        update_block(&row, &by, row.count / DYNAMIC_BLOCK, row.count % DYNAMIC_BLOCK);
 }
 
 #endif
