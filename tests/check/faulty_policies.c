@@ -43,7 +43,7 @@ static snug_value direction_of(snug_graph *graph, const snug_update *update)
                                     : emit_binary(graph, "mul", update->gradient, update->gradient_scale);
     if (has_fault("divides 0 by 0"))
         return emit_binary(graph, "div", gradient, emit_unary(graph, "abs", gradient));
-    if (has_fault("is not element-wise"))
+    if (has_fault("is not element-wise") || has_fault("needs more than its block"))
         return emit_binary(graph, "div", gradient,
                            emit_with_scalar(graph, "add", emit_unary(graph, "norm", gradient), 1));
     return has_fault("goes uphill") ? emit_unary(graph, "neg", gradient) : gradient;
@@ -57,6 +57,8 @@ static void update_weight(snug_host *host, snug_graph *graph, const snug_update 
     const snug_value skipped = has_fault("counts a skipped step") ? emit_with_scalar(graph, "add", buffer, 1) : buffer;
     if (!has_fault("never writes its slot"))
         graph->assign(graph, buffer, emit_where(graph, update->apply, momentum, skipped));
+    if (has_fault("never writes its typed slot"))
+        update->typed_slot(update, "counts", &(snug_type){.dtype = SNUG_I32}, 16);
     const snug_value rate =
         has_fault("ignores the rate") ? emit_scalar(graph, SNUG_F32, snug_attr_float(host->options, "lr")) : update->lr;
     const snug_value next = emit_binary(graph, "sub", update->weight, emit_binary(graph, "mul", momentum, rate));
@@ -64,6 +66,12 @@ static void update_weight(snug_host *host, snug_graph *graph, const snug_update 
         has_fault("decays when skipped") ? emit_with_scalar(graph, "mul", update->weight, 0.99) : update->weight;
     graph->assign(graph, update->weight,
                   has_fault("changes nothing") ? kept : emit_where(graph, update->apply, next, kept));
+}
+
+static int64_t block_of(snug_host *host, const char *name, const snug_type *whole)
+{
+    (void)host, (void)name, (void)whole;
+    return 64;
 }
 
 static double rate_of(snug_host *host, const snug_progress *progress, double lr)
@@ -147,9 +155,9 @@ static void split(snug_host *host, snug_graph *graph, const snug_division *divis
 void offer_policy(const char *kind, snug_entry *entry)
 {
     static snug_loss loss = {sizeof loss, SNUG_LOSS_INDEPENDENT, .target_type = target_type, .emit = emit_loss};
-    static const snug_optimizer optimizer = {
-        sizeof optimizer, SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_FINITE,
-        .update = update_weight};
+    static snug_optimizer optimizer = {sizeof optimizer,
+                                       SNUG_OPTIMIZER_GUARDED | SNUG_OPTIMIZER_ELEMENTWISE | SNUG_OPTIMIZER_FINITE,
+                                       .update = update_weight};
     static const snug_checkpoint checkpoint = {sizeof checkpoint, .schedule = schedule};
     static const snug_precision precision = {.size = sizeof precision, .choose = choose_dtypes};
     static const snug_scaler scaler = {.size = sizeof scaler, .scale = scale, .adjust = adjust};
@@ -166,6 +174,8 @@ void offer_policy(const char *kind, snug_entry *entry)
             *entry = entries[i];
     if (strcmp(kind, "optimizer") == 0)
         entry->options = rate;
+    if (has_fault("needs more than its block"))
+        optimizer.block = block_of;
     if (has_fault("table size"))
         loss.size = sizeof(snug_loss *);
     if (has_fault("missing slot"))

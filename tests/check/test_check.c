@@ -139,6 +139,8 @@ static void what_breaks_the_meaning_of_its_kind_is_found(void **state)
            {"optimizer ignores the rate", "descent", "update->lr"},
            {"optimizer divides 0 by 0", "descent", "a gradient of zero: a weight is no longer finite"},
            {"optimizer never writes its slot", "slots", "never writes \"optimizer/momentum_buffer/"},
+           {"optimizer never writes its typed slot", "slots", "never writes \"optimizer/counts/"},
+           {"optimizer needs more than its block", "shards", "with whole weights"},
            {"optimizer counts a skipped step", "slots", "`apply` was false"},
            {"optimizer is not element-wise", "slices", "SNUG_OPTIMIZER_ELEMENTWISE"},
            {"scaler grows on overflow", "overflow", "grows from 8 to 16"},

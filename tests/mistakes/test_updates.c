@@ -119,9 +119,35 @@ static void the_check_holds_no_second_copy_of_the_state(void **state)
     assert_same_bits(trained[0], trained[1]);
 }
 
+/* The instance is the block that it asks of its slot, while it lets ranks divide a weight anywhere. */
+static void update_with_slot(snug_host *host, snug_graph *graph, const snug_update *given)
+{
+    const int64_t block = *(const int64_t *)host->self;
+    given->typed_slot(given, "scales", &(snug_type){.dtype = block == 1 ? 0 : SNUG_F16}, block);
+    graph->assign(graph, given->weight, emit_binary(graph, "sub", given->weight, given->gradient));
+}
+
+static void a_slot_that_ranks_cannot_divide_or_with_no_dtype_is_refused(void **state)
+{
+    (void)state;
+    static const snug_option options[] = {SNUG_OPTION("lr", FLOAT, "0.1", .help = "the rate"), {0}};
+    static const snug_optimizer table = {sizeof table, SNUG_OPTIMIZER_ELEMENTWISE, .update = update_with_slot};
+    static const snug_entry entry = {sizeof entry, "optimizer", "mine", .options = options, .table = &table};
+    static const int64_t blocks[] = {-1, 1, 48};
+    for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++) {
+        harness test;
+        harness_open(&test,
+                     "{" MLP ", " SYNTHETIC ", 'train': {'batch': 2}, 'optimizer': 'mine', 'parallel': {'tensor': 2}}");
+        assert_ok(&test, snug_add_entry(test.runtime, &entry, (void *)&blocks[i]));
+        assert_fails(&test, snug_plan(test.runtime), SNUG_FAILED, "a block that fits");
+        harness_close(&test);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_slot_that_ranks_cannot_divide_or_with_no_dtype_is_refused),
         cmocka_unit_test(an_update_that_is_not_finite_fails_the_step_and_changes_nothing),
         cmocka_unit_test(one_that_vouched_for_its_update_in_vain_saves_nothing),
         cmocka_unit_test(adam_refuses_to_divide_by_zero),

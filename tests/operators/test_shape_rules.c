@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_INPUTS = 8, MOST_ATTRIBUTES = 8, MOST_ITEMS = 10 };
+enum { MOST_INPUTS = 10, MOST_ATTRIBUTES = 8, MOST_ITEMS = 10 };
 
 /* Inputs are written as "f2,3 i4 -": a dtype's letter and a shape, or - for none. f is the floating-point type under
  * test, and F is always float32. Attributes are written as "axis=1 shape=[2,3] keep=true rate=0.5". */
@@ -82,6 +82,9 @@ static const node_case valid[] = {
     {"sgd_update", "F2,3 F2,3 F F b", "", "F2,3"},
     {"sgd_update", "F2,3 F2,3 F F b F2,3 F", "momentum=0.9", "F2,3 F2,3 F"},
     {"adam_update", "F3 F3 F F b F3 F3 F", "", "F3 F3 F3 F"},
+    {"adamw8bit_update", "F257 F257 F F b u257 u257 F2 F2 F", "", "F257 u257 u257 F2 F2 F"},
+    {"adafactor_update", "F3 F3 F F b F F3", "", "F3 F F3"},
+    {"adafactor_update", "F4,2,3 F4,2,3 F F b F F4,2,1 F4,1,3", "", "F4,2,3 F F4,2,1 F4,1,3"},
 };
 
 static const node_case invalid[] = {
@@ -159,8 +162,8 @@ static int32_t read_types(const char *text, snug_type *out)
     int32_t count = 0;
     for (char *at = (char *)text; *at; at += *at == ' ', count++) {
         const char letter = *at++;
-        const snug_dtype dtypes[] = {0, trial.real, SNUG_F32, SNUG_I64, SNUG_BOOL};
-        out[count] = (snug_type){.dtype = dtypes[strcspn("-fFib", (char[]){letter, 0})]};
+        const snug_dtype dtypes[] = {0, trial.real, SNUG_F32, SNUG_I64, SNUG_BOOL, SNUG_U8};
+        out[count] = (snug_type){.dtype = dtypes[strcspn("-fFibu", (char[]){letter, 0})]};
         out[count].rank = read_integers(&at, out[count].shape);
     }
     return count;
@@ -212,7 +215,7 @@ static void check_rules(snug_graph *graph, const snug_node *node)
         if (node->op->decompose)
             expect_type(graph, "a decomposed output", decomposed[i], &outputs[i]);
     }
-    if (!snug_dtype_is_float(outputs->dtype))
+    if (!snug_dtype_is_float(outputs->dtype) || snug_node_is(node, "adamw8bit_update"))
         return;
     assert_true(node->op->gradient || node->op->decompose);
     for (int32_t i = 0; i < trial.input_count; i++)

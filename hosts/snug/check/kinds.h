@@ -4,7 +4,7 @@
 
 #include "training.h"
 
-enum { MOST_CHECKS = 4 };
+enum { MOST_CHECKS = 5 };
 
 typedef struct named_check {
     const char *name;
@@ -32,7 +32,7 @@ void check_leaks(void);
 uint64_t exercise_policy(void), exercise_checkpoint(void), exercise_model(void), exercise_parallel(void);
 void check_loss_gradients(void), check_loss_splits(void), check_optimizer_guards(void), check_precision(void);
 void check_scaler(void), check_schedules(void), check_rewrite(void), check_model_chunks(void), check_parallel(void);
-void check_adapter(void), check_adapter_chunks(void);
+void check_optimizer_shards(void), check_adapter(void), check_adapter_chunks(void);
 uint64_t exercise_quantizer(void);
 void check_quantizer_chunks(void);
 uint64_t exercise_rate_schedule(void), exercise_report(void), exercise_trainer(void);

@@ -159,6 +159,23 @@ void check_optimizer_guards(void)
         flunk("a weight changed in a step that was to be skipped");
 }
 
+/* Both runs have the same gradients, whose rounding an optimizer might magnify. */
+void check_optimizer_shards(void)
+{
+    training runs[2];
+    for (int sharded = 0; sharded < 2; sharded++) {
+        snug_runtime *runtime = open_with_subject(MLP);
+        doing("training on two ranks%s", sharded ? " that each update a shard" : "");
+        set(runtime, "model.width", "80"); /* wide enough to shard in blocks */
+        set(runtime, "comm", "local");
+        set(runtime, "train.micro_batch", "2");
+        set(runtime, "parallel.data", "{'size': 2, 'shard_optimizer': %s}", sharded ? "true" : "false");
+        runs[sharded] = train(runtime, STEPS);
+    }
+    expect_alike(runs[1], &runs[0], ROUNDING, "with whole weights");
+    forget(&runs[0]);
+}
+
 /* Starts low, so that no step is skipped. */
 void check_precision(void)
 {

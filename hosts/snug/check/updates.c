@@ -169,13 +169,30 @@ static struct {
     int count;
 } watch;
 
-static snug_value watch_slot(const snug_update *update, const char *name, int32_t shape)
+static snug_value watched(snug_value slot)
 {
-    (void)update;
-    const snug_value slot = watch.offered->slot(watch.offered, name, shape);
     if (watch.count < MOST_SLOTS)
         watch.unwritten[watch.count++] = slot;
     return slot;
+}
+
+static snug_value watch_slot(const snug_update *update, const char *name, int32_t shape)
+{
+    (void)update;
+    return watched(watch.offered->slot(watch.offered, name, shape));
+}
+
+static snug_value watch_typed_slot(const snug_update *update, const char *name, const snug_type *type, int64_t block)
+{
+    (void)update;
+    return watched(watch.offered->typed_slot(watch.offered, name, type, block));
+}
+
+/* On one rank, a weight's part is the whole. */
+static snug_value unchanged(const snug_update *update, snug_value x)
+{
+    (void)update;
+    return x;
 }
 
 static void watch_assign(snug_graph *graph, snug_value state, snug_value value)
@@ -189,6 +206,8 @@ static void watch_update(snug_host *host, snug_graph *graph, const snug_update *
 {
     snug_update update = *offered;
     update.slot = watch_slot;
+    update.typed_slot = watch_typed_slot;
+    update.gather = update.own_part = unchanged;
     watch.offered = offered;
     watch.assign = graph->assign;
     watch.count = 0;
@@ -206,11 +225,11 @@ void check_optimizer_slots(void)
     snug_optimizer table = tested_optimizer();
     table.size = sizeof table;
     table.update = watch_update;
-    snug_entry watched = *tested.entry;
-    watched.size = sizeof watched;
-    watched.table = &table;
+    snug_entry entry = *tested.entry;
+    entry.size = sizeof entry;
+    entry.table = &table;
     doing("building an update");
-    moves(open_model(whole, &watched), whole, gradient_times(1), RATE);
+    moves(open_model(whole, &entry), whole, gradient_times(1), RATE);
 
     doing("skipping a step that overflows");
     snug_runtime *runtime = open_model(whole, tested.entry);
@@ -223,7 +242,7 @@ void check_optimizer_slots(void)
 
 void check_optimizer_slices(void)
 {
-    if (!(((const snug_optimizer *)tested.entry->table)->flags & SNUG_OPTIMIZER_ELEMENTWISE)) {
+    if (tested_optimizer().block || !(tested_optimizer().flags & SNUG_OPTIMIZER_ELEMENTWISE)) {
         remark("it does not claim SNUG_OPTIMIZER_ELEMENTWISE");
         return;
     }

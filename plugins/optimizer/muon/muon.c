@@ -74,7 +74,7 @@ static snug_value normalize(snug_graph *graph, snug_value x, double eps)
 
 /* Newton-Schulz iteration, which takes the singular values near 1: `x = (a + b * G + c * G^2) x`, where G is the Gram
  * matrix of the shorter side. With a inside the product, x is rounded once in a round. */
-static snug_value orthogonalize(snug_graph *graph, snug_attrs options, snug_value apply, snug_value x)
+static snug_value orthogonalize(snug_graph *graph, snug_attrs options, snug_value lr, snug_value x)
 {
     const double *coefficients = snug_attr_get(options, "ns_coefficients")->data;
     const snug_type *type = snug_type_of(graph, x);
@@ -82,9 +82,8 @@ static snug_value orthogonalize(snug_graph *graph, snug_attrs options, snug_valu
         return SNUG_NO_VALUE;
     const int64_t rows = type->shape[type->rank - 2], columns = type->shape[type->rank - 1];
     const bool tall = rows > columns;
-    /* From a constant, a small matrix would be folded, and every plan would hold one for each weight. */
-    const snug_value a =
-        emit_where(graph, apply, emit_scalar(graph, SNUG_F32, coefficients[0]), emit_scalar(graph, SNUG_F32, 0));
+    /* Made to depend on the rate: from a constant, a small matrix would be folded, and held in every plan. */
+    const snug_value a = emit_with_scalar(graph, "add", emit_with_scalar(graph, "mul", lr, 0), coefficients[0]);
     const snug_value diagonal = scaled_identity(graph, a, tall ? columns : rows);
     x = normalize(graph, x, snug_attr_float(options, "eps"));
     for (int64_t round = 0; round < snug_attr_int(options, "ns_steps"); round++) {
@@ -131,7 +130,7 @@ static void update_matrices(snug_graph *graph, snug_attrs options, const snug_up
                                   ? sqrt(fmax(1, rows / columns))
                                   : 0.2 * sqrt(fmax(rows, columns));
     snug_value x = update->gather(update, follow_gradient(graph, options, update));
-    x = orthogonalize(graph, options, update->apply, emit_reshape(graph, x, matrices->shape, matrices->rank));
+    x = orthogonalize(graph, options, update->lr, emit_reshape(graph, x, matrices->shape, matrices->rank));
     x = update->own_part(update, emit_reshape(graph, x, update->whole->shape, update->whole->rank));
     descend(graph, update, update->weight, widen(graph, x), update->lr, emit_scalar(graph, SNUG_F32, adjustment),
             snug_attr_float(options, "weight_decay"));

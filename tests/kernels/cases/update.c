@@ -65,5 +65,5 @@ void add_update_cases(void)
     add_case(flags | EXACT, "adam_update([67], [67] wild, 0.1, 0.5, []{0} bool, [67], [67] in=0:1, []{2})");
     add_case(FORWARD | FLOAT32, "adam_update([0], [0], 0.1, 1, []{1} bool, [0], [0], []{2})");
     add_adamw8bit_cases(flags);
-    add_adafactor_cases(flags);
+    add_adafactor_cases(flags & ~ONE_TASK); /* a GPU runs its decomposition */
 }

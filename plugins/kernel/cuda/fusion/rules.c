@@ -154,7 +154,7 @@ bool prepare_for_fusion(snug_host *host, snug_graph *graph)
             changed |= recompute_activation(host, graph, node);
         else if (is_unclaimed(node, "matmul"))
             changed |= pad_vocabulary(host, graph, node);
-        else if (is_unclaimed(node, "linear_cross_entropy"))
+        else if (is_unclaimed(node, "linear_cross_entropy") || is_unclaimed(node, "adafactor_update"))
             changed |= decompose_early(graph, node);
         else if (is_unclaimed(node, "conv"))
             changed |= fold_strides(host, graph, node);
