@@ -98,20 +98,19 @@ static void pool_lines(const void *argument, int64_t begin, int64_t end, int32_t
     const int64_t read = route->from[WIDTH] * plan->channels, written = route->taps[WIDTH].count * plan->channels;
     float *combined = scratch_of(job, thread, 0), *scratch = scratch_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
-        pool_term term = {.maximum = maximum, .fused_relu = plan->variant & FUSED_RELU && !masks, .first = true};
+        pool_term term = {.dtype = inputs->type.dtype, .maximum = maximum, .fused_relu = plan->variant & FUSED_RELU && !masks, .first = true};
         for (line_sources at = sources_of(route, line); next_source(&at); term.first = false) {
             term.weight = at.weight;
-            rows->pool_gather(combined, read_row(rows, inputs, at.line * read, read, scratch), &term, read);
+            rows->pool_gather(combined, element_at(inputs, at.line * read), &term, read);
         }
         if (term.first)
             rows->fill(combined, maximum ? -INFINITY : 0, read);
-        float *out = row_target(output, line * written, scratch);
-        (maximum ? rows->pool_max : rows->pool_sum)(masks ? scratch : out, combined, &route->taps[WIDTH],
-                                                    plan->channels);
+        float *out = masks ? scratch : row_target(output, line * written, scratch);
+        (maximum ? rows->pool_max : rows->pool_sum)(out, combined, &route->taps[WIDTH], plan->channels);
         if (masks)
-            map_pair(rows, MAP_relu_grad, out, scratch, read_row(rows, &inputs[1], line * written, written, combined),
-                     written);
-        write_row(rows, output, line * written, written, out);
+            rows->pool_relu_grad(element_at(output, line * written), out, element_at(&inputs[1], line * written), output->type.dtype, written);
+        else
+            write_row(rows, output, line * written, written, out);
     }
 }
 
@@ -123,43 +122,36 @@ static snug_status run_pool(snug_host *host, const snug_launch *launch)
     return SNUG_OK;
 }
 
+/* What a line of the wave reads of a tensor. The list of lines takes the thread's scratch. */
+static pool_window window_of(const pool_job *job, const tap_route *route, const snug_tensor *tensor, int64_t line, int32_t thread)
+{
+    const int64_t width = route->from[WIDTH], length = width * job->plan->channels;
+    pool_line *lines = (void *)scratch_of(job, thread, 0);
+    int64_t count = 0;
+    for (line_sources at = sources_of(route, line); next_source(&at);)
+        lines[count++] = (pool_line){at.line * length, (int32_t)(at.place * width)};
+    return (pool_window){element_at(tensor, job->first_sample * route->from[DEPTH] * route->from[HEIGHT] * length),
+                         tensor->type.dtype, lines, count, job->plan->channels, route->taps[WIDTH]};
+}
+
 static void find_argmaxes(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     const pool_job *job = argument;
-    const tap_route *route = &job->plan->forward;
-    const int64_t channels = job->plan->channels, width = route->from[WIDTH];
-    const int64_t read = width * channels, windows = route->taps[WIDTH].count * channels;
-    float *best = scratch_of(job, thread, 0), *scratch = scratch_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
-        int32_t *argmaxes = job->argmaxes + line * windows;
-        memset(argmaxes, -1, (size_t)windows * sizeof *argmaxes);
-        job->rows->fill(best, -INFINITY, windows);
-        for (line_sources at = sources_of(route, job->first_sample * lines_made(route) + line); next_source(&at);)
-            job->rows->pool_argmax(best, argmaxes,
-                                   read_row(job->rows, &job->launch->inputs[1], at.line * read, read, scratch),
-                                   (int32_t)(at.place * width), &route->taps[WIDTH], channels);
-        if (job->plan->variant & FUSED_RELU)
-            job->rows->pool_relu_mask(argmaxes, best, windows);
+        const pool_window x = window_of(job, &job->plan->forward, &job->launch->inputs[1], line, thread);
+        job->rows->pool_argmax(job->argmaxes + line * x.taps.count * x.channels, &x, job->plan->variant & FUSED_RELU);
     }
 }
 
 static void route_gradients(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     const pool_job *job = argument;
-    const pool_plan *plan = job->plan;
-    const tap_route *route = &plan->backward;
+    const tap_route *route = &job->plan->backward;
     const int64_t width = route->taps[WIDTH].count, lines = lines_made(route);
-    const int64_t written = width * plan->channels, windows = route->from[WIDTH] * plan->channels;
-    const int64_t first_window = job->first_sample * lines_made(&plan->forward) * windows;
-    const snug_tensor *dy = job->launch->inputs, *dx = job->launch->outputs;
-    for (int64_t line = job->first_sample * lines + begin; line < job->first_sample * lines + end; line++) {
-        float *out = row_target(dx, line * written, scratch_of(job, thread, 0));
-        job->rows->fill(out, 0, written);
-        for (line_sources at = sources_of(route, line); next_source(&at);)
-            job->rows->pool_route(out, read_row(job->rows, dy, at.line * windows, windows, scratch_of(job, thread, 1)),
-                                  job->argmaxes + (at.line * windows - first_window), (int32_t)(line % lines * width),
-                                  &route->taps[WIDTH], plan->channels);
-        write_row(job->rows, dx, line * written, written, out);
+    for (int64_t line = begin; line < end; line++) {
+        const pool_window dy = window_of(job, route, job->launch->inputs, line, thread);
+        job->rows->pool_route(element_at(job->launch->outputs, (job->first_sample * lines + line) * width * dy.channels), &dy,
+                              job->argmaxes, (int32_t)(line % lines * width));
     }
 }
 
@@ -250,6 +242,21 @@ static snug_status plan_routes(const vector_offer *node, pool_plan *plan, const 
     return status;
 }
 
+static int64_t most_taps(const pool_taps *taps)
+{
+    int64_t most = 0;
+    for (int64_t place = 0; place < taps->count; place++)
+        most = snug_max(most, taps->first[place + 1] - taps->first[place]);
+    return most;
+}
+
+/* That one of a thread's scratch lines must have for both to hold a window's list of lines. */
+static int64_t listing_floats(const tap_route *route)
+{
+    const int64_t lines = most_taps(&route->taps[DEPTH]) * most_taps(&route->taps[HEIGHT]);
+    return round_up(lines * (int64_t)(sizeof(pool_line) / sizeof(float)) / SCRATCH_LINES, 16);
+}
+
 bool pool_fits(const snug_type *x, const snug_type *y)
 {
     const int64_t elements = snug_type_elements(x), windows = snug_type_elements(y);
@@ -281,6 +288,8 @@ static snug_status plan_pool(const vector_offer *node)
                         .channels = x->shape[1],
                         .line = ceil_div(snug_max(x->shape[last], y->shape[last]) * x->shape[1], 16) * 16};
     TRY(plan_routes(node, plan, x, y));
+    if (routes)
+        plan->line = snug_max(plan->line, snug_max(listing_floats(&plan->forward), listing_floats(&plan->backward)));
 
     const axis_order order = with_axis_innermost(x->rank, 1);
     for (int32_t k = 0; k < offer->node->inputs.count; k++)

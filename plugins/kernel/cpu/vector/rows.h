@@ -84,7 +84,23 @@ typedef struct pool_taps {
     const float *weight;
 } pool_taps;
 
+/* One of the lines that a line of a maximum's gradient reads. */
+typedef struct pool_line {
+    int64_t offset; /* in elements */
+    int32_t place;  /* the number of its first pixel in its sample */
+} pool_line;
+
+/* All that such a line reads: the same taps along each of some lines. */
+typedef struct pool_window {
+    const void *data;
+    snug_dtype dtype;
+    const pool_line *lines;
+    int64_t line_count, channels;
+    pool_taps taps;
+} pool_window;
+
 typedef struct pool_term {
+    snug_dtype dtype;
     float weight;
     bool maximum;
     bool fused_relu; /* the line goes through a ReLU */
@@ -189,18 +205,16 @@ typedef struct vector_rows {
     void (*sum_norms)(const norm_sum *sum, int64_t first_row, int64_t end_row);
 
     /* Takes one more line into a weighted sum of lines, or into their maximum. */
-    void (*pool_gather)(float *out, const float *x, const pool_term *term, int64_t count);
-    /* Along a line of pixels. Here no output may be an input. `base` numbers the input line's first pixel. */
+    void (*pool_gather)(float *out, const void *x, const pool_term *term, int64_t count);
+    /* Along a line of pixels. Here no output may be an input. */
     void (*pool_sum)(float *out, const float *line, const pool_taps *taps, int64_t channels);
     void (*pool_max)(float *out, const float *line, const pool_taps *taps, int64_t channels);
-    /* Updates each window's maximum and the number of its first pixel with that value, which starts negative. */
-    void (*pool_argmax)(float *best, int32_t *argmaxes, const float *line, int32_t base, const pool_taps *taps,
-                        int64_t channels);
-    /* A window whose maximum is at most 0 loses its argmax. */
-    void (*pool_relu_mask)(int32_t *argmaxes, const float *best, int64_t count);
-    /* Adds to each pixel the gradients of the windows whose maximum it is. */
-    void (*pool_route)(float *dx, const float *dy, const int32_t *argmaxes, int32_t base, const pool_taps *taps,
-                       int64_t channels);
+    /* Stores `sums` where x is above zero, and zero elsewhere. dx may be x. */
+    void (*pool_relu_grad)(void *dx, const float *sums, const void *x, snug_dtype dtype, int64_t count);
+    /* The number of the first pixel that holds each window's maximum; -1 if a fused ReLU stops its gradient. */
+    void (*pool_argmax)(int32_t *argmaxes, const pool_window *x, bool fused_relu);
+    /* Gives each pixel, from number `place` on, the gradients of the windows whose maximum it is. */
+    void (*pool_route)(void *dx, const pool_window *dy, const int32_t *argmaxes, int32_t place);
 
     void (*sample_grid)(const sample_run *run);
 

@@ -4,11 +4,6 @@
 
 #include "typed.h"
 
-INLINE floats load_stream_as(snug_dtype dtype, const void *from, int64_t index, int n)
-{
-    return dtype == SNUG_F32 ? load_stream((const float *)from + index, n) : load_as(dtype, from, index, n);
-}
-
 /* Takes a vector of one of several lines, and prefetches the same of the lines that follow them. */
 INLINE floats line_vector(snug_dtype dtype, const void *data, channel_lines lines, int64_t at, int n)
 {

@@ -2,7 +2,7 @@
 #ifndef CPU_LANES_POOLS_H
 #define CPU_LANES_POOLS_H
 
-#include "functions.h"
+#include "typed.h"
 
 /* Like EACH_VECTOR, for a body that may run twice on an element: a last vector moves back until it is whole. */
 #define EACH_OVERLAPPING_VECTOR(count, ...)       \
@@ -29,16 +29,21 @@
         EACH_VECTOR(channels, const int64_t at = pixel * (channels) + i; __VA_ARGS__); \
     }
 
-static void row_pool_gather(float *out, const float *x, const pool_term *term, int64_t count)
+INLINE void gather_as(snug_dtype dtype, float *out, const void *x, pool_term term, int64_t count)
 {
-    const floats least = splat(term->fused_relu ? 0 : -INFINITY), weight = splat(term->maximum ? 1 : term->weight);
-    if (term->first)
-        EACH_VECTOR(count, store(out + i, lanes_max(least, load_stream(x + i, n)) * weight, n));
-    else if (term->maximum)
-        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), lanes_max(least, load_stream(x + i, n))), n));
+    const floats least = splat(term.fused_relu ? 0 : -INFINITY), weight = splat(term.maximum ? 1 : term.weight);
+    if (term.first)
+        EACH_VECTOR(count, store(out + i, lanes_max(least, load_stream_as(dtype, x, i, n)) * weight, n));
+    else if (term.maximum)
+        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), lanes_max(least, load_stream_as(dtype, x, i, n))), n));
     else
         EACH_VECTOR(count,
-                    store(out + i, mul_add(lanes_max(least, load_stream(x + i, n)), weight, load(out + i, n)), n));
+                    store(out + i, mul_add(lanes_max(least, load_stream_as(dtype, x, i, n)), weight, load(out + i, n)), n));
+}
+
+static void row_pool_gather(float *out, const void *x, const pool_term *term, int64_t count)
+{
+    WITH_DTYPE(term->dtype, gather_as(known, out, x, *term, count));
 }
 
 static void row_pool_sum(float *out, const float *line, const pool_taps *given, int64_t channels)
@@ -78,40 +83,71 @@ static void row_pool_max(float *out, const float *line, const pool_taps *given, 
     })
 }
 
-static void row_pool_argmax(float *best, int32_t *argmaxes, const float *line, int32_t base, const pool_taps *given,
-                            int64_t channels)
+static void row_pool_relu_grad(void *dx, const float *sums, const void *x, snug_dtype dtype, int64_t count)
 {
-    const pool_taps taps = *given;
-    EACH_PIXEL_VECTOR(taps, channels, {
-        floats top = load(best + at, n), winner = load(argmaxes + at, n);
-        for (int64_t tap = begin; tap < end; tap++) {
-            const floats value = load_stream(line + taps.source[tap] * channels + i, n);
-            const ints wins = ~((value <= top) | is_nan(top)) | ((ints)winner >> 31);
-            top = blend(wins, value, top);
-            winner = blend(wins, (floats)((ints){0} + (base + taps.source[tap])), winner);
-        }
-        store(best + at, top, n);
-        store(argmaxes + at, winner, n);
-    })
+    WITH_DTYPE(dtype, EACH_VECTOR(count, store_as(known, dx, i, keep(~(load_stream_as(known, x, i, n) <= 0), load(sums + i, n)), n)));
 }
 
-static void row_pool_relu_mask(int32_t *argmaxes, const float *best, int64_t count)
+enum { POOL_VECTORS = 4 }; /* that share the work of finding a tap */
+
+/* Runs the body for each pixel that a window makes, and for `vectors` of `n` channels from channel `i` on. */
+#define EACH_PIXEL_STRIP(window, ...) \
+    WITH_DTYPE((window).dtype, for (int64_t pixel = 0; pixel < (window).taps.count; pixel++) { \
+        int64_t i = 0; \
+        for (const int vectors = POOL_VECTORS, n = LANES; i + vectors * n <= (window).channels; i += vectors * n) \
+            __VA_ARGS__; \
+        for (const int vectors = 1, n = LANES; i + n <= (window).channels; i += n) \
+            __VA_ARGS__; \
+        for (const int vectors = 1, n = (int)((window).channels - i); i < (window).channels; i += n) \
+            __VA_ARGS__; \
+    })
+
+/* It goes backwards, so that the first of equal maxima, or the first NaN, is the last to win. */
+INLINE void argmax_strip(snug_dtype dtype, int32_t *argmaxes, const pool_window *x, bool fused_relu, int64_t pixel, int64_t i, int vectors, int n)
 {
-    EACH_VECTOR(count, store(argmaxes + i, (floats)((ints)load(argmaxes + i, n) | (load(best + i, n) <= 0)), n));
+    floats top[POOL_VECTORS], winner[POOL_VECTORS];
+    UNROLLED (v, vectors) {
+        top[v] = splat(-INFINITY);
+        winner[v] = (floats)((ints){0} - 1);
+    }
+    for (int64_t line = x->line_count - 1; line >= 0; line--)
+        for (int64_t tap = x->taps.first[pixel + 1] - 1; tap >= x->taps.first[pixel]; tap--) {
+            const int64_t at = x->lines[line].offset + x->taps.source[tap] * x->channels + i;
+            const floats place = (floats)((ints){0} + (x->lines[line].place + x->taps.source[tap]));
+            UNROLLED (v, vectors) {
+                const floats value = load_stream_as(dtype, x->data, at + v * LANES, n);
+                const ints wins = (value >= top[v]) | is_nan(value);
+                top[v] = blend(wins, value, top[v]);
+                winner[v] = blend(wins, place, winner[v]);
+            }
+        }
+    UNROLLED (v, vectors)
+        store(argmaxes + pixel * x->channels + i + v * LANES, fused_relu ? (floats)((ints)winner[v] | (top[v] <= 0)) : winner[v], n);
 }
 
-static void row_pool_route(float *dx, const float *dy, const int32_t *argmaxes, int32_t base, const pool_taps *given,
-                           int64_t channels)
+static void row_pool_argmax(int32_t *argmaxes, const pool_window *given, bool fused_relu)
 {
-    const pool_taps taps = *given;
-    EACH_PIXEL_VECTOR(taps, channels, {
-        floats sum = load(dx + at, n);
-        for (int64_t tap = begin; tap < end; tap++) {
-            const int64_t window = taps.source[tap] * channels + i;
-            sum += keep((ints)load(argmaxes + window, n) == base + (int32_t)pixel, load(dy + window, n));
+    const pool_window x = *given;
+    EACH_PIXEL_STRIP(x, argmax_strip(known, argmaxes, &x, fused_relu, pixel, i, vectors, n));
+}
+
+INLINE void route_strip(snug_dtype dtype, void *dx, const pool_window *dy, const int32_t *argmaxes, int32_t place, int64_t pixel, int64_t i, int vectors, int n)
+{
+    floats sums[POOL_VECTORS] = {0};
+    for (int64_t line = 0; line < dy->line_count; line++)
+        for (int64_t tap = dy->taps.first[pixel]; tap < dy->taps.first[pixel + 1]; tap++) {
+            const int64_t at = dy->lines[line].offset + dy->taps.source[tap] * dy->channels + i;
+            UNROLLED (v, vectors)
+                sums[v] += keep((ints)load(argmaxes + at + v * LANES, n) == place + (int32_t)pixel, load_as(dtype, dy->data, at + v * LANES, n));
         }
-        store(dx + at, sum, n);
-    })
+    UNROLLED (v, vectors)
+        store_as(dtype, dx, pixel * dy->channels + i + v * LANES, sums[v], n);
+}
+
+static void row_pool_route(void *dx, const pool_window *given, const int32_t *argmaxes, int32_t place)
+{
+    const pool_window dy = *given;
+    EACH_PIXEL_STRIP(dy, route_strip(known, dx, &dy, argmaxes, place, pixel, i, vectors, n));
 }
 
 #endif

@@ -31,6 +31,11 @@ INLINE floats load_as(snug_dtype dtype, const void *from, int64_t index, int n)
     return dtype == SNUG_BF16 ? (floats)(widen_halves(narrow) << 16) : from_float16(narrow);
 }
 
+INLINE floats load_stream_as(snug_dtype dtype, const void *from, int64_t index, int n)
+{
+    return dtype == SNUG_F32 ? load_stream((const float *)from + index, n) : load_as(dtype, from, index, n);
+}
+
 /* A whole vector, with nothing prefetched. */
 INLINE floats load_near(snug_dtype dtype, const void *from, int64_t index)
 {
