@@ -62,6 +62,11 @@ static void expect_close(const char *text, const snug_array *got, const snug_arr
                  sqrtl(errors / squares), worst);
 }
 
+static int threads_for(const char *text, size_t level)
+{
+    return (level + strlen(text)) % 2 ? 1 : 3;
+}
+
 static void compare(const char *text, const program *source, bool gradients, bool integers, double allowed)
 {
     if (!has_integers())
@@ -71,7 +76,7 @@ static void compare(const char *text, const program *source, bool gradients, boo
     assert_false(run_program(source, 0, 1, gradients, &wanted));
     for (size_t level = 0; level < COUNT(levels); level++) {
         setenv("SNUG_CPU_ISA", levels[level], 1);
-        if (run_program(source, SNUG_ALLOWS_INT16, (level + strlen(text)) % 2 ? 1 : 3, gradients, &got) != integers)
+        if (run_program(source, SNUG_ALLOWS_INT16, threads_for(text, level), gradients, &got) != integers)
             fail_msg("%s on %s %s integers", text, levels[level], integers ? "takes no" : "takes");
         for (int k = 0; k < got.count; k++)
             expect_close(text, &got.arrays[k], &wanted.arrays[k], allowed);
@@ -190,11 +195,141 @@ static void what_is_not_finite_spoils_its_own_results_alone(void **state)
     check_operands(spoilt);
 }
 
+/* Winograd's transforms magnify the error about five times, which leaves it under half of bfloat16's. */
+#define WINOGRAD_ERROR 0x1p-10
+
+static const char *const routes[] = {"direct", "winograd", "patches"};
+static const char *const passes[] = {"conv", "conv_grad_input", "conv_grad_weight"};
+
+/* Has a bit for each route of each pass that the program takes on the instruction set in hand. */
+static unsigned routes_taken(const program *source, int threads)
+{
+    trial run;
+    trial_open(&run, source, (setting){"cpu", "cpu", threads, SNUG_F32, NULL, NULL}, true);
+    run.model.allows = SNUG_ALLOWS_INT16;
+    assert_ok(&run.harness, snug_describe(run.harness.runtime, "tasks"));
+    unsigned taken = 0;
+    for (size_t k = 0; k < COUNT(routes) * COUNT(passes); k++)
+        if (strstr(run.harness.events, json_text(" op=%s plugin=cpu kernel=int16 %s", passes[k % COUNT(passes)],
+                                                 routes[k / COUNT(passes)])))
+            taken |= 1U << k;
+    trial_close(&run);
+    return taken;
+}
+
+static void convolutions_and_their_gradients_are_close(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        double allowed;
+    } cases[] = {
+        {"conv([5,259,13,11] last, [251,259,1,1], [251] f32)", TYPICAL_ERROR},
+        {"r = relu([6,256,18,17] last); conv(r, [256,256,1,1]) strides=2,2; neg(r)", TYPICAL_ERROR},
+        {"conv([7,83,19,22] last, [125,83,3,3]) strides=2,2 pads=1,1,1,1", TYPICAL_ERROR},
+        {"conv([8,128,15,14] last, [190,64,2,3], [190] f32) groups=2 dilations=3,2 pads=4,0,1,3", TYPICAL_ERROR},
+        {"conv([4,64,300] last, [64,64,5]) pads=2,2", TYPICAL_ERROR},
+        {"conv([16,20,12,12] last, [50,20,5,5], [50] f32)", TYPICAL_ERROR},
+        {"conv([2,97,5,9,10] last, [383,97,2,3,2], [383] f32) pads=1,1,0,0,1,1", TYPICAL_ERROR},
+        {"conv([5,125,27,26] last, [123,125,3,3], [123] f32) pads=1,0,2,1", WINOGRAD_ERROR},
+        {"conv([7,255,12,12] last, [253,255,3,3]) pads=1,1,1,1", WINOGRAD_ERROR},
+        {"conv([3,229,40,40] last, [128,229,3,3]) pads=1,1,1,1", WINOGRAD_ERROR},
+    };
+    unsigned taken[COUNT(levels)] = {0};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        program *source = program_parse(cases[i].text, false);
+        compare(cases[i].text, source, true, true, cases[i].allowed);
+        for (size_t level = 0; level < COUNT(levels); level++) {
+            setenv("SNUG_CPU_ISA", levels[level], 1);
+            taken[level] |= routes_taken(source, threads_for(cases[i].text, level));
+        }
+        program_free(source);
+    }
+    for (size_t level = 0; level < COUNT(levels); level++)
+        assert_int_equal(taken[level], (1U << COUNT(routes) * COUNT(passes)) - 1);
+}
+
+static void convolutions_that_would_gain_nothing_stay_exact(void **state)
+{
+    (void)state;
+    check("conv([4,3,32,32] frozen, [8,3,5,5] frozen); mul(_, [1])", false, 0x1p-20);
+    check("conv([4,64,9,9] last, [64,1,3,3]) groups=64", false, 0x1p-20);
+}
+
+/* Sets the elements of x and of the weights, by the operand and their place in it. */
+static void check_filled(float (*element)(int operand, int64_t place), double allowed)
+{
+    static const char *const texts[] = {"conv([12,128,16,16], [128,128,3,3]) pads=1,1,1,1",
+                                        "conv([4,128,16,16], [128,128,3,3]) strides=2,2"};
+    for (size_t k = 0; k < COUNT(texts); k++) {
+        program *source = program_parse(texts[k], false);
+        for (int operand = 0; operand < 2; operand++) {
+            snug_array *stored = &source->statements[operand].tensor.stored;
+            for (int64_t i = 0; i < snug_type_elements(&stored->type); i++)
+                array_set(stored, i, element(operand, i));
+        }
+        compare(texts[k], source, true, true, allowed);
+        program_free(source);
+    }
+}
+
+/* These give the largest sums. */
+static float constant(int operand, int64_t place)
+{
+    (void)place;
+    return operand ? -3 : 7;
+}
+
+static float far_apart(int operand, int64_t place)
+{
+    return noise(operand, 0, (int)place) * (operand ? 1e-28F : 1e30F);
+}
+
+static void convolutions_keep_the_range_of_float32(void **state)
+{
+    (void)state;
+    check_filled(constant, WINOGRAD_ERROR);
+    /* Where squares overflow, the largest element bounds the norm, which costs a bit. */
+    check_filled(far_apart, 2 * WINOGRAD_ERROR);
+}
+
+/* One sample is huge, or not finite. That must show in its own result, and change no bit of the others'. */
+static void samples_of_a_convolution_do_not_disturb_each_other(void **state)
+{
+    (void)state;
+    enum { SAMPLE = 128 * 8 * 8 };
+    if (!has_integers())
+        skip();
+    static const float values[] = {1e20F, NAN, -INFINITY};
+    setenv("SNUG_CPU_ISA", "", 1);
+    for (int stride = 1; stride <= 2; stride++) {
+        program *source = program_parse(
+            json_text("conv([16,128,8,8], [128,128,3,3]) pads=1,1,1,1 strides=%d,%d", stride, stride), false);
+        results clean, got;
+        assert_true(run_program(source, SNUG_ALLOWS_INT16, 1, false, &clean));
+        const int64_t own = SAMPLE / stride / stride;
+        for (size_t k = 0; k < COUNT(values); k++) {
+            array_set(&source->statements[0].tensor.stored, 5 * 64, values[k]);
+            assert_true(run_program(source, SNUG_ALLOWS_INT16, 3, false, &got));
+            assert_int_equal(!isfinite(array_get(got.arrays, 0)), !isfinite(values[k]));
+            assert_memory_equal((float *)got.arrays[0].data + own, (float *)clean.arrays[0].data + own,
+                                15 * own * sizeof(float));
+            results_free(&got);
+        }
+        results_free(&clean);
+        program_free(source);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(products_and_their_gradients_are_close),
                                        cmocka_unit_test(a_head_is_close),
                                        cmocka_unit_test(attention_is_close),
+                                       cmocka_unit_test(convolutions_and_their_gradients_are_close),
+                                       cmocka_unit_test(convolutions_that_would_gain_nothing_stay_exact),
+                                       cmocka_unit_test(convolutions_keep_the_range_of_float32),
+                                       cmocka_unit_test(samples_of_a_convolution_do_not_disturb_each_other),
                                        cmocka_unit_test(products_that_would_gain_nothing_stay_exact),
                                        cmocka_unit_test(no_sum_overflows),
                                        cmocka_unit_test(the_range_is_that_of_float32),

@@ -9,6 +9,7 @@
 #define ZOO(options, batch) "{'model': {'use': 'zoo', " options "}, 'train': {'batch': " #batch "}, " SYNTHETIC "}"
 #define TRANSFORMER "'layers': 2, 'width': 128, 'heads': 2, 'vocabulary': 2100, 'seq': 64"
 #define SMALL_GPT ZOO("'name': 'gpt2', " TRANSFORMER, 2)
+#define SMALL_RESNET ZOO("'name': 'cifar_resnet', 'depth': 8", 48)
 #define WIDE_MLP ZOO("'name': 'mlp', 'inputs': 256, 'width': 256, 'depth': 2, 'num_classes': 256", 256)
 
 /* Makes the tests the same on every CPU that has integer kernels. */
@@ -90,7 +91,32 @@ static void gradients_are_as_exact_as_in_bfloat16(void **state)
     assert_true(expect_as_exact_as_bfloat16("bert", ZOO("'name': 'bert', " TRANSFORMER, 2)) > 0);
     assert_true(expect_as_exact_as_bfloat16("gpt2", SMALL_GPT) > 0);
     assert_true(expect_as_exact_as_bfloat16("llama with LoRA", lora) > 0);
-    expect_as_exact_as_bfloat16("resnet", ZOO("'name': 'cifar_resnet', 'depth': 8", 4));
+    assert_true(expect_as_exact_as_bfloat16("resnet", SMALL_RESNET) > 0);
+}
+
+static int resnet_tasks(const char *precision)
+{
+    harness test;
+    open_with(&test, SMALL_RESNET, json_text("precision=%s", precision));
+    const int tasks = integer_tasks(&test);
+    harness_close(&test);
+    return tasks;
+}
+
+static void bfloat16_loses_little_by_winograd_in_integers(void **state)
+{
+    (void)state;
+    imitate_avx2();
+    assert_true(resnet_tasks("bf16") > 0);
+    assert_int_equal(resnet_tasks("fp16"), 0);
+    const weights exact = gradient_in(SMALL_RESNET, "fp32");
+    const double with_integers = error_in(SMALL_RESNET, "bf16", exact);
+    setenv("SNUG_CPU_ISA", "baseline", 1);
+    assert_int_equal(resnet_tasks("bf16"), 0);
+    const double without = error_in(SMALL_RESNET, "bf16", exact);
+    print_message("bf16 is off by %.2f%% with integers and %.2f%% without\n", 100 * with_integers, 100 * without);
+    assert_true(with_integers < 1.1 * without);
+    free(exact.values);
 }
 
 /* Each of the later two layers has three products. The first reads the data, whose features may be in any units. */
@@ -114,10 +140,10 @@ static void raw_features_and_named_nodes_stay_in_float32(void **state)
     }
 }
 
-static weights train_within(const char *budget)
+static weights train_within(const char *manifest, const char *budget)
 {
     harness test;
-    open_with(&test, SMALL_GPT, json_text("precision=int16 device.threads=3 train.micro_batch=2 %s", budget));
+    open_with(&test, manifest, json_text("precision=int16 device.threads=3 %s", budget));
     take_steps(&test, 2);
     assert_int_equal(planned(&test, "recomputed_tasks") > 0, *budget != 0);
     const weights trained = read_weights(&test);
@@ -129,7 +155,9 @@ static void recomputing_changes_no_bit(void **state)
 {
     (void)state;
     imitate_avx2();
-    assert_same_bits(train_within(""), train_within("checkpoint=sqrt"));
+    assert_same_bits(train_within(SMALL_GPT, ""), train_within(SMALL_GPT, "checkpoint=sqrt train.micro_batch=2"));
+    assert_same_bits(train_within(SMALL_RESNET, ""),
+                     train_within(SMALL_RESNET, "checkpoint=sqrt train.micro_batch=48"));
 }
 
 static void a_weight_that_is_not_finite_fails_the_step(void **state)
@@ -221,6 +249,7 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest given[] = {cmocka_unit_test_prestate(measure_manifests, (void *)(arguments + 1))};
     const struct CMUnitTest tests[] = {cmocka_unit_test(gradients_are_as_exact_as_in_bfloat16),
+                                       cmocka_unit_test(bfloat16_loses_little_by_winograd_in_integers),
                                        cmocka_unit_test(raw_features_and_named_nodes_stay_in_float32),
                                        cmocka_unit_test(recomputing_changes_no_bit),
                                        cmocka_unit_test(a_weight_that_is_not_finite_fails_the_step),

@@ -5,6 +5,9 @@
 #include <math.h>
 #include <snug/half.h>
 
+/* How many values are searched for one that 16 bits cannot hold. It keeps planning linear. */
+enum { SEARCHED_VALUES = 32 };
+
 const snug_option autocast_options[] = {
     SNUG_OPTION("float32_nodes", STRINGS, NULL, .help = "patterns over node names: these stay in float32"),
     SNUG_OPTION("float32_operators", STRINGS, NULL, .help = "patterns over operator names: these stay in float32"),
@@ -117,6 +120,32 @@ static bool follows_into_16_bits(snug_graph *graph, const snug_node *node, snug_
     return narrow;
 }
 
+/* Whether the value is made from the data with no layer or norm between. Such features may come in
+ * any units, as an income beside a flag does, and one scale for all would lose the small ones. */
+static bool has_raw_features(snug_graph *graph, snug_value value)
+{
+    snug_value queue[SEARCHED_VALUES] = {value};
+    for (int32_t next = 0, count = 1; next < count; next++) {
+        const snug_value_info *info = graph->value(graph, queue[next]);
+        if (info->kind == SNUG_VALUE_INPUT)
+            return true;
+        const snug_node *producer = info->producer;
+        if (!producer || producer->op->precision == SNUG_PRECISION_LOW || strstr(producer->op->name, "_norm"))
+            continue;
+        for (int32_t i = 0; i < producer->inputs.count && count < SEARCHED_VALUES; i++)
+            if (snug_dtype_is_float(snug_type_of(graph, producer->inputs.items[i])->dtype))
+                queue[count++] = producer->inputs.items[i];
+    }
+    return false;
+}
+
+void autocast_allow_int16(snug_graph *graph, const snug_node *node)
+{
+    const bool layer = snug_node_is(node, "matmul") || snug_node_is(node, "conv");
+    if (!layer || !(has_raw_features(graph, node->inputs.items[0]) || has_raw_features(graph, node->inputs.items[1])))
+        graph->allows |= SNUG_ALLOWS_INT16;
+}
+
 void autocast_choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype low, snug_dtype *dtypes)
 {
     const bool kept = autocast_keeps(host, node);
@@ -128,4 +157,7 @@ void autocast_choose(snug_host *host, snug_graph *graph, const snug_node *node, 
     for (int32_t i = 0; i < node->inputs.count; i++)
         if (snug_dtype_is_float(dtypes[i]))
             dtypes[i] = narrow && !stays_float32(node, i) ? low : SNUG_F32;
+    /* Winograd's transforms need more bits than bfloat16 has. Integers have them, and multiply as fast. */
+    if (narrow && low == SNUG_BF16 && snug_node_is(node, "conv"))
+        autocast_allow_int16(graph, node);
 }

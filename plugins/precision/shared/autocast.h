@@ -4,14 +4,13 @@
 
 #include <snug/precision.h>
 
-/* How many values are searched for one that 16 bits cannot hold. It keeps planning linear. */
-enum { SEARCHED_VALUES = 32 };
-
 extern const snug_option autocast_options[];
 
 void autocast_inspect(snug_host *host, snug_graph *graph);
 /* Whether the options keep the node in float32. */
 bool autocast_keeps(const snug_host *host, const snug_node *node);
+/* Lets the kernel of a product round its operands, unless one scale would not suit them. */
+void autocast_allow_int16(snug_graph *graph, const snug_node *node);
 void autocast_choose(snug_host *host, snug_graph *graph, const snug_node *node, snug_dtype low, snug_dtype *dtypes);
 
 #define AUTOCAST_PLUGIN(name_, summary_, low_, scaler_)                                                             \

@@ -168,14 +168,12 @@ pixel_box written_pixels(const window_grid *grid, const place_box *box, pixel_bo
     return images;
 }
 
-void stage_band(stage_fn *stage, const window_grid *grid, const place_box *box, pixel_box images,
-                const band_layout *layout, float *band)
+float *open_band(const window_grid *grid, const place_box *box, pixel_box *images, const band_layout *layout, float *band)
 {
     int64_t start[BOX_AXES];
-    if (!read_pixels(grid, box, &images, start))
+    if (!read_pixels(grid, box, images, start))
         memset(band, 0, (size_t)layout->words * sizeof *band);
-    stage(band + start[LINES] * layout->strides[LINES] + start[COLUMNS] * layout->strides[COLUMNS], layout->strides,
-          &images);
+    return band + start[LINES] * layout->strides[LINES] + start[COLUMNS] * layout->strides[COLUMNS];
 }
 
 int64_t list_offsets(int32_t *offsets, int64_t start, const int64_t size[BOX_AXES], const int64_t steps[BOX_AXES])

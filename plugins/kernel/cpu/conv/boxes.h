@@ -53,8 +53,8 @@ pixel_box to_images(const window_grid *grid, const void *data, snug_dtype dtype,
 /* The pixels that a box reads and that exist, and where they start in its band. Returns whether there is no padding. */
 bool read_pixels(const window_grid *grid, const place_box *box, pixel_box *images, int64_t out_start[BOX_AXES]);
 pixel_box written_pixels(const window_grid *grid, const place_box *box, pixel_box images);
-void stage_band(stage_fn *stage, const window_grid *grid, const place_box *box, pixel_box images,
-                const band_layout *layout, float *band);
+/* Clears a band's padding, narrows `images` to the pixels that it holds, and returns where those are to be staged. */
+float *open_band(const window_grid *grid, const place_box *box, pixel_box *images, const band_layout *layout, float *band);
 
 /* Lists `start` plus each combination of steps, the last fastest, and returns how many there are. */
 int64_t list_offsets(int32_t *offsets, int64_t start, const int64_t size[BOX_AXES], const int64_t steps[BOX_AXES]);

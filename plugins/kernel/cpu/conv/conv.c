@@ -29,6 +29,25 @@ const conv_kernels *conv_kernels_for(const snug_host *host, snug_dtype dtype)
     return &conv_kernels_baseline;
 }
 
+static const conv_kernels *int16_kernels(const snug_host *host)
+{
+#ifdef __x86_64__
+    const cpu_state *cpu = host->self;
+    if (cpu->level == CPU_AVX512)
+        return cpu->has_vnni ? &conv_kernels_avx512_vnni : &conv_kernels_avx512_int16;
+    if (cpu->level == CPU_AVX2)
+        return cpu->has_vnni ? &conv_kernels_avx2_vnni : &conv_kernels_avx2_int16;
+#else
+    (void)host;
+#endif
+    return NULL;
+}
+
+double step_time(const snug_host *host, const conv_kernels *kernels, double steps)
+{
+    return quantizes(kernels) ? steps * 2 / int16_blocks(host)->gain : steps;
+}
+
 void transpose_weights(const block_kernels *blocks, const conv_problem *problem, void *weights, channel_block block,
                        int64_t source, int64_t sources, matrix to)
 {
@@ -44,6 +63,17 @@ void transpose_weights(const block_kernels *blocks, const conv_problem *problem,
             blocks->copy(matrix_at(to, k * taps, 0),
                          (matrix){matrix_at(w, block.first * taps, source + k).data, w.dtype, 1, taps}, taps,
                          block.count);
+}
+
+void stage_panel(const conv_kernels *kernels, float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                 int64_t terms, int64_t columns)
+{
+    const pixel_box rows = {from, SNUG_F32, {terms, 1, 1}, {pitch}, columns};
+    const int64_t strides[BOX_AXES] = {to_pitch};
+    if (quantizes(kernels))
+        kernels->quantize_images(to, strides, &rows, to + (run_steps(kernels, terms) - 1) * to_pitch);
+    else
+        kernels->stage_images(to, strides, &rows);
 }
 
 static snug_status run_conv(snug_host *host, const snug_launch *launch)
@@ -130,20 +160,35 @@ static snug_status plan_bias_gradient(snug_host *host, snug_offer *offer, const 
     return SNUG_OK;
 }
 
+/* Takes a route that uses the indirect microkernel, if one needs less time than `limit`. Returns whether it did. */
+static bool try_indirect(const snug_host *host, const conv_problem *problem, double limit, conv_kernel *kernel)
+{
+    direct_route direct;
+    const bool takes_direct = plan_direct(host, problem, &direct) && direct.route.seconds < limit;
+    if (takes_direct)
+        kernel->direct = direct;
+    winograd_route winograd;
+    const bool takes_winograd = !problem->addend && !problem->relu_mask && plan_winograd(host, problem, &winograd) &&
+                                winograd.route.seconds < (takes_direct ? direct.route.seconds : limit);
+    if (takes_winograd)
+        kernel->winograd = winograd;
+    return takes_direct || takes_winograd;
+}
+
 static snug_status plan_route(snug_host *host, snug_offer *offer, const conv_problem *problem, snug_choice *out_choice)
 {
     conv_kernel *kernel = offer->allocate(offer, sizeof *kernel);
     if (!kernel)
         return SNUG_OUT_OF_MEMORY;
     kernel->pass = problem->pass;
-    plan_im2col(host, problem, &kernel->patches);
+    conv_problem rounded = *problem;
+    rounded.integers = offer->node->allows & SNUG_ALLOWS_INT16 ? int16_kernels(host) : NULL;
+    plan_im2col(host, problem->dtype == SNUG_F32 ? &rounded : problem, &kernel->patches);
+    const double exact_seconds = kernel->route.seconds / (kernel->patches.work.kernels->quantizes ? INT16_SHARE : 1);
+    const bool indirect = try_indirect(host, problem, exact_seconds, kernel);
+    if (rounded.integers)
+        try_indirect(host, &rounded, INT16_SHARE * (indirect ? kernel->route.seconds : exact_seconds), kernel);
     const bool plain = !has_epilogue(offer->node);
-    direct_route direct;
-    if (plan_direct(host, problem, &direct) && direct.route.seconds < kernel->route.seconds)
-        kernel->direct = direct;
-    winograd_route winograd;
-    if (plain && plan_winograd(host, problem, &winograd) && winograd.route.seconds < kernel->route.seconds)
-        kernel->winograd = winograd;
     depthwise_route depthwise;
     /* Where a group is one channel, the others spend their time on moves that their estimates leave out. */
     if (plain && plan_depthwise(host, problem, &depthwise) &&

@@ -13,6 +13,8 @@
 #define INDIRECT_PEAK_SHARE 0.95 /* that the indirect microkernel reaches */
 #define TILE_OVERHEAD_STEPS 4
 #define TILE_RUN_STEPS 4 /* the time of one AMX instruction, in vector steps */
+#define SCALING_STEPS 1  /* at the end of a run of integers */
+#define QUANTIZING_COST 0.35
 #define STAGING_COST 0.15
 #define STREAMING_COST 0.1 /* of what is prefetched while the arithmetic goes on */
 
@@ -25,7 +27,8 @@ typedef struct conv_problem {
     snug_dtype dtype;        /* of the activations */
     snug_dtype weight_dtype; /* of the weights, or their gradient */
     bool bias;
-    bool addend, relu_mask; /* the epilogue of the input's gradient, which not every route has */
+    bool addend, relu_mask;       /* the epilogue of the input's gradient, which not every route has */
+    const conv_kernels *integers; /* if not NULL, it is multiplied as int16; im2col decides for itself */
 } conv_problem;
 
 /* Each is the tensor of the forward pass or its gradient, as the pass has it. Weights are dense and row-major. */
@@ -76,6 +79,7 @@ typedef struct winograd_route {
     /* The correlation that is computed, which for the input's gradient goes from y to x. */
     int64_t from_channels, to_channels, from_size[2], to_size[2], pads[2];
     int64_t tiles;
+    int64_t run;                                 /* the terms of a sum that share their scales, with integers */
     int64_t task_tiles, task_rows, task_columns; /* rows and columns are channels on either side */
     int64_t chunk;     /* the columns whose weights, or the tiles whose transforms, are held at once */
     bool shares_tiles; /* the threads share transformed tiles and each transforms weights, not the other way round */
@@ -110,8 +114,15 @@ typedef struct channel_block {
 void transpose_weights(const block_kernels *blocks, const conv_problem *problem, void *weights, channel_block block,
                        int64_t source, int64_t sources, matrix to);
 
+/* Stages `terms` rows of a matrix as the rows of a panel, with their scales if they have any. */
+void stage_panel(const conv_kernels *kernels, float *to, int64_t to_pitch, const float *from, int64_t pitch,
+                 int64_t terms, int64_t columns);
+
 /* The kernels that multiply tensors of that type. */
 const conv_kernels *conv_kernels_for(const snug_host *host, snug_dtype dtype);
+
+/* The time of that many steps of the microkernel, in steps of float32. */
+double step_time(const snug_host *host, const conv_kernels *kernels, double steps);
 
 /* For windows over one axis or two. Returns whether it takes the problem. */
 bool plan_direct(const snug_host *host, const conv_problem *problem, direct_route *plan);

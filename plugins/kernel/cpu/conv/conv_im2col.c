@@ -268,7 +268,8 @@ static void describe_gemm(im2col_route *plan, bool plain)
     const grouped x_sums = {float_matrix(NULL, 0), x.group_stride},
                   w_sums = {float_matrix(NULL, outputs), w.group_stride};
     gemm *work = &plan->work;
-    *work = (gemm){.batch_rank = 1, .batch[0].length = shape->groups, .window = shape};
+    *work =
+        (gemm){.batch_rank = 1, .batch[0].length = shape->groups, .window = shape, .allows_int16 = problem->integers};
     if (problem->pass == CONV_FORWARD)
         set_operands(work, plain ? GEMM_PLAIN : GEMM_IM2COL, (gemm_extent){pixels, outputs, columns},
                      (grouped[GEMM_OPERANDS]){x, flipped(w), y, bias});
@@ -291,7 +292,7 @@ void plan_im2col(const snug_host *host, const conv_problem *problem, im2col_rout
     const bool same_groups = shape->groups == problem->shape.groups, plain = is_pointwise(shape) && same_groups;
     const bool same_order = same_groups && (volume(shape->kernel) == 1 || shape->in_channels == 1);
     const int64_t weights = shape->groups * shape->out_channels * patch_columns(shape);
-    plan->route = (conv_route){.name = plain ? "product" : "patches", .run = run_im2col};
+    plan->route = (conv_route){.run = run_im2col};
     if (problem->pass == CONV_GRAD_WEIGHT ? !plain : !same_order)
         plan->weights = reserve_floats(&plan->route.workspace_floats, weights);
     describe_gemm(plan, plain);
@@ -301,6 +302,8 @@ void plan_im2col(const snug_host *host, const conv_problem *problem, im2col_rout
         gemm_plan(host, &plan->work, host->threads, &plan->route.workspace_floats);
         plan->route.seconds = plan->work.seconds;
     }
+    static const char *const names[2][2] = {{"patches", "product"}, {"int16 patches", "int16 product"}};
+    plan->route.name = names[plan->work.kernels->quantizes][plain];
     if (plan->weights >= 0)
         plan->route.seconds += 2.0 * sizeof(float) * (double)weights / (rates_of(host).bytes * host->threads);
 }

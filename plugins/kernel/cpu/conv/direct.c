@@ -9,6 +9,7 @@
 #define MOST_BOX_PLACES 192
 #define LEAST_BOX_PLACES 24
 #define MOST_SCRATCH_FLOATS (1 << 20)
+#define MOST_SCALED_CHANNELS 8192 /* over more, one scale would soon be less exact than bfloat16 */
 
 typedef struct direct_job {
     const direct_route *plan;
@@ -25,7 +26,7 @@ typedef struct direct_scratch {
 
 static int64_t channel_words(const direct_route *plan)
 {
-    return ceil_div(plan->grid.from_channels, plan->kernels->word_terms);
+    return run_steps(plan->kernels, plan->grid.from_channels);
 }
 
 static int64_t full_depth(const direct_route *plan)
@@ -38,9 +39,16 @@ static int64_t panel_stride(const direct_route *plan)
     return full_depth(plan) * panel_pitch(plan->kernels, plan->columns) + LINE_FLOATS;
 }
 
+/* The weights that are transposed at once. A scale covers all the channels that are read. */
 static int64_t packed_channels(const direct_route *plan)
 {
-    return round_up(ceil_div(PACKED_ROWS, grid_taps(&plan->grid)), 2);
+    return quantizes(plan->kernels) ? plan->grid.from_channels
+                                    : round_up(ceil_div(PACKED_ROWS, grid_taps(&plan->grid)), 2);
+}
+
+static int64_t packed_columns(const direct_route *plan)
+{
+    return quantizes(plan->kernels) ? LINE_FLOATS : plan->kernels->panel;
 }
 
 /* `scratch` may be NULL when only the size is wanted. */
@@ -50,7 +58,7 @@ static direct_scratch lay_out_scratch(const direct_route *plan, float *scratch)
     direct_scratch parts = {.floats = LINE_FLOATS};
     parts.weights = take_scratch(scratch, &parts.floats, ceil_div(plan->columns, kernels->panel) * panel_stride(plan));
     parts.transposed =
-        take_scratch(scratch, &parts.floats, packed_channels(plan) * grid_taps(&plan->grid) * kernels->panel);
+        take_scratch(scratch, &parts.floats, packed_channels(plan) * grid_taps(&plan->grid) * packed_columns(plan));
     parts.band = take_scratch(scratch, &parts.floats, plan->staged ? plan->band.words : 0);
     parts.step_offsets = take_scratch(scratch, &parts.floats, full_depth(plan));
     parts.row_offsets = take_scratch(scratch, &parts.floats, box_places(&plan->grid));
@@ -110,19 +118,19 @@ static void pack_weights(const direct_job *job, const direct_scratch *scratch, c
     const int64_t taps = grid_taps(&plan->grid), words = channel_words(plan), channels = plan->grid.from_channels;
     int32_t places[DIRECT_TAPS] = {0};
     order_taps(&plan->grid, places);
-    for (int64_t column = 0; column < block.count; column += kernels->panel) {
-        const channel_block part = {block.group, block.first + column, snug_min(block.count - column, kernels->panel)};
-        const int64_t pitch = panel_pitch(kernels, part.count);
-        float *panel = scratch->weights + column / kernels->panel * panel_stride(plan);
+    const int64_t width = packed_columns(plan);
+    for (int64_t column = 0; column < block.count; column += width) {
+        const channel_block part = {block.group, block.first + column, snug_min(block.count - column, width)};
+        const int64_t place = column % kernels->panel, pitch = panel_pitch(kernels, block.count - column + place);
+        const int64_t held_pitch = snug_min(pitch, width);
+        float *panel = scratch->weights + column / kernels->panel * panel_stride(plan) + place;
         for (int64_t source = 0, count; source < channels; source += count) {
             count = snug_min(packed_channels(plan), channels - source);
             transpose_weights(job->blocks, &plan->problem, job->data->w, part, source, count,
-                              float_matrix(scratch->transposed, pitch));
+                              float_matrix(scratch->transposed, held_pitch));
             for (int64_t tap = 0; tap < taps; tap++)
-                kernels->stage_images(
-                    panel + (places[tap] * words + source / kernels->word_terms) * pitch, (int64_t[BOX_AXES]){pitch},
-                    &(pixel_box){
-                        scratch->transposed + tap * pitch, SNUG_F32, {count, 1, 1}, {taps * pitch}, part.count});
+                stage_panel(kernels, panel + (places[tap] * words + source / kernels->word_terms) * pitch, pitch,
+                            scratch->transposed + tap * held_pitch, taps * held_pitch, count, part.count);
         }
     }
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -133,9 +141,12 @@ static void pack_weights(const direct_job *job, const direct_scratch *scratch, c
     }
 }
 
-/* The most steps that AMX can take at once. Neighbouring taps of a dense band join their channels. */
+/* The most steps that AMX can take at once. Neighbouring taps of a dense band join their channels. A run of integers is
+ * a pixel. */
 static int64_t step_run(const direct_route *plan)
 {
+    if (quantizes(plan->kernels))
+        return channel_words(plan) - 1;
     const window_axis *columns = &plan->grid.axes[COLUMNS];
     const bool joined =
         !columns->transposed && columns->dilation == 1 && plan->band.strides[COLUMNS] == channel_words(plan);
@@ -184,7 +195,8 @@ static indirect_gemm product_of(const direct_job *job, const direct_scratch *scr
     const pixel_box results = results_of(job, job->to, block, box);
     pixel_box sources = sources_of(job, block);
     if (plan->staged)
-        stage_band(plan->kernels->stage_channels, &plan->grid, box, sources, &plan->band, scratch->band);
+        plan->kernels->stage_channels(open_band(&plan->grid, box, &sources, &plan->band, scratch->band),
+                                      plan->band.strides, &sources);
     else
         read_pixels(&plan->grid, box, &sources, (int64_t[BOX_AXES]){0});
     return (indirect_gemm){
@@ -294,7 +306,8 @@ static bool reads_in_place(const direct_route *plan)
         if (axis->low < 0 || (axis->places - 1) * axis->from_step + axis->high >= axis->from)
             return false;
     }
-    return plan->kernels->word_terms == 1 ? plan->problem.dtype == SNUG_F32 : grid->from_channels % 2 == 0;
+    return plan->kernels->word_terms == 1 ? plan->problem.dtype == SNUG_F32
+                                          : !quantizes(plan->kernels) && grid->from_channels % 2 == 0;
 }
 
 static band_layout band_in_place(const direct_route *plan)
@@ -308,6 +321,12 @@ static band_layout band_in_place(const direct_route *plan)
     return band;
 }
 
+/* How many elements of the tensors themselves the kernels take a word to hold. */
+static int64_t stored_terms(const direct_route *plan)
+{
+    return quantizes(plan->kernels) ? 1 : plan->kernels->word_terms;
+}
+
 /* The largest boxes of which two fit in the cache beside the weights, and that leave each thread several. */
 static void choose_boxes(direct_route *plan, int32_t threads)
 {
@@ -316,8 +335,9 @@ static void choose_boxes(direct_route *plan, int32_t threads)
     for (int64_t places = MOST_BOX_PLACES * (1 + uses_amx(plan->kernels)); places >= LEAST_BOX_PLACES; places /= 2) {
         cut_boxes(grid, places, pointwise ? plan->kernels->rows : 1);
         plan->band = lay_out_band(grid, channel_words(plan), 1);
-        const int64_t results = box_places(grid) * phase_count(grid) * plan->columns / plan->kernels->word_terms;
-        const int64_t floats = plan->band.words + results * (1 + plan->problem.relu_mask);
+        const int64_t results = box_places(grid) * phase_count(grid) * plan->columns / stored_terms(plan);
+        const int64_t unstaged = quantizes(plan->kernels) ? plan->band.words : 0;
+        const int64_t floats = plan->band.words + unstaged + results * (1 + plan->problem.relu_mask);
         if (floats <= plan->kernels->cache_floats / (plan->staged ? 4 : 8) && task_count(plan) >= 4 * threads)
             break;
     }
@@ -335,24 +355,33 @@ static double direct_seconds(const snug_host *host, const direct_route *plan)
         (double)(round_up(grid->to_channels, plan->kernels->lanes) * grid->groups) / (double)block_count(plan);
     const double depth = (double)full_depth(plan), phases = (double)phase_count(grid);
     const double staged = plan->staged ? (double)(mine * plan->band.words) : 0;
-    const double streamed =
-        places * ((double)channel_words(plan) + phases * columns / (double)plan->kernels->word_terms);
-    const double steps = uses_amx(plan->kernels) ? depth / (double)step_run(plan) * TILE_RUN_STEPS : depth;
+    const double streamed = places * ((double)grid->from_channels + phases * columns) / (double)stored_terms(plan);
+    const bool integers = quantizes(plan->kernels);
+    const double steps = uses_amx(plan->kernels) ? depth / (double)step_run(plan) * TILE_RUN_STEPS
+                                                 : step_time(host, plan->kernels, depth) +
+                                                       (double)(integers * grid_taps(grid) * SCALING_STEPS);
+    const double packed = ceil(share) * depth * columns * (1 + integers);
     return 2 * places * columns * (steps + phases * TILE_OVERHEAD_STEPS) / (INDIRECT_PEAK_SHARE * rates.flops) +
-           sizeof(float) * (ceil(share) * depth * columns + STAGING_COST * staged + STREAMING_COST * streamed) /
+           sizeof(float) * (packed + (integers ? QUANTIZING_COST : STAGING_COST) * staged + STREAMING_COST * streamed) /
                rates.bytes;
 }
 
 bool plan_direct(const snug_host *host, const conv_problem *problem, direct_route *plan)
 {
-    direct_route trial = {.problem = *problem, .kernels = conv_kernels_for(host, problem->dtype)};
+    direct_route trial = {.problem = *problem,
+                          .kernels = problem->integers ? problem->integers : conv_kernels_for(host, problem->dtype)};
     window_grid *grid = &trial.grid;
     if (!grid_of(&problem->shape, problem->pass == CONV_GRAD_INPUT, grid) || grid_taps(grid) > DIRECT_TAPS ||
         phase_count(grid) > DIRECT_TAPS ||
         (grid->groups > 1 && snug_min(grid->from_channels, grid->to_channels) < NARROW_GROUP))
         return false;
+    if (problem->integers && problem->dtype != SNUG_F32)
+        return false;
+    trial.route.name = problem->integers ? "int16 direct" : "direct";
     if (problem->pass == CONV_GRAD_WEIGHT)
         return plan_direct_weights(host, &trial, plan);
+    if (problem->integers && grid->from_channels > MOST_SCALED_CHANNELS)
+        return false;
     trial.staged = !reads_in_place(&trial);
     plan->route.seconds = INFINITY;
     const int64_t panel = trial.kernels->panel;
@@ -368,7 +397,6 @@ bool plan_direct(const snug_host *host, const conv_problem *problem, direct_rout
     const int64_t floats = lay_out_scratch(plan, NULL).floats;
     const int64_t image = grid->axes[LINES].to * grid->axes[COLUMNS].to * grid->groups * grid->to_channels;
     plan->scratch = reserve_scratch(&plan->route.workspace_floats, floats, task_count(plan), host->threads);
-    plan->route.name = "direct";
     plan->route.run = run_direct;
     return floats <= MOST_SCRATCH_FLOATS && plan->band.words <= INT32_MAX &&
            image * plan->grid.axes[IMAGES].box <= INT32_MAX;

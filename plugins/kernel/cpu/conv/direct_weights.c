@@ -42,7 +42,7 @@ gradient_task gradient_task_at(const gradient_job *job, int64_t number)
                          snug_min(plan->rows, grid->from_channels - task.input));
     task.dy = to_images(grid, job->data->y, plan->problem.dtype, task.group * grid->to_channels + task.output,
                         snug_min(plan->columns, grid->to_channels - task.output));
-    task.bias = plan->problem.bias && task.input == 0;
+    task.bias = plan->problem.bias && plan->route.sums_bias && task.input == 0;
     return task;
 }
 
@@ -50,7 +50,7 @@ staged_box take_staged_box(const direct_route *plan, float *scratch, int64_t *us
 {
     staged_box parts;
     /* A tile of AMX may start at the band's last word. */
-    parts.band = take_scratch(scratch, used, plan->band.words * (1 + plan->problem.bias) + AMX_SIDE);
+    parts.band = take_scratch(scratch, used, plan->band.words * (1 + (plan->problem.bias || quantizes(plan->kernels))) + AMX_SIDE);
     parts.panels = take_scratch(scratch, used, ceil_div(plan->columns, plan->kernels->panel) * panel_stride(plan));
     parts.step_offsets = take_scratch(scratch, used, box_steps(plan));
     return parts;
@@ -62,22 +62,44 @@ void stage_ones(const direct_route *plan, const staged_box *scratch)
         scratch->band[plan->band.words + word] = plan->kernels->word_terms == 1 ? 1 : PAIR_OF_ONES;
 }
 
+static void stage_x(const direct_route *plan, pixel_box x, const place_box *box, float *band)
+{
+    float *pixels = open_band(&plan->grid, box, &x, &plan->band, band), *scales = band + plan->band.words;
+    if (!quantizes(plan->kernels)) {
+        plan->kernels->stage_images(pixels, plan->band.strides, &x);
+        return;
+    }
+    plan->kernels->quantize_images(pixels, plan->band.strides, &x, scales);
+    const window_axis *lines = &plan->grid.axes[LINES], *columns = &plan->grid.axes[COLUMNS];
+    for (int64_t tap = 1; tap < grid_taps(&plan->grid); tap++)
+        memcpy(scales + tap / columns->taps * lines->dilation * plan->band.strides[LINES] +
+                   tap % columns->taps * columns->dilation * plan->band.strides[COLUMNS],
+               scales, (size_t)x.channels * sizeof *scales);
+}
+
 int64_t stage_box(const direct_route *plan, const gradient_task *task, const staged_box *scratch, int64_t number)
 {
     const conv_kernels *kernels = plan->kernels;
     const place_box box = box_at(&plan->grid, number);
     const pixel_box dy = written_pixels(&plan->grid, &box, task->dy);
     const int64_t size[] = {ceil_div(box.size[IMAGES], kernels->word_terms), box.size[LINES], box.size[COLUMNS]};
-    stage_band(kernels->stage_images, &plan->grid, &box, task->x, &plan->band, scratch->band);
+    const int64_t steps = list_offsets(scratch->step_offsets, 0, size, plan->band.steps);
+    stage_x(plan, task->x, &box, scratch->band);
     for (int64_t column = 0; column < dy.channels; column += kernels->panel) {
         pixel_box part = dy;
         part.data = element_after(dy.data, dy.dtype, column);
         part.channels = snug_min(dy.channels - column, kernels->panel);
         const int64_t pitch = panel_pitch(kernels, part.channels), line = size[COLUMNS] * pitch;
-        kernels->stage_images(scratch->panels + column / kernels->panel * panel_stride(plan),
-                              (int64_t[]){size[LINES] * line, line, pitch}, &part);
+        const int64_t strides[] = {size[LINES] * line, line, pitch};
+        float *panel = scratch->panels + column / kernels->panel * panel_stride(plan);
+        if (quantizes(kernels))
+            kernels->quantize_images(panel, strides, &part, panel + steps * pitch);
+        else
+            kernels->stage_images(panel, strides, &part);
     }
-    return list_offsets(scratch->step_offsets, 0, size, plan->band.steps);
+    if (quantizes(kernels))
+        scratch->step_offsets[steps] = (int32_t)plan->band.words;
+    return steps + quantizes(kernels);
 }
 
 void list_box_after(const direct_route *plan, const gradient_task *task, int64_t number, prefetch_list *list)
@@ -123,7 +145,7 @@ static void run_gradient(snug_host *host, const conv_route *route, const conv_da
     const int64_t outputs = all_outputs(plan), filter = filter_length(plan);
     reduce_partials(host, (matrix){data->w, plan->problem.weight_dtype, filter, 1}, data->workspace, plan->parts,
                     outputs, filter);
-    if (plan->problem.bias)
+    if (plan->problem.bias && plan->route.sums_bias)
         reduce_partials(host, float_matrix(data->bias, outputs), partial_biases(&job), plan->parts, 1, outputs);
 }
 
@@ -134,7 +156,8 @@ static void choose_boxes(direct_route *plan)
     for (int64_t steps = BOX_STEPS; steps >= LEAST_BOX_STEPS; steps /= 2) {
         cut_boxes(&plan->grid, steps * terms, terms);
         plan->band = lay_out_band(&plan->grid, pitch, terms);
-        if (plan->band.words + box_steps(plan) * plan->columns <= plan->kernels->cache_floats * 5 / 16)
+        /* The next box is prefetched beside this one, and as float32 it is twice the size of its integers. */
+        if (plan->band.words + box_steps(plan) * plan->columns <= plan->kernels->cache_floats * (quantizes(plan->kernels) ? 3 : 5) / 16)
             break;
     }
 }
@@ -153,8 +176,8 @@ static double gradient_seconds(const snug_host *host, const direct_route *plan)
     const double columns = (double)snug_min(plan->columns, round_up(grid->to_channels, plan->kernels->lanes));
     const double sums = (double)round_up(plan->rows * grid_taps(grid), 2) * columns;
     const double staged = boxes * ((double)plan->band.words + steps * columns);
-    const double staging_cost = uses_amx(plan->kernels) ? TILE_STAGING_COST : STAGING_COST + STREAMING_COST;
-    return rounds * (boxes * method_of(plan)->box_flops(plan) / (INDIRECT_PEAK_SHARE * rates.flops) +
+    const double staging_cost = uses_amx(plan->kernels) ? TILE_STAGING_COST : quantizes(plan->kernels) ? QUANTIZING_COST + 2 * STREAMING_COST : STAGING_COST + STREAMING_COST;
+    return rounds * (step_time(host, plan->kernels, boxes * method_of(plan)->box_flops(plan)) / (INDIRECT_PEAK_SHARE * rates.flops) +
                      sizeof(float) * (staging_cost * staged + sums) / rates.bytes) +
            sizeof(float) * (double)part_floats(plan) / (rates.bytes * host->threads);
 }
@@ -209,8 +232,7 @@ bool plan_direct_weights(const snug_host *host, direct_route *trial, direct_rout
     reserve_floats(floats, part_floats(plan));
     plan->scratch =
         reserve_scratch(floats, method_of(plan)->scratch_floats(plan), plan->parts * block_count(plan), host->threads);
-    plan->route.name = "direct";
-    plan->route.sums_bias = true;
+    plan->route.sums_bias = !quantizes(plan->kernels);
     plan->route.run = run_gradient;
     return true;
 }

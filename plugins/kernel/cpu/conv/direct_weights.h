@@ -17,7 +17,7 @@ typedef struct gradient_task {
     bool bias; /* it also multiplies a band of ones, which follows the other */
 } gradient_task;
 
-/* One box of x as a band, and of dy as panels. */
+/* One box of x as a band, and of dy as panels. Integers have a second band, with the scales at each tap. */
 typedef struct staged_box {
     float *band, *panels;
     int32_t *step_offsets;
@@ -43,7 +43,7 @@ matrix gradient_results(const gradient_job *job, const gradient_task *task, floa
 
 static inline int64_t box_steps(const direct_route *plan)
 {
-    return box_places(&plan->grid) / plan->kernels->word_terms;
+    return box_places(&plan->grid) / plan->kernels->word_terms + quantizes(plan->kernels);
 }
 
 static inline int64_t panel_stride(const direct_route *plan)

@@ -71,6 +71,7 @@ static void sum_block(void *argument, int64_t number, int32_t thread)
                           .b = scratch.box.panels,
                           .panel_stride = panel_stride(plan),
                           .c = scratch.sums,
+                          .run = box_steps(plan) - 1,
                           .adds_in_cache = true,
                           .dtype = SNUG_F32,
                           .prefetches = prefetches.pieces};

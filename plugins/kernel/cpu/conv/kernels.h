@@ -1,6 +1,9 @@
 /* The microkernels, packing and Winograd transforms of convolutions, compiled once for each instruction set. They
  * work on words, each of which holds one float32 or, where the CPU multiplies that type itself, two bfloat16 that
- * are neighbours in the sum. To stage pixels is to pack them as words. */
+ * are neighbours in the sum. To stage pixels is to pack them as words.
+ *
+ * A word may also hold two block-scaled int16. The depth then comes in runs, each summed in int32 and followed by one
+ * more step, whose words are the float32 scales of the run's row and column. */
 #ifndef CPU_CONV_KERNELS_H
 #define CPU_CONV_KERNELS_H
 
@@ -36,7 +39,9 @@ typedef struct indirect_gemm {
     const float *bias;
     const uintptr_t *prefetches; /* issued during the arithmetic */
     int64_t prefetch_count;
-    int64_t run;        /* for AMX: the steps come in runs of this many neighbours, at most AMX_SIDE */
+    /* For AMX, the steps come in runs of this many neighbours, at most AMX_SIDE. For int16 it is the steps that share
+     * scales; the last run may be shorter. */
+    int64_t run;
     bool adds_in_cache; /* c is float32 and lies in an outer cache, so each tile prefetches its own part first */
 } indirect_gemm;
 
@@ -107,6 +112,9 @@ typedef struct conv_kernels {
     void (*multiply)(const indirect_gemm *work);
     void (*multiply_transposed)(const transposed_gemm *work); /* only AMX's table has it */
     stage_fn *stage_channels, *stage_images;                  /* which pair neighbours along that axis */
+    /* For int16, which is staged from float32: `stage_channels` puts each pixel's scale after its words, and this
+     * replaces `stage_images`, with one scale for each channel. */
+    void (*quantize_images)(float *to, const int64_t to_strides[BOX_AXES], const pixel_box *from, float *out_scales);
     /* From a tile to the planes, and back. For the roles that a forward pass moves the other way, these are the
      * adjoints. An input is never transformed back. Tables for pairs have neither. */
     void (*transform)(const pixel_tile *tile, const plane_run *run);
@@ -116,10 +124,22 @@ typedef struct conv_kernels {
 
 extern const conv_kernels conv_kernels_baseline, conv_kernels_avx2, conv_kernels_avx512, conv_kernels_avx512_bf16,
     conv_kernels_amx;
+extern const conv_kernels conv_kernels_avx2_int16, conv_kernels_avx2_vnni, conv_kernels_avx512_int16, conv_kernels_avx512_vnni;
 
 static inline bool uses_amx(const conv_kernels *kernels)
 {
     return kernels->multiply_transposed != NULL;
+}
+
+static inline bool quantizes(const conv_kernels *kernels)
+{
+    return kernels->quantize_images != NULL;
+}
+
+/* The steps that a run of terms takes. */
+static inline int64_t run_steps(const conv_kernels *kernels, int64_t terms)
+{
+    return (kernels->word_terms == 1 ? terms : (terms + 1) / 2) + quantizes(kernels);
 }
 
 /* The length of the rows of the panel that starts with `left` columns to go. */

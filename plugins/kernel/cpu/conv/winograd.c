@@ -1,14 +1,28 @@
 /* What Winograd's three passes share: tiles, planes, and which problems they take. */
 #include "winograd.h"
 
-#define MOST_CHANNELS 16384      /* so that offsets fit in 32 bits */
-#define TRANSFORM_OPERATIONS 600 /* a transform takes as long as this much arithmetic in a product */
+#define MOST_CHANNELS 16384       /* so that offsets fit in 32 bits */
+#define TRANSFORM_OPERATIONS 600  /* a transform takes as long as this much arithmetic in a product */
+#define QUANTIZING_OPERATIONS 250 /* more, on average, where some results become integers */
 
 row_stack take_rows(float *scratch, int64_t *used, int64_t rows, int64_t channels)
 {
     const int64_t width = snug_min(round_up(channels, LINE_FLOATS), STACK_CHANNELS);
     const int64_t stride = padded_pitch(ceil_div(channels, STACK_CHANNELS) * WINOGRAD_PLANES * width);
-    return (row_stack){take_scratch(scratch, used, rows * stride), channels, width, stride};
+    return (row_stack){take_scratch(scratch, used, rows * stride), channels, width, stride, STACK_CHANNELS};
+}
+
+row_stack take_scaled_rows(const winograd_route *plan, float *scratch, int64_t *used, int64_t rows)
+{
+    const int64_t width = depth_steps(plan, plan->run);
+    const int64_t stride = padded_pitch(ceil_div(plan->from_channels, plan->run) * WINOGRAD_PLANES * width);
+    return (row_stack){take_scratch(scratch, used, rows * stride), depth_steps(plan, plan->from_channels), width,
+                       stride, width};
+}
+
+float *take_held(const winograd_route *plan, float *scratch, int64_t *used)
+{
+    return take_scratch(scratch, used, plan->problem.integers ? plan->run * HELD_PITCH : 0);
 }
 
 panel_stack take_panels(const conv_kernels *kernels, float *scratch, int64_t *used, int64_t rows, int64_t channels)
@@ -25,8 +39,10 @@ void *take_spare_pixel(const winograd_route *plan, float *scratch, int64_t *used
 
 void list_channel_offsets(int32_t *offsets, row_stack stack)
 {
-    for (int64_t channel = 0; channel < stack.channels; channel++)
-        offsets[channel] = (int32_t)channel_offset(stack, channel);
+    for (int64_t first = 0, start = 0; first < stack.channels;
+         first += stack.run, start += WINOGRAD_PLANES * stack.width)
+        for (int64_t word = 0; word < snug_min(stack.run, stack.channels - first); word++)
+            offsets[first + word] = (int32_t)(start + word);
 }
 
 void list_row_offsets(int32_t *offsets, row_stack stack, int64_t rows)
@@ -138,8 +154,10 @@ void list_share(const prefetch_list *whole, int plane, prefetch_list *list)
 
 void list_plane(row_stack stack, int plane, int64_t rows, int64_t channel, int64_t channels, prefetch_list *list)
 {
-    for (int64_t end = channel + channels; channel < end; channel += STACK_CHANNELS) {
-        const float *first = stack.data + plane * stack.width + channel_offset(stack, channel);
+    /* A run that starts within a cache line shares that with the plane before it. */
+    const int64_t skew = stack.width % LINE_FLOATS ? LINE_FLOATS - 1 : 0;
+    for (int64_t end = channel + channels; channel < end; channel += stack.run) {
+        const float *first = stack.data + plane * stack.width + channel_offset(stack, channel) + skew;
         const int64_t count = snug_min(rows, PREFETCH_CAPACITY - list->count);
         uintptr_t *pieces = list->pieces + list->count;
         for (int64_t row = 0; row < count; row++)
@@ -182,11 +200,60 @@ void transform_to_panels(const conv_kernels *kernels, const pixel_tile *tile, in
     }
 }
 
+void quantize_to_rows(const winograd_route *plan, const pixel_tile *tile, row_stack stack, int64_t row)
+{
+    _Alignas(LINE_BYTES) float planes[WINOGRAD_PLANES * SCALED_RUN];
+    float *to = stack.data + row * stack.row_stride;
+    for (int64_t done = 0; done < plan->from_channels; done += plan->run, to += WINOGRAD_PLANES * stack.width) {
+        const int64_t count = snug_min(plan->run, plan->from_channels - done), pitch = round_up(count, LINE_FLOATS);
+        plan->kernels->transform(tile, &(plane_run){done, count, planes, pitch, 0});
+        plan->problem.integers->stage_channels(
+            to, (int64_t[]){0, 0, stack.width},
+            &(pixel_box){planes, SNUG_F32, {1, 1, WINOGRAD_PLANES}, {0, 0, pitch}, count});
+    }
+}
+
+void hold_transform(const winograd_route *plan, const pixel_tile *tile, int64_t channel, int64_t channels, float *held,
+                    int64_t term)
+{
+    plan->kernels->transform(
+        tile, &(plane_run){channel, channels, held + term * HELD_PITCH, HELD_CHANNELS, HELD_PITCH * sizeof(float)});
+}
+
+static void quantize_held(const winograd_route *plan, const float *held, int64_t terms, int64_t channels, float *to,
+                          int64_t pitch, int64_t plane_stride)
+{
+    for (int plane = 0; plane < WINOGRAD_PLANES; plane++)
+        stage_panel(plan->problem.integers, to + plane * plane_stride, pitch, held + plane * HELD_CHANNELS, HELD_PITCH,
+                    terms, channels);
+}
+
+void quantize_held_to_rows(const winograd_route *plan, const float *held, int64_t terms, channel_block block,
+                           row_stack stack)
+{
+    quantize_held(plan, held, terms, block.count, stack.data + channel_offset(stack, block.first), stack.row_stride,
+                  stack.width);
+}
+
+void quantize_held_to_panels(const winograd_route *plan, const float *held, int64_t terms, channel_block block,
+                             panel_stack stack, int64_t row)
+{
+    const int64_t panel = plan->kernels->panel, place = block.first % panel;
+    const int64_t pitch = panel_pitch(plan->kernels, stack.channels - block.first + place);
+    quantize_held(plan, held, terms, block.count,
+                  stack.data + block.first / panel * stack.panel_stride + row * pitch + place, pitch,
+                  stack.plane_stride);
+}
+
 double winograd_seconds(const snug_host *host, const winograd_route *plan, gemm_extent size, double transforms)
 {
     const double sums = (double)round_up(size.rows, 2) * (double)round_up(size.columns, plan->kernels->lanes);
-    const double products = 2.0 * WINOGRAD_PLANES * sums * (double)(size.depth + TILE_OVERHEAD_STEPS);
-    return (products / INDIRECT_PEAK_SHARE + transforms * TRANSFORM_OPERATIONS) / rates_of(host).flops;
+    const bool integers = plan->problem.integers;
+    const double steps = step_time(host, products_of(plan), (double)depth_steps(plan, size.depth)) +
+                         (double)(integers ? ceil_div(size.depth, plan->run) * SCALING_STEPS : 0);
+    const double products = 2.0 * WINOGRAD_PLANES * sums * (steps + TILE_OVERHEAD_STEPS);
+    return (products / INDIRECT_PEAK_SHARE + transforms * (TRANSFORM_OPERATIONS + integers * QUANTIZING_OPERATIONS)) /
+           rates_of(host).flops;
 }
 
 /* On tiny images some taps meet only padding. Their gradient must be exactly zero, and here it would be noise. */
@@ -209,7 +276,7 @@ bool plan_winograd(const snug_host *host, const conv_problem *problem, winograd_
         return false;
     const bool flipped = problem->pass == CONV_GRAD_INPUT;
     *plan = (winograd_route){
-        .route.name = "winograd",
+        .route.name = problem->integers ? "int16 winograd" : "winograd",
         .problem = *problem,
         .kernels = conv_kernels_for(host, SNUG_F32),
         .from_channels = flipped ? shape->out_channels : shape->in_channels,

@@ -9,6 +9,7 @@
 typedef struct correlation_scratch {
     row_stack inputs, sums;
     panel_stack weights;
+    float *held;
     void *zeros, *dump;
     int32_t *tile_offsets, *channel_offsets, *sum_offsets;
     int64_t shared_floats, floats;
@@ -21,7 +22,7 @@ typedef struct correlation_part {
 
 static panel_stack shared_weights(const winograd_route *plan, float *workspace, int64_t *used, int64_t block)
 {
-    panel_stack stack = take_panels(plan->kernels, workspace, used, plan->from_channels, plan->task_columns);
+    panel_stack stack = take_panels(plan->kernels, workspace, used, depth_steps(plan, plan->from_channels), plan->task_columns);
     if (workspace)
         stack.data += block * WINOGRAD_PLANES * stack.plane_stride;
     *used *= ceil_div(plan->chunk, plan->task_columns);
@@ -30,8 +31,13 @@ static panel_stack shared_weights(const winograd_route *plan, float *workspace, 
 
 static bool is_narrow(const winograd_route *plan)
 {
-    return plan->kernels->multiply_narrow && !plan->shares_tiles &&
+    return plan->kernels->multiply_narrow && !plan->shares_tiles && !plan->problem.integers &&
            snug_max(plan->from_channels, plan->to_channels) <= plan->kernels->lanes;
+}
+
+static row_stack take_inputs(const winograd_route *plan, float *memory, int64_t *used, int64_t tiles)
+{
+    return plan->problem.integers ? take_scaled_rows(plan, memory, used, tiles) : take_rows(memory, used, tiles, plan->from_channels);
 }
 
 /* Both may be NULL when only the sizes are wanted. */
@@ -39,19 +45,20 @@ static correlation_scratch lay_out_scratch(const winograd_route *plan, float *wo
 {
     correlation_scratch parts = {.floats = 0};
     if (plan->shares_tiles) {
-        parts.inputs = take_rows(workspace, &parts.shared_floats, plan->chunk, plan->from_channels);
-        parts.weights = take_panels(plan->kernels, scratch, &parts.floats, plan->task_rows, plan->task_columns);
+        parts.inputs = take_inputs(plan, workspace, &parts.shared_floats, plan->chunk);
+        parts.weights = take_panels(plan->kernels, scratch, &parts.floats, depth_steps(plan, plan->task_rows), plan->task_columns);
     } else {
-        parts.inputs = take_rows(scratch, &parts.floats, plan->task_tiles, plan->from_channels);
+        parts.inputs = take_inputs(plan, scratch, &parts.floats, plan->task_tiles);
         parts.weights = shared_weights(plan, workspace, &parts.shared_floats, 0);
     }
     parts.sums =
         is_narrow(plan) ? parts.inputs : take_rows(scratch, &parts.floats, plan->task_tiles, plan->task_columns);
+    parts.held = take_held(plan, scratch, &parts.floats);
     parts.zeros = take_spare_pixel(plan, workspace, &parts.shared_floats);
     parts.dump = take_spare_pixel(plan, scratch, &parts.floats);
     parts.tile_offsets = take_scratch(scratch, &parts.floats, plan->task_tiles);
     parts.sum_offsets = take_scratch(scratch, &parts.floats, plan->task_tiles);
-    parts.channel_offsets = take_scratch(scratch, &parts.floats, plan->from_channels);
+    parts.channel_offsets = take_scratch(scratch, &parts.floats, parts.inputs.channels);
     return parts;
 }
 
@@ -73,7 +80,10 @@ static void transform_inputs(const winograd_job *job, const correlation_scratch 
     for (int64_t i = 0; i < count; i++) {
         pixel_tile tile;
         find_tile(job, WINOGRAD_INPUT, first + i, scratch->zeros, &tile);
-        transform_to_rows(job->plan->kernels, &tile, 0, scratch->inputs, row + i);
+        if (job->plan->problem.integers)
+            quantize_to_rows(job->plan, &tile, scratch->inputs, row + i);
+        else
+            transform_to_rows(job->plan->kernels, &tile, 0, scratch->inputs, row + i);
     }
 }
 
@@ -96,6 +106,27 @@ static void transform_weights(const winograd_job *job, const correlation_scratch
             transform_to_panels(job->plan->kernels, &window, 0, stack, row++);
         }
     }
+}
+
+/* The same with integers, for one run and some of the block's columns. */
+static void quantize_weights(const winograd_job *job, const correlation_scratch *scratch, channel_block block, int64_t column,
+                             int64_t source, int64_t row)
+{
+    const winograd_route *plan = job->plan;
+    _Alignas(64) float windows[WEIGHT_GROUP * WINDOW_TAPS * HELD_CHANNELS];
+    const int64_t terms = snug_min(plan->run, plan->from_channels - source), columns = snug_min(HELD_CHANNELS, block.count - column);
+    pixel_tile window;
+    find_window(windows, HELD_CHANNELS, plan->problem.pass == CONV_GRAD_INPUT, &window);
+    for (int64_t done = 0, count; done < terms; done += count) {
+        count = snug_min(WEIGHT_GROUP, terms - done);
+        transpose_weights(job->blocks, &plan->problem, job->data->w, (channel_block){0, block.first + column, columns},
+                          source + done, count, float_matrix(windows, HELD_CHANNELS));
+        for (int64_t k = 0; k < count; k++)
+            hold_transform(plan, &window, k * WINDOW_TAPS * HELD_CHANNELS, columns, scratch->held, done + k);
+    }
+    panel_stack stack = scratch->weights;
+    stack.channels = block.count;
+    quantize_held_to_panels(plan, scratch->held, terms, (channel_block){0, column, columns}, stack, row);
 }
 
 static void list_weights(const winograd_job *job, const correlation_part *part, int64_t source, prefetch_list *list)
@@ -143,13 +174,15 @@ static void multiply_planes(const winograd_job *job, const correlation_scratch *
                                                         scratch->weights.data, plan->from_channels, stride, &later});
         return;
     }
+    const int64_t first_step = depth_steps(plan, source);
     indirect_gemm work = {.rows = part->tiles,
                           .columns = round_up(part->columns, plan->kernels->lanes),
-                          .depth = snug_min(plan->task_rows, plan->from_channels - source),
+                          .depth = depth_steps(plan, snug_min(plan->task_rows, plan->from_channels - source)),
                           .row_offsets = scratch->tile_offsets,
-                          .step_offsets = scratch->channel_offsets + source,
+                          .step_offsets = scratch->channel_offsets + first_step,
                           .c_offsets = scratch->sum_offsets,
                           .panel_stride = scratch->weights.panel_stride,
+                          .run = plan->run / 2,
                           .adds_in_cache = true,
                           .dtype = SNUG_F32,
                           .prefetches = prefetches.pieces};
@@ -157,14 +190,14 @@ static void multiply_planes(const winograd_job *job, const correlation_scratch *
         list_share(&later, plane, &prefetches);
         if (!cached && plane + 1 < WINOGRAD_PLANES) {
             list_bytes(&prefetches, scratch->weights.data + (plane + 1) * stride, stride * (int64_t)sizeof(float));
-            list_plane(scratch->inputs, plane + 1, part->tiles, source, work.depth, &prefetches);
+            list_plane(scratch->inputs, plane + 1, part->tiles, first_step, work.depth, &prefetches);
         }
         work.prefetch_count = prefetches.count;
         work.a = scratch->inputs.data + plane * scratch->inputs.width;
         work.b = scratch->weights.data + plane * stride;
         work.c = scratch->sums.data + plane * scratch->sums.width;
         work.addend = source ? work.c : NULL;
-        plan->kernels->multiply(&work);
+        products_of(plan)->multiply(&work);
     }
 }
 
@@ -207,6 +240,19 @@ static void share_weights(void *argument, int64_t task, int32_t thread)
                       source, snug_min(source + WEIGHT_GROUP, plan->from_channels), source);
 }
 
+static void share_integer_weights(void *argument, int64_t task, int32_t thread)
+{
+    const winograd_job *job = argument;
+    const winograd_route *plan = job->plan;
+    const int64_t runs = ceil_div(plan->from_channels, plan->run), source = task % runs * plan->run;
+    const int64_t column = task / runs * HELD_CHANNELS, block = column / plan->task_columns, first = block * plan->task_columns;
+    float *workspace = job->data->workspace;
+    correlation_scratch scratch = lay_out_scratch(plan, workspace, scratch_of(plan->scratch, workspace, task, thread));
+    scratch.weights = shared_weights(plan, workspace, &(int64_t){0}, block);
+    quantize_weights(job, &scratch, (channel_block){0, job->first + first, snug_min(plan->task_columns, job->count - first)},
+                     column - first, source, depth_steps(plan, source));
+}
+
 static void correlate_tiles(void *argument, int64_t task, int32_t thread)
 {
     const winograd_job *job = argument;
@@ -223,13 +269,21 @@ static void correlate_tiles(void *argument, int64_t task, int32_t thread)
     }
 }
 
+static int64_t integer_weight_tasks(const winograd_route *plan, int64_t columns)
+{
+    return ceil_div(columns, HELD_CHANNELS) * ceil_div(plan->from_channels, plan->run);
+}
+
 static void run_with_shared_weights(snug_host *host, const conv_route *route, const conv_data *data)
 {
     winograd_job job = start_job(host, route, data);
     const winograd_route *plan = job.plan;
     for (; job.first < plan->to_channels; job.first += plan->chunk) {
         job.count = snug_min(plan->chunk, plan->to_channels - job.first);
-        host->parallel_for(host, ceil_div(job.count, plan->task_columns) * ceil_div(plan->from_channels, WEIGHT_GROUP),
+        if (plan->problem.integers)
+            host->parallel_for(host, integer_weight_tasks(plan, job.count), share_integer_weights, &job);
+        else
+            host->parallel_for(host, ceil_div(job.count, plan->task_columns) * ceil_div(plan->from_channels, WEIGHT_GROUP),
                            share_weights, &job);
         host->parallel_for(host, ceil_div(plan->tiles, plan->task_tiles), correlate_tiles, &job);
     }
@@ -257,8 +311,11 @@ static void correlate_channels(void *argument, int64_t task, int32_t thread)
     correlation_scratch scratch = open_scratch(job, task, thread);
     scratch.inputs.data += row * scratch.inputs.row_stride;
     for (int64_t source = 0; source < plan->from_channels; source += plan->task_rows) {
-        transform_weights(job, &scratch, (channel_block){0, part.column, part.columns}, source,
-                          snug_min(source + plan->task_rows, plan->from_channels), 0);
+        const channel_block block = {0, part.column, part.columns};
+        for (int64_t done = 0; plan->problem.integers && done < block.count; done += HELD_CHANNELS)
+            quantize_weights(job, &scratch, block, done, source, 0);
+        if (!plan->problem.integers)
+            transform_weights(job, &scratch, block, source, snug_min(source + plan->task_rows, plan->from_channels), 0);
         multiply_planes(job, &scratch, &part, source);
     }
     inverse_transform_outputs(job, &scratch, &part);
@@ -288,8 +345,8 @@ static int64_t even_tiles(int64_t tiles, int64_t most, int64_t blocks, int64_t t
 
 static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
 {
-    const int64_t depth = plan->task_rows = plan->from_channels, threads = host->threads;
-    const int64_t chunks = ceil_div(WINOGRAD_PLANES * depth * plan->to_channels, SHARED_FLOATS);
+    const int64_t depth = plan->task_rows = plan->from_channels, threads = host->threads, steps = depth_steps(plan, depth);
+    const int64_t chunks = ceil_div(WINOGRAD_PLANES * steps * plan->to_channels, SHARED_FLOATS);
     plan->chunk = piece_length(plan->to_channels, chunks, plan->task_columns);
     /* Few channels let a task stay in the second-level cache. With many, more tiles must share each weight. */
     plan->task_tiles = even_tiles(plan->tiles, depth <= STACK_CHANNELS ? 24 : 48, 1, threads);
@@ -300,7 +357,7 @@ static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
         rounds * winograd_seconds(host, plan, (gemm_extent){plan->task_tiles, plan->to_channels, depth},
                                   (double)(plan->task_tiles * (transform + plan->to_channels + TILE_TRANSFORMS)) +
                                       2 * weights / (rounds * (double)threads)) +
-        rounds * STREAMING_COST * sizeof(float) * WINOGRAD_PLANES * weights / rates_of(host).bytes;
+        rounds * STREAMING_COST * sizeof(float) * WINOGRAD_PLANES * (double)(steps * plan->to_channels) / rates_of(host).bytes;
     plan->route.run = run_with_shared_weights;
 }
 
@@ -308,8 +365,8 @@ static void cut_for_shared_tiles(const snug_host *host, winograd_route *plan)
 {
     const int64_t depth = plan->from_channels, blocks = ceil_div(plan->to_channels, plan->task_columns);
     plan->shares_tiles = true;
-    plan->task_rows = piece_length(depth, ceil_div(depth, STACK_CHANNELS), WEIGHT_GROUP);
-    plan->chunk = piece_length(plan->tiles, ceil_div(WINOGRAD_PLANES * depth * plan->tiles, SHARED_FLOATS), 1);
+    plan->task_rows = plan->problem.integers ? plan->run : piece_length(depth, ceil_div(depth, STACK_CHANNELS), WEIGHT_GROUP);
+    plan->chunk = piece_length(plan->tiles, ceil_div(WINOGRAD_PLANES * depth_steps(plan, depth) * plan->tiles, SHARED_FLOATS), 1);
     plan->task_tiles = even_tiles(plan->chunk, MOST_TASK_TILES, blocks, host->threads);
     const double rounds = (double)(ceil_div(plan->tiles, plan->chunk) *
                                    ceil_div(blocks * ceil_div(plan->chunk, plan->task_tiles), host->threads));
@@ -325,6 +382,7 @@ static void cut_for_shared_tiles(const snug_host *host, winograd_route *plan)
 void plan_winograd_correlation(const snug_host *host, winograd_route *plan)
 {
     plan->task_columns = snug_min(plan->to_channels, STACK_CHANNELS);
+    plan->run = piece_length(plan->from_channels, ceil_div(plan->from_channels, SCALED_RUN), LINE_FLOATS);
     winograd_route other = *plan;
     cut_for_shared_weights(host, plan);
     cut_for_shared_tiles(host, &other);
@@ -334,6 +392,7 @@ void plan_winograd_correlation(const snug_host *host, winograd_route *plan)
     const int64_t tasks =
         plan->shares_tiles ? ceil_div(plan->chunk, plan->task_tiles) * ceil_div(plan->to_channels, plan->task_columns)
                            : ceil_div(plan->tiles, plan->task_tiles);
+    const int64_t weight_tasks = plan->problem.integers && !plan->shares_tiles ? integer_weight_tasks(plan, plan->chunk) : 0;
     plan->route.workspace_floats = scratch.shared_floats;
-    plan->scratch = reserve_scratch(&plan->route.workspace_floats, scratch.floats, tasks, host->threads);
+    plan->scratch = reserve_scratch(&plan->route.workspace_floats, scratch.floats, snug_max(tasks, weight_tasks), host->threads);
 }

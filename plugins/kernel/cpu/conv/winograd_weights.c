@@ -9,7 +9,8 @@
 typedef struct gradient_scratch {
     row_stack inputs, sums;
     panel_stack outputs;
-    float *windows;
+    float *windows, *held;
+    pixel_tile *tiles; /* of a chunk, with integers */
     void *zeros;
     int32_t *tile_offsets, *channel_offsets, *sum_offsets;
     int64_t floats;
@@ -23,16 +24,19 @@ typedef struct gradient_part {
 static gradient_scratch lay_out_scratch(const winograd_route *plan, float *scratch)
 {
     gradient_scratch parts = {.floats = 0};
-    parts.inputs = take_rows(scratch, &parts.floats, plan->chunk, plan->task_rows);
-    parts.outputs = take_panels(plan->kernels, scratch, &parts.floats, plan->chunk, plan->task_columns);
+    const int64_t steps = depth_steps(plan, plan->chunk);
+    parts.inputs = take_rows(scratch, &parts.floats, steps, plan->task_rows);
+    parts.outputs = take_panels(plan->kernels, scratch, &parts.floats, steps, plan->task_columns);
     parts.sums = take_rows(scratch, &parts.floats, plan->task_rows, snug_min(plan->task_columns, STACK_CHANNELS));
     /* Each further block of columns has a stack of its own, unless one chunk is all and they can take turns. */
     if (plan->chunk < plan->task_tiles)
         for (int64_t column = STACK_CHANNELS; column < plan->task_columns; column += STACK_CHANNELS)
             take_rows(scratch, &parts.floats, plan->task_rows, STACK_CHANNELS);
     parts.windows = take_scratch(scratch, &parts.floats, WEIGHT_GROUP * WINDOW_TAPS * STACK_CHANNELS);
+    parts.held = take_held(plan, scratch, &parts.floats);
+    parts.tiles = take_scratch(scratch, &parts.floats, plan->problem.integers ? plan->chunk * (int64_t)(sizeof(pixel_tile) / sizeof(float)) : 0);
     parts.zeros = take_spare_pixel(plan, scratch, &parts.floats);
-    parts.tile_offsets = take_scratch(scratch, &parts.floats, plan->chunk);
+    parts.tile_offsets = take_scratch(scratch, &parts.floats, steps);
     parts.channel_offsets = take_scratch(scratch, &parts.floats, plan->task_rows);
     parts.sum_offsets = take_scratch(scratch, &parts.floats, plan->task_rows);
     return parts;
@@ -65,6 +69,25 @@ static void transform_chunk(const winograd_job *job, const gradient_scratch *scr
     }
 }
 
+/* One side of the same, with integers. */
+static void quantize_chunk(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
+                           int64_t tiles, winograd_role role)
+{
+    const bool input = role == WINOGRAD_INPUT;
+    const int64_t first = input ? part->row : part->column, channels = input ? scratch->inputs.channels : scratch->outputs.channels;
+    for (int64_t i = 0; i < tiles; i++)
+        find_tile(job, role, part->tile + i, scratch->zeros, &scratch->tiles[i]);
+    for (int64_t done = 0; done < channels; done += HELD_CHANNELS) {
+        const channel_block block = {0, done, snug_min(HELD_CHANNELS, channels - done)};
+        for (int64_t i = 0; i < tiles; i++)
+            hold_transform(job->plan, &scratch->tiles[i], first + done, block.count, scratch->held, i);
+        if (input)
+            quantize_held_to_rows(job->plan, scratch->held, tiles, block, scratch->inputs);
+        else
+            quantize_held_to_panels(job->plan, scratch->held, tiles, block, scratch->outputs, 0);
+    }
+}
+
 static void list_next_chunk(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
                             prefetch_list *list)
 {
@@ -77,7 +100,7 @@ static void list_next_chunk(const winograd_job *job, const gradient_scratch *scr
 static void multiply_planes(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
                             int64_t column, indirect_gemm work)
 {
-    const conv_kernels *kernels = job->plan->kernels;
+    const conv_kernels *kernels = products_of(job->plan);
     const panel_stack outputs = scratch->outputs;
     prefetch_list later, prefetches;
     later.count = 0;
@@ -127,7 +150,7 @@ static gradient_scratch open_scratch(const winograd_job *job, float *memory, con
     scratch.inputs.channels = snug_min(plan->task_rows, plan->from_channels - part->row);
     scratch.outputs.channels = snug_min(plan->task_columns, plan->to_channels - part->column);
     memset(scratch.zeros, 0, (size_t)snug_max(plan->from_channels, plan->to_channels) * sizeof(float));
-    list_row_offsets(scratch.tile_offsets, scratch.inputs, plan->chunk);
+    list_row_offsets(scratch.tile_offsets, scratch.inputs, depth_steps(plan, plan->chunk));
     list_channel_offsets(scratch.channel_offsets, scratch.inputs);
     list_row_offsets(scratch.sum_offsets, scratch.sums, plan->task_rows);
     return scratch;
@@ -153,18 +176,25 @@ static void sum_block(void *argument, int64_t task, int32_t thread)
                           .step_offsets = scratch.tile_offsets,
                           .c_offsets = scratch.sum_offsets,
                           .panel_stride = scratch.outputs.panel_stride,
+                          .run = plan->run / 2,
                           .adds_in_cache = true,
                           .dtype = SNUG_F32};
-    for (; part.tile < part.end; part.tile += work.depth) {
-        work.depth = snug_min(plan->chunk, part.end - part.tile);
-        transform_chunk(job, &scratch, &part, work.depth);
+    for (int64_t tiles; part.tile < part.end; part.tile += tiles) {
+        tiles = snug_min(plan->chunk, part.end - part.tile);
+        work.depth = depth_steps(plan, tiles);
+        if (plan->problem.integers) {
+            quantize_chunk(job, &scratch, &part, tiles, WINOGRAD_INPUT);
+            quantize_chunk(job, &scratch, &part, tiles, WINOGRAD_OUTPUT);
+        } else {
+            transform_chunk(job, &scratch, &part, tiles);
+        }
         for (int64_t column = 0; column < scratch.outputs.channels; column += STACK_CHANNELS) {
             const int64_t columns = snug_min(STACK_CHANNELS, scratch.outputs.channels - column);
             work.columns = round_up(columns, plan->kernels->lanes);
             work.c = scratch.sums.data + column / STACK_CHANNELS * stack_floats;
             work.addend = part.tile == start ? NULL : work.c;
             multiply_planes(job, &scratch, &part, column, work);
-            if (part.tile + work.depth == part.end)
+            if (part.tile + tiles == part.end)
                 inverse_transform_weights(job, &scratch, work.c,
                                           matrix_at(to, part.column + column, part.row * WINDOW_TAPS), columns);
         }
@@ -186,7 +216,7 @@ void plan_winograd_weights(const snug_host *host, winograd_route *plan)
     /* Smaller blocks transform each tile more often, but need a third of the scratch for each thread. */
     const int64_t threads = host->threads, side = threads > 4 ? BLOCK_CHANNELS / 2 : BLOCK_CHANNELS;
     /* One chunk needs no sums but those of the columns in hand, so its blocks can be wider. */
-    const int64_t width = plan->tiles <= CHUNK_TILES ? 2 * side : side;
+    const int64_t chunk = plan->problem.integers ? SCALED_RUN : CHUNK_TILES, width = plan->tiles <= chunk ? 2 * side : side;
     plan->task_rows = piece_length(plan->from_channels, ceil_div(plan->from_channels, side), LINE_FLOATS);
     plan->task_columns = piece_length(plan->to_channels, ceil_div(plan->to_channels, width), LINE_FLOATS);
     const int64_t blocks = block_count(plan), weights = plan->from_channels * plan->to_channels * WINDOW_TAPS;
@@ -196,7 +226,7 @@ void plan_winograd_weights(const snug_host *host, winograd_route *plan)
         snug_min(snug_min(plan->tiles / (snug_max(even, 1) * 3 * CHUNK_TILES), 4), PART_FLOATS / weights);
     const int64_t parts = snug_min(even * snug_max(rounds, 1), plan->tiles / (CHUNK_TILES / 2));
     plan->task_tiles = piece_length(plan->tiles, parts, 1);
-    plan->chunk = piece_length(plan->task_tiles, ceil_div(plan->task_tiles, CHUNK_TILES), 4);
+    plan->run = plan->chunk = piece_length(plan->task_tiles, ceil_div(plan->task_tiles, chunk), 4);
 
     int64_t *floats = &plan->route.workspace_floats;
     const int64_t tasks = part_count(plan) * blocks;

@@ -14,7 +14,6 @@
 #define PEAK_SHARE 0.97        /* that the microkernel reaches */
 #define TILE_OVERHEAD 10       /* of starting and storing a tile, in steps of depth */
 #define QUANTIZE_OPERATIONS 10 /* that rounding one element to an integer takes as long as */
-#define INT16_SHARE 0.9        /* of float32's time, above which rounding is not worth it */
 #define BARRIER_SECONDS 2e-6
 
 static int64_t depth_limit(const gemm *work, int64_t columns)

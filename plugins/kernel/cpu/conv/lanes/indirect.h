@@ -19,7 +19,7 @@ typedef struct indirect_tile {
     int64_t row, column;
     int rows, columns;
     const float *b;
-    const int32_t *unrolled_end, *steps_end;
+    const int32_t *unrolled_end, *steps_end; /* of the run in hand */
     const uintptr_t *prefetch, *prefetch_end;
 } indirect_tile;
 
@@ -56,6 +56,13 @@ INLINE void finish_vector(const indirect_gemm *work, snug_dtype dtype, floats su
     if (work->relu_mask)
         sum = keep(~(load_as(dtype, work->relu_mask, at, n) <= 0), sum);
     store_as(dtype, work->c, at, sum, n);
+}
+
+INLINE void spill(floats sums[ROWS][VECTORS], indirect_tile *tile, int rows, int vectors)
+{
+    UNROLLED (row, rows)
+        UNROLLED (v, vectors)
+            store(tile->spilled + row * PANEL_COLUMNS + v * LANES, sums[row][v], LANES);
 }
 
 /* Every way to finish a tile, from memory. */
@@ -127,38 +134,98 @@ INLINE void finish_tile(floats sums[ROWS][VECTORS], indirect_tile *tile, int row
     if (whole && work->dtype == SNUG_BF16 && finish_as(sums, tile, SNUG_BF16, vectors, last_lanes))
         return;
 #endif
-    UNROLLED (row, rows)
-        UNROLLED (v, vectors)
-            store(tile->spilled + row * PANEL_COLUMNS + v * LANES, sums[row][v], LANES);
+    spill(sums, tile, rows, vectors);
     finish_spilled(tile);
 }
+
+/* Where the microkernel is in the depth. */
+typedef struct depth_cursor {
+    const int32_t *offset;
+    const float *b;
+    const uintptr_t *prefetch;
+} depth_cursor;
+
+INLINE void sum_run(floats sums[ROWS][VECTORS], const float *const a[ROWS], depth_cursor *at, indirect_tile *tile,
+                    int rows, int vectors)
+{
+    UNROLLED (row, rows)
+        UNROLLED (v, VECTORS)
+            sums[row][v] = splat(0);
+    for (; at->offset < tile->unrolled_end; at->offset += STEPS, at->b += STEPS * vectors * LANES) {
+        /* One vector a row gives too few sums to hide the latency, so even and odd steps have their own. */
+        UNROLLED (step, STEPS)
+            add_step(sums, a, at->offset[step], at->b + step * vectors * LANES, rows, vectors,
+                     vectors == 1 ? step % 2 : 0);
+        FORGET(tile);
+        if (at->prefetch < tile->prefetch_end)
+            prefetch_piece(*at->prefetch++);
+        __asm__("" : "+r"(at->offset), "+r"(at->b));
+    }
+    for (; at->offset < tile->steps_end; at->offset++, at->b += vectors * LANES)
+        add_step(sums, a, *at->offset, at->b, rows, vectors, 0);
+    if (vectors > 1)
+        return;
+    UNROLLED (row, rows) {
+#ifdef HAS_INT16
+        sums[row][0] = (floats)((words)sums[row][0] + (words)sums[row][1]);
+#else
+        sums[row][0] += sums[row][1];
+#endif
+    }
+}
+
+#ifdef HAS_INT16
+INLINE void scale_run(floats sums[ROWS][VECTORS], const float *const a[ROWS], const depth_cursor *at,
+                      const float *totals, int rows, int vectors)
+{
+    const int64_t offset = *at->offset;
+    UNROLLED (row, rows)
+        UNROLLED (v, vectors) {
+            const floats sum = __builtin_convertvector((ints)sums[row][v], floats);
+            const floats scale = load(at->b + v * LANES, LANES) * a[row][offset];
+            sums[row][v] =
+                totals ? mul_add(sum, scale, load(totals + row * PANEL_COLUMNS + v * LANES, LANES)) : sum * scale;
+            __asm__ volatile("" : "+v"(sums[row][v])); /* one at a time, as no register is spare */
+        }
+}
+
+/* The totals of the runs so far wait in memory. */
+INLINE void sum_depth(floats sums[ROWS][VECTORS], const float *const a[ROWS], depth_cursor *at, indirect_tile *tile,
+                      int rows, int vectors)
+{
+    for (bool first = true;; first = false) {
+        const int64_t left = tile->work->step_offsets + tile->work->depth - at->offset;
+        const int64_t run = snug_max(snug_min(tile->work->run, left - 1), 0);
+        tile->unrolled_end = at->offset + (run & -STEPS);
+        tile->steps_end = at->offset + run;
+        sum_run(sums, a, at, tile, rows, vectors);
+        FORGET(tile);
+        if (tile->work->depth == 0)
+            return;
+        if (first)
+            scale_run(sums, a, at, NULL, rows, vectors);
+        else
+            scale_run(sums, a, at, tile->spilled, rows, vectors);
+        at->b += vectors * LANES;
+        if (++at->offset == tile->work->step_offsets + tile->work->depth)
+            return;
+        spill(sums, tile, rows, vectors);
+    }
+}
+#else
+#define sum_depth sum_run
+#endif
 
 /* An odd count of rows computes its last twice. */
 INLINE void microkernel(indirect_tile *tile, int rows, int vectors)
 {
     floats sums[ROWS][VECTORS];
-    const float *a[ROWS], *b = tile->b;
+    const float *a[ROWS];
     UNROLLED (row, rows) {
         a[row] = tile->work->a + tile->work->row_offsets[tile->row + (row == rows - 1 ? tile->rows - 1 : row)];
         __asm__("" : "+r"(a[row]));
-        UNROLLED (v, VECTORS)
-            sums[row][v] = splat(0);
     }
-    const uintptr_t *prefetch = tile->prefetch;
-    const int32_t *offset = tile->work->step_offsets;
-    for (; offset < tile->unrolled_end; offset += STEPS, b += STEPS * vectors * LANES) {
-        /* One vector a row gives too few sums to hide the latency, so even and odd steps have their own. */
-        UNROLLED (step, STEPS)
-            add_step(sums, a, offset[step], b + step * vectors * LANES, rows, vectors, vectors == 1 ? step % 2 : 0);
-        FORGET(tile);
-        if (prefetch < tile->prefetch_end)
-            prefetch_piece(*prefetch++);
-        __asm__("" : "+r"(offset), "+r"(b));
-    }
-    for (; offset < tile->steps_end; offset++, b += vectors * LANES)
-        add_step(sums, a, *offset, b, rows, vectors, 0);
-    UNROLLED (row, rows)
-        sums[row][0] = vectors == 1 ? sums[row][0] + sums[row][1] : sums[row][0];
+    sum_depth(sums, a, &(depth_cursor){tile->work->step_offsets, tile->b, tile->prefetch}, tile, rows, vectors);
     FORGET(tile);
     finish_tile(sums, tile, rows, vectors);
 }

@@ -27,19 +27,10 @@ INLINE magnitude measure_row(matrix from, snug_dtype dtype, int64_t row, int64_t
 /* Of up to LANES rows. */
 static floats scale_rows(matrix from, int rows, int64_t length)
 {
-    floats squares[LANES], largest[LANES];
-    WITH_DTYPE(
-        from.dtype, for (int row = 0; row < LANES; row++) {
-            const magnitude own = row < rows ? measure_row(from, known, row, length) : (magnitude){0};
-            squares[row] = own.squares;
-            largest[row] = own.largest;
-        });
-    transpose_vectors(squares);
-    transpose_vectors(largest);
-    magnitude all = {squares[0], largest[0]};
-    UNROLLED (k, LANES - 1)
-        all = magnitude_of_both(all, (magnitude){squares[k + 1], largest[k + 1]});
-    return scales_of(all, length);
+    magnitude lines[LANES];
+    WITH_DTYPE(from.dtype, for (int row = 0; row < LANES; row++) lines[row] =
+                               row < rows ? measure_row(from, known, row, length) : (magnitude){0});
+    return scales_of(magnitude_of_each(lines), length);
 }
 
 INLINE void quantize_row(float *to, matrix from, snug_dtype dtype, int64_t length, floats factor)

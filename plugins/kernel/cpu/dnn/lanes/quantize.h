@@ -33,6 +33,34 @@ INLINE magnitude magnitude_of_both(magnitude a, magnitude b)
     return (magnitude){a.squares + b.squares, lanes_max(a.largest, b.largest)};
 }
 
+/* Halves the parts of two sets of lines: first within each 16 bytes, and then across those. */
+INLINE floats alternate_parts(floats a, floats b, bool across, bool odd)
+{
+    if (!across)
+        return odd ? X86(shuffle_ps)(a, b, 0xDD) : X86(shuffle_ps)(a, b, 0x88);
+#if LANES == 16
+    return odd ? _mm512_shuffle_f32x4(a, b, 0xDD) : _mm512_shuffle_f32x4(a, b, 0x88);
+#else
+    return odd ? _mm256_permute2f128_ps(a, b, 0x31) : _mm256_permute2f128_ps(a, b, 0x20);
+#endif
+}
+
+/* In lane k, that of all the lanes of lines[k]. */
+INLINE magnitude magnitude_of_each(const magnitude lines[LANES])
+{
+    magnitude parts[LANES / 2];
+    UNROLLED (round, __builtin_ctz(LANES))
+        UNROLLED (k, LANES / 2 >> round) {
+            const magnitude *two = (round ? parts : lines) + 2 * k;
+            magnitude sides[2];
+            UNROLLED (odd, 2)
+                sides[odd] = (magnitude){alternate_parts(two[0].squares, two[1].squares, round > 1, odd),
+                                         alternate_parts(two[0].largest, two[1].largest, round > 1, odd)};
+            parts[k] = magnitude_of_both(sides[0], sides[1]);
+        }
+    return parts[0];
+}
+
 /* The scales of lines of that length. That of a line with a value that is not finite is NaN, as is then every result
  * that the line meets. Where the squares overflow or underflow, the largest element bounds the norm. */
 INLINE floats scales_of(magnitude lines, int64_t length)
