@@ -104,7 +104,12 @@ class Snug:
         call("predict", ctypes.byref(batch), ctypes.byref(output), 1)
         room = np.empty(output.type.shape[: output.type.rank], np.float32)
         output.data = room.ctypes.data
-        return lambda: (call("predict", ctypes.byref(batch), ctypes.byref(output), 1), room)
+
+        def predict() -> object:
+            call("predict", ctypes.byref(batch), ctypes.byref(output), 1)
+            return room
+
+        return predict
 
     def start(self, manifest: Path, batch: Batch) -> None:
         with self.runtime(manifest) as call:

@@ -34,6 +34,10 @@ static void add_quantized_cases(int bits)
 
 void add_matmul_cases(void)
 {
+    FOR_EACH (rest, "([531,70], [70,1], [1] f32)", "([70,531], [1,70] stepped) transpose_a=1 transpose_b=1",
+              "([3,9,41] inset, [41,1])")
+        add_case(WHOLE, "matmul%s", rest);
+    add_case(TUNED, "transpose([3,37,40]) axes=1,0,2; matmul(_, [50,40], [50] f32) transpose_b=1");
     add_quantized_cases(4);
     add_quantized_cases(8);
     FOR_EACH (rest, "([1,1], [1,1])", "([5,7], [7,3])", "([1,67], [67,35])", "([35,67], [67,1])", "([9,1], [1,19])",

@@ -1,12 +1,22 @@
 /* matmul, on operands with any strides. */
 #include "gemm.h"
 
+#define FEW_ROWS 128 /* too few to pay for packing the right operand */
+
 static snug_status run_matmul(snug_host *host, const snug_launch *launch)
 {
     const snug_tensor *inputs = launch->inputs;
     void *const data[] = {inputs[0].data, inputs[1].data, launch->outputs[0].data, inputs[2].data,
                           launch->input_count > EPILOGUE_RELU_MASK ? inputs[EPILOGUE_RELU_MASK].data : NULL};
     (((const gemm *)launch->prepared)->is_gemv ? gemv_run : gemm_run)(host, launch->prepared, data, launch->workspace);
+    return SNUG_OK;
+}
+
+static snug_status run_turned_gemv(snug_host *host, const snug_launch *launch)
+{
+    const snug_tensor *inputs = launch->inputs;
+    void *const data[GEMM_OPERANDS] = {inputs[1].data, inputs[0].data, launch->outputs[0].data, inputs[2].data};
+    gemv_run(host, launch->prepared, data, launch->workspace);
     return SNUG_OK;
 }
 
@@ -67,12 +77,43 @@ static gemm read_gemm(const snug_offer *offer)
     return work;
 }
 
+/* A batch that lies between the rows, as in PyTorch's batch_first attention, would read the right operand once for
+ * every few rows. A copy of the left operand costs less. */
+static gemm read_with_whole_rows(snug_offer *offer)
+{
+    const gemm given = read_gemm(offer);
+    if (given.batch_rank == 0 || given.size.rows >= FEW_ROWS)
+        return given;
+    lay_out(offer->inputs, row_major());
+    const gemm dense = read_gemm(offer);
+    if (dense.size.rows > given.size.rows)
+        return dense;
+    take_as_given(offer, 0);
+    return given;
+}
+
+/* A product with one column is the transpose of one with one row. Returns whether `work` is now that. */
+static bool turn_into_gemv(gemm *work)
+{
+    gemm turned = *work;
+    turned.size.rows = work->size.columns;
+    turned.size.columns = work->size.rows;
+    for (int operand = 0; operand < GEMM_OPERANDS; operand++)
+        turned.operands[operand] = matrix_transposed(work->operands[operand == GEMM_A   ? GEMM_B
+                                                                    : operand == GEMM_B ? GEMM_A
+                                                                                        : operand]);
+    if (work->operands[GEMM_A].dtype != work->operands[GEMM_B].dtype || !gemv_suits(&turned))
+        return false;
+    *work = turned;
+    return true;
+}
+
 snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
     for (int i = 0; i < 2; i++)
         if (offer->given[i].type.dtype != SNUG_U8)
             take_as_given(offer, i);
-    const gemm work = read_gemm(offer);
+    const gemm work = read_with_whole_rows(offer);
     out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
     if (has_epilogue(offer->node))
         accept_epilogue(offer);
@@ -81,6 +122,7 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
         return SNUG_OUT_OF_MEMORY;
     int64_t floats = 0;
     *plan = work;
+    const bool turned = turn_into_gemv(plan);
     if (gemv_suits(plan))
         gemv_plan(host, plan, &floats);
     else
@@ -88,6 +130,6 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
     out_choice->name = plan->is_gemv ? "gemv" : plan->kernels->quantizes ? "int16 product" : "product";
     out_choice->workspace_bytes = floats * (int64_t)sizeof(float);
     out_choice->seconds = plan->seconds;
-    out_choice->run = run_matmul;
+    out_choice->run = turned ? run_turned_gemv : run_matmul;
     return SNUG_OK;
 }
