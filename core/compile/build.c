@@ -28,9 +28,10 @@ static snug_status check_patterns(const step_graph *step, const snug_attr *patte
     return SNUG_OK;
 }
 
-static snug_status declare_blocks(graph *graph, const manifest *manifest)
+static snug_status declare_blocks(graph *graph)
 {
     instance *quantizer = graph->model->quantizer;
+    graph->model->failed_key = "quantize";
     bool rounds = false;
     for (snug_value id = 1; id < graph->values.count; id++) {
         state *weight = graph_value(graph, id)->state;
@@ -47,9 +48,10 @@ static snug_status declare_blocks(graph *graph, const manifest *manifest)
         weight->blocks->original = weight;
         rounds = weight->blocks->base = weight->part.absent = true;
     }
-    REFUSE_KEY_IF(!rounds, manifest, "quantize",
-                  "there is nothing to round. It takes the linear layers, but for the last, that an adapter leaves "
-                  "frozen or that `freeze` names in a huggingface model, if their inputs fill whole blocks");
+    REFUSE_IF(!rounds, graph->pool.context,
+              "there is nothing to round; quantize takes the linear layers, but for the last, that an adapter leaves "
+              "frozen or that `freeze` names in a huggingface model, if their inputs fill whole blocks");
+    graph->model->failed_key = NULL;
     return SNUG_OK;
 }
 
@@ -76,11 +78,11 @@ static snug_status add_model(step_graph *step)
         annotate(graph->pool.context, graph->public.status, "%s", (const char *)path->data);
     TRY(instance_blame(model->instance, graph_prune(graph)));
     if (model->quantizer && !model->declared)
-        TRY(declare_blocks(graph, &request->config->manifest));
+        TRY(declare_blocks(graph));
     if (model->adapter) {
         graph->owner = model->adapter;
         CALL(snug_adapter, model->adapter, adapt, &graph->public);
-        model->adapter_failed = graph->public.status;
+        model->failed_key = graph->public.status ? "adapter" : NULL;
         TRY(instance_blame(model->adapter, graph_prune(graph)));
         graph->owner = model->instance;
     }

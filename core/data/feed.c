@@ -142,7 +142,7 @@ static snug_status bind(data_loader *loader, feed *feed, bool with_target)
         TRY(check_spelling(loader, &feed->fields, feed->info.fields[i].name));
     feed->fields.mode = with_target ? MODE_EVALUATE : MODE_PREDICT;
     snug_status status = probe_fields(loader, &feed->fields, makes_anything, feed->needs);
-    if (status == SNUG_BAD_INPUT && !makes_anything && !model->adapter_failed) {
+    if (status == SNUG_BAD_INPUT && !makes_anything && !model->failed_key) {
         name_list offered = {0};
         for (int32_t i = 0; i < feed->info.field_count; i++)
             name_list_add(&offered, "%s", feed->info.fields[i].name);
@@ -250,7 +250,7 @@ static snug_status open_feed(data_loader *loader, feed_kind kind, const char *pl
     TRY(config_create_slot(loader->config, loader->instances, place, "data", NULL, "use", &opened.data));
     const uint32_t flags = kind != FEED_TRAIN ? SNUG_DATA_NOT_TRAINING : new_run ? SNUG_DATA_NEW_RUN : 0;
     const snug_status status = describe_and_bind(loader, &opened, kind, flags, &parts);
-    TRY(manifest_annotate(manifest, status, loader->model->adapter_failed ? "adapter" : place));
+    TRY(manifest_annotate(manifest, status, loader->model->failed_key ? loader->model->failed_key : place));
     if (kind == FEED_TRAIN) {
         json_auto_t *options = json_object();
         const uint32_t unsaved = SNUG_OPTION_PATH | SNUG_OPTION_PER_FILE;

@@ -19,10 +19,10 @@ typedef struct model {
     char base_digest[17];              /* empty until it is needed */
     const char *const *holdout_record; /* of its training data */
     state_table states;
-    bool adapter_failed; /* in the last build, which the data is then not to blame for */
-    bool declared;       /* a build has succeeded, so `states` is complete */
-    bool fitted;         /* its training has met a budget, so its graph is known not to be too large */
-    bool loaded;         /* they have had their first values */
+    const char *failed_key; /* "adapter" or "quantize", if the last build failed there and the data is not to blame */
+    bool declared;          /* a build has succeeded, so `states` is complete */
+    bool fitted;            /* its training has met a budget, so its graph is known not to be too large */
+    bool loaded;            /* they have had their first values */
 
     ranks *ranks;
     bool divided;             /* it is settled which part of each state this rank holds */

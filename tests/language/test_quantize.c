@@ -1,5 +1,6 @@
 /* `quantize`: the frozen base in ggml's blocks. */
 #include "folders.h"
+#include "onnx/writer.h"
 
 #include <math.h>
 #include <snug/half.h>
@@ -34,8 +35,7 @@ static void round_block(float *values, int64_t stride, int bits)
 
 typedef struct subject {
     const char *settings;
-    const char *rounded; /* a pattern of the weights that are to be rounded */
-    bool transposed;
+    const char *rounded, *transposed; /* patterns of the weights to be rounded, and of those that are [in, out] */
 } subject;
 
 /* A file with the model's weights, rounded by hand. */
@@ -47,13 +47,14 @@ static const char *save_rounded(subject model, int bits)
     for (int32_t i = 0; snug_list_weight(test.runtime, i, &weight) == SNUG_OK && weight.name; i++) {
         if (!snug_pattern_matches(model.rounded, weight.name))
             continue;
-        const int64_t inputs = weight.type.shape[!model.transposed], outputs = weight.type.shape[model.transposed];
+        const bool transposed = snug_pattern_matches(model.transposed, weight.name);
+        const int64_t inputs = weight.type.shape[!transposed], outputs = weight.type.shape[transposed];
         float *values = weight.data = test_malloc((size_t)(inputs * outputs) * sizeof(float));
         assert_ok(&test, snug_read_weight(test.runtime, &weight));
         for (int64_t output = 0; output < outputs; output++)
             for (int64_t input = 0; input < inputs; input += BLOCK)
-                round_block(values + (model.transposed ? input * outputs + output : output * inputs + input),
-                            model.transposed ? outputs : 1, bits);
+                round_block(values + (transposed ? input * outputs + output : output * inputs + input),
+                            transposed ? outputs : 1, bits);
         assert_ok(&test, snug_write_weight(test.runtime, &weight));
         test_free(values);
     }
@@ -75,9 +76,33 @@ static double last_loss(const char *settings)
 
 #define ZOO(options) "model=null model={'use':'zoo'," options "} adapter=null adapter=lora"
 
-static const subject llama = {"", "*_proj.weight", false},
+static const subject llama = {"", "*_proj.weight", ""},
                      gpt2 = {ZOO("'name':'gpt2','layers':2,'width':64,'heads':2,'vocabulary':50,'seq':6"),
-                             "*.c_*.weight", true};
+                             "*.c_*.weight", "*"};
+
+/* Each way in which exporters write a linear layer. */
+static subject onnx_model(void)
+{
+    const message file = write_model("input x f[N,64]\n"
+                                     "tensor a.gemm.weight f[32,64]\n"
+                                     "tensor a.matmul.weight f[32,64]\n"
+                                     "tensor a.turned.weight f[32,64]\n"
+                                     "tensor head.weight f[3,32]\n"
+                                     "a = Gemm(x,a.gemm.weight) transB=1\n"
+                                     "b = Tanh(a)\n"
+                                     "c = MatMul(b,a.matmul.weight)\n"
+                                     "d = Tanh(c)\n"
+                                     "w = Transpose(a.turned.weight) perm=[1,0]\n"
+                                     "e = MatMul(d,w)\n"
+                                     "f = Tanh(e)\n"
+                                     "logits = Gemm(f,head.weight) transB=1\n"
+                                     "output logits");
+    const char *path = scratch_write("layers.onnx", file.data, file.bytes);
+    free(file.data);
+    return (subject){
+        json_text("model=null model={'use':'onnx','path':'%s'} adapter=null adapter=lora optimizer.lr=0.001", path),
+        "a.*", "*.matmul.*"};
+}
 
 static void training_is_that_of_weights_that_were_rounded_by_hand(void **state)
 {
@@ -86,9 +111,10 @@ static void training_is_that_of_weights_that_were_rounded_by_hand(void **state)
     const subject models[] = {
         llama,
         gpt2,
+        onnx_model(),
         {ZOO("'name':'mlp','inputs':6,'depth':2,'width':576,'num_classes':3") " adapter.modules_to_save=['fc']",
-         "layers.1.weight", false},
-        {ZOO("'name':'gpt2','layers':1,'width':192,'heads':2,'vocabulary':9,'seq':3"), "*.c_*.weight", true}};
+         "layers.1.weight", ""},
+        {ZOO("'name':'gpt2','layers':1,'width':192,'heads':2,'vocabulary':9,'seq':3"), "*.c_*.weight", "*"}};
     for (size_t i = 0; i < sizeof models / sizeof *models; i++) {
         for (int bits = 4; bits <= 8; bits += 4) {
             const double loss = last_loss(json_text("%s quantize=q%d_0", models[i].settings, bits));
@@ -107,6 +133,7 @@ static void it_works_with_every_precision_adapter_and_layout(void **state)
         double tolerance;
     } variants[] = {{"kernels=['reference'] rewrites=[]", 3e-6},
                     {"precision=bf16", 2e-2},
+                    {"precision=int16", 1e-3},
                     {"precision=fp16 scaler={'use':'static','scale':8}", 3e-3},
                     {"adapter=null adapter=ia3", 3e-6},
                     {"parallel.data=2", 3e-6},

@@ -81,9 +81,9 @@ typedef struct cuda_kernel {
     int32_t variant;
 } cuda_kernel;
 
-extern const cuda_kernel attention_kernels[], channel_kernels[], gather_kernels[], layer_norm_kernels[], move_kernels[],
-    pool_kernels[], recurrence_kernels[], reduce_kernels[], rotary_kernels[], scatter_kernels[], softmax_kernels[],
-    stem_kernels[], thin_kernels[], update_kernels[];
+extern const cuda_kernel attention_kernels[], channel_kernels[], dequantize_kernels[], gather_kernels[],
+    layer_norm_kernels[], move_kernels[], pool_kernels[], recurrence_kernels[], reduce_kernels[], rotary_kernels[],
+    scatter_kernels[], softmax_kernels[], stem_kernels[], thin_kernels[], update_kernels[];
 
 /* For the element-wise nodes, in this order. Each leaves the choice untouched for a node that is not its own. */
 snug_status plan_small_map(const cuda_offer *node);

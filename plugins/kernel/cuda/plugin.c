@@ -32,9 +32,9 @@ static const cuda_kernel region_kernels[] = {
 static snug_status choose_own(snug_host *host, snug_offer *offer, snug_choice *out_choice, const batcher **out_batch)
 {
     static const cuda_kernel *const tables[] = {
-        attention_kernels, channel_kernels, gather_kernels,  layer_norm_kernels, move_kernels,
-        pool_kernels,      reduce_kernels,  scatter_kernels, softmax_kernels,    update_kernels,
-        region_kernels,    rotary_kernels,  stem_kernels,    thin_kernels,       recurrence_kernels};
+        attention_kernels, channel_kernels, dequantize_kernels, gather_kernels,    layer_norm_kernels, move_kernels,
+        pool_kernels,      reduce_kernels,  scatter_kernels,    softmax_kernels,   update_kernels,     region_kernels,
+        rotary_kernels,    stem_kernels,    thin_kernels,       recurrence_kernels};
     const snug_node *node = offer->node;
     cuda_offer offered = {host, &((const cuda_state *)host->self)->gpu, offer, node->attrs, out_choice, 0, out_batch};
     for (size_t table = 0; table < sizeof tables / sizeof *tables; table++)

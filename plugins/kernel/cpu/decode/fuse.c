@@ -1,6 +1,10 @@
 /* Finds the operators of decode.h in a graph that has a cache. */
 #include "decode.h"
 
+/* A weight that is this tall is an output layer. Its own launch is no loss, and a plain product can read it in pieces.
+ */
+enum { FEWEST_TALL_ROWS = 8192, TALLNESS = 6 };
+
 typedef struct projection {
     snug_value inputs[PROJECTION_INPUTS];
     double scale;
@@ -26,17 +30,23 @@ static snug_value other_operand(const snug_node *node, snug_value value)
 /* The state that a live product of one row reads, if that has the depth along its rows. */
 static snug_value projected_weight(snug_graph *graph, const snug_node *node)
 {
-    if (!is_unclaimed(node, "matmul") || snug_attr_int(node->attrs, "transpose_a") || !is_float32(graph, node->output) ||
-        graph->value(graph, node->output)->uses == 0 || snug_type_of(graph, operand(node, 1))->rank != 2)
+    if (!is_unclaimed(node, "matmul") || snug_attr_int(node->attrs, "transpose_a") ||
+        !is_float32(graph, node->output) || graph->value(graph, node->output)->uses == 0 ||
+        snug_type_of(graph, operand(node, 1))->rank != 2)
         return SNUG_NO_VALUE;
     const snug_type *x = snug_type_of(graph, operand(node, 0));
     const snug_node *source = producer_of(graph, operand(node, 1));
-    const bool widened = is_unclaimed(source, "dequantize") ||
-                         (is_unclaimed(source, "cast") && snug_dtype_is_float(snug_type_of(graph, operand(source, 0))->dtype));
+    const bool widened =
+        is_unclaimed(source, "dequantize") ||
+        (is_unclaimed(source, "cast") && snug_dtype_is_float(snug_type_of(graph, operand(source, 0))->dtype));
     const snug_value weight = widened ? operand(source, 0) : operand(node, 1);
-    const bool by_rows = snug_attr_int(node->attrs, "transpose_b") != (widened && snug_attr_int(source->attrs, "transpose"));
+    const bool by_rows =
+        snug_attr_int(node->attrs, "transpose_b") != (widened && snug_attr_int(source->attrs, "transpose"));
     const bool one_row = snug_type_elements(x) == x->shape[x->rank - 1] && snug_type_elements(x) > 0;
-    return by_rows && one_row && graph->value(graph, weight)->kind == SNUG_VALUE_STATE ? weight : SNUG_NO_VALUE;
+    const bool tall =
+        snug_type_of(graph, weight)->shape[0] >= snug_max(FEWEST_TALL_ROWS, TALLNESS * snug_type_elements(x));
+    return by_rows && one_row && !tall && graph->value(graph, weight)->kind == SNUG_VALUE_STATE ? weight
+                                                                                                : SNUG_NO_VALUE;
 }
 
 /* As LoRA's scale follows its first product. */
@@ -124,8 +134,9 @@ static bool fuse_projections(snug_graph *graph, const snug_node *node)
                                SNUG_FLOAT("epsilon", norm ? snug_attr_float(norm->attrs, "epsilon") : 0),
                                SNUG_STRING("gate", gate ? gate : "")};
     graph->move_to(graph, node);
-    const snug_value first = graph->add(graph, "cpu::project", (snug_values){inputs, PROJECT_FIRST + count * PROJECTION_INPUTS},
-                                        (snug_attrs){attrs, gate ? 3 : 2});
+    const snug_value first =
+        graph->add(graph, "cpu::project", (snug_values){inputs, PROJECT_FIRST + count * PROJECTION_INPUTS},
+                   (snug_attrs){attrs, gate ? 3 : 2});
     for (int32_t i = 0; first && i < (gate ? 1 : count); i++)
         graph->replace(graph, found[i].result, first + i);
     return true;
@@ -139,9 +150,11 @@ static const snug_node *cache_write(snug_graph *graph, snug_value cache, snug_va
     if (!spread || write->claimed || !is_float32(graph, cache) || snug_attr_int(write->attrs, "axis") != 2 ||
         strcmp(snug_attr_string(write->attrs, "reduction"), "none") != 0)
         return NULL;
-    const snug_type *places = snug_type_of(graph, *out_places = operand(spread, 0)), *whole = snug_type_of(graph, cache);
+    const snug_type *places = snug_type_of(graph, *out_places = operand(spread, 0)),
+                    *whole = snug_type_of(graph, cache);
     const snug_type *added = snug_type_of(graph, operand(write, 2));
-    return places->dtype == SNUG_I64 && snug_type_same_shape(places, &(snug_type){SNUG_I64, 4, {1, 1, added->shape[2], 1}}) &&
+    return places->dtype == SNUG_I64 &&
+                   snug_type_same_shape(places, &(snug_type){SNUG_I64, 4, {1, 1, added->shape[2], 1}}) &&
                    whole->shape[0] == 1 && added->shape[1] == whole->shape[1] && added->shape[3] == whole->shape[3]
                ? write
                : NULL;
@@ -150,7 +163,8 @@ static const snug_node *cache_write(snug_graph *graph, snug_value cache, snug_va
 static const snug_node *rotation_of(snug_graph *graph, snug_value value)
 {
     const snug_node *rotary = made_by(graph, value, "rotary");
-    return rotary && !rotary->claimed && is_float32(graph, value) && !snug_attr_int(rotary->attrs, "inverse") ? rotary : NULL;
+    return rotary && !rotary->claimed && is_float32(graph, value) && !snug_attr_int(rotary->attrs, "inverse") ? rotary
+                                                                                                              : NULL;
 }
 
 static bool fuse_cache_writes(snug_graph *graph, const snug_node *attention)
