@@ -3,19 +3,22 @@
 
     tests/bench/optimizers.py build/release/bin/snug --threads 2 gpt2 resnet18
 
-Run it with a Python that has PyTorch. Snug's time includes the check of the gradients' norms. PyTorch's is the better
-of its implementations, and for adamw8bit, which it lacks, that of its fused AdamW.
+Run it with a Python that has PyTorch. Its time is that of the better of its implementations, and for adamw8bit, which
+it lacks, that of its fused AdamW. Neither time includes the gradients' norms.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
-import torch
+CORES = os.sched_getaffinity(0)  # before PyTorch's OpenMP may bind this thread to one
+
+import torch  # noqa: E402
 
 MODELS = {
     "gpt2": {"layers": 2, "vocabulary": 4096, "seq": 4},
@@ -39,13 +42,20 @@ def time_snug(snug: str, model: str, optimizer: str, threads: int) -> tuple[floa
         }
         (folder / "m.json").write_text(json.dumps(manifest))
         command = [snug, "train", folder / "m.json", "--profile", "--output", folder / "trace.json"]
+        bound = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, CORES)
         subprocess.run(command, check=True, capture_output=True)
+        os.sched_setaffinity(0, bound)
         with next((folder / "run").glob("**/*.snug")).open("rb") as snapshot:
             header = json.loads(snapshot.read(int.from_bytes(snapshot.read(8), "little")))
         steps: dict[int, float] = defaultdict(float)
+        checked = set()  # a weight's first norm in a step is that of its gradient
         for event in json.loads((folder / "trace.json").read_text())["traceEvents"]:
-            if event.get("args", {}).get("node") in header:
-                steps[event["args"]["step"]] += event["dur"] / 1e3
+            step, node = (event.get("args", {}).get(key) for key in ("step", "node"))
+            if event["name"] == "norm" and (step, node) not in checked:
+                checked.add((step, node))
+            elif node in header:
+                steps[step] += event["dur"] / 1e3
     return min(steps.values()), {key: entry["shape"] for key, entry in header.items() if "shape" in entry}
 
 

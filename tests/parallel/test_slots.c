@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define SHARDED "'data': {'size': 2, 'shard_optimizer': true}"
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared
 #define FOR_EACH(item, array) for (const char *const *item##_at = (array), *item; (item = *item##_at); item##_at++)
 
 /* A large eps keeps the rounding of a gradient that should be 0 from becoming a whole step. */
@@ -41,7 +42,7 @@ static void every_layout_trains_as_one_device_and_resumes_in_another(void **stat
     (void)state;
     static const char *const layouts[] = {"{'pipeline': 2}", "{'tensor': 2}",
                                           "{'data': {'size': 3, 'shard_optimizer': true}}",
-                                          "{" SHARDED ", 'pipeline': 2, 'tensor': 2}", NULL};
+                                          ("{" SHARDED ", 'pipeline': 2, 'tensor': 2}"), NULL};
     FOR_EACH (optimizer, optimizers) {
         const char *keys = keys_for(optimizer);
         const trained wanted = train_layout(ONE_DEVICE, keys);

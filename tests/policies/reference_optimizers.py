@@ -63,7 +63,9 @@ def show_muon(dtype: str) -> None:
 
 
 def main() -> None:
-    print("/* Made by reference_optimizers.py: how far every 19th element moves in six steps, from the last one back. */")
+    print(
+        "/* Made by reference_optimizers.py: how far every 19th element moves in six steps, from the last one back. */"
+    )
     show("adafactor_defaults", lambda w: [torch.optim.Adafactor(w)])
     show(
         "adafactor_options",

@@ -29,7 +29,10 @@ static snug_value factor(const snug_update *update, const char *name, int32_t re
 static void update_weight(snug_host *host, snug_graph *graph, const snug_update *update)
 {
     const snug_attrs options = host->options;
-    const double *eps = snug_attr_get(options, "eps")->data;
+    double eps[2] = {0};
+    const snug_attr *pair = snug_attr_get(options, "eps");
+    for (int32_t i = 0; i < pair->count && i < 2; i++)
+        eps[i] = ((const double *)pair->data)[i];
     const bool factored = update->whole->rank >= 2;
     /* Not "step": a swap from or to Adam would take that for the age of moments that have only just begun. */
     const snug_value step = update->slot(update, "variance_steps", SNUG_SLOT_SCALAR);

@@ -13,8 +13,10 @@
 #define FOR_BOTH_MAPS(X) {{EACH_DECADE(X, 0)}, {EACH_DECADE(X, 1)}}
 
 /* These two are indexed by the exponent bits of `rank + spare`. */
+// NOLINTBEGIN(bugprone-macro-parentheses): they are designated initialisers
 #define VALUE_SLOPE(d, end, spare) [(127 + (d) + (spare)) % 8] = (d) == 7 ? 0 : 0.9F * (end) / STEPS_OF(d, spare)
 #define VALUE_BASE(d, end, spare) [(127 + (d) + (spare)) % 8] = (d) == 7 ? 1 : (end) * (0.45F / STEPS_OF(d, spare) - 0.8F)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* The first line reaches down to 0, and the signed map's gives rank 0 there. */
 #define RANK_SLOPE(d, end, spare) ((d) == 0 ? 1 / (DYNAMIC_SIGNED_LEAST * (1 + (spare))) : STEPS_OF(d, spare) / (0.9F * (end)))
