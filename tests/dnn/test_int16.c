@@ -101,6 +101,8 @@ static void products_and_their_gradients_are_close(void **state)
         "matmul([262,295], [262,321]) transpose_a=1",
         "matmul([263,289] inset, [258,263] inset) transpose_a=1 transpose_b=1",
         "matmul([250,1701], [1701,200] frozen)",
+        "matmul([130,1100], [1100,700])",
+        "matmul([70,5000], [5000,400] frozen)",
         "matmul([2,200,256], [2,256,260])",
         "w = cast([270,290] bf16 frozen) to=1; matmul([288,290], w) transpose_b=1",
         "w = cast([291,270] f16 frozen) to=1; matmul([288,291], w)",
@@ -115,8 +117,9 @@ static void a_head_is_close(void **state)
     (void)state;
     check("linear_cross_entropy([250,192], [2300,192] frozen, [250] i64 in=0:2300) transpose_b=1 dx=1 scale=0.2", true,
           TYPICAL_ERROR);
+    /* A class's errors have one peak, beside which crossed pairs keep a bit less. */
     check("linear_cross_entropy([250,192], [192,700], [250] i64 in=0:700) dx=1 dweight=1 scale=0.2", true,
-          TYPICAL_ERROR);
+          2 * TYPICAL_ERROR);
 }
 
 static void attention_is_close(void **state)

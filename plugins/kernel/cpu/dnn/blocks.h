@@ -65,8 +65,9 @@ static inline matrix matrix_transposed(matrix whole)
 typedef struct panels {
     const float *data;
     int64_t panel_stride, depth_stride;
-    int64_t row_stride;  /* of the left operand only */
-    const float *scales; /* of integers: one for each row of the left operand, or column of the right one */
+    int64_t row_stride;       /* of the left operand only */
+    const float *scales;      /* of integers: one for each row of the left operand, or column of the right one */
+    const float *corrections; /* likewise, where pairs are crossed: the int32 with which its sums start */
 } panels;
 
 /* Memory to prefetch, as runs of bytes. */
@@ -166,16 +167,18 @@ extern const block_kernels block_kernels_avx512_bf16, block_kernels_amx;
 /* For float32 operands, which are rounded to integers; see lanes/quantize.h. */
 extern const block_kernels block_kernels_avx2_int16, block_kernels_avx2_vnni, block_kernels_avx512_int16,
     block_kernels_avx512_vnni;
+/* The same by Winograd's inner product, for operands that are multiplied over all the depth that was packed. */
+extern const block_kernels block_kernels_avx512_crossed;
 
 /* Float32 memory as it lies. */
 static inline panels left_in_place(matrix a)
 {
-    return (panels){a.data, TILE_ROWS * a.row_stride, a.column_stride, a.row_stride, NULL};
+    return (panels){a.data, TILE_ROWS * a.row_stride, a.column_stride, .row_stride = a.row_stride};
 }
 
 static inline panels right_in_place(const block_kernels *kernels, const float *b, int64_t pitch)
 {
-    return (panels){b, kernels->panel, pitch, 0, NULL};
+    return (panels){b, kernels->panel, .depth_stride = pitch};
 }
 
 #endif

@@ -32,6 +32,15 @@ const block_kernels *int16_blocks(const snug_host *host)
     return NULL;
 }
 
+const block_kernels *deep_int16_blocks(const snug_host *host)
+{
+#ifdef __x86_64__
+    if (int16_blocks(host) == &block_kernels_avx512_vnni && __builtin_cpu_is("amd"))
+        return &block_kernels_avx512_crossed;
+#endif
+    return int16_blocks(host);
+}
+
 bool dnn_accelerates(snug_host *host, const char *precision)
 {
     if (strcmp(precision, "int16") == 0)

@@ -51,6 +51,8 @@ static inline const block_kernels *blocks_of(const snug_host *host)
 
 /* Those that round float32 operands to block-scaled integers, or NULL if the CPU has none. */
 const block_kernels *int16_blocks(const snug_host *host);
+/* The same for products over all the depth that was packed. */
+const block_kernels *deep_int16_blocks(const snug_host *host);
 
 /* An optimizer's products are exact, wherever in the step they run. */
 static inline bool allows_int16(const snug_offer *offer)

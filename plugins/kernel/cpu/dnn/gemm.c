@@ -7,6 +7,7 @@ typedef struct gemm_job {
     const gemm *plan;
     matrix operands[GEMM_OPERANDS];
     float *workspace;
+    float *kept; /* optional */
     int64_t tasks;
     steal_queue *queues; /* one for each thread, or NULL with no work stealing */
     atomic_llong started;
@@ -42,6 +43,7 @@ static gemm_task task_at(const gemm_job *job, int64_t number)
     const gemm *plan = job->plan;
     gemm_task task = {.plan = plan};
     take_piece(&number, plan->size.columns, plan->task.columns, &task.first.columns, &task.size.columns);
+    task.kept = job->kept ? job->kept + number * task_strips(plan) * plan->kept_floats : NULL;
     take_piece(&number, plan->size.rows, plan->task.rows, &task.first.rows, &task.size.rows);
     take_piece(&number, plan->size.depth, plan->task.depth, &task.first.depth, &task.size.depth);
     task.a = batch_operand(job, GEMM_A, number);
@@ -77,6 +79,15 @@ static void run_task(void *argument, int64_t number, int32_t thread)
         steal_work(job->queues, plan->queue_count, own, task.scratch);
 }
 
+static void pack_strip(void *argument, int64_t number, int32_t thread)
+{
+    (void)thread;
+    const gemm_job *job = argument;
+    const gemm *plan = job->plan;
+    const gemm_task task = task_at(job, number / task_strips(plan) * ceil_div(plan->size.columns, plan->task.columns));
+    pack_kept_strip(&task, number % task_strips(plan));
+}
+
 static void open_job(gemm_job *job, const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace)
 {
     *job = (gemm_job){.plan = plan, .workspace = workspace, .tasks = gemm_tasks(plan)};
@@ -95,6 +106,10 @@ void gemm_run(snug_host *host, const gemm *plan, void *const data[GEMM_OPERANDS]
 {
     gemm_job job;
     open_job(&job, plan, data, workspace);
+    if (plan->kept_floats) {
+        job.kept = workspace + plan->kept;
+        host->parallel_for(host, gemm_strips(plan), pack_strip, &job);
+    }
     host->parallel_for(host, job.tasks, run_task, &job);
     for (int64_t batch = 0; split_k_parts(plan) > 1 && batch < gemm_batches(plan); batch++)
         reduce_partials(host, batch_operand(&job, GEMM_C, batch), part_of(&job, batch, 0), split_k_parts(plan),

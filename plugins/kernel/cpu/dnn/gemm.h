@@ -50,7 +50,8 @@ typedef struct gemm {
     int64_t widened;                /* likewise, for a quantised operand on its way to being packed */
     void (*dequantize)(matrix to, matrix from, int64_t rows, int64_t columns);
     thread_scratch scratch;
-    int64_t parts;               /* where split-K's partial sums start in the workspace */
+    int64_t kept, kept_floats; /* where strips that are packed once start in the workspace, and each one's room, or 0 */
+    int64_t parts;             /* where split-K's partial sums start in the workspace */
     int64_t queues, queue_count; /* for work stealing */
     double seconds;
 } gemm;
@@ -91,6 +92,17 @@ static inline int64_t gemm_tasks(const gemm *work)
 {
     return gemm_batches(work) * ceil_div(work->size.rows, work->task.rows) *
            ceil_div(work->size.columns, work->task.columns) * split_k_parts(work);
+}
+
+/* Of the left operand, in each task's rows and depth. */
+static inline int64_t task_strips(const gemm *work)
+{
+    return ceil_div(work->task.rows, work->strip) * ceil_div(work->task.depth, work->depth_block);
+}
+
+static inline int64_t gemm_strips(const gemm *work)
+{
+    return ceil_div(work->size.rows, work->task.rows) * split_k_parts(work) * task_strips(work);
 }
 
 static inline bool has_unit_stride(matrix operand)

@@ -11,6 +11,9 @@
 #define PATCH_STRIP_DEPTH 128
 #define PART_FLOATS (256 << 10) /* the most partial sums that one share of the depth may hold */
 
+#define KEPT_ELEMENTS (4 << 20) /* of the largest left operand that is packed once for all tasks */
+
+#define KEEPING_COST 1.5       /* beside packing what was prefetched */
 #define PEAK_SHARE 0.97        /* that the microkernel reaches */
 #define TILE_OVERHEAD 10       /* of starting and storing a tile, in steps of depth */
 #define QUANTIZE_OPERATIONS 10 /* that rounding one element to an integer takes as long as */
@@ -34,6 +37,20 @@ static int64_t bytes_moved(const gemm *work, int operand)
     return snug_dtype_bytes(is_quantized(dtype) ? work->operands[GEMM_C].dtype : dtype);
 }
 
+/* Whether the left operand is packed once for all tasks, before they start. */
+static bool keeps_left(const gemm *work)
+{
+    return work->kernels->quantizes && work->form == GEMM_PLAIN && work->batch_rank == 0 &&
+           !is_quantized(work->operands[GEMM_A].dtype) && work->size.columns > work->task.columns &&
+           work->size.rows * work->size.depth <= KEPT_ELEMENTS;
+}
+
+static double quantize_operations(const gemm *work, double rows, double columns, double depth)
+{
+    const double share = keeps_left(work) ? KEEPING_COST * columns / (double)work->size.columns : 1;
+    return work->kernels->quantizes ? QUANTIZE_OPERATIONS * (share * rows + columns) * depth : 0;
+}
+
 static double task_seconds(const gemm *work, thread_rates rates)
 {
     const bool amx = work->kernels->uses_amx;
@@ -42,7 +59,7 @@ static double task_seconds(const gemm *work, thread_rates rates)
     const double depth = (double)round_up(snug_min(work->task.depth, work->size.depth), amx ? 2 * AMX_SIDE : 1);
     const double passes = ceil(depth / (double)depth_limit(work, work->task.columns));
     const double flops = 2 * rows * columns * (depth / work->kernels->gain + TILE_OVERHEAD * passes) +
-                         (work->kernels->quantizes ? QUANTIZE_OPERATIONS * (rows + columns) * depth : 0);
+                         quantize_operations(work, rows, columns, depth);
     /* What the microkernel reads and writes itself is mostly prefetched while it computes. */
     const matrix *a = &work->operands[GEMM_A];
     const double left = rows * depth * (gemm_uses_im2col(work) ? 0.4 : a->column_stride == 1 ? 0.1 : 0.5);
@@ -167,6 +184,8 @@ static void reserve_workspace(gemm *work, int32_t threads, int64_t *workspace_fl
         reserve_floats(&scratch, gemm_stages(work) ? (holds_sums ? work->task.rows : work->strip) * columns : 0);
     work->widened = reserve_floats(&scratch, widened_floats(work));
     work->scratch = reserve_scratch(workspace_floats, scratch, gemm_tasks(work), threads);
+    work->kept_floats = keeps_left(work) ? LINE_FLOATS + padded_pitch(work->strip) * packed_depth : 0;
+    work->kept = reserve_floats(workspace_floats, work->kept_floats ? work->kept_floats * gemm_strips(work) : 0);
     work->parts = reserve_floats(workspace_floats, part_floats(work));
     const int64_t busy = snug_min(gemm_tasks(work), threads);
     work->queue_count = busy > 1 && work->task.rows >= STEALABLE_STRIPS * work->strip ? busy : 0;
@@ -197,7 +216,7 @@ void gemm_plan(const snug_host *host, gemm *work, int32_t threads, int64_t *work
     gemm integers = *work;
     work->kernels = blocks_for(host, work->operands[GEMM_A].dtype);
     choose_orientation(host, work, threads);
-    integers.kernels = suits_int16(&integers) ? int16_blocks(host) : NULL;
+    integers.kernels = suits_int16(&integers) ? deep_int16_blocks(host) : NULL;
     if (integers.kernels) {
         choose_orientation(host, &integers, threads);
         if (integers.seconds < INT16_SHARE * work->seconds)

@@ -45,6 +45,13 @@ static panels left_strip(const gemm_task *task, int64_t row, int64_t rows, int64
                                            : left_in_place(a);
 }
 
+static float *kept_strip(strip_position at)
+{
+    const gemm *plan = at.task->plan;
+    const int64_t strips = ceil_div(plan->task.rows, plan->strip), block = at.done / plan->depth_block;
+    return at.task->kept + (block * strips + at.row / plan->strip) * plan->kept_floats;
+}
+
 static panels right_block(const gemm_task *task, int64_t step, int64_t depth)
 {
     const gemm *plan = task->plan;
@@ -84,7 +91,10 @@ static void multiply_strip(const gemm_task *task, block_gemm *block, int64_t str
     const matrix sums = !staged      ? matrix_at(task->c, row, task->first.columns)
                         : holds_sums ? matrix_at(float_matrix(task->held_sums, plan->task.columns), strip_row, 0)
                                      : float_matrix(task->scratch + plan->staging, plan->task.columns);
-    block->a = left_strip(task, row, block->rows, task->first.depth + done, block->depth);
+    if (task->kept)
+        memcpy(&block->a, kept_strip((strip_position){task, strip_row, done}), sizeof block->a);
+    else
+        block->a = left_strip(task, row, block->rows, task->first.depth + done, block->depth);
     block->c = sums.data;
     block->addend = done == 0 || scatters ? NULL : block->c;
     block->addend_pitch = block->c_pitch = sums.row_stride;
@@ -114,6 +124,19 @@ static int64_t depth_at(strip_position at)
     return snug_min(at.task->plan->depth_block, at.task->size.depth - at.done);
 }
 
+void pack_kept_strip(const gemm_task *task, int64_t number)
+{
+    _Static_assert(sizeof(panels) <= LINE_BYTES, "a line holds them");
+    const gemm *plan = task->plan;
+    const int64_t strips = ceil_div(plan->task.rows, plan->strip);
+    const strip_position at = {task, number % strips * plan->strip, number / strips * plan->depth_block};
+    if (rows_at(at) <= 0 || depth_at(at) <= 0)
+        return;
+    const matrix a = matrix_at(task->a, task->first.rows + at.row, task->first.depth + at.done);
+    const panels packed = plan->kernels->pack_left(kept_strip(at) + LINE_FLOATS, a, rows_at(at), depth_at(at));
+    memcpy(kept_strip(at), &packed, sizeof packed);
+}
+
 static prefetch_runs result_lines(strip_position at, matrix like_result)
 {
     const gemm_extent first = at.task->first;
@@ -131,7 +154,9 @@ static void prefetch_next(block_gemm *block, strip_position now, strip_position 
         *lines++ = result_lines(now, task->relu_mask);
     if (complete && gemm_stages(plan) && plan->form != GEMM_COL2IM && !rounds_in_registers(plan))
         *lines++ = result_lines(now, task->c);
-    if (next.task && !gemm_uses_im2col(plan))
+    if (next.task && task->kept)
+        *lines++ = prefetch_bytes(kept_strip(next), plan->kept_floats * (int64_t)sizeof(float));
+    else if (next.task && !gemm_uses_im2col(plan))
         *lines++ = lines_within(next.task->a, next.task->first.rows + next.row, next.task->first.depth + next.done,
                                 rows_at(next), depth_at(next));
     if (next.task && next.done == 0 && next.task->addend.dtype)

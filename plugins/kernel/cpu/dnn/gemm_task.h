@@ -13,6 +13,7 @@ typedef struct gemm_task {
     gemm_extent first, size;
     float *scratch;
     float *held_sums; /* in its own thread's scratch, whoever steals */
+    float *kept;      /* optional: its strips of A, each as a line with its panels and then their contents */
 } gemm_task;
 
 /* A strip of a task's rows, and a block of its depth. Past the last one, `task` is NULL. */
@@ -32,6 +33,8 @@ typedef struct steal_queue {
 
 /* `following` is the task that this thread will probably run next, and `own` its queue. Either may be NULL. */
 void multiply_task(const gemm_task *task, const gemm_task *following, steal_queue *own);
+/* Fills one of the task's kept strips, if it has that many. */
+void pack_kept_strip(const gemm_task *task, int64_t number);
 /* Returns when there is nothing left to steal. */
 void steal_work(steal_queue *queues, int64_t count, int64_t own, float *scratch);
 

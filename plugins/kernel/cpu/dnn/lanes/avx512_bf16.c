@@ -93,7 +93,7 @@ static void transpose_pairs_at_edge(float *to, matrix b, int depth, int columns)
 static panels pair_right(float *scratch, matrix b, int64_t depth, int64_t columns)
 {
     const int64_t panel_stride = PANEL * ceil_div(depth, 2) + LINE_FLOATS;
-    const panels packed = {scratch, panel_stride, PANEL, 0, NULL};
+    const panels packed = {scratch, panel_stride, .depth_stride = PANEL};
     if (b.column_stride == 1)
         return pair_across_rows(packed, PANEL, b, depth, columns);
     for (int64_t column = 0; column < columns; column += LANES) {

@@ -3,6 +3,9 @@
 #define CPU_DNN_LANES_MICROKERNEL_H
 
 #include "prefetch.h"
+#ifdef HAS_CROSSED_PAIRS
+#include "crossed.h"
+#endif
 
 enum {
     TILE_VECTORS = VECTOR_REGISTERS / 8, /* 24 of 32 registers hold sums, or 12 of 16 */
@@ -15,7 +18,7 @@ enum {
 
 typedef struct register_tile {
     const float *a, *b, *addend;
-    const float *a_scales, *b_scales; /* of integers */
+    const float *a_scales, *b_scales, *a_corrections, *b_corrections; /* of integers */
     float *c;
     uint16_t *rounded;
     int rows, columns;
@@ -120,6 +123,37 @@ INLINE void prefetch_tile(const void *data, int64_t pitch, int size, tile_form f
     }
 }
 
+INLINE void multiply_rounds(floats sums[TILE_ROWS][TILE_VECTORS], tile_cursor *at, const block_gemm *work,
+                            const register_tile *part, tile_form form)
+{
+    const int64_t rounds = work->depth / UNROLL;
+#ifdef HAS_CROSSED_PAIRS
+    _Static_assert((int)UNROLL == CROSSED_STEPS && PREFETCH_BURST == 4, "the assembly's rounds are those of this loop");
+    if (form.rows == TILE_ROWS && form.vectors == TILE_VECTORS && part->rows == TILE_ROWS && rounds > 0) {
+        floats crossed[TILE_ROWS][TILE_VECTORS];
+        multiply_crossed(crossed,
+                         (panels){part->a, .row_stride = work->a.row_stride, .corrections = part->a_corrections},
+                         (panels){part->b, .corrections = part->b_corrections}, rounds, part->prefetched);
+        UNROLLED (row, TILE_ROWS) {
+            at->a[row] += rounds * UNROLL;
+            UNROLLED (v, TILE_VECTORS)
+                sums[row][v] = crossed[row][v];
+        }
+        at->b += rounds * UNROLL * PANEL;
+        return;
+    }
+#endif
+    prefetch_cursor prefetched = *part->prefetched;
+    for (int64_t left = rounds; left > 0; left--) {
+        prefetch_burst(&prefetched);
+        UNROLLED (step, UNROLL)
+            multiply_step(sums, at, form, step);
+        advance_rows(at, form, UNROLL);
+    }
+    part->prefetched->address = prefetched.address;
+    part->prefetched->run_end = prefetched.run_end;
+}
+
 /* An odd count of rows computes one more. */
 INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_form form)
 {
@@ -135,15 +169,7 @@ INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_
         prefetch_tile(part->rounded, work->rounded_pitch, sizeof(uint16_t), form);
     if (!rounded_of(part) || part->addend == part->c)
         prefetch_tile(part->c, work->c_pitch, sizeof(float), form);
-    prefetch_cursor prefetched = *part->prefetched;
-    for (int64_t left = work->depth / UNROLL; left > 0; left--) {
-        prefetch_burst(&prefetched);
-        UNROLLED (step, UNROLL)
-            multiply_step(sums, &at, form, step);
-        advance_rows(&at, form, UNROLL);
-    }
-    part->prefetched->address = prefetched.address;
-    part->prefetched->run_end = prefetched.run_end;
+    multiply_rounds(sums, &at, work, part, form);
     for (int64_t left = work->depth % UNROLL; left > 0; left--) {
         multiply_step(sums, &at, form, 0);
         advance_rows(&at, form, 1);
@@ -161,13 +187,21 @@ INLINE void microkernel(const block_gemm *work, const register_tile *part, tile_
     {                                                                                           \
         microkernel(work, part, (tile_form){rows, vectors, by_columns});                        \
     }
+#ifdef HAS_INT16 /* whose left operand never lies by columns */
+#define TILE_PAIR(rows, vectors) TILE_FUNCTION(rows_tile, rows, vectors, false)
+#define TILE_NAMES(rows, vectors)       \
+    {                                   \
+        rows_tile_##rows##_by_##vectors \
+    }
+#else
 #define TILE_PAIR(rows, vectors) \
     TILE_FUNCTION(rows_tile, rows, vectors, false) TILE_FUNCTION(columns_tile, rows, vectors, true)
-#define TILE_FUNCTIONS(vectors) TILE_PAIR(2, vectors) TILE_PAIR(4, vectors) TILE_PAIR(6, vectors)
 #define TILE_NAMES(rows, vectors)                                           \
     {                                                                       \
         rows_tile_##rows##_by_##vectors, columns_tile_##rows##_by_##vectors \
     }
+#endif
+#define TILE_FUNCTIONS(vectors) TILE_PAIR(2, vectors) TILE_PAIR(4, vectors) TILE_PAIR(6, vectors)
 #define TILE_TABLE(vectors) {TILE_NAMES(2, vectors), TILE_NAMES(4, vectors), TILE_NAMES(6, vectors)},
 
 #if VECTOR_REGISTERS == 32
@@ -197,6 +231,10 @@ static void macrokernel(const block_gemm *work)
 #ifdef HAS_INT16
             part.a_scales = work->a.scales + row;
             part.b_scales = work->b.scales + column;
+#endif
+#ifdef HAS_CROSSED_PAIRS
+            part.a_corrections = work->a.corrections + row;
+            part.b_corrections = work->b.corrections + column;
 #endif
             renew_cursor(&prefetched, work, &next_memory);
             functions[(part.columns - 1) / LANES][(part.rows - 1) / 2][work->a.depth_stride != 1](work, &part);

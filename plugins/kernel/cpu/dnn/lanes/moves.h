@@ -128,10 +128,14 @@ static void block_relu_grad(float *sums, int64_t pitch, matrix y, int64_t rows, 
     }
 }
 
+#ifndef CACHED_FLOATS
+#define CACHED_FLOATS ((LANES == 16 ? 128 : 48) << 10)
+#endif
+
 /* The parts of a table that do not depend on how operands are packed. */
 #define BLOCK_MOVES .copy = block_copy, .zero = block_zero, .add = block_add, .relu_grad = block_relu_grad
 #define VECTOR_BLOCK_KERNELS                                                                                       \
     BLOCK_MOVES, .lanes = LANES, .panel = PANEL, .rows = TILE_ROWS, .strip = 48, .depth = LANES == 16 ? 384 : 256, \
-                 .columns = LANES == 16 ? 256 : 192, .cached_floats = (LANES == 16 ? 128 : 48) << 10
+                 .columns = LANES == 16 ? 256 : 192, .cached_floats = CACHED_FLOATS
 
 #endif

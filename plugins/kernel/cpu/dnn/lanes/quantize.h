@@ -11,7 +11,11 @@
 
 /* Below 2^15.5 and 2^15, by what rounding can add to a line of up to 65,536 elements. */
 #define LARGEST_NORM 46000.0F
+#ifdef HAS_CROSSED_PAIRS /* which are added */
+#define LARGEST_INTEGER 16380.0F
+#else
 #define LARGEST_INTEGER 32760.0F
+#endif
 
 /* What is known of some elements, lane by lane. It starts as zeros. */
 typedef struct magnitude {

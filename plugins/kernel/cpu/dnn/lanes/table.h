@@ -42,7 +42,7 @@ static panels block_pack_right(float *scratch, matrix b, int64_t depth, int64_t 
             block_copy(float_matrix(scratch + column / PANEL * panel_stride, width), matrix_at(b, 0, column), depth,
                        snug_min(columns - column, PANEL));
     }
-    return (panels){scratch, panel_stride, width, 0, NULL};
+    return (panels){scratch, panel_stride, .depth_stride = width};
 }
 
 INLINE void add_channel_terms(floats *sums, const channel_product *work, int64_t offset, const float *b)
