@@ -62,20 +62,26 @@ def speed_table(results: Json, labels: dict[str, str], variant: str) -> str:
 
 
 def peer_best(results: Json, model: str, variant: str) -> float:
-    return float(min((run["step_ms"] for run in under(results, f"{model}/{variant}/torch/").values()), default=math.inf))
+    return float(
+        min((run["step_ms"] for run in under(results, f"{model}/{variant}/torch/").values()), default=math.inf)
+    )
 
 
 def fastest_table(results: Json, labels: dict[str, str], title: str) -> str:
-    """Snug's `auto` against the best of PyTorch in any precision, with the speed-up in float32 beside it."""
+    """Each side's best in any precision, with the speed-up in float32 beside it."""
     variants, rows, ratios = FASTEST[title], [], []
     for model, label in labels.items():
-        auto, plain = (results.get(f"{model}/{variants[0]}/{who}") for who in ("snug auto", "snug"))
+        keys = [f"{model}/{variant}/snug" for variant in variants] + [f"{model}/{variants[0]}/snug int16"]
         peers = {variant: peer_best(results, model, variant) for variant in variants}
         best = min(peers, key=lambda variant: peers[variant])
-        if not auto or not plain or math.isinf(peers[variants[0]]):
+        if keys[0] not in results or keys[-1] not in results or math.isinf(peers[variants[0]]):
             continue
-        ratios.append((peers[best] / auto["step_ms"], peers[variants[0]] / plain["step_ms"]))
-        times = [f"{figure(auto['step_ms'])} in {auto['precision']}", f"{figure(peers[best])} in {precision_of(best)}"]
+        plain, ours = (
+            results[keys[0]],
+            min((results[key] for key in keys if key in results), key=lambda run: run["step_ms"]),
+        )
+        ratios.append((peers[best] / ours["step_ms"], peers[variants[0]] / plain["step_ms"]))
+        times = [f"{figure(ours['step_ms'])} in {ours['precision']}", f"{figure(peers[best])} in {precision_of(best)}"]
         rows.append([label, *times, *(f"{ratio:.2f}" for ratio in ratios[-1])])
     if len(ratios) > 1:
         means = (statistics.geometric_mean(column) for column in zip(*ratios, strict=True))

@@ -51,7 +51,7 @@ ONLY_AVX2 = {
     "OPENBLAS_CORETYPE": "Haswell",
     "TORCHINDUCTOR_CPP_MARCH": "x86-64-v3",
 }
-AUTO = {"precision": "auto"}
+INT16 = {"precision": "int16"}
 BUDGETS = ["80%", "60%", "45%", "35%", "30%"]
 CLEARLY_FASTER = 0.9
 HOPELESS = 1.3  # times the best so far: a peer that slow is timed for two steps only
@@ -212,7 +212,7 @@ class Bench:
         for number, python in enumerate(self.args.peer or [None]):
             with self.start_peer(python, model, variants[0]) if python else ExitStack() as peer:
                 if number == 0:
-                    self.note(f"{model}/{variants[0]}/snug auto", self.snug(model, variants[0], keys=AUTO))
+                    self.note(f"{model}/{variants[0]}/snug int16", self.snug(model, variants[0], keys=INT16))
                 for variant in variants:
                     if number == 0:
                         self.note(f"{model}/{variant}/snug", self.snug(model, variant))
