@@ -50,7 +50,9 @@ enum {
     /* For a model that `takes_packed_samples`, the plugin may write the samples into fewer rows, and then shortens the
      * first axis of every array to match. It still counts samples, and skips none. */
     SNUG_READ_MAY_PACK = 1,
-    SNUG_READ_UNPADDED = 2 /* the one sample is only to be shown, so any shape will do */
+    SNUG_READ_UNPADDED = 2, /* the one sample is only to be shown, so any shape will do */
+    /* Those fewer rows may be longer than the bound type, by the whole number of times that they are fewer. */
+    SNUG_READ_MAY_LENGTHEN = 4
 };
 
 typedef struct snug_read {

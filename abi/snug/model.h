@@ -73,6 +73,9 @@ typedef struct snug_model_info {
     int64_t short_length;
     const snug_self_test *self_test; /* optional */
     int64_t shifts_labels; /* 1 if its own loss moves the input "labels" by a token, so that the data must not */
+    /* 1 if packed samples may also all start at a position p above 0. Each then goes on from the row's first p tokens.
+     */
+    int64_t takes_shared_prefix;
 } snug_model_info;
 
 /* A run of one state's elements, in row-major order. */

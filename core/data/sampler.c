@@ -62,10 +62,10 @@ static snug_status read_once(const read_job *job, position from)
         batch->total = batch->samples; /* other ranks could not know of what was skipped */
     if (feed->samples == SNUG_STREAM)
         batch->next.offset = from.offset + batch->samples;
-    if (job->flags & SNUG_READ_MAY_PACK && arrays[0].type.shape[0] > 0 && arrays[0].type.shape[0] < batch->samples) {
-        batch->packed = batch->samples - arrays[0].type.shape[0];
-        batch->samples -= batch->packed;
-    }
+    const int64_t rows = job->flags & SNUG_READ_MAY_PACK ? arrays[0].type.shape[0] : count;
+    batch->packed = rows > 0 && rows < batch->samples ? batch->samples - rows : 0;
+    batch->samples -= batch->packed;
+    const int64_t folds[] = {job->flags & SNUG_READ_MAY_LENGTHEN && batch->packed ? count / rows : 1, 1};
     if (batch->samples < count && feed->samples != SNUG_STREAM)
         batch->indexes = NULL; /* some were skipped or packed, and it is not known which */
 
@@ -73,9 +73,8 @@ static snug_status read_once(const read_job *job, position from)
         snug_type *type = &batch->fields.fields[feed->field_of[i]];
         *type = feed->bound[i].type;
         for (int32_t axis = 1; axis < type->rank; axis++) {
-            if (arrays[i].type.shape[axis] < 1 || arrays[i].type.shape[axis] > type->shape[axis])
-                return host->fail(host, SNUG_FAILED, "the plugin gave \"%s\" an axis beyond its longest",
-                                  arrays[i].name);
+            if (arrays[i].type.shape[axis] < 1 || arrays[i].type.shape[axis] > type->shape[axis] * folds[axis > 1])
+                return host->fail(host, SNUG_FAILED, "the plugin gave \"%s\" an axis beyond its longest", arrays[i].name);
             type->shape[axis] = arrays[i].type.shape[axis];
         }
         batch->sample_bytes[feed->field_of[i]] = snug_type_bytes(type);

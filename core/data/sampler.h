@@ -38,7 +38,7 @@ typedef struct batch {
 typedef struct slot {
     char *host, *device; /* the same where the host can reach the device's memory */
     batch batch;
-    bool holds_training_batch;
+    uint64_t training_flags; /* with which the training batch that it holds was read; else 0 */
 } slot;
 
 typedef struct feed {

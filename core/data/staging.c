@@ -86,14 +86,14 @@ snug_status staging_fit(staging *staging, staging_need size)
 
 static bool holds(const slot *slot, position at)
 {
-    return slot->holds_training_batch && slot->batch.from.epoch == at.epoch && slot->batch.from.offset == at.offset;
+    return slot->training_flags && slot->batch.from.epoch == at.epoch && slot->batch.from.offset == at.offset;
 }
 
 slot *staging_take(staging *staging, position next)
 {
     staging_wait(staging);
     slot *taken = &staging->slots[staging->size.slots == 2 && holds(&staging->slots[0], next)];
-    taken->holds_training_batch = false;
+    taken->training_flags = 0;
     return taken;
 }
 
@@ -102,13 +102,13 @@ snug_status staging_next_training(staging *staging, read_job job, batch **out_ba
     staging_wait(staging);
     job.slot = &staging->slots[holds(&staging->slots[1], job.from)];
     snug_status status = SNUG_OK;
-    if (!holds(job.slot, job.from) || (job.slot == staging->job.slot && staging->job_status == SNUG_CANCELLED))
+    const snug_status ahead = job.slot == staging->job.slot ? staging->job_status : SNUG_OK;
+    if (!holds(job.slot, job.from) || job.slot->training_flags != job.flags || ahead == SNUG_CANCELLED)
         status = feed_read(&job);
-    else if (job.slot == staging->job.slot && staging->job_status)
+    else if (ahead)
         status = FAIL(staging->context, staging->job_status, "%s", staging->job_fault.message);
-    if (job.slot == staging->job.slot)
-        staging->job_status = SNUG_OK;
-    job.slot->holds_training_batch = !status;
+    staging->job_status = ahead ? SNUG_OK : staging->job_status;
+    job.slot->training_flags = status ? 0 : job.flags;
     *out_batch = &job.slot->batch;
     TRY(annotate(staging->context, status, "%s", job.feed->place));
     TRY(slot_upload(staging->device, job.slot));
@@ -120,7 +120,7 @@ snug_status staging_next_training(staging *staging, read_job job, batch **out_ba
         worker_start(&staging->reader))
         return SNUG_OK;
     staging->job = job;
-    job.slot->holds_training_batch = true;
+    job.slot->training_flags = job.flags;
     worker_post(&staging->reader, read_ahead, staging);
     return SNUG_OK;
 }

@@ -12,8 +12,7 @@ static int64_t micro_batch_for(const runner *runner, int64_t samples)
 {
     const plan_set *set = runner->plans;
     const int64_t asked = runner->config->settings.micro_batch, most = runner->model->info.max_samples;
-    const int64_t limit = least_limit(least_limit(asked, most), set->most_samples);
-    const int64_t share = largest_share(set, samples);
+    const int64_t limit = least_limit(least_limit(asked, most), set->most_samples), share = largest_share(set, samples);
     if (plan_set_splits(set))
         return MIN(MIN(set->micro_batch, limit), share);
     return share > limit ? limit : ranks_are_many(runner->ranks) ? share : 0;
@@ -47,10 +46,11 @@ static snug_status get_batch(step *step, const snug_batch *given)
         const feed *train = &runner->data->feeds[FEED_TRAIN];
         REFUSE_KEY_IF(!train->data, &runner->config->manifest, "data.train",
                       "is missing, and the step was given no batch");
+        const bool whole = !micro_batch_for(runner, runner->plans->batch) && train->samples > 0;
         read_job job = {train, NULL, runner->position, runner->plans->batch, runner->seed, .training = true};
         job.shuffle = runner->config->settings.shuffle;
         job.share = data_share(runner->ranks);
-        job.flags = SNUG_READ_MAY_PACK;
+        job.flags = SNUG_READ_MAY_PACK | (whole && runner->plans->device->info.host_memory) * SNUG_READ_MAY_LENGTHEN;
         TRY(staging_fit(&runner->data->staging, runner->plans->staging));
         TRY(staging_next_training(&runner->data->staging, job, &step->batch));
         if (step->batch->total == 0)

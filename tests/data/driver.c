@@ -201,7 +201,9 @@ static snug_status open_failing(driver *test, const char *plugin, const consumer
     snug_model_info info = {.size = sizeof info,
                             .inputs = model->inputs,
                             .folder = model->folder,
-                            .takes_packed_samples = model->takes_packed_samples};
+                            .takes_packed_samples = model->takes_packed_samples,
+                            .takes_shared_prefix = model->takes_shared_prefix,
+                            .max_length = model->max_length};
     while (info.input_count < 4 && model->inputs[info.input_count].name)
         info.input_count++;
     const snug_data_context context = {sizeof context,     &info,        model->target.name,

@@ -15,7 +15,8 @@ typedef struct consumer {
     snug_field target; /* with no name when predicting, and no dtype for int64 */
     const char *preparation;
     uint32_t flags, loss_flags;
-    bool takes_packed_samples;
+    bool takes_packed_samples, takes_shared_prefix;
+    int64_t max_length;
     const char *folder;
 } consumer;
 

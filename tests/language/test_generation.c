@@ -395,24 +395,33 @@ static void an_imported_model_generates_with_no_cache(void **state)
     harness_close(&test);
 }
 
+/* The samples of the last row go on from its first two tokens. */
 static void packed_samples_have_the_logits_that_they_have_apart(void **state)
 {
     (void)state;
-    int64_t ids[2][6] = {{3, 7, 4, 9, 5, 6}, {8, 3, 3, 11, 12, 4}},
-            places[2][6] = {{0, 1, 0, 1, 2, 3}, {0, 1, 2, 3, 4, 0}};
-    const snug_array arrays[] = {{"input_ids", {SNUG_I64, 2, {2, 6}}, ids},
-                                 {"position_ids", {SNUG_I64, 2, {2, 6}}, places}};
+    enum { ROWS = 3, LENGTH = 9, PREFIX = 2 };
+    int64_t ids[ROWS][LENGTH] = {{3, 7, 4, 9, 5, 6, 2, 8, 4},
+                                 {8, 3, 3, 11, 12, 4, 5, 5, 7},
+                                 {6, 9, 4, 3, 12, 7, 5, 8, 11}},
+            places[ROWS][LENGTH] = {
+                {0, 1, 0, 1, 2, 3, 4, 5, 6}, {0, 1, 2, 3, 4, 0, 0, 1, 2}, {0, 1, 2, 3, 2, 3, 4, 5, 2}};
+    const snug_array arrays[] = {{"input_ids", {SNUG_I64, 2, {ROWS, LENGTH}}, ids},
+                                 {"position_ids", {SNUG_I64, 2, {ROWS, LENGTH}}, places}};
     for (const char *const *name = decoders; *name; name++) {
         harness test;
-        float packed[2][6][TOKENS];
+        float packed[ROWS][LENGTH][TOKENS];
         open_fixture(&test, *name, (name - decoders) % 2 ? "parallel.tensor=2" : "");
-        snug_array output = {NULL, {SNUG_F32, 3, {2, 6, TOKENS}}, packed};
+        snug_array output = {NULL, {SNUG_F32, 3, {ROWS, LENGTH, TOKENS}}, packed};
         assert_ok(&test, snug_predict(test.runtime, &(snug_batch){arrays, 2}, &output, 1));
-        for (int i = 0; i < 12; i++) {
-            const int64_t place = places[i / 6][i % 6];
-            float *apart = predict_next(&test, &ids[i / 6][i % 6 - place], place + 1, &(int64_t){0});
+        for (int i = 0; i < ROWS * LENGTH; i++) {
+            const int row = i / LENGTH, column = i % LENGTH;
+            const int64_t place = places[row][column];
+            int64_t sample[LENGTH];
+            for (int64_t k = 0; k <= place; k++)
+                sample[k] = ids[row][row == ROWS - 1 && k < PREFIX ? k : column - place + k];
+            float *apart = predict_next(&test, sample, place + 1, &(int64_t){0});
             for (int id = 0; id < TOKENS; id++)
-                assert_near(packed[i / 6][i % 6][id], apart[id], 2e-5);
+                assert_near(packed[row][column][id], apart[id], 2e-5);
             free(apart);
         }
         harness_close(&test);

@@ -431,6 +431,50 @@ static void test_packed_rows_hold_each_sample_once(void **state)
     driver_close(&test);
 }
 
+/* The chats' prompts are alike, and the label of their last token is the reply's first. */
+static void test_a_long_row_holds_the_shared_prompt_once(void **state)
+{
+    enum { CHATS = 26, PREFIX = 6 };
+    const consumer model = {.inputs = {INPUT("input_ids", I64, ANY), INPUT("position_ids", I64, ANY)},
+                            .target = CLASS_TARGET(128),
+                            .takes_packed_samples = true,
+                            .takes_shared_prefix = true,
+                            .max_length = 256};
+    int64_t lengths[CHATS];
+    driver test;
+    (void)state;
+    write_random_chats(CHATS, lengths);
+    assert_loads(&test, "text", &model, DATA);
+    test.request.flags = SNUG_READ_MAY_PACK | SNUG_READ_MAY_LENGTHEN;
+    for (int64_t count = 2; count <= CHATS; count++) {
+        assert_int_equal(driver_read_range(&test, 0, count), SNUG_OK);
+        const int64_t rows = test.arrays[0].type.shape[0], width = test.arrays[0].type.shape[1];
+        int64_t found = 0, used = rows * PREFIX;
+        assert_in_range(width, 1, model.max_length);
+        for (int64_t place = 0; place < rows * width; place++) {
+            const int64_t label = (int64_t)driver_value(&test, "labels", place), column = place % width;
+            assert_int_equal(driver_value(&test, "position_ids", place), column < PREFIX ? column : PREFIX);
+            if (column < PREFIX)
+                assert_int_equal(driver_value(&test, "input_ids", place), "^u:$ a"[column]);
+            if (label == -100)
+                continue;
+            const int64_t chat = label - 'A', own = lengths[chat] - PREFIX;
+            assert_true(column >= PREFIX && column + own <= width && !(found >> chat & 1));
+            for (int64_t i = 0; i < own; i++) {
+                assert_int_equal(driver_value(&test, "position_ids", place + i), PREFIX + i);
+                assert_int_equal(driver_value(&test, "input_ids", place + i), i ? label : ':');
+                assert_int_equal(driver_value(&test, "labels", place + i), i + 1 < own ? label : '$');
+            }
+            found |= INT64_C(1) << chat;
+            used += own;
+            place += own - 1;
+        }
+        assert_int_equal(found, (INT64_C(1) << count) - 1);
+        assert_true(count < CHATS / 2 || rows * (width - 16) <= used);
+    }
+    driver_close(&test);
+}
+
 #define MANIFEST                                                                                                   \
     "{'model': {'use': 'zoo', 'name': 'gpt2', 'layers': 2, 'width': 8, 'heads': 2, 'vocabulary': 128, 'seq': 64, " \
     "'dropout': 0}, 'optimizer': {'use': 'sgd', 'lr': 1}, 'data': {'holdout': 0.3, 'train': {'use': 'text', " DATA \
@@ -501,6 +545,7 @@ int main(void)
         cmocka_unit_test(test_a_conversation_becomes_a_prompt),
         cmocka_unit_test(test_a_table_reads_as_its_json_lines),
         cmocka_unit_test(test_packed_rows_hold_each_sample_once),
+        cmocka_unit_test(test_a_long_row_holds_the_shared_prompt_once),
         cmocka_unit_test(test_packing_gives_the_losses_of_training_apart),
         cmocka_unit_test(test_the_command_shows_samples),
     };

@@ -132,10 +132,19 @@ void sequences_pad(const sequences *batches, const snug_read *read, int64_t rows
                                                          : 0;
         array->type.shape[0] = rows;
         for (int32_t axis = 1; axis < array->type.rank; axis++)
-            array->type.shape[axis] = snug_min(array->type.shape[axis], length);
+            array->type.shape[axis] =
+                axis == 1 && length > batches->last_bucket ? length : snug_min(array->type.shape[axis], length);
         for (int64_t row = 0; row < rows && role != ROLE_LABEL; row++)
             fill(array, row * length, length, value, role == ROLE_POSITIONS);
     }
+}
+
+void sequences_set_positions(const sequences *batches, const snug_read *read, int64_t place, int64_t count,
+                             int64_t first, int64_t step)
+{
+    for (int32_t f = 0; f < batches->fields.bound_count; f++)
+        if (batches->fields.bound_roles[f] == ROLE_POSITIONS)
+            fill(&read->arrays[f], place, count, first, step);
 }
 
 /* Leaves of each token what the field's role takes. */

@@ -59,6 +59,9 @@ snug_status sequences_identify(snug_host *host, const sequences *batches, const 
 int64_t sequences_bucket(const sequences *batches, const snug_read *read, int64_t longest);
 /* Gives the arrays that shape, and fills them with padding. */
 void sequences_pad(const sequences *batches, const snug_read *read, int64_t rows, int64_t length);
+/* Gives that many tokens from `place` the positions from `first` on, `step` apart. */
+void sequences_set_positions(const sequences *batches, const snug_read *read, int64_t place, int64_t count,
+                             int64_t first, int64_t step);
 /* Writes a sample from `place`, which counts tokens through the rows of that length. */
 snug_status sequences_fill(snug_host *host, const sequences *batches, const snug_read *read, int64_t place,
                            int64_t length, const sequence *sample);

@@ -1,19 +1,24 @@
-/* Several samples in a row of a batch, so that little of it is padding. */
+/* Several samples in a row of a batch, so that little of it is padding, and what they all start with is there once. */
 #ifndef TEXT_PACKING_H
 #define TEXT_PACKING_H
 
-#include <stdint.h>
+#include "data/shared/sequences.h"
 
 enum { MAX_PACKED_SAMPLES = 1024 };
 
 typedef struct packing {
+    /* The caller sets these. */
     int32_t count;
-    int32_t lengths[MAX_PACKED_SAMPLES]; /* these two are the caller's to set */
-    int64_t rows, row_length;
-    int64_t places[MAX_PACKED_SAMPLES]; /* of each sample's first token, counted through all rows */
+    sequence samples[MAX_PACKED_SAMPLES];
+    bool may_share;      /* the model takes a shared prefix */
+    int64_t longest_row; /* where that may be above the longest sample of the data; else 0 */
+
+    int64_t prefix, rows, row_length;
+    int32_t lengths[MAX_PACKED_SAMPLES]; /* past the prefix */
+    int64_t places[MAX_PACKED_SAMPLES];  /* of the first of those tokens, counted through all rows */
 } packing;
 
-/* No sample, and no row, is longer than `longest`. */
-void pack(packing *batch, int64_t longest);
+/* Shapes the arrays, and writes the samples. */
+snug_status write_packed(snug_host *host, const sequences *batches, const snug_read *read, packing *batch);
 
 #endif

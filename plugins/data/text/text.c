@@ -25,6 +25,7 @@ typedef struct text {
     corpus corpus;
     sequences batches;
     packing packed;
+    int64_t model_length;      /* the most tokens that it takes, or 0 */
     int64_t prompt_length;     /* the most tokens that the model takes when it generates */
     buffer prompt, prompt_ids; /* int32_t and int64_t */
 } text;
@@ -125,6 +126,8 @@ static snug_status offer_fields(text *self, const snug_data_context *context, sn
     batches->packs = batches->shifts && !is_running && !batches->is_fixed &&
                      model_described(context).takes_packed_samples &&
                      snug_attr_int(self->memory.host->options, "packing");
+    self->packed.may_share = model_described(context).takes_shared_prefix;
+    self->model_length = model_described(context).max_length;
     batches->padding = self->tokenizer.padding;
     if (source->group.kind) {
         out_info->samples = group_samples(source);
@@ -235,32 +238,38 @@ static snug_status find_sample(const text *self, int64_t index, sequence *out_sa
     return SNUG_OK;
 }
 
+static snug_status read_packed(text *self, const snug_read *read, int64_t *out_count)
+{
+    packing *packed = &self->packed;
+    packed->count = (int32_t)read->count;
+    packed->longest_row = read_flags(read) & SNUG_READ_MAY_LENGTHEN ? self->model_length : 0;
+    for (int64_t i = 0; i < read->count; i++)
+        TRY(find_sample(self, read->indexes[i], &packed->samples[i]));
+    *out_count = read->count;
+    return write_packed(self->memory.host, &self->batches, read, packed);
+}
+
 static snug_status read_samples(snug_host *host, const snug_read *read, int64_t *out_count)
 {
     text *self = host->self;
     const sequences *batches = &self->batches;
-    packing *packed = &self->packed;
     if (self->corpus.task == TASK_RUNNING_TEXT)
         return sequences_read_windows(host, batches, read, out_count);
     if (self->corpus.group.kind)
         return group_read(&self->corpus, batches, read, out_count);
-    const bool packs = batches->packs && (read_flags(read) & SNUG_READ_MAY_PACK) && read->count <= MAX_PACKED_SAMPLES;
+    if (batches->packs && (read_flags(read) & SNUG_READ_MAY_PACK) && read->count <= MAX_PACKED_SAMPLES)
+        return read_packed(self, read, out_count);
     sequence sample;
     int64_t longest = 0;
-    packed->count = 0;
     for (int64_t i = 0; i < read->count; i++) {
         TRY(find_sample(self, read->indexes[i], &sample));
         longest = snug_max(longest, sample.count - batches->shifts);
-        if (packs)
-            packed->lengths[packed->count++] = (int32_t)(sample.count - batches->shifts);
     }
-    if (packs)
-        pack(packed, batches->last_bucket);
-    const int64_t length = packs ? packed->row_length : sequences_bucket(batches, read, longest);
-    sequences_pad(batches, read, packs ? packed->rows : read->count, length);
+    const int64_t length = sequences_bucket(batches, read, longest);
+    sequences_pad(batches, read, read->count, length);
     for (int64_t i = 0; i < read->count; i++) {
         TRY(find_sample(self, read->indexes[i], &sample));
-        TRY(sequences_fill(host, batches, read, packs ? packed->places[i] : i * length, length, &sample));
+        TRY(sequences_fill(host, batches, read, i * length, length, &sample));
     }
     *out_count = read->count;
     return self->corpus.label_lists.bytes ? label_lists_write(&self->corpus, &batches->fields, read) : SNUG_OK;

@@ -63,21 +63,21 @@ static snug_value positions_as_column(module at, const attention *kind)
 }
 
 /* The windowed operator also takes heads that may be too wide for a device's kernel, as it decomposes in blocks. */
-static snug_value add_attention(module at, const attention *kind, const snug_value qkv[3], snug_value mask,
-                                snug_value lookback)
+static snug_value add_attention(module at, const attention *kind, const snug_value qkv[3], snug_value mask)
 {
     enum { USUAL_HEAD = 128 };
     snug_graph *graph = at.graph;
     const double rate = graph->mode & SNUG_MODE_TRAINING ? kind->dropout : 0;
-    const snug_value inputs[] = {qkv[0],  qkv[1], qkv[2], mask, rate > 0 ? graph->random_key(graph) : SNUG_NO_VALUE,
-                                 lookback};
+    const snug_value inputs[] = {
+        qkv[0],         qkv[1],      qkv[2], mask, rate > 0 ? graph->random_key(graph) : SNUG_NO_VALUE,
+        kind->lookback, kind->prefix};
     const int64_t window = kind->window < length_of(at, qkv[1], 2) ? kind->window : 0;
     const int64_t stream = at.net->streams++;
     const snug_attr attrs[] = {SNUG_FLOAT("scale", kind->scale), SNUG_FLAG("causal", kind->causal),
                                SNUG_FLOAT("dropout", rate),      SNUG_INT("stream", stream),
                                SNUG_INT("window", window),       SNUG_FLOAT("soft_cap", kind->soft_cap)};
-    if (window || lookback || kind->soft_cap != 0 || length_of(at, qkv[0], 3) > USUAL_HEAD)
-        return graph->add(graph, "windowed_attention", (snug_values){inputs, 6}, (snug_attrs){attrs, 6});
+    if (window || kind->lookback || kind->soft_cap != 0 || length_of(at, qkv[0], 3) > USUAL_HEAD)
+        return graph->add(graph, "windowed_attention", (snug_values){inputs, 7}, (snug_attrs){attrs, 6});
     return graph->add(graph, "attention", (snug_values){inputs, 5}, (snug_attrs){attrs, 4});
 }
 
@@ -132,8 +132,26 @@ static snug_value attend_to_cache(module at, attention *kind, const snug_value q
         all[i] = extend_cache(at, i == 1 ? "key_cache" : "value_cache", qkv[i], kind->positions);
     const snug_value mask = cache_mask(at, kind, group);
     const attention masked = {.scale = kind->scale, .soft_cap = kind->soft_cap};
-    const snug_value y = add_attention(at, &masked, all, mask, SNUG_NO_VALUE);
+    const snug_value y = add_attention(at, &masked, all, mask);
     return emit_reshape(graph, y, queries.shape, queries.rank);
+}
+
+/* A packed sample starts where the positions do not rise, and its position there is the length of the prefix. Past
+ * that, a token sees as many before it as its position says. */
+static void tell_samples_apart(module at, attention *kind)
+{
+    snug_graph *graph = at.graph;
+    const snug_value positions = positions_as_column(at, kind);
+    const int64_t length = length_of(at, positions, 2);
+    kind->lookback = positions;
+    if (length < 2)
+        return;
+    const snug_value places = emit_cast(graph, positions, SNUG_F32),
+                     later = emit_narrow(graph, places, 2, 1, length - 1);
+    const snug_value starts = emit_binary(graph, "less_equal", later, emit_narrow(graph, places, 2, 0, length - 1));
+    const snug_value firsts = emit_where(graph, starts, later, emit_scalar(graph, SNUG_F32, 0));
+    kind->prefix = emit_cast(graph, emit_reduce(graph, "max", firsts, 1U << 2, true), SNUG_I64);
+    kind->lookback = emit_binary(graph, "sub", positions, kind->prefix);
 }
 
 static snug_value attend_within(module at, attention *kind, const snug_value qkv[3])
@@ -141,9 +159,9 @@ static snug_value attend_within(module at, attention *kind, const snug_value qkv
     snug_value repeated[3];
     for (int i = 0; i < 3; i++)
         repeated[i] = repeat_heads(at, qkv[i], length_of(at, qkv[0], 1));
-    /* A packed sample's token sees as many before it as its position says. */
-    const snug_value lookback = kind->positions && !kind->padding ? positions_as_column(at, kind) : SNUG_NO_VALUE;
-    return add_attention(at, kind, repeated, kind->padding, lookback);
+    if (kind->positions && !kind->padding && !kind->lookback)
+        tell_samples_apart(at, kind);
+    return add_attention(at, kind, repeated, kind->padding);
 }
 
 snug_value attend_heads(module at, attention *kind, const snug_value qkv[3])

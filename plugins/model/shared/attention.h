@@ -13,7 +13,8 @@ typedef struct attention {
     int64_t window;       /* a causal query sees this many keys, its own among them; 0 for all */
     snug_value padding;   /* from padding_scores */
     snug_value positions; /* [samples, length], for decoding and for packed samples; else SNUG_NO_VALUE */
-    snug_value mask;      /* for decoding; made when it is first needed */
+    /* Made when they are first needed: the first for decoding, and the others for packed samples. */
+    snug_value mask, lookback, prefix;
 } attention;
 
 static inline bool is_decoding(const snug_graph *graph)

@@ -22,6 +22,8 @@ void describe_language_model(snug_model_info *out_info)
 {
     if (out_info->size > offsetof(snug_model_info, has_cache))
         out_info->takes_packed_samples = out_info->has_cache = 1;
+    if (out_info->size > offsetof(snug_model_info, takes_shared_prefix))
+        out_info->takes_shared_prefix = 1;
 }
 
 snug_value given_positions(module at, const transformer *model, const snug_value *inputs)
