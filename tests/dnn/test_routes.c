@@ -110,6 +110,20 @@ static void workspaces_stay_small(void **state)
     "q = [1,4,400,8]; expand([1,2,1,400,8]) shape=1,2,2,400,8; k = reshape(_) shape=1,4,400,8; " \
     "expand([1,2,1,400,8]) shape=1,2,2,400,8; v = reshape(_) shape=1,4,400,8; "
 
+static void a_decoder_layer_has_its_kernels(void **state)
+{
+    (void)state;
+    use("");
+    for (snug_dtype dtype = SNUG_F32; dtype <= SNUG_F16; dtype++) {
+        check_plan("x = [48,64]; y = matmul(x, [64,96] frozen); matmul(x, [64,8]); matmul(_, [8,96]); add(y, _)", dtype, 2,
+                   TASKS(TASK("matmul", "thin"), TASK("cpu::matmul_epilogue", "product")));
+        check_plan("silu([4,9]); mul(_, [4,9])", dtype, 1,
+                   TASKS(TASK("cpu::gated", "vector gated"), TASK("cpu::gated_grad", "vector gated_grad")));
+        check_plan("x = neg([3,9]); layer_norm(x) epsilon=0.1; tanh(_); add(_, x); tanh(_)", dtype, 1,
+                   TASKS(TASK("cpu::layer_norm_grad", "vector layer_norm_grad")));
+    }
+}
+
 static void grouped_queries_repeat_no_keys(void **state)
 {
     (void)state;
@@ -172,6 +186,7 @@ int main(void)
         cmocka_unit_test(what_follows_a_gradient_joins_its_product),
         cmocka_unit_test(a_product_rounds_a_weight_that_only_it_reads),
         cmocka_unit_test(workspaces_stay_small),
+        cmocka_unit_test(a_decoder_layer_has_its_kernels),
         cmocka_unit_test(grouped_queries_repeat_no_keys),
         cmocka_unit_test(threads_change_no_bit_of_attention),
         cmocka_unit_test(a_wrong_setting_is_named),

@@ -399,12 +399,9 @@ static void an_imported_model_generates_with_no_cache(void **state)
 static void packed_samples_have_the_logits_that_they_have_apart(void **state)
 {
     (void)state;
-    enum { ROWS = 3, LENGTH = 9, PREFIX = 2 };
-    int64_t ids[ROWS][LENGTH] = {{3, 7, 4, 9, 5, 6, 2, 8, 4},
-                                 {8, 3, 3, 11, 12, 4, 5, 5, 7},
-                                 {6, 9, 4, 3, 12, 7, 5, 8, 11}},
-            places[ROWS][LENGTH] = {
-                {0, 1, 0, 1, 2, 3, 4, 5, 6}, {0, 1, 2, 3, 4, 0, 0, 1, 2}, {0, 1, 2, 3, 2, 3, 4, 5, 2}};
+    enum { ROWS = 3, LENGTH = 6, PREFIX = 2 };
+    int64_t ids[ROWS][LENGTH] = {{3, 7, 4, 9, 5, 6}, {8, 3, 3, 11, 12, 4}, {6, 9, 4, 3, 12, 7}},
+            places[ROWS][LENGTH] = {{0, 1, 0, 1, 2, 3}, {0, 1, 2, 3, 4, 0}, {0, 1, 2, 2, 3, 4}};
     const snug_array arrays[] = {{"input_ids", {SNUG_I64, 2, {ROWS, LENGTH}}, ids},
                                  {"position_ids", {SNUG_I64, 2, {ROWS, LENGTH}}, places}};
     for (const char *const *name = decoders; *name; name++) {

@@ -68,7 +68,7 @@ void add_attention_cases(void)
               "([2,3,5,6], [2,1,5,3] f32 frozen, [2,1,5,3] f32 frozen) inverse=1",
               "([2,3,5,6] stepped, [1,1,5,3] f32 swapped frozen, [1,1,5,3] f32 inset frozen)",
               "([1,2,37,64], [1,1,37,32] f32 frozen, [1,1,37,32] f32 frozen)")
-        add_case(TUNED, "rotary%s", rest);
+        add_case(WHOLE, "rotary%s", rest);
     add_case(TUNED,
              "x = [2,9,3,16]; h = transpose(x) axes=0,2,1,3; rotary(h, [1,1,9,8] f32 frozen, [1,1,9,8] f32 frozen)");
     FOR_EACH (rest, "([2,3,5,4], [1,1,5,2] f32, [1,1,5,2] f32)", "([2,3,5,4], [2,1,5,2] f32, [2,1,5,2] f32) inverse=1")

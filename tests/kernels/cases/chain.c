@@ -3,6 +3,13 @@
 
 static void add_heavy_chains(void)
 {
+    /* Gated activations, also of the two halves of one product, and a norm in a residual branch. */
+    FOR_EACH (activation, "silu(g)", "gelu(g)", "gelu(g) tanh=1") {
+        add_case(TUNED, "g = [2,5,37] in=-4:4; %s; mul(_, [2,5,37])", activation);
+        add_case(TUNED, "g = [6,19] swapped; %s; mul([6,19] spread, _)", activation);
+        add_case(TUNED, "s = split([2,3,40]) axis=2 sizes=20,20; g = reshape(s) shape=2,3,20; %s; mul(_, s.1)", activation);
+    }
+    add_case(TUNED, "x = neg([3,600]); layer_norm(x, [600] f32) epsilon=0.001 center=0; tanh(_); add(_, x); tanh(_)");
     FOR_EACH (conv, "conv([2,1,9,9], [20,1,3,3], [20] f32)",
               "conv([2,17,7,7] last, [19,17,3,3], [19] f32) pads=1,1,1,1", "conv([2,9,7,7] last, [9,1,3,3]) groups=9")
         add_case(TUNED, "%s; relu(_)", conv);

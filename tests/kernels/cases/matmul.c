@@ -40,6 +40,14 @@ void add_matmul_cases(void)
     add_case(TUNED, "transpose([3,37,40]) axes=1,0,2; matmul(_, [50,40], [50] f32) transpose_b=1");
     add_quantized_cases(4);
     add_quantized_cases(8);
+    /* Low-rank adapters, whose gradients are thin the other way round. */
+    static const char *const inputs[][2] = {{"[2,25,67]", "67"}, {"[53,800] inset", "800"}, {"[30,64] swapped", "64"}};
+    for (int i = 0; i < 3; i++)
+        FOR_EACH (rank, "3", "8", "13")
+            add_case(TUNED | ROUNDS_TWICE,
+                     "x = %s; w = [70,%s]; y = matmul(x, w) transpose_b=1; matmul(x, [%s,%s]) transpose_b=1; "
+                     "matmul(_, [70,%s]) transpose_b=1; add(y, _)",
+                     inputs[i][0], inputs[i][1], rank, inputs[i][1], rank);
     FOR_EACH (rest, "([1,1], [1,1])", "([5,7], [7,3])", "([1,67], [67,35])", "([35,67], [67,1])", "([9,1], [1,19])",
               "([7,5], [7,19]) transpose_a=1", "([5,7], [19,7], [19] f32) transpose_b=1",
               "([7,5], [19,7], [19] f32 stepped) transpose_a=1 transpose_b=1",

@@ -14,4 +14,8 @@ bool fuse_weight_casts(snug_host *host, snug_graph *graph);
 bool fuse_grouped_heads(snug_graph *graph, const snug_node *node);
 int32_t infer_grouped_attention(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity);
 
+/* Rules for the gradient of an activation that gates, and for a sum that a neighbour can make. */
+bool fuse_gate(snug_graph *graph, const snug_node *gradient);
+bool fuse_sum(snug_graph *graph, const snug_node *sum);
+
 #endif

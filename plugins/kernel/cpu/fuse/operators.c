@@ -88,6 +88,24 @@ static int32_t infer_conv_epilogue(snug_graph *graph, const snug_node *node, snu
     return count;
 }
 
+static int32_t infer_gated(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    (void)capacity;
+    out_types[0] = out_types[1] = *snug_type_of(graph, node->inputs.items[0]);
+    if (!snug_dtype_is_float(out_types->dtype) || out_types->rank == 0)
+        graph->fail(graph, SNUG_BAD_INPUT, "it takes floating-point tensors that have an axis");
+    for (int32_t input = 1; input < node->inputs.count; input++)
+        require_type(graph, node, input, out_types);
+    return node->inputs.count - 1;
+}
+
+static int32_t infer_layer_norm_grad(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    return infer_as(graph, node, "layer_norm_grad", 0, out_types, capacity);
+}
+
+static const snug_option gated_attributes[] = {OPTIONAL("tanh", BOOL), {0}};
+static const snug_option norm_attributes[] = {REQUIRED("center", BOOL), {0}};
 static const snug_option pool_attributes[] = {
     REQUIRED("kernel", INTS),    OPTIONAL("strides", INTS),   OPTIONAL("dilations", INTS), OPTIONAL("pads", INTS),
     OPTIONAL("ceil_mode", BOOL), OPTIONAL("count_pad", BOOL), OPTIONAL("shape", INTS),     {0}};
@@ -106,6 +124,13 @@ static const snug_operator fused_operators[] = {
     OPERATOR("grouped_attention_grad", "dy, q, k, v, mask?, key?, y, stats, lookback?, prefix? -> dq, dk, dv",
              "The gradient of `grouped_attention`.", 4, 10, attention_attributes, .infer = infer_grouped_attention,
              .traits = SNUG_OP_HEAVY),
+    OPERATOR("gated", "gate, up -> y", "`gelu(gate) * up` if it has the attribute `tanh`, else `silu(gate) * up`.", 2,
+             2, gated_attributes, .infer = infer_gated),
+    OPERATOR("gated_grad", "gate, up, dy -> dgate, dup", "The gradients of `gated`.", 3, 3, gated_attributes,
+             .infer = infer_gated),
+    OPERATOR("layer_norm_grad", "dy, x, scale?, mean, rstd, addend -> dx, dscale, dbias",
+             "The standard `layer_norm_grad`, with the addend added to dx.", 2, 6, norm_attributes,
+             .infer = infer_layer_norm_grad),
     OPERATOR("relu_avg_pool", "x -> y", "`avg_pool(relu(x))`.", 1, 1, pool_attributes, .infer = infer_relu_avg_pool),
     OPERATOR("relu_max_pool", "x -> y", "`max_pool(relu(x))`.", 1, 1, pool_attributes, .infer = infer_relu_max_pool),
     OPERATOR("avg_pool_relu_grad", "dy, x -> dx", "The gradient of `relu_avg_pool`.", 2, 2, pool_attributes,

@@ -15,9 +15,9 @@
 
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice)
 {
-    static const vector_kernel *const tables[] = {channel_kernels,  index_kernels, line_kernels,
-                                                  move_kernels,     pool_kernels,  reduce_kernels,
-                                                  sampling_kernels, top_k_kernels, update_kernels};
+    static const vector_kernel *const tables[] = {channel_kernels,     index_kernels,  line_kernels,     move_kernels,
+                                                  pool_kernels,        reduce_kernels, sampling_kernels, top_k_kernels,
+                                                  transformer_kernels, update_kernels};
     const snug_node *node = offer->node;
     vector_offer offered = {host, host->self, offer, node->attrs, out_choice, 0};
     TRY(plan_integers(&offered));

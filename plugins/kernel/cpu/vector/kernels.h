@@ -28,7 +28,7 @@ typedef struct vector_kernel {
 } vector_kernel;
 
 extern const vector_kernel channel_kernels[], index_kernels[], line_kernels[], move_kernels[], pool_kernels[],
-    reduce_kernels[], sampling_kernels[], top_k_kernels[], update_kernels[];
+    reduce_kernels[], sampling_kernels[], top_k_kernels[], transformer_kernels[], update_kernels[];
 
 /* Leaves the choice untouched for a node that is no arithmetic on integers. */
 snug_status plan_integers(const vector_offer *node);

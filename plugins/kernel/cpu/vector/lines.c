@@ -30,7 +30,10 @@ typedef struct line_kernel {
     int32_t cost; /* operations an element */
 } line_kernel;
 
+enum { NORM_ADDEND = 5 }; /* the last input of cpu::layer_norm_grad */
+
 struct line_plan {
+    bool adds; /* it has that input */
     const line_kernel *kernel;
     int64_t lines, length;
     int64_t parts;   /* runs of lines; each line is its own unless the kernel sums them */
@@ -122,6 +125,13 @@ static void layer_norm_grad(const line *at)
                            .rstd = floats_of(&at->inputs[4])[at->index],
                            .count = at->length};
     at->rows->layer_norm_grad(at->out, at->sums, at->sums + at->length, at->dy, &row, at->plan->center);
+    for (int64_t done = 0; at->plan->adds && done < at->length; done += BLOCK) {
+        float staged[BLOCK];
+        const int64_t count = snug_min(BLOCK, at->length - done);
+        const float *addend =
+            read_row(at->rows, &at->inputs[NORM_ADDEND], at->index * at->length + done, count, staged);
+        map_pair(at->rows, MAP_add, at->out + done, at->out + done, addend, count);
+    }
 }
 
 /* NaN ranks above every number. */
@@ -275,6 +285,7 @@ static snug_status plan_lines(const vector_offer *node)
     *plan = (line_plan){.kernel = kernel,
                         .lines = elements / type->shape[axis],
                         .length = type->shape[axis],
+                        .adds = offer->node->inputs.count > NORM_ADDEND,
                         .ignore_index = snug_attr_int(node->attrs, "ignore_index"),
                         .epsilon = (float)snug_attr_float(node->attrs, "epsilon"),
                         .smoothing = (float)snug_attr_float(node->attrs, "label_smoothing"),
@@ -312,6 +323,7 @@ const vector_kernel line_kernels[] = {
     {"standard", "cross_entropy_grad", plan_lines, CROSS_ENTROPY_GRAD},
     {"standard", "layer_norm", plan_lines, LAYER_NORM},
     {"standard", "layer_norm_grad", plan_lines, LAYER_NORM_GRAD},
+    {"cpu", "layer_norm_grad", plan_lines, LAYER_NORM_GRAD},
     {"standard", "argmax", plan_lines, ARGMAX},
     {"standard", "cumsum", plan_lines, CUMSUM},
     {0},

@@ -39,6 +39,25 @@ typedef struct score_strip {
     int64_t position_pitch;
 } score_strip;
 
+/* One token's heads, each of twice `pairs` features. `out` may be `x`. */
+typedef struct rotary_row {
+    const void *x;
+    void *out;
+    snug_dtype dtype;
+    int64_t heads, pairs, x_pitch, out_pitch;
+    const float *cos, *sin;
+    float sign; /* of the angles */
+} rotary_row;
+
+/* out[0] = activation(gate) * up; or with `dy`, the gradients of gate and up. */
+typedef struct gated_row {
+    map_operation activation; /* silu or a form of gelu */
+    snug_dtype dtype;
+    const void *gate, *up, *dy;
+    void *out[2];
+    int64_t count;
+} gated_row;
+
 /* One row of a layer norm. `scale` and `bias` may be NULL. */
 typedef struct layer_row {
     const float *x, *scale, *bias;
@@ -196,6 +215,8 @@ typedef struct vector_rows {
      * `score_grads`, into the gradients of the products. `delta` holds each row's dot product of y and dy. */
     void (*softmax_backward)(const score_strip *strip, float *score_grads, const float *delta);
 
+    void (*rotate)(const rotary_row *row);
+    void (*gated)(const gated_row *row);
     void (*layer_norm)(float *out, const layer_row *row);
     /* Writes dx, and adds the row's share to the other two. */
     void (*layer_norm_grad)(float *dx, float *dscale, float *dbias, const float *dy, const layer_row *row, bool center);

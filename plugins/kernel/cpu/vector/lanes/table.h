@@ -6,6 +6,7 @@
 #include "pools.h"
 #include "sampling.h"
 #include "sums.h"
+#include "transformer.h"
 #include "updates.h"
 
 #define MAP_FUNCTION(name, operands) map_##name,
@@ -37,6 +38,8 @@ const vector_rows ROWS_TABLE = {
     .dot_lines = strip_dot_lines,
     .online_softmax = strip_online_softmax,
     .softmax_backward = strip_softmax_backward,
+    .rotate = row_rotate,
+    .gated = row_gated,
     .layer_norm = row_layer_norm,
     .layer_norm_grad = row_layer_norm_grad,
     .channel_sums = row_channel_sums,

@@ -1,0 +1,3 @@
+/* The thin products for AVX-512. */
+#define THIN_TABLE thin_kernels_avx512
+#include "table.h"
