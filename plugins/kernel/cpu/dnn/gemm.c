@@ -52,7 +52,7 @@ static gemm_task task_at(const gemm_job *job, int64_t number)
                  ? batch_operand(job, GEMM_C, number)
                  : float_matrix(part_of(job, number, task.first.depth / plan->task.depth), plan->size.columns);
     task.relu_mask = batch_operand(job, GEMM_RELU_MASK, number);
-    if (task.first.depth == 0)
+    if (task.first.depth == 0 && job->operands[GEMM_ADDEND].data)
         task.addend = batch_operand(job, GEMM_ADDEND, number);
     return task;
 }

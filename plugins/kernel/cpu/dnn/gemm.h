@@ -58,6 +58,7 @@ typedef struct gemm {
 
 /* Plans for `threads` of the host's threads, and adds what the product needs to the workspace. */
 void gemm_plan(const snug_host *host, gemm *work, int32_t threads, int64_t *workspace_floats);
+/* An addend that was planned for may be left out, with NULL. */
 void gemm_run(snug_host *host, const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace);
 /* Runs a plan for one thread on the caller's, for any number of rows. */
 void gemm_run_alone(const gemm *plan, void *const data[GEMM_OPERANDS], float *workspace);

@@ -13,10 +13,10 @@
 
 #define KEPT_ELEMENTS (4 << 20) /* of the largest left operand that is packed once for all tasks */
 
-#define KEEPING_COST 1.5       /* beside packing what was prefetched */
-#define PEAK_SHARE 0.97        /* that the microkernel reaches */
-#define TILE_OVERHEAD 10       /* of starting and storing a tile, in steps of depth */
-#define QUANTIZE_OPERATIONS 10 /* that rounding one element to an integer takes as long as */
+#define KEEPING_COST 1.3        /* beside packing what was prefetched */
+#define PEAK_SHARE 0.97         /* that the microkernel reaches */
+#define TILE_OVERHEAD 10        /* of starting and storing a tile, in steps of depth */
+#define QUANTIZE_OPERATIONS 1.2 /* on whole vectors, that rounding one element to an integer takes as long as */
 #define BARRIER_SECONDS 2e-6
 
 static int64_t depth_limit(const gemm *work, int64_t columns)
@@ -48,7 +48,9 @@ static bool keeps_left(const gemm *work)
 static double quantize_operations(const gemm *work, double rows, double columns, double depth)
 {
     const double share = keeps_left(work) ? KEEPING_COST * columns / (double)work->size.columns : 1;
-    return work->kernels->quantizes ? QUANTIZE_OPERATIONS * (share * rows + columns) * depth : 0;
+    return work->kernels->quantizes
+               ? QUANTIZE_OPERATIONS * (double)work->kernels->lanes * (share * rows + columns) * depth
+               : 0;
 }
 
 static double task_seconds(const gemm *work, thread_rates rates)

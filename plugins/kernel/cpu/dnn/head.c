@@ -46,6 +46,7 @@ typedef struct tile {
     row_state *states;
     matrix weight;
     int64_t count, first_class, classes;
+    bool is_first; /* of the rows: it writes the weight's gradient, to which the others add */
 } tile;
 
 static bool makes_gradients(const head_plan *plan)
@@ -159,7 +160,7 @@ static void run_tile(snug_host *host, const tile *at)
     if (plan->dweight)
         gemm_run(host, &products->dweight,
                  (void *[GEMM_OPERANDS]){plan->classes_first ? errors : x, plan->classes_first ? x : errors, dweight,
-                                         dweight},
+                                         at->is_first ? NULL : dweight},
                  workspace);
     if (plan->dbias)
         at->rows->add_lines(outputs[HEAD_DBIAS].data, errors, plan->error_dtype, plan->error_pitch, at->count,
@@ -222,11 +223,13 @@ static snug_status run_head(snug_host *host, const snug_launch *launch)
     tile at = {plan, rows_in(host), blocks_of(host), launch, launch->workspace, .weight = plan->weight};
     at.states = (row_state *)(at.workspace + plan->states);
     at.weight.data = launch->inputs[HEAD_WEIGHT].data;
+    int64_t next = gather_rows(&at, 0);
     for (int32_t k = HEAD_ARGMAX; k < HEAD_OUTPUTS; k++)
-        start_from(host, &launch->outputs[k], NULL);
+        if (k != HEAD_DWEIGHT || !plan->dweight || at.count == 0)
+            start_from(host, &launch->outputs[k], NULL);
     int64_t *argmaxes = launch->outputs[HEAD_ARGMAX].data;
     double sum = 0;
-    for (int64_t next = gather_rows(&at, 0); at.count > 0; next = gather_rows(&at, next)) {
+    for (at.is_first = true; at.count > 0; at.is_first = false, next = gather_rows(&at, next)) {
         for (at.first_class = 0; at.first_class < plan->classes; at.first_class += at.classes) {
             at.classes = snug_min(plan->tile_classes, plan->classes - at.first_class);
             run_tile(host, &at);
