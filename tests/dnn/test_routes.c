@@ -115,13 +115,25 @@ static void a_decoder_layer_has_its_kernels(void **state)
     (void)state;
     use("");
     for (snug_dtype dtype = SNUG_F32; dtype <= SNUG_F16; dtype++) {
-        check_plan("x = [48,64]; y = matmul(x, [64,96] frozen); matmul(x, [64,8]); matmul(_, [8,96]); add(y, _)", dtype, 2,
-                   TASKS(TASK("matmul", "thin"), TASK("cpu::matmul_epilogue", "product")));
+        check_plan("x = [48,64]; y = matmul(x, [64,96] frozen); matmul(x, [64,8]); matmul(_, [8,96]); add(y, _)", dtype,
+                   2, TASKS(TASK("matmul", "thin"), TASK("cpu::matmul_epilogue", "product")));
         check_plan("silu([4,9]); mul(_, [4,9])", dtype, 1,
                    TASKS(TASK("cpu::gated", "vector gated"), TASK("cpu::gated_grad", "vector gated_grad")));
         check_plan("x = neg([3,9]); layer_norm(x) epsilon=0.1; tanh(_); add(_, x); tanh(_)", dtype, 1,
                    TASKS(TASK("cpu::layer_norm_grad", "vector layer_norm_grad")));
     }
+}
+
+static void products_before_the_loss_skip_rows_unless_those_matter(void **state)
+{
+    (void)state;
+    use("");
+    static const char *const head = "linear_cross_entropy(_, [128,9], [64] i64 in=0:2) dx=1 ignore_index=0";
+    check_plan(json_text("neg([64,128]); matmul(_, [128,128] frozen); gelu(_); %s", head), SNUG_F32, 1,
+               TASKS(TASK("cpu::target_matmul", "product phase=forward"),
+                     TASK("cpu::target_matmul", "product phase=backward")));
+    check_plan(json_text("neg([64,128]); matmul(_, [128,128] frozen); softmax(_) axis=0; %s", head), SNUG_F32, 1,
+               TASKS(TASK("matmul", "product phase=forward"), TASK("matmul", "product phase=backward")));
 }
 
 static void grouped_queries_repeat_no_keys(void **state)
@@ -187,6 +199,7 @@ int main(void)
         cmocka_unit_test(a_product_rounds_a_weight_that_only_it_reads),
         cmocka_unit_test(workspaces_stay_small),
         cmocka_unit_test(a_decoder_layer_has_its_kernels),
+        cmocka_unit_test(products_before_the_loss_skip_rows_unless_those_matter),
         cmocka_unit_test(grouped_queries_repeat_no_keys),
         cmocka_unit_test(threads_change_no_bit_of_attention),
         cmocka_unit_test(a_wrong_setting_is_named),

@@ -34,6 +34,9 @@ bool dnn_accelerates(snug_host *host, const char *precision);
 /* Every other kernel. It leaves the choice untouched in the same way. */
 snug_status vector_choose(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 
+/* The inputs of cpu::target_matmul, after its factors. */
+enum { TARGET_BIAS = 2, TARGET_ADDEND, TARGET_LABELS };
+
 /* Fusion, and the operators that it adds. */
 void fuse_graph(snug_host *host, snug_graph *graph);
 extern const snug_entry fused_operator_entry;

@@ -1,5 +1,7 @@
 #include "kernels/table.h"
 
+#include <string.h>
+
 #define LABELS "[2,3]{4,-100,0,6,-100,2} i64"
 
 void add_head_cases(void)
@@ -26,6 +28,14 @@ void add_head_cases(void)
               "([600,6], [9,6], [600] i64 in=0:9, [9] f32) transpose_b=1 dx=1 dweight=1 dbias=1 ignore_index=0",
               "([530,4], [4,2100] frozen, [530] i64 in=0:2100) dx=1")
         add_case(TUNED | ROUNDS_TWICE, "linear_cross_entropy%s", rest);
+    /* The last layers skip the rows that have no target: none, few, several tiles of them, and most. */
+    FOR_EACH (labels, "[1,70] i64 in=0:1", "[1,70] i64 in=0:2", "[2,150] i64 in=0:2", "[2,33] i64 in=0:9")
+        add_case(
+            TUNED | FLOAT32,
+            "x = %.*s,128] in=-0.2:0.2; h = matmul(x, [128,128] in=-0.2:0.2, [128] f32); layer_norm(h) epsilon=0.1; "
+            "matmul(_, [128,128] in=-0.2:0.2) transpose_b=1; gelu(_); add(_, h); "
+            "linear_cross_entropy(_, [128,9], %s) dx=1 dweight=1 ignore_index=0",
+            (int)strcspn(labels, "]"), labels, labels);
     add_case(FORWARD | FLOAT32,
              "linear_cross_entropy([300,3] ties, [3,5] ties, [300] i64 in=0:5) argmax=1 ignore_index=1");
     add_case(FORWARD | FLOAT32,

@@ -76,6 +76,7 @@ snug_status dnn_choose(snug_host *host, snug_offer *offer, snug_choice *out_choi
         {"standard", "dequantize", choose_dequantize},
         {"cpu", "project", choose_project},
         {"cpu", "extend_cache", choose_extend_cache},
+        {"cpu", "target_matmul", choose_target_matmul},
         {"standard", "attention", choose_attention},
         {"standard", "attention_grad", choose_attention},
         {"standard", "windowed_attention", choose_attention},

@@ -72,8 +72,12 @@ static inline bool has_epilogue(const snug_node *node)
 /* Lays those inputs out, and lets the output take the addend's place. */
 void accept_epilogue(snug_offer *offer);
 
+/* Of a product's operand, with no data. */
+matrix last_axes(const snug_tensor *tensor, bool transposed);
+
 snug_status choose_conv(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice);
+snug_status choose_target_matmul(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_attention(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_dequantize(snug_host *host, snug_offer *offer, snug_choice *out_choice);
 snug_status choose_head(snug_host *host, snug_offer *offer, snug_choice *out_choice);

@@ -21,7 +21,7 @@ static snug_status run_turned_gemv(snug_host *host, const snug_launch *launch)
     return SNUG_OK;
 }
 
-static matrix last_axes(const snug_tensor *tensor, bool transposed)
+matrix last_axes(const snug_tensor *tensor, bool transposed)
 {
     const int32_t rank = tensor->type.rank;
     const matrix whole = tensor->type.dtype == SNUG_U8

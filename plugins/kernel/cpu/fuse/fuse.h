@@ -18,4 +18,7 @@ int32_t infer_grouped_attention(snug_graph *graph, const snug_node *node, snug_t
 bool fuse_gate(snug_graph *graph, const snug_node *gradient);
 bool fuse_sum(snug_graph *graph, const snug_node *sum);
 
+/* Lets the products after the last attention skip the rows that have no target. Returns whether it changed anything. */
+bool fuse_targets(snug_graph *graph);
+
 #endif

@@ -81,6 +81,21 @@ static int32_t infer_matmul_epilogue(snug_graph *graph, const snug_node *node, s
     return 1;
 }
 
+static int32_t infer_target_matmul(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
+{
+    (void)capacity;
+    *out_types = product_type(graph, node);
+    const int64_t columns = out_types->shape[out_types->rank - 1];
+    if (operand(node, TARGET_BIAS))
+        require_type(graph, node, TARGET_BIAS, &(snug_type){SNUG_F32, 1, {columns}});
+    if (operand(node, TARGET_ADDEND))
+        require_type(graph, node, TARGET_ADDEND, out_types);
+    if (snug_type_elements(snug_type_of(graph, operand(node, TARGET_LABELS))) * columns !=
+        snug_type_elements(out_types))
+        graph->fail(graph, SNUG_BAD_INPUT, "it needs a label for each row");
+    return 1;
+}
+
 static int32_t infer_conv_epilogue(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
     const int32_t count = infer_product(graph, node, "conv_grad_input", out_types, capacity);
@@ -110,6 +125,7 @@ static const snug_option pool_attributes[] = {
     REQUIRED("kernel", INTS),    OPTIONAL("strides", INTS),   OPTIONAL("dilations", INTS), OPTIONAL("pads", INTS),
     OPTIONAL("ceil_mode", BOOL), OPTIONAL("count_pad", BOOL), OPTIONAL("shape", INTS),     {0}};
 static const snug_option matmul_attributes[] = {OPTIONAL("transpose_a", BOOL), OPTIONAL("transpose_b", BOOL), {0}};
+static const snug_option target_attributes[] = {REQUIRED("transpose_b", BOOL), REQUIRED("ignore_index", INT), {0}};
 static const snug_option conv_attributes[] = {REQUIRED("strides", INTS), REQUIRED("dilations", INTS),
                                               REQUIRED("pads", INTS),    REQUIRED("groups", INT),
                                               REQUIRED("shape", INTS),   {0}};
@@ -142,6 +158,10 @@ static const snug_operator fused_operators[] = {
     OPERATOR("matmul_epilogue", "a, b, addend?, y? -> dx",
              "`relu_grad(matmul(a, b) + addend, y)`, less the steps whose input is left out. It may convert b too.", 2,
              4, matmul_attributes, .infer = infer_matmul_epilogue, .traits = SNUG_OP_HEAVY),
+    OPERATOR("target_matmul", "a, b, bias?, addend?, labels -> y",
+             "`matmul` with a bias or an addend, in the rows whose label is not ignored. Another row may instead be "
+             "the addend's, or zeros.",
+             2, 5, target_attributes, .infer = infer_target_matmul, .traits = SNUG_OP_HEAVY),
     OPERATOR("conv_grad_input_epilogue", "dy, w, addend?, y? -> dx", "The same for `conv_grad_input`.", 2, 4,
              conv_attributes, .infer = infer_conv_epilogue, .traits = SNUG_OP_HEAVY),
     {0},
@@ -161,6 +181,6 @@ const snug_entry fused_operator_entry = {
 void fuse_graph(snug_host *host, snug_graph *graph)
 {
     if (!fuse_decoding(graph) && !fuse_layers(graph) && !fuse_epilogues(graph, dnn_emit_epilogue) &&
-        !fuse_weight_casts(host, graph))
+        !fuse_weight_casts(host, graph) && !fuse_targets(graph))
         fuse_maps(host, graph);
 }
