@@ -199,22 +199,21 @@ static snug_status create_optimizer(config *config)
 static snug_status create_precision(config *config)
 {
     TRY(config_create(config, &config->instances, "precision", "fp32", &config->precision));
-    const char *const *name = TABLE(snug_precision, config->precision)->candidates, *chosen = NULL;
-    if (!name)
-        return SNUG_OK;
-    for (; *name && !chosen; name++)
+    const char *const *names = TABLE(snug_precision, config->precision)->candidates;
+    const char *asked = NAME_OF(config->precision), *found = NULL;
+    for (int32_t i = 0; names && names[i] && !found; i++)
         FOR_EACH (kernels, config->kernels)
-            if (TABLE(snug_kernels, kernels)->accelerates && CALL(snug_kernels, kernels, accelerates, *name))
-                chosen = *name;
-    if (!chosen || strcmp(chosen, NAME_OF(config->precision)) != 0)
-        log_message(config->pool.context, SNUG_LOG_NOTE, "the precision \"%s\" takes \"%s\": %s on this device",
-                    NAME_OF(config->precision), chosen ? chosen : "fp32",
-                    chosen ? "it is the fastest" : "no kernels make it faster");
-    json_t *slot = manifest_get(&config->manifest, "precision");
-    const bool keeps_options = chosen && json_is_object(slot);
-    TRY(json_succeeded(config->pool.context, !json_object_set_new(keeps_options ? slot : config->manifest.root,
-                                                                  keeps_options ? "use" : "precision",
-                                                                  json_string(chosen ? chosen : "fp32"))));
+            if (TABLE(snug_kernels, kernels)->accelerates && CALL(snug_kernels, kernels, accelerates, names[i]))
+                found = names[i];
+    const char *taken = found ? found : "fp32";
+    if (!names || strcmp(taken, asked) == 0)
+        return SNUG_OK;
+    log_message(config->pool.context, SNUG_LOG_NOTE, "the precision \"%s\" takes \"%s\": %s", asked, taken,
+                found ? "the fastest here, unless a snapshot kept another" : "this device has no faster kernels");
+    json_t *root = config->manifest.root, *slot = member_of(root, "precision"), *name = json_string(taken);
+    TRY(json_succeeded(config->pool.context, found && json_is_object(slot)
+                                                 ? !json_object_set_new(slot, "use", name)
+                                                 : !json_object_set_new(root, "precision", name)));
     return config_create(config, &config->instances, "precision", "fp32", &config->precision);
 }
 

@@ -18,7 +18,7 @@ static uint32_t levers_left_off(const fit_request *request)
                         !config->settings.early_update,
                         splits && (config->settings.micro_batch > 1 ||
                                    (!config->settings.micro_batch && request->like.model->unsplittable)),
-                        snug_is_one_of(NAME_OF(config->precision), "fp32") &&
+                        snug_is_one_of(NAME_OF(config->precision), "fp32|int16") &&
                             !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U)};
     uint32_t chosen = 0;
     for (int32_t i = 0; i < COUNT_OF(levers); i++)

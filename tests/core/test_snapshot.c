@@ -42,13 +42,13 @@ static void resuming_gives_the_same_bits_in_every_precision_with_dropout_and_shu
 {
     (void)state;
     static const char *const precisions[] = {"'fp32'", "'bf16'",
-                                             "'fp16', 'scaler': {'init_scale': 5e5, 'growth_interval': 2}"};
-    for (int i = 0; i < 3; i++) {
+                                             "'fp16', 'scaler': {'init_scale': 5e5, 'growth_interval': 2}", "'int16'", "'auto'"};
+    for (int i = 0; i < 5; i++) {
         const char *keys =
             json_text(GPT ", 'data': {'train': %s}, 'train': {'batch': 4, 'clip_norm': 1}, 'precision': %s, "
                           "'optimizer': {'schedule': {'use': 'cosine', 'warmup_steps': 2, 'total_steps': 9}}",
                       gpt_data(14), precisions[i]);
-        check_resume(keys, 3 + i, NULL, NULL);
+        check_resume(keys, 3 + i % 3, NULL, NULL);
         check_resume(keys, 7, "checkpoint", "recursive");
     }
     check_resume(RESNET ", " SYNTHETIC
