@@ -25,7 +25,8 @@ typedef struct snug_fault {
     int64_t values[4];
 } snug_fault;
 
-typedef struct snug_launch {
+typedef struct snug_launch snug_launch;
+struct snug_launch {
     uint32_t size;
     int32_t input_count, output_count;
     const snug_tensor *inputs;
@@ -38,7 +39,10 @@ typedef struct snug_launch {
     /* 1 if the next thing to be enqueued is a launch of the same plugin, unless one fails. The work may then be held
      * back, and enqueued together with that. */
     int64_t followed;
-} snug_launch;
+    /* For an input in the choice's `piecewise` whose `data` is NULL. Copies bytes from `offset` past its first element
+     * to `to`, and waits for them. Call it with this very launch, on the thread of `run`. */
+    snug_status (*read_piece)(const snug_launch *launch, int32_t input, int64_t offset, void *to, int64_t bytes);
+};
 
 struct snug_choice;
 struct snug_device;
@@ -89,6 +93,9 @@ typedef struct snug_choice {
     int64_t alignment;
     /* [step] Optional. Fails with the message for a fault that `run` left. No state has changed by then. */
     snug_status (*explain)(snug_host *host, void *prepared, const snug_fault *fault);
+    /* Optional. Bit k: the kernel can do with pieces of input k, such as rows of a table. If that is a weight that does
+     * not fit the budget, it is then never fetched whole; see snug_launch.read_piece. */
+    uint64_t piecewise;
 } snug_choice;
 
 typedef struct snug_kernels {

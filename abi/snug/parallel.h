@@ -37,13 +37,17 @@ struct snug_division {
 
 #define SNUG_ANY_STAGE (-1)
 
+/* ZeRO's stages: what a data rank keeps only its share of, beside what the stage before names. The first two apply where
+ * the optimizer is element-wise. */
+enum { SNUG_SHARD_OPTIMIZER = 1, SNUG_SHARD_GRADIENTS = 2, SNUG_SHARD_WEIGHTS = 3 };
+
 /* Never grows. The host gives the first two fields and zeros. */
 typedef struct snug_gradient_route {
     const char *name; /* the weight's */
     int64_t elements;
     int32_t bucket;  /* those of a bucket travel together; it never falls along the list */
     snug_dtype wire; /* the type in which it travels: SNUG_BF16, SNUG_F16, or 0 for float32 */
-    int32_t sharded; /* 1 if a rank updates, and keeps optimizer state for, only its share, where the optimizer can */
+    int32_t sharded; /* 0 or a SNUG_SHARD_* */
 } snug_gradient_route;
 
 typedef struct snug_parallel {
@@ -55,7 +59,8 @@ typedef struct snug_parallel {
      * crosses stages. A first call, which is not settled, sees the graph before any `split`: it is for choosing the
      * cuts, and its `out_stages` is ignored. */
     void (*assign_stages)(snug_host *host, snug_graph *graph, const snug_division *division, int32_t *out_stages);
-    /* For the data group. The gradients are listed in the order in which the backward pass makes them. */
+    /* For the data group. The gradients are listed in the order in which the backward pass makes them. A call that is
+     * part of dividing the first graph lists every weight instead, and settles only which are SNUG_SHARD_WEIGHTS. */
     void (*route_gradients)(snug_host *host, const snug_division *division, snug_gradient_route *routes, int32_t count);
 } snug_parallel;
 

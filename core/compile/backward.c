@@ -3,6 +3,7 @@
 #include "compile/divide.h"
 #include "compile/sharding.h"
 #include "compile/update.h"
+#include "compile/zero.h"
 #include "graph/differentiate.h"
 
 static void seed(void *argument, snug_value *gradient_of)
@@ -139,14 +140,21 @@ static snug_status accumulate(training *training)
     graph *graph = training->graph;
     TRY(redirect_to_shadows(training));
     TRY(find_gradients(training));
+    state **scattered = POOL_ARRAY(&graph->pool, state *, training->count);
+    NEED(scattered);
     for (int32_t i = 0; i < training->count; i++) {
         state *weight = training->updated[i], *sum = NULL;
         TRY(declare_like(training, STATE_GRADIENT_SUM, "gradient", weight, &weight->spec.type, &sum));
+        offload_from(training, OFFLOAD_WEIGHTS, sum);
+        if (weight->route.sharded >= SNUG_SHARD_GRADIENTS && updates_shard(training, weight))
+            state_shard(sum, training->ranks->places[SNUG_GROUP_DATA], training->ranks->sizes[SNUG_GROUP_DATA]);
+        scattered[i] = sum->part.sharded && !weight->part.absent ? sum : NULL;
+        sum->at.kind = scattered[i] && training->step->request->one_round ? IN_RESULT : sum->at.kind;
         snug_type narrow = weight->spec.type;
         narrow.dtype = weight->route.comm_dtype;
-        if (narrow.dtype)
+        if (narrow.dtype && !sum->part.sharded)
             TRY(declare_like(training, STATE_COMM_BUFFER, "comm", weight, &narrow, &sum->comm_buffer));
-        if (weight->part.absent)
+        if (weight->part.absent || scattered[i])
             continue;
         follow(training, i, SNUG_PHASE_BACKWARD);
         const snug_value before = graph_state_value(graph, sum);
@@ -157,7 +165,7 @@ static snug_status accumulate(training *training)
         else
             graph->public.assign(&graph->public, before, after);
     }
-    return graph->public.status;
+    return graph->divided ? scatter_gradients(training, scattered) : graph->public.status;
 }
 
 static snug_status find_leaf(training *training, const char *name, snug_value *out_leaf)

@@ -5,6 +5,7 @@
 #include "compile/fields.h"
 #include "compile/loss.h"
 #include "compile/rewrite.h"
+#include "compile/zero.h"
 #include "graph/autocast.h"
 
 static snug_status check_patterns(const step_graph *step, const snug_attr *patterns, const char *place)
@@ -179,12 +180,14 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
                   step->mixing);
     if (mode != MODE_STEP && mode != MODE_ACCUMULATE && !request->cache_length)
         graph_drop_roots(graph, true);
-    graph->divided = mode == MODE_UPDATE;
+    graph->divided = graph->sharded = mode == MODE_UPDATE;
     if (ranks_are_many(request->model->ranks) && mode != MODE_UPDATE && mode != MODE_COUNT && !request->survey)
         TRY(divide_graph(step));
     if (mode < MODE_EVALUATE && mode != MODE_COUNT)
         TRY(add_training(step));
     TRY(graph_prune(graph));
+    if (request->model->sharded && graph->divided && !graph->sharded)
+        TRY(gather_shards(graph));
     return request->survey ? SNUG_OK : run_passes(graph, &config->kernels, true);
 }
 

@@ -21,12 +21,19 @@ static snug_status describe_exchange(const lowering *lowering, const snug_node *
                                      .count = elements};
     if (!gathers && strcmp(snug_attr_string(node->attrs, "reduction"), "max") == 0)
         task->exchange.reduction = SNUG_COMBINE_MAX;
-    if (gathers && elements > 0) {
-        const int64_t unit = task->exchange.unit = elements / type->shape[0] * snug_attr_int(node->attrs, "unit");
+    /* Where only a share of a sum is read, only that is made. */
+    const value *made = graph_value(lowering->graph, node->output);
+    const snug_node *reader = made->uses.count == 1 && made->uses.items->node ? &made->uses.items->node->public : NULL;
+    task->keeps_shard = !gathers && group == SNUG_GROUP_DATA && snug_node_is(reader, "share") && snug_attr_int(reader->attrs, "group") == group;
+    task->exchange.kind = task->keeps_shard ? SNUG_REDUCE_SCATTER : task->exchange.kind;
+    if ((gathers || task->keeps_shard) && elements > 0) {
+        const int64_t unit = task->exchange.unit = elements / type->shape[0] * snug_attr_int((gathers ? node : reader)->attrs, "unit");
         assert(unit > 0);
         task->share_offset = snug_share_start(elements / unit, ranks->places[group], ranks->sizes[group]) * unit *
                              snug_dtype_bytes(type->dtype);
     }
+    uint64_t *order = &lowering->program->background_order;
+    *order = task_is_background(task) ? XXH3_64bits_withSeed(task->name, strlen(task->name), *order + gathers) : *order;
     lowering->program->exchange_groups |= 1U << group;
     return SNUG_OK;
 }

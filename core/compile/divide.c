@@ -58,7 +58,7 @@ static snug_status check_shares(graph *graph)
 {
     for (snug_value id = 1; id < graph->values.count; id++) {
         const value *read = graph_value(graph, id);
-        FAIL_IF(read->state && read->info.uses && !types_equal(&read->info.type, &read->state->spec.type),
+        FAIL_IF(read->state && read->info.uses && !types_equal(&read->info.type, state_unsharded(read->state)),
                 graph->pool.context, "\"%s\" is cut, but is still read whole", read->info.name);
     }
     FOR_EACH (root, graph->roots)
@@ -93,6 +93,39 @@ static snug_status assign_stages(step_graph *step, bool settled, int32_t **out_s
     return instance_blame(plugin, graph->public.status);
 }
 
+/* NULL if memory runs out. */
+static snug_gradient_route *ask_routes(step_graph *step, state *const *weights, int32_t count)
+{
+    instance *plugin = step->request->model->ranks->parallel[SNUG_GROUP_DATA];
+    snug_gradient_route *routes = POOL_ARRAY(&step->graph.pool, snug_gradient_route, count);
+    for (int32_t i = 0; routes && i < count; i++)
+        routes[i] = (snug_gradient_route){.name = weights[i]->spec.name,
+                                          .elements = snug_type_elements(&weights[i]->part.whole)};
+    const division offered = division_for(step, SNUG_GROUP_DATA);
+    if (routes && plugin && TABLE(snug_parallel, plugin)->route_gradients)
+        CALL(snug_parallel, plugin, route_gradients, &offered.public, routes, count);
+    return routes;
+}
+
+/* Weights get their memory before it is known which have gradients. */
+static snug_status shard_weights(step_graph *step)
+{
+    model *model = step->request->model;
+    const int32_t ranks = model->ranks->sizes[SNUG_GROUP_DATA];
+    LIST(state *) weights = {0};
+    FOR_EACH (state, model->states.all)
+        if (state_is_own_weight(state))
+            TRY(LIST_PUSH(&step->graph.pool, weights, state));
+    const snug_gradient_route *routes = ask_routes(step, weights.items, weights.count);
+    NEED(routes);
+    for (int32_t i = 0; i < weights.count; i++)
+        if (routes[i].sharded == SNUG_SHARD_WEIGHTS && state_shard_unit(weights.items[i], ranks)) {
+            state_shard(weights.items[i], model->ranks->places[SNUG_GROUP_DATA], ranks);
+            model->sharded = true;
+        }
+    return SNUG_OK;
+}
+
 static snug_status divide(step_graph *step)
 {
     const model *model = step->request->model;
@@ -106,6 +139,8 @@ static snug_status divide(step_graph *step)
     /* With gradients on request, each rank takes the whole batch. */
     if (step->request->signature->mode != MODE_GRADIENTS)
         TRY(split(step, SNUG_GROUP_DATA));
+    if (!model->divided)
+        TRY(shard_weights(step));
     if (!pipeline)
         return SNUG_OK;
     TRY(assign_stages(step, true, &stages));
@@ -130,14 +165,8 @@ snug_status divide_graph(step_graph *step)
 snug_status route_gradients(step_graph *step, state *const *weights, int32_t count)
 {
     instance *plugin = step->request->model->ranks->parallel[SNUG_GROUP_DATA];
-    snug_gradient_route *routes = POOL_ARRAY(&step->graph.pool, snug_gradient_route, count);
+    const snug_gradient_route *routes = ask_routes(step, weights, count);
     NEED(routes);
-    for (int32_t i = 0; i < count; i++)
-        routes[i] = (snug_gradient_route){.name = weights[i]->spec.name,
-                                          .elements = snug_type_elements(&weights[i]->part.whole)};
-    const division offered = division_for(step, SNUG_GROUP_DATA);
-    if (plugin && TABLE(snug_parallel, plugin)->route_gradients)
-        CALL(snug_parallel, plugin, route_gradients, &offered.public, routes, count);
     for (int32_t i = 0; i < count; i++) {
         const snug_dtype wire = routes[i].wire == SNUG_F32 ? 0 : routes[i].wire;
         EXPECT(plugin,

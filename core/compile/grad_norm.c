@@ -8,7 +8,7 @@ snug_value norm_over_ranks(const training *training, snug_value own)
     if (!ranks_are_many(training->ranks))
         return own;
     return EMIT(graph, "norm",
-                emit_all_gather(training, emit_reshape(graph, own, &one), SNUG_GROUP_ALL,
+                emit_dealt(graph, "all_gather", emit_reshape(graph, own, &one), SNUG_GROUP_ALL,
                                 training->ranks->sizes[SNUG_GROUP_ALL], 1));
 }
 

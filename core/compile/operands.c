@@ -70,6 +70,8 @@ snug_status add_node_task(lowering *lowering, const snug_node *node, const snug_
             added->locations[i].storage->producer = added;
         } else if (ids[i]) {
             added->locations[i] = operand_of(lowering, ids[i])->location;
+            const task *producer = added->locations[i].storage->producer;
+            added->keeps_shard |= producer && producer->keeps_shard;
         }
         added->bytes_moved += bytes_touched(&added->tensors[i]);
     }
@@ -105,11 +107,14 @@ snug_status place_leaf(lowering *lowering, snug_value id)
     REFUSE_IF(leaf->state && leaf->state->part.absent, lowering->ranks->context,
               "it reads \"%s\", which another pipeline stage holds; an optimizer cannot share such state among weights",
               leaf->state->spec.name);
+    REFUSE_IF(leaf->state && !snug_type_same_shape(&tensor.type, &leaf->state->spec.type), lowering->ranks->context,
+              "it needs all of \"%s\", which is divided among ranks", leaf->state->spec.name);
     if (leaf->state && state_is_offloaded(leaf->state)) {
         TRY(add_transfer(lowering, TASK_FETCH, leaf->state, &location));
     } else if (leaf->state || leaf->field != NOT_A_FIELD) {
         NEED(location.storage = new_storage(lowering, leaf->state ? IN_STATE : IN_BATCH, &tensor.type, leaf->state));
         location.storage->index = leaf->field;
+        lowering->program->reads_results |= leaf->state && leaf->state->at.kind == IN_RESULT;
     } else if (leaf->in_inbox) {
         NEED(location.storage = new_storage(lowering, IN_INBOX, &tensor.type, NULL));
         location.storage->inbox_offset = lowering->program->inbox_bytes;

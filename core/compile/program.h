@@ -43,6 +43,7 @@ typedef struct task {
     int32_t index, phase;
     const char *name, *op;
     bool heavy, writes_state;
+    bool keeps_shard; /* a reduce-scatter, or what follows from one: a rank with no samples has its share too */
     instance *kernels;
     snug_choice choice;
     int64_t bytes_moved;
@@ -51,7 +52,7 @@ typedef struct task {
     location *locations;  /* likewise */
     uint32_t *in_place;
     snug_exchange exchange; /* without its addresses */
-    int64_t share_offset;   /* of an all-gather: where this rank's bytes lie in the output */
+    int64_t share_offset;   /* of an all-gather or a reduce-scatter: where this rank's bytes lie in the output */
 } task;
 
 /* A strategy sees a cache that is written in place as an empty buffer, which keeps its readers after its writer. */
@@ -63,6 +64,13 @@ static inline bool is_buffer(const storage *storage)
 static inline bool task_is_ordered(const task *task)
 {
     return task->kind == TASK_EXCHANGE || task->kind == TASK_PAUSE;
+}
+
+/* Those of ZeRO overlap with the kernels that follow them. */
+static inline bool task_is_background(const task *task)
+{
+    return task->kind == TASK_EXCHANGE && task->exchange.group == SNUG_GROUP_DATA &&
+           task->exchange.kind != SNUG_ALL_REDUCE;
 }
 
 /* Dense and row-major. */
@@ -79,8 +87,9 @@ typedef struct program {
     int32_t handed_on_count;  /* the last of them */
     LIST(storage *) received; /* from the stage before */
     int64_t inbox_bytes;
-    const task *pause;        /* may be NULL */
-    uint32_t exchange_groups; /* bit k: it exchanges within the group k */
+    const task *pause;         /* may be NULL */
+    uint32_t exchange_groups;  /* bit k: it exchanges within the group k */
+    uint64_t background_order; /* a hash of those exchanges */
     /* The step's scalars and then the constants. Each run copies them to the start of the arena. */
     char *preamble;
     int64_t preamble_bytes;
@@ -88,6 +97,7 @@ typedef struct program {
     int64_t alignment;
     int32_t state_ids; /* the ids of its states are below this */
     bool updates_early;
+    bool reads_results;   /* of the run before, so the inbox serves as its arena */
     bool may_fault;       /* a kernel may leave a snug_fault */
     snug_problem problem; /* with no budget */
 } program;

@@ -28,6 +28,13 @@ static snug_value take_columns(graph *graph, snug_value x, int64_t period, int64
     return emit_reshape(graph, columns, like);
 }
 
+bool updates_shard(const training *training, const state *weight)
+{
+    const int64_t unit = state_shard_unit(weight, training->ranks->sizes[SNUG_GROUP_DATA]);
+    const int64_t block = optimizer_block(training, weight);
+    return weight->route.sharded && !weight->part.sharded && unit && block && unit % block == 0;
+}
+
 static snug_status take_sum(training *training, state *sum)
 {
     graph *graph = training->graph;
@@ -35,15 +42,15 @@ static snug_status take_sum(training *training, state *sum)
     const int64_t elements = snug_type_elements(&weight->spec.type);
     const int32_t ranks = training->ranks->sizes[SNUG_GROUP_DATA];
     snug_value gradient = graph_state_value(graph, sum->comm_buffer ? sum->comm_buffer : sum);
-    const int64_t unit = SHARD_UNIT(elements, ranks), block = optimizer_block(training, weight);
-    if (weight->route.sharded && block && unit % block == 0 && elements % unit == 0 && elements / unit >= ranks) {
+    if (updates_shard(training, weight)) {
         if (!sum->shard) {
             TRY(declare_like(training, STATE_SHARD, "shard", weight, &weight->spec.type, &sum->shard));
             sum->shard->at.kind = IN_ORIGINAL;
             state_shard(sum->shard, training->ranks->places[SNUG_GROUP_DATA], ranks);
         }
         const snug_type *share = &sum->shard->spec.type;
-        gradient = take_columns(graph, gradient, elements, sum->shard->part.skipped, share->shape[0], share);
+        if (!sum->part.sharded)
+            gradient = take_columns(graph, gradient, elements, sum->shard->part.skipped, share->shape[0], share);
     }
     training->weights[training->count] = graph_state_value(graph, weight);
     training->updated[training->count] = sum->shard ? sum->shard : weight;
@@ -75,13 +82,13 @@ snug_value gather_part(const snug_update *public, snug_value x)
     const weight_update *update = (const weight_update *)public;
     const partition *part = &update->updated->part;
     graph *graph = update->training->graph;
-    const int64_t elements = snug_type_elements(&update->weight->spec.type);
+    const int64_t elements = snug_type_elements(state_unsharded(update->weight));
     if (part->sharded)
-        x = emit_all_gather(update->training, x, SNUG_GROUP_DATA, elements, part->shard_unit);
+        x = emit_dealt(graph, "all_gather", x, SNUG_GROUP_DATA, elements, part->shard_unit);
     if (part->cut.blocks) {
         x = emit_transposed(graph, emit_reshape(graph, x, &(snug_type){0, 2, {elements / part->run, part->run}}));
         x = emit_transposed(graph,
-                            emit_all_gather(update->training, x, SNUG_GROUP_TENSOR, part->period, part->cut_unit));
+                            emit_dealt(graph, "all_gather", x, SNUG_GROUP_TENSOR, part->period, part->cut_unit));
     }
     return emit_reshape(graph, x, &part->whole);
 }
@@ -91,7 +98,7 @@ snug_value take_part(const snug_update *public, snug_value x)
     const weight_update *update = (const weight_update *)public;
     const partition *part = &update->updated->part;
     graph *graph = update->training->graph;
-    const snug_type *cut = &update->weight->spec.type, *own = &update->updated->spec.type;
+    const snug_type *cut = state_unsharded(update->weight), *own = &update->updated->spec.type;
     x = part->cut.blocks ? take_columns(graph, x, part->period, part->start, part->run, cut) : x;
     return part->sharded ? take_columns(graph, x, snug_type_elements(cut), part->skipped, own->shape[0], own) : x;
 }

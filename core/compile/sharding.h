@@ -15,6 +15,8 @@ snug_status take_sums(training *training);
 instance *optimizer_of(const training *training, const state *held);
 /* The run of elements that the weight's optimizer updates together. 0 if it needs them all, or the cut splits a run. */
 int64_t optimizer_block(const training *training, const state *weight);
+/* Whether this rank holds a weight whole, but updates only its shard, as under ZeRO 1 and 2. */
+bool updates_shard(const training *training, const state *weight);
 /* From this rank's part of a tensor that is divided as `updated` is to the whole, and back. */
 snug_value gather_part(const snug_update *public, snug_value x);
 snug_value take_part(const snug_update *public, snug_value x);

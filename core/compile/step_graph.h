@@ -13,6 +13,12 @@
 /* Of graphs and plans, this much comes out of the process's allowance beyond the budget. */
 #define FREE_PLAN_BYTES (INT64_C(24) << 20)
 
+/* The ways to meet a budget that change a step's graph, and no bit of its result. */
+typedef struct levers {
+    enum { OFFLOAD_NO_STATE, OFFLOAD_SLOTS, OFFLOAD_WEIGHTS /* and their gradient sums, beside the slots */ } offload;
+    bool second_backward; /* the first gives only the gradients' norm, so that the second can update early */
+} levers;
+
 typedef struct step_request {
     model *model;
     config *config;
@@ -21,7 +27,8 @@ typedef struct step_request {
     const snug_array *wanted; /* gradients, or the outputs of MODE_PREDICT, where none means all */
     int32_t wanted_count;
     int64_t cache_length;
-    bool offload_state;
+    levers levers;
+    bool one_round;  /* each step has one micro-batch, and one stage */
     bool any_target; /* the data can make whatever target the loss likes */
     bool survey;     /* of the whole step, before it is divided: only to give the weights their routes */
 } step_request;

@@ -16,6 +16,13 @@ snug_status declare_like(const training *training, purpose purpose, const char *
     return SNUG_OK;
 }
 
+void offload_from(const training *training, int32_t level, state *state)
+{
+    enum { SMALLEST_OFFLOAD = 16 << 10 }; /* smaller state is not worth a trip to the store */
+    if ((int32_t)training->step->request->levers.offload >= level && state_bytes(state) >= SMALLEST_OFFLOAD)
+        state->at.kind = IN_STORE;
+}
+
 snug_status read_scale(training *training)
 {
     instance *scaler = training->config->scaler;
@@ -56,10 +63,11 @@ int32_t group_of(const training *training, const state *weight)
     return group;
 }
 
-snug_value emit_all_gather(const training *training, snug_value x, int32_t group, int64_t length, int64_t unit)
+snug_value emit_dealt(graph *graph, const char *op, snug_value x, int32_t group, int64_t length, int64_t unit)
 {
-    return emit(training->graph, "all_gather", SNUG_VALUES(x),
-                SNUG_ATTRS(SNUG_INT("group", group), SNUG_INT("rank", training->ranks->places[group]),
-                           SNUG_INT("ranks", training->ranks->sizes[group]), SNUG_INT("length", length),
-                           SNUG_INT("unit", unit)));
+    const ranks *ranks = graph->model->ranks;
+    const snug_attr attrs[] = {SNUG_INT("group", group), SNUG_INT("rank", ranks->places[group]),
+                               SNUG_INT("ranks", ranks->sizes[group]), SNUG_INT("unit", unit), SNUG_INT("length", length)};
+    return emit(graph, op, SNUG_VALUES(x), (snug_attrs){attrs, COUNT_OF(attrs) - (length == 0)});
 }
+

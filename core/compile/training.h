@@ -23,6 +23,9 @@ void follow(const training *training, int32_t weight, int32_t phase);
 /* Declares the state "KIND/NAME" beside another, as state_declare_beside does. */
 snug_status declare_like(const training *training, purpose purpose, const char *kind, state *like,
                          const snug_type *type, state **out_state);
+/* Puts a state of the policies in the store, if the levers go as far as `level`. */
+void offload_from(const training *training, int32_t level, state *state);
 /* The weight's parameter group. */
 int32_t group_of(const training *training, const state *weight);
-snug_value emit_all_gather(const training *training, snug_value x, int32_t group, int64_t length, int64_t unit);
+/* Adds `all_gather` or `share`, which deal out axis 0 within a group of ranks. */
+snug_value emit_dealt(graph *graph, const char *op, snug_value x, int32_t group, int64_t length, int64_t unit);

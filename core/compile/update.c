@@ -5,9 +5,6 @@
 
 #include <snug/scaler.h>
 
-/* Smaller state is not worth a trip to the store. */
-enum { SMALLEST_OFFLOAD = 16 << 10 };
-
 static const snug_type bool_scalar = {.dtype = SNUG_BOOL};
 
 /* Makes the assignments from root `first` on depend on a condition. */
@@ -18,6 +15,16 @@ static void guard_assignments(graph *graph, int32_t first, snug_value condition)
         if (root->state)
             root->value = EMIT(graph, "where", condition, root->value, graph_state_value(graph, root->state));
     }
+}
+
+/* If the value is an offloaded state, later readers fetch it again, so that it is not held until then. */
+static snug_value fetched_anew(graph *graph, snug_value id)
+{
+    state *held = graph_value(graph, id)->state;
+    if (!held || !state_is_offloaded(held))
+        return id;
+    graph_check(graph, map_put(&graph->pool, &graph->state_values, held->spec.name, NULL));
+    return graph_state_value(graph, held);
 }
 
 static snug_value typed_slot(const snug_update *public, const char *name, const snug_type *type, int64_t block)
@@ -42,8 +49,7 @@ static snug_value typed_slot(const snug_update *public, const char *name, const 
     if (graph_check(graph, declare_like(update->training, STATE_LASTING, format_short("optimizer/%s", name).text, &like,
                                         &like.spec.type, &declared)))
         return SNUG_NO_VALUE;
-    if (update->training->step->request->offload_state && state_bytes(declared) >= SMALLEST_OFFLOAD)
-        declared->at.kind = IN_STORE;
+    offload_from(update->training, OFFLOAD_SLOTS, declared);
     return graph_state_value(graph, declared);
 }
 
@@ -53,7 +59,7 @@ static snug_value slot(const snug_update *public, const char *name, int32_t shap
     return typed_slot(public, name, known ? &float_scalar : NULL, shape == SNUG_SLOT_LIKE_WEIGHT);
 }
 
-/* An optimizer that cannot update a weight's cut gets a stand-in, which is whole. */
+/* An optimizer that cannot update a weight's cut or shard gets a stand-in, which is whole. */
 static snug_status open_stand_in(weight_update *update)
 {
     graph *graph = update->training->graph;
@@ -84,7 +90,8 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
     state *weight = graph_value(graph, training->weights[index])->state;
     instance *optimizer = optimizer_of(training, weight);
     const bool guarded = TABLE(snug_optimizer, optimizer)->flags & SNUG_OPTIMIZER_GUARDED;
-    const bool stands_in = weight->part.cut.blocks && !optimizer_block(training, weight);
+    const int64_t block = optimizer_block(training, weight);
+    const bool stands_in = block ? weight->part.shard_unit % block : weight->part.cut.blocks || weight->part.sharded;
 
     if (training->step->updates_early)
         follow(training, index, SNUG_PHASE_UPDATE);
@@ -92,7 +99,7 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
         graph_append(graph, SNUG_PHASE_UPDATE, weight->spec.name);
     const snug_value rate = graph_scalar_input(
         graph, &float_scalar, offsetof(step_scalars, rates) + (size_t)group_of(training, weight) * sizeof(float));
-    const snug_value wide = emit_cast(graph, training->gradients[index], SNUG_F32);
+    const snug_value wide = emit_cast(graph, fetched_anew(graph, training->gradients[index]), SNUG_F32);
     const snug_value gradient = guarded ? wide : EMIT(graph, "mul", wide, gradient_scale);
     weight_update update = {{sizeof(snug_update), SNUG_NO_VALUE, gradient, rate, gradient_scale, apply, slot,
                              typed_slot, &weight->part.whole, gather_part, take_part},
@@ -141,8 +148,7 @@ static snug_value dry_run(const training *training, snug_value gradient_scale, s
             sum = EMIT(graph, "add", sum,
                        EMIT(graph, "norm",
                             EMIT(graph, "where", was_finite, EMIT(graph, "sub", next->value, next->value), zero)));
-            if (state_is_offloaded(next->state)) /* it is fetched again, rather than held until then */
-                graph_check(graph, map_put(&graph->pool, &graph->state_values, next->name, NULL));
+            fetched_anew(graph, graph_state_value(graph, next->state));
         }
     }
     return sum ? EMIT(graph, "is_finite", norm_over_ranks(training, sum)) : SNUG_NO_VALUE;
@@ -167,24 +173,53 @@ static snug_status adjust_scale(const training *training, snug_value finite, snu
     return instance_blame(scaler, graph->public.status);
 }
 
+bool update_awaits_norm(const config *config)
+{
+    return config->settings.clip_norm > 0 || TABLE(snug_scaler, config->scaler)->adjust;
+}
+
 static bool may_update_early(const training *training)
 {
-    const settings *settings = &training->config->settings;
-    const char *obstacle = ranks_are_many(training->ranks)                           ? "several ranks"
-                           : training->step->request->signature->mode == MODE_UPDATE ? "micro-batches"
-                           : settings->clip_norm > 0                                 ? "clipping"
-                           : TABLE(snug_scaler, training->config->scaler)->adjust    ? "a loss scaler"
-                                                                                     : NULL;
-    if (settings->early_update && obstacle)
+    const step_request *request = training->step->request;
+    const bool asked = training->config->settings.early_update, split = request->signature->mode == MODE_UPDATE;
+    if (asked && split)
         log_message(training->graph->pool.context, SNUG_LOG_NOTE,
-                    "memory.early_update has no effect with %s, as the update must wait for every gradient", obstacle);
-    return settings->early_update && !obstacle;
+                    "memory.early_update has no effect with %s, as the update must wait for every gradient",
+                    ranks_are_many(training->ranks) ? "several ranks" : "micro-batches");
+    return asked && !split && (request->levers.second_backward || !update_awaits_norm(training->config));
+}
+
+/* Appends the backward pass that lies among the first `count` nodes again, and takes the gradients from that. */
+static snug_status repeat_backward(const training *training, int32_t count)
+{
+    graph *graph = training->graph;
+    snug_value *twins = POOL_ARRAY(&graph->pool, snug_value, graph->values.count);
+    NEED(twins);
+    for (int32_t i = 0; i < count && !graph->public.status; i++) {
+        const snug_node *node = &graph->nodes.items[i]->public;
+        if (node->phase != SNUG_PHASE_BACKWARD)
+            continue;
+        snug_value *inputs = pool_copy(&graph->pool, node->inputs.items, node->inputs.count * (int64_t)sizeof *inputs);
+        NEED(inputs);
+        for (int32_t k = 0; k < node->inputs.count; k++)
+            inputs[k] = twins[inputs[k]] ? twins[inputs[k]] : inputs[k];
+        graph_append(graph, SNUG_PHASE_BACKWARD, node->name);
+        graph->public.allows = node->allows;
+        const snug_value first = graph_add(graph, DEFINITION_OF(node), (snug_values){inputs, node->inputs.count}, node->attrs);
+        for (int32_t k = 0; k < node->output_count; k++)
+            twins[node->output + k] = first + k;
+    }
+    for (snug_value *gradient = training->gradients; gradient < training->gradients + training->count; gradient++)
+        *gradient = twins[*gradient] ? twins[*gradient] : *gradient;
+    return graph->public.status;
 }
 
 snug_status add_update(training *training)
 {
     graph *graph = training->graph;
     const bool early = training->step->updates_early = may_update_early(training);
+    const bool repeats = early && update_awaits_norm(training->config);
+    const int32_t differentiated = graph->nodes.count;
     const snug_value one = emit_float(graph, 1);
     snug_value gradient_scale = training->scale ? EMIT(graph, "div", one, training->scale) : one;
     const snug_value scaled_norm = gradient_norm(training);
@@ -196,7 +231,9 @@ snug_status add_update(training *training)
         add_result(training->step, RESULT_SOUND, sound);
     const snug_value passed = sound ? EMIT(graph, "and", finite, sound) : finite;
     guard_assignments(graph, 0, passed);
-    const snug_value apply = early ? graph->public.constant(&graph->public, &bool_scalar, &(uint8_t){1}) : passed;
+    if (repeats)
+        TRY(repeat_backward(training, differentiated));
+    const snug_value apply = early && !repeats ? graph->public.constant(&graph->public, &bool_scalar, &(uint8_t){1}) : passed;
     for (int32_t i = 0; i < training->count && !graph->public.status; i++)
         TRY(update_weight(training, i, gradient_scale, apply));
     TRY(graph->public.status);

@@ -5,3 +5,5 @@
 #include "compile/training.h"
 
 snug_status add_update(training *training);
+/* Whether no weight can be updated before the norm of all gradients is known: for clipping, or a loss scaler. */
+bool update_awaits_norm(const config *config);

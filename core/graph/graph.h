@@ -61,6 +61,7 @@ typedef struct graph {
     state *updating; /* what an optimizer is updating: a weight, its shard or its stand-in */
     bool retyped;    /* a weight's value has the dtype in which it is held, rather than float32 */
     bool divided;    /* a state's value is this rank's part of it, rather than the whole */
+    bool sharded;    /* and under ZeRO 3, a weight's is only its shard of that */
 
     LIST(value *) values; /* 0 is SNUG_NO_VALUE */
     LIST(node *) nodes;

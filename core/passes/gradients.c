@@ -120,9 +120,9 @@ snug_status runner_gradients(const runner *runner, const snug_batch *batch, cons
 {
     inquiry inquiry = {runner, batch, wanted, .wanted_count = count};
     plan *plan = NULL;
-    REFUSE_KEY_IF(runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA],
+    REFUSE_KEY_IF(runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA] || runner->model->sharded,
                   &runner->config->manifest, "parallel",
-                  "snug_gradients needs the whole model on one rank; leave out pipeline and tensor");
+                  "snug_gradients needs the whole model on one rank; leave out pipeline, tensor and the sharding of weights");
     TRY(batch_describe(runner->data, batch, true, &inquiry.fields, &inquiry.samples));
     TRY(choose_part_samples(&inquiry, &plan));
     TRY(check_arrays(&inquiry, plan));

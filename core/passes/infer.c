@@ -46,8 +46,8 @@ static snug_status require_chunk(const pass *pass, const signature *fields, int6
 static snug_status run_chunk(pass *pass, plan *plan, const batch *batch, int64_t first, int64_t samples)
 {
     const runner *runner = pass->runner;
-    run run = {.scalars.key = {runner->seed, runner->step, 0, samples, samples}};
-    if (plan && first == 0)
+    run run = {.scalars.key = {runner->seed, runner->step, 0, samples, samples}, .idle = samples == 0};
+    if (samples && first == 0)
         TRY(batch_check_ranges(runner->data, batch, plan->needs));
     TRY(workspace_prepare(runner->workspace, runner->plans, plan));
     TRY(ranks_agree(runner->ranks));
@@ -61,7 +61,7 @@ static snug_status run_chunk(pass *pass, plan *plan, const batch *batch, int64_t
         TRY(ranks_finish(runner->ranks));
     }
     TRY(ranks_agree(runner->ranks));
-    if (plan)
+    if (samples)
         TRY(pass->take(pass, &run, batch, first, samples));
     pass->done += samples;
     return SNUG_OK;
@@ -72,8 +72,8 @@ static snug_status run_batch(pass *pass, const batch *batch)
 {
     plan *plan = NULL;
     if (ranks_are_many(pass->runner->ranks)) {
-        const signature wanted = signature_for(&batch->fields, pass->mode, batch->samples);
-        if (batch->samples)
+        const signature wanted = signature_for(&batch->fields, pass->mode, MAX(batch->samples, 1));
+        if (batch->samples || pass->runner->model->sharded)
             TRY(plan_require(pass->runner->plans, &wanted, pass->outputs, pass->output_count, 0, &plan));
         return run_chunk(pass, plan, batch, 0, batch->samples);
     }

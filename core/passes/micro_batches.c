@@ -65,6 +65,8 @@ static snug_status prepare(parts *parts)
     /* A new plan may declare state that leaves an earlier one no room. The second time, none is new. */
     TRY(require_plans(parts));
     TRY(require_plans(parts));
+    if (parts->most_rounds > 1 && parts->update->program.reads_results)
+        return FAIL(runner->context, SNUG_OVER_BUDGET, "the plans have no room for sums over micro-batches");
     TRY(workspace_prepare(runner->workspace, runner->plans, parts->full));
     TRY(plan_prepare(parts->closing));
     TRY(plan_prepare(parts->update));
@@ -112,6 +114,12 @@ static snug_status finish_round(parts *parts, int64_t round)
     TRY(execute(run));
     if (last)
         TRY(reduction_flush(set->reduction));
+    for (int32_t i = 0; i < run->plan->program.results.count; i++) {
+        const result *result = &run->plan->program.results.items[i];
+        state *sum = map_get(&set->states.by_name, result->name);
+        if (sum)
+            sum->at.memory = (char *)result_address(run, result);
+    }
     if (run->idle || !rank_reports(parts->ranks))
         return SNUG_OK;
     TRY(ranks_finish(parts->ranks));

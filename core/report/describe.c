@@ -7,18 +7,18 @@ static double ring_share(const ranks *ranks, int32_t group)
     return 1 - 1.0 / ranks->sizes[group];
 }
 
-static double bytes_of_micro_batch(const ranks *ranks, const program *program)
+static double bytes_of_micro_batch(const ranks *ranks, const program *program, bool of_zero)
 {
     double bytes = 0;
     FOR_EACH (task, program->tasks) {
         const snug_exchange *exchange = &task->exchange;
-        if (task->kind == TASK_EXCHANGE)
+        if (task->kind == TASK_EXCHANGE && task_is_background(task) == of_zero)
             bytes += (double)(exchange->count * snug_dtype_bytes(exchange->dtype)) *
                      ring_share(ranks, exchange->group) * (exchange->kind == SNUG_ALL_REDUCE ? 2 : 1);
-        for (int32_t k = 0; task->kind == TASK_PAUSE && k < task->input_count; k++)
+        for (int32_t k = 0; !of_zero && task->kind == TASK_PAUSE && k < task->input_count; k++)
             bytes += (double)snug_type_bytes(&task->tensors[k].type);
     }
-    for (int32_t i = program->results.count - program->handed_on_count; i < program->results.count; i++)
+    for (int32_t i = program->results.count - program->handed_on_count; i < program->results.count && !of_zero; i++)
         bytes += (double)snug_type_bytes(&program->results.items[i].type);
     return bytes;
 }
@@ -32,8 +32,10 @@ static double bytes_of_gradients(const ranks *ranks, const state_table *states)
         const double sent = (double)state_bytes(sum->comm_buffer ? sum->comm_buffer : sum);
         const int holders =
             sum->part.stages ? __builtin_popcountll(sum->part.stages) : ranks->sizes[SNUG_GROUP_PIPELINE];
-        bytes += (sent + (sum->shard ? (double)state_bytes(sum) : sent)) * ring_share(ranks, SNUG_GROUP_DATA);
-        bytes += 2 * sent * (1 - 1.0 / holders) / (sum->shard ? ranks->sizes[SNUG_GROUP_DATA] : 1);
+        const double gathered = sum->shard ? (double)state_bytes(sum->original) : sum->part.sharded ? 0 : sent;
+        bytes += ((sum->part.sharded ? 0 : sent) + gathered) * ring_share(ranks, SNUG_GROUP_DATA);
+        bytes +=
+            2 * sent * (1 - 1.0 / holders) / (sum->shard && !sum->part.sharded ? ranks->sizes[SNUG_GROUP_DATA] : 1);
     }
     return bytes;
 }
@@ -44,8 +46,9 @@ static snug_status describe_ranks(const plan_set *set)
     ranks *ranks = set->model->ranks;
     const double rounds = (double)largest_share(set, set->batch) / (double)set->micro_batch;
     double own[BALLOT_SUMS] = {(double)plan_set_peak_bytes(set), (double)plan_set_weight_bytes(set),
-                               rounds * bytes_of_micro_batch(ranks, &set->plans.items[0]->program),
-                               bytes_of_gradients(ranks, &set->states)};
+                               rounds * bytes_of_micro_batch(ranks, &set->plans.items[0]->program, false),
+                               ceil(rounds) * bytes_of_micro_batch(ranks, &set->plans.items[0]->program, true) +
+                                   bytes_of_gradients(ranks, &set->states)};
     memcpy(ranks->ballots->sums, own, sizeof own);
     TRY(ranks_sum(ranks, own, BALLOT_SUMS));
     for (int32_t rank = 0; rank < ranks->sizes[SNUG_GROUP_ALL] && rank_is_first(ranks); rank++) {
@@ -91,9 +94,12 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
         slow += task->kernels && task->kernels->entry == set->config->reference->entry;
         on_host += is_host_bridge(task->kernels);
     }
-    int64_t traffic = 0;
-    FOR_EACH (fetch, timeline->fetches)
-        traffic += fetch.bytes;
+    double read = 0, written = 0, busy = 0;
+    FOR_EACH (part, set->plans) {
+        read += ceil(plan_runs(set, part)) * (double)part->timeline->read_bytes;
+        written += ceil(plan_runs(set, part)) * (double)part->timeline->written_bytes;
+        busy += plan_runs(set, part) * part->timeline->busy_seconds;
+    }
     if (on_host > 0)
         log_message(set->pool.context, SNUG_LOG_NOTE,
                     "%" PRId64 " of the step's tasks have no kernel for the device \"%s\", and run on the host with "
@@ -106,7 +112,8 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
             SNUG_INT("micro_batch", set->micro_batch), SNUG_FLOAT("plan_ms", milliseconds),
             SNUG_INT("batch", set->batch), SNUG_INT("budget_bytes", set->budget == SNUG_NO_BUDGET ? 0 : set->budget),
             SNUG_INT("weight_bytes", plan_set_weight_bytes(set)), SNUG_INT("fetched_weight_bytes", set->fetching.bytes),
-            SNUG_INT("fetch_traffic_bytes", traffic),
+            SNUG_INT("read_bytes", (int64_t)read), SNUG_INT("written_bytes", (int64_t)written),
+            SNUG_FLOAT("compute_ms", busy * 1e3), SNUG_INT("backward_passes", 1 + set->levers.second_backward),
             SNUG_INT("optimizer_bytes", states_resident_bytes(&set->states, set->device) - sums),
             SNUG_INT("gradient_sum_bytes", sums),
             SNUG_INT("data_bytes", set->staging.slot_bytes * set->staging.slots + *set->data_bytes),
@@ -124,10 +131,11 @@ snug_status describe_plan(const plan_set *set, double milliseconds)
     return ranks_are_many(set->model->ranks) ? describe_ranks(set) : SNUG_OK;
 }
 
-void describe_weights(const model *model, const snug_attr *freeze)
+void describe_weights(const model *model, const snug_attr *freeze, const fetching *fetching)
 {
     FOR_EACH (state, model->states.all) {
         const snug_type *type = &state->part.whole;
+        const struct state *held = state->blocks ? state->blocks : state;
         if (state_is_in_weights_file(state))
             send_event(model->ranks->context, "weight",
                        SNUG_ATTRS(SNUG_STRING("name", state->spec.name),
@@ -136,6 +144,11 @@ void describe_weights(const model *model, const snug_attr *freeze)
                                   SNUG_STRING("role", state_trains(state, freeze)             ? "trains"
                                                       : state->spec.role == SNUG_STATE_WEIGHT ? "frozen"
                                                                                               : "buffer"),
+                                  SNUG_INT("bytes", state_bytes(held)),
+                                  SNUG_STRING("residence", !is_fetched(fetching, held)    ? "device"
+                                                           : lies_in_file(fetching, held) ? "file"
+                                                                                          : "store"),
+                                  SNUG_FLAG("sharded", state->part.sharded),
                                   SNUG_INT("cut_axis", state->part.cut.blocks ? state->part.cut.axis : -1),
                                   SNUG_INT("stage", state->part.stages ? __builtin_ctzll(state->part.stages) : -1)));
     }

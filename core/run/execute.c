@@ -81,21 +81,24 @@ static snug_status start_due_fetches(run *run, int32_t step)
     return SNUG_OK;
 }
 
-static snug_status run_exchange(const run *run, const launch *launch, bool idle)
+static snug_status run_exchange(const run *run, const launch *launch)
 {
     device *device = run->workspace->device;
     ranks *ranks = run->workspace->ranks;
     snug_exchange exchange = launch->task->exchange;
     exchange.from = tensor_address(run, launch, 0);
     exchange.to = tensor_address(run, launch, 1);
-    if (launch->wait != NO_EVENT && !idle)
+    if (launch->wait != NO_EVENT && !ranks->deferred)
         TRY(ranks_defer(ranks, DEVICE_CALL(device, wait_event, SNUG_QUEUE_COMPUTE, launch->wait)));
-    if (idle) {
-        exchange.from = (char *)exchange.to + launch->task->share_offset;
+    const bool scatters = exchange.kind == SNUG_REDUCE_SCATTER;
+    /* An idle rank sends zeros, but its shards as they are. */
+    if ((run->idle || ranks->deferred) && launch->task->locations->storage->home != IN_STATE) {
+        exchange.from = (char *)exchange.to + (scatters ? 0 : launch->task->share_offset);
         TRY(ranks_defer(ranks, DEVICE_CALL(device, zero, SNUG_QUEUE_COMPUTE, exchange.to,
                                            exchange.count * snug_dtype_bytes(exchange.dtype))));
     }
-    return annotate(ranks->context, ranks_start(ranks, &exchange, 1, false), "%s \"%s\"", launch->task->op,
+    exchange.to = (char *)exchange.to + (scatters ? launch->task->share_offset : 0);
+    return annotate(ranks->context, ranks_start(ranks, &exchange, 1, task_is_background(launch->task)), "%s \"%s\"", launch->task->op,
                     launch->task->name);
 }
 
@@ -122,9 +125,9 @@ static snug_status run_launch(const run *run, int32_t *step, void *queue)
     const bool reduces = run->workspace->ranks->sizes[SNUG_GROUP_DATA] > 1;
     if (launch->kind != LAUNCH_KERNEL)
         return launch->kind == LAUNCH_HOLD ? SNUG_OK : run_transfer(run, launch);
-    if (run->profiled || (queue && timeline->runs == 0))
+    if (!run->idle && (run->profiled || (queue && timeline->runs == 0)))
         TRY(watch_kernel(run, launch, queue));
-    else if (run->flight > 0)
+    else if (run->flight > 0 || run->idle)
         TRY(run_kernel(run, launch, queue, false));
     else
         TRY(replay_kernels(run, step, reduces ? MIN(*step + SHORT_RECORDING, count) : count, queue));
@@ -148,17 +151,18 @@ static snug_status enqueue(run *run)
                                            program->preamble_bytes)));
     for (run->paused = false; step < timeline->schedule.count && !run->paused; step++) {
         TRY(ranks_defer(ranks, check_before(run, step)));
-        if (!run->idle && !ranks->deferred)
+        if (!ranks->deferred)
             TRY(ranks_defer(ranks, start_due_fetches(run, step)));
         const launch *launch = &timeline->launches[step];
-        const bool idle = run->idle || ranks->deferred;
         run->paused = launch->kind == LAUNCH_PAUSE;
+        if (launch->finishes)
+            TRY(ranks_finish(ranks));
         if (launch->kind == LAUNCH_EXCHANGE)
-            TRY(run_exchange(run, launch, idle));
-        else if (!idle && !run->paused)
+            TRY(run_exchange(run, launch));
+        else if (!run->paused && !ranks->deferred)
             TRY(ranks_defer(ranks, run_launch(run, &step, queue)));
     }
-    return SNUG_OK;
+    return run->paused || ranks->deferred ? SNUG_OK : ranks_defer(ranks, start_due_fetches(run, step));
 }
 
 snug_status execute(run *run)

@@ -11,6 +11,8 @@ char *location_address(const run *run, location location, int64_t arena_offset)
 {
     switch (location.storage->home) {
     case IN_STATE:
+        if (!arena_offset && !location.storage->state->at.memory)
+            return NULL; /* it is read in pieces */
         return (arena_offset ? address_at(run, arena_offset) : location.storage->state->at.memory) + location.offset;
     case IN_BATCH: return run->fields[location.storage->index] + location.offset;
     case IN_INBOX:
@@ -31,12 +33,32 @@ snug_fault *fault_address(const run *run)
     return (snug_fault *)(run_arena(run) + offsetof(step_scalars, fault));
 }
 
+typedef struct kernel_call {
+    snug_launch public; /* first, so that read_piece can find the rest */
+    const task *task;
+    device *device;
+} kernel_call;
+
+static snug_status read_piece(const snug_launch *public, int32_t input, int64_t offset, void *to, int64_t bytes)
+{
+    const kernel_call *call = (const kernel_call *)public;
+    const location *at = input >= 0 && input < public->input_count ? &call->task->locations[input] : NULL;
+    const state *weight = at && at->storage ? at->storage->state : NULL;
+    const int64_t size = weight ? MAX(snug_dtype_bytes(weight->spec.type.dtype), 1) : 1;
+    EXPECT(call->task->kernels,
+           weight && offset >= 0 && bytes >= 0 && (offset | bytes) % size == 0 && bytes <= state_bytes(weight) - at->offset - offset,
+           "it reads a piece that input %d does not have", input);
+    TRY(state_transfer(call->device, weight, (at->offset + offset) / size, bytes / size, to, false));
+    return weight->at.kind == IN_FILE ? file_check_unchanged(&call->task->kernels->context->fault, &weight->stored.file->file)
+                                      : SNUG_OK;
+}
+
 snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed)
 {
     const task *task = launch->task;
     if (launch->wait != NO_EVENT)
         TRY(DEVICE_CALL(run->workspace->device, wait_event, SNUG_QUEUE_COMPUTE, launch->wait));
-    if (!task_has_work(task))
+    if (!task_has_work(task) || (run->idle && !task->keeps_shard))
         return SNUG_OK;
     for (int32_t i = 0; i < task->input_count + task->output_count; i++)
         task->tensors[i].data = tensor_address(run, launch, i);
@@ -46,7 +68,9 @@ snug_status run_kernel(const run *run, const launch *launch, void *queue, bool f
     arguments.task = task->index + 1;
     arguments.fault = task->choice.explain ? fault_address(run) : NULL;
     arguments.followed = followed && launch[1].task->kernels == task->kernels && task_has_work(launch[1].task);
-    const snug_status status = task->choice.run(&task->kernels->host, &arguments);
+    arguments.read_piece = read_piece;
+    const kernel_call call = {arguments, task, run->workspace->device};
+    const snug_status status = task->choice.run(&task->kernels->host, &call.public);
     return status ? task_blame(task, status) : SNUG_OK;
 }
 

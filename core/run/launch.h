@@ -14,13 +14,15 @@ typedef struct run {
     int32_t flight;
     int32_t fetched;             /* how many of the plan's fetches have started */
     bool paused;                 /* the next execute goes on from the pause */
-    bool idle;                   /* it only takes part in the exchanges, with zeros */
+    bool idle;                   /* it has no samples, and runs only the kernels that keep its shards */
     struct reduction *reduction; /* if not NULL, it hears of each gradient sum that is written */
 } run;
 
 static inline char *run_arena(const run *run)
 {
     const workspace *shared = run->workspace;
+    if (run->plan->program.reads_results)
+        return shared->memory;
     return shared->memory + shared->size.flights * shared->size.inbox_bytes + run->flight * shared->size.flight_bytes;
 }
 

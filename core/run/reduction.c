@@ -34,8 +34,11 @@ snug_status reduction_begin(plan_set *set)
     for (int32_t i = 0; i < set->reduction->count; i++)
         set->reduction->written[sent_state(set->reduction->sums[i])->id] = false;
     FOR_EACH (kept, set->states.all) {
-        if ((kept->purpose == STATE_GRADIENT_SUM || kept->purpose == STATE_COMM_BUFFER) && !kept->part.absent)
-            TRY(DEVICE_CALL(set->device, zero, SNUG_QUEUE_COMPUTE, kept->at.memory, state_bytes(kept)));
+        if ((kept->purpose == STATE_GRADIENT_SUM || kept->purpose == STATE_COMM_BUFFER) && !kept->part.absent &&
+            kept->at.kind != IN_RESULT)
+            TRY(state_is_offloaded(kept)
+                    ? state_fill(set->device, kept, 0)
+                    : DEVICE_CALL(set->device, zero, SNUG_QUEUE_COMPUTE, kept->at.memory, state_bytes(kept)));
         if (kept->purpose == STATE_SHADOW)
             TRY(state_copy(set->device, kept, kept->original));
     }
@@ -46,7 +49,8 @@ snug_status reduction_begin(plan_set *set)
 static snug_exchange own_part(const state *sum, int32_t group)
 {
     const snug_dtype dtype = sent_state(sum)->spec.type.dtype;
-    char *start = sent_state(sum)->at.memory + (sum->shard ? sum->shard->part.skipped * snug_dtype_bytes(dtype) : 0);
+    char *start = sent_state(sum)->at.memory +
+                  (sum->shard ? sum->shard->part.skipped - sum->part.skipped : 0) * snug_dtype_bytes(dtype);
     const int64_t count = state_elements(sum->shard ? sum->shard : sum);
     return (snug_exchange){SNUG_ALL_REDUCE, group, .dtype = dtype, .count = count, .from = start, .to = start};
 }
@@ -55,7 +59,7 @@ static snug_status start_buckets(reduction *reduction, bool all)
 {
     while (reduction->started < reduction->count && reduction->ranks->sizes[SNUG_GROUP_DATA] > 1) {
         state *const *sums = reduction->sums + reduction->started;
-        int32_t count = 0;
+        int32_t count = 0, sent = 0;
         for (; count < reduction->count - reduction->started; count++) {
             if (sums[count]->original->route.bucket != sums[0]->original->route.bucket)
                 break;
@@ -63,7 +67,9 @@ static snug_status start_buckets(reduction *reduction, bool all)
                 return SNUG_OK;
         }
         for (int32_t i = 0; i < count; i++) {
-            snug_exchange *exchange = &reduction->exchanges[i];
+            if (sums[i]->part.sharded) /* each micro-batch has reduced it */
+                continue;
+            snug_exchange *exchange = &reduction->exchanges[sent++];
             *exchange = own_part(sums[i], SNUG_GROUP_DATA);
             if (!sums[i]->shard)
                 continue;
@@ -73,7 +79,7 @@ static snug_status start_buckets(reduction *reduction, bool all)
             exchange->from = sent_state(sums[i])->at.memory;
         }
         reduction->started += count;
-        TRY(ranks_start(reduction->ranks, reduction->exchanges, count, true));
+        TRY(ranks_start(reduction->ranks, reduction->exchanges, sent, true));
     }
     return SNUG_OK;
 }
@@ -141,7 +147,7 @@ snug_status reduction_gather_weights(reduction *reduction)
             reduction->exchanges[count++] = (snug_exchange){SNUG_ALL_GATHER,
                                                             SNUG_GROUP_DATA,
                                                             .dtype = SNUG_F32,
-                                                            .count = state_elements(sum),
+                                                            .count = state_elements(sum->original),
                                                             .unit = sum->shard->part.shard_unit,
                                                             .from = sum->shard->at.memory,
                                                             .to = sum->original->at.memory};

@@ -7,7 +7,7 @@ enum { SHORTEST_RECORDING = 4 };
 
 static bool is_recordable(const launch *launch)
 {
-    if (launch->kind != LAUNCH_KERNEL || launch->wait != NO_EVENT || is_host_bridge(launch->task->kernels))
+    if (launch->kind != LAUNCH_KERNEL || launch->wait != NO_EVENT || launch->bytes || launch->finishes || is_host_bridge(launch->task->kernels))
         return false;
     for (int32_t i = 0; i < launch->task->input_count; i++)
         if (launch->task->locations[i].storage && launch->task->locations[i].storage->home == IN_BATCH)

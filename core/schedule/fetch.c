@@ -1,27 +1,30 @@
 #include "schedule/fetch.h"
 
 /* A ring of this many average weights holds a transformer's layer, whose backward pass then finds the weights that its
- * recomputation fetched. A larger weight, such as a token table, is the last to leave the device. */
+ * recomputation fetched. A larger weight that is needed whole is the last to leave the device. */
 enum { SHARES = 64, RING_WEIGHTS = 8 };
 
 /* With no store, blocks are rounded from their weight again each time. */
-static bool lies_in_file(const fetching *fetching, const state *state)
+bool lies_in_file(const fetching *fetching, const state *state)
 {
     const bool as_held =
         state->stored.type.dtype == state->spec.type.dtype && !(state->stored.file && state->stored.file->file.data);
-    return fetching->reads_files && !state->part.cut.blocks && (state->original ? !fetching->has_store : as_held);
+    return fetching->reads_files && state->base && !state->part.cut.blocks && (state->original ? !fetching->has_store : as_held);
 }
 
 /* Multiples of the golden ratio fall evenly, whatever the period of the layers. */
-static bool is_fetched(const fetching *fetching, const state *state)
+bool is_fetched(const fetching *fetching, const state *state)
 {
-    return state && state->base && state->spec.type.rank > 1 && state_bytes(state) > 0 &&
-           state_bytes(state) <= fetching->largest &&
-           (int32_t)(((uint64_t)state->id / 2 * 0x9E3779B9U & UINT32_MAX) * SHARES >> 32) < fetching->share &&
-           (fetching->has_store || lies_in_file(fetching, state));
+    if (!state || state->spec.type.rank < 2 || state_bytes(state) == 0 ||
+        !(state->base ? fetching->has_store || lies_in_file(fetching, state)
+                      : fetching->trained && state_is_own_weight(state)))
+        return false;
+    return state_bytes(state) > fetching->widest ||
+           (state_bytes(state) <= fetching->largest &&
+            (int32_t)(((uint64_t)state->id / 2 * 0x9E3779B9U & UINT32_MAX) * SHARES >> 32) < fetching->share);
 }
 
-/* Returns their average size. */
+/* Returns the average size of those that pass through the ring. */
 static int64_t measure(fetching *fetching, const model *model, const device *device)
 {
     int64_t count = 0, rooms = 0;
@@ -29,46 +32,72 @@ static int64_t measure(fetching *fetching, const model *model, const device *dev
     FOR_EACH (state, model->states.all) {
         if (!is_fetched(fetching, state))
             continue;
-        count++;
-        rooms += ring_room(state);
+        const int64_t room = state_bytes(state) > fetching->widest ? 0 : ring_room(state);
+        count += room > 0;
+        rooms += room;
         fetching->bytes += state_resident_bytes(state, device);
-        fetching->ring_bytes = MAX(fetching->ring_bytes, ring_room(state));
+        fetching->ring_bytes = MAX(fetching->ring_bytes, room);
     }
     const int64_t average = align_up(rooms / MAX(count, 1), STORE_ALIGNMENT);
     fetching->ring_bytes = MAX(fetching->ring_bytes, MIN(RING_WEIGHTS, count / 4) * average);
     return average;
 }
 
-fetching fetching_choose(const model *model, const device *device, const char *offload_dir, int64_t excess)
+fetching fetching_choose(fetching allowed, const model *model, const device *device, int64_t excess, int64_t room,
+                         double ring_share)
 {
-    const bool able = device_has_stores(device);
-    fetching all = {able && device->table->read_file, able && (offload_dir || !device->info.host_memory), SHARES,
-                    .largest = INT64_MAX, .rate = device->info.offload_rate};
+    fetching all = allowed;
+    all.share = SHARES;
+    all.largest = INT64_MAX;
+    all.rate = device->info.offload_rate;
     fetching some = all;
     some.largest = RING_WEIGHTS * measure(&all, model, device);
-    for (some.share = 0; some.share <= SHARES; some.share++) {
+    for (some.share = 0; some.share <= SHARES && excess + room > 0; some.share++) {
         measure(&some, model, device);
-        if (some.bytes - some.ring_bytes >= excess)
+        if (some.bytes - some.ring_bytes >= excess + room)
             return some;
     }
-    return all.bytes > all.ring_bytes ? all : (fetching){0};
+    if (all.bytes <= all.ring_bytes || excess + room <= 0)
+        return (fetching){0};
+    const int64_t spare = all.bytes - excess, most = MAX(spare - room, (int64_t)((double)spare * ring_share));
+    all.ring_bytes = MIN(all.ring_bytes, MAX(most, 0) / STORE_ALIGNMENT * STORE_ALIGNMENT);
+    return all;
 }
 
-const state *fetched_input(const fetching *fetching, const task *task, int32_t input)
+const state *whole_state(const task *task, int32_t tensor)
 {
-    const storage *storage = task->locations[input].storage;
-    return storage && is_fetched(fetching, storage->state) ? storage->state : NULL;
+    const storage *storage = task->locations[tensor].storage;
+    return storage && !(tensor < MIN(task->input_count, 64) && task->choice.piecewise >> tensor & 1U) ? storage->state
+                                                                                                      : NULL;
 }
 
-int64_t ring_room_for_inputs(const fetching *fetching, const task *task)
+int32_t first_alias(const task *task, int32_t tensor)
+{
+    int32_t first = 0;
+    while (whole_state(task, first) != whole_state(task, tensor))
+        first++;
+    return first;
+}
+
+int64_t ring_room_for_task(const fetching *fetching, const task *task)
 {
     int64_t bytes = 0;
-    for (int32_t i = 0; i < task->input_count; i++)
-        bytes += ring_room(fetched_input(fetching, task, i));
+    for (int32_t i = 0; i < task->input_count + task->output_count; i++)
+        if (is_fetched(fetching, whole_state(task, i)) && first_alias(task, i) == i)
+            bytes += ring_room(whole_state(task, i));
     return bytes;
 }
 
-snug_status fetching_place(const fetching *fetching, model *model, device *device, const char *offload_dir)
+static snug_status move_trained(const fetching *fetching, model *model, device *device, const char *offload_dir,
+                                bool to_store)
+{
+    FOR_EACH (state, model->states.all)
+        if (!state->base && is_fetched(fetching, state) == to_store && (state->at.kind == IN_STORE) != to_store)
+            TRY(state_move(&model->states, device, offload_dir, state, to_store));
+    return SNUG_OK;
+}
+
+static snug_status place_base(const fetching *fetching, model *model, device *device, const char *offload_dir)
 {
     state_table *table = &model->states;
     bool placed = true;
@@ -77,16 +106,16 @@ snug_status fetching_place(const fetching *fetching, model *model, device *devic
             !state->base || state->part.absent || (state->at.ready && !state->at.memory == is_fetched(fetching, state));
     if (placed)
         return SNUG_OK;
-    /* What leaves goes first, so that the budget holds throughout. */
     device_close_store(device, &table->store);
     int64_t store_bytes = 0;
     FOR_EACH (state, table->all) {
         const bool fetched = is_fetched(fetching, state);
+        if (!state->base)
+            continue;
         if (fetched)
             device_release(device, &state->at.memory);
         state->at.ready = state->at.memory ? state->at.ready : fetched && lies_in_file(fetching, state);
-        if (state->base)
-            state->at.kind = !fetched ? ON_DEVICE : state->at.ready ? IN_FILE : IN_STORE;
+        state->at.kind = !fetched ? ON_DEVICE : state->at.ready ? IN_FILE : IN_STORE;
         state->at.store_offset = store_bytes;
         store_bytes += fetched && !state->at.ready ? ring_room(state) : 0;
     }
@@ -102,4 +131,12 @@ snug_status fetching_place(const fetching *fetching, model *model, device *devic
         TRY(model_load_state(model, device, state, &state->stored));
     }
     return SNUG_OK;
+}
+
+/* What leaves goes first, so that the budget holds throughout. */
+snug_status fetching_place(const fetching *fetching, model *model, device *device, const char *offload_dir)
+{
+    TRY(move_trained(fetching, model, device, offload_dir, true));
+    TRY(place_base(fetching, model, device, offload_dir));
+    return move_trained(fetching, model, device, offload_dir, false);
 }

@@ -1,9 +1,12 @@
 #include "schedule/fit.h"
 
 #include "compile/build.h"
+#include "compile/update.h"
+#include "state/weights.h"
 
 /* A pipeline is idle while it fills and empties, which this many micro-batches for each stage make a small share. */
 enum { MICRO_BATCHES_PER_STAGE = 4 };
+#define NEGLIGIBLE_EXTRA_TIME 0.1
 
 static snug_status compile_share(const fit_request *request, plan_set *set, int64_t samples)
 {
@@ -29,13 +32,14 @@ static snug_status compile_batch(const fit_request *request, plan_set *set, int6
 }
 
 /* Compiles every plan that a run is known to need: the full batch, the short last one, and evaluation. */
-static snug_status compile_set(const fit_request *request, int64_t micro_batch, bool offload_state, plan_set **out_set)
+static snug_status compile_set(const fit_request *request, int64_t micro_batch, levers levers, plan_set **out_set)
 {
     TRY(plan_set_create(&request->like, out_set));
     plan_set *set = *out_set;
     set->trains = true;
     set->micro_batch = set->eval_samples = micro_batch;
-    set->offload_state = offload_state;
+    set->levers = levers;
+    set->one_round = !plan_set_splits(set) && set->model->ranks->sizes[SNUG_GROUP_PIPELINE] == 1;
     set->budget = SNUG_NO_BUDGET;
     const int64_t share = largest_share(set, set->batch);
     set->flights = (int32_t)MIN(stages_after(set->model->ranks) + 1, (share + micro_batch - 1) / micro_batch);
@@ -59,6 +63,7 @@ typedef struct search {
     int64_t whole, budget, unconstrained, minimum;
     double unconstrained_seconds;
     bool hopeless; /* what a split batch holds beside its arena is above the budget, at any size */
+    bool fits;     /* the last set that was weighed, or one with the same levers */
     plan_set *found;
     int64_t nanoseconds; /* of its step, on the slowest rank */
 } search;
@@ -86,6 +91,7 @@ static snug_status weigh(search *search, plan_set **set)
     TRY(ranks_max(ranks, &nanoseconds));
     (*set)->peak_bytes = peak;
     search->minimum = MIN(search->minimum, peak);
+    search->fits |= peak <= search->budget;
     if (peak <= search->budget && (!search->found || nanoseconds <= search->nanoseconds)) {
         plan_set *slower = search->found;
         search->found = *set;
@@ -96,21 +102,25 @@ static snug_status weigh(search *search, plan_set **set)
 }
 
 /* What the arena gets of the budget saves recomputing, and what the weights get saves fetching. The first try fetches
- * all that it can. If that fits, the next leave the arena all that it could use, a quarter and a sixteenth of that. */
-static snug_status try_set(search *search, int64_t micro_batch, bool offload_state)
+ * all that it can, through the narrowest ring. If that fits, the next leave the arena all that it could use, a quarter
+ * and a sixteenth of that. */
+static snug_status try_set(search *search, int64_t micro_batch, levers levers)
 {
-    for (int64_t turn = 0, fetched = -1, fetches = 1; turn < 4 && fetches && (turn == 0 || search->found); turn++) {
-        plan_set *set = micro_batch == search->whole && !offload_state ? search->plain : NULL;
+    search->fits = false;
+    for (int64_t turn = 0, fetched = -1, fetches = 1; turn < 4 && fetches && (turn == 0 || search->fits); turn++) {
+        plan_set *set =
+            micro_batch == search->whole && !levers.offload && !levers.second_backward ? search->plain : NULL;
         search->plain = set ? NULL : search->plain;
-        snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, offload_state, &set);
+        snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, levers, &set);
         if (!status) {
             set->budget = search->budget;
             set->unconstrained_bytes = search->unconstrained;
             set->unconstrained_seconds = search->unconstrained_seconds;
             if (search->unconstrained > search->budget)
-                plan_set_leave_room(set, turn ? plain_arena_bytes(set) >> 2 * (turn - 1) : search->budget);
-            int64_t differs = set->fetching.bytes != fetched;
-            fetches = fetched = set->fetching.bytes;
+                plan_set_leave_room(set, turn ? plain_arena_bytes(set) >> 2 * (turn - 1) : search->budget,
+                                    turn ? 1.0 / 3 : 0);
+            int64_t differs = set->fetching.bytes + set->fetching.ring_bytes != fetched;
+            fetches = fetched = set->fetching.bytes + set->fetching.ring_bytes;
             status = ranks_max(set->model->ranks, &differs);
             status = status ? status : ranks_max(set->model->ranks, &fetches);
             status = status || !differs ? status : weigh(search, &set);
@@ -121,12 +131,29 @@ static snug_status try_set(search *search, int64_t micro_batch, bool offload_sta
     return SNUG_OK;
 }
 
+/* With a folder to offload to, the first levers that fit need not be the quickest. */
+static bool is_settled(const search *search)
+{
+    const plan_set *like = &search->request->like;
+    return search->found && (!like->config->settings.offload_dir || ranks_are_many(like->model->ranks) ||
+                             plan_set_extra_time(search->found) < NEGLIGIBLE_EXTRA_TIME);
+}
+
 static snug_status try_size(search *search, int64_t micro_batch)
 {
     const plan_set *like = &search->request->like;
-    TRY(try_set(search, micro_batch, false));
-    const bool may_offload = device_may_offload(like->device, like->config->settings.offload_dir);
-    return !search->found && may_offload ? try_set(search, micro_batch, true) : SNUG_OK;
+    const config *config = like->config;
+    const int32_t most = weights_may_offload(like->model, like->device, config)           ? OFFLOAD_WEIGHTS
+                         : device_may_offload(like->device, config->settings.offload_dir) ? OFFLOAD_SLOTS
+                                                                                          : OFFLOAD_NO_STATE;
+    const bool may_repeat = config->settings.early_update && update_awaits_norm(config) && micro_batch >= like->batch &&
+                            !ranks_are_many(like->model->ranks);
+    for (levers levers = {0}; (int32_t)levers.offload <= most && !is_settled(search); levers.offload++) {
+        TRY(try_set(search, micro_batch, levers));
+        if (may_repeat && !is_settled(search))
+            TRY(try_set(search, micro_batch, (struct levers){levers.offload, true}));
+    }
+    return SNUG_OK;
 }
 
 static snug_status run_search(search *search)
@@ -134,7 +161,7 @@ static snug_status run_search(search *search)
     const fit_request *request = search->request;
     const settings *settings = &request->like.config->settings;
     context *context = request->like.config->pool.context;
-    TRY(compile_set(request, search->whole, false, &search->plain));
+    TRY(compile_set(request, search->whole, (levers){0}, &search->plain));
     search->unconstrained = plain_arena_bytes(search->plain) + plan_set_held_bytes(search->plain);
     TRY(ranks_max(request->like.model->ranks, &search->unconstrained));
     search->unconstrained_seconds = plan_set_step_seconds(search->plain, true);

@@ -1,5 +1,5 @@
 /* Finds how training meets the budget: by the strategy and by fetching frozen weights if it can, else with the
- * optimizer's state offloaded, else with the batch split. */
+ * `levers` that the manifest allows, else with the batch split. */
 #pragma once
 
 #include "schedule/ledger.h"

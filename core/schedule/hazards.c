@@ -65,7 +65,7 @@ snug_status resolve_hazards(const program *program, schedule schedule)
         if (task && task->kind == TASK_FETCH)
             ranked[step] = (ranked_action){last_kernel, step - schedule.count, schedule.actions[step]};
         last_kernel = task && task->kind == TASK_KERNEL ? step : last_kernel;
-        barrier = !program->updates_early && (!task || task->phase != SNUG_PHASE_UPDATE) ? step : barrier;
+        barrier = !program->updates_early && (task ? task->phase != SNUG_PHASE_UPDATE : schedule.actions[step].kind == SNUG_ACTION_STORE) ? step : barrier;
         if (task)
             step_of[task->index] = step;
         if (task && !task->writes_state)

@@ -50,15 +50,17 @@ int64_t plan_set_peak_bytes(const plan_set *set)
     return plan_set_held_bytes(set) + plan_set_arena_bytes(set);
 }
 
+double plan_runs(const plan_set *set, const plan *plan)
+{
+    return plan == set->plans.items[0] ? (double)largest_share(set, set->batch) / (double)set->micro_batch
+                                       : plan->signature.mode == MODE_UPDATE;
+}
+
 double plan_set_step_seconds(const plan_set *set, bool plain)
 {
     double seconds = 0;
-    for (int32_t i = 0; i < set->plans.count; i++) {
-        const plan *plan = set->plans.items[i];
-        const double runs = i == 0 ? (double)largest_share(set, set->batch) / (double)set->micro_batch
-                                   : plan->signature.mode == MODE_UPDATE;
-        seconds += runs * (plain ? plan->plain_seconds : plan->timeline->seconds);
-    }
+    FOR_EACH (plan, set->plans)
+        seconds += plan_runs(set, plan) * (plain ? plan->plain_seconds : plan->timeline->seconds);
     return seconds;
 }
 

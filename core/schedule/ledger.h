@@ -14,7 +14,9 @@ int64_t plan_set_plan_bytes(const plan_set *set);
 int64_t plan_set_held_bytes(const plan_set *set);
 int64_t plan_set_arena_bytes(const plan_set *set);
 int64_t plan_set_peak_bytes(const plan_set *set);
-/* A full step by the cost model, for a set as `fit` leaves it; if `plain`, with every plan in its listed order. */
+/* How often a plan runs in a full step, for a set as `fit` leaves it. */
+double plan_runs(const plan_set *set, const plan *plan);
+/* That step by the cost model; if `plain`, with every plan in its listed order. */
 double plan_set_step_seconds(const plan_set *set, bool plain);
 /* What the budget adds to that, as a share. */
 double plan_set_extra_time(const plan_set *set);

@@ -4,7 +4,7 @@
 
 static const struct {
     const char *key, *value, *words;
-} levers[] = {{"checkpoint", "{\"use\": \"auto\"}", "checkpoint auto"},
+} options[] = {{"checkpoint", "{\"use\": \"auto\"}", "checkpoint auto"},
               {"memory.offload_dir", "\".\"", "a memory.offload_dir"},
               {"memory.early_update", "true", "memory.early_update"},
               {"train.micro_batch", "1", "train.micro_batch 1"},
@@ -21,7 +21,7 @@ static uint32_t levers_left_off(const fit_request *request)
                         snug_is_one_of(NAME_OF(config->precision), "fp32|int16") &&
                             !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U)};
     uint32_t chosen = 0;
-    for (int32_t i = 0; i < COUNT_OF(levers); i++)
+    for (int32_t i = 0; i < COUNT_OF(options); i++)
         chosen |= (uint32_t)off[i] << i;
     return chosen;
 }
@@ -32,10 +32,10 @@ static snug_status refuse_with(fit_request request, uint32_t chosen)
     ON_EXIT(manifest_release) manifest changed;
     ON_EXIT(config_destroy) config *config = NULL;
     TRY(manifest_copy(&request.like.config->manifest, &changed));
-    for (int32_t i = 0; i < COUNT_OF(levers); i++) {
-        json_auto_t *value = json_loads(levers[i].value, JSON_DECODE_ANY, NULL);
+    for (int32_t i = 0; i < COUNT_OF(options); i++) {
+        json_auto_t *value = json_loads(options[i].value, JSON_DECODE_ANY, NULL);
         if (chosen >> i & 1U)
-            TRY(manifest_set(&changed, levers[i].key, value, (origin){"as a lever", ""}));
+            TRY(manifest_set(&changed, options[i].key, value, (origin){"as a lever", ""}));
     }
     TRY(config_open(request.like.config->loader, &changed, &config));
     TRY(config_create_policies(config, request.like.device->instance));
@@ -51,8 +51,8 @@ snug_status name_levers(fit_request request)
     const uint32_t off = refusal.minimum_bytes ? levers_left_off(&request) : 0;
     uint32_t helpful = 0;
     name_list gains = {0};
-    for (int32_t i = 0; i <= COUNT_OF(levers); i++) {
-        const bool all = i == COUNT_OF(levers);
+    for (int32_t i = 0; i <= COUNT_OF(options); i++) {
+        const bool all = i == COUNT_OF(options);
         if (all ? gains.count < 2 : !(off >> i & 1U))
             continue;
         context->muted = true;
@@ -63,7 +63,7 @@ snug_status name_levers(fit_request request)
         if (least == 0 || least > refusal.minimum_bytes - refusal.minimum_bytes / 100)
             continue;
         helpful |= all ? 0 : 1U << i;
-        name_list_add(&gains, "%s with %s", describe_bytes(least).text, all ? "all of these" : levers[i].words);
+        name_list_add(&gains, "%s with %s", describe_bytes(least).text, all ? "all of these" : options[i].words);
     }
     context->fault = refusal;
     return gains.count ? FAIL(context, SNUG_OVER_BUDGET, "%s. The least is %s", refusal.message, gains.text)

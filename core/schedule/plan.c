@@ -50,6 +50,7 @@ static snug_status compile(plan *plan, const step_request *request, const device
     TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, device->info.offload_rate, &(fetching){0}, &plain));
     plan->plain_arena_bytes = plain->arena_bytes;
     plan->plain_seconds = plain->seconds;
+    plan->program.inbox_bytes += plan->program.reads_results ? align_up(plain->arena_bytes, device->info.alignment) : 0;
     plan->own_bytes = plan->pool.total + plain->pool.total;
     timeline_destroy(plain);
     return SNUG_OK;

@@ -1,6 +1,7 @@
 #include "schedule/plan_set.h"
 
 #include "schedule/ledger.h"
+#include "state/weights.h"
 
 enum { PLANS_OF_A_STEP = 5, MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
 
@@ -29,14 +30,32 @@ void plan_set_destroy(plan_set *set)
 static void widen_ring(fetching *fetching, const program *program)
 {
     FOR_EACH (task, program->tasks)
-        fetching->ring_bytes = MAX(fetching->ring_bytes, ring_room_for_inputs(fetching, task));
+        fetching->ring_bytes = MAX(fetching->ring_bytes, ring_room_for_task(fetching, task));
 }
 
-void plan_set_leave_room(plan_set *set, int64_t room)
+static int64_t widest_whole_weight(const plan_set *set)
 {
+    int64_t bytes = 0;
+    FOR_EACH (plan, set->plans)
+        FOR_EACH (task, plan->program.tasks)
+            for (int32_t i = 0; i < task->input_count; i++)
+                if (whole_state(task, i) && whole_state(task, i)->owner)
+                    bytes = MAX(bytes, state_bytes(whole_state(task, i)));
+    return bytes;
+}
+
+void plan_set_leave_room(plan_set *set, int64_t room, double ring_share)
+{
+    const device *device = set->device;
+    const bool able = device_has_stores(device);
+    const fetching allowed = {able && device->table->read_file,
+                              able && (set->config->settings.offload_dir || !device->info.host_memory),
+                              weights_may_offload(set->model, device, set->config) &&
+                                  (!set->trains || set->levers.offload == OFFLOAD_WEIGHTS),
+                              .widest = widest_whole_weight(set)};
     set->fetching = (fetching){0};
-    set->fetching = fetching_choose(set->model, set->device, set->config->settings.offload_dir,
-                                    plan_set_held_bytes(set) - set->budget + room);
+    set->fetching =
+        fetching_choose(allowed, set->model, device, plan_set_held_bytes(set) - set->budget, room, ring_share);
     FOR_EACH (plan, set->plans)
         widen_ring(&set->fetching, &plan->program);
 }
@@ -60,10 +79,18 @@ signature update_signature(const plan_set *set)
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
                       plan **out)
 {
-    const step_request request = {set->model, set->config,  &set->states,      signature,
-                                  wanted,     wanted_count, set->cache_length, .offload_state = set->offload_state};
+    const step_request request = {set->model,   set->config,       &set->states,          signature,     wanted,
+                                  wanted_count, set->cache_length, .levers = set->levers, set->one_round};
     TRY(plan_cache_get(&set->plans, &set->pool, &request, set->device, out));
     set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out)->program.exchange_groups : 0;
+    if (signature->mode == MODE_ACCUMULATE || signature->mode == MODE_EVALUATE) {
+        /* Ranks may be given different shapes, and must still make the same exchanges. */
+        uint64_t *order = &set->background_orders[signature->mode == MODE_EVALUATE];
+        *order = *order ? *order : (*out)->program.background_order + 1;
+        REFUSE_KEY_IF(
+            *order != (*out)->program.background_order + 1, &set->config->manifest, "parallel.data.shard",
+            "the order in which the model uses its weights depends on the shape of the batch; use \"optimizer\"");
+    }
     if (!(*out)->timeline)
         widen_ring(&set->fetching, &(*out)->program);
     return SNUG_OK;
@@ -151,8 +178,9 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
     snug_status status = plan->timeline && !exceeds(set, plan, allowance) ? SNUG_OK : plan_schedule(set, plan);
     /* An evaluation during training is halved instead, so that it does not slow the steps. */
     if (!status && exceeds(set, plan, allowance) && (!set->trains || signature->mode < MODE_GRADIENTS))
-        plan_set_leave_room(set, plan->plain_arena_bytes * plan_copies(set, plan));
-    const bool moved = set->fetching.bytes != fetched_before.bytes;
+        plan_set_leave_room(set, plan->plain_arena_bytes * plan_copies(set, plan), 0);
+    const bool moved =
+        set->fetching.bytes != fetched_before.bytes || set->fetching.ring_bytes < fetched_before.ring_bytes;
     set->fetching = moved ? set->fetching : fetched_before;
     allowance = set->budget - plan_set_held_bytes(set);
     if (moved)

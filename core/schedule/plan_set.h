@@ -20,11 +20,13 @@ typedef struct plan_set {
     int64_t most_samples;     /* of a micro-batch, since an unusual batch had to be split; or 0 */
     int32_t flights;          /* micro-batches that a stage has under way at once, each in its own part of the arena */
     uint32_t exchange_groups; /* of the micro-batches' programs */
+    uint64_t background_orders[2]; /* of the first plan that trains, and of the first that evaluates */
     struct reduction *reduction;
     int64_t budget;
     int64_t peak_bytes, unconstrained_bytes; /* on the largest rank, as `fit` left it */
     double unconstrained_seconds;
-    bool trains, offload_state;
+    bool trains, one_round;
+    levers levers;
     fetching fetching;
     staging_need staging;
 
@@ -55,8 +57,9 @@ static inline bool plan_set_accumulates(const plan_set *set)
     return plan_set_splits(set) || ranks_are_many(set->model->ranks);
 }
 
-/* Fetches as few weights as leave `room` bytes for the arena. Timelines that were made before are then wrong. */
-void plan_set_leave_room(plan_set *set, int64_t room);
+/* Fetches as few weights as leave `room` bytes for the arena, as fetching_choose does. Timelines that were made before
+ * are then wrong. */
+void plan_set_leave_room(plan_set *set, int64_t room, double ring_share);
 /* Finds or compiles a plan, which may have no timeline yet. `wanted` is as in a step_request. */
 snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
                       plan **out);

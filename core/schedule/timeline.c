@@ -5,11 +5,13 @@
 typedef struct builder {
     const program *program;
     timeline *timeline;
+    const fetching *fetching;
     double offload_rate;
-    int32_t copies_made;
+    int32_t copies_made, fetched;
     int64_t *offset_of, *store_offset_of; /* for each buffer; the second is plus 1 */
     const launch **transfers;             /* those from `awaited` on may be in flight */
     int32_t transfer_count, awaited;
+    const launch *flying, *landed;  /* the exchanges in the background lie from the first up to the second */
     double compute_free, copy_free; /* when each queue is next idle, by the cost model */
 } builder;
 
@@ -20,18 +22,56 @@ static void make_copy(builder *builder)
     builder->offset_of[made->buffer] = builder->program->preamble_bytes + trace->intervals.items[made->interval].offset;
 }
 
+static bool overlap(int64_t offset, int64_t bytes, int64_t other_offset, int64_t other_bytes)
+{
+    return offset < other_offset + other_bytes && other_offset < offset + bytes;
+}
+
+static void wait_for_exchanges(builder *builder, launch *next, int64_t offset, int64_t bytes)
+{
+    for (const launch *exchange = builder->flying; exchange < builder->landed && bytes > 0; exchange++) {
+        for (int32_t i = 0; i < 2; i++) {
+            const storage *storage = exchange->task->locations[i].storage;
+            if (storage->home == IN_ARENA && overlap(offset, bytes, exchange->offsets[i], storage->bytes)) {
+                next->finishes = true;
+                builder->flying = builder->landed;
+            }
+        }
+    }
+}
+
+/* A comm can only wait for all exchanges, so each run of them first waits for the run before. */
+static void add_exchange(builder *builder, launch *exchange)
+{
+    exchange->finishes |=
+        builder->flying < builder->landed && (builder->landed != exchange || !task_is_background(exchange->task));
+    builder->flying = exchange->finishes || builder->landed != exchange ? exchange : builder->flying;
+    builder->landed = exchange + task_is_background(exchange->task);
+}
+
 /* A kernel waits for a transfer only when it needs that memory. The copy queue is in order, so one wait is enough. */
 static void wait_for_transfers(builder *builder, launch *kernel, int64_t offset, int64_t bytes, bool writes)
 {
+    wait_for_exchanges(builder, kernel, offset, bytes);
     for (int32_t i = builder->transfer_count - 1; i >= builder->awaited && bytes > 0; i--) {
         const launch *transfer = builder->transfers[i];
-        if ((writes || transfer->kind == LAUNCH_READ) && offset < transfer->offset + transfer->bytes &&
-            transfer->offset < offset + bytes) {
+        if ((writes || transfer->kind == LAUNCH_READ) && overlap(offset, bytes, transfer->offset, transfer->bytes)) {
             kernel->wait = transfer->event + 1;
             builder->awaited = i + 1;
             builder->compute_free = fmax(builder->compute_free, transfer->start + transfer->seconds);
         }
     }
+}
+
+/* A product reads all of its weight, and a lookup as much as it gives. Neither overlaps with that. */
+static void add_pieces(builder *builder, launch *launch, int32_t input)
+{
+    const task *task = launch->task;
+    const int64_t bytes = snug_type_bytes(&task->tensors[task->heavy ? input : task->input_count].type);
+    launch->bytes += bytes;
+    builder->timeline->read_bytes += bytes;
+    builder->copy_free = builder->compute_free =
+        fmax(builder->compute_free, builder->copy_free) + (double)bytes / builder->fetching->rate;
 }
 
 static void add_kernel(builder *builder, launch *launch, int32_t step)
@@ -42,6 +82,8 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
         const storage *storage = task->locations[i].storage;
         if (launch->offsets[i] >= RING_START)
             wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, false);
+        else if (storage && is_fetched(builder->fetching, storage->state))
+            add_pieces(builder, launch, i);
         if (i >= task->input_count && is_buffer(storage))
             make_copy(builder);
         if (!storage || storage->home != IN_ARENA)
@@ -51,6 +93,7 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
     }
     if (task_is_ordered(task)) {
         make_copy(builder);
+        add_exchange(builder, launch);
         launch->kind = task->kind == TASK_PAUSE ? LAUNCH_PAUSE : LAUNCH_EXCHANGE;
         builder->timeline->pause = task->kind == TASK_PAUSE ? launch : builder->timeline->pause;
     }
@@ -59,6 +102,7 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
     launch->start = builder->compute_free;
     launch->seconds = builder->program->problem.tasks[task->index].seconds;
     builder->compute_free += launch->seconds;
+    builder->timeline->busy_seconds += launch->seconds;
 }
 
 static void enqueue_transfer(builder *builder, launch *launch, double rate)
@@ -69,6 +113,15 @@ static void enqueue_transfer(builder *builder, launch *launch, double rate)
     launch->seconds = (double)launch->bytes / rate;
     builder->copy_free = launch->start + launch->seconds;
     builder->transfers[builder->transfer_count++] = launch;
+    *(launch->kind == LAUNCH_WRITE ? &builder->timeline->written_bytes : &builder->timeline->read_bytes) +=
+        launch->bytes;
+}
+
+static void enqueue_due_fetches(builder *builder, int32_t step)
+{
+    const timeline *timeline = builder->timeline;
+    while (builder->fetched < timeline->fetches.count && timeline->fetches.items[builder->fetched].due <= step)
+        enqueue_transfer(builder, &timeline->fetches.items[builder->fetched++], builder->fetching->rate);
 }
 
 static void add_transfer(builder *builder, launch *launch, snug_action action)
@@ -93,6 +146,7 @@ static void add_transfer(builder *builder, launch *launch, snug_action action)
         timeline->store_bytes += align_up(launch->bytes, STORE_ALIGNMENT);
     }
     launch->store_offset = builder->store_offset_of[buffer] - 1;
+    wait_for_exchanges(builder, launch, launch->offset, launch->bytes);
     enqueue_transfer(builder, launch, builder->offload_rate);
 }
 
@@ -109,10 +163,11 @@ static snug_status push_fetch(timeline *timeline, ring *ring, const state *state
     launch added = {LAUNCH_READ, .offset = RING_START + ring->head, .state = state, .bytes = state_bytes(state)};
     ring->head += ring_room(state);
     for (int32_t i = ring->oldest; i < timeline->fetches.count; i++)
-        if (fetches[i].offset < RING_START + ring->head && added.offset < fetches[i].offset + fetches[i].bytes)
+        if (overlap(added.offset, ring_room(state), fetches[i].offset, fetches[i].bytes))
             for (; ring->oldest <= i; ring->oldest++)
                 ring->earliest_step = MAX(ring->earliest_step, fetches[ring->oldest].last_read + 1);
     added.due = ring->earliest_step;
+    added.event = timeline->fetches.count;
     return LIST_PUSH(&timeline->pool, timeline->fetches, added);
 }
 
@@ -120,11 +175,16 @@ static snug_status push_fetch(timeline *timeline, ring *ring, const state *state
 static snug_status add_fetches(timeline *timeline, ring *ring, const fetching *fetching, int32_t step)
 {
     const launch *reader = &timeline->launches[step];
-    const int64_t needed = ring_room_for_inputs(fetching, reader->task);
-    for (int32_t i = 0, pushed = 0; i < reader->task->input_count; i++) {
-        const state *state = fetched_input(fetching, reader->task, i);
-        if (!state)
+    const task *task = reader->task;
+    const int64_t needed = ring_room_for_task(fetching, task);
+    for (int32_t i = 0, pushed = 0; i < task->input_count + task->output_count; i++) {
+        const state *state = whole_state(task, i);
+        if (!is_fetched(fetching, state))
             continue;
+        if (first_alias(task, i) < i) {
+            reader->offsets[i] = reader->offsets[first_alias(task, i)];
+            continue;
+        }
         int32_t found = needed == ring_room(state) ? ring->oldest : timeline->fetches.count;
         while (found < timeline->fetches.count && timeline->fetches.items[found].state != state)
             found++;
@@ -136,8 +196,33 @@ static snug_status add_fetches(timeline *timeline, ring *ring, const fetching *f
         reader->offsets[i] = timeline->fetches.items[found].offset;
     }
     /* Other micro-batches use the ring during a pause. */
-    if (reader->task->kind == TASK_PAUSE)
+    if (task->kind == TASK_PAUSE)
         *ring = (struct ring){timeline->fetches.count, step + 1, 0};
+    return SNUG_OK;
+}
+
+/* A weight is written back before anything is fetched over it. Until they are enqueued, `event` orders fetches. */
+static int by_due(const void *left, const void *right)
+{
+    const launch *a = left, *b = right;
+    return a->due != b->due ? a->due - b->due : a->event - b->event;
+}
+
+static snug_status add_write_backs(timeline *timeline)
+{
+    for (int32_t step = 0; step < timeline->schedule.count; step++) {
+        launch *writer = &timeline->launches[step];
+        for (int32_t i = 0; writer->task && i < writer->task->output_count; i++) {
+            const int32_t tensor = writer->task->input_count + i;
+            const state *state = writer->task->locations[tensor].storage->state;
+            if (writer->offsets[tensor] >= RING_START)
+                TRY(LIST_PUSH(&timeline->pool, timeline->fetches,
+                              (launch){LAUNCH_WRITE, .offset = writer->offsets[tensor], .event = -1 - i, .state = state,
+                                       .bytes = state_bytes(state), .due = step + 1}));
+        }
+    }
+    if (timeline->fetches.count)
+        qsort(timeline->fetches.items, (size_t)timeline->fetches.count, sizeof(launch), by_due);
     return SNUG_OK;
 }
 
@@ -153,7 +238,7 @@ static snug_status begin_launches(const program *program, timeline *timeline, co
         NEED(next->offsets = POOL_ARRAY(&timeline->pool, int64_t, next->task->input_count + next->task->output_count));
         TRY(add_fetches(timeline, &ring, fetching, step));
     }
-    return SNUG_OK;
+    return add_write_backs(timeline);
 }
 
 static snug_status add_launches(const program *program, timeline *timeline, double offload_rate,
@@ -162,15 +247,14 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
     TRY(begin_launches(program, timeline, fetching));
     pool *pool = &timeline->pool;
     const int32_t count = timeline->commit = timeline->schedule.count, buffers = program->problem.buffer_count;
-    builder builder = {program, timeline, offload_rate, .offset_of = POOL_ARRAY(pool, int64_t, buffers)};
+    builder builder = {program, timeline, fetching, offload_rate, .offset_of = POOL_ARRAY(pool, int64_t, buffers)};
     builder.store_offset_of = POOL_ARRAY(pool, int64_t, buffers);
     builder.transfers = POOL_ARRAY(pool, const launch *, count + timeline->fetches.count);
     timeline->result_offsets = POOL_ARRAY(pool, int64_t, program->results.count);
     NEED(builder.offset_of && builder.store_offset_of && builder.transfers && timeline->result_offsets);
-    for (int32_t step = 0, fetched = 0; step < count; step++) {
+    for (int32_t step = 0; step < count; step++) {
         launch *next = &timeline->launches[step];
-        while (fetched < timeline->fetches.count && timeline->fetches.items[fetched].due <= step)
-            enqueue_transfer(&builder, &timeline->fetches.items[fetched++], fetching->rate);
+        enqueue_due_fetches(&builder, step);
         if (next->task && (next->task->kind == TASK_KERNEL || task_is_ordered(next->task)))
             add_kernel(&builder, next, step);
         else
@@ -178,6 +262,7 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
         if (commits(next->task))
             timeline->commit = MIN(timeline->commit, step);
     }
+    enqueue_due_fetches(&builder, count);
     for (int32_t i = 0; i < program->results.count; i++)
         if (program->results.items[i].location.storage->home == IN_ARENA)
             timeline->result_offsets[i] = builder.offset_of[program->results.items[i].location.storage->index];

@@ -22,12 +22,13 @@ typedef struct launch {
     int64_t *offsets;      /* in the arena or the ring, of a kernel's tensors that lie there */
     int64_t offset;        /* in the arena, of a kernel's workspace or of what is transferred */
     int32_t wait;          /* the transfer that a kernel must wait for, or NO_EVENT */
+    bool finishes;         /* it must wait for the exchanges in the background */
     double start, seconds; /* by the cost model */
 
-    int32_t event;      /* a transfer uses this one and the next */
-    const state *state; /* whose store it is, or NULL for that of activations */
-    int64_t store_offset, bytes;
-    int32_t due, last_read; /* of a fetch: the launch that it starts before, and the last that reads it */
+    int32_t event;               /* a transfer uses this one and the next */
+    const state *state;          /* whose store it is, or NULL for that of activations */
+    int64_t store_offset, bytes; /* the latter also of the pieces that a kernel reads */
+    int32_t due, last_read;      /* of a fetch: the launch that it starts before, and the last that reads it */
 
     /* Of the kernels that start here; see replay.h. */
     snug_recording *recording;
@@ -39,16 +40,17 @@ typedef struct timeline {
     pool pool;
     schedule schedule;
     trace trace;
-    launch *launches; /* one for each action */
-    LIST(launch) fetches;
-    int32_t commit;      /* the first launch that changes lasting state; from there a step must run to its end */
-    const launch *pause; /* may be NULL */
+    launch *launches;     /* one for each action */
+    LIST(launch) fetches; /* and the write-backs of weights that are updated in the ring */
+    int32_t commit;       /* the first launch that changes lasting state; from there a step must run to its end */
+    const launch *pause;  /* may be NULL */
     int32_t events;
     int64_t *result_offsets;
     int64_t arena_bytes, store_bytes;
-    double seconds;
-    int64_t runs;     /* that ended well */
-    device *recorder; /* NULL until there is a recording */
+    int64_t read_bytes, written_bytes; /* of files and stores, in one run */
+    double seconds, busy_seconds;      /* the latter with no waits for transfers */
+    int64_t runs;                      /* that ended well */
+    device *recorder;                  /* NULL until there is a recording */
 } timeline;
 
 /* With no strategy, the tasks run in their listed order. `budget` is for the strategy, and may be missed. */

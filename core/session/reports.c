@@ -101,7 +101,8 @@ snug_status describe_topic(config *config, session *session, const char *topic, 
     if (plan)
         (strcmp(topic, "tasks") == 0 ? describe_tasks : describe_timeline)(plan);
     else if (session)
-        describe_weights(&session->model, config->settings.freeze);
+        describe_weights(&session->model, config->settings.freeze,
+                         session->plans ? &session->plans->fetching : &(fetching){0});
     return SNUG_OK;
 }
 

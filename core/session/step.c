@@ -134,7 +134,7 @@ static snug_status try_step(session *session, const runner *runner, const snug_b
         TRY(add_scalar_result(&step->run, RESULT_FINITE, &step->finite));
         TRY(add_scalar_result(&step->run, RESULT_SCALE, &step->scale));
         status = fatal ? blame_overflow(step) : SNUG_OK;
-        torn = status && step->run.plan->program.updates_early;
+        torn = status && step->run.plan->program.updates_early && !runner->plans->levers.second_backward;
     }
     if (torn)
         context_record(context_of(session),

@@ -46,7 +46,10 @@ void candidate_release(candidate *candidate)
 static state *predecessor(const plan_set *old, const state *state)
 {
     struct state *found = map_get(&old->states.by_name, state->spec.name);
-    return found && found->at.ready && types_equal(&found->spec.type, &state->spec.type) ? found : NULL;
+    return found && found->at.ready && !state_borrows_memory(found) && !state_borrows_memory(state) &&
+                   types_equal(&found->spec.type, &state->spec.type)
+               ? found
+               : NULL;
 }
 
 static snug_status allocate_and_copy(session *session, const plan_set *old, plan_set *fresh)
@@ -158,7 +161,7 @@ snug_status session_reconfigure(session *session, const manifest *manifest, int6
                           &candidate));
     if (samples) {
         /* A share stays one of the usual batch's peak. */
-        candidate.config->settings.budget_bytes = old->budget;
+        candidate.config->settings.budget_bytes = old->budget == SNUG_NO_BUDGET ? 0 : old->budget;
         candidate.config->settings.budget_share = 0;
         TRY(session_fit(session, candidate.config, samples, 0, &candidate.plans));
     }

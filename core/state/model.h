@@ -26,6 +26,7 @@ typedef struct model {
 
     ranks *ranks;
     bool divided;             /* it is settled which part of each state this rank holds */
+    bool sharded;             /* some weights are, by ZeRO 3 */
     bool surveyed;            /* the weights have their routes */
     const char *unsplittable; /* as for a step's graph, once one is surveyed or planned */
 } model;

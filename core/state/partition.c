@@ -16,11 +16,23 @@ void state_cut(state *state, snug_cut cut, int32_t rank, int32_t ranks)
     state->spec.type.shape[cut.axis] = length * cut.blocks;
 }
 
-void state_shard(state *state, int32_t rank, int32_t ranks)
+/* Either keeps shards aligned on any device. The longer holds a block of 8-bit state. */
+int64_t state_shard_unit(const state *state, int32_t ranks)
 {
     const int64_t elements = snug_type_elements(&state->spec.type);
-    const int64_t unit = state->part.shard_unit = SHARD_UNIT(elements, ranks), runs = elements / unit;
+    for (int64_t unit = 256; unit >= 64; unit /= 4)
+        if (elements % unit == 0 && elements / unit >= ranks)
+            return unit;
+    return 0;
+}
+
+void state_shard(state *state, int32_t rank, int32_t ranks)
+{
+    const int64_t unit = state->part.shard_unit = state_shard_unit(state, ranks);
+    assert(unit > 0);
+    const int64_t runs = snug_type_elements(&state->spec.type) / unit;
     state->part.sharded = true;
+    state->part.unsharded = state->spec.type;
     state->part.skipped = snug_share_start(runs, rank, ranks) * unit;
     state->spec.type = (snug_type){state->spec.type.dtype, 1, {snug_share_length(runs, rank, ranks) * unit}};
 }

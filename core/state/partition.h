@@ -4,10 +4,10 @@
 
 #include "state/residence.h"
 
-/* Shards are made of such runs, which keeps them aligned on any device. The longer holds a block of 8-bit state. */
-#define SHARD_UNIT(elements, ranks) ((elements) % 256 == 0 && (elements) / 256 >= (ranks) ? 256 : 64)
 enum { NOT_HELD = -1 };
 
+/* The runs of elements in which a state can be sharded, or 0 if it cannot. */
+int64_t state_shard_unit(const state *state, int32_t ranks);
 /* Narrow a state to a rank's share: first along an axis, then to a stretch of what is left, which becomes flat. */
 void state_cut(state *state, snug_cut cut, int32_t rank, int32_t ranks);
 void state_shard(state *state, int32_t rank, int32_t ranks);

@@ -2,7 +2,9 @@
 
 int64_t state_resident_bytes(const state *state, const device *device)
 {
-    return state->base || state->at.kind == ON_DEVICE ? align_up(state_bytes(state), device->info.alignment) : 0;
+    return state_is_offloaded(state) || state_borrows_memory(state)
+               ? 0
+               : align_up(state_bytes(state), device->info.alignment);
 }
 
 int64_t states_resident_bytes(const state_table *table, const device *device)
@@ -24,7 +26,7 @@ snug_status states_allocate(state_table *table, device *device, const char *offl
         } else if (state_is_offloaded(state)) {
             state->at.store_offset = store_bytes;
             store_bytes += align_up(state_bytes(state), STORE_ALIGNMENT);
-        } else if (!state->at.memory) {
+        } else if (!state->at.memory && state->at.kind == ON_DEVICE) {
             TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->at.memory), "%s",
                          state->spec.name));
         }
@@ -32,19 +34,52 @@ snug_status states_allocate(state_table *table, device *device, const char *offl
     if (store_bytes && !table->store)
         TRY(DEVICE_CALL(device, open_store, offload_dir, store_bytes, &table->store));
     FOR_EACH (state, table->all)
-        if (!state->base)
+        if (state_is_offloaded(state))
             state->at.store = table->store;
     return SNUG_OK;
+}
+
+static snug_status open_weight_store(state_table *table, device *device, const char *offload_dir)
+{
+    int64_t bytes = 0;
+    FOR_EACH (state, table->all)
+        bytes += state_is_own_weight(state) ? align_up(state_bytes(state), STORE_ALIGNMENT) : 0;
+    TRY(DEVICE_CALL(device, open_store, offload_dir, bytes, &table->weight_store));
+    FOR_EACH (state, table->all) {
+        if (!state_is_own_weight(state))
+            continue;
+        state->at.store = table->weight_store;
+        state->at.store_offset = bytes -= align_up(state_bytes(state), STORE_ALIGNMENT);
+    }
+    return SNUG_OK;
+}
+
+snug_status state_move(state_table *table, device *device, const char *offload_dir, state *weight, bool to_store)
+{
+    if (!table->weight_store)
+        TRY(open_weight_store(table, device, offload_dir));
+    REFUSE_IF(!weight->at.store, table->pool->context, "\"%s\" is first read after weights were offloaded",
+              weight->spec.name);
+    state moved = *weight;
+    moved.at.kind = to_store ? IN_STORE : ON_DEVICE;
+    moved.at.memory = NULL;
+    if (!to_store)
+        TRY(device_allocate(device, state_bytes(weight), &moved.at.memory));
+    const snug_status status = weight->at.ready ? state_copy(device, &moved, weight) : SNUG_OK;
+    device_release(device, status ? &moved.at.memory : &weight->at.memory);
+    weight->at = status ? weight->at : moved.at;
+    return status;
 }
 
 void states_release(state_table *table, device *device)
 {
     FOR_EACH (state, table->all) {
-        if (state->at.kind != IN_ORIGINAL)
+        if (!state_borrows_memory(state))
             device_release(device, &state->at.memory);
         state->at.ready = false;
     }
     device_close_store(device, &table->store);
+    device_close_store(device, &table->weight_store);
 }
 
 snug_status state_transfer(device *device, const state *state, int64_t first, int64_t count, void *host, bool writing)
@@ -53,7 +88,10 @@ snug_status state_transfer(device *device, const state *state, int64_t first, in
     assert(first >= 0 && first + count <= state_elements(state));
     if (bytes == 0)
         return SNUG_OK;
-    if (!state->at.memory)
+    if (state->at.kind == IN_FILE)
+        TRY(DEVICE_CALL(device, read_file, state->stored.file->file.descriptor, state->stored.offset + offset, host,
+                        bytes));
+    else if (!state->at.memory)
         TRY(writing ? DEVICE_CALL(device, write_store, state->at.store, state->at.store_offset + offset, host, bytes)
                     : DEVICE_CALL(device, read_store, state->at.store, state->at.store_offset + offset, host, bytes));
     else
@@ -91,9 +129,12 @@ snug_status state_fill(device *device, const state *state, double value)
 
 snug_status state_copy(device *device, const state *to, const state *from)
 {
-    if (!state_is_offloaded(to) && !state_is_offloaded(from))
-        return DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, to->at.memory, from->at.memory, state_bytes(to));
     const int64_t elements = state_elements(to), most = state_chunk_elements(device, to);
+    if (to->at.memory && from->at.memory)
+        return DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, to->at.memory, from->at.memory, state_bytes(to));
+    if (to->at.memory || from->at.memory)
+        return to->at.memory ? state_transfer(device, from, 0, elements, to->at.memory, false)
+                             : state_transfer(device, to, 0, elements, from->at.memory, true);
     for (int64_t done = 0; done < elements; done += most) {
         TRY(state_transfer(device, from, done, MIN(elements - done, most), device->bounce, false));
         TRY(state_transfer(device, to, done, MIN(elements - done, most), device->bounce, true));

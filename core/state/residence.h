@@ -5,17 +5,24 @@
 #include "state/device.h"
 #include "state/state.h"
 
-/* The base is fetched below the graph instead; see fetch.h. */
+/* Weights are fetched below the graph instead; see fetch.h. */
 static inline bool state_is_offloaded(const state *state)
 {
-    return state->at.kind == IN_STORE && !state->base;
+    return state->at.kind == IN_STORE && state->spec.role == SNUG_STATE_POLICY;
 }
 
-/* With all of the base on the device. */
+static inline bool state_borrows_memory(const state *state)
+{
+    return state->at.kind == IN_ORIGINAL || state->at.kind == IN_RESULT;
+}
+
+/* With every weight on the device. */
 int64_t state_resident_bytes(const state *state, const device *device);
 int64_t states_resident_bytes(const state_table *table, const device *device);
 /* Gives zeroed room to every state that has none, but for the base. Offloaded states get theirs all at once. */
 snug_status states_allocate(state_table *table, device *device, const char *offload_dir);
+/* Moves a weight that is not of the base to the store of such weights, or back to the device. */
+snug_status state_move(state_table *table, device *device, const char *offload_dir, state *weight, bool to_store);
 void states_release(state_table *table, device *device);
 
 static inline int64_t state_chunk_elements(const device *device, const state *state)

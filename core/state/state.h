@@ -16,11 +16,12 @@ typedef enum purpose {
     STATE_GRADIENT_SUM, /* for gradient accumulation and all-reduce */
     STATE_SHADOW,       /* a buffer's next value, until the update commits it */
     STATE_COMM_BUFFER,  /* a gradient in the 16 bits in which it is sent */
-    STATE_SHARD         /* under ZeRO, the part of a weight that this rank updates */
+    STATE_SHARD         /* under ZeRO 1 and 2, the part of a weight that this rank updates */
 } purpose;
 
 typedef struct residence {
-    enum { ON_DEVICE, IN_STORE, IN_FILE, IN_ORIGINAL } kind;
+    /* A sum over one micro-batch may be left as a result in the arena, so that it takes no room until it is made. */
+    enum { ON_DEVICE, IN_STORE, IN_FILE, IN_ORIGINAL, IN_RESULT } kind;
     bool ready; /* it has room and a value */
     char *memory;
     snug_store *store;
@@ -36,6 +37,7 @@ typedef struct partition {
     int64_t period, start, run, cut_unit;
     bool sharded; /* of those, only a range after `skipped`. Each unit is the elements that are dealt out together */
     int64_t skipped, shard_unit;
+    snug_type unsharded;
 } partition;
 
 /* How a weight's gradient reaches the other ranks. */
@@ -43,7 +45,7 @@ typedef struct route {
     int32_t order; /* from 1, as the backward pass makes them; 0 if it has no gradient */
     int32_t bucket;
     snug_dtype comm_dtype; /* 0 for float32 */
-    bool sharded;
+    int32_t sharded;       /* 0 or a SNUG_SHARD_* */
 } route;
 
 typedef struct state {
@@ -69,6 +71,7 @@ typedef struct state_table {
     LIST(state *) all;
     name_map by_name;
     snug_store *store;
+    snug_store *weight_store; /* has a place for each weight that is not of the base */
 } state_table;
 
 /* Finds the state, or adds it with no memory. */
@@ -84,9 +87,21 @@ static inline int64_t state_bytes(const state *state)
     return state_elements(state) * snug_dtype_bytes(state->spec.type.dtype);
 }
 
+/* This rank's part, as the model reads it. */
+static inline const snug_type *state_unsharded(const state *state)
+{
+    return state->part.sharded ? &state->part.unsharded : &state->spec.type;
+}
+
+/* A weight that trains, or would but for `freeze`. */
+static inline bool state_is_own_weight(const state *state)
+{
+    return state->spec.role == SNUG_STATE_WEIGHT && !state->base;
+}
+
 static inline bool state_trains(const state *state, const snug_attr *freeze)
 {
-    return state->spec.role == SNUG_STATE_WEIGHT && !state->base && !snug_patterns_select(freeze, state->spec.name);
+    return state_is_own_weight(state) && !snug_patterns_select(freeze, state->spec.name);
 }
 
 static inline bool state_is_in_weights_file(const state *state)

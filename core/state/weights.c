@@ -129,8 +129,8 @@ static snug_status digest_weights(model *model, device *device)
     uint64_t digest = 1;
     FOR_EACH (weight, model->states.all) {
         float start[256];
-        const int64_t count = weight->spec.role == SNUG_STATE_WEIGHT ? MIN(state_elements(weight), COUNT_OF(start)) : 0;
-        TRY(weight->base ? model_read_first(model, weight, 0, count, start, SNUG_F32)
+        const int64_t count = weight->spec.role == SNUG_STATE_WEIGHT ? MIN(snug_type_elements(state_unsharded(weight)) * !weight->part.absent, COUNT_OF(start)) : 0;
+        TRY(weight->base || weight->part.sharded ? model_read_first(model, weight, 0, count, start, SNUG_F32)
                          : state_read(device, weight, 0, count, start, SNUG_F32));
         digest = XXH3_64bits_withSeed(start, (size_t)count * sizeof *start, digest);
     }
@@ -138,11 +138,34 @@ static snug_status digest_weights(model *model, device *device)
     return SNUG_OK;
 }
 
+bool weights_may_offload(const model *model, const device *device, const config *config)
+{
+    return config->settings.offload_dir && device_has_stores(device) &&
+           model->ranks->sizes[SNUG_GROUP_ALL] == model->ranks->sizes[SNUG_GROUP_TENSOR];
+}
+
+/* Weights may be loaded before any plan says which of them stay. */
+static snug_status offload_if_too_large(model *model, device *device, const config *config)
+{
+    const settings *settings = &config->settings;
+    int64_t bytes = 0;
+    FOR_EACH (state, model->states.all)
+        bytes += state->base ? 0 : state_bytes(state);
+    if (!weights_may_offload(model, device, config) || (!settings->budget_share && bytes <= budget_in_bytes(settings, 0)))
+        return SNUG_OK;
+    FOR_EACH (state, model->states.all)
+        if (state_is_own_weight(state) && state->at.kind == ON_DEVICE)
+            TRY(state_move(&model->states, device, settings->offload_dir, state, true));
+    return SNUG_OK;
+}
+
 snug_status weights_load_first(model *model, device *device, const config *config)
 {
     state_table *states = &model->states;
-    if (!model->loaded)
+    if (!model->loaded) {
         TRY(check_first(model, device, config));
+        TRY(offload_if_too_large(model, device, config));
+    }
     TRY(states_allocate(states, device, NULL));
     FOR_EACH (state, states->all)
         if (!state->at.ready && !state->base)

@@ -3,6 +3,9 @@
 
 #include "state/model.h"
 
+/* Whether weights that train may lie in a store. Those that ranks exchange may not. */
+bool weights_may_offload(const model *model, const device *device, const config *config);
+
 /* Gives the declared states memory and their first values, from files that must fit the model. */
 snug_status weights_load_first(model *model, device *device, const config *config);
 /* Files that do not fit the model are the likelier cause of a refused budget, so their error takes its place. */

@@ -1,5 +1,7 @@
 #include "display.h"
 
+#include "transfers.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <sys/ioctl.h>
@@ -84,6 +86,17 @@ static void show_step(display *screen, snug_attrs fields)
     screen->steps = screen->loss_sum = screen->milliseconds = screen->samples = 0;
 }
 
+static void show_disks(FILE *out, step_transfers step)
+{
+    if (!step.read_bytes)
+        return;
+    fprintf(out, "\nThe kernels take a predicted %.2f s. With transfers that no cache serves, a step takes:\n",
+            step.compute_ms / 1e3);
+    for (const disk_kind *disk = disk_kinds; disk < disk_kinds + DISK_KINDS; disk++)
+        fprintf(out, "%9.0f MB/s  %.2f to %.2f s (%s)\n", disk->megabytes_a_second, quickest_step_ms(&step, disk) / 1e3,
+                slowest_step_ms(&step, disk) / 1e3, disk->name);
+}
+
 static void show_plan(display *screen, snug_attrs fields)
 {
     FILE *out = screen->out;
@@ -111,8 +124,9 @@ static void show_plan(display *screen, snug_attrs fields)
         {"budget_bytes", "budget"},
         {"unconstrained_bytes", "with nothing recomputed or offloaded"},
         {"offloaded_bytes", "offloaded, outside the budget"},
-        {"fetched_weight_bytes", "frozen weights that are fetched as needed, outside the budget"},
-        {"fetch_traffic_bytes", "fetched for each micro-batch"},
+        {"fetched_weight_bytes", "weights that are fetched as needed, outside the budget"},
+        {"read_bytes", "read from files or a store in each step"},
+        {"written_bytes", "written to a store in each step"},
     };
     fputc('\n', out);
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
@@ -123,6 +137,9 @@ static void show_plan(display *screen, snug_attrs fields)
             ", for a predicted %.1f%% more time. Planning took %.0f ms.\n",
             TEXT("checkpoint"), INTEGER("tasks"), INTEGER("recomputed_tasks"), REAL("extra_time") * 100,
             REAL("plan_ms"));
+    if (INTEGER("backward_passes") > 1)
+        fputs("A first backward pass finds the gradients' norm, so that a second can update each weight early.\n", out);
+    show_disks(out, transfers_of_plan(fields));
     if (INTEGER("reference_tasks") && !screen->every_task)
         fprintf(out, "\nLeft on the plain reference kernels:\n");
     if (INTEGER("host_tasks") && !screen->every_task)
@@ -156,6 +173,10 @@ static void show_weight(display *screen, snug_attrs fields)
     for (int32_t i = 0; i < shape->count; i++)
         fprintf(screen->out, "%s%" PRId64, i ? ", " : "", ((const int64_t *)shape->data)[i]);
     fputc(']', screen->out);
+    if (strcmp(TEXT("residence"), "device") != 0)
+        fprintf(screen->out, ", fetched from %s", strcmp(TEXT("residence"), "file") == 0 ? "its file" : "a store");
+    if (INTEGER("sharded"))
+        fputs(", sharded", screen->out);
     if (INTEGER("stage") >= 0)
         fprintf(screen->out, ", in stage %" PRId64, INTEGER("stage"));
     if (INTEGER("cut_axis") >= 0)

@@ -47,6 +47,15 @@ static void hear_plan(report *page, snug_attrs fields)
     page->micro_batch = INTEGER("micro_batch");
     page->planned = (report_point){INTEGER("peak_bytes"), REAL("extra_time")};
     page->milliseconds = REAL("predicted_ms");
+    page->transfers = transfers_of_plan(fields);
+}
+
+static void hear_weight(report *page, snug_attrs fields)
+{
+    const char *place = TEXT("residence");
+    APPEND(page, page->weights,
+           (report_weight){copy_text(page, TEXT("name")), strcmp(TEXT("role"), "trains") == 0,
+                           strcmp(place, "device") == 0 ? ON_DEVICE : strcmp(place, "file") == 0 ? IN_FILE : IN_STORE, INTEGER("bytes")});
 }
 
 static void hear_task(report *page, snug_attrs fields)
@@ -98,6 +107,8 @@ bool report_hear(report *page, const char *event, snug_attrs fields)
         return true;
     if (strcmp(event, "task") == 0)
         hear_task(page, fields);
+    else if (strcmp(event, "weight") == 0)
+        hear_weight(page, fields);
     else if (strcmp(event, "action") == 0)
         hear_action(page, fields);
     else if (strcmp(event, "tensor") == 0)
@@ -134,7 +145,7 @@ static snug_status refuse_file(report *page, snug_status status, const char *pat
 
 snug_status report_write(report *page, snug_runtime *runtime, const char *title, const char *path)
 {
-    static const char *const topics[] = {"tasks", "timeline", "tradeoff"};
+    static const char *const topics[] = {"weights", "tasks", "timeline", "tradeoff"};
     snug_status status = SNUG_OK;
     page->listening = true;
     for (size_t i = 0; i < sizeof topics / sizeof *topics && !status; i++)
@@ -162,6 +173,9 @@ void report_release(report *page)
         free(page->tasks.items[i].op);
         free(page->tasks.items[i].output);
     }
+    for (int32_t i = 0; i < page->weights.count; i++)
+        free(page->weights.items[i].name);
+    free(page->weights.items);
     free(page->tasks.items);
     free(page->steps.items);
     free(page->tensors.items);

@@ -2,6 +2,8 @@
 #ifndef SNUG_COMMAND_REPORT_H
 #define SNUG_COMMAND_REPORT_H
 
+#include "transfers.h"
+
 #include <snug/snug.h>
 #include <stdio.h>
 
@@ -39,6 +41,15 @@ typedef struct report_tensor {
     category category;
 } report_tensor;
 
+typedef enum residence { ON_DEVICE, IN_FILE, IN_STORE, RESIDENCES } residence;
+
+typedef struct report_weight {
+    char *name;
+    bool trains;
+    residence residence;
+    int64_t bytes;
+} report_weight;
+
 typedef struct report_point {
     int64_t bytes;
     double extra_time;
@@ -57,6 +68,8 @@ typedef struct report {
     int64_t budget, unconstrained, offloaded, batch, micro_batch;
     report_point planned;
     double milliseconds;
+    step_transfers transfers;
+    REPORT_LIST(report_weight) weights;
     REPORT_LIST(report_task) tasks;
     REPORT_LIST(report_step) steps;
     REPORT_LIST(report_tensor) tensors;

@@ -153,6 +153,46 @@ static void print_recomputed_and_offloaded(FILE *out, const report *page)
     fputs("</table></details>\n", out);
 }
 
+static void print_weights(FILE *out, const report *page)
+{
+    static const char *const places[RESIDENCES] = {"on the device", "in the model's files", "in a store"};
+    const report_weight *const first = page->weights.items, *const end = first + page->weights.count;
+    fputs("<h2>Where the weights live</h2>\n<table><tr><th>Place<th class=n>Tensors<th class=n>Size", out);
+    for (residence place = ON_DEVICE; place < RESIDENCES; place++) {
+        int64_t count = 0, bytes = 0;
+        for (const report_weight *weight = first; weight < end; weight++) {
+            count += weight->residence == place;
+            bytes += weight->residence == place ? weight->bytes : 0;
+        }
+        if (count > 0)
+            fprintf(out, "\n<tr><td>%s<td class=n>%" PRId64 "<td class=n>%s", places[place], count,
+                    size_label(bytes).text);
+    }
+    fputs("</table>\n<details><summary>Each weight</summary><table><tr><th>Name<th>Trains<th>Place<th class=n>Size",
+          out);
+    for (const report_weight *weight = first; weight < end; weight++) {
+        fputs("\n<tr>", out);
+        print_code_cell(out, weight->name);
+        fprintf(out, "<td>%s<td>%s<td class=n>%s", weight->trains ? "yes" : "no", places[weight->residence],
+                size_label(weight->bytes).text);
+    }
+    fputs("</table></details>\n", out);
+}
+
+static void print_disks(FILE *out, const step_transfers *step)
+{
+    if (!step->read_bytes)
+        return;
+    fprintf(out, "<h2>Time against the disk's speed</h2>\n<p>A step reads %s", size_label(step->read_bytes).text);
+    fprintf(out, " and writes %s, and its kernels take %.2f s. Transfers that a cache serves cost little.</p>\n",
+            step->written_bytes ? size_label(step->written_bytes).text : "nothing", step->compute_ms / 1e3);
+    fputs("<table><tr><th>Disk<th class=n>MB/s<th class=n>Step, if transfers overlap<th class=n>If they do not", out);
+    for (const disk_kind *disk = disk_kinds; disk < disk_kinds + DISK_KINDS; disk++)
+        fprintf(out, "\n<tr><td>%s<td class=n>%.0f<td class=n>%.2f s<td class=n>%.2f s", disk->name,
+                disk->megabytes_a_second, quickest_step_ms(step, disk) / 1e3, slowest_step_ms(step, disk) / 1e3);
+    fputs("</table>\n", out);
+}
+
 void report_print_page(FILE *out, report *page, const char *title)
 {
     html_open(out, "Snug plan", title);
@@ -165,6 +205,8 @@ void report_print_page(FILE *out, report *page, const char *title)
           out);
     report_print_curve(out, page);
     print_recomputed_and_offloaded(out, page);
+    print_weights(out, page);
+    print_disks(out, &page->transfers);
     print_largest_tensors(out, page);
     fputs("</html>\n", out);
 }

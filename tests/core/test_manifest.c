@@ -87,7 +87,7 @@ static void a_repeated_key_a_wrong_type_or_bad_json_is_refused(void **state)
     refuses("{" MLP "}", "train.batch: is missing");
     refuses("{" MLP ", 'parallel': {'data': 1.5}}", "count of ranks");
     refuses("{" MLP ", 'parallel': {'pipeline': {'size': 65}}}", "from 1 to 64");
-    refuses("{" MLP ", 'parallel': {'data': {'size': 2, 'shard': true}}}", "shard_optimizer");
+    refuses("{" MLP ", 'parallel': {'data': {'size': 2, 'shard_optimiser': true}}}", "shard_optimizer");
     refuses("{" MLP ", 'comm': {'timeout_s': 0}}", "positive number of seconds");
 }
 

@@ -104,7 +104,7 @@ static void add_tensor(header *out, const char *module, int rows, int columns)
         out->length ? ',' : '{', module, rows, columns ? json_text(",%d", columns) : "", 2 * begin, 2 * out->elements);
 }
 
-const char *write_deep_llama(void)
+const char *write_llama_with_tokens(int tokens)
 {
     static const struct {
         const char *name;
@@ -114,7 +114,7 @@ const char *write_deep_llama(void)
         {"self_attn.v_proj", WIDTH, WIDTH}, {"self_attn.o_proj", WIDTH, WIDTH}, {"post_attention_layernorm", WIDTH, 0},
         {"mlp.gate_proj", INNER, WIDTH},    {"mlp.up_proj", INNER, WIDTH},      {"mlp.down_proj", WIDTH, INNER}};
     header listed = {.length = 0};
-    add_tensor(&listed, "embed_tokens", TOKENS, WIDTH);
+    add_tensor(&listed, "embed_tokens", tokens, WIDTH);
     add_tensor(&listed, "norm", WIDTH, 0);
     for (int layer = 0; layer < LAYERS; layer++)
         for (size_t i = 0; i < sizeof modules / sizeof *modules; i++)
@@ -125,7 +125,7 @@ const char *write_deep_llama(void)
     const char *config =
         json_text("{'model_type': 'llama', 'hidden_size': %d, 'intermediate_size': %d, 'num_hidden_layers': %d, "
                   "'num_attention_heads': 4, 'vocab_size': %d, 'tie_word_embeddings': true, 'dtype': 'bfloat16'}",
-                  WIDTH, INNER, LAYERS, TOKENS);
+                  WIDTH, INNER, LAYERS, tokens);
     scratch_write(json_text("%s/config.json", folder), config, strlen(config));
     const size_t bytes = 8 + listed.length + 2 * listed.elements;
     char *file = test_malloc(bytes);
@@ -138,6 +138,11 @@ const char *write_deep_llama(void)
     scratch_write(json_text("%s/model.safetensors", folder), file, bytes);
     test_free(file);
     return scratch_path("%s", folder);
+}
+
+const char *write_deep_llama(void)
+{
+    return write_llama_with_tokens(TOKENS);
 }
 
 void open_deep_llama(harness *test, const char *folder, const char *settings)

@@ -25,6 +25,7 @@ void change_json(const char *folder, const char *file, const char *members);
 
 /* A new folder with a Llama of 8 layers, whose 1.3 MB of random bfloat16 weights outweigh its activations. */
 const char *write_deep_llama(void);
+const char *write_llama_with_tokens(int tokens);
 /* LoRA on that folder, on synthetic data. */
 void open_deep_llama(harness *test, const char *folder, const char *settings);
 double planned(harness *test, const char *field);

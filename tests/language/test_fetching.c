@@ -72,7 +72,7 @@ static void a_larger_budget_fetches_less_and_the_least_that_is_named_works(void 
         open_deep_llama(&test, folder, json_text("memory.budget=%.0f train.micro_batch=2", budget));
         const double fetched = planned(&test, "fetched_weight_bytes");
         assert_true(fetched <= before && planned(&test, "peak_bytes") <= budget);
-        assert_true(planned(&test, "fetch_traffic_bytes") >= fetched);
+        assert_true(planned(&test, "read_bytes") >= fetched);
         before = fetched;
         take_steps(&test, 1);
         harness_close(&test);
@@ -148,6 +148,31 @@ static void evaluations_and_longer_samples_fetch_what_they_must(void **state)
     }
 }
 
+/* The tied table takes 12.8 MB, and its rows fill no whole number of pieces. */
+static void a_token_table_larger_than_the_budget_is_read_in_pieces(void **state)
+{
+    (void)state;
+    enum { TOKENS = 100001 };
+    static float logits[2][2][TOKENS];
+    int64_t ids[] = {TOKENS - 1, 3};
+    const char *wordy = write_llama_with_tokens(TOKENS);
+    harness runs[2];
+    for (int tight = 0; tight < 2; tight++) {
+        harness *test = &runs[tight];
+        open_deep_llama(test, wordy, tight ? "memory.budget=7000000" : "");
+        take_steps(test, 1);
+        for (int64_t length = 2; length > 0; length--) { /* the second is one row, as in decoding */
+            const snug_array input = {"input_ids", {SNUG_I64, 2, {1, length}}, ids};
+            snug_array output = {NULL, {SNUG_F32, 3, {1, length, TOKENS}}, logits[tight]};
+            assert_ok(test, snug_predict(test->runtime, &(snug_batch){&input, 1}, &output, 1));
+        }
+    }
+    assert_memory_equal(logits[0], logits[1], sizeof logits[0]);
+    assert_true(loss_on(&runs[0], 9, false) == loss_on(&runs[1], 9, false));
+    assert_true(runs[1].live_bytes < runs[0].live_bytes - 8000000);
+    assert_same_bits(train_two_steps(&runs[0]), train_two_steps(&runs[1]));
+}
+
 static void a_file_that_changes_under_a_run_is_an_error_and_spoils_nothing(void **state)
 {
     (void)state;
@@ -164,7 +189,7 @@ static void a_file_that_changes_under_a_run_is_an_error_and_spoils_nothing(void 
     assert_int_equal(utimensat(AT_FDCWD, path, (const struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
     take_steps(&test, 2);
     assert_same_bits(train_two_steps(&plain), read_weights(&test));
-    assert_int_equal(truncate(path, before.st_size / 2), 0);
+    assert_int_equal(truncate(path, before.st_size / 100), 0);
     assert_fails(&test, snug_step(test.runtime, NULL, NULL), SNUG_IO_ERROR, "cannot read a frozen weight");
     harness_close(&test);
 }
@@ -178,6 +203,7 @@ int main(void)
         cmocka_unit_test(what_is_fetched_is_never_held_and_a_step_allocates_nothing),
         cmocka_unit_test(a_swap_moves_weights_off_the_device_and_back),
         cmocka_unit_test(evaluations_and_longer_samples_fetch_what_they_must),
+        cmocka_unit_test(a_token_table_larger_than_the_budget_is_read_in_pieces),
         cmocka_unit_test(a_file_that_changes_under_a_run_is_an_error_and_spoils_nothing),
     };
     return cmocka_run_group_tests(tests, write_folder, NULL);

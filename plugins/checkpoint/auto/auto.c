@@ -148,7 +148,7 @@ static void try_other_strategies(planner *plan)
     planner_release(plan, mark);
 }
 
-static void search(planner *plan)
+static void search_with_gradients_held(planner *plan)
 {
     if (plan->problem->budget == SNUG_NO_BUDGET || planner_is_done(plan))
         return;
@@ -171,6 +171,13 @@ static void search(planner *plan)
     state.work_left = GREEDY_WORK;
     if (plan->problem->offload_rate > 0)
         try_offloading(&state);
+}
+
+static void search(planner *plan)
+{
+    search_with_gradients_held(plan);
+    if (plan->problem->budget != SNUG_NO_BUDGET && plan->problem->offload_rate > 0 && !planner_fits(plan, plan->best.score))
+        offload_gradients(plan, search_with_gradients_held);
 }
 
 CHECKPOINT_PLUGIN("auto", "the least time that meets the budget, by reordering, recomputing and offloading", options,

@@ -29,4 +29,7 @@ int64_t evict_greedily(planner *plan, eviction_rule rule);
 /* Starts the trial's stores early and its loads ahead of their readers, as far as memory allows, and submits it. */
 score submit_with_transfers(planner *plan);
 
+/* Offers a schedule that `search` finds once the gradients that wait for the update are offloaded. */
+void offload_gradients(planner *plan, search_fn *search);
+
 #endif

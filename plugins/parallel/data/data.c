@@ -13,6 +13,16 @@ static void split(snug_host *host, snug_graph *graph, const snug_division *divis
     }
 }
 
+static int32_t zero_stage(const snug_host *host)
+{
+    const char *shard = snug_attr_string(host->options, "shard");
+    if (strcmp(shard, "weights") == 0)
+        return SNUG_SHARD_WEIGHTS;
+    if (strcmp(shard, "gradients") == 0)
+        return SNUG_SHARD_GRADIENTS;
+    return strcmp(shard, "optimizer") == 0 || snug_attr_int(host->options, "shard_optimizer") ? SNUG_SHARD_OPTIMIZER : 0;
+}
+
 /* Nothing hides the last bucket, so buckets shrink towards the end of the backward pass. */
 static void route_gradients(snug_host *host, const snug_division *division, snug_gradient_route *routes, int32_t count)
 {
@@ -25,8 +35,7 @@ static void route_gradients(snug_host *host, const snug_division *division, snug
     for (int32_t i = 0, bucket = 0; i < count; i++) {
         routes[i].bucket = bucket;
         routes[i].wire = strcmp(wire, "bf16") == 0 ? SNUG_BF16 : strcmp(wire, "fp16") == 0 ? SNUG_F16 : SNUG_F32;
-        routes[i].sharded = snug_attr_int(host->options, "shard_optimizer") &&
-                            routes[i].elements >= SMALLEST_SHARDED * (int64_t)division->ranks / 2;
+        routes[i].sharded = routes[i].elements >= SMALLEST_SHARDED * (int64_t)division->ranks / 2 ? zero_stage(host) : 0;
         filled += routes[i].elements;
         left -= routes[i].elements;
         if (overlap && (filled >= most || (filled >= left && filled >= most / 16))) {
@@ -39,7 +48,9 @@ static void route_gradients(snug_host *host, const snug_division *division, snug
 static const snug_parallel table = {.size = sizeof table, .split = split, .route_gradients = route_gradients};
 
 static const snug_option options[] = {
-    SNUG_OPTION("shard_optimizer", BOOL, "false", .help = "each rank keeps only its share of the optimizer's state"),
+    SNUG_OPTION("shard", STRING, "\"none\"", .choices = "none|optimizer|gradients|weights",
+                .help = "ZeRO 1, 2 or 3: a rank keeps only its share of this, and of what is listed before it"),
+    SNUG_OPTION("shard_optimizer", BOOL, "false", .help = "short for a `shard` of at least \"optimizer\""),
     SNUG_OPTION("sync_batch_norm", BOOL, "false", .help = "batch norm takes its statistics across the ranks"),
     SNUG_OPTION("wire", STRING, "\"fp32\"", .help = "the type in which gradients travel", .choices = "fp32|bf16|fp16"),
     SNUG_OPTION("overlap", BOOL, "true", .help = "reduce gradients while the backward pass goes on"),

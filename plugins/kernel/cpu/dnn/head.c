@@ -6,6 +6,7 @@
 #include "common/head.h"
 
 #include "gemm.h"
+#include "pieces.h"
 #include "vector/kernels.h"
 
 #include <math.h>
@@ -33,8 +34,8 @@ typedef struct head_plan {
     matrix weight; /* [classes, features] */
     bool classes_first;
     int64_t tile_rows, tile_classes, pitch, error_pitch;
-    int64_t states, gathered, logits, dx_sums; /* where they start in the workspace */
-    tile_products *products;                   /* [rows / ROW_STEP - 1][whether it has the last classes] */
+    int64_t states, gathered, logits, dx_sums, piece; /* where they start in the workspace */
+    tile_products *products;                          /* [rows / ROW_STEP - 1][whether it has the last classes] */
 } head_plan;
 
 typedef struct tile {
@@ -44,7 +45,7 @@ typedef struct tile {
     const snug_launch *launch;
     float *workspace;
     row_state *states;
-    matrix weight;
+    matrix weight; /* the tile's classes */
     int64_t count, first_class, classes;
     bool is_first; /* of the rows: it writes the weight's gradient, to which the others add */
 } tile;
@@ -120,6 +121,12 @@ static void make_errors(const tile *at, const row_state *row, float *logits)
     }
 }
 
+/* Online, it first takes the weights of the row's label. */
+static float *dx_of(const tile *at, const row_state *row)
+{
+    return (float *)at->launch->outputs[HEAD_DX].data + row->index * at->plan->features;
+}
+
 static void work_on_rows(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
@@ -134,6 +141,10 @@ static void work_on_rows(const void *argument, int64_t begin, int64_t end, int32
                 float *sums = at->workspace + plan->dx_sums + i * plan->features;
                 at->rows->affine(sums, sums, 0, rescale, 0, plan->features);
             }
+            const int64_t label = at->states[i].label - at->first_class;
+            if (plan->dx && plan->online && label >= 0 && label < at->classes)
+                at->kernels->copy(float_matrix(dx_of(at, &at->states[i]), plan->features),
+                                  matrix_at(at->weight, label, 0), 1, plan->features);
             if (makes_gradients(plan))
                 make_errors(at, &at->states[i], logits);
         } else {
@@ -150,7 +161,7 @@ static void run_tile(snug_host *host, const tile *at)
     float *workspace = at->workspace, *x = workspace + plan->gathered, *logits = workspace + plan->logits;
     float *errors = logits, *dx = workspace + plan->dx_sums;
     const snug_tensor *bias = &at->launch->inputs[HEAD_BIAS], *outputs = at->launch->outputs;
-    void *weight = matrix_at(at->weight, at->first_class, 0).data, *dweight = outputs[HEAD_DWEIGHT].data;
+    void *weight = at->weight.data, *dweight = outputs[HEAD_DWEIGHT].data;
     gemm_run(host, &products->logits,
              (void *[GEMM_OPERANDS]){x, weight, logits, bias->type.dtype ? element_at(bias, at->first_class) : NULL},
              workspace);
@@ -197,14 +208,13 @@ static void store_dx(const void *argument, int64_t begin, int64_t end, int32_t t
     for (int64_t i = begin; i < end; i++) {
         const row_state *row = &at->states[i];
         const float *sums = at->workspace + plan->dx_sums + i * plan->features;
-        float *dx = (float *)at->launch->outputs[HEAD_DX].data + row->index * plan->features;
+        float *dx = dx_of(at, row);
         if (!plan->online) {
             memcpy(dx, sums, (size_t)plan->features * sizeof *dx);
             continue;
         }
         const double tangent = plan->soft_cap != 0 ? row->chosen / plan->soft_cap : 0;
         const double error = expm1(row->chosen - logsumexp_of(row)) * plan->scale * (1 - tangent * tangent);
-        at->kernels->copy(float_matrix(dx, plan->features), matrix_at(at->weight, row->label, 0), 1, plan->features);
         at->rows->affine(dx, dx, 0, (float)error, 0, plan->features);
         at->rows->scale_add(dx, sums, (float)(1 / row->exponentials), dx, plan->features);
     }
@@ -222,7 +232,6 @@ static snug_status run_head(snug_host *host, const snug_launch *launch)
     TRY(check_labels(host, &launch->inputs[HEAD_LABELS], plan->classes, plan->ignore_index));
     tile at = {plan, rows_in(host), blocks_of(host), launch, launch->workspace, .weight = plan->weight};
     at.states = (row_state *)(at.workspace + plan->states);
-    at.weight.data = launch->inputs[HEAD_WEIGHT].data;
     int64_t next = gather_rows(&at, 0);
     for (int32_t k = HEAD_ARGMAX; k < HEAD_OUTPUTS; k++)
         if (k != HEAD_DWEIGHT || !plan->dweight || at.count == 0)
@@ -232,6 +241,8 @@ static snug_status run_head(snug_host *host, const snug_launch *launch)
     for (at.is_first = true; at.count > 0; at.is_first = false, next = gather_rows(&at, next)) {
         for (at.first_class = 0; at.first_class < plan->classes; at.first_class += at.classes) {
             at.classes = snug_min(plan->tile_classes, plan->classes - at.first_class);
+            TRY(take_rows(launch, HEAD_WEIGHT, plan->weight, at.first_class, at.classes, at.workspace + plan->piece,
+                          &at.weight));
             run_tile(host, &at);
         }
         if (plan->dx)
@@ -299,6 +310,11 @@ static head_plan read_head(const snug_offer *offer)
     return plan;
 }
 
+static bool reads_pieces(const head_plan *plan)
+{
+    return plan->online && lies_by_rows(plan->weight, plan->features);
+}
+
 /* Returns the floats that a tile needs. */
 static int64_t lay_out_tile(const snug_host *host, head_plan *plan)
 {
@@ -313,6 +329,7 @@ static int64_t lay_out_tile(const snug_host *host, head_plan *plan)
     plan->gathered = reserve_floats(&floats, plan->tile_rows * plan->features);
     plan->dx_sums = reserve_floats(&floats, plan->dx ? plan->tile_rows * plan->features : 0);
     plan->logits = reserve_floats(&floats, plan->tile_rows * plan->pitch);
+    plan->piece = reserve_floats(&floats, reads_pieces(plan) ? floats_of_rows(plan->weight, plan->tile_classes) : 0);
     return floats;
 }
 
@@ -347,6 +364,7 @@ snug_status choose_head(snug_host *host, snug_offer *offer, snug_choice *out_cho
     static const char *const names[2][2] = {{"tiles of rows", "online softmax"},
                                             {"int16 tiles of rows", "int16 online softmax"}};
     out_choice->name = names[full->logits.kernels->quantizes][plan->online];
+    out_choice->piecewise = (uint64_t)reads_pieces(plan) << HEAD_WEIGHT;
     out_choice->run = run_head;
     return SNUG_OK;
 }

@@ -1,5 +1,6 @@
 /* matmul, on operands with any strides. */
 #include "gemm.h"
+#include "pieces.h"
 #include "thin/thin.h"
 
 #define FEW_ROWS 128 /* too few to pay for packing the right operand */
@@ -118,6 +119,8 @@ snug_status choose_matmul(snug_host *host, snug_offer *offer, snug_choice *out_c
     out_choice->flops = 2.0 * (double)snug_type_elements(&offer->outputs[0].type) * (double)work.size.depth;
     if (has_epilogue(offer->node))
         accept_epilogue(offer);
+    if (is_tall(&work))
+        return choose_tall(host, offer, &work, out_choice);
     if (thin_suits(&work))
         return choose_thin(host, offer, &work, out_choice);
     gemm *plan = out_choice->prepared = offer->allocate(offer, sizeof *plan);

@@ -9,6 +9,8 @@
 #define STRIP 128
 /* A slice of fewer elements is not worth a call. */
 #define NARROW 8
+/* A table of shorter rows is quicker to fetch whole. */
+#define SHORTEST_READ_ROW 16
 
 typedef enum scatter_mode { OVERWRITE, ADD, MULTIPLY, MAXIMUM, MINIMUM, GATHER } scatter_mode;
 
@@ -142,14 +144,28 @@ static void gather_slices(const void *argument, int64_t begin, int64_t end, int3
     }
 }
 
+/* From a table that is not in memory. Rows that follow each other, as positions do, are read at once. */
+static snug_status read_rows(const snug_launch *launch, const index_job *job)
+{
+    const int64_t bytes = job->plan->inner * snug_dtype_bytes(job->list->type.dtype), count = job->plan->count;
+    for (int64_t k = 0, rows; k < count; k += rows) {
+        const int64_t first = place_at(job, k);
+        for (rows = 1; k + rows < count && place_at(job, k + rows) == first + rows;)
+            rows++;
+        TRY(launch->read_piece(launch, 0, first * bytes, (char *)job->list->data + k * bytes, rows * bytes));
+    }
+    return SNUG_OK;
+}
+
 static snug_status run_gather(snug_host *host, const snug_launch *launch)
 {
     const index_plan *plan = launch->prepared;
     const index_job job = {plan, .table = launch->inputs, .list = launch->outputs, .indexes = &launch->inputs[1]};
-    const snug_status status = check_indexes(host, plan, job.indexes);
-    if (!status)
-        for_ranges(host, plan->outer * plan->count, plan->inner + 8, gather_slices, &job);
-    return status;
+    TRY(check_indexes(host, plan, job.indexes));
+    if (!job.table->data)
+        return read_rows(launch, &job);
+    for_ranges(host, plan->outer * plan->count, plan->inner + 8, gather_slices, &job);
+    return SNUG_OK;
 }
 
 /* Each slice of the table is summed by one thread, in the order of the list. */
@@ -299,6 +315,7 @@ static snug_status plan_slices(const vector_offer *node)
         else
             *side *= table->shape[order.axes[place]];
     }
+    node->choice->piecewise = !adds && plan->outer == 1 && plan->inner >= SHORTEST_READ_ROW;
     if (!adds)
         return accept_node(node, "vector gather", run_gather, 0, 2 * (double)snug_type_bytes(&offer->outputs->type));
     double bytes = bytes_touched(offer);
