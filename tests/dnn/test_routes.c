@@ -128,7 +128,7 @@ static void products_before_the_loss_skip_rows_unless_those_matter(void **state)
 {
     (void)state;
     use("");
-    static const char *const head = "linear_cross_entropy(_, [128,9], [64] i64 in=0:2) dx=1 ignore_index=0";
+    static const char *const head = "linear_cross_entropy(_, [128,9], [64] i64 in=0:2) dx=1 dweight=1 ignore_index=0";
     check_plan(json_text("neg([64,128]); matmul(_, [128,128] frozen); gelu(_); %s", head), SNUG_F32, 1,
                TASKS(TASK("cpu::target_matmul", "product phase=forward"),
                      TASK("cpu::target_matmul", "product phase=backward")));
