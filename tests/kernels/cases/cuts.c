@@ -56,6 +56,7 @@ static void add_winograd(void)
         add_case(WHOLE, "conv%s", rest);
     /* Shared tiles with several runs of weights, and several blocks of their gradient. */
     add_case(WHOLE | WINOGRAD, "conv([3,13,21,18] last, [16,13,3,3], [16] f32) pads=2,1,0,2");
+    add_case(WHOLE | WINOGRAD, "conv([3,29,18,23] last, [22,29,3,3]) pads=1,0,1,0");
     add_case(WHOLE | WINOGRAD, "conv([5,70,15,16] last, [83,70,3,3]) pads=1,1,1,1");
     add_case(WHOLE | WINOGRAD, "conv([2,133,8,8] last, [141,133,3,3], [141] f32) pads=1,1,1,1");
 }

@@ -14,6 +14,7 @@
 #define WINOGRAD_PLANES 36
 #define TRANSPOSED_RUNS 32 /* of steps, that are multiplied at once */
 #define TRANSPOSED_FLOATS (2 * TRANSPOSED_RUNS * AMX_SIDE * AMX_SIDE)
+#define NARROW_TILES 8 /* that are multiplied at once where channels are few */
 #define PREFETCH_BYTES 256
 #define PREFETCH_CAPACITY 2048
 
@@ -85,6 +86,8 @@ typedef struct pixel_tile {
     winograd_role role;
     snug_dtype dtype;
     int64_t ahead; /* the bytes to the next tile, which is prefetched meanwhile */
+    int64_t shift; /* the elements from each of `pixels` to the tile's own */
+    int64_t alike; /* how many of the next tiles differ only in that */
     void *pixels[WINOGRAD_SIDE][WINOGRAD_SIDE];
 } pixel_tile;
 
@@ -96,11 +99,12 @@ typedef struct plane_run {
     int64_t ahead; /* the bytes to the next run, which is prefetched meanwhile */
 } plane_run;
 
-/* The products of all planes, where the channels on either side fit in one vector. The sums replace the inputs. */
+/* The products of all planes, where both sides have one vector of channels, or both two. The sums replace the inputs.
+ */
 typedef struct narrow_planes {
-    float *tiles; /* a vector for each plane of each */
-    int64_t count, tile_stride;
-    const float *weights; /* a vector for each of `depth` channels of each plane */
+    float *tiles; /* as take_rows lays them out, with room for a multiple of NARROW_TILES */
+    int64_t count;
+    const float *weights; /* a row for each of `depth` channels of each plane */
     int64_t depth, plane_stride;
     const prefetch_list *prefetches;
 } narrow_planes;
@@ -124,7 +128,8 @@ typedef struct conv_kernels {
 
 extern const conv_kernels conv_kernels_baseline, conv_kernels_avx2, conv_kernels_avx512, conv_kernels_avx512_bf16,
     conv_kernels_amx;
-extern const conv_kernels conv_kernels_avx2_int16, conv_kernels_avx2_vnni, conv_kernels_avx512_int16, conv_kernels_avx512_vnni;
+extern const conv_kernels conv_kernels_avx2_int16, conv_kernels_avx2_vnni, conv_kernels_avx512_int16,
+    conv_kernels_avx512_vnni;
 
 static inline bool uses_amx(const conv_kernels *kernels)
 {

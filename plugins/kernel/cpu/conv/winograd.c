@@ -66,6 +66,7 @@ winograd_job winograd_job_of(const snug_host *host, const conv_route *route, con
 typedef struct tile_place {
     int64_t pixel; /* counted over all images */
     int64_t first[2], end[2];
+    int64_t whole_after; /* the tiles to its right that end within the line */
 } tile_place;
 
 /* Of `count` tiles side by side. Narrow layers spend as long here as in a transform, so the divisions are short. */
@@ -80,7 +81,8 @@ static inline tile_place place_of(const winograd_route *plan, winograd_role role
     const int64_t x = (number - line * across) * TILE_SIDE - (input ? plan->pads[1] : 0);
     return (tile_place){(image * size[0] + y) * size[1] + x,
                         {snug_max(-y, 0), snug_max(-x, 0)},
-                        {snug_min(size[0] - y, side), snug_min(size[1] - x, side + (count - 1) * TILE_SIDE)}};
+                        {snug_min(size[0] - y, side), snug_min(size[1] - x, side + (count - 1) * TILE_SIDE)},
+                        (size[1] - x - side) / TILE_SIDE};
 }
 
 static pixel_box pixels_of(const winograd_job *job, winograd_role role, int64_t number, int64_t count,
@@ -111,6 +113,8 @@ static inline __attribute__((always_inline)) void find_pixels(const winograd_job
     out_tile->role = role;
     out_tile->dtype = plan->problem.dtype;
     out_tile->ahead = TILE_SIDE * step;
+    out_tile->shift = 0;
+    out_tile->alike = at.first[0] == 0 && at.first[1] == 0 && at.end[0] == side ? at.whole_after : 0;
     uintptr_t line = (uintptr_t)(input ? job->from : job->to) + (uintptr_t)(at.pixel * step);
     for (int row = 0; row < side; row++, line += (uintptr_t)line_step) {
         const bool inside = row >= at.first[0] && row < at.end[0];
@@ -170,6 +174,7 @@ void find_window(float *lines, int64_t pitch, bool flipped, pixel_tile *out_tile
 {
     out_tile->role = WINOGRAD_WEIGHT;
     out_tile->dtype = SNUG_F32;
+    out_tile->shift = 0;
     for (int row = 0; row < 3; row++)
         for (int column = 0, tap = 3 * row; column < 3; column++, tap++)
             out_tile->pixels[row][column] = lines + (flipped ? WINDOW_TAPS - 1 - tap : tap) * pitch;

@@ -8,10 +8,10 @@
 
 #define TILE_SIDE 4 /* of the outputs of a tile */
 #define WINDOW_TAPS 9
-#define STACK_CHANNELS 64  /* that lie side by side in a plane; a whole number of panels */
-#define WEIGHT_GROUP 16    /* channels whose weights are reordered together */
-#define SCALED_RUN 128 /* the most terms that share their scales, with integers */
-#define HELD_CHANNELS 16 /* whose transforms wait for their scales together; a panel is a whole number of these */
+#define STACK_CHANNELS 64 /* that lie side by side in a plane; a whole number of panels */
+#define WEIGHT_GROUP 16   /* channels whose weights are reordered together */
+#define SCALED_RUN 128    /* the most terms that share their scales, with integers */
+#define HELD_CHANNELS 16  /* whose transforms wait for their scales together; a panel is a whole number of these */
 #define HELD_PITCH ((WINOGRAD_PLANES + 1) * HELD_CHANNELS)
 #define TILE_TRANSFORMS 32 /* finding a tile takes as long as transforming this many channels */
 
@@ -69,6 +69,15 @@ void list_row_offsets(int32_t *offsets, row_stack stack, int64_t rows);
 winograd_job winograd_job_of(const snug_host *host, const conv_route *route, const conv_data *data);
 /* Tile `number` of the images that the correlation reads, or of those that it writes. */
 void find_tile(const winograd_job *job, winograd_role role, int64_t number, void *spare, pixel_tile *out_tile);
+/* The same, for a tile that holds the one before it, or whose `alike` is 0. */
+static inline void next_tile(const winograd_job *job, winograd_role role, int64_t number, void *spare, pixel_tile *tile)
+{
+    if (tile->alike-- > 0)
+        tile->shift += TILE_SIDE * (role == WINOGRAD_INPUT ? job->plan->from_channels : job->plan->to_channels);
+    else
+        find_tile(job, role, number, spare, tile);
+}
+
 void list_tiles(const winograd_job *job, winograd_role role, int64_t first, int64_t end, channel_block block,
                 prefetch_list *list);
 /* Starts a list with one plane's share of another. */
@@ -86,9 +95,12 @@ void transform_to_panels(const conv_kernels *kernels, const pixel_tile *tile, in
 /* With integers. The first pairs a tile's channels. The others pair terms, which are tiles or the weights' windows:
  * each is held, and then the run is rounded for all planes. */
 void quantize_to_rows(const winograd_route *plan, const pixel_tile *tile, row_stack stack, int64_t row);
-void hold_transform(const winograd_route *plan, const pixel_tile *tile, int64_t channel, int64_t channels, float *held, int64_t term);
-void quantize_held_to_rows(const winograd_route *plan, const float *held, int64_t terms, channel_block block, row_stack stack);
-void quantize_held_to_panels(const winograd_route *plan, const float *held, int64_t terms, channel_block block, panel_stack stack, int64_t row);
+void hold_transform(const winograd_route *plan, const pixel_tile *tile, int64_t channel, int64_t channels, float *held,
+                    int64_t term);
+void quantize_held_to_rows(const winograd_route *plan, const float *held, int64_t terms, channel_block block,
+                           row_stack stack);
+void quantize_held_to_panels(const winograd_route *plan, const float *held, int64_t terms, channel_block block,
+                             panel_stack stack, int64_t row);
 
 /* For estimates: the products over all planes, and as many transforms of one channel. */
 double winograd_seconds(const snug_host *host, const winograd_route *plan, gemm_extent size, double transforms);

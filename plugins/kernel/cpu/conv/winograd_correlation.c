@@ -22,7 +22,8 @@ typedef struct correlation_part {
 
 static panel_stack shared_weights(const winograd_route *plan, float *workspace, int64_t *used, int64_t block)
 {
-    panel_stack stack = take_panels(plan->kernels, workspace, used, depth_steps(plan, plan->from_channels), plan->task_columns);
+    panel_stack stack =
+        take_panels(plan->kernels, workspace, used, depth_steps(plan, plan->from_channels), plan->task_columns);
     if (workspace)
         stack.data += block * WINOGRAD_PLANES * stack.plane_stride;
     *used *= ceil_div(plan->chunk, plan->task_columns);
@@ -32,12 +33,14 @@ static panel_stack shared_weights(const winograd_route *plan, float *workspace, 
 static bool is_narrow(const winograd_route *plan)
 {
     return plan->kernels->multiply_narrow && !plan->shares_tiles && !plan->problem.integers &&
-           snug_max(plan->from_channels, plan->to_channels) <= plan->kernels->lanes;
+           plan->from_channels <= 2 * LINE_FLOATS &&
+           round_up(plan->from_channels, LINE_FLOATS) == round_up(plan->to_channels, LINE_FLOATS);
 }
 
 static row_stack take_inputs(const winograd_route *plan, float *memory, int64_t *used, int64_t tiles)
 {
-    return plan->problem.integers ? take_scaled_rows(plan, memory, used, tiles) : take_rows(memory, used, tiles, plan->from_channels);
+    return plan->problem.integers ? take_scaled_rows(plan, memory, used, tiles)
+                                  : take_rows(memory, used, tiles, plan->from_channels);
 }
 
 /* Both may be NULL when only the sizes are wanted. */
@@ -46,9 +49,11 @@ static correlation_scratch lay_out_scratch(const winograd_route *plan, float *wo
     correlation_scratch parts = {.floats = 0};
     if (plan->shares_tiles) {
         parts.inputs = take_inputs(plan, workspace, &parts.shared_floats, plan->chunk);
-        parts.weights = take_panels(plan->kernels, scratch, &parts.floats, depth_steps(plan, plan->task_rows), plan->task_columns);
+        parts.weights =
+            take_panels(plan->kernels, scratch, &parts.floats, depth_steps(plan, plan->task_rows), plan->task_columns);
     } else {
-        parts.inputs = take_inputs(plan, scratch, &parts.floats, plan->task_tiles);
+        parts.inputs =
+            take_inputs(plan, scratch, &parts.floats, round_up(plan->task_tiles, is_narrow(plan) ? NARROW_TILES : 1));
         parts.weights = shared_weights(plan, workspace, &parts.shared_floats, 0);
     }
     parts.sums =
@@ -77,9 +82,10 @@ static winograd_job start_job(const snug_host *host, const conv_route *route, co
 static void transform_inputs(const winograd_job *job, const correlation_scratch *scratch, int64_t first, int64_t count,
                              int64_t row)
 {
+    pixel_tile tile;
+    tile.alike = 0;
     for (int64_t i = 0; i < count; i++) {
-        pixel_tile tile;
-        find_tile(job, WINOGRAD_INPUT, first + i, scratch->zeros, &tile);
+        next_tile(job, WINOGRAD_INPUT, first + i, scratch->zeros, &tile);
         if (job->plan->problem.integers)
             quantize_to_rows(job->plan, &tile, scratch->inputs, row + i);
         else
@@ -109,12 +115,13 @@ static void transform_weights(const winograd_job *job, const correlation_scratch
 }
 
 /* The same with integers, for one run and some of the block's columns. */
-static void quantize_weights(const winograd_job *job, const correlation_scratch *scratch, channel_block block, int64_t column,
-                             int64_t source, int64_t row)
+static void quantize_weights(const winograd_job *job, const correlation_scratch *scratch, channel_block block,
+                             int64_t column, int64_t source, int64_t row)
 {
     const winograd_route *plan = job->plan;
     _Alignas(64) float windows[WEIGHT_GROUP * WINDOW_TAPS * HELD_CHANNELS];
-    const int64_t terms = snug_min(plan->run, plan->from_channels - source), columns = snug_min(HELD_CHANNELS, block.count - column);
+    const int64_t terms = snug_min(plan->run, plan->from_channels - source),
+                  columns = snug_min(HELD_CHANNELS, block.count - column);
     pixel_tile window;
     find_window(windows, HELD_CHANNELS, plan->problem.pass == CONV_GRAD_INPUT, &window);
     for (int64_t done = 0, count; done < terms; done += count) {
@@ -170,8 +177,8 @@ static void multiply_planes(const winograd_job *job, const correlation_scratch *
     prefetch_list later, prefetches;
     list_later(job, part, source, &later);
     if (is_narrow(plan)) {
-        plan->kernels->multiply_narrow(&(narrow_planes){scratch->inputs.data, part->tiles, scratch->inputs.row_stride,
-                                                        scratch->weights.data, plan->from_channels, stride, &later});
+        plan->kernels->multiply_narrow(&(narrow_planes){scratch->inputs.data, part->tiles, scratch->weights.data,
+                                                        plan->from_channels, stride, &later});
         return;
     }
     const int64_t first_step = depth_steps(plan, source);
@@ -204,9 +211,10 @@ static void multiply_planes(const winograd_job *job, const correlation_scratch *
 static void inverse_transform_outputs(const winograd_job *job, const correlation_scratch *scratch,
                                       const correlation_part *part)
 {
+    pixel_tile tile;
+    tile.alike = 0;
     for (int64_t i = 0; i < part->tiles; i++) {
-        pixel_tile tile;
-        find_tile(job, WINOGRAD_OUTPUT, part->tile + i, scratch->dump, &tile);
+        next_tile(job, WINOGRAD_OUTPUT, part->tile + i, scratch->dump, &tile);
         const plane_run run = {part->column, part->columns, scratch->sums.data + i * scratch->sums.row_stride,
                                scratch->sums.width, scratch->sums.row_stride * (int64_t)sizeof(float)};
         job->plan->kernels->inverse_transform(&tile, &run, job->plan->problem.bias ? job->data->bias : NULL);
@@ -245,11 +253,13 @@ static void share_integer_weights(void *argument, int64_t task, int32_t thread)
     const winograd_job *job = argument;
     const winograd_route *plan = job->plan;
     const int64_t runs = ceil_div(plan->from_channels, plan->run), source = task % runs * plan->run;
-    const int64_t column = task / runs * HELD_CHANNELS, block = column / plan->task_columns, first = block * plan->task_columns;
+    const int64_t column = task / runs * HELD_CHANNELS, block = column / plan->task_columns,
+                  first = block * plan->task_columns;
     float *workspace = job->data->workspace;
     correlation_scratch scratch = lay_out_scratch(plan, workspace, scratch_of(plan->scratch, workspace, task, thread));
     scratch.weights = shared_weights(plan, workspace, &(int64_t){0}, block);
-    quantize_weights(job, &scratch, (channel_block){0, job->first + first, snug_min(plan->task_columns, job->count - first)},
+    quantize_weights(job, &scratch,
+                     (channel_block){0, job->first + first, snug_min(plan->task_columns, job->count - first)},
                      column - first, source, depth_steps(plan, source));
 }
 
@@ -283,8 +293,9 @@ static void run_with_shared_weights(snug_host *host, const conv_route *route, co
         if (plan->problem.integers)
             host->parallel_for(host, integer_weight_tasks(plan, job.count), share_integer_weights, &job);
         else
-            host->parallel_for(host, ceil_div(job.count, plan->task_columns) * ceil_div(plan->from_channels, WEIGHT_GROUP),
-                           share_weights, &job);
+            host->parallel_for(host,
+                               ceil_div(job.count, plan->task_columns) * ceil_div(plan->from_channels, WEIGHT_GROUP),
+                               share_weights, &job);
         host->parallel_for(host, ceil_div(plan->tiles, plan->task_tiles), correlate_tiles, &job);
     }
 }
@@ -345,7 +356,8 @@ static int64_t even_tiles(int64_t tiles, int64_t most, int64_t blocks, int64_t t
 
 static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
 {
-    const int64_t depth = plan->task_rows = plan->from_channels, threads = host->threads, steps = depth_steps(plan, depth);
+    const int64_t depth = plan->task_rows = plan->from_channels, threads = host->threads,
+                  steps = depth_steps(plan, depth);
     const int64_t chunks = ceil_div(WINOGRAD_PLANES * steps * plan->to_channels, SHARED_FLOATS);
     plan->chunk = piece_length(plan->to_channels, chunks, plan->task_columns);
     /* Few channels let a task stay in the second-level cache. With many, more tiles must share each weight. */
@@ -357,7 +369,8 @@ static void cut_for_shared_weights(const snug_host *host, winograd_route *plan)
         rounds * winograd_seconds(host, plan, (gemm_extent){plan->task_tiles, plan->to_channels, depth},
                                   (double)(plan->task_tiles * (transform + plan->to_channels + TILE_TRANSFORMS)) +
                                       2 * weights / (rounds * (double)threads)) +
-        rounds * STREAMING_COST * sizeof(float) * WINOGRAD_PLANES * (double)(steps * plan->to_channels) / rates_of(host).bytes;
+        rounds * STREAMING_COST * sizeof(float) * WINOGRAD_PLANES * (double)(steps * plan->to_channels) /
+            rates_of(host).bytes;
     plan->route.run = run_with_shared_weights;
 }
 
@@ -365,8 +378,10 @@ static void cut_for_shared_tiles(const snug_host *host, winograd_route *plan)
 {
     const int64_t depth = plan->from_channels, blocks = ceil_div(plan->to_channels, plan->task_columns);
     plan->shares_tiles = true;
-    plan->task_rows = plan->problem.integers ? plan->run : piece_length(depth, ceil_div(depth, STACK_CHANNELS), WEIGHT_GROUP);
-    plan->chunk = piece_length(plan->tiles, ceil_div(WINOGRAD_PLANES * depth_steps(plan, depth) * plan->tiles, SHARED_FLOATS), 1);
+    plan->task_rows =
+        plan->problem.integers ? plan->run : piece_length(depth, ceil_div(depth, STACK_CHANNELS), WEIGHT_GROUP);
+    plan->chunk =
+        piece_length(plan->tiles, ceil_div(WINOGRAD_PLANES * depth_steps(plan, depth) * plan->tiles, SHARED_FLOATS), 1);
     plan->task_tiles = even_tiles(plan->chunk, MOST_TASK_TILES, blocks, host->threads);
     const double rounds = (double)(ceil_div(plan->tiles, plan->chunk) *
                                    ceil_div(blocks * ceil_div(plan->chunk, plan->task_tiles), host->threads));
@@ -392,7 +407,9 @@ void plan_winograd_correlation(const snug_host *host, winograd_route *plan)
     const int64_t tasks =
         plan->shares_tiles ? ceil_div(plan->chunk, plan->task_tiles) * ceil_div(plan->to_channels, plan->task_columns)
                            : ceil_div(plan->tiles, plan->task_tiles);
-    const int64_t weight_tasks = plan->problem.integers && !plan->shares_tiles ? integer_weight_tasks(plan, plan->chunk) : 0;
+    const int64_t weight_tasks =
+        plan->problem.integers && !plan->shares_tiles ? integer_weight_tasks(plan, plan->chunk) : 0;
     plan->route.workspace_floats = scratch.shared_floats;
-    plan->scratch = reserve_scratch(&plan->route.workspace_floats, scratch.floats, snug_max(tasks, weight_tasks), host->threads);
+    plan->scratch =
+        reserve_scratch(&plan->route.workspace_floats, scratch.floats, snug_max(tasks, weight_tasks), host->threads);
 }

@@ -34,7 +34,9 @@ static gradient_scratch lay_out_scratch(const winograd_route *plan, float *scrat
             take_rows(scratch, &parts.floats, plan->task_rows, STACK_CHANNELS);
     parts.windows = take_scratch(scratch, &parts.floats, WEIGHT_GROUP * WINDOW_TAPS * STACK_CHANNELS);
     parts.held = take_held(plan, scratch, &parts.floats);
-    parts.tiles = take_scratch(scratch, &parts.floats, plan->problem.integers ? plan->chunk * (int64_t)(sizeof(pixel_tile) / sizeof(float)) : 0);
+    parts.tiles =
+        take_scratch(scratch, &parts.floats,
+                     plan->problem.integers ? plan->chunk * (int64_t)(sizeof(pixel_tile) / sizeof(float)) : 0);
     parts.zeros = take_spare_pixel(plan, scratch, &parts.floats);
     parts.tile_offsets = take_scratch(scratch, &parts.floats, steps);
     parts.channel_offsets = take_scratch(scratch, &parts.floats, plan->task_rows);
@@ -60,12 +62,13 @@ static matrix weight_gradient(const winograd_job *job)
 static void transform_chunk(const winograd_job *job, const gradient_scratch *scratch, const gradient_part *part,
                             int64_t tiles)
 {
+    pixel_tile input, output;
+    input.alike = output.alike = 0;
     for (int64_t i = 0; i < tiles; i++) {
-        pixel_tile tile;
-        find_tile(job, WINOGRAD_INPUT, part->tile + i, scratch->zeros, &tile);
-        transform_to_rows(job->plan->kernels, &tile, part->row, scratch->inputs, i);
-        find_tile(job, WINOGRAD_OUTPUT, part->tile + i, scratch->zeros, &tile);
-        transform_to_panels(job->plan->kernels, &tile, part->column, scratch->outputs, i);
+        next_tile(job, WINOGRAD_INPUT, part->tile + i, scratch->zeros, &input);
+        transform_to_rows(job->plan->kernels, &input, part->row, scratch->inputs, i);
+        next_tile(job, WINOGRAD_OUTPUT, part->tile + i, scratch->zeros, &output);
+        transform_to_panels(job->plan->kernels, &output, part->column, scratch->outputs, i);
     }
 }
 
@@ -74,7 +77,8 @@ static void quantize_chunk(const winograd_job *job, const gradient_scratch *scra
                            int64_t tiles, winograd_role role)
 {
     const bool input = role == WINOGRAD_INPUT;
-    const int64_t first = input ? part->row : part->column, channels = input ? scratch->inputs.channels : scratch->outputs.channels;
+    const int64_t first = input ? part->row : part->column,
+                  channels = input ? scratch->inputs.channels : scratch->outputs.channels;
     for (int64_t i = 0; i < tiles; i++)
         find_tile(job, role, part->tile + i, scratch->zeros, &scratch->tiles[i]);
     for (int64_t done = 0; done < channels; done += HELD_CHANNELS) {
@@ -216,7 +220,8 @@ void plan_winograd_weights(const snug_host *host, winograd_route *plan)
     /* Smaller blocks transform each tile more often, but need a third of the scratch for each thread. */
     const int64_t threads = host->threads, side = threads > 4 ? BLOCK_CHANNELS / 2 : BLOCK_CHANNELS;
     /* One chunk needs no sums but those of the columns in hand, so its blocks can be wider. */
-    const int64_t chunk = plan->problem.integers ? SCALED_RUN : CHUNK_TILES, width = plan->tiles <= chunk ? 2 * side : side;
+    const int64_t chunk = plan->problem.integers ? SCALED_RUN : CHUNK_TILES,
+                  width = plan->tiles <= chunk ? 2 * side : side;
     plan->task_rows = piece_length(plan->from_channels, ceil_div(plan->from_channels, side), LINE_FLOATS);
     plan->task_columns = piece_length(plan->to_channels, ceil_div(plan->to_channels, width), LINE_FLOATS);
     const int64_t blocks = block_count(plan), weights = plan->from_channels * plan->to_channels * WINDOW_TAPS;

@@ -9,8 +9,7 @@
 #include "quantized.h"
 
 #define LEAST_INT16_SIDE 32 /* of a product that gains from integers */
-
-#define INT16_SHARE 0.9 /* of float32's time, above which rounding is not worth it */
+#define INT16_SHARE 0.9     /* of float32's time, above which rounding is not worth it */
 
 /* The result is zero wherever the last, the output of a ReLU, is not above zero. */
 enum { GEMM_A, GEMM_B, GEMM_C, GEMM_ADDEND, GEMM_RELU_MASK, GEMM_OPERANDS };

@@ -121,7 +121,8 @@ static void apply_pieces(const void *argument, int64_t begin, int64_t end, int32
                 const norm_term term = {element_at(job->x, offset), at.factors.center, at.factors.gain,
                                         at.factors.bias};
                 job->rows->sum_norms(
-                    &(norm_sum){element_at(job->outputs, offset), lines.dtype, lines.length, {term}, false}, 0, 1);
+                    &(norm_sum){element_at(job->outputs, offset), lines.dtype, lines.length, {term}, false, false}, 0,
+                    1);
             }
         }
 }

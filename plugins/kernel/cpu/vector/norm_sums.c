@@ -2,6 +2,8 @@
  * a ReLU. They run in registers, where any other program passes each step's block through the cache. */
 #include "map.h"
 
+#define UNCACHED_BYTES (2 << 20) /* of a result, for each thread */
+
 typedef struct matcher {
     const map_step *steps;
     const grid_strides *strides;
@@ -69,14 +71,25 @@ static norm_term term_of(const snug_launch *launch, const int32_t inputs[NORM_OP
     return (norm_term){data[0], data[1], data[2], data[3]};
 }
 
+/* A large result that does not replace an input is mostly one that is kept for the backward pass, in memory that no
+ * cache holds. Plain stores would read that first. */
+static bool bypasses_cache(const snug_host *host, const snug_launch *launch)
+{
+    const norm_sum_plan *plan = launch->prepared;
+    const snug_tensor *out = launch->outputs;
+    for (int32_t k = 0; k < launch->input_count; k++)
+        if (launch->inputs[k].data == out->data)
+            return false;
+    return snug_type_bytes(&out->type) / host->threads >= UNCACHED_BYTES && plan->channels % 16 == 0 &&
+           (uintptr_t)out->data % 64 == 0;
+}
+
 snug_status run_norm_sum(snug_host *host, const snug_launch *launch)
 {
     const norm_sum_plan *plan = launch->prepared;
-    const norm_sum sum = {launch->outputs->data,
-                          launch->outputs->type.dtype,
-                          plan->channels,
-                          {term_of(launch, plan->inputs[0]), term_of(launch, plan->inputs[1])},
-                          plan->fused_relu};
+    const norm_sum sum = {launch->outputs->data, launch->outputs->type.dtype,
+                          plan->channels,        {term_of(launch, plan->inputs[0]), term_of(launch, plan->inputs[1])},
+                          plan->fused_relu,      bypasses_cache(host, launch)};
     for_ranges(host, plan->rows, plan->channels, sum_rows, &(norm_sum_job){rows_in(host), sum});
     return SNUG_OK;
 }

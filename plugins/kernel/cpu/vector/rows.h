@@ -93,6 +93,7 @@ typedef struct norm_sum {
     int64_t channels;
     norm_term terms[2];
     bool fused_relu;
+    bool bypasses_cache; /* then `out` starts a cache line, and the channels are a multiple of 16 */
 } norm_sum;
 
 /* Along one axis of a pool, place i reads source[first[i]] to source[first[i + 1] - 1], each with its weight. */

@@ -31,34 +31,61 @@ static void inverse_transform_tile(const pixel_tile *tile, const plane_run *run,
 }
 
 #if LANES == 16
-/* A plane's weights stay in registers. The microkernel would spend as long on starting each tile as on its depth. */
-static void multiply_narrow(const narrow_planes *given)
+enum { NARROW_STEPS = 4 }; /* between two prefetches */
+
+INLINE void add_narrow_step(floats sums[NARROW_TILES][2], const float *terms, const void *weights, int vectors)
 {
-    enum { TILES = 8 };
-    const narrow_planes work = *given;
+    const int64_t stride = WINOGRAD_PLANES * vectors * LANES | LINE_FLOATS;
+    UNROLLED (i, NARROW_TILES)
+        UNROLLED (v, vectors)
+            sums[i][v] = mul_add(splat(terms[i * stride]), load((const float *)weights + v * LANES, LANES), sums[i][v]);
+}
+
+/* The microkernel would spend as long on starting each tile as on so short a depth. Here every address is a constant
+ * away from one, and with one vector a plane's weights stay in registers. */
+INLINE void multiply_narrow_planes(narrow_planes work, int vectors)
+{
+    const int64_t width = vectors * LANES, stride = WINOGRAD_PLANES * width | LINE_FLOATS;
     const uintptr_t *prefetch = work.prefetches->pieces, *end = prefetch + work.prefetches->count;
     for (int plane = 0; plane < WINOGRAD_PLANES; plane++) {
-        floats weights[LANES];
+        const float *weights = work.weights + plane * work.plane_stride;
+        floats held[LANES];
         UNROLLED (k, LANES)
-            weights[k] = k < work.depth ? load(work.weights + plane * work.plane_stride + k * LANES, LANES) : splat(0);
-        for (int64_t first = 0; first < work.count; first += TILES) {
-            float *tiles[TILES];
-            floats sums[TILES];
-            UNROLLED (i, TILES) {
-                tiles[i] = work.tiles + snug_min(first + i, work.count - 1) * work.tile_stride + plane * LANES;
-                __asm__("" : "+r"(tiles[i]));
-                sums[i] = weights[0] * tiles[i][0];
+            held[k] = vectors == 1 && k < work.depth ? load(weights + k * LANES, LANES) : splat(0);
+        for (int64_t first = 0; first < work.count; first += NARROW_TILES) {
+            float *tiles = work.tiles + first * stride + plane * width;
+            floats sums[NARROW_TILES][2] = {0};
+            int64_t k = 0;
+            if (vectors == 1) {
+                UNROLLED (step, LANES) {
+                    add_narrow_step(sums, tiles + step, held + step, 1);
+                    if (step % (2 * NARROW_STEPS) == 0 && prefetch < end)
+                        prefetch_piece(*prefetch++);
+                }
             }
-            UNROLLED (k, LANES - 1)
-                UNROLLED (i, TILES)
-                    sums[i] = mul_add(weights[k + 1], splat(tiles[i][k + 1]), sums[i]);
-            UNROLLED (i, TILES)
-                store(tiles[i], sums[i], LANES);
-            UNROLLED (piece, 2)
+            for (; vectors == 2 && k + NARROW_STEPS <= work.depth; k += NARROW_STEPS) {
+                const float *terms = tiles + k;
+                __asm__("" : "+r"(terms));
+                UNROLLED (step, NARROW_STEPS)
+                    add_narrow_step(sums, terms + step, weights + (k + step) * width, 2);
                 if (prefetch < end)
                     prefetch_piece(*prefetch++);
+            }
+            for (; vectors == 2 && k < work.depth; k++)
+                add_narrow_step(sums, tiles + k, weights + k * width, 2);
+            UNROLLED (i, NARROW_TILES)
+                UNROLLED (v, vectors)
+                    store(tiles + i * stride + v * LANES, sums[i][v], LANES);
         }
     }
+}
+
+static void multiply_narrow(const narrow_planes *work)
+{
+    if (work->depth <= LANES)
+        multiply_narrow_planes(*work, 1);
+    else
+        multiply_narrow_planes(*work, 2);
 }
 #endif
 

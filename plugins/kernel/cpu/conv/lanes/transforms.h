@@ -133,16 +133,16 @@ INLINE void inverse_transform_vector(winograd_role role, snug_dtype dtype, const
 
 INLINE void transform_as(winograd_role role, snug_dtype dtype, const pixel_tile *tile, plane_run run)
 {
-    EACH_CHANNEL_VECTOR(run.channels,
-                        transform_vector(role, dtype, tile, run.channel + i, run.planes + i, run.stride, run.ahead, n));
+    EACH_CHANNEL_VECTOR(run.channels, transform_vector(role, dtype, tile, tile->shift + run.channel + i, run.planes + i,
+                                                       run.stride, run.ahead, n));
 }
 
 INLINE void inverse_transform_as(winograd_role role, snug_dtype dtype, const pixel_tile *tile, plane_run run,
                                  const float *bias)
 {
-    EACH_CHANNEL_VECTOR(run.channels,
-                        inverse_transform_vector(role, dtype, tile, run.channel + i, run.planes + i, run.stride,
-                                                 run.ahead, bias ? load(bias + run.channel + i, n) : splat(0), n));
+    EACH_CHANNEL_VECTOR(run.channels, inverse_transform_vector(role, dtype, tile, tile->shift + run.channel + i,
+                                                               run.planes + i, run.stride, run.ahead,
+                                                               bias ? load(bias + run.channel + i, n) : splat(0), n));
 }
 
 #endif

@@ -53,8 +53,10 @@ INLINE floats alternate_parts(floats a, floats b, bool across, bool odd)
 INLINE magnitude magnitude_of_each(const magnitude lines[LANES])
 {
     magnitude parts[LANES / 2];
-    UNROLLED (round, __builtin_ctz(LANES))
-        UNROLLED (k, LANES / 2 >> round) {
+    const int rounds = LANES == 16 ? 4 : 3;
+    UNROLLED (round, rounds) {
+        const int count = LANES / 2 >> round;
+        UNROLLED (k, count) {
             const magnitude *two = (round ? parts : lines) + 2 * k;
             magnitude sides[2];
             UNROLLED (odd, 2)
@@ -62,6 +64,7 @@ INLINE magnitude magnitude_of_each(const magnitude lines[LANES])
                                          alternate_parts(two[0].largest, two[1].largest, round > 1, odd)};
             parts[k] = magnitude_of_both(sides[0], sides[1]);
         }
+    }
     return parts[0];
 }
 

@@ -87,6 +87,25 @@ INLINE floats term_at(snug_dtype dtype, norm_term term, bool normalized, int64_t
     return normalized ? mul_add(x - load(term.center + i, n), load(term.gain + i, n), load(term.bias + i, n)) : x;
 }
 
+/* A non-temporal store of a whole, aligned vector. */
+INLINE void store_past_cache(snug_dtype dtype, void *to, int64_t index, floats value)
+{
+#if LANES > 4
+    if (dtype == SNUG_F32) {
+        X86(stream_ps)((float *)to + index, value);
+        return;
+    }
+    const halves narrow = dtype == SNUG_BF16 ? to_bfloat16(value) : to_float16(value);
+#if LANES == 16
+    _mm256_stream_si256((void *)((uint16_t *)to + index), (__m256i)narrow);
+#else
+    _mm_stream_si128((void *)((uint16_t *)to + index), (__m128i)narrow);
+#endif
+#else
+    store_as(dtype, to, index, value, LANES);
+#endif
+}
+
 INLINE void sum_norms_as(snug_dtype dtype, norm_sum sum, int terms, bool both_normalized, int64_t first, int64_t end)
 {
     const floats least = splat(sum.fused_relu ? 0 : -INFINITY);
@@ -95,9 +114,17 @@ INLINE void sum_norms_as(snug_dtype dtype, norm_sum sum, int terms, bool both_no
             floats total = term_at(dtype, sum.terms[0], true, row, i, n);
             if (terms == 2)
                 total += term_at(dtype, sum.terms[1], both_normalized, row, i, n);
-            prefetch_stream((const char *)sum.out + (row + i) * (dtype == SNUG_F32 ? 4 : 2));
-            store_as(dtype, sum.out, row + i, lanes_max(least, total), n);
+            if (sum.bypasses_cache) {
+                store_past_cache(dtype, sum.out, row + i, lanes_max(least, total));
+            } else {
+                prefetch_stream((const char *)sum.out + (row + i) * (dtype == SNUG_F32 ? 4 : 2));
+                store_as(dtype, sum.out, row + i, lanes_max(least, total), n);
+            }
         });
+#if LANES > 4
+    if (sum.bypasses_cache)
+        _mm_sfence();
+#endif
 }
 
 static void rows_sum_norms(const norm_sum *sum, int64_t first, int64_t end)
