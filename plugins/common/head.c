@@ -16,6 +16,7 @@ typedef struct head {
     double scale, soft_cap;
     const snug_node *views[MOST_VIEWS];
     int32_t view_axes[MOST_VIEWS], view_count;
+    const snug_node *update; /* an adapter's second product, or NULL */
 } head;
 
 /* 0 unless the value is one positive constant. */
@@ -80,6 +81,32 @@ static bool has_one_reader(snug_graph *graph, snug_value value)
     return readers == 1;
 }
 
+/* Whether it multiplies rows of features by one matrix. */
+static bool is_projection(snug_graph *graph, const snug_node *node)
+{
+    return node && !snug_attr_int(node->attrs, "transpose_a") && snug_type_of(graph, operand(node, 1))->rank == 2 &&
+           snug_type_elements(snug_type_of(graph, operand(node, 0))) > 0;
+}
+
+/* Of a sum of two products, the one that is not a low-rank update. */
+static const snug_node *pass_update(snug_graph *graph, head *found, const snug_node *sum)
+{
+    for (int32_t side = 0; side < 2; side++) {
+        const snug_node *base = made_by(graph, operand(sum, side), "matmul");
+        const snug_node *update = made_by(graph, operand(sum, !side), "matmul");
+        if (is_projection(graph, base) && is_projection(graph, update) &&
+            same_shape(graph, base->output, update->output) && snug_attr_int(update->attrs, "transpose_b") &&
+            !operand(update, 2) &&
+            snug_type_elements(snug_type_of(graph, operand(update, 1))) <=
+                snug_type_elements(snug_type_of(graph, operand(base, 1))) &&
+            has_one_reader(graph, base->output) && has_one_reader(graph, update->output)) {
+            found->update = update;
+            return base;
+        }
+    }
+    return NULL;
+}
+
 static const snug_node *find_product(snug_graph *graph, head *found, bool exclusive)
 {
     for (;;) {
@@ -88,6 +115,8 @@ static const snug_node *find_product(snug_graph *graph, head *found, bool exclus
             return NULL;
         if (snug_node_is(node, "matmul"))
             return node;
+        if (snug_node_is(node, "add"))
+            return pass_update(graph, found, node);
         if (!pass_node(graph, found, node))
             return NULL;
     }
@@ -140,34 +169,41 @@ static bool needs_gradient(snug_graph *graph, snug_value value)
     return false;
 }
 
+/* The operator converts a weight itself. */
+static snug_value stored_weight(snug_graph *graph, const snug_node *product)
+{
+    const snug_node *cast = made_by(graph, operand(product, 1), "cast");
+    const bool of_state = cast && graph->value(graph, operand(cast, 0))->kind == SNUG_VALUE_STATE &&
+                          snug_dtype_is_float(snug_type_of(graph, operand(cast, 0))->dtype);
+    return of_state ? operand(cast, 0) : operand(product, 1);
+}
+
 snug_value emit_head_loss(snug_graph *graph, const head_loss *loss)
 {
     head found = {loss->logits, (int32_t)snug_attr_int(loss->attrs, "axis"), .scale = 1};
     if (snug_type_of(graph, loss->logits)->shape[found.axis] < FEWEST_CLASSES)
         return SNUG_NO_VALUE;
     const snug_node *product = find_product(graph, &found, loss->exclusive);
-    if (!product)
+    if (!is_projection(graph, product))
         return SNUG_NO_VALUE;
     const snug_value x = operand(product, 0), bias = operand(product, 2);
     const snug_type *type = snug_type_of(graph, x);
-    snug_value weight = operand(product, 1);
     /* The operator makes its gradients before the loss scale is known, so in float16 it would need wider products. */
-    if (snug_type_of(graph, weight)->rank != 2 || found.axis != type->rank - 1 || snug_type_elements(type) == 0 ||
-        snug_attr_int(product->attrs, "transpose_a") || (type->dtype == SNUG_F16 && graph->mode & SNUG_MODE_TRAINING))
+    if (found.axis != type->rank - 1 || (type->dtype == SNUG_F16 && graph->mode & SNUG_MODE_TRAINING))
         return SNUG_NO_VALUE;
-    const snug_node *cast = made_by(graph, weight, "cast");
-    if (cast && graph->value(graph, operand(cast, 0))->kind == SNUG_VALUE_STATE &&
-        snug_dtype_is_float(snug_type_of(graph, operand(cast, 0))->dtype))
-        weight = operand(cast, 0);
+    const snug_value weight = stored_weight(graph, product), rows = emit_views(graph, &found, x);
+    const snug_value h = found.update ? emit_views(graph, &found, operand(found.update, 0)) : SNUG_NO_VALUE;
+    const snug_value up = found.update ? stored_weight(graph, found.update) : SNUG_NO_VALUE;
     const int64_t allows = graph->allows;
     graph->allows = product->allows;
     const snug_value sum = graph->add(
-        graph, "linear_cross_entropy", SNUG_VALUES(emit_views(graph, &found, x), weight, loss->labels, bias),
+        graph, "linear_cross_entropy", SNUG_VALUES(rows, weight, loss->labels, bias, loss->class_weights, h, up),
         SNUG_ATTRS(*snug_attr_get(product->attrs, "transpose_b"), SNUG_FLOAT("scale", found.scale),
                    SNUG_FLOAT("soft_cap", found.soft_cap), *snug_attr_get(loss->attrs, "ignore_index"),
                    *snug_attr_get(loss->attrs, "label_smoothing"), SNUG_FLAG("argmax", loss->argmax),
                    SNUG_FLAG("dx", needs_gradient(graph, x)), SNUG_FLAG("dweight", needs_gradient(graph, weight)),
-                   SNUG_FLAG("dbias", needs_gradient(graph, bias))));
+                   SNUG_FLAG("dbias", needs_gradient(graph, bias)), SNUG_FLAG("dh", needs_gradient(graph, h)),
+                   SNUG_FLAG("dup", needs_gradient(graph, up))));
     graph->allows = allows;
     return sum;
 }

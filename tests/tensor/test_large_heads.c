@@ -2,13 +2,14 @@
 #include "outcome.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { SAMPLES = 4, TOKENS = 6, ROWS = SAMPLES * TOKENS, WIDTH = 8, CLASSES = 8203 };
 
 typedef struct form {
     const char *name, *keys, *loss;
-    bool tied, bias, capped, classes_first, own_loss;
+    bool tied, bias, capped, classes_first, own_loss, adapted, weighted;
     int masked; /* how many of the first classes are impossible */
 } form;
 
@@ -56,6 +57,13 @@ static void build(snug_graph *graph, snug_value ids)
     snug_value logits = emit_binary(graph, "matmul", x, matrix);
     if (current.bias)
         logits = emit_binary(graph, "add", logits, head_bias(graph));
+    if (current.adapted) {
+        const snug_value h = emit_binary(graph, "matmul", x, weight(graph, "down", TYPE(F32, WIDTH, 2)));
+        const snug_value update =
+            graph->add(graph, "matmul", SNUG_VALUES(h, weight(graph, "up", TYPE(F32, classes, 2))),
+                       SNUG_ATTRS(SNUG_FLAG("transpose_b", true)));
+        logits = emit_binary(graph, "add", logits, update);
+    }
     if (current.capped)
         logits =
             emit_with_scalar(graph, "mul", emit_unary(graph, "tanh", emit_with_scalar(graph, "div", logits, 0.5)), 3);
@@ -73,6 +81,11 @@ static void open_model(harness *test, int64_t samples, const char *keys)
     probe_open(test, build, (snug_array){"ids", TYPE(I64, samples, TOKENS), NULL},
                SYNTHETIC ", 'optimizer': {'use': 'sgd', 'lr': 0.5}%s%s%s", loss, current.keys ? current.keys : "",
                keys);
+    static char list[2 * CLASSES + 2];
+    for (int64_t i = 0; current.weighted && i < classes; i++)
+        snprintf(list + 2 * i, sizeof "[1]", "%c%d]", i ? ',' : '[', 1 + (int)(i % 3));
+    if (current.weighted)
+        assert_ok(test, snug_set(test->runtime, "loss.weight", list));
 }
 
 /* A third of the tokens get the label that the model prefers, a third any label, and a third none. */
@@ -137,6 +150,9 @@ static const form forms[] = {
     {"frozen", FROZEN, .tied = true, .bias = true},
     {"frozen and masked", ", 'freeze': ['head.*']", .bias = true, .masked = 2500},
     {"frozen and capped", ", 'freeze': ['head.*']", .bias = true, .capped = true},
+    {"with an adapter", ", 'freeze': ['head.*']", .bias = true, .adapted = true},
+    {"weighted classes", .bias = true, .weighted = true},
+    {"weighted classes, frozen", FROZEN, .tied = true, .bias = true, .capped = true, .weighted = true},
     {"the head alone", ", 'freeze': ['table', 'body']", .bias = true},
     {"classes on axis 1", .loss = ", 'class_axis': 1", .bias = true, .classes_first = true},
     {"the model's own loss", .tied = true, .own_loss = true},
@@ -202,27 +218,23 @@ static void memory_does_not_grow_with_the_logits(void **unused)
     }
 }
 
-static void assert_stays_apart(int64_t count, const char *class_weights)
+static void assert_stays_apart(int64_t count, form shape)
 {
     harness test;
     classes = count;
     apart = false;
-    current = forms[0];
+    current = shape;
     open_model(&test, SAMPLES, ", 'train': {'batch': 4}");
-    assert_ok(&test, snug_set(test.runtime, "loss.weight", class_weights));
     assert_int_equal(count_tasks(&test, "linear_cross_entropy", "forward"), 0);
     assert_int_equal(count_tasks(&test, "cross_entropy", "forward"), 1);
     harness_close(&test);
 }
 
-static void small_heads_and_weighted_classes_stay_apart(void **unused)
+static void small_heads_and_smoothed_weighted_classes_stay_apart(void **unused)
 {
     (void)unused;
-    static char ones[2 * CLASSES + 2];
-    for (size_t i = 0; i < CLASSES; i++)
-        memcpy(ones + 2 * i, i ? ",1]" : "[2]", sizeof "[2]");
-    assert_stays_apart(8191, "null");
-    assert_stays_apart(CLASSES, ones);
+    assert_stays_apart(8191, forms[0]);
+    assert_stays_apart(CLASSES, (form){.loss = ", 'label_smoothing': 0.1", .weighted = true});
 }
 
 static void a_bad_label_names_its_sample(void **unused)
@@ -242,9 +254,10 @@ static void a_bad_label_names_its_sample(void **unused)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_form_trains_as_it_does_apart), cmocka_unit_test(recomputation_changes_no_bit),
-        cmocka_unit_test(memory_does_not_grow_with_the_logits),
-        cmocka_unit_test(small_heads_and_weighted_classes_stay_apart), cmocka_unit_test(a_bad_label_names_its_sample)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_form_trains_as_it_does_apart),
+                                       cmocka_unit_test(recomputation_changes_no_bit),
+                                       cmocka_unit_test(memory_does_not_grow_with_the_logits),
+                                       cmocka_unit_test(small_heads_and_smoothed_weighted_classes_stay_apart),
+                                       cmocka_unit_test(a_bad_label_names_its_sample)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

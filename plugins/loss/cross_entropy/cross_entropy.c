@@ -62,14 +62,16 @@ static snug_value sum_of_logs(snug_graph *graph, const classification *job, snug
     return emit_reduce(graph, "sum", emit_binary(graph, "mul", shares, logs), 1U << job->axis, false);
 }
 
-/* As in PyTorch, the mean is by the targets' weights. */
-static void weigh_labels(snug_graph *graph, const classification *job, snug_value losses, snug_value valid,
-                         snug_loss_terms *out_terms)
+/* As in PyTorch, the mean is by the targets' weights. With no `losses`, the sum is weighted already. */
+static void weigh_labels(snug_graph *graph, const classification *job, snug_value weights, snug_value losses,
+                         snug_value valid, snug_loss_terms *out_terms)
 {
-    const snug_value weights = emit_weights(graph, job->weights, job->classes);
     const snug_value picked = graph->add(graph, "gather", SNUG_VALUES(weights, valid_or(graph, valid, job->target, 0)),
                                          SNUG_ATTRS(SNUG_INT("axis", 0)));
     const snug_value counts = emit_cast(graph, valid, SNUG_F32), own = emit_binary(graph, "mul", picked, counts);
+    out_terms->count = total(graph, own);
+    if (!losses)
+        return;
     losses = emit_binary(graph, "mul", losses, own);
     if (job->smoothing > 0) {
         const snug_value logs = sum_of_logs(graph, job, along_classes(graph, weights, job->type, job->axis));
@@ -78,15 +80,16 @@ static void weigh_labels(snug_graph *graph, const classification *job, snug_valu
                              emit_binary(graph, "mul", logs, spread));
     }
     out_terms->sum = total(graph, losses);
-    out_terms->count = total(graph, own);
 }
 
 static void emit_for_labels(snug_host *host, snug_graph *graph, const classification *job, snug_loss_terms *out_terms)
 {
     const snug_attrs attrs = SNUG_ATTRS(SNUG_INT("axis", job->axis), *snug_attr_get(host->options, "ignore_index"),
                                         SNUG_FLOAT("label_smoothing", job->weights ? 0 : job->smoothing));
-    const head_loss head = {job->logits, job->target, attrs, .argmax = !(graph->mode & SNUG_MODE_TRAINING)};
-    const snug_value fused = job->weights ? SNUG_NO_VALUE : emit_head_loss(graph, &head);
+    const snug_value weights = job->weights ? emit_weights(graph, job->weights, job->classes) : SNUG_NO_VALUE;
+    const head_loss head = {job->logits, job->target, attrs, .argmax = !(graph->mode & SNUG_MODE_TRAINING),
+                            .class_weights = weights};
+    const snug_value fused = weights && job->smoothing > 0 ? SNUG_NO_VALUE : emit_head_loss(graph, &head);
     const snug_value losses =
         fused ? SNUG_NO_VALUE : graph->add(graph, "cross_entropy", SNUG_VALUES(job->logits, job->target), attrs);
     out_terms->sum = fused ? fused : total(graph, losses);
@@ -96,7 +99,7 @@ static void emit_for_labels(snug_host *host, snug_graph *graph, const classifica
     out_terms->count = total(graph, valid);
     out_terms->correct = total(graph, emit_binary(graph, "and", right, valid));
     if (job->weights)
-        weigh_labels(graph, job, losses, valid, out_terms);
+        weigh_labels(graph, job, weights, losses, valid, out_terms);
     observe(host, graph, job, guess, valid_or(graph, valid, job->target, -1), out_terms);
 }
 

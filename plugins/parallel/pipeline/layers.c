@@ -1,5 +1,7 @@
 #include "layers.h"
 
+#include "common/head.h"
+
 /* Nominal: the operations that a device does while it moves a byte, and the share of the light nodes' results that
  * are kept, as most are fused away or overwritten. */
 #define WORK_PER_BYTE 4.0
@@ -96,6 +98,19 @@ static int32_t find_states(const layer_survey *survey, const snug_node *node, in
     return found;
 }
 
+const snug_node *adapted_head_of(snug_graph *graph, const snug_node *node)
+{
+    enum { MOST_STEPS = 12 };
+    snug_value passed = SNUG_NO_VALUE;
+    for (int32_t step = 0; node && step < MOST_STEPS; step++) {
+        if (snug_node_is(node, "linear_cross_entropy"))
+            return node->inputs.items[HEAD_H] && (!passed || passed == node->inputs.items[HEAD_H]) ? node : NULL;
+        passed = node->output;
+        node = graph->value(graph, passed)->uses == 1 ? graph->user(graph, passed, 0) : NULL;
+    }
+    return NULL;
+}
+
 static void add_states(layer_survey *survey, const snug_node *node, int32_t index)
 {
     snug_graph *graph = survey->graph;
@@ -104,7 +119,7 @@ static void add_states(layer_survey *survey, const snug_node *node, int32_t inde
     for (int32_t i = 0; i < states && !fresh; i++)
         fresh = survey->first[survey->stack[i]] ? NULL : graph->value(graph, survey->stack[i])->name;
     /* Batch norm reads its running statistics in other nodes in training than in evaluation. */
-    if (survey->count == 0 || (fresh && !(node->op->traits & SNUG_OP_ELEMENTWISE)))
+    if (survey->count == 0 || (fresh && !(node->op->traits & SNUG_OP_ELEMENTWISE) && !adapted_head_of(graph, node)))
         survey->layers[survey->count++].weight = fresh;
     for (int32_t i = 0; i < states; i++) {
         const snug_value id = survey->stack[i];

@@ -25,4 +25,8 @@ int32_t find_layers(snug_graph *graph, layer **out_layers);
 /* Writes the first layer of each stage. There are at least as many layers as stages. */
 void balance(snug_graph *graph, const layer *layers, int32_t count, int32_t stages, int32_t *out_firsts);
 
+/* The `linear_cross_entropy` with an adapter that the node is, or feeds the adapter's input alone; else NULL. A
+ * prediction reads those weights in another order, so they must share a stage. */
+const snug_node *adapted_head_of(snug_graph *graph, const snug_node *node);
+
 #endif

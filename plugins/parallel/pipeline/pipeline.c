@@ -1,4 +1,5 @@
 /* Pipeline parallelism: where the stages start. They are remembered by weight, and found again in every graph. */
+#include "common/head.h"
 #include "common/text.h"
 #include "layers.h"
 
@@ -74,7 +75,9 @@ static void assign_stages(snug_host *host, snug_graph *graph, const snug_divisio
     int32_t *opens = graph->allocate(graph, value_limit(graph) * (int64_t)sizeof *opens);
     for (int32_t i = 0, current = 0; !graph->status && i < graph->node_count(graph); i++) {
         const snug_node *node = graph->node(graph, i);
-        int32_t opened = 0;
+        const snug_node *head = origins[node->output] == ACTIVATION ? adapted_head_of(graph, node) : NULL;
+        const snug_value weight = head ? head->inputs.items[HEAD_WEIGHT] : SNUG_NO_VALUE;
+        int32_t opened = opens[weight] + stage_opened_by(host->self, division->ranks, graph->value(graph, weight));
         for (int32_t k = 0; k < node->inputs.count; k++) {
             const snug_value id = node->inputs.items[k];
             const int32_t stage = opens[id] + stage_opened_by(host->self, division->ranks, graph->value(graph, id));

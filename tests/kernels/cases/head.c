@@ -21,6 +21,16 @@ void add_head_cases(void)
               "([4,5] frozen, [5,7] f32, [4] i64 in=0:7) dweight=1",
               "([2,5], [5,7], [2]{-100,-100} i64) dx=1 dweight=1", "([2,5], [5,7] frozen, [2]{-100,-100} i64) dx=1")
         add_case(TUNED | ROUNDS_TWICE, "linear_cross_entropy%s", rest);
+    /* Class weights, and a low-rank update. */
+    FOR_EACH (flags, "", "dx=1 dh=1 dup=1 argmax=1", "dx=1 dh=1 dup=1 soft_cap=2 scale=3")
+        add_case(TUNED | ROUNDS_TWICE,
+                 "linear_cross_entropy([2,3,5], [5,7] frozen, " LABELS
+                 ", [7] f32 frozen, [7] f32 frozen in=0:3, [2,3,2], [7,2]) %s",
+                 flags);
+    add_case(TUNED | ROUNDS_TWICE, "linear_cross_entropy([19,6], [4200,6] frozen, [19] i64 in=0:4200, -, [4200] f32 "
+                                   "frozen in=0:3, [19,3], [4200,3] frozen) transpose_b=1 dx=1 dh=1");
+    add_case(TUNED | ROUNDS_TWICE, "linear_cross_entropy([600,6], [9,6], [600] i64 in=0:9, -, -, [600,2], [9,2]) "
+                                   "transpose_b=1 dx=1 dweight=1 dh=1 dup=1 label_smoothing=0.1");
     /* Several tiles of classes, of rows, and of both. */
     FOR_EACH (rest, "([19,24], [4200,24] frozen, [19] i64 in=0:4200) transpose_b=1 dx=1",
               "([19,24], [24,4096] frozen, [19] i64 in=0:4096, [4096] f32 frozen) dx=1 soft_cap=3",

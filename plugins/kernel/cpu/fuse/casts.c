@@ -2,6 +2,8 @@
  * weight, and a float32 product widens a frozen one of 16 bits. Any product widens ggml's blocks. */
 #include "fuse.h"
 
+#include "common/head.h"
+
 static bool absorb_dequantize(snug_graph *graph, const snug_node *node)
 {
     const bool plain = is_unclaimed(node, "matmul");
@@ -35,7 +37,7 @@ static bool absorb_cast(snug_host *host, snug_graph *graph, const snug_node *nod
         copy->type.dtype == SNUG_F32 && held->kind == SNUG_VALUE_STATE && snug_dtype_is_float(held->type.dtype);
     if (!(rounds || widens) || bytes_held(graph, weight) > 0)
         return false;
-    snug_value inputs[4];
+    snug_value inputs[HEAD_INPUTS];
     for (int32_t i = 0; i < node->inputs.count; i++)
         inputs[i] = i == 1 ? weight : node->inputs.items[i];
     const char *op = head ? "linear_cross_entropy" : plain ? "cpu::matmul" : "cpu::matmul_epilogue";

@@ -56,7 +56,8 @@ static bool reads_sparsely(const survey *found, const snug_node *reader, snug_va
     if (!reader || reader->phase != SNUG_PHASE_FORWARD)
         return reader && reader->phase == SNUG_PHASE_BACKWARD; /* where those rows meet a gradient of zero */
     for (int32_t i = 0; i < reader->inputs.count; i++)
-        if (operand(reader, i) == value && !(reader == found->head ? i == HEAD_X : keeps_rows_apart(found, reader, i)))
+        if (operand(reader, i) == value &&
+            !(reader == found->head ? i == HEAD_X || i == HEAD_H : keeps_rows_apart(found, reader, i)))
             return false;
     for (int32_t k = 0; reader != found->head && k < reader->output_count; k++)
         if (!found->sparse[reader->output + k])
@@ -81,7 +82,7 @@ static bool is_zero(const survey *found, const snug_node *node, int32_t input)
 {
     const snug_value value = operand(node, input);
     const snug_node *source = producer_of(found->graph, value);
-    return !value || value == found->head->output + HEAD_DX ||
+    return !value || value == found->head->output + HEAD_DX || value == found->head->output + HEAD_DH ||
            (source && source->phase == SNUG_PHASE_BACKWARD && found->sparse[value]);
 }
 
