@@ -252,6 +252,54 @@ static void convolutions_and_their_gradients_are_close(void **state)
         assert_int_equal(taken[level], (1U << COUNT(routes) * COUNT(passes)) - 1);
 }
 
+static int pick(uint64_t *seed, int least, int most)
+{
+    return least + (int)test_random_below(seed, most - least + 1);
+}
+
+/* Half of them suit Winograd's route. */
+static const char *random_convolution(uint64_t *seed)
+{
+    const bool plain = pick(seed, 0, 1);
+    const int batch = pick(seed, 1, 5), inputs = pick(seed, 17, 150), outputs = pick(seed, 17, 150);
+    int sizes[2], taps[2], strides[2], dilations[2], pads[4];
+    for (int axis = 0; axis < 2; axis++) {
+        sizes[axis] = pick(seed, 7, 30);
+        taps[axis] = plain ? 3 : pick(seed, 1, 4);
+        strides[axis] = plain ? 1 : pick(seed, 1, 3);
+        dilations[axis] = plain ? 1 : pick(seed, 1, 2);
+        pads[axis] = pick(seed, 0, 2);
+        pads[axis + 2] = pick(seed, 0, 2);
+    }
+    return json_text("conv([%d,%d,%d,%d] last, [%d,%d,%d,%d], [%d] f32) strides=%d,%d dilations=%d,%d pads=%d,%d,%d,%d",
+                     batch, inputs, sizes[0], sizes[1], outputs, inputs, taps[0], taps[1], outputs, strides[0],
+                     strides[1], dilations[0], dilations[1], pads[0], pads[1], pads[2], pads[3]);
+}
+
+static void random_convolutions_are_close(void **state)
+{
+    (void)state;
+    enum { ROUNDS = 16 };
+    if (!has_integers())
+        skip();
+    uint64_t seed = 18;
+    int rounded = 0;
+    for (size_t round = 0; round < ROUNDS; round++) {
+        const char *text = random_convolution(&seed);
+        program *source = program_parse(text, false);
+        results wanted, got;
+        setenv("SNUG_CPU_ISA", levels[round % COUNT(levels)], 1);
+        run_program(source, 0, 1, true, &wanted);
+        rounded += run_program(source, SNUG_ALLOWS_INT16, pick(&seed, 1, 5), true, &got);
+        for (int k = 0; k < got.count; k++)
+            expect_close(text, &got.arrays[k], &wanted.arrays[k], WINOGRAD_ERROR);
+        results_free(&got);
+        results_free(&wanted);
+        program_free(source);
+    }
+    assert_true(rounded > ROUNDS / 2);
+}
+
 static void convolutions_that_would_gain_nothing_stay_exact(void **state)
 {
     (void)state;
@@ -330,6 +378,7 @@ int main(void)
                                        cmocka_unit_test(a_head_is_close),
                                        cmocka_unit_test(attention_is_close),
                                        cmocka_unit_test(convolutions_and_their_gradients_are_close),
+                                       cmocka_unit_test(random_convolutions_are_close),
                                        cmocka_unit_test(convolutions_that_would_gain_nothing_stay_exact),
                                        cmocka_unit_test(convolutions_keep_the_range_of_float32),
                                        cmocka_unit_test(samples_of_a_convolution_do_not_disturb_each_other),
