@@ -27,7 +27,8 @@ typedef struct channel_plan {
     int64_t parts;         /* of each slab's rows */
     int64_t strips, width; /* of at most WIDEST channels */
     int64_t fold;          /* narrow rows are taken this many at a time, as one wide row */
-    bool backwards;        /* the second pass starts where the first ended, as only that is still in the cache */
+    int64_t threads;
+    bool backwards; /* the second pass starts where the first ended, as only that is still in the cache */
     double epsilon;
 } channel_plan;
 
@@ -104,15 +105,21 @@ static void sum_pieces(const void *argument, int64_t begin, int64_t end, int32_t
     }
 }
 
+/* Each thread turns round within its own run of pieces. Another's may lie in the cache of another die. */
+static int64_t second_pass_piece(const channel_plan *plan, int64_t index)
+{
+    const int64_t pieces = plan->slabs * plan->parts * plan->strips, run = index * plan->threads / pieces;
+    const int64_t first = ceil_div(pieces * run, plan->threads), end = ceil_div(pieces * (run + 1), plan->threads);
+    return plan->backwards ? first + end - 1 - index : index;
+}
+
 static void apply_pieces(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
     const channel_job *job = argument;
     piece at;
-    const channel_plan *plan = job->plan;
-    const int64_t pieces = plan->slabs * plan->parts * plan->strips;
     for (int64_t index = begin; index < end; index++)
-        for (open_piece(job, plan->backwards ? pieces - 1 - index : index, &at); at.row < at.end_row;) {
+        for (open_piece(job, second_pass_piece(job->plan, index), &at); at.row < at.end_row;) {
             int64_t offset;
             const channel_lines lines = take_lines(job, &at, &offset);
             if (job->dy)
@@ -351,6 +358,7 @@ static void cut_pieces(const snug_host *host, channel_plan *plan, int64_t bytes)
         if (plan->parts == 1 || plan->rows >= plan->parts * PART_ROWS || plan->width <= NARROWEST)
             break;
     }
+    plan->threads = host->threads;
     plan->backwards = bytes > CACHED_BYTES;
     if (plan->backwards && plan->parts < BACKWARD_PARTS)
         plan->parts = snug_min(snug_min(plan->parts * snug_min(bytes / CACHED_BYTES, 4), BACKWARD_PARTS), plan->rows);
