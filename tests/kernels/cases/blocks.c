@@ -14,6 +14,7 @@ static void add_block_edges(void)
     add_case(TUNED | FLOAT32, "batch_norm([5,1030], [1030] f32, [1030] f32); relu(_)");
     add_case(TUNED | FLOAT32, "batch_norm([101,650], [650] f32, [650] f32)");
     add_case(TUNED | FORWARD, "x = [11,48,2000] last; batch_norm(x, [48] f32, [48] f32); relu(_); max(x) axes=0,2");
+    add_case(TUNED | FLOAT32 | NO_DIFFERENCES, "batch_norm([11,48,2000] last, [48] f32, [48] f32)");
     add_case(TUNED, "batch_norm([3,3,61,63] last, [3] f32, [3] f32)");
     add_case(TUNED, "group_norm([2,1030,3] last, [1030] f32, [1030] f32) groups=5");
     add_case(TUNED | FORWARD, "index_add([9,700], [9] i64 in=-4:4) axis=0 size=5");
