@@ -81,7 +81,9 @@ static snug_status run_project(snug_host *host, const snug_launch *launch)
     const float *norm = floats_of(&launch->inputs[PROJECT_NORM]);
     if (norm) {
         const double mean_square = plan->vectors->deviation(job.x, 0, plan->depth) / (double)plan->depth;
-        plan->vectors->layer_norm(launch->workspace, &(layer_row){job.x, norm, NULL, 0, (float)(1 / sqrt(mean_square + plan->epsilon)), plan->depth});
+        plan->vectors->layer_norm(
+            launch->workspace,
+            &(layer_row){job.x, norm, NULL, 0, (float)(1 / sqrt(mean_square + plan->epsilon)), plan->depth});
         job.x = launch->workspace;
     }
     host->parallel_for(host, ceil_div(plan->rows, plan->task_rows), run_task, &job);
@@ -95,14 +97,18 @@ snug_status choose_project(snug_host *host, snug_offer *offer, snug_choice *out_
         return SNUG_OUT_OF_MEMORY;
     const snug_attr *scales = snug_attr_get(offer->node->attrs, "scales");
     const char *gate = snug_attr_string(offer->node->attrs, "gate");
-    *plan = (project_plan){scales->count, gate != NULL, .depth = snug_type_elements(&offer->inputs[PROJECT_X].type),
-                           .epsilon = snug_attr_float(offer->node->attrs, "epsilon"), blocks_of(host), rows_in(host)};
+    *plan = (project_plan){scales->count,
+                           gate != NULL,
+                           .depth = snug_type_elements(&offer->inputs[PROJECT_X].type),
+                           .epsilon = snug_attr_float(offer->node->attrs, "epsilon"),
+                           blocks_of(host),
+                           rows_in(host)};
     if (gate)
         plan->gate = strcmp(gate, "silu") == 0 ? MAP_silu : strcmp(gate, "gelu") == 0 ? MAP_gelu : MAP_gelu_tanh;
     int64_t bytes = 0, floats = 0;
     for (int32_t i = 0; i < plan->count; i++) {
         const snug_type *weight = &projection_in(offer->inputs, i)->type;
-        plan->scales[i] = (float)((const double *)scales->data)[i];
+        plan->scales[i] = scales->data ? (float)((const double *)scales->data)[i] : 1;
         plan->rows += i < offer->node->output_count ? weight->shape[0] : 0;
         bytes += snug_type_bytes(weight);
         out_choice->flops += 2.0 * (double)(weight->shape[0] * plan->depth);
