@@ -10,31 +10,36 @@ static float *head_at(const snug_tensor *tensor, int64_t head, int64_t token)
     return (float *)tensor->data + head * tensor->strides[1] + token * tensor->strides[2];
 }
 
-static void rotate(float *restrict y, const float *restrict x, const float *cos, const float *sin, int64_t half)
+typedef struct extend_job {
+    const snug_launch *launch;
+    const vector_rows *rows;
+} extend_job;
+
+static void rotate_token(const extend_job *job, const snug_tensor *to, int64_t place, const snug_tensor *from,
+                         int64_t token)
 {
-    for (int64_t i = 0; i < half; i++) {
-        y[i] = x[i] * cos[i] - x[half + i] * sin[i];
-        y[half + i] = x[half + i] * cos[i] + x[i] * sin[i];
-    }
+    const snug_tensor *in = job->launch->inputs;
+    job->rows->rotate(&(rotary_row){head_at(from, 0, token), head_at(to, 0, place), SNUG_F32, from->type.shape[1],
+                                    from->type.shape[3] / 2, from->strides[1], to->strides[1],
+                                    head_at(&in[NEW_COS], 0, token), head_at(&in[NEW_SIN], 0, token), 1});
 }
 
-/* Heads are the items, so that tokens of one place keep their order. The keys' come after the queries'. */
-static void extend_heads(const void *job, int64_t begin, int64_t end, int32_t thread)
+/* The items are the outputs, so that tokens with one place keep their order. */
+static void extend(const void *argument, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
-    const snug_launch *launch = job;
-    const snug_tensor *in = launch->inputs, *out = launch->outputs;
-    const int64_t *shape = in[NEW_QUERIES].type.shape, *places = in[NEW_PLACES].data, half = shape[3] / 2;
+    const extend_job *job = argument;
+    const snug_tensor *in = job->launch->inputs, *out = job->launch->outputs;
+    const int64_t *shape = in[NEW_VALUES].type.shape, *places = in[NEW_PLACES].data;
     for (int64_t item = begin; item < end; item++) {
-        for (int64_t token = 0, head = item - shape[1]; token < shape[2]; token++) {
-            const float *cos = head_at(&in[NEW_COS], 0, token), *sin = head_at(&in[NEW_SIN], 0, token);
-            if (head < 0) {
-                rotate(head_at(&out[NEW_QUERIES], item, token), head_at(&in[NEW_QUERIES], item, token), cos, sin, half);
-                continue;
-            }
-            rotate(head_at(&out[KEY_CACHE], head, places[token]), head_at(&in[NEW_KEYS], head, token), cos, sin, half);
-            memcpy(head_at(&out[VALUE_CACHE], head, places[token]), head_at(&in[NEW_VALUES], head, token),
-                   (size_t)shape[3] * sizeof(float));
+        for (int64_t token = 0; token < shape[2]; token++) {
+            if (item == NEW_QUERIES)
+                rotate_token(job, &out[NEW_QUERIES], token, &in[NEW_QUERIES], token);
+            if (item == KEY_CACHE)
+                rotate_token(job, &out[KEY_CACHE], places[token], &in[NEW_KEYS], token);
+            for (int64_t head = 0; item == VALUE_CACHE && head < shape[1]; head++)
+                memcpy(head_at(&out[VALUE_CACHE], head, places[token]), head_at(&in[NEW_VALUES], head, token),
+                       (size_t)shape[3] * sizeof(float));
         }
     }
 }
@@ -42,14 +47,17 @@ static void extend_heads(const void *job, int64_t begin, int64_t end, int32_t th
 static snug_status run_extend_cache(snug_host *host, const snug_launch *launch)
 {
     const snug_tensor *in = launch->inputs;
-    const int64_t *queries = in[NEW_QUERIES].type.shape, *cache = in[KEY_CACHE].type.shape, *places = in[NEW_PLACES].data;
+    const int64_t *queries = in[NEW_QUERIES].type.shape, *cache = in[KEY_CACHE].type.shape,
+                  *places = in[NEW_PLACES].data;
     for (int64_t token = 0; token < queries[2]; token++)
         if (places[token] < 0 || places[token] >= cache[2])
-            return host->fail(host, SNUG_BAD_INPUT, "position %" PRId64 " is out of range: the cache has %" PRId64 " places",
-                              places[token], cache[2]);
+            return host->fail(host, SNUG_BAD_INPUT,
+                              "position %" PRId64 " is out of range: the cache has %" PRId64 " places", places[token],
+                              cache[2]);
     for (int32_t i = KEY_CACHE; i <= VALUE_CACHE; i++)
         start_from(host, &launch->outputs[i], &in[i]);
-    for_ranges(host, queries[1] + cache[1], queries[2] * queries[3], extend_heads, launch);
+    for_ranges(host, launch->output_count, snug_type_elements(&in[NEW_KEYS].type), extend,
+               &(extend_job){launch, rows_in(host)});
     return SNUG_OK;
 }
 

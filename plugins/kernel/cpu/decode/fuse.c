@@ -1,9 +1,7 @@
 /* Finds the operators of decode.h in a graph that has a cache. */
 #include "decode.h"
 
-/* A weight that is this tall is an output layer. Its own launch is no loss, and a plain product can read it in pieces.
- */
-enum { FEWEST_TALL_ROWS = 8192, TALLNESS = 6 };
+#include "dnn/pieces.h"
 
 typedef struct projection {
     snug_value inputs[PROJECTION_INPUTS];
@@ -43,8 +41,8 @@ static snug_value projected_weight(snug_graph *graph, const snug_node *node)
     const bool by_rows =
         snug_attr_int(node->attrs, "transpose_b") != (widened && snug_attr_int(source->attrs, "transpose"));
     const bool one_row = snug_type_elements(x) == x->shape[x->rank - 1] && snug_type_elements(x) > 0;
-    const bool tall =
-        snug_type_of(graph, weight)->shape[0] >= snug_max(FEWEST_TALL_ROWS, TALLNESS * snug_type_elements(x));
+    /* An output layer stays a plain product, which can read it in pieces. */
+    const bool tall = has_tall_shape(snug_type_of(graph, weight)->shape[0], snug_type_elements(x));
     return by_rows && one_row && !tall && graph->value(graph, weight)->kind == SNUG_VALUE_STATE ? weight
                                                                                                 : SNUG_NO_VALUE;
 }

@@ -1,7 +1,7 @@
 /* The pieces depend on shapes alone, so a result has the same bits whether or not its weight is in memory. */
 #include "pieces.h"
 
-enum { FEWEST_TALL_ROWS = 8192, TALLNESS = 6, PIECE_ELEMENTS = 2 << 20, ROW_STEP = 256 };
+enum { PIECE_ELEMENTS = 2 << 20, ROW_STEP = 256 };
 
 typedef struct tall_plan {
     gemm products[2]; /* with a whole piece, and with the rest */
@@ -14,8 +14,7 @@ bool is_tall(const gemm *work)
     const matrix weight = matrix_transposed(work->operands[GEMM_B]);
     return work->batch_rank == 0 && snug_dtype_is_float(weight.dtype) &&
            work->size.depth * work->size.columns > 2 * PIECE_ELEMENTS && work->size.depth > 1 &&
-           lies_by_rows(weight, work->size.depth) &&
-           work->size.columns >= snug_max(FEWEST_TALL_ROWS, TALLNESS * work->size.depth);
+           lies_by_rows(weight, work->size.depth) && has_tall_shape(work->size.columns, work->size.depth);
 }
 
 static snug_status run_tall(snug_host *host, const snug_launch *launch)

@@ -15,8 +15,8 @@ static inline int64_t floats_of_rows(matrix weight, int64_t rows)
 }
 
 /* Gives rows of an input where they lie or, if the host has not fetched it, in `room`. */
-static inline snug_status take_rows(const snug_launch *launch, int32_t input, matrix weight, int64_t first, int64_t rows,
-                                    float *room, matrix *out_rows)
+static inline snug_status take_rows(const snug_launch *launch, int32_t input, matrix weight, int64_t first,
+                                    int64_t rows, float *room, matrix *out_rows)
 {
     const int64_t bytes = weight.row_stride * snug_dtype_bytes(weight.dtype);
     char *whole = launch->inputs[input].data;
@@ -25,7 +25,13 @@ static inline snug_status take_rows(const snug_launch *launch, int32_t input, ma
     return whole ? SNUG_OK : launch->read_piece(launch, input, first * bytes, room, rows * bytes);
 }
 
-/* A `matmul` with a weight that has far more rows than columns, as an output layer's has. */
+/* Far more rows than columns, as an output layer's weight has. */
+static inline bool has_tall_shape(int64_t rows, int64_t columns)
+{
+    return rows >= snug_max(8192, 6 * columns);
+}
+
+/* A `matmul` with such a weight. */
 bool is_tall(const gemm *work);
 snug_status choose_tall(snug_host *host, snug_offer *offer, const gemm *work, snug_choice *out_choice);
 
