@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Fine-tune a language model on chats with LoRA, in Snug and in PEFT on the same cores, and print their tokens a second.
+"""Train LoRA on chats in Snug and in PEFT, on the same cores, and print their tokens a second.
 
-    tests/bench/language.py build/release/bin/snug SmolLM2-135M-Instruct chats.jsonl --peer openblas/python --peer mkl/python
+    tests/bench/language.py build/release/bin/snug SmolLM2-135M-Instruct chats.jsonl --peer openblas/python
 
 Both sides start from one adapter of rank 8 on all linear layers, and take the file's first batches in order. The first
 step is not timed. The tokens are those of the samples, whatever either side pads or shares.

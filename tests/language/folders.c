@@ -161,3 +161,22 @@ double planned(harness *test, const char *field)
     assert_ok(test, snug_plan(test->runtime));
     return harness_number(test, "plan", -1, field);
 }
+
+void train_on_completions(harness *test, const char *name, const char *settings)
+{
+    static const char letters[] = "lkcdejfghidclkjegfihcdeklj";
+    const char *folder = copy_with_letters(json_text("%s/model", name)), *path = scratch_path("completions.jsonl");
+    change_json(folder, "config.json", "'max_position_embeddings': 256");
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    for (int i = 0; i < 18; i++)
+        fprintf(file, "{\"prompt\": \"cdefghij%.*s\", \"completion\": \"%.*s\"}\n", 1 + i * 5 % 8, letters + i,
+                1 + i * 3 % 5, letters + 18 - i);
+    assert_int_equal(fclose(file), 0);
+    harness_open(test,
+                 "{'model': {'use': 'huggingface', 'path': '%s'}, 'data': {'train': {'use': 'text', 'path': '%s'}}, "
+                 "'optimizer': {'use': 'sgd', 'lr': 0.05}, 'train': {'batch': 6, 'steps': 3}}",
+                 folder, path);
+    apply_settings(test, settings);
+    assert_ok(test, snug_train(test->runtime));
+}

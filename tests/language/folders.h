@@ -22,6 +22,8 @@ const char *copy_folder(const char *part);
 const char *copy_with_letters(const char *part);
 /* Adds members to the object in a JSON file, or replaces them. */
 void change_json(const char *folder, const char *file, const char *members);
+/* Three steps of a fixture's model, on completions of unequal lengths whose prompts start alike. */
+void train_on_completions(harness *test, const char *name, const char *settings);
 
 /* A new folder with a Llama of 8 layers, whose 1.3 MB of random bfloat16 weights outweigh its activations. */
 const char *write_deep_llama(void);

@@ -79,9 +79,36 @@ static void wrong_options_are_named(void **state)
                   "a.gguf");
 }
 
+static double embedded_bytes(const harness *test)
+{
+    const char *lookup = strstr(test->events, " op=gather ");
+    assert_non_null(lookup);
+    return strtod(strstr(lookup, " bytes=") + strlen(" bytes="), NULL);
+}
+
+static void a_shared_prompt_and_long_rows_change_no_loss(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"llama_whole", "mistral", "gemma2"};
+    static const char *const ways[] = {"data.train.packing=false", "train.micro_batch=5", "", "parallel.tensor=2"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        harness runs[4];
+        for (int way = 0; way < 4; way++) {
+            train_on_completions(&runs[way], names[i], json_text("train.profile=true %s", ways[way]));
+            for (int step = 0; step < 3; step++)
+                assert_near(harness_number(&runs[way], "step", step, "loss"),
+                            harness_number(&runs[0], "step", step, "loss"), 2e-5);
+        }
+        assert_true(embedded_bytes(&runs[2]) < embedded_bytes(&runs[1]));
+        for (int way = 0; way < 4; way++)
+            harness_close(&runs[way]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_shared_prompt_and_long_rows_change_no_loss),
         cmocka_unit_test(a_prompt_is_the_next_message_of_a_chat),
         cmocka_unit_test(a_conversation_keeps_its_turns),
         cmocka_unit_test(wrong_options_are_named),

@@ -56,6 +56,20 @@ static void blocks_give_the_losses_that_the_cpu_does(void **state)
     }
 }
 
+static void packed_samples_give_the_losses_that_the_cpu_does(void **state)
+{
+    (void)state;
+    harness on_cpu, on_cuda;
+    train_on_completions(&on_cpu, "mistral", "");
+    train_on_completions(&on_cuda, "mistral", "device=cuda");
+    assert_near(planned(&on_cuda, "host_tasks"), 0, 0);
+    for (int step = 0; step < 3; step++)
+        assert_near(harness_number(&on_cuda, "step", step, "loss"), harness_number(&on_cpu, "step", step, "loss"),
+                    2e-5);
+    harness_close(&on_cpu);
+    harness_close(&on_cuda);
+}
+
 static int32_t append(void *user, int64_t id, const char *text)
 {
     (void)text;
@@ -92,6 +106,7 @@ int main(void)
         cmocka_unit_test(each_family_trains_on_cuda_with_no_node_on_the_host),
         cmocka_unit_test(weights_that_come_from_pinned_memory_change_no_bit),
         cmocka_unit_test(blocks_give_the_losses_that_the_cpu_does),
+        cmocka_unit_test(packed_samples_give_the_losses_that_the_cpu_does),
         cmocka_unit_test(generation_gives_the_text_that_the_cpu_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -97,7 +97,7 @@ static void choose_long_rows(packing *batch, const int16_t *order, int64_t longe
     int64_t tokens = 0;
     for (int32_t i = 0; i < batch->count; i++)
         tokens += batch->lengths[i];
-    const int64_t rows = fill_rows(batch, order, longest);
+    const int64_t rows = snug_max(fill_rows(batch, order, longest), 1);
     const int64_t most = snug_min(snug_min(longest, batch->count / rows * longest_sample), most_tokens / rows);
     for (int64_t length = long_row_length(snug_max(batch->prefix + ceil_div(tokens, rows), least)); length <= most;
          length = long_row_length(length + 1)) {

@@ -67,7 +67,7 @@ bool fuse_grouped_heads(snug_graph *graph, const snug_node *node)
         replaced[KEY + i] = sum ? sum->output : SNUG_NO_VALUE;
     }
     const snug_value first = emit_grouped(graph, node, shared);
-    for (int32_t k = 0; k < node->output_count && !graph->status; k++) {
+    for (int32_t k = 0; k < 2 + gradient && !graph->status; k++) {
         const snug_type *type = snug_type_of(graph, replaced[k]);
         if (replaced[k])
             graph->replace(graph, replaced[k], emit_reshape(graph, first + k, type->shape, type->rank));
