@@ -7,3 +7,6 @@ if(SNUG_REAL_CUDA AND TARGET CUDA::cupti)
   target_link_libraries(bench_kernel_trace PRIVATE CUDA::cupti)
   set_target_properties(bench_kernel_trace PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 endif()
+
+add_library(bench_drop_pages MODULE drop_pages.c)
+set_target_properties(bench_drop_pages PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)

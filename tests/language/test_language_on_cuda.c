@@ -34,6 +34,28 @@ static void weights_that_come_from_pinned_memory_change_no_bit(void **state)
     harness_close(&runs[1]);
 }
 
+static void offloading_weights_that_train_and_a_second_backward_pass_change_no_bit(void **state)
+{
+    (void)state;
+    const char *folder = write_deep_llama(), *job = "adapter=null device=null device=cuda train.clip_norm=0.1";
+    const char *const levers[] = {"memory.offload_dir=. memory.budget=30%",
+                                  "memory.early_update=true memory.budget=75%"};
+    for (int i = 0; i < 4; i++) {
+        harness runs[2];
+        for (int tight = 0; tight < 2; tight++) {
+            open_deep_llama(&runs[tight], folder,
+                            json_text("%s train.micro_batch=2 precision=%s %s", job, i / 2 ? "bf16" : "fp32",
+                                      tight ? levers[i % 2] : ""));
+            assert_near(planned(&runs[tight], "host_tasks"), 0, 0);
+            take_steps(&runs[tight], 3);
+        }
+        assert_true(i % 2 ? planned(&runs[1], "backward_passes") == 2 : planned(&runs[1], "fetched_weight_bytes") > 0);
+        assert_same_bits(read_weights(&runs[0]), read_weights(&runs[1]));
+        harness_close(&runs[0]);
+        harness_close(&runs[1]);
+    }
+}
+
 static void blocks_give_the_losses_that_the_cpu_does(void **state)
 {
     (void)state;
@@ -105,6 +127,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_family_trains_on_cuda_with_no_node_on_the_host),
         cmocka_unit_test(weights_that_come_from_pinned_memory_change_no_bit),
+        cmocka_unit_test(offloading_weights_that_train_and_a_second_backward_pass_change_no_bit),
         cmocka_unit_test(blocks_give_the_losses_that_the_cpu_does),
         cmocka_unit_test(packed_samples_give_the_losses_that_the_cpu_does),
         cmocka_unit_test(generation_gives_the_text_that_the_cpu_does),

@@ -54,6 +54,8 @@ static void processes_train_as_one_device_does_and_only_the_first_prints(void **
     assert_contains(unsaid.out, "\"ranks\": 3");
     const char *spread = "{'data': {'size': 2, 'shard_optimizer': true}, 'pipeline': 2, 'tensor': 2}";
     check_trained("spread.json", finish_snug(start_ranks(8, TRAIN, manifest_for("spread.json", spread))), &alone);
+    const char *sharded = "{'data': {'size': 3, 'shard': 'weights'}}";
+    check_trained("sharded.json", finish_snug(start_ranks(3, TRAIN, manifest_for("sharded.json", sharded))), &alone);
     free(alone.weights.values);
 }
 

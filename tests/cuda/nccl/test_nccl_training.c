@@ -115,6 +115,9 @@ int main(int count, char **words)
     const struct CMUnitTest tests[] = {
         LAYOUT("data", MLP, "'data': {'size': 2, 'bucket_bytes': 256}", "", 2, 2e-5),
         LAYOUT("data_with_uneven_shards", GPT, "'data': {'size': 3, 'shard_optimizer': true}", "", 3, 2e-5),
+        LAYOUT("sharded_gradients", GPT, "'data': {'size': 3, 'shard': 'gradients'}", "", 3, 2e-5),
+        LAYOUT("sharded_weights", GPT, "'data': {'size': 3, 'shard': 'weights'}", "", 3, 2e-5),
+        LAYOUT("sharded_weights_in_stages", GPT, "'data': {'size': 2, 'shard': 'weights'}, 'pipeline': 2", "", 4, 2e-5),
         LAYOUT("data_with_batch_norm", RESNET, "'data': {'size': 2, 'sync_batch_norm': true}", "", 2, 1e-3),
         LAYOUT("data_in_fp16", MLP, "'data': {'size': 2, 'wire': 'fp16'}",
                ", 'precision': 'fp16', 'scaler': {'use': 'dynamic', 'init_scale': 16}", 2, 2e-3),
