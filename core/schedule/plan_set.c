@@ -107,10 +107,13 @@ static snug_status try_strategy(const plan_set *set, plan *plan, instance *strat
     return SNUG_OK;
 }
 
-/* A timeline that is smaller than the last resort was luck: its peak might not be met as a budget. */
+/* A timeline that is smaller than the last resort was luck: its peak might not be met as a budget. Only `fit` names
+ * its peak, so later shapes are spared this second search. */
 static snug_status keep_if_repeatable(const plan_set *set, plan *plan)
 {
     timeline *found = plan->timeline;
+    if (set->peak_bytes || found->arena_bytes >= plan->plain_arena_bytes)
+        return SNUG_OK;
     plan->timeline = NULL;
     const snug_status status = try_strategy(set, plan, set->config->checkpoint, 0);
     const bool keep = !status && plan->timeline->arena_bytes <= found->arena_bytes;
@@ -132,7 +135,7 @@ static snug_status schedule_within(const plan_set *set, plan *plan, int64_t allo
         TRY(try_strategy(set, plan, strategy, target));
         const int64_t excess = plan->timeline->arena_bytes - allowance, live = plan->timeline->trace.live_bytes;
         if (excess <= 0)
-            return plan->timeline->arena_bytes < plan->plain_arena_bytes ? keep_if_repeatable(set, plan) : SNUG_OK;
+            return keep_if_repeatable(set, plan);
         if (live > target && (live >= previous || live > target + target / 4))
             break;
         previous = live;
