@@ -5,6 +5,7 @@
 #include "compile/fields.h"
 #include "compile/loss.h"
 #include "compile/rewrite.h"
+#include "compile/update.h"
 #include "compile/zero.h"
 #include "graph/autocast.h"
 
@@ -188,7 +189,8 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
     TRY(graph_prune(graph));
     if (request->model->sharded && graph->divided && !graph->sharded)
         TRY(gather_shards(graph));
-    return request->survey ? SNUG_OK : run_passes(graph, &config->kernels, true);
+    TRY(request->survey ? SNUG_OK : run_passes(graph, &config->kernels, true));
+    return step->updates_early && request->levers.second_backward ? repeat_backward(graph) : SNUG_OK;
 }
 
 snug_status step_graph_dry_run(step_request request, field_need *out_needs)

@@ -93,7 +93,7 @@ static snug_status update_weight(const training *training, int32_t index, snug_v
     const int64_t block = optimizer_block(training, weight);
     const bool stands_in = block ? weight->part.shard_unit % block : weight->part.cut.blocks || weight->part.sharded;
 
-    if (training->step->updates_early)
+    if (training->step->updates_early && !training->step->request->levers.second_backward)
         follow(training, index, SNUG_PHASE_UPDATE);
     else
         graph_append(graph, SNUG_PHASE_UPDATE, weight->spec.name);
@@ -189,40 +189,13 @@ static bool may_update_early(const training *training)
     return asked && !split && (request->levers.second_backward || !update_awaits_norm(training->config));
 }
 
-/* Appends the backward pass that lies among the first `count` nodes again, and takes the gradients from that. */
-static snug_status repeat_backward(const training *training, int32_t count)
-{
-    graph *graph = training->graph;
-    snug_value *twins = POOL_ARRAY(&graph->pool, snug_value, graph->values.count);
-    NEED(twins);
-    for (int32_t i = 0; i < count && !graph->public.status; i++) {
-        const snug_node *node = &graph->nodes.items[i]->public;
-        if (node->phase != SNUG_PHASE_BACKWARD)
-            continue;
-        snug_value *inputs = pool_copy(&graph->pool, node->inputs.items, node->inputs.count * (int64_t)sizeof *inputs);
-        NEED(inputs);
-        for (int32_t k = 0; k < node->inputs.count; k++)
-            inputs[k] = twins[inputs[k]] ? twins[inputs[k]] : inputs[k];
-        graph_append(graph, SNUG_PHASE_BACKWARD, node->name);
-        graph->public.allows = node->allows;
-        const snug_value first = graph_add(graph, DEFINITION_OF(node), (snug_values){inputs, node->inputs.count}, node->attrs);
-        for (int32_t k = 0; k < node->output_count; k++)
-            twins[node->output + k] = first + k;
-    }
-    for (snug_value *gradient = training->gradients; gradient < training->gradients + training->count; gradient++)
-        *gradient = twins[*gradient] ? twins[*gradient] : *gradient;
-    return graph->public.status;
-}
-
 snug_status add_update(training *training)
 {
     graph *graph = training->graph;
     const bool early = training->step->updates_early = may_update_early(training);
-    const bool repeats = early && update_awaits_norm(training->config);
-    const int32_t differentiated = graph->nodes.count;
     const snug_value one = emit_float(graph, 1);
-    snug_value gradient_scale = training->scale ? EMIT(graph, "div", one, training->scale) : one;
     const snug_value scaled_norm = gradient_norm(training);
+    snug_value gradient_scale = training->scale ? EMIT(graph, "div", one, training->scale) : one;
     const snug_value finite = EMIT(graph, "is_finite", scaled_norm);
     add_result(training->step, RESULT_FINITE, finite);
     gradient_scale = clip_scale(training, scaled_norm, gradient_scale);
@@ -231,13 +204,52 @@ snug_status add_update(training *training)
         add_result(training->step, RESULT_SOUND, sound);
     const snug_value passed = sound ? EMIT(graph, "and", finite, sound) : finite;
     guard_assignments(graph, 0, passed);
-    if (repeats)
-        TRY(repeat_backward(training, differentiated));
-    const snug_value apply = early && !repeats ? graph->public.constant(&graph->public, &bool_scalar, &(uint8_t){1}) : passed;
+    const bool blindly = early && !update_awaits_norm(training->config);
+    const snug_value apply = blindly ? graph->public.constant(&graph->public, &bool_scalar, &(uint8_t){1}) : passed;
     for (int32_t i = 0; i < training->count && !graph->public.status; i++)
         TRY(update_weight(training, i, gradient_scale, apply));
     TRY(graph->public.status);
     /* Other stages' weights were updated only so that every rank knows of all the optimizer's state. */
     KEEP_IF(root, graph->roots, !root->state || !root->state->part.absent);
     return adjust_scale(training, finite, sound);
+}
+
+/* An update that reads a twin moves up to it, and brings along what else it needs. The rest go to the end. */
+static void follow_twins(graph *graph, node *update, snug_value *twins)
+{
+    int32_t latest = -1;
+    for (int32_t k = 0; k < update->public.inputs.count && strcmp(update->public.name, "check") != 0; k++) {
+        snug_value *input = (snug_value *)&update->public.inputs.items[k];
+        if (twins[*input]) {
+            *input = twins[*input];
+            latest = MAX(latest, ((const node *)graph_value(graph, *input)->info.producer)->position);
+        }
+    }
+    update->position = latest < 0 ? INT32_MAX : latest;
+    for (int32_t k = 0; k < update->public.output_count && latest >= 0; k++)
+        twins[update->public.output + k] = update->public.output + k;
+}
+
+snug_status repeat_backward(graph *graph)
+{
+    snug_value *twins = POOL_ARRAY(&graph->pool, snug_value, graph->values.count);
+    NEED(twins);
+    for (int32_t i = 0, count = graph->nodes.count; i < count && !graph->public.status; i++) {
+        const snug_node *node = &graph->nodes.items[i]->public;
+        if (node->phase == SNUG_PHASE_UPDATE)
+            follow_twins(graph, graph->nodes.items[i], twins);
+        if (node->phase != SNUG_PHASE_BACKWARD)
+            continue;
+        snug_value *inputs = pool_copy(&graph->pool, node->inputs.items, node->inputs.count * (int64_t)sizeof *inputs);
+        NEED(inputs);
+        for (int32_t k = 0; k < node->inputs.count; k++)
+            inputs[k] = twins[inputs[k]] ? twins[inputs[k]] : inputs[k];
+        graph_append(graph, SNUG_PHASE_BACKWARD, node->name);
+        graph->public.allows = node->allows;
+        const snug_value first =
+            graph_add(graph, DEFINITION_OF(node), (snug_values){inputs, node->inputs.count}, node->attrs);
+        for (int32_t k = 0; k < node->output_count; k++)
+            twins[node->output + k] = first + k;
+    }
+    return graph_prune(graph);
 }
