@@ -46,13 +46,15 @@ bool destination_hear(destination *self, const char *event, snug_attrs fields)
         return true;
     if (is_same_file(self, path))
         refuse(self, "is the manifest's ", key);
-    if (strstr(key, ".columns.")) /* whose patterns are not of files */
+    /* Other patterns are of columns, weights or tasks, not of files. */
+    const bool is_path = last && strcmp(last, ".path") == 0;
+    if (strstr(key, ".columns.") || !(is_path || strncmp(key, "data.", strlen("data.")) == 0))
         return true;
     glob_t matches = {0};
     glob(path, 0, NULL, &matches);
     for (size_t i = 0; i < matches.gl_pathc && !self->error[0]; i++)
         if (is_same_file(self, matches.gl_pathv[i]) ||
-            (last && strcmp(last, ".path") == 0 && is_input_in_folder(self, matches.gl_pathv[i])))
+            (is_path && is_input_in_folder(self, matches.gl_pathv[i])))
             refuse(self, "is part of the manifest's ", key);
     globfree(&matches);
     return true;

@@ -147,6 +147,8 @@ static void no_command_replaces_its_input_or_weights(void **state)
     for (int i = 0; i < 4; i++)
         check(run_snug("predict own.json --input fresh.csv --output own/p.%s", i % 2 ? "csv" : "safetensors"), 0,
               "wrote own/p.", "");
+    for (int i = 0; i < 2; i++)
+        check(run_snug("plan own.json --report page.html --set freeze=['*','!*bias']"), 0, "wrote page.html", "");
 }
 
 static void plan_shows_memory_weights_the_largest_batch_and_bare_graphs(void **state)
