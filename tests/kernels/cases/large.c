@@ -31,6 +31,8 @@ void add_large_cases(bool all)
               "max_pool([2,1031,4,4] last) kernel=3,3 strides=2,2 pads=1,1,1,1")
         add_case(TUNED | (all ? 0 : FLOAT32), "%s", text);
     add_case(TUNED | WINOGRAD | FLOAT32, "conv([1,130,5,6] last, [66,130,3,3], [66] f32) pads=1,1,1,1");
+    /* A tall weight goes in pieces, whose products take it as their left operand. */
+    add_case(TUNED | FORWARD | FLOAT32, "matmul([3,512], [8300,512], [8300] f32) transpose_b=1");
     if (all)
         add_largest();
 }

@@ -5,8 +5,9 @@ enum { PIECE_ELEMENTS = 2 << 20, ROW_STEP = 256 };
 
 typedef struct tall_plan {
     gemm products[2]; /* with a whole piece, and with the rest */
-    int64_t columns;
-    int64_t room; /* where it starts in the workspace */
+    gemm whole;       /* not planned, as a plan may swap its operands */
+    int64_t step;     /* the columns of a whole piece */
+    int64_t room;     /* where it starts in the workspace */
 } tall_plan;
 
 bool is_tall(const gemm *work)
@@ -21,17 +22,17 @@ static snug_status run_tall(snug_host *host, const snug_launch *launch)
 {
     const tall_plan *plan = launch->prepared;
     const snug_tensor *inputs = launch->inputs;
-    const int64_t step = plan->products->size.columns;
+    const int64_t step = plan->step, columns = plan->whole.size.columns;
     void *const whole[] = {inputs[0].data, NULL, launch->outputs[0].data, inputs[2].data,
                            launch->input_count > EPILOGUE_RELU_MASK ? inputs[EPILOGUE_RELU_MASK].data : NULL};
-    for (int64_t first = 0; first < plan->columns; first += step) {
-        const gemm *product = &plan->products[plan->columns - first < step];
+    for (int64_t first = 0; first < columns; first += step) {
+        const gemm *product = &plan->products[columns - first < step];
         matrix weight;
-        TRY(take_rows(launch, 1, matrix_transposed(product->operands[GEMM_B]), first, product->size.columns,
-                      (float *)launch->workspace + plan->room, &weight));
+        TRY(take_rows(launch, 1, matrix_transposed(plan->whole.operands[GEMM_B]), first,
+                      snug_min(step, columns - first), (float *)launch->workspace + plan->room, &weight));
         void *data[GEMM_OPERANDS] = {whole[GEMM_A], weight.data};
         for (int operand = GEMM_C; operand < GEMM_OPERANDS; operand++) {
-            matrix part = product->operands[operand];
+            matrix part = plan->whole.operands[operand];
             part.data = whole[operand];
             data[operand] = part.dtype ? matrix_at(part, 0, first).data : NULL;
         }
@@ -45,15 +46,16 @@ snug_status choose_tall(snug_host *host, snug_offer *offer, const gemm *work, sn
     tall_plan *plan = out_choice->prepared = offer->allocate(offer, sizeof *plan);
     if (!plan)
         return SNUG_OUT_OF_MEMORY;
-    plan->columns = work->size.columns;
+    plan->whole = *work;
+    const int64_t columns = work->size.columns;
     const int64_t wanted = PIECE_ELEMENTS * clamp(host->threads / 4, 1, 4) / work->size.depth;
-    const int64_t step = snug_min(round_up(snug_max(wanted, 1), ROW_STEP), plan->columns);
-    const int64_t counts[] = {plan->columns / step, plan->columns % step > 0};
+    const int64_t step = plan->step = snug_min(round_up(snug_max(wanted, 1), ROW_STEP), columns);
+    const int64_t counts[] = {columns / step, columns % step > 0};
     for (int i = 0; i < 2 && counts[i] > 0; i++) {
         gemm *product = &plan->products[i];
         int64_t floats = 0;
         *product = *work;
-        product->size.columns = i ? plan->columns % step : step;
+        product->size.columns = i ? columns % step : step;
         if (gemv_suits(product))
             gemv_plan(host, product, &floats);
         else
