@@ -158,18 +158,24 @@ static void print_weights(FILE *out, const report *page)
     static const char *const places[RESIDENCES] = {"on the device", "in the model's files", "in a store"};
     const report_weight *const first = page->weights.items, *const end = first + page->weights.count;
     fputs("<h2>Where the weights live</h2>\n<table><tr><th>Place<th class=n>Tensors<th class=n>Size", out);
+    bool fetches = false;
     for (residence place = ON_DEVICE; place < RESIDENCES; place++) {
         int64_t count = 0, bytes = 0;
         for (const report_weight *weight = first; weight < end; weight++) {
             count += weight->residence == place;
             bytes += weight->residence == place ? weight->bytes : 0;
         }
+        fetches |= count > 0 && place != ON_DEVICE;
         if (count > 0)
             fprintf(out, "\n<tr><td>%s<td class=n>%" PRId64 "<td class=n>%s", places[place], count,
                     size_label(bytes).text);
     }
-    fputs("</table>\n<details><summary>Each weight</summary><table><tr><th>Name<th>Trains<th>Place<th class=n>Size",
-          out);
+    fputs("</table>\n", out);
+    if (fetches)
+        fputs("<p>Those that are not on the device pass through a buffer there, which the chart counts as weights. A "
+              "store is a file in <code>memory.offload_dir</code> or, for a GPU, the host's memory.</p>\n",
+              out);
+    fputs("<details><summary>Each weight</summary><table><tr><th>Name<th>Trains<th>Place<th class=n>Size", out);
     for (const report_weight *weight = first; weight < end; weight++) {
         fputs("\n<tr>", out);
         print_code_cell(out, weight->name);
