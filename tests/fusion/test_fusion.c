@@ -78,6 +78,14 @@ static void terms_are_not_held_across_other_work(void **state)
     CHECK("b = cumsum([9,40]) axis=1; s = neg(b); a = softmax([9,40]) axis=1; add(s, a)", {"forward", "neg add", 1});
 }
 
+static void searches_and_sampling_stay_whole_in_training(void **state)
+{
+    (void)state;
+    CHECK("x = [9,40]; top_k(x) axis=1 k=12; gather_elements(x, _) axis=1", {"forward", "top_k", 1});
+    CHECK("grid_sample([2,3,4,5], [2,3,7,2])", {"forward", "grid_sample", 1}, {"backward", "grid_sample_grad_input", 1},
+          {"backward", "grid_sample_grad_grid", 1});
+}
+
 static void batch_norm_takes_its_relu_both_ways(void **state)
 {
     (void)state;
@@ -173,6 +181,7 @@ int main(void)
         cmocka_unit_test(what_the_backward_pass_reads_stays_a_value),
         cmocka_unit_test(a_broadcast_result_is_computed_once),
         cmocka_unit_test(terms_are_not_held_across_other_work),
+        cmocka_unit_test(searches_and_sampling_stay_whole_in_training),
         cmocka_unit_test(batch_norm_takes_its_relu_both_ways),
         cmocka_unit_test(a_pool_takes_the_relu_after_a_convolution),
         cmocka_unit_test(sparse_gradients_add_in_place),

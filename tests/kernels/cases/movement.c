@@ -82,13 +82,13 @@ static void add_sampling(void)
 {
     FOR_EACH (mode, "linear", "nearest", "cubic")
         FOR_EACH (padding, "zeros", "border", "reflection", "reflection align_corners=1")
-            add_case(FLOAT32 | WHOLE, "grid_sample([2,3,4,5], [2,3,7,2] in=-2.5:2.5) mode=%s padding=%s", mode,
+            add_case(FLOAT32 | TUNED, "grid_sample([2,3,4,5], [2,3,7,2] in=-2.5:2.5) mode=%s padding=%s", mode,
                      padding);
     FOR_EACH (rest, "([2,19,9,7] last, [2,23,25,2] swapped) align_corners=1",
               "([1,2,6], [1,9,1] in=-1.3:1.3) mode=cubic", "([2,2,3,4,3], [2,2,3,2,3] in=-1.3:1.3)",
               "([1,2,3,2,3], [1,2,1,2,3]) mode=cubic padding=border",
               "([1,2,1,1], [1,2,3,2] in=-3:3) padding=reflection align_corners=1")
-        add_case(FLOAT32 | WHOLE, "grid_sample%s", rest);
+        add_case(FLOAT32 | TUNED, "grid_sample%s", rest);
     FOR_EACH (padding, "zeros", "border")
         add_case(FLOAT32 | FORWARD, "grid_sample([2,3,4,5], [2,9,7,2] wild) padding=%s", padding);
     add_case(0, "grid_sample([2,3,4,5], [2,0,7,2])");

@@ -116,10 +116,10 @@ INLINE void sample_points(const sample_run *run, int rank, int taps)
         axis_taps axes[3];
         corner_set set;
         for (int axis = 0; axis < rank; axis++) {
-            _Alignas(64) float coordinates[LANES];
+            _Alignas(64) float coordinates[LANES] = {0};
             for (int point = 0; point < points; point++)
                 coordinates[point] = run->grid[(first + point) * rank + rank - 1 - axis];
-            find_taps(run, taps, load(coordinates, points), (float)run->lengths[axis], &axes[axis]);
+            find_taps(run, taps, load(coordinates, LANES), (float)run->lengths[axis], &axes[axis]);
         }
         for (int k = 0; k < corners; k++) {
             ints pixel = {0};
