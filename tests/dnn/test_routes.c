@@ -117,6 +117,8 @@ static void a_decoder_layer_has_its_kernels(void **state)
     for (snug_dtype dtype = SNUG_F32; dtype <= SNUG_F16; dtype++) {
         check_plan("x = [48,64]; y = matmul(x, [64,96] frozen); matmul(x, [64,8]); matmul(_, [8,96]); add(y, _)", dtype,
                    2, TASKS(TASK("matmul", "thin"), TASK("cpu::matmul_epilogue", "product")));
+        check_plan("silu([4,9]); mul(_, [4,9]); matmul(_, [9,5])", dtype, 1,
+                   TASKS(TASK("cpu::gated_with_grad", "vector gated_grad")));
         check_plan("silu([4,9]); mul(_, [4,9])", dtype, 1,
                    TASKS(TASK("cpu::gated", "vector gated"), TASK("cpu::gated_grad", "vector gated_grad")));
         check_plan("x = neg([3,9]); layer_norm(x) epsilon=0.1; tanh(_); add(_, x); tanh(_)", dtype, 1,

@@ -45,7 +45,7 @@ static void fetching_weights_changes_no_bit(void **state)
     expect_same_bits("precision=fp16 scaler={'use':'static','scale':8}", 900, "");
     expect_same_bits("train.micro_batch=1 adapter.use_dora=true", 900, "");
     expect_same_bits("", 1200, "checkpoint=sqrt");
-    expect_same_bits("model.seq=24", 3300, json_text("memory.offload_dir=%s", scratch_path("offload")));
+    expect_same_bits("model.seq=24", 2950, json_text("memory.offload_dir=%s", scratch_path("offload")));
     expect_same_bits("adapter=null freeze=['*','!*.layers.7.self_attn.*']", 800, "");
 }
 

@@ -6,8 +6,13 @@ static void add_heavy_chains(void)
     /* Gated activations, also of the two halves of one product, and a norm in a residual branch. */
     FOR_EACH (activation, "silu(g)", "gelu(g)", "gelu(g) tanh=1") {
         add_case(TUNED, "g = [2,5,37] in=-4:4; %s; mul(_, [2,5,37])", activation);
+        add_case(TUNED | ROUNDS_TWICE,
+                 "g = [2,5,37]; %s; y = mul(_, [2,5,37]); matmul(y, [37,9]); matmul(y, [4,37]) transpose_b=1",
+                 activation);
+        add_case(TUNED | ROUNDS_TWICE, "g = [5,5]; %s; y = mul(_, [5,5]); matmul(y, y)", activation);
         add_case(TUNED, "g = [6,19] swapped; %s; mul([6,19] spread, _)", activation);
-        add_case(TUNED, "s = split([2,3,40]) axis=2 sizes=20,20; g = reshape(s) shape=2,3,20; %s; mul(_, s.1)", activation);
+        add_case(TUNED, "s = split([2,3,40]) axis=2 sizes=20,20; g = reshape(s) shape=2,3,20; %s; mul(_, s.1)",
+                 activation);
     }
     add_case(TUNED, "x = neg([3,600]); layer_norm(x, [600] f32) epsilon=0.001 center=0; tanh(_); add(_, x); tanh(_)");
     FOR_EACH (conv, "conv([2,1,9,9], [20,1,3,3], [20] f32)",

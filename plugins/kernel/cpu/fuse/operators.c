@@ -106,12 +106,12 @@ static int32_t infer_conv_epilogue(snug_graph *graph, const snug_node *node, snu
 static int32_t infer_gated(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
     (void)capacity;
-    out_types[0] = out_types[1] = *snug_type_of(graph, node->inputs.items[0]);
+    out_types[0] = out_types[1] = out_types[2] = *snug_type_of(graph, node->inputs.items[0]);
     if (!snug_dtype_is_float(out_types->dtype) || out_types->rank == 0)
         graph->fail(graph, SNUG_BAD_INPUT, "it takes floating-point tensors that have an axis");
     for (int32_t input = 1; input < node->inputs.count; input++)
         require_type(graph, node, input, out_types);
-    return node->inputs.count - 1;
+    return node->inputs.count - !is_fused(node, "gated_with_grad");
 }
 
 static int32_t infer_layer_norm_grad(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
@@ -143,6 +143,8 @@ static const snug_operator fused_operators[] = {
     OPERATOR("gated", "gate, up -> y", "`gelu(gate) * up` if it has the attribute `tanh`, else `silu(gate) * up`.", 2,
              2, gated_attributes, .infer = infer_gated),
     OPERATOR("gated_grad", "gate, up, dy -> dgate, dup", "The gradients of `gated`.", 3, 3, gated_attributes,
+             .infer = infer_gated),
+    OPERATOR("gated_with_grad", "gate, up, dy -> dgate, dup, y", "Those, and `gated` itself.", 3, 3, gated_attributes,
              .infer = infer_gated),
     OPERATOR("layer_norm_grad", "dy, x, scale?, mean, rstd, addend -> dx, dscale, dbias",
              "The standard `layer_norm_grad`, with the addend added to dx.", 2, 6, norm_attributes,

@@ -86,6 +86,11 @@ static bool is_zero(const survey *found, const snug_node *node, int32_t input)
            (source && source->phase == SNUG_PHASE_BACKWARD && found->sparse[value]);
 }
 
+static bool is_gate_gradient(const snug_node *node)
+{
+    return is_among(node, "", "gated_grad|gated_with_grad");
+}
+
 static bool makes_zeros(const survey *found, const snug_node *node)
 {
     if (is_product(found->graph, node))
@@ -95,7 +100,7 @@ static bool makes_zeros(const survey *found, const snug_node *node)
                (is_zero(found, node, 1) && same_shape(found->graph, operand(node, 1), node->output));
     if (is_among(node, "layer_norm_grad", "layer_norm_grad"))
         return is_zero(found, node, 0) && is_zero(found, node, 5);
-    if (is_fused(node, "gated_grad"))
+    if (is_gate_gradient(node))
         return is_zero(found, node, 2);
     if (!is_among(node, "add|concat", ""))
         return is_among(node, "cast|dropout|reshape|relu_grad|silu_grad|gelu_grad", "") && is_zero(found, node, 0);
@@ -110,7 +115,7 @@ static void survey_backward(const survey *found, const snug_node *node)
 {
     if (has_rows(found, node->output) && makes_zeros(found, node))
         for (int32_t k = 0; k < node->output_count; k++)
-            found->sparse[node->output + k] = k == 0 || is_fused(node, "gated_grad");
+            found->sparse[node->output + k] = k == 0 || (k == 1 && is_gate_gradient(node));
 }
 
 static bool skip_rows(const survey *found, const snug_node *node)

@@ -33,7 +33,36 @@ static const snug_node *activation_of(snug_graph *graph, const snug_node *gradie
     return NULL;
 }
 
-/* In `activation(gate) * up` and its gradients, the activation's result is then never stored. */
+/* Whether the forward pass reads it only as the rows of products. The backward pass then reads it only for their
+ * weights' gradients, which its own gradient cannot need. */
+static bool only_meets_weights(snug_graph *graph, snug_value value)
+{
+    int32_t later = 0;
+    for (int32_t use = 0; use < graph->value(graph, value)->uses; use++) {
+        const snug_node *node = graph->user(graph, value, use);
+        if (!node || node->claimed || !(snug_node_is(node, "matmul") || snug_node_is(node, "reshape")) ||
+            operand(node, 0) == operand(node, 1) ||
+            (node->phase == SNUG_PHASE_FORWARD && (!snug_node_is(node, "matmul") || operand(node, 0) != value)))
+            return false;
+        later += node->phase != SNUG_PHASE_FORWARD;
+    }
+    return later > 0;
+}
+
+static void redirect_backward_readers(snug_graph *graph, snug_value old, snug_value value)
+{
+    for (int32_t use = 0; use < graph->value(graph, old)->uses && !graph->status; use++) {
+        const snug_node *node = graph->user(graph, old, use);
+        snug_value inputs[3];
+        for (int32_t i = 0; i < node->inputs.count; i++)
+            inputs[i] = operand(node, i) == old ? value : operand(node, i);
+        if (node->phase != SNUG_PHASE_FORWARD)
+            replace_node(graph, node, node->op->name, (snug_values){inputs, node->inputs.count}, node->attrs);
+    }
+}
+
+/* In `activation(gate) * up` and its gradients, the activation's result is then never stored. Nor is the product kept
+ * for the backward pass, whose one pass makes it again for next to nothing. */
 bool fuse_gate(snug_graph *graph, const snug_node *gradient)
 {
     const snug_value gate = operand(gradient, 1);
@@ -51,14 +80,17 @@ bool fuse_gate(snug_graph *graph, const snug_node *gradient)
     const snug_value up = cofactor(graph, forward, activation->output), dy = cofactor(graph, outer, activation->output);
     if (!up || !dy || cofactor(graph, inner, dy) != up)
         return false;
-    replace_node(graph, forward, "cpu::gated", SNUG_VALUES(gate, up), activation->attrs);
+    const bool again = only_meets_weights(graph, forward->output);
     graph->move_to(graph, inner);
-    const snug_value dgate = graph->add(graph, "cpu::gated_grad", SNUG_VALUES(gate, up, dy), activation->attrs);
-    if (!graph->status) {
-        graph->replace(graph, gradient->output, dgate);
-        graph->replace(graph, outer->output, dgate + 1);
-    }
-    return true;
+    const snug_value dgate = graph->add(graph, again ? "cpu::gated_with_grad" : "cpu::gated_grad",
+                                        SNUG_VALUES(gate, up, dy), activation->attrs);
+    if (graph->status)
+        return false;
+    graph->replace(graph, gradient->output, dgate);
+    graph->replace(graph, outer->output, dgate + 1);
+    if (again)
+        redirect_backward_readers(graph, forward->output, dgate + 2);
+    return replace_node(graph, forward, "cpu::gated", SNUG_VALUES(gate, up), activation->attrs);
 }
 
 /* An adapter's update is added to the layer's result as it is made. */

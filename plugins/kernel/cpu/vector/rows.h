@@ -49,12 +49,12 @@ typedef struct rotary_row {
     float sign; /* of the angles */
 } rotary_row;
 
-/* out[0] = activation(gate) * up; or with `dy`, the gradients of gate and up. */
+/* out[0] = activation(gate) * up; or with `dy`, the gradients of gate and up, and optionally that. */
 typedef struct gated_row {
     map_operation activation; /* silu or a form of gelu */
     snug_dtype dtype;
     const void *gate, *up, *dy;
-    void *out[2];
+    void *out[3];
     int64_t count;
 } gated_row;
 

@@ -129,5 +129,6 @@ const vector_kernel transformer_kernels[] = {
     {"standard", "rotary", plan_rotary, 0},
     {"cpu", "gated", plan_gated, 0},
     {"cpu", "gated_grad", plan_gated, 0},
+    {"cpu", "gated_with_grad", plan_gated, 0},
     {0},
 };

@@ -43,6 +43,7 @@ INLINE floats slope_of(map_operation activation, floats x, floats gate)
 
 INLINE void gate_row(const gated_row row, snug_dtype dtype, map_operation activation)
 {
+    void *product = row.out[row.dy ? 2 : 0];
     EACH_VECTOR(row.count, {
         const floats x = load_ahead(dtype, row.gate, i, n), up = load_ahead(dtype, row.up, i, n);
         const floats gate = gate_of(activation, x);
@@ -50,9 +51,9 @@ INLINE void gate_row(const gated_row row, snug_dtype dtype, map_operation activa
             const floats dy = load_ahead(dtype, row.dy, i, n);
             store_as(dtype, row.out[0], i, dy * up * slope_of(activation, x, gate), n);
             store_as(dtype, row.out[1], i, dy * (x * gate), n);
-        } else {
-            store_as(dtype, row.out[0], i, x * gate * up, n);
         }
+        if (product)
+            store_as(dtype, product, i, x * gate * up, n);
     });
 }
 
