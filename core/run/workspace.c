@@ -11,10 +11,10 @@ void workspace_release(workspace *workspace)
         (struct workspace){workspace->device, workspace->ranks, .events = workspace->events, workspace->loading_ms};
 }
 
-snug_status workspace_fit(workspace *workspace, const plan_set *set)
+snug_status workspace_fit(workspace *workspace, const plan_set *set, int64_t arena_bytes)
 {
     device *device = workspace->device;
-    workspace_sizes size = {set->flights, plan_set_arena_bytes(set), set->fetching.ring_bytes,
+    workspace_sizes size = {set->flights, arena_bytes, set->fetching.ring_bytes,
                             .inbox_bytes = plan_set_inbox_bytes(set)};
     int32_t events = workspace->events;
     FOR_EACH (plan, set->plans) {
@@ -61,11 +61,22 @@ snug_status plan_prepare(plan *plan)
     return SNUG_OK;
 }
 
+/* Fresh pages are slow to touch, and untouched ones cost nothing. So an arena that must grow takes room to spare. */
+static int64_t choose_arena_bytes(const workspace *workspace, const plan_set *set)
+{
+    const int64_t needed = plan_set_arena_bytes(set), held = workspace->size.arena_bytes;
+    if (!held || !set->trains || !set->device->info.host_memory || set->pool.context->config.allocate)
+        return needed;
+    const int64_t allowance = set->budget - plan_set_held_bytes(set),
+                  roomy = needed + MIN(needed / 2, INT64_C(2) << 30);
+    return needed <= held && held <= allowance ? held : MAX(needed, MIN(roomy, allowance) & -STORE_ALIGNMENT);
+}
+
 snug_status workspace_prepare(workspace *workspace, plan_set *set, plan *plan)
 {
+    const int64_t arena_bytes = choose_arena_bytes(workspace, set);
     /* What shrinks goes first, so that the budget holds throughout. */
-    if (plan_set_arena_bytes(set) != workspace->size.arena_bytes ||
-        set->fetching.ring_bytes != workspace->size.ring_bytes)
+    if (arena_bytes != workspace->size.arena_bytes || set->fetching.ring_bytes != workspace->size.ring_bytes)
         workspace_release(workspace);
     const double start = now_ms();
     TRY(weights_load_first(set->model, set->device, set->config));
@@ -80,6 +91,6 @@ snug_status workspace_prepare(workspace *workspace, plan_set *set, plan *plan)
     }
     if (!plan)
         return SNUG_OK;
-    TRY(workspace_fit(workspace, set));
+    TRY(workspace_fit(workspace, set, arena_bytes));
     return plan_prepare(plan);
 }

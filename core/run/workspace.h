@@ -23,7 +23,7 @@ typedef struct workspace {
 } workspace;
 
 /* Sizes the workspace for the set's plans. It is freed before it is allocated again, so never held twice. */
-snug_status workspace_fit(workspace *workspace, const plan_set *set);
+snug_status workspace_fit(workspace *workspace, const plan_set *set, int64_t arena_bytes);
 void workspace_release(workspace *workspace);
 /* Makes all ready that a run of the plan needs; with no plan, the state. The model has declared its own. */
 snug_status workspace_prepare(workspace *workspace, plan_set *set, plan *plan);

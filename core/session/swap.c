@@ -62,7 +62,7 @@ static snug_status allocate_and_copy(session *session, const plan_set *old, plan
             TRY(state_copy(&session->device, state, from));
         state->at.ready = from;
     }
-    TRY(workspace_fit(&session->workspace, fresh));
+    TRY(workspace_fit(&session->workspace, fresh, plan_set_arena_bytes(fresh)));
     TRY(plan_prepare(fresh->plans.items[0]));
     return ranks_agree(&session->ranks);
 }
