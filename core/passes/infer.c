@@ -35,11 +35,11 @@ static snug_status require_chunk(const pass *pass, const signature *fields, int6
         wanted = signature_for(fields, pass->mode, *samples = whole && pass->total ? all : *samples);
         const snug_status status =
             plan_require(set, &wanted, pass->outputs, pass->output_count, staging ? *samples : 0, out);
-        int64_t over = status;
+        int64_t over = status ? pass->runner->context->fault.minimum_bytes : 0; /* the most that any rank needs */
         TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
         set->eval_samples = over ? set->eval_samples : most;
         if (!over || *samples == 1 || whole)
-            return status;
+            return over ? refuse_budget(pass->runner->context, set->budget, over) : SNUG_OK;
     }
 }
 

@@ -276,6 +276,31 @@ static void training_goes_on_with_the_same_bits_and_the_budget_holds(void **stat
     harness_close(&runs[1]);
 }
 
+static void a_refusal_names_a_budget_that_lasts_to_the_end_of_the_text(void **state)
+{
+    (void)state;
+    static const char *const layouts[] = {"", "parallel.pipeline=2"};
+    static text made[2];
+    const char *folder = write_llama_with_tokens(100001);
+    const snug_generation request = {sizeof request, random_prompt(12), .max_new_tokens = 4};
+    for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
+        harness test;
+        double budget = 1;
+        for (int round = 0; round < 3; round++) {
+            open_deep_llama(&test, folder, json_text("%s memory.budget=%.0f", layouts[i], round < 2 ? budget : 1e9));
+            add_letters(&test, 100);
+            if (round == 0) {
+                assert_fails(&test, snug_generate(test.runtime, &request, NULL), SNUG_OVER_BUDGET, "cannot be met");
+                budget = harness_number(&test, "error", -1, "minimum_bytes");
+            } else {
+                assert_int_equal(generate(&test, request, &made[round - 1]).tokens, 4);
+            }
+            harness_close(&test);
+        }
+        assert_memory_equal(made[0].ids, made[1].ids, sizeof made[0].ids);
+    }
+}
+
 static void the_logits_of_a_long_prompt_are_never_held(void **state)
 {
     (void)state;
@@ -433,6 +458,7 @@ int main(void)
         cmocka_unit_test(greedy_text_is_that_of_whole_passes_with_blocks_and_under_a_budget),
         cmocka_unit_test(long_prompts_come_in_chunks_and_long_texts_outgrow_the_cache_and_the_window),
         cmocka_unit_test(training_goes_on_with_the_same_bits_and_the_budget_holds),
+        cmocka_unit_test(a_refusal_names_a_budget_that_lasts_to_the_end_of_the_text),
         cmocka_unit_test(the_logits_of_a_long_prompt_are_never_held),
         cmocka_unit_test(an_end_token_or_the_receiver_ends_the_text),
         cmocka_unit_test(tokens_are_drawn_with_their_probabilities),

@@ -102,9 +102,9 @@ static snug_status prefill(context *self, int64_t seen, int64_t most)
 
 /* A full cache makes way for one of over twice its length, so memory and attention cost what the text needs, and not
  * what the request allows. Where the budget is tight, the chunks shrink, and then the room to grow too. */
-static snug_status start_cache(context *self, int64_t seen, int64_t remaining)
+static snug_status start_cache(context *self, int64_t seen, int64_t remaining, int64_t most_headroom)
 {
-    int64_t headroom = snug_min(remaining - 1, seen + LEAST_HEADROOM), chunk = snug_min(seen, PREFILL_CHUNK);
+    int64_t headroom = snug_min(remaining - 1, most_headroom), chunk = snug_min(seen, PREFILL_CHUNK);
     for (;; headroom /= chunk > SMALL_CHUNK ? 1 : 2, chunk = ceil_div(chunk, 2)) {
         self->cache_length = snug_min(seen + headroom, longest_run(self, seen));
         const snug_status status = prefill(self, seen, chunk);
@@ -118,6 +118,15 @@ static snug_status start_cache(context *self, int64_t seen, int64_t remaining)
     return prefill(self, seen, 1);
 }
 
+/* One token can need more than the prefill has left of the budget. A shorter cache then makes room. */
+static snug_status next_with_cache(context *self, int64_t seen, int64_t remaining)
+{
+    if (self->cached == 0 || seen > self->cache_length)
+        return start_cache(self, seen, remaining, seen + LEAST_HEADROOM);
+    const snug_status status = feed(self, seen - 1, 1, 0);
+    return status == SNUG_OVER_BUDGET ? start_cache(self, seen, remaining, (self->cache_length - seen) / 2) : status;
+}
+
 snug_status context_next(context *self, int64_t remaining, int64_t *out_id)
 {
     /* Positions count from the window's start, so its keys are lost when it moves. It therefore moves seldom. */
@@ -129,12 +138,7 @@ snug_status context_next(context *self, int64_t remaining, int64_t *out_id)
         self->cached = 0;
     }
     const int64_t seen = self->count - self->start;
-    if (!self->decoder->model->has_cache)
-        TRY(next_without_cache(self, seen));
-    else if (self->cached > 0 && seen <= self->cache_length)
-        TRY(feed(self, seen - 1, 1, 0));
-    else
-        TRY(start_cache(self, seen, remaining));
+    TRY(self->decoder->model->has_cache ? next_with_cache(self, seen, remaining) : next_without_cache(self, seen));
     self->cached = self->decoder->model->has_cache ? seen : 0;
     *out_id = self->chosen;
     return SNUG_OK;
