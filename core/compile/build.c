@@ -114,7 +114,7 @@ static snug_status add_forward(step_graph *step, bool probe)
     }
     if (!probe) {
         TRY(run_passes(&step->graph, &config->rewrites, false));
-        TRY(autocast(&step->graph, config->precision));
+        TRY(instance_blame(config->precision, autocast(&step->graph, config->precision)));
     }
     find_index_ranges(step);
     TRY(add_loss(step));

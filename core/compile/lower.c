@@ -104,10 +104,9 @@ static snug_status lower_all(lowering *lowering)
 
 snug_status lower(step_graph *step, const device *device, program *program)
 {
-    lowering lowering = {&step->graph, &step->request->config->kernels, step->request->model->ranks,
-                         .program = program};
-    program->placer = step->request->config->placer;
-    program->alignment = device->info.alignment;
+    program->config = step->request->config;
+    lowering lowering = {&step->graph, step->graph.model->ranks, .program = program};
+    program->device = device;
     TRY(check_dtypes(device, &step->graph));
     program->state_ids = 2 * MAX(step->graph.model->states.all.count, step->graph.policy_states->all.count);
     step->graph.reference = NULL; /* the copies and casts that are added here must stay nodes */
@@ -124,5 +123,5 @@ snug_status lower(step_graph *step, const device *device, program *program)
     NEED(program->preamble = pool_allocate(program->pool, program->preamble_bytes));
     FOR_EACH (constant, lowering.constants)
         memcpy(program->preamble + constant.offset, constant.data, (size_t)constant.bytes);
-    return program_state_problem(program, device);
+    return program_state_problem(program);
 }

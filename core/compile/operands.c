@@ -118,7 +118,7 @@ snug_status place_leaf(lowering *lowering, snug_value id)
     } else if (leaf->in_inbox) {
         NEED(location.storage = new_storage(lowering, IN_INBOX, &tensor.type, NULL));
         location.storage->inbox_offset = lowering->program->inbox_bytes;
-        lowering->program->inbox_bytes += align_up(location.storage->bytes, lowering->program->alignment);
+        lowering->program->inbox_bytes += align_up(location.storage->bytes, lowering->program->device->info.alignment);
     } else if (leaf->info.kind == SNUG_VALUE_CONSTANT) {
         const int64_t bytes = snug_type_bytes(&tensor.type);
         location.offset = align_up(lowering->program->preamble_bytes, bytes < HOST_ALIGNMENT ? 16 : HOST_ALIGNMENT);

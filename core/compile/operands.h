@@ -18,7 +18,6 @@ typedef struct constant {
 
 typedef struct lowering {
     graph *graph;
-    const instance_list *kernels;
     const ranks *ranks;
     program *program;
     storage *preamble;

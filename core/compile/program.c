@@ -35,42 +35,38 @@ static void count_readers(const program *program)
     }
 }
 
+static void move_into_state(storage *output)
+{
+    output->state = output->becomes;
+    output->home = output->state ? IN_STATE : IN_ARENA;
+}
+
 /* A task that writes state is moved after every reader of the old version. That is safe if nothing but a put reads
  * what it makes, and if no later task that writes state reads the old version. `read_later` has those states. */
 static void write_states_directly(task *task, bool *read_later)
 {
     /* A cache's old version has no other reader, so its writer can stay where it is. */
     for (int32_t i = 0; i < task->output_count; i++) {
-        state *cache = output_of(task, i)->becomes;
-        if (cache && cache->spec.role == SNUG_STATE_CACHE && may_overwrite(task, i, NULL, cache)) {
-            output_of(task, i)->home = IN_STATE;
-            output_of(task, i)->state = cache;
-        }
+        const state *cache = output_of(task, i)->becomes;
+        if (cache && cache->spec.role == SNUG_STATE_CACHE && may_overwrite(task, i, NULL, cache))
+            move_into_state(output_of(task, i));
     }
-    for (int32_t i = 0; i < task->output_count; i++)
-        if (output_of(task, i)->readers > 0 || output_of(task, i)->is_result || task->kind != TASK_KERNEL ||
-            output_of(task, i)->home == IN_STATE)
-            return;
     for (int32_t i = 0; i < task->output_count; i++) {
-        storage *output = output_of(task, i);
-        if (output->becomes && !read_later[output->becomes->id] && output->last_reader == task->index &&
-            may_overwrite(task, i, NULL, output->becomes)) {
-            output->home = IN_STATE;
-            output->state = output->becomes;
-            task->writes_state = true;
-        }
+        const storage *output = output_of(task, i);
+        const state *next = output->becomes;
+        if (output->readers > 0 || output->is_result || task->kind != TASK_KERNEL || output->home == IN_STATE)
+            return;
+        /* Such a version is left for a later copy, which is a reader too. */
+        if (next && (read_later[next->id] || output->last_reader != task->index || !may_overwrite(task, i, NULL, next)))
+            return;
     }
-    /* Any other version is left for a later copy, which is such a reader. */
-    for (int32_t i = 0; i < task->output_count; i++)
-        if (output_of(task, i)->becomes && output_of(task, i)->home == IN_ARENA)
-            task->writes_state = false;
-    for (int32_t i = 0; i < task->output_count && !task->writes_state; i++) {
-        output_of(task, i)->home = IN_ARENA;
-        output_of(task, i)->state = NULL;
+    for (int32_t i = 0; i < task->output_count; i++) {
+        task->writes_state |= output_of(task, i)->becomes != NULL;
+        move_into_state(output_of(task, i));
     }
     for (int32_t i = 0; i < task->input_count && task->writes_state; i++)
-        if (task->locations[i].storage && task->locations[i].storage->state)
-            read_later[task->locations[i].storage->state->id] = true;
+        if (state_at(task, i))
+            read_later[state_at(task, i)->id] = true;
 }
 
 snug_status program_choose_overwrites(program *program)
@@ -121,10 +117,8 @@ typedef struct tokens {
 static void add_tokens(program *program, const task *task, snug_task *out, snug_buffer *buffers, tokens *tokens)
 {
     int32_t awaited = task_is_ordered(task) ? tokens->latest : 0;
-    for (int32_t i = 0; i < task->input_count + task->output_count && !awaited; i++) {
-        const state *touched = task->locations[i].storage ? task->locations[i].storage->state : NULL;
-        awaited = touched && (touched->purpose != STATE_LASTING) ? tokens->pause : 0;
-    }
+    for (int32_t i = 0; i < task->input_count + task->output_count && !awaited; i++)
+        awaited = state_at(task, i) && state_at(task, i)->purpose != STATE_LASTING ? tokens->pause : 0;
     if (awaited)
         ((int32_t *)out->inputs)[out->input_count++] = awaited - 1;
     if (!task_is_ordered(task))
@@ -135,14 +129,13 @@ static void add_tokens(program *program, const task *task, snug_task *out, snug_
     tokens->pause = task->kind == TASK_PAUSE ? tokens->latest : tokens->pause;
 }
 
-static snug_status state_task(program *program, const device *device, task *task, snug_task *out, snug_buffer *buffers,
-                              int32_t *listed_by)
+static snug_status state_task(program *program, task *task, snug_task *out, snug_buffer *buffers, int32_t *listed_by)
 {
-    const int64_t alignment = device->info.alignment;
+    const snug_device_info *device = &program->device->info;
     int32_t *inputs = POOL_ARRAY(program->pool, int32_t, task->input_count + 1);
     NEED(inputs);
-    const int64_t workspace = align_up(task->choice.workspace_bytes, alignment);
-    *out = (snug_task){task->name, estimate_seconds(task, &device->info), workspace, inputs, .phase = task->phase};
+    const int64_t workspace = align_up(task->choice.workspace_bytes, device->alignment);
+    *out = (snug_task){task->name, estimate_seconds(task, device), workspace, inputs, .phase = task->phase};
     out->first_output = program->problem.buffer_count;
     out->flags =
         (task->heavy ? SNUG_TASK_HEAVY : 0U) | (task->writes_state || task->kind != TASK_KERNEL ? SNUG_TASK_ONCE : 0U);
@@ -160,14 +153,14 @@ static snug_status state_task(program *program, const device *device, task *task
         output->reuses = output->home == IN_ARENA ? choose_reuse(task, i) : NULL;
         output->index = program->problem.buffer_count++;
         buffers[output->index] =
-            (snug_buffer){output->home == IN_ARENA ? align_up(output->bytes, alignment) : 0, task->index,
+            (snug_buffer){output->home == IN_ARENA ? align_up(output->bytes, device->alignment) : 0, task->index,
                           output->reuses ? output->reuses->index : -1, output->is_result ? SNUG_BUFFER_RESULT : 0};
         out->output_count++;
     }
     return SNUG_OK;
 }
 
-snug_status program_state_problem(program *program, const device *device)
+snug_status program_state_problem(program *program)
 {
     int32_t outputs = 0;
     FOR_EACH (task, program->tasks) {
@@ -183,7 +176,7 @@ snug_status program_state_problem(program *program, const device *device)
     count_readers(program);
     tokens tokens = {0};
     FOR_EACH (task, program->tasks) {
-        TRY(state_task(program, device, task, &tasks[task->index], buffers, listed_by));
+        TRY(state_task(program, task, &tasks[task->index], buffers, listed_by));
         add_tokens(program, task, &tasks[task->index], buffers, &tokens);
     }
     return SNUG_OK;

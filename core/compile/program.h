@@ -73,6 +73,12 @@ static inline bool task_is_background(const task *task)
            task->exchange.kind != SNUG_ALL_REDUCE;
 }
 
+/* The state that one of the task's inputs or outputs lies in, or NULL. */
+static inline state *state_at(const task *task, int32_t tensor)
+{
+    return task->locations[tensor].storage ? task->locations[tensor].storage->state : NULL;
+}
+
 /* Dense and row-major. */
 typedef struct result {
     const char *name;
@@ -87,14 +93,13 @@ typedef struct program {
     int32_t handed_on_count;  /* the last of them */
     LIST(storage *) received; /* from the stage before */
     int64_t inbox_bytes;
-    const task *pause;         /* may be NULL */
     uint32_t exchange_groups;  /* bit k: it exchanges within the group k */
     uint64_t background_order; /* a hash of those exchanges */
     /* The step's scalars and then the constants. Each run copies them to the start of the arena. */
     char *preamble;
     int64_t preamble_bytes;
-    instance *placer;
-    int64_t alignment;
+    const config *config;
+    const device *device;
     int32_t state_ids; /* the ids of its states are below this */
     bool updates_early;
     bool reads_results;   /* of the run before, so the inbox serves as its arena */
@@ -104,7 +109,7 @@ typedef struct program {
 
 /* The last part of lowering: decides what is written in place, and states the problem for checkpoint strategies. */
 snug_status program_choose_overwrites(program *program);
-snug_status program_state_problem(program *program, const device *device);
+snug_status program_state_problem(program *program);
 
 bool task_has_work(const task *task);
 snug_status task_blame(const task *task, snug_status status);

@@ -1,6 +1,6 @@
 #include "compile/select.h"
 
-#include "compile/collectives.h"
+#include "compile/stage.h"
 #include "plugin/offer.h"
 
 snug_status add_copy(lowering *lowering, snug_value id, const snug_tensor *layout, snug_value *out_copy)
@@ -93,7 +93,7 @@ static snug_status add_kernel_task(lowering *lowering, offer *offer, instance *k
     graph *graph = lowering->graph;
     const snug_node *node = offer->public.node;
     const int32_t inputs = node->inputs.count, outputs = node->output_count;
-    EXPECT(kernels, offer->choice.alignment <= lowering->program->alignment,
+    EXPECT(kernels, offer->choice.alignment <= lowering->program->device->info.alignment,
            "it asks for more than the device's alignment");
     snug_value *ids = pool_copy(scratch, node->inputs.items, inputs * (int64_t)sizeof *ids);
     NEED(ids);
@@ -175,7 +175,7 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
     TRY(offer_init(&offer, scratch, lowering->program->pool, node));
     const char *reason = NULL;
     const bool may_widen = fill_offer(lowering, &offer, layout, false) && !layout && !snug_node_is(node, "cast");
-    FOR_EACH (kernels, *lowering->kernels) {
+    FOR_EACH (kernels, lowering->program->config->kernels) {
         for (int32_t widen = 0; widen <= may_widen; widen++) {
             fill_offer(lowering, &offer, layout, widen);
             TRY(offer_make(&offer, kernels));
@@ -202,6 +202,61 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
         reason ? reason : "");
 }
 
+static snug_status describe_exchange(const lowering *lowering, const snug_node *node, task *task)
+{
+    const ranks *ranks = lowering->ranks;
+    const snug_type *type = graph_type(lowering->graph, node->output);
+    const int64_t group = snug_attr_int(node->attrs, "group"), elements = snug_type_elements(type);
+    const bool gathers = snug_node_is(node, "all_gather");
+    REFUSE_IF(!(gathers || snug_node_is(node, "all_reduce")) || group >= GROUP_COUNT || ranks->sizes[group] == 1 ||
+                  (gathers && (snug_attr_int(node->attrs, "ranks") != ranks->sizes[group] ||
+                               snug_attr_int(node->attrs, "rank") != ranks->places[group])),
+              ranks->context, "it does not fit the manifest's parallel layout");
+    task->exchange = (snug_exchange){gathers ? SNUG_ALL_GATHER : SNUG_ALL_REDUCE, (int32_t)group, .dtype = type->dtype,
+                                     .count = elements};
+    if (!gathers && strcmp(snug_attr_string(node->attrs, "reduction"), "max") == 0)
+        task->exchange.reduction = SNUG_COMBINE_MAX;
+    /* Where only a share of a sum is read, only that is made. */
+    const value *made = graph_value(lowering->graph, node->output);
+    const snug_node *reader = made->uses.count == 1 && made->uses.items->node ? &made->uses.items->node->public : NULL;
+    task->keeps_shard = !gathers && group == SNUG_GROUP_DATA && snug_node_is(reader, "share") &&
+                        snug_attr_int(reader->attrs, "group") == group;
+    task->exchange.kind = task->keeps_shard ? SNUG_REDUCE_SCATTER : task->exchange.kind;
+    if ((gathers || task->keeps_shard) && elements > 0) {
+        const snug_node *dealer = gathers ? node : reader;
+        const int64_t unit = task->exchange.unit = elements / type->shape[0] * snug_attr_int(dealer->attrs, "unit");
+        assert(unit > 0);
+        task->share_offset = snug_share_start(elements / unit, ranks->places[group], ranks->sizes[group]) * unit *
+                             snug_dtype_bytes(type->dtype);
+    }
+    uint64_t *order = &lowering->program->background_order;
+    *order = task_is_background(task) ? XXH3_64bits_withSeed(task->name, strlen(task->name), *order + gathers) : *order;
+    lowering->program->exchange_groups |= 1U << group;
+    return SNUG_OK;
+}
+
+/* Collectives and the pipeline's pause, which the core itself runs, on dense and row-major tensors. */
+static snug_status add_ordered_task(lowering *lowering, const snug_node *node, pool *scratch)
+{
+    const int32_t inputs = node->inputs.count;
+    snug_value *ids = pool_copy(scratch, node->inputs.items, inputs * (int64_t)sizeof *ids);
+    snug_tensor *tensors = POOL_ARRAY(scratch, snug_tensor, inputs + node->output_count);
+    uint32_t *in_place = POOL_ARRAY(scratch, uint32_t, node->output_count);
+    NEED(ids && tensors && in_place);
+    in_place[0] = snug_node_is(node, "all_reduce");
+    for (int32_t i = 0; i < inputs + node->output_count; i++)
+        tensors[i] = snug_row_major(graph_type(lowering->graph, i < inputs ? ids[i] : node->output + i - inputs));
+    for (int32_t i = 0; i < inputs; i++)
+        TRY(conform(lowering, &ids[i], &tensors[i]));
+    task model = {node->op == &pause_definition.op ? TASK_PAUSE : TASK_EXCHANGE, .tensors = tensors,
+                  .in_place = in_place};
+    task *added = NULL;
+    TRY(add_node_task(lowering, node, ids, &model, &added));
+    for (int32_t i = 0; i < node->output_count; i++)
+        TRY(place(lowering, node->output + i, &added->tensors[inputs + i], added->locations[inputs + i]));
+    return added->kind == TASK_PAUSE ? SNUG_OK : describe_exchange(lowering, node, added);
+}
+
 snug_status lower_node(lowering *lowering, const snug_node *node, const snug_tensor *layout)
 {
     SCRATCH(scratch, lowering->graph->pool.context);
@@ -210,13 +265,8 @@ snug_status lower_node(lowering *lowering, const snug_node *node, const snug_ten
         TRY(place_leaf(lowering, node->inputs.items[i]));
     for (int32_t i = 0; node->op->view && i < node->output_count; i++)
         TRY(lower_view(lowering, node, i));
-    if (node->op->view || !is_ordered(node))
-        return node->op->view ? SNUG_OK : choose_kernel(lowering, node, layout, &scratch);
-    snug_value *ids = pool_copy(&scratch, node->inputs.items, node->inputs.count * (int64_t)sizeof *ids);
-    NEED(ids);
-    for (int32_t i = 0; i < node->inputs.count; i++) {
-        const snug_tensor plain = snug_row_major(graph_type(lowering->graph, ids[i]));
-        TRY(conform(lowering, &ids[i], &plain));
-    }
-    return add_ordered_task(lowering, node, ids);
+    if (node->op->view)
+        return SNUG_OK;
+    const bool ordered = (node->op->traits & SNUG_OP_COLLECTIVE) || node->op == &pause_definition.op;
+    return ordered ? add_ordered_task(lowering, node, &scratch) : choose_kernel(lowering, node, layout, &scratch);
 }

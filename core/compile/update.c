@@ -1,11 +1,55 @@
 #include "compile/update.h"
 
-#include "compile/grad_norm.h"
 #include "compile/sharding.h"
 
 #include <snug/scaler.h>
 
-static const snug_type bool_scalar = {.dtype = SNUG_BOOL};
+static const snug_type bool_scalar = {.dtype = SNUG_BOOL}, one_float = {SNUG_F32, 1, {1}};
+
+/* Of one scalar from each rank. */
+static snug_value norm_over_ranks(const training *training, snug_value own)
+{
+    graph *graph = training->graph;
+    if (!ranks_are_many(training->ranks))
+        return own;
+    return EMIT(graph, "norm",
+                emit_dealt(graph, "all_gather", emit_reshape(graph, own, &one_float), SNUG_GROUP_ALL,
+                           training->ranks->sizes[SNUG_GROUP_ALL], 1));
+}
+
+/* With the loss scale. Each element counts on one rank, and all then work out the same norm from the same parts. */
+static snug_value gradient_norm(training *training)
+{
+    graph *graph = training->graph;
+    snug_value *norms = graph_allocate(graph, (training->count + 1) * (int64_t)sizeof *norms);
+    int32_t count = 0;
+    for (int32_t i = 0; i < training->count && !graph->public.status; i++) {
+        if (!state_is_counted(training->updated[i], training->ranks))
+            continue;
+        follow(training, i, SNUG_PHASE_BACKWARD);
+        norms[count++] = emit_reshape(graph, EMIT(graph, "norm", training->gradients[i]), &one_float);
+        graph_check(graph,
+                    LIST_PUSH(&graph->pool, training->step->checked, graph_value(graph, training->weights[i])->state));
+    }
+    graph_append(graph, SNUG_PHASE_UPDATE, "check");
+    if (norms && count == 0)
+        norms[count++] = emit_reshape(graph, emit_float(graph, 0), &one_float);
+    const snug_value all = emit(graph, "concat", (snug_values){norms, count}, SNUG_ATTRS(SNUG_INT("axis", 0)));
+    add_result(training->step, RESULT_NORMS, all);
+    return norm_over_ranks(training, EMIT(graph, "norm", all));
+}
+
+/* `unscale`, made smaller if the gradients would otherwise be above train.clip_norm. */
+static snug_value clip_scale(const training *training, snug_value norm, snug_value unscale)
+{
+    graph *graph = training->graph;
+    const float limit = (float)training->config->settings.clip_norm;
+    if (!(limit > 0))
+        return unscale;
+    const snug_value true_norm = EMIT(graph, "add", EMIT(graph, "mul", norm, unscale), emit_float(graph, 1e-6F));
+    const snug_value ratio = EMIT(graph, "div", emit_float(graph, limit), true_norm);
+    return EMIT(graph, "mul", unscale, EMIT(graph, "minimum", emit_float(graph, 1), ratio));
+}
 
 /* Makes the assignments from root `first` on depend on a condition. */
 static void guard_assignments(graph *graph, int32_t first, snug_value condition)

@@ -85,21 +85,22 @@ snug_status scatter_gradients(const training *training, state *const *sums)
         by_order[training->updated[i]->route.order - 1] = sums[i] && training->gradients[i] ? i + 1 : 0;
     state *sum = NULL;
     snug_value share = SNUG_NO_VALUE;
-    for (int32_t k = 0; k <= training->count; k++) {
-        const int32_t i = k < training->count ? by_order[k] - 1 : -1;
-        snug_value next = SNUG_NO_VALUE;
-        if (i >= 0) {
-            const snug_dtype wire = training->updated[i]->route.comm_dtype;
-            follow(training, i, SNUG_PHASE_BACKWARD);
-            next = emit_cast(graph, training->gradients[i], wire ? wire : SNUG_F32);
-            next = emit_reshape(graph, next, &(snug_type){0, 1, {snug_type_elements(graph_type(graph, next))}});
-            next = emit(graph, "all_reduce", SNUG_VALUES(next), SNUG_ATTRS(SNUG_INT("group", SNUG_GROUP_DATA)));
-            next = emit_dealt(graph, "share", next, SNUG_GROUP_DATA, 0, sums[i]->part.shard_unit);
-        }
-        if (share && (next || k == training->count))
+    for (int32_t k = 0; k < training->count; k++) {
+        const int32_t i = by_order[k] - 1;
+        if (i < 0)
+            continue;
+        const snug_dtype wire = training->updated[i]->route.comm_dtype;
+        follow(training, i, SNUG_PHASE_BACKWARD);
+        snug_value next = emit_cast(graph, training->gradients[i], wire ? wire : SNUG_F32);
+        next = emit_reshape(graph, next, &(snug_type){0, 1, {snug_type_elements(graph_type(graph, next))}});
+        next = emit(graph, "all_reduce", SNUG_VALUES(next), SNUG_ATTRS(SNUG_INT("group", SNUG_GROUP_DATA)));
+        next = emit_dealt(graph, "share", next, SNUG_GROUP_DATA, 0, sums[i]->part.shard_unit);
+        if (sum)
             add_share(training, sum, share);
-        sum = next ? sums[i] : sum;
-        share = next ? next : share;
+        sum = sums[i];
+        share = next;
     }
+    if (sum)
+        add_share(training, sum, share);
     return graph->public.status;
 }

@@ -16,18 +16,12 @@ static snug_value plain_of(const stand_in *stand_ins, snug_value id)
     return stand_ins[id].plain ? stand_ins[id].plain : id;
 }
 
-static snug_value dequantize(graph *graph, const state *weight, snug_dtype dtype)
-{
-    instance *quantizer = graph->model->quantizer;
-    const snug_value blocks = graph_state_value(graph, weight->blocks);
-    return CALL(snug_quantizer, quantizer, dequantize, &graph->public, blocks, dtype);
-}
-
 static snug_value as_dtype(graph *graph, stand_in *stand_ins, snug_value id, snug_dtype dtype)
 {
     const state *held = graph_value(graph, id)->state;
     if (held && held->blocks)
-        return dequantize(graph, held, dtype);
+        return CALL(snug_quantizer, graph->model->quantizer, dequantize, &graph->public,
+                    graph_state_value(graph, held->blocks), dtype);
     const snug_value plain = plain_of(stand_ins, id);
     const snug_dtype own = graph_type(graph, plain)->dtype;
     if (dtype == own || !snug_dtype_is_float(own) || dtype < SNUG_F32 || dtype > SNUG_F16)
@@ -72,8 +66,11 @@ static snug_status retype_node(graph *graph, pool *scratch, instance *precision,
     return graph->public.status;
 }
 
-static snug_status retype(graph *graph, instance *precision)
+snug_status autocast(graph *graph, instance *precision)
 {
+    if (TABLE(snug_precision, precision)->inspect)
+        CALL(snug_precision, precision, inspect, &graph->public);
+    TRY(graph->public.status);
     SCRATCH(scratch, graph->pool.context);
     stand_in *stand_ins = POOL_ARRAY(&scratch, stand_in, graph->values.count);
     NEED(stand_ins);
@@ -88,12 +85,4 @@ static snug_status retype(graph *graph, instance *precision)
         root->value = as_dtype(graph, stand_ins, root->value, graph_type(graph, root->value)->dtype);
     }
     return graph_prune(graph);
-}
-
-snug_status autocast(graph *graph, instance *precision)
-{
-    const snug_precision *table = TABLE(snug_precision, precision);
-    if (table->inspect)
-        table->inspect(&precision->host, &graph->public);
-    return instance_blame(precision, graph_check(graph, graph->public.status ? SNUG_OK : retype(graph, precision)));
 }

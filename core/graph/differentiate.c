@@ -78,12 +78,12 @@ static snug_status pull_back(graph *graph, pool *scratch, const snug_node *node,
     return graph->public.status;
 }
 
-static snug_status walk_back(graph *graph, pool *scratch, seed_fn *seed, void *argument, snug_values leaves,
-                             snug_value *gradients)
+snug_status differentiate(graph *graph, seed_fn *seed, void *argument, snug_values leaves, snug_value *gradients)
 {
+    SCRATCH(scratch, graph->pool.context);
     uint8_t *marks = NULL;
-    TRY(decompose_where_no_rule(graph, scratch, leaves, &marks));
-    snug_value *sums = POOL_ARRAY(scratch, snug_value, graph->values.count);
+    TRY(decompose_where_no_rule(graph, &scratch, leaves, &marks));
+    snug_value *sums = POOL_ARRAY(&scratch, snug_value, graph->values.count);
     NEED(sums);
     const int32_t forward_count = graph->nodes.count;
     graph_append(graph, SNUG_PHASE_BACKWARD, "loss");
@@ -91,16 +91,10 @@ static snug_status walk_back(graph *graph, pool *scratch, seed_fn *seed, void *a
     TRY(graph->public.status);
     for (int32_t i = forward_count - 1; i >= 0; i--) {
         const snug_node *node = &graph->nodes.items[i]->public;
-        if (graph_check(graph, pull_back(graph, scratch, node, marks, sums)))
+        if (graph_check(graph, pull_back(graph, &scratch, node, marks, sums)))
             return graph_blame(graph, node);
     }
     for (int32_t i = 0; i < leaves.count; i++)
         gradients[i] = sums[leaves.items[i]];
     return SNUG_OK;
-}
-
-snug_status differentiate(graph *graph, seed_fn *seed, void *argument, snug_values leaves, snug_value *gradients)
-{
-    SCRATCH(scratch, graph->pool.context);
-    return graph_check(graph, walk_back(graph, &scratch, seed, argument, leaves, gradients));
 }

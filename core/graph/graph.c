@@ -69,7 +69,8 @@ snug_value graph_state_value(graph *graph, state *state)
     if (known && graph_value(graph, *known)->state != state)
         GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the model's name \"%s\" is one that Snug needs; rename it",
                    state->spec.name);
-    snug_type type = !graph->divided ? state->part.whole : graph->sharded || !state->owner ? state->spec.type : *state_unsharded(state);
+    const snug_type *own = graph->sharded || !state->owner ? &state->spec.type : state_unsharded(state);
+    snug_type type = graph->divided ? *own : state->part.whole;
     type.dtype = state->spec.role == SNUG_STATE_WEIGHT && !graph->retyped ? SNUG_F32 : type.dtype;
     if (known && types_equal(graph_type(graph, *known), &type))
         return graph->public.status ? SNUG_NO_VALUE : *known;

@@ -51,8 +51,9 @@ static snug_status place_after_inputs(graph *graph, node *first, uint8_t *marks,
     return SNUG_OK;
 }
 
-static snug_status prune(graph *graph)
+snug_status graph_prune(graph *graph)
 {
+    TRY(graph->public.status);
     SCRATCH(scratch, graph->pool.context);
     uint8_t *marks = pool_allocate(&scratch, graph->serials);
     node **live = POOL_ARRAY(&scratch, node *, graph->nodes.count);
@@ -83,9 +84,4 @@ static snug_status prune(graph *graph)
         TRY(graph_add_use(graph, NULL, &root->value));
     graph_append(graph, graph->phase, "");
     return SNUG_OK;
-}
-
-snug_status graph_prune(graph *graph)
-{
-    return graph->public.status ? graph->public.status : graph_check(graph, prune(graph));
 }

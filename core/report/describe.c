@@ -7,20 +7,19 @@ static double ring_share(const ranks *ranks, int32_t group)
     return 1 - 1.0 / ranks->sizes[group];
 }
 
-static double bytes_of_micro_batch(const ranks *ranks, const program *program, bool of_zero)
+/* Adds what one micro-batch sends of activations, and of ZeRO's weights and gradients. */
+static void count_traffic(const ranks *ranks, const program *program, double *activations, double *shards)
 {
-    double bytes = 0;
     FOR_EACH (task, program->tasks) {
         const snug_exchange *exchange = &task->exchange;
-        if (task->kind == TASK_EXCHANGE && task_is_background(task) == of_zero)
-            bytes += (double)(exchange->count * snug_dtype_bytes(exchange->dtype)) *
-                     ring_share(ranks, exchange->group) * (exchange->kind == SNUG_ALL_REDUCE ? 2 : 1);
-        for (int32_t k = 0; !of_zero && task->kind == TASK_PAUSE && k < task->input_count; k++)
-            bytes += (double)snug_type_bytes(&task->tensors[k].type);
+        const double bytes = (double)(exchange->count * snug_dtype_bytes(exchange->dtype));
+        *(task_is_background(task) ? shards : activations) +=
+            bytes * ring_share(ranks, exchange->group) * (exchange->kind == SNUG_ALL_REDUCE ? 2 : 1);
+        for (int32_t k = 0; task->kind == TASK_PAUSE && k < task->input_count; k++)
+            *activations += (double)snug_type_bytes(&task->tensors[k].type);
     }
-    for (int32_t i = program->results.count - program->handed_on_count; i < program->results.count && !of_zero; i++)
-        bytes += (double)snug_type_bytes(&program->results.items[i].type);
-    return bytes;
+    for (int32_t i = program->results.count - program->handed_on_count; i < program->results.count; i++)
+        *activations += (double)snug_type_bytes(&program->results.items[i].type);
 }
 
 static double bytes_of_gradients(const ranks *ranks, const state_table *states)
@@ -45,10 +44,10 @@ static snug_status describe_ranks(const plan_set *set)
 {
     ranks *ranks = set->model->ranks;
     const double rounds = (double)largest_share(set, set->batch) / (double)set->micro_batch;
+    double activations = 0, shards = 0;
+    count_traffic(ranks, &set->plans.items[0]->program, &activations, &shards);
     double own[BALLOT_SUMS] = {(double)plan_set_peak_bytes(set), (double)plan_set_weight_bytes(set),
-                               rounds * bytes_of_micro_batch(ranks, &set->plans.items[0]->program, false),
-                               ceil(rounds) * bytes_of_micro_batch(ranks, &set->plans.items[0]->program, true) +
-                                   bytes_of_gradients(ranks, &set->states)};
+                               rounds * activations, ceil(rounds) * shards + bytes_of_gradients(ranks, &set->states)};
     memcpy(ranks->ballots->sums, own, sizeof own);
     TRY(ranks_sum(ranks, own, BALLOT_SUMS));
     for (int32_t rank = 0; rank < ranks->sizes[SNUG_GROUP_ALL] && rank_is_first(ranks); rank++) {

@@ -42,15 +42,16 @@ typedef struct kernel_call {
 static snug_status read_piece(const snug_launch *public, int32_t input, int64_t offset, void *to, int64_t bytes)
 {
     const kernel_call *call = (const kernel_call *)public;
-    const location *at = input >= 0 && input < public->input_count ? &call->task->locations[input] : NULL;
-    const state *weight = at && at->storage ? at->storage->state : NULL;
+    const state *weight = input >= 0 && input < public->input_count ? state_at(call->task, input) : NULL;
+    const int64_t start = weight ? call->task->locations[input].offset : 0;
+    context *context = call->task->kernels->context;
     const int64_t size = weight ? MAX(snug_dtype_bytes(weight->spec.type.dtype), 1) : 1;
     EXPECT(call->task->kernels,
-           weight && offset >= 0 && bytes >= 0 && (offset | bytes) % size == 0 && bytes <= state_bytes(weight) - at->offset - offset,
+           weight && offset >= 0 && bytes >= 0 && (offset | bytes) % size == 0 &&
+               bytes <= state_bytes(weight) - start - offset,
            "it reads a piece that input %d does not have", input);
-    TRY(state_transfer(call->device, weight, (at->offset + offset) / size, bytes / size, to, false));
-    return weight->at.kind == IN_FILE ? file_check_unchanged(&call->task->kernels->context->fault, &weight->stored.file->file)
-                                      : SNUG_OK;
+    TRY(state_transfer(call->device, weight, (start + offset) / size, bytes / size, to, false));
+    return weight->at.kind == IN_FILE ? file_check_unchanged(&context->fault, &weight->stored.file->file) : SNUG_OK;
 }
 
 snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed)

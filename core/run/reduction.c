@@ -9,10 +9,8 @@ static snug_status create(plan_set *set)
 {
     const state_table *states = &set->states;
     reduction made = {set->model->ranks, .sums = POOL_ARRAY(&set->pool, state *, states->all.count),
-                      .state_ids = 2 * states->all.count,
-                      .written = POOL_ARRAY(&set->pool, bool, 2 * states->all.count),
                       .exchanges = POOL_ARRAY(&set->pool, snug_exchange, states->all.count)};
-    NEED(made.sums && made.written && made.exchanges);
+    NEED(made.sums && made.exchanges);
     FOR_EACH (state, states->all)
         if (state->purpose == STATE_GRADIENT_SUM && !state->part.absent)
             made.sums[made.count++] = state;
@@ -31,9 +29,8 @@ snug_status reduction_begin(plan_set *set)
     if (!set->reduction)
         TRY(create(set));
     set->reduction->started = 0;
-    for (int32_t i = 0; i < set->reduction->count; i++)
-        set->reduction->written[sent_state(set->reduction->sums[i])->id] = false;
     FOR_EACH (kept, set->states.all) {
+        kept->written = false;
         if ((kept->purpose == STATE_GRADIENT_SUM || kept->purpose == STATE_COMM_BUFFER) && !kept->part.absent &&
             kept->at.kind != IN_RESULT)
             TRY(state_is_offloaded(kept)
@@ -63,7 +60,7 @@ static snug_status start_buckets(reduction *reduction, bool all)
         for (; count < reduction->count - reduction->started; count++) {
             if (sums[count]->original->route.bucket != sums[0]->original->route.bucket)
                 break;
-            if (!all && !reduction->written[sent_state(sums[count])->id])
+            if (!all && !sent_state(sums[count])->written)
                 return SNUG_OK;
         }
         for (int32_t i = 0; i < count; i++) {
@@ -88,11 +85,9 @@ snug_status reduction_hear(reduction *reduction, const task *task)
 {
     if (!task->writes_state)
         return SNUG_OK;
-    for (int32_t i = 0; i < task->output_count; i++) {
-        const state *written = task->locations[task->input_count + i].storage->state;
-        if (written && written->id < reduction->state_ids)
-            reduction->written[written->id] = true;
-    }
+    for (int32_t i = task->input_count; i < task->input_count + task->output_count; i++)
+        if (state_at(task, i))
+            state_at(task, i)->written = true;
     return start_buckets(reduction, false);
 }
 

@@ -5,9 +5,8 @@
 
 typedef struct reduction {
     ranks *ranks;
-    int32_t count, started, state_ids;
-    state **sums;  /* those that this rank holds, in the order in which they travel */
-    bool *written; /* by a state's id */
+    int32_t count, started;
+    state **sums; /* those that this rank holds, in the order in which they travel */
     snug_exchange *exchanges;
 } reduction;
 

@@ -24,8 +24,9 @@ snug_status workspace_fit(workspace *workspace, const plan_set *set, int64_t are
         size.flight_bytes = MAX(size.flight_bytes, plan_copies(set, plan) > 1 ? plan->timeline->arena_bytes : 0);
         size.store_bytes = MAX(size.store_bytes, plan->timeline->store_bytes);
         events = MAX(events, plan->timeline->events);
+        const launch *pause = plan->timeline->pause;
         const int64_t relayed =
-            program->received.count + program->results.count + (program->pause ? program->pause->output_count : 0);
+            program->received.count + program->results.count + (pause ? pause->task->output_count : 0);
         if (set->model->ranks->sizes[SNUG_GROUP_PIPELINE] > 1)
             size.relayed_bytes = MAX(size.relayed_bytes, 2 * relayed * (int64_t)sizeof(snug_exchange));
     }

@@ -9,7 +9,8 @@ bool lies_in_file(const fetching *fetching, const state *state)
 {
     const bool as_held =
         state->stored.type.dtype == state->spec.type.dtype && !(state->stored.file && state->stored.file->file.data);
-    return fetching->reads_files && state->base && !state->part.cut.blocks && (state->original ? !fetching->has_store : as_held);
+    return fetching->reads_files && state->base && !state->part.cut.blocks &&
+           (state->original ? !fetching->has_store : as_held);
 }
 
 /* Multiples of the golden ratio fall evenly, whatever the period of the layers. */
@@ -32,7 +33,7 @@ static int64_t measure(fetching *fetching, const model *model, const device *dev
     FOR_EACH (state, model->states.all) {
         if (!is_fetched(fetching, state))
             continue;
-        const int64_t room = state_bytes(state) > fetching->widest ? 0 : ring_room(state);
+        const int64_t room = state_bytes(state) > fetching->widest ? 0 : state_store_bytes(state);
         count += room > 0;
         rooms += room;
         fetching->bytes += state_resident_bytes(state, device);
@@ -49,7 +50,6 @@ fetching fetching_choose(fetching allowed, const model *model, const device *dev
     fetching all = allowed;
     all.share = SHARES;
     all.largest = INT64_MAX;
-    all.rate = device->info.offload_rate;
     fetching some = all;
     some.largest = RING_WEIGHTS * measure(&all, model, device);
     for (some.share = 0; some.share <= SHARES && excess + room > 0; some.share++) {
@@ -66,9 +66,8 @@ fetching fetching_choose(fetching allowed, const model *model, const device *dev
 
 const state *whole_state(const task *task, int32_t tensor)
 {
-    const storage *storage = task->locations[tensor].storage;
-    return storage && !(tensor < MIN(task->input_count, 64) && task->choice.piecewise >> tensor & 1U) ? storage->state
-                                                                                                      : NULL;
+    const bool in_pieces = tensor < MIN(task->input_count, 64) && task->choice.piecewise >> tensor & 1U;
+    return in_pieces ? NULL : state_at(task, tensor);
 }
 
 int32_t first_alias(const task *task, int32_t tensor)
@@ -84,7 +83,7 @@ int64_t ring_room_for_task(const fetching *fetching, const task *task)
     int64_t bytes = 0;
     for (int32_t i = 0; i < task->input_count + task->output_count; i++)
         if (is_fetched(fetching, whole_state(task, i)) && first_alias(task, i) == i)
-            bytes += ring_room(whole_state(task, i));
+            bytes += state_store_bytes(whole_state(task, i));
     return bytes;
 }
 
@@ -97,6 +96,11 @@ static snug_status move_trained(const fetching *fetching, model *model, device *
     return SNUG_OK;
 }
 
+static bool is_stored_base(const state *state)
+{
+    return state->base && state->at.kind == IN_STORE;
+}
+
 static snug_status place_base(const fetching *fetching, model *model, device *device, const char *offload_dir)
 {
     state_table *table = &model->states;
@@ -107,7 +111,6 @@ static snug_status place_base(const fetching *fetching, model *model, device *de
     if (placed)
         return SNUG_OK;
     device_close_store(device, &table->store);
-    int64_t store_bytes = 0;
     FOR_EACH (state, table->all) {
         const bool fetched = is_fetched(fetching, state);
         if (!state->base)
@@ -116,15 +119,11 @@ static snug_status place_base(const fetching *fetching, model *model, device *de
             device_release(device, &state->at.memory);
         state->at.ready = state->at.memory ? state->at.ready : fetched && lies_in_file(fetching, state);
         state->at.kind = !fetched ? ON_DEVICE : state->at.ready ? IN_FILE : IN_STORE;
-        state->at.store_offset = store_bytes;
-        store_bytes += fetched && !state->at.ready ? ring_room(state) : 0;
     }
-    if (store_bytes)
-        TRY(DEVICE_CALL(device, open_store, offload_dir, store_bytes, &table->store));
+    TRY(states_open_store(table, device, offload_dir, is_stored_base, &table->store));
     FOR_EACH (state, table->all) {
         if (!state->base || state->at.ready || state->part.absent)
             continue;
-        state->at.store = table->store;
         if (!state->at.memory && !is_fetched(fetching, state))
             TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->at.memory),
                          "%s does not fit, so set a memory.budget", state->spec.name));

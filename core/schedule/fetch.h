@@ -14,7 +14,6 @@ typedef struct fetching {
     int32_t share;
     int64_t largest;
     int64_t bytes, ring_bytes; /* of those weights, and of the ring */
-    double rate;               /* the device's, in bytes a second */
 } fetching;
 
 /* Given the first four fields, fetches as few as save `excess` bytes and then `room` more. If none do, it fetches all
@@ -23,11 +22,6 @@ fetching fetching_choose(fetching allowed, const model *model, const device *dev
                          double ring_share);
 bool is_fetched(const fetching *fetching, const state *state);
 bool lies_in_file(const fetching *fetching, const state *state);
-
-static inline int64_t ring_room(const state *state)
-{
-    return state ? align_up(state_bytes(state), STORE_ALIGNMENT) : 0;
-}
 
 /* The state behind one of a task's tensors, if the task needs it whole; else NULL. */
 const state *whole_state(const task *task, int32_t tensor);

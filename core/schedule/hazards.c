@@ -20,7 +20,7 @@ task *task_of(const program *program, snug_action action)
 bool commits(const task *task)
 {
     for (int32_t i = 0; task && task->writes_state && i < task->output_count; i++) {
-        const state *written = task->locations[task->input_count + i].storage->state;
+        const state *written = state_at(task, task->input_count + i);
         if (written && written->purpose == STATE_LASTING)
             return true;
     }
@@ -29,11 +29,9 @@ bool commits(const task *task)
 
 static void note_reads(const task *task, int32_t *last_read, int32_t step)
 {
-    for (int32_t i = 0; i < task->input_count; i++) {
-        state *read = task->locations[i].storage ? task->locations[i].storage->state : NULL;
-        if (read)
-            last_read[read->id] = MAX(last_read[read->id], step);
-    }
+    for (int32_t i = 0; i < task->input_count; i++)
+        if (state_at(task, i))
+            last_read[state_at(task, i)->id] = MAX(last_read[state_at(task, i)->id], step);
 }
 
 static void sink_writer(const task *task, ranked_action *ranked, const int32_t *step_of, int32_t *last_read,
@@ -65,7 +63,9 @@ snug_status resolve_hazards(const program *program, schedule schedule)
         if (task && task->kind == TASK_FETCH)
             ranked[step] = (ranked_action){last_kernel, step - schedule.count, schedule.actions[step]};
         last_kernel = task && task->kind == TASK_KERNEL ? step : last_kernel;
-        barrier = !program->updates_early && (task ? task->phase != SNUG_PHASE_UPDATE : schedule.actions[step].kind == SNUG_ACTION_STORE) ? step : barrier;
+        const bool may_fail =
+            task ? task->phase != SNUG_PHASE_UPDATE : schedule.actions[step].kind == SNUG_ACTION_STORE;
+        barrier = may_fail && !program->updates_early ? step : barrier;
         if (task)
             step_of[task->index] = step;
         if (task && !task->writes_state)

@@ -10,7 +10,7 @@ static void plan_destroy(plan *plan)
 {
     FOR_EACH (task, plan->program.tasks)
         choice_release(task->kernels, &task->choice);
-    timeline_destroy(plan->timeline);
+    timeline_destroy(&plan->timeline);
     pool_release(&plan->pool);
 }
 
@@ -46,13 +46,12 @@ static snug_status compile(plan *plan, const step_request *request, const device
     TRY(status);
     NEED(plan->checked);
 
-    timeline *plain = NULL;
-    TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, device->info.offload_rate, &(fetching){0}, &plain));
+    ON_EXIT(timeline_destroy) timeline *plain = NULL;
+    TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, &(fetching){0}, &plain));
     plan->plain_arena_bytes = plain->arena_bytes;
     plan->plain_seconds = plain->seconds;
     plan->program.inbox_bytes += plan->program.reads_results ? align_up(plain->arena_bytes, device->info.alignment) : 0;
     plan->own_bytes = plan->pool.total + plain->pool.total;
-    timeline_destroy(plain);
     return SNUG_OK;
 }
 
@@ -64,7 +63,8 @@ snug_status plan_cache_get(plan_cache *cache, pool *pool, const step_request *re
             return SNUG_OK;
         }
     }
-    if (cache->count >= MAX(FEW_PLANS, MIN(MAX_PLANS, cache->count ? SMALL_PLANS_BYTES / cache->items[0]->own_bytes : 0)))
+    if (cache->count >=
+        MAX(FEW_PLANS, MIN(MAX_PLANS, cache->count ? SMALL_PLANS_BYTES / cache->items[0]->own_bytes : 0)))
         plan_cache_evict(cache);
 
     plan *added = pool_create_owner(pool->context, sizeof *added);

@@ -98,13 +98,7 @@ snug_status plan_find(plan_set *set, const signature *signature, const snug_arra
 
 static snug_status try_strategy(const plan_set *set, plan *plan, instance *strategy, int64_t target)
 {
-    const bool offloads = device_may_offload(set->device, set->config->settings.offload_dir);
-    timeline_destroy(plan->timeline);
-    plan->timeline = NULL;
-    TRY(timeline_create(&plan->program, strategy, target, offloads ? set->device->info.offload_rate : 0, &set->fetching,
-                        &plan->timeline));
-    NEED(plan->timeline);
-    return SNUG_OK;
+    return timeline_create(&plan->program, strategy, target, &set->fetching, &plan->timeline);
 }
 
 /* A timeline that is smaller than the last resort was luck: its peak might not be met as a budget. Only `fit` names
@@ -117,7 +111,7 @@ static snug_status keep_if_repeatable(const plan_set *set, plan *plan)
     plan->timeline = NULL;
     const snug_status status = try_strategy(set, plan, set->config->checkpoint, 0);
     const bool keep = !status && plan->timeline->arena_bytes <= found->arena_bytes;
-    timeline_destroy(keep ? plan->timeline : found);
+    timeline_destroy(keep ? &plan->timeline : &found);
     plan->timeline = keep ? found : plan->timeline;
     return status;
 }

@@ -6,7 +6,6 @@ typedef struct builder {
     const program *program;
     timeline *timeline;
     const fetching *fetching;
-    double offload_rate;
     int32_t copies_made, fetched;
     int64_t *offset_of, *store_offset_of; /* for each buffer; the second is plus 1 */
     const launch **transfers;             /* those from `awaited` on may be in flight */
@@ -70,8 +69,8 @@ static void add_pieces(builder *builder, launch *launch, int32_t input)
     const int64_t bytes = snug_type_bytes(&task->tensors[task->heavy ? input : task->input_count].type);
     launch->bytes += bytes;
     builder->timeline->read_bytes += bytes;
-    builder->copy_free = builder->compute_free =
-        fmax(builder->compute_free, builder->copy_free) + (double)bytes / builder->fetching->rate;
+    const double seconds = (double)bytes / builder->program->device->info.offload_rate;
+    builder->copy_free = builder->compute_free = fmax(builder->compute_free, builder->copy_free) + seconds;
 }
 
 static void add_kernel(builder *builder, launch *launch, int32_t step)
@@ -105,12 +104,12 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
     builder->timeline->busy_seconds += launch->seconds;
 }
 
-static void enqueue_transfer(builder *builder, launch *launch, double rate)
+static void enqueue_transfer(builder *builder, launch *launch)
 {
     launch->event = builder->timeline->events;
     builder->timeline->events += 2;
     launch->start = fmax(builder->compute_free, builder->copy_free);
-    launch->seconds = (double)launch->bytes / rate;
+    launch->seconds = (double)launch->bytes / builder->program->device->info.offload_rate;
     builder->copy_free = launch->start + launch->seconds;
     builder->transfers[builder->transfer_count++] = launch;
     *(launch->kind == LAUNCH_WRITE ? &builder->timeline->written_bytes : &builder->timeline->read_bytes) +=
@@ -121,7 +120,7 @@ static void enqueue_due_fetches(builder *builder, int32_t step)
 {
     const timeline *timeline = builder->timeline;
     while (builder->fetched < timeline->fetches.count && timeline->fetches.items[builder->fetched].due <= step)
-        enqueue_transfer(builder, &timeline->fetches.items[builder->fetched++], builder->fetching->rate);
+        enqueue_transfer(builder, &timeline->fetches.items[builder->fetched++]);
 }
 
 static void add_transfer(builder *builder, launch *launch, snug_action action)
@@ -139,7 +138,7 @@ static void add_transfer(builder *builder, launch *launch, snug_action action)
         make_copy(builder);
     launch->kind = writes ? LAUNCH_WRITE : LAUNCH_READ;
     launch->offset = builder->offset_of[buffer];
-    launch->state = task ? task->locations[writes].storage->state : NULL;
+    launch->state = task ? state_at(task, writes) : NULL;
     launch->bytes = task ? task->bytes_moved : builder->program->problem.buffers[buffer].bytes;
     if (!task && !builder->store_offset_of[buffer]) {
         builder->store_offset_of[buffer] = timeline->store_bytes + 1;
@@ -147,7 +146,7 @@ static void add_transfer(builder *builder, launch *launch, snug_action action)
     }
     launch->store_offset = builder->store_offset_of[buffer] - 1;
     wait_for_exchanges(builder, launch, launch->offset, launch->bytes);
-    enqueue_transfer(builder, launch, builder->offload_rate);
+    enqueue_transfer(builder, launch);
 }
 
 /* Of the fetches, those from `oldest` on are in the ring, and the next goes to `head`. */
@@ -161,9 +160,9 @@ static snug_status push_fetch(timeline *timeline, ring *ring, const state *state
 {
     const launch *fetches = timeline->fetches.items;
     launch added = {LAUNCH_READ, .offset = RING_START + ring->head, .state = state, .bytes = state_bytes(state)};
-    ring->head += ring_room(state);
+    ring->head += state_store_bytes(state);
     for (int32_t i = ring->oldest; i < timeline->fetches.count; i++)
-        if (overlap(added.offset, ring_room(state), fetches[i].offset, fetches[i].bytes))
+        if (overlap(added.offset, state_store_bytes(state), fetches[i].offset, fetches[i].bytes))
             for (; ring->oldest <= i; ring->oldest++)
                 ring->earliest_step = MAX(ring->earliest_step, fetches[ring->oldest].last_read + 1);
     added.due = ring->earliest_step;
@@ -174,8 +173,9 @@ static snug_status push_fetch(timeline *timeline, ring *ring, const state *state
 /* Several weights of one task are fetched side by side, so that none overwrites another. */
 static snug_status add_fetches(timeline *timeline, ring *ring, const fetching *fetching, int32_t step)
 {
-    const launch *reader = &timeline->launches[step];
+    launch *reader = &timeline->launches[step];
     const task *task = reader->task;
+    NEED(reader->offsets = POOL_ARRAY(&timeline->pool, int64_t, task->input_count + task->output_count));
     const int64_t needed = ring_room_for_task(fetching, task);
     for (int32_t i = 0, pushed = 0; i < task->input_count + task->output_count; i++) {
         const state *state = whole_state(task, i);
@@ -185,7 +185,7 @@ static snug_status add_fetches(timeline *timeline, ring *ring, const fetching *f
             reader->offsets[i] = reader->offsets[first_alias(task, i)];
             continue;
         }
-        int32_t found = needed == ring_room(state) ? ring->oldest : timeline->fetches.count;
+        int32_t found = needed == state_store_bytes(state) ? ring->oldest : timeline->fetches.count;
         while (found < timeline->fetches.count && timeline->fetches.items[found].state != state)
             found++;
         if (found == timeline->fetches.count) {
@@ -208,16 +208,23 @@ static int by_due(const void *left, const void *right)
     return a->due != b->due ? a->due - b->due : a->event - b->event;
 }
 
-static snug_status add_write_backs(timeline *timeline)
+static snug_status plan_fetches(const program *program, timeline *timeline, const fetching *fetching)
 {
+    ring ring = {0};
     for (int32_t step = 0; step < timeline->schedule.count; step++) {
-        launch *writer = &timeline->launches[step];
+        timeline->launches[step] =
+            (launch){.task = task_of(program, timeline->schedule.actions[step]), .wait = NO_EVENT};
+        if (timeline->launches[step].task)
+            TRY(add_fetches(timeline, &ring, fetching, step));
+    }
+    for (int32_t step = 0; step < timeline->schedule.count; step++) {
+        const launch *writer = &timeline->launches[step];
         for (int32_t i = 0; writer->task && i < writer->task->output_count; i++) {
-            const int32_t tensor = writer->task->input_count + i;
-            const state *state = writer->task->locations[tensor].storage->state;
-            if (writer->offsets[tensor] >= RING_START)
+            const int64_t offset = writer->offsets[writer->task->input_count + i];
+            const state *state = state_at(writer->task, writer->task->input_count + i);
+            if (offset >= RING_START)
                 TRY(LIST_PUSH(&timeline->pool, timeline->fetches,
-                              (launch){LAUNCH_WRITE, .offset = writer->offsets[tensor], .event = -1 - i, .state = state,
+                              (launch){LAUNCH_WRITE, .offset = offset, .event = -1 - i, .state = state,
                                        .bytes = state_bytes(state), .due = step + 1}));
         }
     }
@@ -226,28 +233,13 @@ static snug_status add_write_backs(timeline *timeline)
     return SNUG_OK;
 }
 
-static snug_status begin_launches(const program *program, timeline *timeline, const fetching *fetching)
+static snug_status add_launches(const program *program, timeline *timeline, const fetching *fetching)
 {
-    ring ring = {0};
-    NEED(timeline->launches = POOL_ARRAY(&timeline->pool, launch, timeline->schedule.count));
-    for (int32_t step = 0; step < timeline->schedule.count; step++) {
-        launch *next = &timeline->launches[step];
-        *next = (launch){.task = task_of(program, timeline->schedule.actions[step]), .wait = NO_EVENT};
-        if (!next->task)
-            continue;
-        NEED(next->offsets = POOL_ARRAY(&timeline->pool, int64_t, next->task->input_count + next->task->output_count));
-        TRY(add_fetches(timeline, &ring, fetching, step));
-    }
-    return add_write_backs(timeline);
-}
-
-static snug_status add_launches(const program *program, timeline *timeline, double offload_rate,
-                                const fetching *fetching)
-{
-    TRY(begin_launches(program, timeline, fetching));
     pool *pool = &timeline->pool;
     const int32_t count = timeline->commit = timeline->schedule.count, buffers = program->problem.buffer_count;
-    builder builder = {program, timeline, fetching, offload_rate, .offset_of = POOL_ARRAY(pool, int64_t, buffers)};
+    NEED(timeline->launches = POOL_ARRAY(pool, launch, count));
+    TRY(plan_fetches(program, timeline, fetching));
+    builder builder = {program, timeline, fetching, .offset_of = POOL_ARRAY(pool, int64_t, buffers)};
     builder.store_offset_of = POOL_ARRAY(pool, int64_t, buffers);
     builder.transfers = POOL_ARRAY(pool, const launch *, count + timeline->fetches.count);
     timeline->result_offsets = POOL_ARRAY(pool, int64_t, program->results.count);
@@ -270,36 +262,39 @@ static snug_status add_launches(const program *program, timeline *timeline, doub
     return SNUG_OK;
 }
 
-static snug_status build(const program *program, instance *strategy, const snug_problem *problem,
-                         const fetching *fetching, timeline *timeline)
+static snug_status build(const program *program, instance *strategy, int64_t budget, timeline *timeline)
 {
-    pool *pool = &timeline->pool;
-    TRY(ask_strategy(pool, strategy, problem, &timeline->schedule));
-    TRY(resolve_hazards(program, timeline->schedule));
-    TRY(verify_schedule(pool, problem, timeline->schedule, &timeline->trace));
-    TRY(ask_placement(program->placer, &timeline->trace, timeline->schedule.count, program->alignment,
-                      &timeline->arena_bytes));
-    timeline->arena_bytes += program->preamble_bytes;
-    return add_launches(program, timeline, problem->offload_rate, fetching);
-}
-
-snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
-                            const fetching *fetching, timeline **out_timeline)
-{
-    timeline *created = pool_create_owner(program->pool->context, sizeof *created);
-    NEED(created);
+    const snug_device_info *device = &program->device->info;
     snug_problem problem = program->problem;
     problem.budget = budget;
-    problem.offload_rate = offload_rate;
-    const snug_status status = build(program, strategy, &problem, fetching, created);
+    if (device_may_offload(program->device, program->config->settings.offload_dir))
+        problem.offload_rate = device->offload_rate;
+    TRY(ask_strategy(&timeline->pool, strategy, &problem, &timeline->schedule));
+    TRY(resolve_hazards(program, timeline->schedule));
+    TRY(verify_schedule(&timeline->pool, &problem, timeline->schedule, &timeline->trace));
+    TRY(ask_placement(program->config->placer, &timeline->trace, timeline->schedule.count, device->alignment,
+                      &timeline->arena_bytes));
+    timeline->arena_bytes += program->preamble_bytes;
+    return SNUG_OK;
+}
+
+snug_status timeline_create(const program *program, instance *strategy, int64_t budget, const fetching *fetching,
+                            timeline **out_timeline)
+{
+    timeline_destroy(out_timeline);
+    NEED(*out_timeline = pool_create_owner(program->pool->context, sizeof(timeline)));
+    snug_status status = build(program, strategy, budget, *out_timeline);
+    if (!status)
+        status = add_launches(program, *out_timeline, fetching);
     if (status)
-        timeline_destroy(created);
-    *out_timeline = status ? NULL : created;
+        timeline_destroy(out_timeline);
     return status;
 }
 
-void timeline_destroy(timeline *timeline)
+void timeline_destroy(timeline **owner)
 {
+    timeline *timeline = *owner;
+    *owner = NULL;
     if (!timeline)
         return;
     for (int32_t step = 0; timeline->recorder && step < timeline->schedule.count; step++)

@@ -53,7 +53,7 @@ typedef struct timeline {
     device *recorder;                  /* NULL until there is a recording */
 } timeline;
 
-/* With no strategy, the tasks run in their listed order. `budget` is for the strategy, and may be missed. */
-snug_status timeline_create(const program *program, instance *strategy, int64_t budget, double offload_rate,
-                            const fetching *fetching, timeline **out_timeline);
-void timeline_destroy(timeline *timeline);
+/* Replaces `*out_timeline`. With no strategy, tasks run in their listed order; a strategy may miss `budget`. */
+snug_status timeline_create(const program *program, instance *strategy, int64_t budget, const fetching *fetching,
+                            timeline **out_timeline);
+void timeline_destroy(timeline **owner);

@@ -15,49 +15,39 @@ int64_t states_resident_bytes(const state_table *table, const device *device)
     return bytes;
 }
 
-snug_status states_allocate(state_table *table, device *device, const char *offload_dir)
+snug_status states_open_store(state_table *table, device *device, const char *offload_dir,
+                              bool (*belongs)(const state *), snug_store **store)
 {
-    int64_t store_bytes = 0;
+    int64_t bytes = 0;
     FOR_EACH (state, table->all) {
-        if (state->part.absent || state->base)
-            continue;
-        if (state->at.kind == IN_ORIGINAL) {
-            state->at.memory = state->original->at.memory + state->part.skipped * (int64_t)sizeof(float);
-        } else if (state_is_offloaded(state)) {
-            state->at.store_offset = store_bytes;
-            store_bytes += align_up(state_bytes(state), STORE_ALIGNMENT);
-        } else if (!state->at.memory && state->at.kind == ON_DEVICE) {
-            TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->at.memory), "%s",
-                         state->spec.name));
-        }
+        state->at.store_offset = belongs(state) ? bytes : state->at.store_offset;
+        bytes += belongs(state) ? state_store_bytes(state) : 0;
     }
-    if (store_bytes && !table->store)
-        TRY(DEVICE_CALL(device, open_store, offload_dir, store_bytes, &table->store));
+    if (bytes && !*store)
+        TRY(DEVICE_CALL(device, open_store, offload_dir, bytes, store));
     FOR_EACH (state, table->all)
-        if (state_is_offloaded(state))
-            state->at.store = table->store;
+        state->at.store = belongs(state) ? *store : state->at.store;
     return SNUG_OK;
 }
 
-static snug_status open_weight_store(state_table *table, device *device, const char *offload_dir)
+snug_status states_allocate(state_table *table, device *device, const char *offload_dir)
 {
-    int64_t bytes = 0;
-    FOR_EACH (state, table->all)
-        bytes += state_is_own_weight(state) ? align_up(state_bytes(state), STORE_ALIGNMENT) : 0;
-    TRY(DEVICE_CALL(device, open_store, offload_dir, bytes, &table->weight_store));
     FOR_EACH (state, table->all) {
-        if (!state_is_own_weight(state))
+        if (state->part.absent || state->base)
             continue;
-        state->at.store = table->weight_store;
-        state->at.store_offset = bytes -= align_up(state_bytes(state), STORE_ALIGNMENT);
+        if (state->at.kind == IN_ORIGINAL)
+            state->at.memory = state->original->at.memory + state->part.skipped * (int64_t)sizeof(float);
+        else if (!state->at.memory && state->at.kind == ON_DEVICE)
+            TRY(annotate(table->pool->context, device_allocate(device, state_bytes(state), &state->at.memory), "%s",
+                         state->spec.name));
     }
-    return SNUG_OK;
+    return states_open_store(table, device, offload_dir, state_is_offloaded, &table->store);
 }
 
 snug_status state_move(state_table *table, device *device, const char *offload_dir, state *weight, bool to_store)
 {
     if (!table->weight_store)
-        TRY(open_weight_store(table, device, offload_dir));
+        TRY(states_open_store(table, device, offload_dir, state_is_own_weight, &table->weight_store));
     REFUSE_IF(!weight->at.store, table->pool->context, "\"%s\" is first read after weights were offloaded",
               weight->spec.name);
     state moved = *weight;

@@ -16,9 +16,18 @@ static inline bool state_borrows_memory(const state *state)
     return state->at.kind == IN_ORIGINAL || state->at.kind == IN_RESULT;
 }
 
+/* In a store, or in the ring of fetched weights. */
+static inline int64_t state_store_bytes(const state *state)
+{
+    return align_up(state_bytes(state), STORE_ALIGNMENT);
+}
+
 /* With every weight on the device. */
 int64_t state_resident_bytes(const state *state, const device *device);
 int64_t states_resident_bytes(const state_table *table, const device *device);
+/* Gives each state that `belongs` there a place in the store, which is opened unless it is open. */
+snug_status states_open_store(state_table *table, device *device, const char *offload_dir,
+                              bool (*belongs)(const state *), snug_store **store);
 /* Gives zeroed room to every state that has none, but for the base. Offloaded states get theirs all at once. */
 snug_status states_allocate(state_table *table, device *device, const char *offload_dir);
 /* Moves a weight that is not of the base to the store of such weights, or back to the device. */

@@ -55,6 +55,7 @@ typedef struct state {
     bool base;
     bool changes; /* a buffer that training assigns */
     bool saved;   /* in snapshots */
+    bool written; /* a gradient sum, by this step's last micro-batch */
     instance *owner;
     stored_tensor stored; /* gives the first value in the owner's place, if it has a file */
     struct state *original;
