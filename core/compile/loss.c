@@ -115,7 +115,6 @@ static snug_status select_outputs(step_graph *step)
 
 snug_status add_loss(step_graph *step)
 {
-    static const snug_type scalar = {.dtype = SNUG_F32};
     if (step->request->signature->mode == MODE_PREDICT)
         return step->request->wanted_count ? select_outputs(step) : SNUG_OK;
     graph *graph = &step->graph;
@@ -126,8 +125,9 @@ snug_status add_loss(step_graph *step)
     else
         TRY((step->request->signature->output.text[0] ? emit_linear_loss : emit_plugin_loss)(step, &terms));
     TRY(graph->public.status);
-    if (!types_equal(graph_type(graph, terms.sum), &scalar) || !types_equal(graph_type(graph, terms.count), &scalar) ||
-        (terms.correct && !types_equal(graph_type(graph, terms.correct), &scalar)))
+    if (!types_equal(graph_type(graph, terms.sum), &float_scalar) ||
+        !types_equal(graph_type(graph, terms.count), &float_scalar) ||
+        (terms.correct && !types_equal(graph_type(graph, terms.correct), &float_scalar)))
         return instance_blame(step->request->config->loss,
                               FAIL(graph->pool.context, SNUG_FAILED, "its terms must be float32 scalars"));
 

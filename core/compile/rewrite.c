@@ -1,6 +1,5 @@
 #include "compile/rewrite.h"
 
-#include "graph/prune.h"
 #include "plugin/offer.h"
 
 #include <snug/rewrite.h>

@@ -6,12 +6,13 @@
 
 #include "compile/signature.h"
 #include "graph/builder.h"
-#include "graph/prune.h"
 
 #include <snug/optimizer.h>
 
 /* Of graphs and plans, this much comes out of the process's allowance beyond the budget. */
 #define FREE_PLAN_BYTES (INT64_C(24) << 20)
+
+static const snug_type float_scalar = {.dtype = SNUG_F32};
 
 /* The ways to meet a budget that change a step's graph, and no bit of its result. */
 typedef struct levers {

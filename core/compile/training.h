@@ -3,8 +3,6 @@
 
 #include "compile/step_graph.h"
 
-static const snug_type float_scalar = {.dtype = SNUG_F32};
-
 typedef struct training {
     step_graph *step;
     graph *graph;

@@ -1,7 +1,6 @@
 #include "graph/autocast.h"
 
 #include "graph/builder.h"
-#include "graph/prune.h"
 
 #include <snug/precision.h>
 

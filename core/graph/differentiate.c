@@ -1,7 +1,6 @@
 #include "graph/differentiate.h"
 
 #include "graph/builder.h"
-#include "graph/prune.h"
 
 static bool reads_marked(const snug_node *node, const uint8_t *marks)
 {

@@ -113,5 +113,8 @@ snug_status graph_add_use(graph *graph, node *node, snug_value *slot);
 void graph_append(graph *graph, int32_t phase, const char *name);
 /* Adds the node's decomposition, and returns the values that stand for its outputs, or NULL. */
 const snug_value *graph_decompose(graph *graph, const snug_node *node);
+/* Dead-code elimination and a topological sort. Also counts uses afresh, and makes each node's `position` its index.
+ * Every pass takes a pruned graph. */
+snug_status graph_prune(graph *graph);
 /* Of its operators, numbers and types. */
 uint64_t graph_digest(const graph *graph);

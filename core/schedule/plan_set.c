@@ -1,9 +1,87 @@
 #include "schedule/plan_set.h"
 
+#include "compile/build.h"
+#include "compile/lower.h"
+#include "plugin/offer.h"
 #include "schedule/ledger.h"
 #include "state/weights.h"
 
-enum { PLANS_OF_A_STEP = 5, MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
+enum { PLANS_OF_A_STEP = 5, FEW_PLANS = 64, MAX_PLANS = 1024, SMALL_PLANS_BYTES = 256 << 20 };
+enum { MAX_TIGHTENINGS = 6, EXPECTED_WASTE_SHARE = 500 };
+
+static void plan_destroy(plan *plan)
+{
+    FOR_EACH (task, plan->program.tasks)
+        choice_release(task->kernels, &task->choice);
+    timeline_destroy(&plan->timeline);
+    pool_release(&plan->pool);
+}
+
+static void drop_plan(plan_set *set, int32_t index)
+{
+    plan **plans = set->plans.items;
+    plan_destroy(plans[index]);
+    memmove(&plans[index], &plans[index + 1], (size_t)(--set->plans.count - index) * sizeof(plan *));
+}
+
+void plan_set_evict(plan_set *set)
+{
+    int32_t oldest = 0;
+    for (int32_t i = 0; i < set->plans.count; i++)
+        oldest = set->plans.items[i]->last_used < set->plans.items[oldest]->last_used ? i : oldest;
+    drop_plan(set, oldest);
+}
+
+static snug_status compile(plan *plan, const step_request *request, const device *device)
+{
+    step_graph step;
+    snug_status status = step_graph_build(&step, request, false);
+    if (!status)
+        status = lower(&step, device, &plan->program);
+    memcpy(plan->needs, step.needs, sizeof plan->needs);
+    plan->model = request->model;
+    plan->unsplittable = step.unsplittable;
+    plan->mixing = step.mixing;
+    plan->checked_count = step.checked.count;
+    plan->checked =
+        status ? NULL : pool_copy(&plan->pool, step.checked.items, step.checked.count * (int64_t)sizeof(state *));
+    plan->graph_bytes = step.graph.pool.total;
+    pool_release(&step.graph.pool);
+    TRY(status);
+    NEED(plan->checked);
+
+    ON_EXIT(timeline_destroy) timeline *plain = NULL;
+    TRY(timeline_create(&plan->program, NULL, SNUG_NO_BUDGET, &(fetching){0}, &plain));
+    plan->plain_arena_bytes = plain->arena_bytes;
+    plan->plain_seconds = plain->seconds;
+    plan->program.inbox_bytes += plan->program.reads_results ? align_up(plain->arena_bytes, device->info.alignment) : 0;
+    plan->own_bytes = plan->pool.total + plain->pool.total;
+    return SNUG_OK;
+}
+
+static snug_status find_or_compile(plan_set *set, const step_request *request, plan **out)
+{
+    FOR_EACH (known, set->plans) {
+        if (memcmp(&known->signature, request->signature, sizeof known->signature) == 0) {
+            (*out = known)->last_used = ++set->clock;
+            return SNUG_OK;
+        }
+    }
+    if (set->plans.count >= FEW_PLANS &&
+        set->plans.count >= MIN(MAX_PLANS, SMALL_PLANS_BYTES / set->plans.items[0]->own_bytes))
+        plan_set_evict(set);
+
+    plan *added = pool_create_owner(set->pool.context, sizeof *added);
+    NEED(added);
+    *added = (plan){added->pool, *request->signature, .program.pool = &added->pool, .last_used = ++set->clock};
+    snug_status status = compile(added, request, set->device);
+    if (!status)
+        status = LIST_PUSH(&set->pool, set->plans, added);
+    if (status)
+        plan_destroy(added);
+    *out = status ? NULL : added;
+    return status;
+}
 
 snug_status plan_set_create(const plan_set *like, plan_set **out_set)
 {
@@ -13,7 +91,7 @@ snug_status plan_set_create(const plan_set *like, plan_set **out_set)
     set->pool = pool;
     set->flights = 1;
     set->states = (state_table){.pool = &set->pool};
-    set->plans = (plan_cache){0};
+    set->plans = (plan_list){0};
     return SNUG_OK;
 }
 
@@ -21,8 +99,8 @@ void plan_set_destroy(plan_set *set)
 {
     if (!set)
         return;
-    while (set->plans.count > 0)
-        plan_cache_drop(&set->plans, set->plans.count - 1);
+    FOR_EACH (plan, set->plans)
+        plan_destroy(plan);
     states_release(&set->states, set->device);
     pool_release(&set->pool);
 }
@@ -81,7 +159,7 @@ snug_status plan_find(plan_set *set, const signature *signature, const snug_arra
 {
     const step_request request = {set->model,   set->config,       &set->states,          signature,     wanted,
                                   wanted_count, set->cache_length, .levers = set->levers, set->one_round};
-    TRY(plan_cache_get(&set->plans, &set->pool, &request, set->device, out));
+    TRY(find_or_compile(set, &request, out));
     set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out)->program.exchange_groups : 0;
     if (signature->mode == MODE_ACCUMULATE || signature->mode == MODE_EVALUATE) {
         /* Ranks may be given different shapes, and must still make the same exchanges. */
@@ -169,7 +247,7 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
     set->staging.slot_bytes = MAX(before.slot_bytes, slot_bytes_for(plan->needs, staged_samples));
     while (!plan->timeline && set->plans.count > PLANS_OF_A_STEP && plan_set_plan_bytes(set) > 0 &&
            plan_set_held_bytes(set) + MAX(plan_set_arena_bytes(set), plan->plain_arena_bytes) > set->budget)
-        plan_cache_evict(&set->plans);
+        plan_set_evict(set);
     const fetching fetched_before = set->fetching;
     int64_t allowance = set->budget - plan_set_held_bytes(set);
     snug_status status = plan->timeline && !exceeds(set, plan, allowance) ? SNUG_OK : plan_schedule(set, plan);
@@ -192,7 +270,7 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
     for (int32_t i = set->plans.count - 1; i >= 0; i--) {
         const struct plan *known = set->plans.items[i];
         if (known == plan ? status != SNUG_OK : !status && (moved || exceeds(set, known, allowance)))
-            plan_cache_drop(&set->plans, i);
+            drop_plan(set, i);
     }
     return status;
 }

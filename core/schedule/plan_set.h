@@ -1,7 +1,28 @@
 /* The plans that share a configuration, a budget and one arena. A flight is a micro-batch in flight. */
 #pragma once
 
-#include "schedule/plan.h"
+#include "schedule/timeline.h"
+
+/* One program with its timeline. */
+typedef struct plan {
+    pool pool;
+    signature signature;
+    field_need needs[MAX_FIELDS];
+    const char *unsplittable, *mixing;
+    state **checked;
+    int32_t checked_count;
+    const model *model;
+    program program;
+    timeline *timeline;
+    /* Of the listed order. */
+    int64_t plain_arena_bytes;
+    double plain_seconds;
+    int64_t own_bytes, graph_bytes; /* what it takes itself, and what its graph took */
+    bool prepared;
+    int64_t last_used;
+} plan;
+
+typedef LIST(plan *) plan_list;
 
 /* Where batches are staged. A slot holds one batch. */
 typedef struct staging_need {
@@ -31,7 +52,8 @@ typedef struct plan_set {
     staging_need staging;
 
     state_table states; /* the optimizer's and the scaler's, and the sums of a split batch */
-    plan_cache plans;
+    plan_list plans;
+    int64_t clock;             /* counts the uses of plans */
     signature split_gradients; /* the last request for gradients that did not fit whole, and the size that did */
     int64_t gradient_samples;
 } plan_set;
@@ -39,6 +61,8 @@ typedef struct plan_set {
 /* Copies the first four pointers and the sizes from `like`. */
 snug_status plan_set_create(const plan_set *like, plan_set **out_set);
 void plan_set_destroy(plan_set *set);
+/* Drops the plan that was used least recently. */
+void plan_set_evict(plan_set *set);
 
 /* The most samples of a batch that one rank takes. */
 static inline int64_t largest_share(const plan_set *set, int64_t samples)

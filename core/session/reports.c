@@ -81,7 +81,7 @@ static snug_status find_main_plan(session *session, plan **out_plan)
 {
     if (session->plans && !session->plans->trains)
         FOR_EACH (plan, session->plans->plans)
-            if ((*out_plan = plan)->last_used == session->plans->plans.clock)
+            if ((*out_plan = plan)->last_used == session->plans->clock)
                 return SNUG_OK;
     TRY(session_plan_training(session, NULL));
     plan_set *set = session->plans;

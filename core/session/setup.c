@@ -2,7 +2,6 @@
 
 #include "compile/build.h"
 #include "report/describe.h"
-#include "schedule/levers.h"
 #include "state/join.h"
 #include "state/weights.h"
 

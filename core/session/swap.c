@@ -28,7 +28,7 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
     *out = (candidate){0};
     /* The budget has room for one set of plans, and the old ones can be compiled again. */
     while (old && old->plans.count > 0 && plan_set_plan_bytes(old) > 0)
-        plan_cache_evict(&old->plans);
+        plan_set_evict(old);
     TRY(config_open(session->config->loader, manifest, &out->config));
     TRY(config_create_policies(out->config, session->device.instance));
     const json_t *now = manifest_get(&session->config->manifest, "freeze"), *next = manifest_get(manifest, "freeze");
