@@ -70,15 +70,10 @@ static snug_status find_gradients(training *training)
     return SNUG_OK;
 }
 
-typedef struct made {
-    snug_value gradient;
-    state *weight;
-} made;
-
-static int by_gradient(const void *left, const void *right)
+static int by_route(const void *left, const void *right)
 {
-    const made *a = left, *b = right;
-    return a->gradient != b->gradient ? a->gradient - b->gradient : strcmp(a->weight->spec.name, b->weight->spec.name);
+    const state *a = *(state *const *)left, *b = *(state *const *)right;
+    return a->route.order != b->route.order ? a->route.order - b->route.order : strcmp(a->spec.name, b->spec.name);
 }
 
 /* What every rank must know alike of the whole step. */
@@ -92,13 +87,9 @@ static snug_status survey(training *training)
         if (root->state)
             root->state->changes = true;
     TRY(find_gradients(training));
-    made *order = POOL_ARRAY(&graph->pool, made, training->count);
-    NEED(order);
     for (int32_t i = 0; i < training->count; i++)
-        order[i] = (made){training->gradients[i], training->updated[i]};
-    qsort(order, (size_t)training->count, sizeof *order, by_gradient);
-    for (int32_t i = 0; i < training->count; i++)
-        training->updated[i] = order[i].weight;
+        training->updated[i]->route.order = training->gradients[i]; /* until they are numbered from 1 */
+    qsort(training->updated, (size_t)training->count, sizeof(state *), by_route);
     return route_gradients(training->step, training->updated, training->count);
 }
 
@@ -185,17 +176,17 @@ static snug_status find_leaf(training *training, const char *name, snug_value *o
 static snug_status expose_gradients(training *training)
 {
     graph *graph = training->graph;
-    const step_request *request = training->step->request;
-    TRY(make_room(training, request->wanted_count));
-    for (int32_t i = 0; i < request->wanted_count; i++)
-        TRY(find_leaf(training, request->wanted[i].name, &training->weights[i]));
-    TRY(differentiate(graph, seed, training, (snug_values){training->weights, request->wanted_count},
+    const signature *asked = training->step->request->signature;
+    TRY(make_room(training, asked->wanted_count));
+    for (int32_t i = 0; i < asked->wanted_count; i++)
+        TRY(find_leaf(training, asked->wanted[i].name, &training->weights[i]));
+    TRY(differentiate(graph, seed, training, (snug_values){training->weights, asked->wanted_count},
                       training->gradients));
-    for (int32_t i = 0; i < request->wanted_count; i++) {
+    for (int32_t i = 0; i < asked->wanted_count; i++) {
         snug_value gradient = emit_cast(graph, gradient_or_zeros(training, i), SNUG_F32);
-        if (request->wanted[i].type.rank == 0 && graph_type(graph, gradient)->rank > 0)
+        if (asked->wanted[i].type.rank == 0 && graph_type(graph, gradient)->rank > 0)
             gradient = EMIT(graph, "norm", gradient);
-        add_result(training->step, request->wanted[i].name,
+        add_result(training->step, asked->wanted[i].name,
                    training->scale ? EMIT(graph, "div", gradient, training->scale) : gradient);
     }
     return graph->public.status;

@@ -131,7 +131,7 @@ static snug_status drop_unused_inputs(step_graph *step)
         for (int32_t axis = 1; axis < longer.fields[i].rank && !graph_value(&step->graph, step->fields[i])->info.uses;
              axis++)
             longer.fields[i].shape[axis] += request.model->info.inputs[i].type.shape[axis] == SNUG_FREE_AXIS;
-    bool matter = memcmp(&longer, request.signature, sizeof longer) != 0;
+    bool matter = !SAME_SIGNATURE(&longer, request.signature);
     if (matter) {
         step_graph other;
         request.signature = &longer;
@@ -171,7 +171,7 @@ snug_status step_graph_build(step_graph *step, const step_request *request, bool
         TRY(add_forward(step, probe));
     if (probe)
         return SNUG_OK;
-    if (mode == MODE_PREDICT && request->wanted_count && !request->survey)
+    if (mode == MODE_PREDICT && request->signature->wanted_count && !request->survey)
         TRY(drop_unused_inputs(step));
     REFUSE_KEY_IF(step->mixing && request->model->ranks->sizes[SNUG_GROUP_DATA] > 1 && mode != MODE_PREDICT &&
                       mode != MODE_GRADIENTS && !config->settings.micro_batch,

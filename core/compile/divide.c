@@ -56,11 +56,9 @@ static division division_for(step_graph *step, int32_t group)
 
 static snug_status check_shares(graph *graph)
 {
-    for (snug_value id = 1; id < graph->values.count; id++) {
-        const value *read = graph_value(graph, id);
+    FOR_EACH (read, graph->values)
         FAIL_IF(read->state && read->info.uses && !types_equal(&read->info.type, state_unsharded(read->state)),
                 graph->pool.context, "\"%s\" is cut, but is still read whole", read->info.name);
-    }
     FOR_EACH (root, graph->roots)
         FAIL_IF(root->state && !types_equal(graph_type(graph, root->value), &root->state->spec.type),
                 graph->pool.context, "\"%s\" is cut, but is still assigned whole", root->name);

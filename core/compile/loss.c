@@ -100,12 +100,12 @@ snug_status survey_samples(step_graph *step)
 /* The wanted outputs become the last results, and the only ones unless ranks divide the model. */
 static snug_status select_outputs(step_graph *step)
 {
-    const step_request *request = step->request;
+    const signature *asked = step->request->signature;
     graph *graph = &step->graph;
     graph_drop_roots(graph, true);
-    const ranks *ranks = request->model->ranks;
+    const ranks *ranks = graph->model->ranks;
     int32_t dropped = ranks->sizes[SNUG_GROUP_ALL] > ranks->sizes[SNUG_GROUP_DATA] ? 0 : graph->roots.count;
-    for (const snug_array *wanted = request->wanted; wanted < request->wanted + request->wanted_count; wanted++) {
+    for (const snug_array *wanted = asked->wanted; wanted < asked->wanted + asked->wanted_count; wanted++) {
         const char *name = wanted->name ? wanted->name : graph->roots.count ? graph->roots.items[0]->name : "";
         add_result(step, name, choose_output(step, name, false));
     }
@@ -116,7 +116,7 @@ static snug_status select_outputs(step_graph *step)
 snug_status add_loss(step_graph *step)
 {
     if (step->request->signature->mode == MODE_PREDICT)
-        return step->request->wanted_count ? select_outputs(step) : SNUG_OK;
+        return step->request->signature->wanted_count ? select_outputs(step) : SNUG_OK;
     graph *graph = &step->graph;
     graph_append(graph, SNUG_PHASE_FORWARD, "loss");
     snug_loss_terms terms = {.size = sizeof terms, .record = *step->request->model->holdout_record};

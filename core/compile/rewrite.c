@@ -16,12 +16,17 @@ static snug_tensor as_offered(const graph *graph, snug_value id, bool widen)
     return tensor;
 }
 
-/* Asks as lowering would: with the node's own types, and then with float32 in place of 16 bits. */
-static snug_status try_claim(const graph *graph, instance *kernels, snug_node *node, pool *scratch)
+/* Marks the node if one of the first `count` kernel plugins takes it, so that a later one does not fuse it away. Asks
+ * as lowering would: with the node's own types, and then with float32 in place of 16 bits. */
+static snug_status claim_node(const graph *graph, const instance_list *plugins, int32_t count, snug_node *node)
 {
+    SCRATCH(scratch, graph->pool.context);
     offer offer;
-    TRY(offer_init(&offer, scratch, scratch, node));
-    for (int32_t widen = 0; widen < 2 && !node->claimed; widen++) {
+    node->claimed = 0;
+    for (int32_t turn = 0; turn < 2 * count && !node->claimed && !node->op->view; turn++) {
+        instance *kernels = plugins->items[turn / 2];
+        const bool widen = turn % 2;
+        TRY(offer_init(&offer, &scratch, &scratch, node));
         for (int32_t i = 0; i < node->inputs.count; i++)
             offer.given[i] = as_offered(graph, node->inputs.items[i], widen);
         for (int32_t i = 0; i < node->output_count; i++)
@@ -29,18 +34,6 @@ static snug_status try_claim(const graph *graph, instance *kernels, snug_node *n
         TRY(offer_make(&offer, kernels));
         node->claimed = offer.choice.run != NULL;
         choice_release(kernels, &offer.choice);
-    }
-    return SNUG_OK;
-}
-
-/* Marks the nodes that the first `count` kernel plugins take, so that a later one does not fuse them away. */
-static snug_status claim_nodes(const graph *graph, const instance_list *kernels, int32_t count)
-{
-    FOR_EACH (node, graph->nodes) {
-        SCRATCH(scratch, graph->pool.context);
-        node->public.claimed = 0;
-        for (int32_t k = 0; k < count && !node->public.op->view; k++)
-            TRY(try_claim(graph, kernels->items[k], &node->public, &scratch));
     }
     return SNUG_OK;
 }
@@ -54,8 +47,8 @@ snug_status run_passes(graph *graph, const instance_list *plugins, bool kernels)
             kernels ? TABLE(snug_kernels, plugin)->fuse : TABLE(snug_rewrite, plugin)->run;
         const int32_t before = graph->replacements;
         if (pass) {
-            if (kernels)
-                TRY(claim_nodes(graph, plugins, turn % plugins->count));
+            for (int32_t i = 0; kernels && i < graph->nodes.count; i++)
+                TRY(claim_node(graph, plugins, turn % plugins->count, &graph->nodes.items[i]->public));
             pass(&plugin->host, &graph->public);
             TRY(instance_blame(plugin, graph_prune(graph)));
         }

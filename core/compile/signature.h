@@ -18,13 +18,17 @@ typedef enum plan_mode {
 /* The variant of MODE_ACCUMULATE that ends a step whose gradients travel in 16 bits. */
 enum { VARIANT_TO_COMM_BUFFERS = 1 };
 
-/* It is compared as bytes, so unused parts are zero. */
+/* It is compared as bytes, up to `wanted`, so unused parts are zero. */
 typedef struct signature {
     int64_t mode;
     uint64_t variant;             /* tells apart graphs that the rest does not */
     snug_type fields[MAX_FIELDS]; /* as the data offers them; dtype 0 where it does not */
     short_text output;            /* if not empty, the target is the gradient of this output */
+    /* Gradients, or the outputs of MODE_PREDICT, where none means all. They are lent, and `variant` stands for them. */
+    const snug_array *wanted;
+    int32_t wanted_count;
 } signature;
+#define SAME_SIGNATURE(a, b) (memcmp(a, b, offsetof(struct signature, wanted)) == 0)
 
 /* What a graph needs of a field: the offered shape in the model's dtype (0 if it is not read), and its range. */
 typedef struct field_need {

@@ -67,15 +67,14 @@ static snug_status settle_holders(const cutting *cutting)
         const uint64_t readers = cutting->readers[id];
         if (!read || !readers)
             continue;
-        if (!cutting->step->request->model->divided || read->spec.role == SNUG_STATE_CACHE) {
+        if (!cutting->graph->model->divided || read->spec.role == SNUG_STATE_CACHE) {
             read->part.stages = readers;
             read->part.absent = !(readers >> cutting->own & 1U);
-        } else if (read->part.stages && (readers & ~read->part.stages)) {
-            return FAIL(cutting->graph->pool.context, SNUG_BAD_INPUT,
-                        "for these shapes or in this mode, a stage reads \"%s\" that does not hold it; cut the model "
-                        "elsewhere",
-                        read->spec.name);
         }
+        REFUSE_IF(
+            read->part.stages && (readers & ~read->part.stages), cutting->graph->pool.context,
+            "for these shapes or in this mode, a stage reads \"%s\" that does not hold it; cut the model elsewhere",
+            read->spec.name);
     }
     return SNUG_OK;
 }

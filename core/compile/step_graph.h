@@ -25,8 +25,6 @@ typedef struct step_request {
     config *config;
     state_table *policy_states;
     const signature *signature;
-    const snug_array *wanted; /* gradients, or the outputs of MODE_PREDICT, where none means all */
-    int32_t wanted_count;
     int64_t cache_length;
     levers levers;
     bool one_round;  /* each step has one micro-batch, and one stage */

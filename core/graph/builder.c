@@ -24,9 +24,8 @@ static snug_status copy_inputs(graph *graph, snug_node *node, snug_values given)
 {
     const snug_operator *op = node->op;
     const int32_t count = op->max_inputs == SNUG_ANY_INPUTS ? given.count : op->max_inputs;
-    if (given.count < op->min_inputs || given.count > count)
-        return GRAPH_FAIL(graph, SNUG_BAD_INPUT, "it cannot take %d inputs; its form is %s", given.count,
-                          op->signature ? op->signature : "not stated");
+    REFUSE_IF(given.count < op->min_inputs || given.count > count, graph->pool.context,
+              "it cannot take %d inputs; its form is %s", given.count, op->signature ? op->signature : "not stated");
     snug_value *inputs = POOL_ARRAY(&graph->pool, snug_value, count);
     NEED(inputs);
     for (int32_t i = 0; i < given.count; i++) {
@@ -41,8 +40,7 @@ static snug_status copy_inputs(graph *graph, snug_node *node, snug_values given)
 static snug_status infer_outputs(graph *graph, snug_node *node)
 {
     snug_type few[8] = {{0}}, *types = few;
-    if (graph->nesting++ > 2 * MAX_NESTING)
-        return GRAPH_FAIL(graph, SNUG_FAILED, "its shape rule never ends");
+    FAIL_IF(graph->nesting++ > 2 * MAX_NESTING, graph->pool.context, "its shape rule never ends");
     int32_t count = node->op->infer(&graph->public, node, types, COUNT_OF(few));
     graph->nesting--;
     if (!graph->public.status && count > COUNT_OF(few) && count <= MAX_NODES) {
@@ -50,8 +48,7 @@ static snug_status infer_outputs(graph *graph, snug_node *node)
         node->op->infer(&graph->public, node, types, count);
     }
     TRY(graph->public.status);
-    if (count < 1 || count > MAX_NODES)
-        return GRAPH_FAIL(graph, SNUG_BAD_INPUT, "its shape rule gives %d outputs", count);
+    REFUSE_IF(count < 1 || count > MAX_NODES, graph->pool.context, "its shape rule gives %d outputs", count);
 
     bool foldable = node->inputs.count > 0 && !(node->op->traits & SNUG_OP_COLLECTIVE);
     for (int32_t i = 0; i < node->inputs.count; i++)
@@ -61,9 +58,9 @@ static snug_status infer_outputs(graph *graph, snug_node *node)
     for (int32_t i = 0; i < count; i++) {
         value *output = graph_value(graph, graph_new_value(graph, SNUG_VALUE_COMPUTED, &types[i]));
         TRY(graph->public.status);
-        if (node->op->view &&
-            types[i].dtype != graph_type(graph, node->inputs.count ? node->inputs.items[0] : 0)->dtype)
-            return GRAPH_FAIL(graph, SNUG_FAILED, "a view must have the dtype of its first input");
+        FAIL_IF(node->op->view &&
+                    types[i].dtype != graph_type(graph, node->inputs.count ? node->inputs.items[0] : 0)->dtype,
+                graph->pool.context, "a view must have the dtype of its first input");
         output->info.producer = node;
         output->foldable = foldable;
     }
@@ -74,8 +71,8 @@ static snug_status add_node(graph *graph, node *added, snug_values inputs, snug_
 {
     snug_node *public = &added->public;
     TRY(graph_poll(graph));
-    if (added->serial >= MAX_NODES)
-        return GRAPH_FAIL(graph, SNUG_BAD_INPUT, "the graph has grown past the limit of %d nodes", MAX_NODES);
+    REFUSE_IF(added->serial >= MAX_NODES, graph->pool.context, "the graph has grown past the limit of %d nodes",
+              MAX_NODES);
     TRY(copy_inputs(graph, public, inputs));
     TRY(definition_read_attrs(&graph->pool, DEFINITION_OF(public), attrs, &public->attrs));
     TRY(infer_outputs(graph, public));

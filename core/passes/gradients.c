@@ -3,8 +3,6 @@
 typedef struct inquiry {
     const runner *runner;
     const snug_batch *batch;
-    const snug_array *wanted;
-    int32_t wanted_count;
     signature fields;
     int64_t samples, part_samples;
     double count, loss_sum;
@@ -13,9 +11,9 @@ typedef struct inquiry {
 static signature key_for(const inquiry *inquiry, plan_mode mode, int64_t samples)
 {
     signature key = signature_for(&inquiry->fields, mode, samples);
-    for (int32_t i = 0; mode == MODE_GRADIENTS && i < inquiry->wanted_count; i++)
-        key.variant = XXH3_64bits_withSeed(inquiry->wanted[i].name, strlen(inquiry->wanted[i].name) + 1,
-                                           key.variant + (uint64_t)inquiry->wanted[i].type.rank);
+    for (int32_t i = 0; mode == MODE_GRADIENTS && i < key.wanted_count; i++)
+        key.variant = XXH3_64bits_withSeed(key.wanted[i].name, strlen(key.wanted[i].name) + 1,
+                                           key.variant + (uint64_t)key.wanted[i].type.rank);
     return key;
 }
 
@@ -25,14 +23,14 @@ static snug_status choose_part_samples(inquiry *inquiry, plan **out_plan)
     plan_set *set = inquiry->runner->plans;
     const signature whole = key_for(inquiry, MODE_GRADIENTS, inquiry->samples);
     const int64_t asked = inquiry->runner->config->settings.micro_batch;
-    const int64_t known = memcmp(&whole, &set->split_gradients, sizeof whole) == 0 ? set->gradient_samples : 0;
+    const int64_t known = SAME_SIGNATURE(&whole, &set->split_gradients) ? set->gradient_samples : 0;
     const int64_t most = least_limit(least_limit(asked, set->model->info.max_samples),
                                      least_limit(known, plan_set_splits(set) ? set->micro_batch : 0));
     for (int64_t size = MIN(inquiry->samples, most);; size = (size + 1) / 2) {
         const signature key = key_for(inquiry, MODE_GRADIENTS, inquiry->part_samples = size);
-        TRY(plan_find(set, &key, inquiry->wanted, inquiry->wanted_count, out_plan));
+        TRY(plan_find(set, key, out_plan));
         const bool may_halve = size > 1 && !asked && !(*out_plan)->unsplittable;
-        const snug_status status = plan_require(set, &key, inquiry->wanted, inquiry->wanted_count, size, out_plan);
+        const snug_status status = plan_require(set, key, size, out_plan);
         if (!status && size < inquiry->samples) {
             set->split_gradients = whole;
             set->gradient_samples = size;
@@ -44,7 +42,8 @@ static snug_status choose_part_samples(inquiry *inquiry, plan **out_plan)
 
 static snug_status check_arrays(const inquiry *inquiry, const plan *plan)
 {
-    for (const snug_array *array = inquiry->wanted; array < inquiry->wanted + inquiry->wanted_count; array++) {
+    for (int32_t i = 0; i < inquiry->fields.wanted_count; i++) {
+        const snug_array *array = &inquiry->fields.wanted[i];
         const state *weight = map_get(&inquiry->runner->model->states.by_name, array->name);
         snug_type type = program_result(&plan->program, array->name)->type;
         REFUSE_IF(type.rank == 0 && inquiry->part_samples < inquiry->samples &&
@@ -62,10 +61,9 @@ static snug_status run_part(const inquiry *inquiry, plan_mode mode, int64_t firs
 {
     const runner *runner = inquiry->runner;
     const int64_t samples = MIN(inquiry->part_samples, inquiry->samples - first);
-    const signature key = key_for(inquiry, mode, samples);
     plan *plan = NULL;
     batch *staged = NULL;
-    TRY(plan_require(runner->plans, &key, inquiry->wanted, inquiry->wanted_count, samples, &plan));
+    TRY(plan_require(runner->plans, key_for(inquiry, mode, samples), samples, &plan));
     TRY(runner_stage(runner, inquiry->batch, &inquiry->fields, plan, first, samples, (share){0}, &staged));
     TRY(batch_check_ranges(runner->data, staged, plan->needs));
     *run = (struct run){.scalars.key = {runner->seed, runner->step + 1, first, samples, inquiry->samples}};
@@ -109,8 +107,8 @@ static snug_status run_parts(inquiry *inquiry)
         TRY(add_scalar_result(&run, RESULT_COUNT, &count));
         TRY(add_scalar_result(&run, RESULT_LOSS_SUM, &inquiry->loss_sum));
         inquiry->count = split ? inquiry->count : count;
-        for (int32_t i = 0; i < inquiry->wanted_count && answers_caller(inquiry->runner->context); i++)
-            TRY(take_part(inquiry, &run, &inquiry->wanted[i], first, count > 0 ? count / inquiry->count : 0));
+        for (int32_t i = 0; i < inquiry->fields.wanted_count && answers_caller(inquiry->runner->context); i++)
+            TRY(take_part(inquiry, &run, &inquiry->fields.wanted[i], first, count > 0 ? count / inquiry->count : 0));
     }
     return SNUG_OK;
 }
@@ -118,12 +116,15 @@ static snug_status run_parts(inquiry *inquiry)
 snug_status runner_gradients(const runner *runner, const snug_batch *batch, const snug_array *wanted, int32_t count,
                              snug_result *out)
 {
-    inquiry inquiry = {runner, batch, wanted, .wanted_count = count};
+    inquiry inquiry = {runner, .batch = batch};
     plan *plan = NULL;
-    REFUSE_KEY_IF(runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA] || runner->model->sharded,
-                  &runner->config->manifest, "parallel",
-                  "snug_gradients needs the whole model on one rank; leave out pipeline, tensor and the sharding of weights");
+    REFUSE_KEY_IF(
+        runner->ranks->sizes[SNUG_GROUP_ALL] > runner->ranks->sizes[SNUG_GROUP_DATA] || runner->model->sharded,
+        &runner->config->manifest, "parallel",
+        "snug_gradients needs the whole model on one rank; leave out pipeline, tensor and the sharding of weights");
     TRY(batch_describe(runner->data, batch, true, &inquiry.fields, &inquiry.samples));
+    inquiry.fields.wanted = wanted;
+    inquiry.fields.wanted_count = count;
     TRY(choose_part_samples(&inquiry, &plan));
     TRY(check_arrays(&inquiry, plan));
     TRY(run_parts(&inquiry));

@@ -29,17 +29,16 @@ static snug_status require_chunk(const pass *pass, const signature *fields, int6
     const int64_t all = *samples;
     for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
         *samples = MIN(*samples, most);
-        signature wanted = signature_for(fields, pass->mode, *samples);
-        TRY(plan_find(set, &wanted, pass->outputs, pass->output_count, out));
+        TRY(plan_find(set, signature_for(fields, pass->mode, *samples), out));
         const bool whole = (*out)->mixing && !set->config->settings.micro_batch;
-        wanted = signature_for(fields, pass->mode, *samples = whole && pass->total ? all : *samples);
+        *samples = whole && pass->total ? all : *samples;
         const snug_status status =
-            plan_require(set, &wanted, pass->outputs, pass->output_count, staging ? *samples : 0, out);
+            plan_require(set, signature_for(fields, pass->mode, *samples), staging ? *samples : 0, out);
         int64_t over = status ? pass->runner->context->fault.minimum_bytes : 0; /* the most that any rank needs */
         TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
         set->eval_samples = over ? set->eval_samples : most;
         if (!over || *samples == 1 || whole)
-            return over ? refuse_budget(pass->runner->context, set->budget, over) : SNUG_OK;
+            return over ? refuse_budget(pass->runner->context, set->budget, over) : status;
     }
 }
 
@@ -74,7 +73,7 @@ static snug_status run_batch(pass *pass, const batch *batch)
     if (ranks_are_many(pass->runner->ranks)) {
         const signature wanted = signature_for(&batch->fields, pass->mode, MAX(batch->samples, 1));
         if (batch->samples || pass->runner->model->sharded)
-            TRY(plan_require(pass->runner->plans, &wanted, pass->outputs, pass->output_count, 0, &plan));
+            TRY(plan_require(pass->runner->plans, wanted, 0, &plan));
         return run_chunk(pass, plan, batch, 0, batch->samples);
     }
     for (int64_t first = 0, samples; first < batch->samples; first += samples) {
@@ -132,6 +131,8 @@ static void add_stand_ins(const pass *pass, signature *fields)
     for (const snug_array *output = pass->outputs; output < pass->outputs + pass->output_count; output++)
         fields->variant =
             XXH3_64bits_withSeed(output->name, output->name ? strlen(output->name) + 1 : 0, fields->variant + 1);
+    fields->wanted = pass->outputs;
+    fields->wanted_count = pass->output_count;
 }
 
 /* With nothing to take the results, it only gives the outputs their types. */

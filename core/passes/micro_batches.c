@@ -29,10 +29,10 @@ static snug_status count_targets(const parts *parts)
 {
     step *step = parts->step;
     for (int64_t round = 0; round < parts->own_rounds && rank_reports(parts->ranks); round++) {
-        const signature wanted = signature_for(&step->batch->fields, MODE_COUNT, samples_in(parts, round));
+        const int64_t samples = samples_in(parts, round);
         plan *plan = NULL;
-        run run = {.scalars.key = step_random_key(step, round * parts->micro, samples_in(parts, round))};
-        TRY(plan_require(step->runner->plans, &wanted, NULL, 0, 0, &plan));
+        run run = {.scalars.key = step_random_key(step, round * parts->micro, samples)};
+        TRY(plan_require(step->runner->plans, signature_for(&step->batch->fields, MODE_COUNT, samples), 0, &plan));
         TRY(runner_run(step->runner, plan, step->batch, round * parts->micro, &run));
         TRY(add_scalar_result(&run, RESULT_COUNT, &step->count));
     }
@@ -46,10 +46,9 @@ static snug_status require_plans(parts *parts)
     const signature full = signature_for(fields, MODE_ACCUMULATE, parts->micro);
     const signature closing =
         parts->own_rounds ? closing_signature(set, fields, samples_in(parts, parts->own_rounds - 1)) : full;
-    TRY(plan_require(set, &full, NULL, 0, 0, &parts->full));
-    TRY(plan_require(set, &closing, NULL, 0, 0, &parts->closing));
-    const signature update = update_signature(set);
-    return plan_require(set, &update, NULL, 0, 0, &parts->update);
+    TRY(plan_require(set, full, 0, &parts->full));
+    TRY(plan_require(set, closing, 0, &parts->closing));
+    return plan_require(set, update_signature(set), 0, &parts->update);
 }
 
 /* All that can fail, so that nothing but a kernel does once the ranks have agreed. */

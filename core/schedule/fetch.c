@@ -87,15 +87,6 @@ int64_t ring_room_for_task(const fetching *fetching, const task *task)
     return bytes;
 }
 
-static snug_status move_trained(const fetching *fetching, model *model, device *device, const char *offload_dir,
-                                bool to_store)
-{
-    FOR_EACH (state, model->states.all)
-        if (!state->base && is_fetched(fetching, state) == to_store && (state->at.kind == IN_STORE) != to_store)
-            TRY(state_move(&model->states, device, offload_dir, state, to_store));
-    return SNUG_OK;
-}
-
 static bool is_stored_base(const state *state)
 {
     return state->base && state->at.kind == IN_STORE;
@@ -135,7 +126,12 @@ static snug_status place_base(const fetching *fetching, model *model, device *de
 /* What leaves goes first, so that the budget holds throughout. */
 snug_status fetching_place(const fetching *fetching, model *model, device *device, const char *offload_dir)
 {
-    TRY(move_trained(fetching, model, device, offload_dir, true));
+    FOR_EACH (state, model->states.all)
+        if (!state->base && state->at.kind != IN_STORE && is_fetched(fetching, state))
+            TRY(state_move(&model->states, device, offload_dir, state, true));
     TRY(place_base(fetching, model, device, offload_dir));
-    return move_trained(fetching, model, device, offload_dir, false);
+    FOR_EACH (state, model->states.all)
+        if (!state->base && state->at.kind == IN_STORE && !is_fetched(fetching, state))
+            TRY(state_move(&model->states, device, offload_dir, state, false));
+    return SNUG_OK;
 }

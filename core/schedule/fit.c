@@ -16,14 +16,13 @@ static snug_status compile_share(const fit_request *request, plan_set *set, int6
     const int64_t sizes[] = {MIN(samples, set->micro_batch), samples % set->micro_batch};
     plan *ignored;
     for (int32_t i = 0; i < COUNT_OF(sizes) && sizes[i] > 0; i++) {
-        signature wanted = signature_for(request->train, accumulates ? MODE_ACCUMULATE : MODE_STEP, sizes[i]);
-        TRY(plan_find(set, &wanted, NULL, 0, &ignored));
-        wanted.mode = MODE_COUNT;
+        TRY(plan_find(set, signature_for(request->train, accumulates ? MODE_ACCUMULATE : MODE_STEP, sizes[i]),
+                      &ignored));
         if (accumulates)
-            TRY(plan_find(set, &wanted, NULL, 0, &ignored));
+            TRY(plan_find(set, signature_for(request->train, MODE_COUNT, sizes[i]), &ignored));
     }
     const signature closing = closing_signature(set, request->train, sizes[1] ? sizes[1] : sizes[0]);
-    return closing.variant && samples > 0 ? plan_find(set, &closing, NULL, 0, &ignored) : SNUG_OK;
+    return closing.variant && samples > 0 ? plan_find(set, closing, &ignored) : SNUG_OK;
 }
 
 /* Every rank plans for both sizes that a share can have, so that the first can speak for the others. */
@@ -52,11 +51,9 @@ static snug_status compile_set(const fit_request *request, int64_t micro_batch, 
     TRY(compile_batch(request, set, request->train_samples % set->batch));
     set->staging.slot_bytes = MAX(set->staging.slot_bytes, slot_bytes_for(set->plans.items[0]->needs, share));
     plan *ignored;
-    const signature update = update_signature(set),
-                    eval = signature_for(request->eval ? request->eval : request->train, MODE_EVALUATE, micro_batch);
     if (plan_set_accumulates(set))
-        TRY(plan_find(set, &update, NULL, 0, &ignored));
-    return request->eval ? plan_find(set, &eval, NULL, 0, &ignored) : SNUG_OK;
+        TRY(plan_find(set, update_signature(set), &ignored));
+    return request->eval ? plan_find(set, signature_for(request->eval, MODE_EVALUATE, micro_batch), &ignored) : SNUG_OK;
 }
 
 typedef struct search {

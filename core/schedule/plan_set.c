@@ -62,7 +62,7 @@ static snug_status compile(plan *plan, const step_request *request, const device
 static snug_status find_or_compile(plan_set *set, const step_request *request, plan **out)
 {
     FOR_EACH (known, set->plans) {
-        if (memcmp(&known->signature, request->signature, sizeof known->signature) == 0) {
+        if (SAME_SIGNATURE(&known->signature, request->signature)) {
             (*out = known)->last_used = ++set->clock;
             return SNUG_OK;
         }
@@ -74,6 +74,7 @@ static snug_status find_or_compile(plan_set *set, const step_request *request, p
     plan *added = pool_create_owner(set->pool.context, sizeof *added);
     NEED(added);
     *added = (plan){added->pool, *request->signature, .program.pool = &added->pool, .last_used = ++set->clock};
+    added->signature.wanted_count = 0;
     snug_status status = compile(added, request, set->device);
     if (!status)
         status = LIST_PUSH(&set->pool, set->plans, added);
@@ -154,16 +155,15 @@ signature update_signature(const plan_set *set)
     return out;
 }
 
-snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                      plan **out)
+snug_status plan_find(plan_set *set, signature signature, plan **out)
 {
-    const step_request request = {set->model,   set->config,       &set->states,          signature,     wanted,
-                                  wanted_count, set->cache_length, .levers = set->levers, set->one_round};
+    const step_request request = {set->model,        set->config,           &set->states,  &signature,
+                                  set->cache_length, .levers = set->levers, set->one_round};
     TRY(find_or_compile(set, &request, out));
-    set->exchange_groups |= signature->mode == MODE_ACCUMULATE ? (*out)->program.exchange_groups : 0;
-    if (signature->mode == MODE_ACCUMULATE || signature->mode == MODE_EVALUATE) {
+    set->exchange_groups |= signature.mode == MODE_ACCUMULATE ? (*out)->program.exchange_groups : 0;
+    if (signature.mode == MODE_ACCUMULATE || signature.mode == MODE_EVALUATE) {
         /* Ranks may be given different shapes, and must still make the same exchanges. */
-        uint64_t *order = &set->background_orders[signature->mode == MODE_EVALUATE];
+        uint64_t *order = &set->background_orders[signature.mode == MODE_EVALUATE];
         *order = *order ? *order : (*out)->program.background_order + 1;
         REFUSE_KEY_IF(
             *order != (*out)->program.background_order + 1, &set->config->manifest, "parallel.data.shard",
@@ -238,10 +238,9 @@ static bool exceeds(const plan_set *set, const plan *plan, int64_t allowance)
     return plan->timeline && plan->timeline->arena_bytes * plan_copies(set, plan) > allowance;
 }
 
-snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                         int64_t staged_samples, plan **out)
+snug_status plan_require(plan_set *set, signature signature, int64_t staged_samples, plan **out)
 {
-    TRY(plan_find(set, signature, wanted, wanted_count, out));
+    TRY(plan_find(set, signature, out));
     plan *plan = *out;
     const staging_need before = set->staging;
     set->staging.slot_bytes = MAX(before.slot_bytes, slot_bytes_for(plan->needs, staged_samples));
@@ -252,7 +251,7 @@ snug_status plan_require(plan_set *set, const signature *signature, const snug_a
     int64_t allowance = set->budget - plan_set_held_bytes(set);
     snug_status status = plan->timeline && !exceeds(set, plan, allowance) ? SNUG_OK : plan_schedule(set, plan);
     /* An evaluation during training is halved instead, so that it does not slow the steps. */
-    if (!status && exceeds(set, plan, allowance) && (!set->trains || signature->mode < MODE_GRADIENTS))
+    if (!status && exceeds(set, plan, allowance) && (!set->trains || signature.mode < MODE_GRADIENTS))
         plan_set_leave_room(set, plan->plain_arena_bytes * plan_copies(set, plan), 0);
     const bool moved =
         set->fetching.bytes != fetched_before.bytes || set->fetching.ring_bytes < fetched_before.ring_bytes;

@@ -84,14 +84,12 @@ static inline bool plan_set_accumulates(const plan_set *set)
 /* Fetches as few weights as leave `room` bytes for the arena, as fetching_choose does. Timelines that were made before
  * are then wrong. */
 void plan_set_leave_room(plan_set *set, int64_t room, double ring_share);
-/* Finds or compiles a plan, which may have no timeline yet. `wanted` is as in a step_request. */
-snug_status plan_find(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                      plan **out);
+/* Finds or compiles a plan, which may have no timeline yet. */
+snug_status plan_find(plan_set *set, signature signature, plan **out);
 /* Gives the plan the timeline that best fits what the budget leaves; if none does, the smallest. */
 snug_status plan_schedule(plan_set *set, plan *plan);
 /* Gives a plan that fits, with room to stage `staged_samples`. Plans that no longer fit are dropped. */
-snug_status plan_require(plan_set *set, const signature *signature, const snug_array *wanted, int32_t wanted_count,
-                         int64_t staged_samples, plan **out);
+snug_status plan_require(plan_set *set, signature signature, int64_t staged_samples, plan **out);
 
 /* Of the last micro-batch of a rank's share. */
 signature closing_signature(const plan_set *set, const signature *fields, int64_t samples);

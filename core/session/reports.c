@@ -85,9 +85,8 @@ static snug_status find_main_plan(session *session, plan **out_plan)
                 return SNUG_OK;
     TRY(session_plan_training(session, NULL));
     plan_set *set = session->plans;
-    const signature wanted = signature_for(&session->train_fields,
-                                           plan_set_accumulates(set) ? MODE_ACCUMULATE : MODE_STEP, set->micro_batch);
-    return plan_require(set, &wanted, NULL, 0, 0, out_plan);
+    const plan_mode mode = plan_set_accumulates(set) ? MODE_ACCUMULATE : MODE_STEP;
+    return plan_require(set, signature_for(&session->train_fields, mode, set->micro_batch), 0, out_plan);
 }
 
 snug_status describe_topic(config *config, session *session, const char *topic, bool *out_plans)

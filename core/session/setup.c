@@ -234,7 +234,7 @@ snug_status session_check_inference(session *session, config *config)
     for (int32_t i = 0; i < MAX(known, typical) && !status; i++) {
         fields = known ? session->plans->plans.items[i]->signature : fields;
         fields = signature_for(&fields, fields.mode == MODE_EVALUATE ? MODE_EVALUATE : MODE_PREDICT, 1);
-        status = plan_require(set, &fields, NULL, 0, 1, &(plan *){NULL});
+        status = plan_require(set, fields, 1, &(plan *){NULL});
     }
     plan_set_destroy(set);
     return status;

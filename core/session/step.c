@@ -23,7 +23,7 @@ static snug_status require_first_plan(const runner *runner, const signature *fie
 {
     const int64_t micro = micro_batch_for(runner, samples);
     const signature wanted = signature_for(fields, micro ? MODE_ACCUMULATE : MODE_STEP, micro ? micro : samples);
-    return plan_require(runner->plans, &wanted, NULL, 0, largest_share(runner->plans, samples), out_plan);
+    return plan_require(runner->plans, wanted, largest_share(runner->plans, samples), out_plan);
 }
 
 /* Ranks that share a batch do not know how the others have packed theirs. */
@@ -63,9 +63,9 @@ static snug_status get_batch(step *step, const snug_batch *given)
 
 static snug_status run_whole(step *step)
 {
-    const signature wanted = signature_for(&step->batch->fields, MODE_STEP, step->batch->samples);
     plan *plan = NULL;
-    TRY(plan_require(step->runner->plans, &wanted, NULL, 0, 0, &plan));
+    TRY(plan_require(step->runner->plans, signature_for(&step->batch->fields, MODE_STEP, step->batch->samples), 0,
+                     &plan));
     step->run.scalars.key = step_random_key(step, 0, step->batch->samples);
     TRY(runner_run(step->runner, plan, step->batch, 0, &step->run));
     TRY(add_scalar_result(&step->run, RESULT_COUNT, &step->count));
