@@ -19,7 +19,8 @@ snug_status declare_like(const training *training, purpose purpose, const char *
 void offload_from(const training *training, int32_t level, state *state)
 {
     enum { SMALLEST_OFFLOAD = 16 << 10 }; /* smaller state is not worth a trip to the store */
-    if ((int32_t)training->step->request->levers.offload >= level && state_bytes(state) >= SMALLEST_OFFLOAD)
+    const bool wanted = (int32_t)training->step->request->levers.offload >= level;
+    if (wanted && state_bytes(state) >= SMALLEST_OFFLOAD && !training->graph->policy_states->store)
         state->at.kind = IN_STORE;
 }
 

@@ -21,7 +21,7 @@ void follow(const training *training, int32_t weight, int32_t phase);
 /* Declares the state "KIND/NAME" beside another, as state_declare_beside does. */
 snug_status declare_like(const training *training, purpose purpose, const char *kind, state *like,
                          const snug_type *type, state **out_state);
-/* Puts a state of the policies in the store, if the levers go as far as `level`. */
+/* Puts a state of the policies in the store, if the levers go as far as `level`. An open store takes no more. */
 void offload_from(const training *training, int32_t level, state *state);
 /* The weight's parameter group. */
 int32_t group_of(const training *training, const state *weight);

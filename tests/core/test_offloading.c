@@ -115,6 +115,24 @@ static void offloaded_weights_are_saved_resumed_evaluated_and_swapped_without_be
     assert_same_bits(finish(&plain, 4), finish(&tight, 0));
 }
 
+/* The store has been opened by then, with no room for sums over micro-batches. */
+static void a_larger_batch_may_be_split_after_steps_that_were_not(void **state)
+{
+    (void)state;
+    int64_t ids[3][4] = {{1, 2, 3, 4}, {5, 6, 7, 8}, {9, 10, 11, 12}};
+    const snug_array arrays[] = {{"input_ids", {SNUG_I64, 2, {3, 4}}, ids}, {"labels", {SNUG_I64, 2, {3, 4}}, ids}};
+    weights trained[2];
+    for (int tight = 0; tight < 2; tight++) {
+        harness test;
+        open_job(&test, "'optimizer': 'adamw', 'train': {'batch': 1, 'micro_batch': 1}",
+                 tight ? OFFLOAD "'budget': 1500000" : "");
+        take_steps(&test, 1);
+        assert_ok(&test, snug_step(test.runtime, &(snug_batch){arrays, 2}, NULL));
+        trained[tight] = finish(&test, 1);
+    }
+    assert_same_bits(trained[0], trained[1]);
+}
+
 static void clipping_and_loss_scaling_update_early_by_a_second_backward_pass_where_the_budget_needs_it(void **state)
 {
     (void)state;
@@ -164,6 +182,7 @@ int main(void)
         cmocka_unit_test(offloading_weights_and_gradients_changes_no_bit),
         cmocka_unit_test(any_budget_between_the_least_and_the_plain_peak_is_met_with_the_same_bits),
         cmocka_unit_test(offloaded_weights_are_saved_resumed_evaluated_and_swapped_without_being_held),
+        cmocka_unit_test(a_larger_batch_may_be_split_after_steps_that_were_not),
         cmocka_unit_test(clipping_and_loss_scaling_update_early_by_a_second_backward_pass_where_the_budget_needs_it),
         cmocka_unit_test(a_second_backward_pass_keeps_running_statistics_and_spoils_nothing_when_it_fails),
     };
