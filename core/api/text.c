@@ -17,7 +17,7 @@ RANKS_API(snug_decode_token, (snug_runtime *const runtime, int64_t id, const cha
 
 WORK_AFTER(decode, session_plan_decoding(session, call->index),
            runner_predict_each(&runner, call->batch, call->receive, call->user))
-WORK(end_decoding, (plan_set_destroy(session->decoding), session->decoding = NULL, SNUG_OK))
+WORK(end_decoding, (plan_set_destroy(&session->decoding), SNUG_OK))
 
 typedef struct decoder {
     snug_decoder public; /* first, so that the service can find the rest */

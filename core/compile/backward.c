@@ -3,7 +3,6 @@
 #include "compile/divide.h"
 #include "compile/sharding.h"
 #include "compile/update.h"
-#include "compile/zero.h"
 #include "graph/differentiate.h"
 
 static void seed(void *argument, snug_value *gradient_of)

@@ -5,8 +5,8 @@
 #include "compile/fields.h"
 #include "compile/loss.h"
 #include "compile/rewrite.h"
+#include "compile/sharding.h"
 #include "compile/update.h"
-#include "compile/zero.h"
 #include "graph/autocast.h"
 
 static snug_status check_patterns(const step_graph *step, const snug_attr *patterns, const char *place)

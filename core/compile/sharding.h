@@ -1,5 +1,5 @@
-/* Updates of weights that are divided among ranks. An optimizer updates a ZeRO shard or a tensor-parallel cut as it is,
- * if that splits none of its blocks. Else it gets the whole weight. */
+/* Weights that are divided among ranks: their exchanges and their updates. An optimizer updates a ZeRO shard or a
+ * tensor-parallel cut as it is, if that splits none of its blocks. Else it gets the whole weight. */
 #pragma once
 
 #include "compile/training.h"
@@ -20,3 +20,8 @@ bool updates_shard(const training *training, const state *weight);
 /* From this rank's part of a tensor that is divided as `updated` is to the whole, and back. */
 snug_value gather_part(const snug_update *public, snug_value x);
 snug_value take_part(const snug_update *public, snug_value x);
+/* ZeRO 3: makes all that reads a sharded weight read one that is gathered, one reader ahead, once in each pass. */
+snug_status gather_shards(graph *graph);
+/* ZeRO 2 and 3: reduce-scatters each gradient as soon as it is made, and adds this rank's share to its sum. `sums` is
+ * by weight, and NULL for those that are not sharded. */
+snug_status scatter_gradients(const training *training, state *const *sums);

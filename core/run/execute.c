@@ -1,7 +1,6 @@
 #include "run/execute.h"
 
 #include "run/reduction.h"
-#include "run/replay.h"
 
 /* A device reports a failure late. To wait for each kernel is the only way to learn whose it is. */
 static snug_status watch_kernel(const run *run, const launch *launch, void *queue)
@@ -98,8 +97,8 @@ static snug_status run_exchange(const run *run, const launch *launch)
                                            exchange.count * snug_dtype_bytes(exchange.dtype))));
     }
     exchange.to = (char *)exchange.to + (scatters ? launch->task->share_offset : 0);
-    return annotate(ranks->context, ranks_start(ranks, &exchange, 1, task_is_background(launch->task)), "%s \"%s\"", launch->task->op,
-                    launch->task->name);
+    return annotate(ranks->context, ranks_start(ranks, &exchange, 1, task_is_background(launch->task)), "%s \"%s\"",
+                    launch->task->op, launch->task->name);
 }
 
 static snug_status check_before(run *run, int32_t step)

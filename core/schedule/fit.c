@@ -105,27 +105,24 @@ static snug_status weigh(search *search, plan_set **set)
  * and a sixteenth of that. */
 static snug_status try_set(search *search, int64_t micro_batch, levers levers)
 {
+    const bool is_plain = micro_batch == search->whole && !levers.offload && !levers.second_backward;
     search->fits = false;
     for (int64_t turn = 0, fetched = -1, fetches = 1; turn < 4 && fetches && (turn == 0 || search->fits); turn++) {
-        plan_set *set =
-            micro_batch == search->whole && !levers.offload && !levers.second_backward ? search->plain : NULL;
+        ON_EXIT(plan_set_destroy) plan_set *set = is_plain ? search->plain : NULL;
         search->plain = set ? NULL : search->plain;
-        snug_status status = set ? SNUG_OK : compile_set(search->request, micro_batch, levers, &set);
-        if (!status) {
-            set->budget = search->budget;
-            set->unconstrained_bytes = search->unconstrained;
-            set->unconstrained_seconds = search->unconstrained_seconds;
-            if (search->unconstrained > search->budget)
-                plan_set_leave_room(set, turn ? plain_arena_bytes(set) >> 2 * (turn - 1) : search->budget,
-                                    turn ? 1.0 / 3 : 0);
-            int64_t differs = set->fetching.bytes + set->fetching.ring_bytes != fetched;
-            fetches = fetched = set->fetching.bytes + set->fetching.ring_bytes;
-            status = ranks_max(set->model->ranks, &differs);
-            status = status ? status : ranks_max(set->model->ranks, &fetches);
-            status = status || !differs ? status : weigh(search, &set);
-        }
-        plan_set_destroy(set);
-        TRY(status);
+        if (!set)
+            TRY(compile_set(search->request, micro_batch, levers, &set));
+        set->budget = search->budget;
+        set->unconstrained_bytes = search->unconstrained;
+        set->unconstrained_seconds = search->unconstrained_seconds;
+        const int64_t room = turn ? plain_arena_bytes(set) >> 2 * (turn - 1) : search->budget;
+        if (search->unconstrained > search->budget)
+            plan_set_leave_room(set, room, turn ? 1.0 / 3 : 0);
+        int64_t differs = set->fetching.bytes + set->fetching.ring_bytes != fetched;
+        fetches = fetched = set->fetching.bytes + set->fetching.ring_bytes;
+        TRY(ranks_max(set->model->ranks, &differs));
+        TRY(ranks_max(set->model->ranks, &fetches));
+        TRY(differs ? weigh(search, &set) : SNUG_OK);
     }
     return SNUG_OK;
 }
@@ -170,8 +167,7 @@ static snug_status run_search(search *search)
     const bool may_split = request->may_split && !settings->micro_batch && !unsplittable;
     const int64_t kept = may_split && request->micro_batch < search->whole ? request->micro_batch : 0;
     if (kept > 0) {
-        plan_set_destroy(search->plain); /* the budget has room for one set of plans */
-        search->plain = NULL;
+        plan_set_destroy(&search->plain); /* the budget has room for one set of plans */
         TRY(try_size(search, kept));
     }
     for (int64_t size = search->whole; !search->found; size = search->hopeless ? 1 : (size + 1) / 2) {
@@ -222,10 +218,10 @@ snug_status fit(const fit_request *request, plan_set **out_set)
         search.whole = (search.whole - 1) / (MICRO_BATCHES_PER_STAGE * stages) + 1;
     search.whole = MIN(search.whole, least_limit(asked, most));
     const snug_status status = run_search(&search);
-    plan_set_destroy(search.plain);
+    plan_set_destroy(&search.plain);
     if (status)
-        plan_set_destroy(search.found);
-    *out_set = status ? NULL : search.found;
+        plan_set_destroy(&search.found);
+    *out_set = search.found;
     request->like.model->fitted |= !status && search.budget != SNUG_NO_BUDGET;
     return status;
 }

@@ -96,8 +96,10 @@ snug_status plan_set_create(const plan_set *like, plan_set **out_set)
     return SNUG_OK;
 }
 
-void plan_set_destroy(plan_set *set)
+void plan_set_destroy(plan_set **owner)
 {
+    plan_set *set = *owner;
+    *owner = NULL;
     if (!set)
         return;
     FOR_EACH (plan, set->plans)

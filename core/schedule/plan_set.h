@@ -60,7 +60,7 @@ typedef struct plan_set {
 
 /* Copies the first four pointers and the sizes from `like`. */
 snug_status plan_set_create(const plan_set *like, plan_set **out_set);
-void plan_set_destroy(plan_set *set);
+void plan_set_destroy(plan_set **owner);
 /* Drops the plan that was used least recently. */
 void plan_set_evict(plan_set *set);
 

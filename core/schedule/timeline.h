@@ -30,7 +30,7 @@ typedef struct launch {
     int64_t store_offset, bytes; /* the latter also of the pieces that a kernel reads */
     int32_t due, last_read;      /* of a fetch: the launch that it starts before, and the last that reads it */
 
-    /* Of the kernels that start here; see replay.h. */
+    /* Of the kernels that start here; see run/launch.h. */
     snug_recording *recording;
     uint64_t recorded_addresses;
     bool unrecordable;

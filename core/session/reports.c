@@ -24,7 +24,7 @@ static snug_status plan_cost(const snug_subject *public, int64_t batch, int64_t 
 {
     session *session = ((const subject *)public)->session;
     fit_request request;
-    plan_set *set = NULL;
+    ON_EXIT(plan_set_destroy) plan_set *set = NULL;
     FAIL_IF(batch < 0 || batch > 1 << 24 || budget < 1 || !out_cost, context_of(session),
             "a report asks for a batch or a budget that cannot be");
     TRY(batch ? session_open_training_data(session, NULL) : session_plan_training(session, NULL));
@@ -37,7 +37,6 @@ static snug_status plan_cost(const snug_subject *public, int64_t batch, int64_t 
     const snug_cost cost = {sizeof cost, set ? set->peak_bytes : context_of(session)->fault.minimum_bytes,
                             set ? plan_set_extra_time(set) : 0, batch ? 0 : session->plans->unconstrained_bytes};
     fill_sized(out_cost, &cost, sizeof cost);
-    plan_set_destroy(set);
     return status;
 }
 

@@ -122,10 +122,8 @@ snug_status weights_load(session *session, const char *path)
     const bool had_data = session->plans && session->plans->trains && session->data.feeds[FEED_TRAIN].data;
     if (!had_data || session->progress.step == 0)
         TRY(data_adopt_record(&session->data, &file, false));
-    if (had_data && !session->data.feeds[FEED_TRAIN].data) {
-        plan_set_destroy(session->plans);
-        session->plans = NULL;
-    }
+    if (had_data && !session->data.feeds[FEED_TRAIN].data)
+        plan_set_destroy(&session->plans);
     return SNUG_OK;
 }
 

@@ -75,7 +75,7 @@ void session_destroy(session *session)
 {
     staging_release(&session->data.staging);
     workspace_release(&session->workspace);
-    plan_set_destroy(session->plans);
+    plan_set_destroy(&session->plans);
     states_release(&session->model.states, &session->device);
     model_close_files(&session->model);
     config_destroy(&session->config);
@@ -187,7 +187,7 @@ snug_status session_plan_training(session *session, const snug_batch *first)
     TRY(session_open_training_data(session, first ? &own : NULL));
     plan_set *set = NULL;
     TRY(session_fit(session, session->config, batch ? batch : samples, 0, &set));
-    plan_set_destroy(session->plans);
+    plan_set_destroy(&session->plans);
     session->plans = set;
     return describe_plan(set, now_ms() - start);
 }
@@ -196,14 +196,13 @@ snug_status session_plan_training(session *session, const snug_batch *first)
 static snug_status find_training_peak(session *session, config *config, int64_t batch, int64_t *out_bytes)
 {
     fit_request request;
-    plan_set *set = NULL;
+    ON_EXIT(plan_set_destroy) plan_set *set = NULL;
     const snug_status status = find_fields(session, NULL);
     TRY(status == SNUG_BAD_INPUT ? guess_fields(session) : status);
     TRY(session_fit_request(session, config, batch, &request));
     request.budget = SNUG_NO_BUDGET;
     TRY(fit(&request, &set));
     *out_bytes = set->unconstrained_bytes;
-    plan_set_destroy(set);
     return SNUG_OK;
 }
 
@@ -229,23 +228,21 @@ snug_status session_check_inference(session *session, config *config)
     const int32_t known = session->plans ? session->plans->plans.count : 0;
     signature fields;
     const bool typical = typical_fields(&session->data, &fields);
-    plan_set *set = NULL;
-    snug_status status = create_inference_set(session, config, &set);
-    for (int32_t i = 0; i < MAX(known, typical) && !status; i++) {
+    ON_EXIT(plan_set_destroy) plan_set *set = NULL;
+    TRY(create_inference_set(session, config, &set));
+    for (int32_t i = 0; i < MAX(known, typical); i++) {
         fields = known ? session->plans->plans.items[i]->signature : fields;
         fields = signature_for(&fields, fields.mode == MODE_EVALUATE ? MODE_EVALUATE : MODE_PREDICT, 1);
-        status = plan_require(set, fields, 1, &(plan *){NULL});
+        TRY(plan_require(set, fields, 1, &(plan *){NULL}));
     }
-    plan_set_destroy(set);
-    return status;
+    return SNUG_OK;
 }
 
 snug_status session_plan_decoding(session *session, int64_t cache_length)
 {
     if (session->decoding && session->decoding->cache_length == cache_length)
         return SNUG_OK;
-    plan_set_destroy(session->decoding);
-    session->decoding = NULL;
+    plan_set_destroy(&session->decoding);
     TRY(session_plan_inference(session));
     const plan_set *own = session->plans;
     session->beside_decoding = session->data.held_bytes + states_resident_bytes(&own->states, own->device);

@@ -38,7 +38,7 @@ snug_status candidate_prepare(session *session, const manifest *manifest, int64_
 
 void candidate_release(candidate *candidate)
 {
-    plan_set_destroy(candidate->plans);
+    plan_set_destroy(&candidate->plans);
     config_destroy(&candidate->config);
 }
 
@@ -240,7 +240,7 @@ snug_status session_plan_run(session *session, const snug_batch *first)
         status = manifest_annotate(&before->manifest, check_swap(session, before, i, &next),
                                    format_short("swaps[%zu]", i).text);
         candidate_release(&last);
-        plan_set_destroy(next.plans);
+        plan_set_destroy(&next.plans);
         last.config = next.config;
         before = last.config;
     }

@@ -1,18 +1,5 @@
 #include "state/state.h"
 
-static snug_status copy_aliases(pool *pool, snug_state_spec *spec)
-{
-    int32_t count = 0;
-    while (spec->aliases && spec->aliases[count])
-        count++;
-    const char **aliases = POOL_ARRAY(pool, const char *, count + 1);
-    NEED(aliases);
-    for (int32_t i = 0; i < count; i++)
-        NEED(aliases[i] = pool_string(pool, spec->aliases[i]));
-    spec->aliases = aliases;
-    return SNUG_OK;
-}
-
 snug_status state_declare(state_table *table, const snug_state_spec *spec, state **out_state)
 {
     state *found = *out_state = map_get(&table->by_name, spec->name);
@@ -29,7 +16,13 @@ snug_status state_declare(state_table *table, const snug_state_spec *spec, state
     added->saved = spec->role != SNUG_STATE_FIXED;
     added->part.whole = spec->type;
     NEED(added->spec.name = pool_string(table->pool, spec->name));
-    TRY(copy_aliases(table->pool, &added->spec));
+    int32_t count = 0;
+    while (spec->aliases && spec->aliases[count])
+        count++;
+    const char **aliases = POOL_ARRAY(table->pool, const char *, count + 1);
+    NEED(added->spec.aliases = aliases);
+    for (int32_t i = 0; i < count; i++)
+        NEED(aliases[i] = pool_string(table->pool, spec->aliases[i]));
     TRY(LIST_PUSH(table->pool, table->all, added));
     const snug_status status = map_put(table->pool, &table->by_name, added->spec.name, added);
     table->all.count -= status != SNUG_OK;
