@@ -244,7 +244,7 @@ static snug_status add_node(graph *graph, node *added, snug_values inputs, snug_
 
 snug_value graph_add(graph *graph, const definition *definition, snug_values inputs, snug_attrs attrs)
 {
-    node *added = graph->public.status ? NULL : allocate(&graph->public, sizeof *added);
+    node *added = graph->public.status ? NULL : graph_allocate(graph, sizeof *added);
     if (!added)
         return SNUG_NO_VALUE;
     added->public = (snug_node){sizeof(snug_node),  graph->phase, &definition->op,

@@ -54,18 +54,18 @@ static snug_status await_work(const run *run)
 static snug_status run_transfer(const run *run, const launch *launch)
 {
     device *device = run->workspace->device;
-    snug_store *store = launch->state ? launch->state->at.store : run->workspace->store;
-    const int64_t offset = launch->state ? launch->state->at.store_offset
-                                         : run->flight * run->workspace->size.store_bytes + launch->store_offset;
+    const state *state = launch->state;
+    snug_store *store = state ? state->at.store : run->workspace->store;
+    const int64_t offset =
+        state ? state->at.store_offset : run->flight * run->workspace->size.store_bytes + launch->store_offset;
     char *memory = address_at(run, launch->offset);
     TRY(DEVICE_CALL(device, record_event, SNUG_QUEUE_COMPUTE, launch->event));
     TRY(DEVICE_CALL(device, wait_event, SNUG_QUEUE_COPY, launch->event));
-    if (launch->state && launch->state->at.kind == IN_FILE && launch->state->original)
-        TRY(model_read_first(run->plan->model, launch->state, 0, state_elements(launch->state), memory,
-                             launch->state->spec.type.dtype));
-    else if (launch->state && launch->state->at.kind == IN_FILE)
-        TRY(DEVICE_CALL(device, read_file, launch->state->stored.file->file.descriptor, launch->state->stored.offset,
-                        memory, launch->bytes));
+    if (state && state->at.kind == IN_FILE && state->original)
+        TRY(model_read_first(run->plan->model, state, 0, state_elements(state), memory, state->spec.type.dtype));
+    else if (state && state->at.kind == IN_FILE)
+        TRY(DEVICE_CALL(device, read_file, state->stored.file->file.descriptor, state->stored.offset, memory,
+                        launch->bytes));
     else if (launch->bytes > 0)
         TRY(launch->kind == LAUNCH_WRITE ? DEVICE_CALL(device, write_store, store, offset, memory, launch->bytes)
                                          : DEVICE_CALL(device, read_store, store, offset, memory, launch->bytes));

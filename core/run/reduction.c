@@ -137,15 +137,15 @@ snug_status reduction_gather_weights(reduction *reduction)
 {
     int32_t count = 0;
     for (int32_t i = 0; i < reduction->count; i++) {
-        const state *sum = reduction->sums[i];
-        if (sum->shard)
+        const state *shard = reduction->sums[i]->shard, *weight = reduction->sums[i]->original;
+        if (shard)
             reduction->exchanges[count++] = (snug_exchange){SNUG_ALL_GATHER,
                                                             SNUG_GROUP_DATA,
                                                             .dtype = SNUG_F32,
-                                                            .count = state_elements(sum->original),
-                                                            .unit = sum->shard->part.shard_unit,
-                                                            .from = sum->shard->at.memory,
-                                                            .to = sum->original->at.memory};
+                                                            .count = state_elements(weight),
+                                                            .unit = shard->part.shard_unit,
+                                                            .from = shard->at.memory,
+                                                            .to = weight->at.memory};
     }
     TRY(ranks_start(reduction->ranks, reduction->exchanges, count, false));
     return ranks_finish(reduction->ranks);

@@ -235,20 +235,16 @@ static const struct {
                {"train.micro_batch", "1", "train.micro_batch 1"},
                {"precision", "\"bf16\"", "precision bf16"}};
 
-static uint32_t levers_left_off(const fit_request *request)
+static bool is_left_off(const fit_request *request, int32_t lever)
 {
     const config *config = request->like.config;
     const bool splits = TABLE(snug_loss, config->loss)->flags & SNUG_LOSS_INDEPENDENT;
+    const bool whole = !config->settings.micro_batch && request->like.model->unsplittable;
+    const bool has_bf16 = !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U);
     const bool off[] = {!snug_is_one_of(NAME_OF(config->checkpoint), "auto"), !config->settings.offload_dir,
-                        !config->settings.early_update,
-                        splits && (config->settings.micro_batch > 1 ||
-                                   (!config->settings.micro_batch && request->like.model->unsplittable)),
-                        snug_is_one_of(NAME_OF(config->precision), "fp32|int16") &&
-                            !(request->like.device->info.refused_dtypes >> SNUG_BF16 & 1U)};
-    uint32_t chosen = 0;
-    for (int32_t i = 0; i < COUNT_OF(options); i++)
-        chosen |= (uint32_t)off[i] << i;
-    return chosen;
+                        !config->settings.early_update, splits && (config->settings.micro_batch > 1 || whole),
+                        has_bf16 && snug_is_one_of(NAME_OF(config->precision), "fp32|int16")};
+    return off[lever];
 }
 
 /* Leaves the least budget in the fault. */
@@ -273,12 +269,11 @@ snug_status name_levers(fit_request request)
 {
     context *context = request.like.config->pool.context;
     const fault refusal = context->fault;
-    const uint32_t off = refusal.minimum_bytes ? levers_left_off(&request) : 0;
     uint32_t helpful = 0;
     name_list gains = {0};
-    for (int32_t i = 0; i <= COUNT_OF(options); i++) {
+    for (int32_t i = 0; i <= COUNT_OF(options) && refusal.minimum_bytes; i++) {
         const bool all = i == COUNT_OF(options);
-        if (all ? gains.count < 2 : !(off >> i & 1U))
+        if (all ? gains.count < 2 : !is_left_off(&request, i))
             continue;
         context->muted = true;
         const snug_status status = refuse_with(request, all ? helpful : 1U << i);

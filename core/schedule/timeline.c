@@ -189,14 +189,14 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
 
 static void enqueue_transfer(builder *builder, launch *launch)
 {
-    launch->event = builder->timeline->events;
-    builder->timeline->events += 2;
+    timeline *timeline = builder->timeline;
+    launch->event = timeline->events;
+    timeline->events += 2;
     launch->start = fmax(builder->compute_free, builder->copy_free);
     launch->seconds = (double)launch->bytes / builder->program->device->info.offload_rate;
     builder->copy_free = launch->start + launch->seconds;
     builder->transfers[builder->transfer_count++] = launch;
-    *(launch->kind == LAUNCH_WRITE ? &builder->timeline->written_bytes : &builder->timeline->read_bytes) +=
-        launch->bytes;
+    *(launch->kind == LAUNCH_WRITE ? &timeline->written_bytes : &timeline->read_bytes) += launch->bytes;
 }
 
 static void enqueue_due_fetches(builder *builder, int32_t step)

@@ -129,9 +129,10 @@ static snug_status digest_weights(model *model, device *device)
     uint64_t digest = 1;
     FOR_EACH (weight, model->states.all) {
         float start[256];
-        const int64_t count = weight->spec.role == SNUG_STATE_WEIGHT ? MIN(snug_type_elements(state_unsharded(weight)) * !weight->part.absent, COUNT_OF(start)) : 0;
+        const bool held = weight->spec.role == SNUG_STATE_WEIGHT && !weight->part.absent;
+        const int64_t count = held ? MIN(snug_type_elements(state_unsharded(weight)), COUNT_OF(start)) : 0;
         TRY(weight->base || weight->part.sharded ? model_read_first(model, weight, 0, count, start, SNUG_F32)
-                         : state_read(device, weight, 0, count, start, SNUG_F32));
+                                                 : state_read(device, weight, 0, count, start, SNUG_F32));
         digest = XXH3_64bits_withSeed(start, (size_t)count * sizeof *start, digest);
     }
     model->ranks->digests[DIGEST_WEIGHTS] = digest;
@@ -151,7 +152,8 @@ static snug_status offload_if_too_large(model *model, device *device, const conf
     int64_t bytes = 0;
     FOR_EACH (state, model->states.all)
         bytes += state->base ? 0 : state_bytes(state);
-    if (!weights_may_offload(model, device, config) || (!settings->budget_share && bytes <= budget_in_bytes(settings, 0)))
+    if (!weights_may_offload(model, device, config) ||
+        (!settings->budget_share && bytes <= budget_in_bytes(settings, 0)))
         return SNUG_OK;
     FOR_EACH (state, model->states.all)
         if (state_is_own_weight(state) && state->at.kind == ON_DEVICE)
