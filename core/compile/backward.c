@@ -97,10 +97,9 @@ static snug_status postpone_shadow_readers(graph *graph, const snug_node *pause)
 {
     FOR_EACH (reader, graph->nodes) {
         for (int32_t k = 0; k < reader->public.inputs.count && &reader->public != pause; k++) {
-            const value *read = graph_value(graph, reader->public.inputs.items[k]);
-            if (read->state && read->state->purpose == STATE_SHADOW)
-                reader->position = graph->nodes.count;
-            if (read->info.producer && ((const node *)read->info.producer)->position == graph->nodes.count)
+            const state *read = graph_value(graph, reader->public.inputs.items[k])->state;
+            const node *producer = producer_of(graph, reader->public.inputs.items[k]);
+            if ((read && read->purpose == STATE_SHADOW) || (producer && producer->position == graph->nodes.count))
                 reader->position = graph->nodes.count;
         }
     }

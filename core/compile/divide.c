@@ -29,7 +29,7 @@ const definition pause_definition = {.op = {sizeof(snug_operator), .name = "paus
 
 static int32_t stage_of(const cutting *cutting, snug_value id)
 {
-    const node *producer = (const node *)graph_value(cutting->graph, id)->info.producer;
+    const node *producer = producer_of(cutting->graph, id);
     return producer ? cutting->stages[producer->position] : SNUG_ANY_STAGE;
 }
 

@@ -351,7 +351,7 @@ static snug_status lower_all(lowering *lowering)
     int32_t *next_root = POOL_ARRAY(&graph->pool, int32_t, graph->roots.count);
     NEED(first_root && next_root);
     for (int32_t i = graph->roots.count - 1; i >= 0; i--) {
-        node *producer = (node *)graph_value(graph, graph->roots.items[i]->value)->info.producer;
+        const node *producer = producer_of(graph, graph->roots.items[i]->value);
         if (graph->roots.items[i]->state && producer) {
             next_root[i] = first_root[producer->position];
             first_root[producer->position] = i + 1;

@@ -108,25 +108,22 @@ static double estimate_seconds(const task *task, const snug_device_info *device)
            fmax(task->choice.flops / device->arithmetic_rate, (double)task->bytes_moved / device->memory_rate);
 }
 
-/* The empty buffers, plus 1, of the latest ordered task and of the pause. */
-typedef struct tokens {
-    int32_t latest, pause;
-} tokens;
-
-/* Other micro-batches change the sums and shadows during the pause, so whatever is listed after it must stay there. */
-static void add_tokens(program *program, const task *task, snug_task *out, snug_buffer *buffers, tokens *tokens)
+/* Other micro-batches change the sums and shadows during the pause, so whatever is listed after it must stay there.
+ * `latest` and `pause` are the empty buffers, plus 1, of the latest ordered task and of the pause. */
+static void add_tokens(program *program, const task *task, snug_task *out, snug_buffer *buffers, int32_t *latest,
+                       int32_t *pause)
 {
-    int32_t awaited = task_is_ordered(task) ? tokens->latest : 0;
+    int32_t awaited = task_is_ordered(task) ? *latest : 0;
     for (int32_t i = 0; i < task->input_count + task->output_count && !awaited; i++)
-        awaited = state_at(task, i) && state_at(task, i)->purpose != STATE_LASTING ? tokens->pause : 0;
+        awaited = state_at(task, i) && state_at(task, i)->purpose != STATE_LASTING ? *pause : 0;
     if (awaited)
         ((int32_t *)out->inputs)[out->input_count++] = awaited - 1;
     if (!task_is_ordered(task))
         return;
     buffers[program->problem.buffer_count++] = (snug_buffer){0, task->index, -1, 0};
     out->output_count++;
-    tokens->latest = program->problem.buffer_count;
-    tokens->pause = task->kind == TASK_PAUSE ? tokens->latest : tokens->pause;
+    *latest = program->problem.buffer_count;
+    *pause = task->kind == TASK_PAUSE ? *latest : *pause;
 }
 
 static snug_status state_task(program *program, task *task, snug_task *out, snug_buffer *buffers, int32_t *listed_by)
@@ -162,7 +159,7 @@ static snug_status state_task(program *program, task *task, snug_task *out, snug
 
 snug_status program_state_problem(program *program)
 {
-    int32_t outputs = 0;
+    int32_t outputs = 0, latest = 0, pause = 0;
     FOR_EACH (task, program->tasks) {
         outputs += task->output_count + task_is_ordered(task);
         program->may_fault |= task->choice.explain != NULL;
@@ -174,10 +171,9 @@ snug_status program_state_problem(program *program)
     program->problem =
         (snug_problem){sizeof(snug_problem), program->tasks.count, 0, tasks, buffers, SNUG_NO_BUDGET, 0, 1};
     count_readers(program);
-    tokens tokens = {0};
     FOR_EACH (task, program->tasks) {
         TRY(state_task(program, task, &tasks[task->index], buffers, listed_by));
-        add_tokens(program, task, &tasks[task->index], buffers, &tokens);
+        add_tokens(program, task, &tasks[task->index], buffers, &latest, &pause);
     }
     return SNUG_OK;
 }

@@ -266,7 +266,7 @@ static void follow_twins(graph *graph, node *update, snug_value *twins)
         snug_value *input = (snug_value *)&update->public.inputs.items[k];
         if (twins[*input]) {
             *input = twins[*input];
-            latest = MAX(latest, ((const node *)graph_value(graph, *input)->info.producer)->position);
+            latest = MAX(latest, producer_of(graph, *input)->position);
         }
     }
     update->position = latest < 0 ? INT32_MAX : latest;

@@ -188,8 +188,8 @@ static snug_status copy_inputs(graph *graph, snug_node *node, snug_values given)
     NEED(inputs);
     for (int32_t i = 0; i < given.count; i++) {
         inputs[i] = given.items ? given.items[i] : -1;
-        if (inputs[i] < 0 || inputs[i] >= graph->values.count || (!inputs[i] && i < op->min_inputs))
-            return GRAPH_FAIL(graph, SNUG_BAD_INPUT, "input %d is missing, or is no value of this graph", i);
+        REFUSE_IF(inputs[i] < 0 || inputs[i] >= graph->values.count || (!inputs[i] && i < op->min_inputs),
+                  graph->pool.context, "input %d is missing, or is no value of this graph", i);
     }
     node->inputs = (snug_values){inputs, count};
     return SNUG_OK;

@@ -172,11 +172,6 @@ typedef struct visit {
     int32_t next_input;
 } visit;
 
-static node *producer_of(const graph *graph, snug_value id)
-{
-    return (node *)graph_value(graph, id)->info.producer;
-}
-
 static int by_position(const void *left, const void *right)
 {
     const node *a = *(node *const *)left, *b = *(node *const *)right;

@@ -89,6 +89,11 @@ static inline const snug_type *graph_type(const graph *graph, snug_value id)
     return &graph_value(graph, id)->info.type;
 }
 
+static inline node *producer_of(const graph *graph, snug_value id)
+{
+    return (node *)graph_value(graph, id)->info.producer;
+}
+
 /* Makes a status whose message is recorded stick to the graph, and returns the graph's. */
 snug_status graph_check(graph *graph, snug_status status);
 #define GRAPH_FAIL(graph, code, ...)                 \

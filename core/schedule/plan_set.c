@@ -39,7 +39,6 @@ static snug_status compile(plan *plan, const step_request *request, const device
     if (!status)
         status = lower(&step, device, &plan->program);
     memcpy(plan->needs, step.needs, sizeof plan->needs);
-    plan->model = request->model;
     plan->unsplittable = step.unsplittable;
     plan->mixing = step.mixing;
     plan->checked_count = step.checked.count;
@@ -63,7 +62,7 @@ static snug_status find_or_compile(plan_set *set, const step_request *request, p
 {
     FOR_EACH (known, set->plans) {
         if (SAME_SIGNATURE(&known->signature, request->signature)) {
-            (*out = known)->last_used = ++set->clock;
+            *out = known;
             return SNUG_OK;
         }
     }
@@ -73,8 +72,8 @@ static snug_status find_or_compile(plan_set *set, const step_request *request, p
 
     plan *added = pool_create_owner(set->pool.context, sizeof *added);
     NEED(added);
-    *added = (plan){added->pool, *request->signature, .program.pool = &added->pool, .last_used = ++set->clock};
-    added->signature.wanted_count = 0;
+    *added = (plan){added->pool, *request->signature, .model = set->model, .program.pool = &added->pool};
+    added->signature.wanted_count = 0; /* the arrays are only lent */
     snug_status status = compile(added, request, set->device);
     if (!status)
         status = LIST_PUSH(&set->pool, set->plans, added);
@@ -92,7 +91,7 @@ snug_status plan_set_create(const plan_set *like, plan_set **out_set)
     set->pool = pool;
     set->flights = 1;
     set->states = (state_table){.pool = &set->pool};
-    set->plans = (plan_list){0};
+    memset(&set->plans, 0, sizeof set->plans);
     return SNUG_OK;
 }
 
@@ -135,8 +134,8 @@ void plan_set_leave_room(plan_set *set, int64_t room, double ring_share)
                                   (!set->trains || set->levers.offload == OFFLOAD_WEIGHTS),
                               .widest = widest_whole_weight(set)};
     set->fetching = (fetching){0};
-    set->fetching =
-        fetching_choose(allowed, set->model, device, plan_set_held_bytes(set) - set->budget, room, ring_share);
+    const int64_t excess = plan_set_held_bytes(set) - set->budget;
+    set->fetching = fetching_choose(allowed, set->model, device, excess, room, ring_share);
     FOR_EACH (plan, set->plans)
         widen_ring(&set->fetching, &plan->program);
 }
@@ -162,6 +161,7 @@ snug_status plan_find(plan_set *set, signature signature, plan **out)
     const step_request request = {set->model,        set->config,           &set->states,  &signature,
                                   set->cache_length, .levers = set->levers, set->one_round};
     TRY(find_or_compile(set, &request, out));
+    (*out)->last_used = ++set->clock;
     set->exchange_groups |= signature.mode == MODE_ACCUMULATE ? (*out)->program.exchange_groups : 0;
     if (signature.mode == MODE_ACCUMULATE || signature.mode == MODE_EVALUATE) {
         /* Ranks may be given different shapes, and must still make the same exchanges. */

@@ -22,8 +22,6 @@ typedef struct plan {
     int64_t last_used;
 } plan;
 
-typedef LIST(plan *) plan_list;
-
 /* Where batches are staged. A slot holds one batch. */
 typedef struct staging_need {
     int64_t slot_bytes;
@@ -52,7 +50,7 @@ typedef struct plan_set {
     staging_need staging;
 
     state_table states; /* the optimizer's and the scaler's, and the sums of a split batch */
-    plan_list plans;
+    LIST(plan *) plans;
     int64_t clock;             /* counts the uses of plans */
     signature split_gradients; /* the last request for gradients that did not fit whole, and the size that did */
     int64_t gradient_samples;

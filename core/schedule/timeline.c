@@ -345,7 +345,8 @@ static snug_status add_launches(const program *program, timeline *timeline, cons
     return SNUG_OK;
 }
 
-static snug_status build(const program *program, instance *strategy, int64_t budget, timeline *timeline)
+static snug_status build(const program *program, instance *strategy, int64_t budget, const fetching *fetching,
+                         timeline *timeline)
 {
     const snug_device_info *device = &program->device->info;
     snug_problem problem = program->problem;
@@ -358,7 +359,7 @@ static snug_status build(const program *program, instance *strategy, int64_t bud
     TRY(ask_placement(program->config->placer, &timeline->trace, timeline->schedule.count, device->alignment,
                       &timeline->arena_bytes));
     timeline->arena_bytes += program->preamble_bytes;
-    return SNUG_OK;
+    return add_launches(program, timeline, fetching);
 }
 
 snug_status timeline_create(const program *program, instance *strategy, int64_t budget, const fetching *fetching,
@@ -366,9 +367,7 @@ snug_status timeline_create(const program *program, instance *strategy, int64_t 
 {
     timeline_destroy(out_timeline);
     NEED(*out_timeline = pool_create_owner(program->pool->context, sizeof(timeline)));
-    snug_status status = build(program, strategy, budget, *out_timeline);
-    if (!status)
-        status = add_launches(program, *out_timeline, fetching);
+    const snug_status status = build(program, strategy, budget, fetching, *out_timeline);
     if (status)
         timeline_destroy(out_timeline);
     return status;
