@@ -13,6 +13,7 @@ struct pass {
     plan_mode mode;
     chunk_fn *take;
     int64_t done, total;
+    const field_need *read; /* by a feed: also the targets, which a prediction's plan leaves no room for */
 
     share share; /* predictions come back in order, so each rank makes all of them */
     double *sums;
@@ -26,16 +27,18 @@ struct pass {
 static snug_status require_chunk(const pass *pass, const signature *fields, int64_t *samples, bool staging, plan **out)
 {
     plan_set *set = pass->runner->plans;
-    const int64_t all = *samples;
+    const int64_t all = *samples, slot = set->staging.slot_bytes;
     for (int64_t most = set->eval_samples;; most = (*samples + 1) / 2) {
         *samples = MIN(*samples, most);
         TRY(plan_find(set, signature_for(fields, pass->mode, *samples), out));
         const bool whole = (*out)->mixing && !set->config->settings.micro_batch;
         *samples = whole && pass->total ? all : *samples;
+        set->staging.slot_bytes = MAX(slot, pass->read ? slot_bytes_for(pass->read, *samples) : 0);
         const snug_status status =
             plan_require(set, signature_for(fields, pass->mode, *samples), staging ? *samples : 0, out);
         int64_t over = status ? pass->runner->context->fault.minimum_bytes : 0; /* the most that any rank needs */
         TRY(status && status != SNUG_OVER_BUDGET ? status : ranks_max(pass->runner->ranks, &over));
+        set->staging.slot_bytes = over ? slot : set->staging.slot_bytes;
         set->eval_samples = over ? set->eval_samples : most;
         if (!over || *samples == 1 || whole)
             return over ? refuse_budget(pass->runner->context, set->budget, over) : status;
@@ -165,18 +168,15 @@ static snug_status pass_over_feed(pass *pass, feed_kind kind)
 {
     const runner *runner = pass->runner;
     feed *feed = NULL;
-    plan *largest = NULL;
     TRY(feed_open(runner->data, kind, &feed));
     TRY(adopt_first_buffers(runner));
-    plan_set *set = runner->plans;
+    pass->read = feed->needs;
     const int32_t ranks = MAX(pass->share.ranks, 1);
     const int64_t asked = kind == FEED_EVAL ? runner->config->settings.eval_samples : 0;
-    const int64_t limit = asked ? asked : feed->samples == SNUG_ENDLESS ? set->batch : INT64_MAX;
+    const int64_t limit = asked ? asked : feed->samples == SNUG_ENDLESS ? runner->plans->batch : INT64_MAX;
     int64_t chunk = snug_share_length(feed->samples > 0 ? MIN(limit, feed->samples) : limit, 0, ranks);
-    TRY(require_chunk(pass, &feed->fields, &chunk, true, &largest));
-    /* A feed that training shares also reads the targets, which a prediction's plan leaves no room for. */
-    set->staging.slot_bytes = MAX(set->staging.slot_bytes, slot_bytes_for(feed->needs, chunk));
-    TRY(staging_fit(&runner->data->staging, set->staging));
+    TRY(require_chunk(pass, &feed->fields, &chunk, true, &(plan *){NULL}));
+    TRY(staging_fit(&runner->data->staging, runner->plans->staging));
 
     read_job job = {feed, staging_take(&runner->data->staging, runner->position), .seed = runner->seed,
                     .share = pass->share, .flags = pass->mode == MODE_EVALUATE ? SNUG_READ_MAY_PACK : 0};

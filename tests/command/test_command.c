@@ -122,6 +122,17 @@ static void predictions_name_classes_and_text_stays_text_in_a_spreadsheet(void *
     assert_contains(got.out, "line 3,'=cmd(),");
 }
 
+static void the_budget_that_a_refused_prediction_names_has_room_for_the_targets(void **state)
+{
+    (void)state;
+    check(run_snug("train m.json --set output.dir=least"), 0, "", "");
+    static const char *const predict = "predict m.json --set output.dir=least --output least.csv --json --budget";
+    const outcome refused = run_snug("%s 1", predict);
+    check(refused, 2, "'minimum_bytes': ", "cannot be met");
+    const long least = strtol(strrchr(refused.out, ':') + 1, NULL, 10);
+    check(run_snug("%s %ld", predict, least), 0, "least.csv", "");
+}
+
 static void no_command_replaces_its_input_or_weights(void **state)
 {
     (void)state;
@@ -222,6 +233,7 @@ int main(void)
         cmocka_unit_test(a_terminal_gets_a_progress_bar_and_anything_else_plain_lines),
         cmocka_unit_test(eval_and_predict_use_the_weights_that_training_left),
         cmocka_unit_test(predictions_name_classes_and_text_stays_text_in_a_spreadsheet),
+        cmocka_unit_test(the_budget_that_a_refused_prediction_names_has_room_for_the_targets),
         cmocka_unit_test(no_command_replaces_its_input_or_weights),
         cmocka_unit_test(plan_shows_memory_weights_the_largest_batch_and_bare_graphs),
     };
