@@ -20,8 +20,8 @@ int64_t plan_set_weight_bytes(const plan_set *set)
 
 int64_t plan_set_plan_bytes(const plan_set *set)
 {
-    /* With a state's name, its place in a map, and what an allocator adds. */
-    const int64_t record = sizeof(state) + 256;
+    /* A state and, while a snapshot is loaded, its entry in that: each with a name, a place in a map, and padding. */
+    const int64_t record = sizeof(state) + 256 + sizeof(stored_tensor) + 256;
     int64_t bytes = record * (set->model->states.all.count + set->states.all.count), graph = 0;
     FOR_EACH (plan, set->plans) {
         bytes += plan->own_bytes;
