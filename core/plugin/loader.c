@@ -20,6 +20,7 @@
 #include <snug/scaler.h>
 #include <snug/schedule.h>
 #include <snug/trainer.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct kind {
@@ -148,30 +149,27 @@ static snug_status check_whole(context *context, const char *path)
 }
 
 /* Code is never unloaded, so the linker would hand back the old file's for a path that it knows. */
-static bool was_replaced(const void *code)
+static bool was_replaced(const void *code, const char *path)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char line[PATH_MAX + 128], *rest;
-    bool replaced = false;
-    while (maps && fgets(line, sizeof line, maps) && strtoull(line, &rest, 16) <= (uintptr_t)code)
-        if ((uintptr_t)code < strtoull(rest + 1, NULL, 16))
-            replaced = strstr(line, " (deleted)\n");
-    if (maps)
-        fclose(maps);
-    return replaced;
+    static _Atomic uint64_t loaded[4096][2]; /* in the whole process: where the code lies, and its inode */
+    struct stat file;
+    const bool exists = stat(path, &file) == 0;
+    for (uint64_t i = 0, held = 0, inode = 0; exists && i < COUNT_OF(loaded); i++, held = 0)
+        if (atomic_compare_exchange_strong(&loaded[i][0], &held, (uintptr_t)code) || held == (uintptr_t)code)
+            return !atomic_compare_exchange_strong(&loaded[i][1], &inode, file.st_ino) && inode != file.st_ino;
+    return false;
 }
 
 static snug_status open_library(loader *loader, const char *path, const library **out_library)
 {
     context *context = loader->pool->context;
     TRY(check_whole(context, path));
-    const int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
-    void *known = dlopen(path, flags | RTLD_NOLOAD), *handle = known ? known : dlopen(path, flags);
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     REFUSE_IF(!handle, context, "%s", dlerror());
     void *symbol = dlsym(handle, "snug_plugin_main");
     dlclose(handle);
     REFUSE_IF(!symbol, context, "it is no Snug plugin, as it does not export snug_plugin_main");
-    REFUSE_IF(known && was_replaced(symbol), context,
+    REFUSE_IF(was_replaced(symbol, path), context,
               "the file was replaced after this process loaded it; give the new one another name");
     const snug_plugin *(*plugin_main)(void);
     memcpy(&plugin_main, &symbol, sizeof symbol);
