@@ -16,7 +16,9 @@ enum {
     /* This is the data of a new training run, so any `preparation` is that of the weights which it starts from. Keep
      * what still fits, such as the numbers of known classes, and derive the rest. */
     SNUG_DATA_NEW_RUN = 1,
-    SNUG_DATA_NOT_TRAINING = 2 /* this is data.eval or data.predict */
+    SNUG_DATA_NOT_TRAINING = 2, /* this is data.eval or data.predict */
+    /* There is no budget, so until `drop_cache` the plugin may keep data in memory beyond `held_bytes`. */
+    SNUG_DATA_MAY_CACHE = 4
 };
 
 typedef struct snug_data_context {
@@ -112,6 +114,9 @@ typedef struct snug_data {
     /* [load] Optional, with `identify`; both then precede `bind`. If samples are held out, it lists the others. What
      * the plugin derives, such as a mean or categories, it takes again from these alone, and it updates `info`. */
     snug_status (*fit)(snug_host *host, snug_index_list *training, snug_data_info *info);
+    /* [load] Needed by a plugin that uses SNUG_DATA_MAY_CACHE. There is now a budget, so it releases that memory for
+     * good. It may be called again, after a `describe` that failed, or while a stream is being read. */
+    void (*drop_cache)(snug_host *host);
 } snug_data;
 
 /* Never grows. An instance whose table has `encode` and `decode`, lent to another plugin. */

@@ -210,6 +210,7 @@ static snug_status describe_and_bind(data_loader *loader, feed *feed, feed_kind 
     pool *pool = loader->instances->pool;
     const char *preparation = loader->record.parts[RECORD_PREPARATION];
     const char *target = kind == FEED_PREDICT ? NULL : pool_string(pool, loader->config->loss_target);
+    flags |= budget_in_bytes(&loader->config->settings, 0) == SNUG_NO_BUDGET ? SNUG_DATA_MAY_CACHE : 0;
     const snug_data_context *context =
         pool_copy(pool,
                   &(snug_data_context){sizeof *context, &loader->model->info, target,

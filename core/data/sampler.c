@@ -1,6 +1,6 @@
 #include "data/sampler.h"
 
-#include <snug/random.h>
+#include <snug/shuffle.h>
 
 /* A stream of random numbers that no node has. */
 #define SHUFFLE_STREAM 0xFFFFFF00U
@@ -35,12 +35,11 @@ static snug_status read_once(const read_job *job, position from)
     batch->from = job->from;
     batch->next = counted && from.offset + total == feed->samples ? (position){from.epoch + 1, 0}
                                                                   : (position){from.epoch, from.offset + total};
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t index = from.offset + batch->first + i;
-        batch->indexes[i] = job->shuffle && counted ? snug_random_permute((uint64_t)job->seed, (uint32_t)from.epoch,
-                                                                          SHUFFLE_STREAM, index, feed->samples)
-                                                    : index;
-    }
+    for (int64_t i = 0; i < count; i++)
+        batch->indexes[i] = from.offset + batch->first + i;
+    if (job->shuffle && counted)
+        snug_shuffle_indexes((uint64_t)job->seed, (uint32_t)from.epoch, SHUFFLE_STREAM, batch->indexes, count,
+                             feed->samples);
     if (feed->holdout)
         TRY(CALL(snug_holdout, feed->holdout, find, feed->part, batch->indexes, count));
     for (int64_t i = 0; feed->holdout && i < count; i++)
@@ -74,7 +73,8 @@ static snug_status read_once(const read_job *job, position from)
         *type = feed->bound[i].type;
         for (int32_t axis = 1; axis < type->rank; axis++) {
             if (arrays[i].type.shape[axis] < 1 || arrays[i].type.shape[axis] > type->shape[axis] * folds[axis > 1])
-                return host->fail(host, SNUG_FAILED, "the plugin gave \"%s\" an axis beyond its longest", arrays[i].name);
+                return host->fail(host, SNUG_FAILED, "the plugin gave \"%s\" an axis beyond its longest",
+                                  arrays[i].name);
             type->shape[axis] = arrays[i].type.shape[axis];
         }
         batch->sample_bytes[feed->field_of[i]] = snug_type_bytes(type);

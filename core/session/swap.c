@@ -86,6 +86,12 @@ snug_status candidate_commit(session *session, candidate *candidate)
 {
     /* The arena holds nothing. If the rest fails, the next step allocates the old size again. */
     workspace_release(&session->workspace);
+    if (session->data.feeds[FEED_TRAIN].samples != SNUG_STREAM)
+        staging_wait(&session->data.staging);
+    for (instance *own = session->data.instances->newest; own; own = own->older)
+        if (strcmp(own->entry->offered.kind, "data") == 0 && TABLE(snug_data, own)->drop_cache &&
+            budget_in_bytes(&candidate->config->settings, 0) != SNUG_NO_BUDGET)
+            TABLE(snug_data, own)->drop_cache(&own->host);
     if (session->plans && candidate->plans && session->model.loaded) {
         const snug_status status = carry_over(session, session->plans, candidate->plans);
         if (status)

@@ -170,6 +170,35 @@ static void test_a_resume_refuses_reordered_rows(void **state)
     assert_command("train", "--resume --set train.steps=2", 0, "resuming after step 1");
 }
 
+static void test_a_table_is_cached_only_while_there_is_no_budget(void **state)
+{
+    enum { ROWS = 50000, TABLE_BYTES = ROWS * 3 * sizeof(double) };
+    double losses[2][2];
+    long long held[2][2];
+    FILE *file = fopen(scratch_path("long.csv"), "w");
+    (void)state;
+    fputs("a,y\n", file);
+    for (int i = 0; i < ROWS; i++)
+        fprintf(file, "0.%d,%d\n", i, i % 2);
+    fclose(file);
+    for (int budgeted = 0; budgeted < 2; budgeted++) {
+        harness test;
+        harness_open(&test,
+                     "{'model': {'use': 'zoo', 'name': 'mlp', 'width': 4}, 'train': {'batch': 8}, 'data': {'train': "
+                     "{'use': 'csv', 'path': 'long.csv', 'columns': {'x': ['a'], 'labels': ['y']}}}%s}",
+                     budgeted ? ", 'memory': {'budget': '1GiB'}" : "");
+        for (int step = 0; step < 2; step++) {
+            losses[budgeted][step] = take_step(&test);
+            held[budgeted][step] = test.live_bytes;
+            assert_ok(&test, snug_swap(test.runtime, json_text("{'memory': {'budget': '1GiB'}}")));
+        }
+        harness_close(&test);
+    }
+    assert_memory_equal(losses[0], losses[1], sizeof losses[0]);
+    assert_true(held[0][0] > held[1][0] + TABLE_BYTES);
+    assert_true(held[0][1] < held[1][1] + TABLE_BYTES / 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -179,6 +208,7 @@ int main(void)
         cmocka_unit_test(test_from_completions_to_a_continuation),
         cmocka_unit_test(test_unshuffled_class_folders_hold_out_every_class),
         cmocka_unit_test(test_a_resume_refuses_reordered_rows),
+        cmocka_unit_test(test_a_table_is_cached_only_while_there_is_no_budget),
     };
     return cmocka_run_group_tests(tests, make_data, NULL);
 }

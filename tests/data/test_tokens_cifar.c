@@ -1,5 +1,8 @@
 #include "driver.h"
 
+#include <snug/shuffle.h>
+#include <utime.h>
+
 enum { PLANE = 32 * 32, PIXELS = 3 * PLANE };
 
 static const consumer language_model = {.inputs = {INPUT("input_ids", I64, 3), INPUT("attention_mask", F32, 3)},
@@ -27,6 +30,49 @@ static void test_tokens_are_cut_into_shifted_windows(void **state)
     driver_close(&test);
     check_allocation_failures("tokens", &language_model, "'path': 'wide.bin'");
     assert_true(check_corruptions("tokens", &language_model, "'path': 'wide.bin'", "wide.bin", 100) > 0);
+}
+
+static void test_a_cached_file_is_read_again_once_it_changes(void **state)
+{
+    consumer model = language_model;
+    driver test;
+    (void)state;
+    model.flags = SNUG_DATA_MAY_CACHE;
+    for (int changes = 0; changes < 2; changes++) {
+        const char *path = scratch_write("cached.bin", (uint16_t[]){10, 20, 30, 40}, 8);
+        assert_int_equal(utime(path, &(struct utimbuf){0}), 0);
+        assert_int_equal(driver_open(&test, "tokens", &model, "'path': 'cached.bin'"), SNUG_OK);
+        assert_int_equal(driver_read_range(&test, 0, 1), SNUG_OK);
+        assert_values(&test, "labels", "20 30 40");
+        const int64_t held = test.live_bytes;
+        if (changes) {
+            scratch_write("cached.bin", (uint16_t[]){10, 21, 31, 41}, 8);
+            assert_int_equal(driver_read_range(&test, 0, 1), SNUG_OK);
+            assert_values(&test, "labels", "21 31 41");
+        }
+        scratch_write("cached.bin", (uint16_t[]){10}, 2);
+        assert_int_equal(driver_read_range(&test, 0, 1), SNUG_BAD_INPUT);
+        assert_contains(test.message, "changed while in use");
+        test.table->drop_cache(&test.host);
+        assert_int_equal(test.live_bytes, held - 8);
+        driver_close(&test);
+    }
+}
+
+static void test_a_batch_is_shuffled_as_its_samples_are(void **state)
+{
+    int64_t indexes[200];
+    uint64_t seed = 1;
+    (void)state;
+    for (uint32_t round = 0; round < 200; round++) {
+        const int64_t count = 1 + test_random_below(&seed, (int64_t)1 << round % 50);
+        const int64_t length = test_random_below(&seed, (count < 200 ? count : 200) + 1);
+        for (int64_t i = 0; i < length; i++)
+            indexes[i] = count - 1 - i;
+        snug_shuffle_indexes(seed, round, 7, indexes, length, count);
+        for (int64_t i = 0; i < length; i++)
+            assert_int_equal(indexes[i], snug_random_permute(seed, round, 7, count - 1 - i, count));
+    }
 }
 
 static void test_bad_token_files(void **state)
@@ -120,6 +166,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_tokens_are_cut_into_shifted_windows),
+        cmocka_unit_test(test_a_cached_file_is_read_again_once_it_changes),
+        cmocka_unit_test(test_a_batch_is_shuffled_as_its_samples_are),
         cmocka_unit_test(test_bad_token_files),
         cmocka_unit_test(test_cifar_folders_and_files),
         cmocka_unit_test(test_cifar_augments_as_a_function_of_the_read),

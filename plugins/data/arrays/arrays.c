@@ -15,6 +15,7 @@ typedef struct array {
     array_header header;
     double scale;
     unpacked data;
+    data_file view; /* once bound: the file of `data`, with a cache of its own */
 } array;
 
 typedef struct arrays {
@@ -23,6 +24,7 @@ typedef struct arrays {
     int32_t file_count, array_count, bound_count;
     array *first, **last, **bound;
     array *target; /* or NULL */
+    bool may_cache;
 } arrays;
 
 static array *find_array(const arrays *self, const char *name)
@@ -176,6 +178,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     if (!self)
         return SNUG_OUT_OF_MEMORY;
     self->last = &self->first;
+    self->may_cache = context->flags & SNUG_DATA_MAY_CACHE;
     TRY(add_files(host, context));
     TRY(apply_scales(host, context));
     TRY(count_samples(host, context, &out_info->samples));
@@ -205,6 +208,16 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     return SNUG_OK;
 }
 
+static void drop_cache(snug_host *host)
+{
+    arrays *self = host->self;
+    if (!self)
+        return;
+    self->may_cache = false;
+    for (array *item = self->first; item; item = item->next)
+        file_drop_cache(host, &item->view);
+}
+
 static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_t count)
 {
     arrays *self = host->self;
@@ -215,6 +228,11 @@ static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_
         self->bound[self->bound_count] = item;
         if (!item->data.file)
             TRY(unpack(host, item->title, item->region, &item->header, &item->data));
+        if (item->view.path)
+            continue;
+        item->view = *item->data.file;
+        if (self->may_cache)
+            TRY(file_fill_cache(host, &item->view, item->data.offset, header_data_bytes(&item->header)));
     }
     return SNUG_OK;
 }
@@ -228,12 +246,12 @@ static snug_status read_run(snug_host *host, const array *item, int64_t sample, 
     const int64_t width = snug_type_elements(&item->header.type) / item->header.type.shape[0], total = count * width;
     const int64_t offset = item->data.offset + sample * width * format.bytes;
     if (item->scale == 1 && format_is_dtype(format, dtype))
-        return file_read(host, item->data.file, offset, (char *)batch->data + row * width * format.bytes,
+        return file_read(host, &item->view, offset, (char *)batch->data + row * width * format.bytes,
                          total * format.bytes);
     char block[16384];
     for (int64_t done = 0, step; done < total; done += step) {
         step = snug_min((int64_t)sizeof block / format.bytes, total - done);
-        TRY(file_read(host, item->data.file, offset + done * format.bytes, block, step * format.bytes));
+        TRY(file_read(host, &item->view, offset + done * format.bytes, block, step * format.bytes));
         const int64_t good = convert_numbers(format, block, step, item->scale, dtype, batch->data, row * width + done);
         if (good == step)
             continue;
@@ -248,6 +266,8 @@ static snug_status read_run(snug_host *host, const array *item, int64_t sample, 
 static snug_status read_samples(snug_host *host, const snug_read *read, int64_t *out_count)
 {
     const arrays *self = host->self;
+    for (int32_t f = 0; f < self->bound_count; f++)
+        file_check_cache(&self->bound[f]->view);
     for (int64_t row = 0, run; row < read->count; row += run) {
         for (run = 1; row + run < read->count && read->indexes[row + run] == read->indexes[row] + run;)
             run++;
@@ -268,9 +288,9 @@ static snug_status identify(snug_host *host, int64_t index, uint64_t *out_key, d
         const int64_t bytes = width * item->header.format.bytes, offset = item->data.offset + index * bytes;
         char target[sizeof(double)];
         if (item != self->target) {
-            TRY(file_hash(host, item->data.file, offset, bytes, out_key));
+            TRY(file_hash(host, &item->view, offset, bytes, out_key));
         } else if (width == 1) {
-            TRY(file_read(host, item->data.file, offset, target, bytes));
+            TRY(file_read(host, &item->view, offset, target, bytes));
             *out_target = load_number(item->header.format, target) * item->scale;
         }
     }
@@ -296,8 +316,12 @@ static const snug_option options[] = {
     {0},
 };
 
-static const snug_data table = {
-    .size = sizeof table, .describe = describe, .bind = bind_fields, .read = read_samples, .identify = identify};
+static const snug_data table = {.size = sizeof table,
+                                .describe = describe,
+                                .bind = bind_fields,
+                                .read = read_samples,
+                                .identify = identify,
+                                .drop_cache = drop_cache};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -5,6 +5,7 @@
 #include "data/shared/hash.h"
 #include "hints.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -282,7 +283,10 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
     TRY(preparation_load(host, context, "csv", &saved));
     const snug_status status = load(self, context, saved, out_info);
     json_decref(saved);
-    return status;
+    if (status || !(context->flags & SNUG_DATA_MAY_CACHE))
+        return status;
+    TRY(file_fill_cache(host, &self->parsed.file, 0, self->parsed.file.bytes));
+    return file_fill_cache(host, &self->firsts.file, 0, self->firsts.file.bytes);
 }
 
 static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_t count)
@@ -319,9 +323,13 @@ static snug_status write_field(const csv *self, int32_t role, const snug_array *
             const reading *column = &sheet->readings[value];
             const double read =
                 column->kind == COLUMN_CATEGORY ? reading_category(column, row[value + 1]) : row[value + 1];
-            for (int32_t k = 0, features = reading_features(column); k < features; k++, place += step)
-                TRY(store_or_refuse(self->memory.host, array, place, feature_of(self, value, k, read), sheet->bad.path,
-                                    (int64_t)row[0]));
+            for (int32_t k = 0, features = reading_features(column); k < features; k++, place += step) {
+                const double feature = feature_of(self, value, k, read);
+                if (array->type.dtype == SNUG_F32 && fabs(feature) <= FLT_MAX)
+                    ((float *)array->data)[place] = (float)feature;
+                else
+                    TRY(store_or_refuse(self->memory.host, array, place, feature, sheet->bad.path, (int64_t)row[0]));
+            }
         }
     }
     return SNUG_OK;
@@ -356,6 +364,8 @@ static snug_status read_rows(const csv *self, int64_t index, int64_t skip, void 
 static snug_status read_samples(snug_host *host, const snug_read *read, int64_t *out_count)
 {
     csv *self = host->self;
+    for (int64_t i = 0; self->parsed.file.cache.bytes && i < read->count; i++) /* right unless rows were skipped */
+        file_prefetch(&self->parsed.file, read->indexes[i] * self->row_bytes, self->row_bytes);
     for (*out_count = 0; *out_count < read->count; ++*out_count) {
         bool found = true;
         TRY(table_is_pipe(&self->sheet)
@@ -436,6 +446,15 @@ static snug_status unscale(snug_host *host, const snug_array *predictions)
     return SNUG_OK;
 }
 
+static void drop_cache(snug_host *host)
+{
+    csv *self = host->self;
+    if (!self)
+        return;
+    file_drop_cache(host, &self->parsed.file);
+    file_drop_cache(host, &self->firsts.file);
+}
+
 static void destroy(snug_host *host)
 {
     csv *self = host->self;
@@ -480,7 +499,8 @@ static const snug_data slots = {.size = sizeof slots,
                                 .locate = locate,
                                 .identify = identify,
                                 .unscale = unscale,
-                                .fit = fit};
+                                .fit = fit,
+                                .drop_cache = drop_cache};
 
 static const snug_entry entry = {
     .size = sizeof entry,

@@ -112,7 +112,8 @@ snug_status reading_choose_kind(ledger *memory, reading *column, const char *nam
                        : counts->dates > counts->numbers || has_packed_dates(counts, name)  ? COLUMN_DATE
                                                                                             : COLUMN_NUMBER;
         column->has_flag = counts->gaps > 0 && column->kind != COLUMN_CATEGORY && !column->is_narrow;
-        TRY(column->kind == COLUMN_CATEGORY ? start_categories(memory, column) : SNUG_OK);
+        column->lacks_categories = column->kind == COLUMN_CATEGORY && !column->categories;
+        TRY(column->lacks_categories ? start_categories(memory, column) : SNUG_OK);
     }
     if (column->kind == COLUMN_DATE && counts->orders[DAY_FIRST] != counts->orders[MONTH_FIRST])
         column->order = counts->orders[DAY_FIRST] > counts->orders[MONTH_FIRST] ? DAY_FIRST : MONTH_FIRST;
@@ -131,6 +132,23 @@ snug_status reading_add_category(ledger *memory, reading *column, const char *ce
     if (column->categories->count > MAX_CATEGORIES)
         return SNUG_OK;
     return names_add(memory, column->categories, name, (int64_t)strlen(name), &(int32_t){0});
+}
+
+snug_status reading_gather(ledger *memory, reading *column, const char *cell)
+{
+    const cell_counts *counts = &column->counts;
+    const int64_t others = counts->numbers + counts->dates;
+    const bool is_text = column->is_listed || counts->words > others;
+    if (!column->categories && is_text && counts->words + others == 1) {
+        TRY(start_categories(memory, column));
+        TRY(counts->gaps ? reading_add_category(memory, column, "") : SNUG_OK);
+    } else if (column->categories && !is_text) {
+        names_free(memory, column->categories);
+        ledger_release(memory, column->categories, sizeof(name_table));
+        ledger_release(memory, column->keys, sizeof(name_table));
+        column->categories = column->keys = NULL;
+    }
+    return column->categories ? reading_add_category(memory, column, cell) : SNUG_OK;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -232,11 +250,6 @@ double reading_key(const reading *column, const char *cell)
 int32_t reading_category(const reading *column, double key)
 {
     return names_find(column->keys, (const char *)&key, sizeof key);
-}
-
-int32_t reading_features(const reading *column)
-{
-    return column->kind == COLUMN_CATEGORY ? column->categories->count : 1 + column->has_flag;
 }
 
 bool reading_report(snug_host *host, const reading *column, const char *name)

@@ -47,7 +47,8 @@ typedef struct reading {
     name_table *keys;       /* of those, in the same order */
     bool *trains;           /* while the training rows are gone over: for each category, whether one has it */
     cell_counts counts;
-    int64_t unknown; /* gaps with no flag and unseen categories, in the rows that were read */
+    int64_t unknown;       /* gaps with no flag and unseen categories, in the rows that were read */
+    bool lacks_categories; /* the survey did not gather them */
 } reading;
 
 bool is_gap(const char *cell);
@@ -57,6 +58,9 @@ void reading_count_word(reading *column, const char *cell);
 /* The kind that most cells have. A column of categories must then be given its cells again, and be settled. */
 snug_status reading_choose_kind(ledger *memory, reading *column, const char *name);
 snug_status reading_add_category(ledger *memory, reading *column, const char *cell);
+/* After an open column's cell is counted. While the column has looked like text from its start, this adds its
+ * categories, which then need no pass of their own. */
+snug_status reading_gather(ledger *memory, reading *column, const char *cell);
 snug_status reading_settle(ledger *memory, reading *column, const char *path, const char *name);
 /* Keeps the categories for which `trains` is set. */
 snug_status reading_drop_untrained(ledger *memory, reading *column);
@@ -64,7 +68,10 @@ snug_status reading_drop_untrained(ledger *memory, reading *column);
 double reading_key(const reading *column, const char *cell);
 /* The feature of the category with that key, or -1. */
 int32_t reading_category(const reading *column, double key);
-int32_t reading_features(const reading *column);
+static inline int32_t reading_features(const reading *column)
+{
+    return column->kind == COLUMN_CATEGORY ? column->categories->count : 1 + column->has_flag;
+}
 /* Says how the column is read, unless it is plain numbers. Returns whether it did. */
 bool reading_report(snug_host *host, const reading *column, const char *name);
 

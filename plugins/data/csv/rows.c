@@ -136,7 +136,7 @@ static snug_status choose_readings(table *sheet, int64_t rows)
     for (reading *column = sheet->readings; column < sheet->readings + sheet->width; column++) {
         const char *name = sheet->header[table_column(sheet, (int32_t)(column - sheet->readings))];
         TRY(reading_choose_kind(sheet->memory, column, name));
-        found |= column->is_open && column->kind == COLUMN_CATEGORY;
+        found |= column->lacks_categories;
         if (order && column->kind == COLUMN_DATE)
             column->order = strcmp(order, "dmy") == 0 ? DAY_FIRST : MONTH_FIRST;
     }
@@ -144,7 +144,7 @@ static snug_status choose_readings(table *sheet, int64_t rows)
     for (int64_t row = 0; found && row < rows; row++) {
         TRY(survey_next(sheet, &found));
         for (int32_t value = 0; found && value < sheet->width; value++)
-            if (sheet->readings[value].is_open && sheet->readings[value].kind == COLUMN_CATEGORY)
+            if (sheet->readings[value].lacks_categories)
                 TRY(reading_add_category(sheet->memory, &sheet->readings[value], cell_of(sheet, value)));
     }
     for (int32_t value = 0; value < sheet->width; value++)
@@ -170,6 +170,11 @@ snug_status table_survey(table *sheet)
             break;
         knows_enough = count_cells(sheet, &words_over_numbers) && !marks->doubtful &&
                        (sheet->label_value < 0 || words_over_numbers != 0);
+        for (int32_t value = 0; value < sheet->width; value++) {
+            reading *column = &sheet->readings[value];
+            if (column->is_open && (column->counts.words || column->is_listed))
+                TRY(reading_gather(sheet->memory, column, cell_of(sheet, value)));
+        }
     }
     if (given)
         *marks = (decimal_marks){.chosen = *given, .grouped = true};

@@ -13,9 +13,12 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { PIPE_WAIT_MS = 50 }; /* between looks at whether to give up */
+enum { MAX_CACHED_BYTES = 64 << 20, CACHE_LINE = 64, MAX_PREFETCHED_BYTES = 512 };
+enum { COARSEST_TICK_S = 2 }; /* of a file system's clock */
 
 static snug_status open_checked(snug_host *host, const char *path, bool allow_pipe, data_file *out_file)
 {
@@ -30,7 +33,7 @@ static snug_status open_checked(snug_host *host, const char *path, bool allow_pi
         close(descriptor);
         return REFUSE(host, "%s is %s; name a file", path, folder ? "a folder" : "a pipe or a device");
     }
-    *out_file = (data_file){path, descriptor, regular ? status.st_size : 0, !regular};
+    *out_file = (data_file){path, descriptor, regular ? status.st_size : 0, .is_pipe = !regular};
     return SNUG_OK;
 }
 
@@ -69,7 +72,7 @@ static const char *open_unlinked(const char *purpose, bool allow_memory, data_fi
             continue;
         const int descriptor = create_unlinked(folders[i]);
         if (descriptor >= 0) {
-            *out_file = (data_file){purpose, descriptor, 0, false};
+            *out_file = (data_file){.path = purpose, .descriptor = descriptor};
             return folders[i];
         }
     }
@@ -102,6 +105,64 @@ void file_close(data_file *file)
     *file = (data_file){0};
 }
 
+static int64_t changed_ns(const struct stat *status)
+{
+    return (int64_t)((uint64_t)status->st_mtim.tv_sec * 1000000000U + (uint64_t)status->st_mtim.tv_nsec);
+}
+
+/* A file that was written just now could be written again with no change to its times. Nobody else has a nameless one.
+ */
+static bool shows_changes(const struct stat *status)
+{
+    return status->st_nlink == 0 || status->st_mtime < time(NULL) - COARSEST_TICK_S;
+}
+
+snug_status file_fill_cache(snug_host *host, data_file *file, int64_t offset, int64_t bytes)
+{
+    struct stat status;
+    if (!file->path || bytes <= 0 || bytes > MAX_CACHED_BYTES || fstat(file->descriptor, &status) != 0 ||
+        !shows_changes(&status))
+        return SNUG_OK;
+    char *data = host->allocate(host, bytes);
+    if (!data)
+        return SNUG_OUT_OF_MEMORY;
+    /* A fault is left for the read that meets it. */
+    const int64_t got = pread(file->descriptor, data, (size_t)bytes, offset);
+    file->cache = (file_cache){data, offset, snug_max(got, 0), status.st_size, changed_ns(&status)};
+    return SNUG_OK;
+}
+
+void file_drop_cache(snug_host *host, data_file *file)
+{
+    if (!file->cache.data)
+        return;
+    host->release(host, file->cache.data);
+    file->cache = (file_cache){0};
+}
+
+void file_check_cache(data_file *file)
+{
+    struct stat status;
+    if (file->cache.bytes && (fstat(file->descriptor, &status) != 0 || status.st_size != file->cache.file_bytes ||
+                              changed_ns(&status) != file->cache.changed_ns))
+        file->cache.bytes = 0;
+}
+
+/* NULL unless all of them are in memory. */
+static const char *find_cached(const data_file *file, int64_t offset, int64_t bytes)
+{
+    const file_cache *cache = &file->cache;
+    const bool is_held = cache->bytes && offset >= cache->offset && offset - cache->offset <= cache->bytes - bytes;
+    return is_held ? cache->data + (offset - cache->offset) : NULL;
+}
+
+void file_prefetch(const data_file *file, int64_t offset, int64_t bytes)
+{
+    const char *cached = find_cached(file, offset, bytes);
+    for (int64_t i = 0; cached && i < snug_min(bytes, MAX_PREFETCHED_BYTES) + CACHE_LINE - 1; i += CACHE_LINE)
+        __builtin_prefetch(cached + snug_min(i, bytes));
+}
+
 snug_status file_read_some(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t capacity,
                            int64_t *out_bytes)
 {
@@ -118,6 +179,11 @@ snug_status file_read_some(snug_host *host, const data_file *file, int64_t offse
 
 snug_status file_read(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t bytes)
 {
+    const char *cached = bytes > 0 ? find_cached(file, offset, bytes) : NULL;
+    if (cached) {
+        memcpy(buffer, cached, (size_t)bytes);
+        return SNUG_OK;
+    }
     for (int64_t done = 0, got; done < bytes; done += got) {
         TRY(file_read_some(host, file, offset + done, (char *)buffer + done, bytes - done, &got));
         if (got == 0)

@@ -4,12 +4,20 @@
 
 #include <snug/plugin.h>
 
+/* A part of a file in memory, which serves reads for as long as the file stays the same. */
+typedef struct file_cache {
+    char *data;
+    int64_t offset, bytes;
+    int64_t file_bytes, changed_ns; /* of the file when it was copied */
+} file_cache;
+
 /* All zeros is a closed file. */
 typedef struct data_file {
     const char *path; /* borrowed; NULL when closed */
     int descriptor;
     int64_t bytes;
     bool is_pipe;
+    file_cache cache;
 } data_file;
 
 /* Refuses anything but a regular file. */
@@ -21,6 +29,14 @@ snug_status file_open_temporary(snug_host *host, const char *purpose, data_file 
 /* The same, for a file that can be done without. Returns false if no disk takes one. */
 bool file_open_on_disk(const char *purpose, data_file *out_file);
 void file_close(data_file *file);
+
+/* Under SNUG_DATA_MAY_CACHE: copies those bytes into memory, unless they are too many. No write may follow. */
+snug_status file_fill_cache(snug_host *host, data_file *file, int64_t offset, int64_t bytes);
+void file_drop_cache(snug_host *host, data_file *file);
+/* Before each batch: reads go to the file again if it has changed. */
+void file_check_cache(data_file *file);
+/* A hint that those bytes will soon be read. */
+void file_prefetch(const data_file *file, int64_t offset, int64_t bytes);
 
 /* Reads exactly that many bytes. Any thread may call it. */
 snug_status file_read(snug_host *host, const data_file *file, int64_t offset, void *buffer, int64_t bytes);

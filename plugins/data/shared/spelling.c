@@ -4,8 +4,20 @@
 
 #include <utf8proc.h>
 
+/* Most names are one word in ASCII, which has only one form. */
+static bool copy_plain_word(const char *name, bool fold_case, char *out)
+{
+    int32_t i = 0;
+    for (; i < MAX_NAME_BYTES - 1 && name[i] > ' ' && name[i] <= '~'; i++)
+        out[i] = fold_case && name[i] >= 'A' && name[i] <= 'Z' ? (char)(name[i] - 'A' + 'a') : name[i];
+    out[i] = '\0';
+    return !name[i];
+}
+
 static bool normalize(const char *name, utf8proc_option_t folding, char *out)
 {
+    if (copy_plain_word(name, folding & UTF8PROC_CASEFOLD, out))
+        return true;
     const utf8proc_option_t form = UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE | folding;
     int32_t codes[MAX_NAME_BYTES];
     const int64_t count = utf8proc_decompose((const uint8_t *)name, 0, codes, MAX_NAME_BYTES, form);

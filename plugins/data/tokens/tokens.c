@@ -57,7 +57,7 @@ static snug_status describe(snug_host *host, const snug_data_context *context, s
                         SNUG_I64));
     out_info->overlap = batches->shifts;
     fields_describe(&batches->fields, &self->memory, out_info);
-    return SNUG_OK;
+    return context->flags & SNUG_DATA_MAY_CACHE ? file_fill_cache(host, &self->file, 0, self->file.bytes) : SNUG_OK;
 }
 
 static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_t count)
@@ -67,7 +67,15 @@ static snug_status bind_fields(snug_host *host, const snug_field *fields, int32_
 
 static snug_status read_samples(snug_host *host, const snug_read *read, int64_t *out_count)
 {
-    return sequences_read_windows(host, &((const tokens *)host->self)->batches, read, out_count);
+    tokens *self = host->self;
+    file_check_cache(&self->file);
+    return sequences_read_windows(host, &self->batches, read, out_count);
+}
+
+static void drop_cache(snug_host *host)
+{
+    if (host->self)
+        file_drop_cache(host, &((tokens *)host->self)->file);
 }
 
 static void locate(snug_host *host, int64_t index, char *out_text, int64_t capacity)
@@ -102,7 +110,8 @@ static const snug_data table = {.size = sizeof table,
                                 .bind = bind_fields,
                                 .read = read_samples,
                                 .locate = locate,
-                                .identify = identify};
+                                .identify = identify,
+                                .drop_cache = drop_cache};
 
 static const snug_entry entry = {
     .size = sizeof entry,
