@@ -69,7 +69,8 @@ snug_status ranks_join(ranks *ranks, config *config, instance_set *set, bool onl
     if (asked == 1 && !launched && !manifest_get(manifest, "comm"))
         return SNUG_OK;
     ranks->preview = only_plans && !launched && asked > 1;
-    const int32_t threads = ranks->preview ? asked / MAX(ranks->sizes[SNUG_GROUP_DATA], 1) : asked;
+    const int32_t data = MAX(ranks->sizes[SNUG_GROUP_DATA], 1),
+                  threads = ranks->preview ? asked / data * MIN(data, 2) : asked;
     *world = (snug_world){sizeof *world, rank, threads, ranks->preview ? 0 : rank, asked, 0, NULL, NULL};
     const json_t *timeout = manifest_get(manifest, "comm.timeout_s");
     world->timeout_seconds = timeout ? json_number_value(timeout) : USUAL_TIMEOUT_SECONDS;

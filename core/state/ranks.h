@@ -31,7 +31,7 @@ typedef struct ranks {
     context *context;
     /* For each SNUG_GROUP_*: how many ranks it has, and which of them this one is. */
     int32_t sizes[GROUP_COUNT], places[GROUP_COUNT];
-    /* How many are running. A preview only plans, and needs just the first rank of each data group. */
+    /* How many are running. A preview needs two of each data group, whose first has an update unlike the rest's. */
     int32_t count;
     bool preview;
     snug_world world;
