@@ -208,7 +208,7 @@ static snug_status choose_kernel(lowering *lowering, const snug_node *node, cons
 
 static snug_status describe_exchange(const lowering *lowering, const snug_node *node, task *task)
 {
-    const ranks *ranks = lowering->ranks;
+    const ranks *ranks = lowering->graph->model->ranks;
     const snug_type *type = graph_type(lowering->graph, node->output);
     const int64_t group = snug_attr_int(node->attrs, "group"), elements = snug_type_elements(type);
     const bool gathers = snug_node_is(node, "all_gather");
@@ -379,7 +379,7 @@ static snug_status lower_all(lowering *lowering)
 snug_status lower(step_graph *step, const device *device, program *program)
 {
     program->config = step->request->config;
-    lowering lowering = {&step->graph, step->graph.model->ranks, .program = program};
+    lowering lowering = {&step->graph, .program = program};
     program->device = device;
     TRY(check_dtypes(device, &step->graph));
     program->state_ids = 2 * MAX(step->graph.model->states.all.count, step->graph.policy_states->all.count);

@@ -104,11 +104,12 @@ snug_status place_leaf(lowering *lowering, snug_value id)
         return SNUG_OK;
     const snug_tensor tensor = snug_row_major(&leaf->info.type);
     location location = {lowering->preamble, leaf->scalar_offset};
-    REFUSE_IF(leaf->state && leaf->state->part.absent, lowering->ranks->context,
+    REFUSE_IF(leaf->state && leaf->state->part.absent, lowering->graph->pool.context,
               "it reads \"%s\", which another pipeline stage holds; an optimizer cannot share such state among weights",
               leaf->state->spec.name);
-    REFUSE_IF(leaf->state && !snug_type_same_shape(&tensor.type, &leaf->state->spec.type), lowering->ranks->context,
-              "it needs all of \"%s\", which is divided among ranks", leaf->state->spec.name);
+    REFUSE_IF(leaf->state && !snug_type_same_shape(&tensor.type, &leaf->state->spec.type),
+              lowering->graph->pool.context, "it needs all of \"%s\", which is divided among ranks",
+              leaf->state->spec.name);
     if (leaf->state && state_is_offloaded(leaf->state)) {
         TRY(add_transfer(lowering, TASK_FETCH, leaf->state, &location));
     } else if (leaf->state || leaf->field != NOT_A_FIELD) {

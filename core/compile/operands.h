@@ -18,7 +18,6 @@ typedef struct constant {
 
 typedef struct lowering {
     graph *graph;
-    const ranks *ranks;
     program *program;
     storage *preamble;
     LIST(operand *) operands;   /* by value; NULL until it has a place */

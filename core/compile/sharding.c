@@ -40,13 +40,12 @@ static snug_status take_sum(training *training, state *sum)
     graph *graph = training->graph;
     state *weight = sum->original;
     const int64_t elements = snug_type_elements(&weight->spec.type);
-    const int32_t ranks = training->ranks->sizes[SNUG_GROUP_DATA];
     snug_value gradient = graph_state_value(graph, sum->comm_buffer ? sum->comm_buffer : sum);
     if (updates_shard(training, weight)) {
         if (!sum->shard) {
             TRY(declare_like(training, STATE_SHARD, "shard", weight, &weight->spec.type, &sum->shard));
             sum->shard->at.kind = IN_ORIGINAL;
-            state_shard(sum->shard, training->ranks->places[SNUG_GROUP_DATA], ranks);
+            state_shard(sum->shard, training->ranks->places[SNUG_GROUP_DATA], training->ranks->sizes[SNUG_GROUP_DATA]);
         }
         const snug_type *share = &sum->shard->spec.type;
         if (!sum->part.sharded)

@@ -31,9 +31,9 @@ static snug_status await_work(const run *run)
     const program *program = &run->plan->program;
     snug_fault fault = {0};
     TRY(ranks_finish(run->workspace->ranks));
+    const snug_fault *left = &((step_scalars *)run_arena(run))->fault;
     const snug_status copied =
-        program->may_fault ? DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, &fault, fault_address(run), sizeof fault)
-                           : SNUG_OK;
+        program->may_fault ? DEVICE_CALL(device, copy, SNUG_QUEUE_COMPUTE, &fault, left, sizeof fault) : SNUG_OK;
     const snug_status waited = device_synchronize(device), status = waited ? waited : copied;
     for (int32_t i = 0; !status && i < run->fetched; i++) {
         const state *fetched = run->plan->timeline->fetches.items[i].state;

@@ -28,11 +28,6 @@ void *tensor_address(const run *run, const launch *launch, int32_t tensor)
     return at.storage ? location_address(run, at, launch->offsets[tensor]) : NULL;
 }
 
-snug_fault *fault_address(const run *run)
-{
-    return (snug_fault *)(run_arena(run) + offsetof(step_scalars, fault));
-}
-
 typedef struct kernel_call {
     snug_launch public; /* first, so that read_piece can find the rest */
     const task *task;
@@ -67,7 +62,7 @@ snug_status run_kernel(const run *run, const launch *launch, void *queue, bool f
                                           run_arena(run) + launch->offset);
     arguments.queue = queue;
     arguments.task = task->index + 1;
-    arguments.fault = task->choice.explain ? fault_address(run) : NULL;
+    arguments.fault = task->choice.explain ? &((step_scalars *)run_arena(run))->fault : NULL;
     arguments.followed = followed && launch[1].task->kernels == task->kernels && task_has_work(launch[1].task);
     arguments.read_piece = read_piece;
     const kernel_call call = {arguments, task, run->workspace->device};

@@ -32,7 +32,6 @@ char *location_address(const run *run, location location, int64_t arena_offset);
 void *tensor_address(const run *run, const launch *launch, int32_t tensor);
 /* In the arena or the ring. */
 char *address_at(const run *run, int64_t offset);
-snug_fault *fault_address(const run *run);
 snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed);
 /* Enqueues the kernel at `*step`, and perhaps more before `end`. Leaves `*step` at the last of them.
  *

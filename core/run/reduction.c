@@ -83,12 +83,10 @@ static snug_status start_buckets(reduction *reduction, bool all)
 
 snug_status reduction_hear(reduction *reduction, const task *task)
 {
-    if (!task->writes_state)
-        return SNUG_OK;
     for (int32_t i = task->input_count; i < task->input_count + task->output_count; i++)
         if (state_at(task, i))
             state_at(task, i)->written = true;
-    return start_buckets(reduction, false);
+    return task->writes_state ? start_buckets(reduction, false) : SNUG_OK;
 }
 
 snug_status reduction_flush(reduction *reduction)

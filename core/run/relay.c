@@ -11,17 +11,15 @@ static void add(relay *relay, int32_t kind, void *memory, int64_t bytes)
         relay->workspace->relayed[relay->count++] = exchange_of(kind, SNUG_GROUP_PIPELINE, relay->peer, memory, bytes);
 }
 
-static void add_results(relay *relay, int32_t kind, const run *run, int32_t first, int32_t end)
-{
-    const result *results = run->plan->program.results.items;
-    for (int32_t i = first; i < end; i++)
-        add(relay, kind, (char *)result_address(run, &results[i]), snug_type_bytes(&results[i].type));
-}
-
-static void send_results(relay *relay, const run *run)
+/* Those that are handed on are sent, and a prediction's outputs, which come before them, are broadcast. */
+static void add_results(relay *relay, int32_t kind, const run *run)
 {
     const program *program = &run->plan->program;
-    add_results(relay, SNUG_SEND, run, program->results.count - program->handed_on_count, program->results.count);
+    for (int32_t i = 0; i < program->results.count; i++) {
+        const result *result = &program->results.items[i];
+        if ((i >= program->results.count - program->handed_on_count) == (kind == SNUG_SEND))
+            add(relay, kind, (char *)result_address(run, result), snug_type_bytes(&result->type));
+    }
 }
 
 static void add_pause(relay *relay, int32_t kind, const run *run)
@@ -52,7 +50,7 @@ snug_status relay_with_next(const run *sender, const run *receiver)
     if (sender && sender->paused)
         add_pause(&relay, SNUG_SEND, sender);
     else if (sender)
-        send_results(&relay, sender);
+        add_results(&relay, SNUG_SEND, sender);
     if (receiver)
         add_pause(&relay, SNUG_RECEIVE, receiver);
     return start(&relay);
@@ -64,7 +62,7 @@ snug_status relay_with_previous(const run *sender, const run *receiver)
     if (relay.peer < 0)
         return SNUG_OK;
     if (sender)
-        send_results(&relay, sender);
+        add_results(&relay, SNUG_SEND, sender);
     for (int32_t i = 0; receiver && i < receiver->plan->program.received.count; i++) {
         storage *inbox = receiver->plan->program.received.items[i];
         add(&relay, SNUG_RECEIVE, location_address(receiver, (location){inbox, 0}, 0), inbox->bytes);
@@ -74,9 +72,8 @@ snug_status relay_with_previous(const run *sender, const run *receiver)
 
 snug_status relay_predictions(const run *run)
 {
-    const program *program = &run->plan->program;
     relay relay = open_relay(run, stages_after(run->workspace->ranks));
     if (relay.peer > 0)
-        add_results(&relay, SNUG_BROADCAST, run, 0, program->results.count - program->handed_on_count);
+        add_results(&relay, SNUG_BROADCAST, run);
     return start(&relay);
 }

@@ -206,8 +206,8 @@ static snug_status survey(const fit_request *request)
 
 snug_status fit(const fit_request *request, plan_set **out_set)
 {
-    const int64_t asked = request->like.config->settings.micro_batch, most = request->like.model->info.max_samples;
-    const model *model = request->like.model;
+    model *model = request->like.model;
+    const int64_t asked = request->like.config->settings.micro_batch, most = model->info.max_samples;
     const int64_t stages = model->ranks->sizes[SNUG_GROUP_PIPELINE];
     *out_set = NULL;
     if (ranks_are_many(model->ranks) && !model->surveyed)
@@ -222,7 +222,7 @@ snug_status fit(const fit_request *request, plan_set **out_set)
     if (status)
         plan_set_destroy(&search.found);
     *out_set = search.found;
-    request->like.model->fitted |= !status && search.budget != SNUG_NO_BUDGET;
+    model->fitted |= !status && search.budget != SNUG_NO_BUDGET;
     return status;
 }
 
