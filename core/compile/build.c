@@ -48,8 +48,7 @@ static snug_status claim_node(const graph *graph, const instance_list *plugins, 
 /* Runs the passes of rewrite plugins, or the fusion passes of kernel plugins, to a fixed point. */
 static snug_status run_passes(graph *graph, const instance_list *plugins, bool kernels)
 {
-    int32_t idle = 0;
-    for (int32_t turn = 0; idle < plugins->count && turn < MAX_REWRITE_ROUNDS * plugins->count; turn++) {
+    for (int32_t turn = 0, idle = 0; idle < plugins->count && turn < MAX_REWRITE_ROUNDS * plugins->count; turn++) {
         instance *plugin = plugins->items[turn % plugins->count];
         void (*pass)(snug_host *, snug_graph *) =
             kernels ? TABLE(snug_kernels, plugin)->fuse : TABLE(snug_rewrite, plugin)->run;

@@ -223,7 +223,7 @@ static snug_status describe_exchange(const lowering *lowering, const snug_node *
     /* Where only a share of a sum is read, only that is made. */
     const value *made = graph_value(lowering->graph, node->output);
     const snug_node *reader = made->uses.count == 1 && made->uses.items->node ? &made->uses.items->node->public : NULL;
-    task->keeps_shard = !gathers && group == SNUG_GROUP_DATA && snug_node_is(reader, "share") &&
+    task->keeps_shard = reader && !gathers && group == SNUG_GROUP_DATA && snug_node_is(reader, "share") &&
                         snug_attr_int(reader->attrs, "group") == group;
     task->exchange.kind = task->keeps_shard ? SNUG_REDUCE_SCATTER : task->exchange.kind;
     if ((gathers || task->keeps_shard) && elements > 0) {

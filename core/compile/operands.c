@@ -16,7 +16,7 @@ snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, 
     return set_operand(lowering, id, pool_copy(&lowering->graph->pool, &placed, sizeof placed));
 }
 
-storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state)
+storage *new_storage(lowering *lowering, home home, const snug_type *type, state *state)
 {
     storage *added = POOL_NEW(lowering->program->pool, storage);
     if (added)

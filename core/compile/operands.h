@@ -35,7 +35,7 @@ snug_status set_operand(lowering *lowering, snug_value id, operand *operand);
 snug_status place(lowering *lowering, snug_value id, const snug_tensor *tensor, location location);
 /* Inputs, states and constants get their place when they are first read. */
 snug_status place_leaf(lowering *lowering, snug_value id);
-storage *new_storage(const lowering *lowering, home home, const snug_type *type, state *state);
+storage *new_storage(lowering *lowering, home home, const snug_type *type, state *state);
 /* Completes `model` from the node, whose inputs are `ids`, and gives each output room in the arena. */
 snug_status add_node_task(lowering *lowering, const snug_node *node, const snug_value *ids, task *model,
                           task **out_task);

@@ -44,10 +44,9 @@ static int64_t measure(fetching *fetching, const model *model, const device *dev
     return average;
 }
 
-fetching fetching_choose(fetching allowed, const model *model, const device *device, int64_t excess, int64_t room,
+fetching fetching_choose(fetching all, const model *model, const device *device, int64_t excess, int64_t room,
                          double ring_share)
 {
-    fetching all = allowed;
     all.share = SHARES;
     all.largest = INT64_MAX;
     fetching some = all;

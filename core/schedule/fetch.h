@@ -18,7 +18,7 @@ typedef struct fetching {
 
 /* Given the first four fields, fetches as few as save `excess` bytes and then `room` more. If none do, it fetches all
  * that it can, and the ring gets at most `ring_share` of what that leaves. */
-fetching fetching_choose(fetching allowed, const model *model, const device *device, int64_t excess, int64_t room,
+fetching fetching_choose(fetching all, const model *model, const device *device, int64_t excess, int64_t room,
                          double ring_share);
 bool is_fetched(const fetching *fetching, const state *state);
 bool lies_in_file(const fetching *fetching, const state *state);

@@ -178,7 +178,8 @@ snug_status plan_find(plan_set *set, signature signature, plan **out)
 
 static snug_status try_strategy(const plan_set *set, plan *plan, instance *strategy, int64_t target)
 {
-    return timeline_create(&plan->program, strategy, target, &set->fetching, &plan->timeline);
+    TRY(timeline_create(&plan->program, strategy, target, &set->fetching, &plan->timeline));
+    return plan->timeline ? SNUG_OK : SNUG_OUT_OF_MEMORY;
 }
 
 /* A timeline that is smaller than the last resort was luck: its peak might not be met as a budget. Only `fit` names

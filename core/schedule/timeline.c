@@ -166,7 +166,7 @@ static void add_kernel(builder *builder, launch *launch, int32_t step)
             wait_for_transfers(builder, launch, launch->offsets[i], storage->bytes, false);
         else if (storage && is_fetched(builder->fetching, storage->state))
             add_pieces(builder, launch, i);
-        if (i >= task->input_count && is_buffer(storage))
+        if (storage && i >= task->input_count && is_buffer(storage))
             make_copy(builder);
         if (!storage || storage->home != IN_ARENA)
             continue;
@@ -295,8 +295,8 @@ static snug_status plan_fetches(const program *program, timeline *timeline, cons
 {
     ring ring = {0};
     for (int32_t step = 0; step < timeline->schedule.count; step++) {
-        timeline->launches[step] =
-            (launch){.task = task_of(program, timeline->schedule.actions[step]), .wait = NO_EVENT};
+        timeline->launches[step].task = task_of(program, timeline->schedule.actions[step]);
+        timeline->launches[step].wait = NO_EVENT;
         if (timeline->launches[step].task)
             TRY(add_fetches(timeline, &ring, fetching, step));
     }

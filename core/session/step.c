@@ -146,12 +146,6 @@ static snug_status try_step(session *session, const runner *runner, const snug_b
     return status;
 }
 
-static snug_status run_step(session *session, const snug_batch *given, step *step)
-{
-    const runner runner = runner_of(session);
-    return ranks_settle(&session->ranks, try_step(session, &runner, given, step));
-}
-
 /* New plans for the usual batch have none of the staging or gradient sums that larger ones may have left. If that is
  * not enough, they are made for the program's batch. */
 static snug_status replan(session *session, const snug_batch *unusual)
@@ -182,10 +176,12 @@ snug_status session_step(session *session, const snug_batch *batch, snug_result 
     step step;
     *out = (snug_result){.size = sizeof *out, .step = progress->step, .loss = NAN, .accuracy = NAN};
     TRY(ranks_agree(&session->ranks));
-    snug_status status = run_step(session, batch, &step);
+    runner runner = runner_of(session);
+    snug_status status = ranks_settle(&session->ranks, try_step(session, &runner, batch, &step));
     for (int32_t tries = 0; status == SNUG_OVER_BUDGET && tries <= (batch != NULL); tries++) {
         TRY(annotate(context_of(session), replan(session, tries ? batch : NULL), "step %" PRId64, progress->step + 1));
-        status = run_step(session, batch, &step);
+        runner = runner_of(session);
+        status = ranks_settle(&session->ranks, try_step(session, &runner, batch, &step));
     }
     assert(status || step.batch);
     if (!status && step.batch->total == 0)
