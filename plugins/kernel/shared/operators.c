@@ -5,7 +5,7 @@
 
 static const snug_type *input_type(snug_graph *graph, const snug_node *node, int32_t input)
 {
-    return snug_type_of(graph, node->inputs.items[input]);
+    return snug_type_of(graph, input < node->inputs.count ? node->inputs.items[input] : SNUG_NO_VALUE);
 }
 
 void require_type(snug_graph *graph, const snug_node *node, int32_t input, const snug_type *wanted)

@@ -6,7 +6,9 @@
 #include "common/text.h"
 #include "kernel/shared/operators.h"
 
-enum { QUERY, KEY, VALUE, MOST_INPUTS = 10, GROUP_AXIS = 2 };
+#include <snug/random.h>
+
+enum { QUERY, KEY, VALUE, MASK, RANDOM_KEY, RESULT, STATS, MOST_INPUTS = 10, GROUP_AXIS = 2 };
 
 /* For [B, G * R, T, D] that is made by expanding [B, G, 1, T, D], the latter. */
 static snug_value shared_heads(snug_graph *graph, snug_value repeated)
@@ -75,6 +77,25 @@ bool fuse_grouped_heads(snug_graph *graph, const snug_node *node)
     return true;
 }
 
+/* The inputs that hide or drop scores. q is input `first`. */
+static void require_masks(snug_graph *graph, const snug_node *node, int32_t first, const snug_type *scores)
+{
+    snug_type mask = *scores;
+    for (int32_t axis = 0; axis < 4; axis++)
+        if (snug_type_of(graph, operand(node, first + MASK))->shape[axis] == 1)
+            mask.shape[axis] = 1;
+    if (operand(node, first + MASK))
+        require_type(graph, node, first + MASK, &mask);
+    if (operand(node, first + RANDOM_KEY) || snug_attr_float(node->attrs, "dropout") != 0)
+        require_type(graph, node, first + RANDOM_KEY, &(snug_type){SNUG_I64, 1, {sizeof(snug_random_key) / 8}});
+    const int32_t lookback = first ? first + STATS + 1 : RANDOM_KEY + 1;
+    const int64_t rows = snug_type_of(graph, operand(node, lookback))->shape[0] == 1 ? 1 : scores->shape[0];
+    if (operand(node, lookback) || operand(node, lookback + 1))
+        require_type(graph, node, lookback, &(snug_type){SNUG_I64, 4, {rows, 1, scores->shape[2], 1}});
+    if (operand(node, lookback + 1))
+        require_type(graph, node, lookback + 1, &(snug_type){SNUG_I64, 4, {rows, 1, 1, 1}});
+}
+
 int32_t infer_grouped_attention(snug_graph *graph, const snug_node *node, snug_type *out_types, int32_t capacity)
 {
     (void)capacity;
@@ -82,12 +103,20 @@ int32_t infer_grouped_attention(snug_graph *graph, const snug_node *node, snug_t
     for (int32_t i = QUERY; i <= VALUE; i++)
         out_types[i] = *snug_type_of(graph, operand(node, gradient + i));
     const int64_t *q = out_types[QUERY].shape, *v = out_types[VALUE].shape;
-    if (out_types[VALUE].rank != 4 || v[1] < 1 || q[1] % v[1])
-        graph->fail(graph, SNUG_BAD_INPUT, "the heads of v must divide those of q");
-    require_type(graph, node, gradient + KEY, &(snug_type){out_types->dtype, 4, {q[0], v[1], v[2], q[3]}});
-    if (gradient)
-        return 3;
-    out_types[0].shape[3] = v[3];
-    out_types[1] = (snug_type){SNUG_F32, 4, {q[0], q[1], q[2], 2}};
-    return 2;
+    const snug_dtype dtype = out_types->dtype;
+    if (!snug_dtype_is_float(dtype) || out_types->rank != 4 || v[1] < 1 || q[1] % v[1])
+        graph->fail(graph, SNUG_BAD_INPUT, "q needs four axes of floats, and the heads of v must divide its own");
+    require_type(graph, node, gradient + KEY, &(snug_type){dtype, 4, {q[0], v[1], v[2], q[3]}});
+    require_type(graph, node, gradient + VALUE, &(snug_type){dtype, 4, {q[0], v[1], v[2], v[3]}});
+    require_masks(graph, node, gradient, &(snug_type){SNUG_F32, 4, {q[0], q[1], q[2], v[2]}});
+    const snug_type y = {dtype, 4, {q[0], q[1], q[2], v[3]}}, stats = {SNUG_F32, 4, {q[0], q[1], q[2], 2}};
+    if (!gradient) {
+        out_types[0] = y;
+        out_types[1] = stats;
+        return 2;
+    }
+    require_type(graph, node, 0, &y);
+    require_type(graph, node, 1 + RESULT, &y);
+    require_type(graph, node, 1 + STATS, &stats);
+    return 3;
 }

@@ -130,7 +130,7 @@ static const snug_option conv_attributes[] = {REQUIRED("strides", INTS), REQUIRE
                                               REQUIRED("pads", INTS),    REQUIRED("groups", INT),
                                               REQUIRED("shape", INTS),   {0}};
 static const snug_option attention_attributes[] = {
-    REQUIRED("scale", FLOAT), REQUIRED("causal", BOOL), REQUIRED("dropout", FLOAT),  OPTIONAL("stream", INT),
+    REQUIRED("scale", FLOAT), REQUIRED("causal", BOOL), OPTIONAL("dropout", FLOAT),  OPTIONAL("stream", INT),
     OPTIONAL("share", INTS),  OPTIONAL("window", INT),  OPTIONAL("soft_cap", FLOAT), {0}};
 
 static const snug_operator fused_operators[] = {
