@@ -138,7 +138,8 @@ static snug_status accumulate(training *training)
         if (weight->route.sharded >= SNUG_SHARD_GRADIENTS && updates_shard(training, weight))
             state_shard(sum, training->ranks->places[SNUG_GROUP_DATA], training->ranks->sizes[SNUG_GROUP_DATA]);
         scattered[i] = sum->part.sharded && !weight->part.absent ? sum : NULL;
-        sum->at.kind = scattered[i] && training->step->request->one_round ? IN_RESULT : sum->at.kind;
+        if (scattered[i] && training->gradients[i] && training->step->request->one_round)
+            sum->at.kind = IN_RESULT;
         snug_type narrow = weight->spec.type;
         narrow.dtype = weight->route.comm_dtype;
         if (narrow.dtype && !sum->part.sharded)

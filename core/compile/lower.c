@@ -1,7 +1,7 @@
 #include "compile/lower.h"
 
-#include "compile/divide.h"
 #include "compile/operands.h"
+#include "compile/stage.h"
 #include "plugin/offer.h"
 
 static snug_status lower_node(lowering *lowering, const snug_node *node, const snug_tensor *layout);

@@ -68,7 +68,7 @@ snug_value emit_dealt(graph *graph, const char *op, snug_value x, int32_t group,
 {
     const ranks *ranks = graph->model->ranks;
     const snug_attr attrs[] = {SNUG_INT("group", group), SNUG_INT("rank", ranks->places[group]),
-                               SNUG_INT("ranks", ranks->sizes[group]), SNUG_INT("unit", unit), SNUG_INT("length", length)};
+                               SNUG_INT("ranks", ranks->sizes[group]), SNUG_INT("unit", unit),
+                               SNUG_INT("length", length)};
     return emit(graph, op, SNUG_VALUES(x), (snug_attrs){attrs, COUNT_OF(attrs) - (length == 0)});
 }
-

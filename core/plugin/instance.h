@@ -16,7 +16,7 @@ typedef struct instance {
     struct instance *device, *older;
     struct block *blocks;
     double parallel_ms, task_ms; /* for the profile: the time of its parallel loops, and of one task from each */
-    instance_list host_kernels; /* of the kernel plugin "host": the CPU's, which it runs for another device */
+    instance_list host_kernels;  /* of the kernel plugin "host": the CPU's, which it runs for another device */
 } instance;
 
 #define TABLE(type, instance) ((const type *)(instance)->entry->offered.table)

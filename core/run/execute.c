@@ -1,6 +1,7 @@
 #include "run/execute.h"
 
 #include "run/reduction.h"
+#include "run/replay.h"
 
 /* A device reports a failure late. To wait for each kernel is the only way to learn whose it is. */
 static snug_status watch_kernel(const run *run, const launch *launch, void *queue)

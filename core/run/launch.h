@@ -33,12 +33,6 @@ void *tensor_address(const run *run, const launch *launch, int32_t tensor);
 /* In the arena or the ring. */
 char *address_at(const run *run, int64_t offset);
 snug_status run_kernel(const run *run, const launch *launch, void *queue, bool followed);
-/* Enqueues the kernel at `*step`, and perhaps more before `end`. Leaves `*step` at the last of them.
- *
- * As with CUDA graphs, each run of kernels is recorded once and then enqueued as one piece. A run ends at anything that
- * is not a plain kernel of the device, and at a kernel that reads the batch, whose address changes from step to step.
- * So one recording serves every step, and holds no event, transfer or collective. */
-snug_status replay_kernels(const run *run, int32_t *step, int32_t end, void *queue);
 /* On the device, until the next run. */
 const char *result_address(const run *run, const result *result);
 /* Elements of a result, converted to `dtype`. */

@@ -17,6 +17,3 @@ typedef struct fit_request {
 
 /* The first plan of the set is that of a full micro-batch. Nothing large is allocated. */
 snug_status fit(const fit_request *request, plan_set **out_set);
-/* After `fit` has refused the request, adds the least budget with each memory-saving option that the manifest leaves
- * off to the message. Gives SNUG_OVER_BUDGET. */
-snug_status name_levers(fit_request request);

@@ -2,6 +2,7 @@
 
 #include "compile/build.h"
 #include "report/describe.h"
+#include "schedule/levers.h"
 #include "state/join.h"
 #include "state/weights.h"
 
