@@ -425,6 +425,10 @@ static void test_text_columns_are_categories(void **state)
     static const char *const cases[][3] = {
         {"c,y\nred,0\nBlue,0\nRED,0\n", "", "0 1 1 0 0 1"},
         {"c,y\nb,0\n,0\nNA,0\n", "", "0 1 1 0 1 0"},
+        {"c,y\nNA,0\nb,0\nb,0\n", "", "1 0 0 1 0 1"},
+        {"c,y\n7,0\nb,0\nb,0\na,0\n", "", "1 0 0 0 0 1 0 0 1 0 1 0"},
+        {"c,y\na,0\n7,0\nb,0\nb,0\n", "", "0 1 0 1 0 0 0 0 1 0 0 1"},
+        {"c,y\nkg,0\n7,0\n9,0\n", ", 'skip_bad': true", "7 9"},
         {"c,y\n18-25,0\n26+,0\n26+,0\n18-25,0\n", "", "1 0 0 1 0 1 1 0"},
         {"c,y\nm,0\nM,0\n", ", 'categories': ['C']", "0 1 1 0"},
         {"c,y\n7,0\n10,0\n", ", 'categories': ['c']", "0 1 1 0"},

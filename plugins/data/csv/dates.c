@@ -41,7 +41,7 @@ static int read_name(const char **text, const char *const *names, int count)
     while (((*text)[length] | ' ') >= 'a' && ((*text)[length] | ' ') <= 'z')
         length++;
     for (int i = 0; i < count && length >= 3; i++) {
-        if (strncasecmp(*text, names[i], length) == 0) {
+        if ((**text | ' ') == *names[i] && strncasecmp(*text, names[i], length) == 0) {
             *text += length;
             return i + 1;
         }

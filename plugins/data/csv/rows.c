@@ -186,11 +186,12 @@ snug_status table_survey(table *sheet)
 static const char *advice_for(const char *cell)
 {
     const bool has_digit = strpbrk(cell, "0123456789") != NULL;
+    const char *minus = strrchr(cell, '-');
     if (*cell == '#' && cell[1] >= 'A' && cell[1] <= 'Z')
         return "mend the spreadsheet's formula, or write a missing value as NA";
     if (strchr(cell, '%'))
         return "write a percentage as a plain number";
-    if (has_digit && cell[strlen(cell) - 1] == '-')
+    if (has_digit && minus && !minus[1])
         return "write the minus sign first";
     if (strstr(cell, "\xEF\xBC")) /* how full-width digits start */
         return "write it with the plain digits 0 to 9";

@@ -7,10 +7,12 @@
 void moments_add(moments *column, double value)
 {
     const double step = value - column->mean;
-    column->breaks_count |= value != floor(value) || (column->count && value <= column->last);
+    column->breaks_count = column->breaks_count || value != floor(value) || (column->count && value <= column->last);
     column->last = value;
     column->mean += step / (double)++column->count;
     column->squares += step * (value - column->mean);
+    if (column->distinct > FEW_VALUES)
+        return;
     int32_t place = 0;
     while (place < column->distinct && place < FEW_VALUES && column->values[place] != value)
         place++;

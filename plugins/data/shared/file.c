@@ -105,9 +105,12 @@ void file_close(data_file *file)
     *file = (data_file){0};
 }
 
-static int64_t changed_ns(const struct stat *status)
+/* A copy may keep the time of writing, but never the time of change. */
+static uint64_t stamp_of(const struct stat *status)
 {
-    return (int64_t)((uint64_t)status->st_mtim.tv_sec * 1000000000U + (uint64_t)status->st_mtim.tv_nsec);
+    const int64_t parts[] = {status->st_size, status->st_mtim.tv_sec, status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
+                             status->st_ctim.tv_nsec};
+    return hash_block(0, parts, sizeof parts);
 }
 
 /* A file that was written just now could be written again with no change to its times. Nobody else has a nameless one.
@@ -128,7 +131,7 @@ snug_status file_fill_cache(snug_host *host, data_file *file, int64_t offset, in
         return SNUG_OUT_OF_MEMORY;
     /* A fault is left for the read that meets it. */
     const int64_t got = pread(file->descriptor, data, (size_t)bytes, offset);
-    file->cache = (file_cache){data, offset, snug_max(got, 0), status.st_size, changed_ns(&status)};
+    file->cache = (file_cache){data, offset, snug_max(got, 0), stamp_of(&status)};
     return SNUG_OK;
 }
 
@@ -143,8 +146,7 @@ void file_drop_cache(snug_host *host, data_file *file)
 void file_check_cache(data_file *file)
 {
     struct stat status;
-    if (file->cache.bytes && (fstat(file->descriptor, &status) != 0 || status.st_size != file->cache.file_bytes ||
-                              changed_ns(&status) != file->cache.changed_ns))
+    if (file->cache.bytes && (fstat(file->descriptor, &status) != 0 || stamp_of(&status) != file->cache.stamp))
         file->cache.bytes = 0;
 }
 

@@ -8,7 +8,7 @@
 typedef struct file_cache {
     char *data;
     int64_t offset, bytes;
-    int64_t file_bytes, changed_ns; /* of the file when it was copied */
+    uint64_t stamp; /* of the file's size and times when it was copied */
 } file_cache;
 
 /* All zeros is a closed file. */

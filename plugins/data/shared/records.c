@@ -118,11 +118,6 @@ snug_status refuse_unclosed_quote(const faults *bad)
     return REFUSE(bad->host, "%s line %" PRId64 ": a quote opens here and is not closed", bad->path, bad->line);
 }
 
-const char *records_cell(const record_reader *reader, int32_t index)
-{
-    return index < reader->count ? (const char *)reader->text.data + ((const int32_t *)reader->starts.data)[index] : "";
-}
-
 snug_status records_settle(record_reader *reader)
 {
     const int64_t limit = reader->lines.limit;

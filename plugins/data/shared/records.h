@@ -27,7 +27,10 @@ snug_status records_open(ledger *memory, const char *path, bool allow_pipe, reco
 snug_status records_next(record_reader *reader, faults *bad);
 snug_status refuse_unclosed_quote(const faults *bad);
 /* An empty string past the last cell. */
-const char *records_cell(const record_reader *reader, int32_t index);
+static inline const char *records_cell(const record_reader *reader, int32_t index)
+{
+    return index < reader->count ? (const char *)reader->text.data + ((const int32_t *)reader->starts.data)[index] : "";
+}
 /* As lines_settle. */
 snug_status records_settle(record_reader *reader);
 void records_close(record_reader *reader);
