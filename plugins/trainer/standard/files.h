@@ -7,6 +7,12 @@
 /* The XXH3-64 of every byte before it, little-endian. */
 #define CHECKSUM_TENSOR "snug.checksum"
 
+#ifdef HAVE_XXHASH_DISPATCH /* the same hashes, on the widest vectors that the CPU has */
+#include <xxh_x86dispatch.h>
+#else
+#include <xxhash.h>
+#endif
+
 enum { BUFFER_BYTES = 1 << 20 };
 
 snug_status save_file(snug_host *host, const snug_saving *saving);

@@ -3,8 +3,6 @@
 #include "common/safetensors.h"
 #include "common/util.h"
 
-#include <xxhash.h>
-
 #define MAX_ELEMENTS 0x1p44
 #define SCRAMBLED(offset) XXH3_64bits(&(int64_t){offset}, sizeof(int64_t))
 
@@ -65,7 +63,7 @@ static snug_status compare_checksum(snug_host *host, const snug_loading *loading
     uint64_t stored = 0;
     const int64_t end = loading->bytes - (int64_t)sizeof stored;
     for (int64_t done = 0, bytes; done < end; done += bytes) {
-        bytes = snug_min(end - done, BUFFER_BYTES);
+        bytes = snug_min(end - done, BUFFER_BYTES / 4); /* so that it is hashed from the cache */
         TRY(host->read_file(host, loading->file, done, buffer, bytes));
         XXH3_64bits_update(hash, buffer, (size_t)bytes);
     }

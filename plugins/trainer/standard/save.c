@@ -8,7 +8,6 @@
 #include <libgen.h>
 #include <limits.h>
 #include <snug/adapter.h>
-#include <xxhash.h>
 
 typedef struct writer {
     snug_host *host;
