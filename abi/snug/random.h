@@ -53,22 +53,40 @@ SNUG_ANYWHERE uint32_t snug_random_word(uint64_t seed, uint32_t step, uint32_t s
     return words[element % 4];
 }
 
-/* Where a shuffle of `count` items puts item `index`. It needs no memory: a Feistel network on streams `stream` to
- * `stream` + 5 permutes the next power of four, and is applied again until the result is in range. */
-static inline int64_t snug_random_permute(uint64_t seed, uint32_t step, uint32_t stream, int64_t index, int64_t count)
+/* Replaces each index by where a shuffle of `count` items puts it. It needs no memory: a Feistel network on streams
+ * `stream` to `stream` + 5 permutes the next power of four, and is applied again until the result is in range. Many go
+ * through each round together, as one alone is a long chain of products that wait for each other. */
+static inline void snug_shuffle_indexes(uint64_t seed, uint32_t step, uint32_t stream, int64_t *indexes, int64_t length,
+                                        int64_t count)
 {
     int half = 1;
     while ((int64_t)1 << 2 * half < count)
         half++;
     const uint64_t mask = ((uint64_t)1 << half) - 1;
-    uint64_t mixed = (uint64_t)index;
-    do {
+    int64_t *pending[64];
+    for (int64_t next = 0, held = 0; next < length || held > 0;) {
+        while (next < length && held < (int64_t)(sizeof pending / sizeof *pending))
+            pending[held++] = &indexes[next++];
         for (uint32_t round = 0; round < 6; round++) {
-            const uint64_t right = mixed & mask;
-            mixed = right << half | ((mixed >> half ^ snug_random_word(seed, step, stream + round, right)) & mask);
+            for (int64_t i = 0; i < held; i++) {
+                const uint64_t mixed = (uint64_t)*pending[i], right = mixed & mask;
+                const uint32_t word = snug_random_word(seed, step, stream + round, right);
+                *pending[i] = (int64_t)(right << half | ((mixed >> half ^ word) & mask));
+            }
         }
-    } while (mixed >= (uint64_t)count);
-    return (int64_t)mixed;
+        const int64_t tried = held;
+        held = 0;
+        for (int64_t i = 0; i < tried; i++) {
+            pending[held] = pending[i];
+            held += *pending[i] >= count;
+        }
+    }
+}
+
+static inline int64_t snug_random_permute(uint64_t seed, uint32_t step, uint32_t stream, int64_t index, int64_t count)
+{
+    snug_shuffle_indexes(seed, step, stream, &index, 1, count);
+    return index;
 }
 
 /* In [0, 1). */

@@ -1,6 +1,6 @@
 #include "data/sampler.h"
 
-#include <snug/shuffle.h>
+#include <snug/random.h>
 
 /* A stream of random numbers that no node has. */
 #define SHUFFLE_STREAM 0xFFFFFF00U

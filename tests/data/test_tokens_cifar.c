@@ -1,6 +1,6 @@
 #include "driver.h"
 
-#include <snug/shuffle.h>
+#include <snug/random.h>
 #include <utime.h>
 
 enum { PLANE = 32 * 32, PIXELS = 3 * PLANE };

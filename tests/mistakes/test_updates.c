@@ -115,7 +115,7 @@ static void the_check_holds_no_second_copy_of_the_state(void **state)
         trained[checked] = read_weights(&test);
         harness_close(&test);
     }
-    assert_true(least[1] < 1.1 * least[0]);
+    assert_true(least[1] - least[0] < 2 * 64 * 64 * sizeof(float)); /* of the 40 layers, it holds one more */
     assert_same_bits(trained[0], trained[1]);
 }
 
