@@ -178,8 +178,10 @@ static void random_sharded_layouts_match_one_device(void **state)
     }
 }
 
-int main(void)
+int main(int count, char **words)
 {
+    if (count > 1)
+        cmocka_set_test_filter(words[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_stage_gives_the_result_of_one_device),
         cmocka_unit_test(every_optimizer_works_on_shards_or_gets_the_whole),

@@ -14,8 +14,9 @@ plugins=(checkpoint_{auto,memory,none,recursive,sqrt} comm_local data_{arrays,sy
 
 install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
 cmake --preset threads --log-level=WARNING
-cmake --build build/threads --target "${suites[@]/#/test_}" test_budget "${plugins[@]}"
+cmake --build build/threads --target "${suites[@]/#/test_}" test_budget test_zero "${plugins[@]}"
 names="${suites[*]}"
 export TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/project/threads.supp"
 tests/project/fixed_addresses.sh build/threads/tests/bin/test_budget '*offload*'
+tests/project/fixed_addresses.sh build/threads/tests/bin/test_zero 'a_program_gives*'
 tests/project/fixed_addresses.sh ctest --test-dir build/threads --output-on-failure --parallel "$(nproc)" --tests-regex "^(${names// /|})$"

@@ -9,6 +9,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   list(APPEND sources ${avx2_sources} ${avx512_sources})
 endif()
 
+# UBSan's checks of each pointer make unrolled loops eight times as slow to compile. ASan still checks each access.
+if(SNUG_SANITIZE)
+  file(GLOB unrolled_sources */lanes/*.c)
+  set_property(SOURCE ${unrolled_sources} APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=null,alignment,pointer-overflow,object-size)
+endif()
+
 snug_bundled_plugin(SOURCES ${sources})
 target_include_directories(kernel_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(kernel_cpu PRIVATE FUSED_DOMAIN="cpu")
