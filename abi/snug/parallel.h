@@ -37,8 +37,8 @@ struct snug_division {
 
 #define SNUG_ANY_STAGE (-1)
 
-/* ZeRO's stages: what a data rank keeps only its share of, beside what the stage before names. The first two apply where
- * the optimizer is element-wise. */
+/* ZeRO's stages: what a data rank keeps only its share of, beside what the stage before names. The first two apply
+ * where the optimizer is element-wise. */
 enum { SNUG_SHARD_OPTIMIZER = 1, SNUG_SHARD_GRADIENTS = 2, SNUG_SHARD_WEIGHTS = 3 };
 
 /* Never grows. The host gives the first two fields and zeros. */

@@ -53,8 +53,7 @@ bool destination_hear(destination *self, const char *event, snug_attrs fields)
     glob_t matches = {0};
     glob(path, 0, NULL, &matches);
     for (size_t i = 0; i < matches.gl_pathc && !self->error[0]; i++)
-        if (is_same_file(self, matches.gl_pathv[i]) ||
-            (is_path && is_input_in_folder(self, matches.gl_pathv[i])))
+        if (is_same_file(self, matches.gl_pathv[i]) || (is_path && is_input_in_folder(self, matches.gl_pathv[i])))
             refuse(self, "is part of the manifest's ", key);
     globfree(&matches);
     return true;

@@ -55,7 +55,10 @@ static void hear_weight(report *page, snug_attrs fields)
     const char *place = TEXT("residence");
     APPEND(page, page->weights,
            (report_weight){copy_text(page, TEXT("name")), strcmp(TEXT("role"), "trains") == 0,
-                           strcmp(place, "device") == 0 ? ON_DEVICE : strcmp(place, "file") == 0 ? IN_FILE : IN_STORE, INTEGER("bytes")});
+                           strcmp(place, "device") == 0 ? ON_DEVICE
+                           : strcmp(place, "file") == 0 ? IN_FILE
+                                                        : IN_STORE,
+                           INTEGER("bytes")});
 }
 
 static void hear_task(report *page, snug_attrs fields)

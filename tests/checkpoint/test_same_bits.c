@@ -48,7 +48,8 @@ static trained train(const char *job, const char *policy)
     }
     result.peak = harness_number(&test, "plan", 0, "peak_bytes");
     result.recomputed = harness_number(&test, "plan", 0, "recomputed_tasks");
-    result.offloaded = harness_number(&test, "plan", 0, "offloaded_bytes") + harness_number(&test, "plan", 0, "fetched_weight_bytes");
+    result.offloaded =
+        harness_number(&test, "plan", 0, "offloaded_bytes") + harness_number(&test, "plan", 0, "fetched_weight_bytes");
     harness_close(&test);
     return result;
 }

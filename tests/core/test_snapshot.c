@@ -41,8 +41,8 @@ static void check_resume(const char *keys, int pause, const char *key, const cha
 static void resuming_gives_the_same_bits_in_every_precision_with_dropout_and_shuffling(void **state)
 {
     (void)state;
-    static const char *const precisions[] = {"'fp32'", "'bf16'",
-                                             "'fp16', 'scaler': {'init_scale': 5e5, 'growth_interval': 2}", "'int16'", "'auto'"};
+    static const char *const precisions[] = {
+        "'fp32'", "'bf16'", "'fp16', 'scaler': {'init_scale': 5e5, 'growth_interval': 2}", "'int16'", "'auto'"};
     for (int i = 0; i < 5; i++) {
         const char *keys =
             json_text(GPT ", 'data': {'train': %s}, 'train': {'batch': 4, 'clip_norm': 1}, 'precision': %s, "

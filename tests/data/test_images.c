@@ -348,7 +348,7 @@ int main(void)
         cmocka_unit_test(test_a_model_folder_gives_the_usual_scale),
         cmocka_unit_test(test_augmenting_is_a_function_of_the_read),
         cmocka_unit_test(test_the_cache_changes_no_bit),
- cmocka_unit_test(test_bad_pictures),
+        cmocka_unit_test(test_bad_pictures),
         cmocka_unit_test(test_a_progressive_photo_counts_in_the_budget),
         cmocka_unit_test(test_corrupted_pictures),
         cmocka_unit_test(test_sixteen_bits_keep_their_levels),

@@ -176,7 +176,8 @@ static void search_with_gradients_held(planner *plan)
 static void search(planner *plan)
 {
     search_with_gradients_held(plan);
-    if (plan->problem->budget != SNUG_NO_BUDGET && plan->problem->offload_rate > 0 && !planner_fits(plan, plan->best.score))
+    if (plan->problem->budget != SNUG_NO_BUDGET && plan->problem->offload_rate > 0 &&
+        !planner_fits(plan, plan->best.score))
         offload_gradients(plan, search_with_gradients_held);
 }
 

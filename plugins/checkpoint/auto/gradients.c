@@ -84,7 +84,8 @@ static void add_tasks(variant *self)
         const snug_task *task = &plan->tasks[index];
         for (const int32_t *input = task->inputs; input < task->inputs + task->input_count; input++) {
             const int32_t before = self->touched[*input];
-            if (waits_for_update(plan, *input) && (before < plan->update_start || index - before > SHARED_LOAD_DISTANCE))
+            if (waits_for_update(plan, *input) &&
+                (before < plan->update_start || index - before > SHARED_LOAD_DISTANCE))
                 add_transfer(self, SNUG_ACTION_LOAD, *input);
             self->touched[*input] = index;
         }
@@ -126,8 +127,9 @@ static score submit(const variant *self, const schedule *found, int32_t kept_fro
     planner *plan = self->plan;
     plan->trial.count = 0;
     for (const snug_action *step = found->actions; step < found->actions + found->count; step++) {
-        const snug_action real = step->kind == SNUG_ACTION_RUN ? self->meanings[step->index]
-                                                               : (snug_action){step->kind, self->originals[step->index]};
+        const snug_action real = step->kind == SNUG_ACTION_RUN
+                                     ? self->meanings[step->index]
+                                     : (snug_action){step->kind, self->originals[step->index]};
         if (real.kind == SNUG_ACTION_RUN || !waits_for_update(plan, real.index) ||
             plan->buffers[real.index].producer < kept_from)
             trial_add(plan, real.kind, real.index);

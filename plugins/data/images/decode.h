@@ -23,7 +23,7 @@ typedef struct decoding {
     FILE *file;
     int64_t max_pixels;
     canvas *target;
-    bool *levels; /* only for a mask */
+    bool *levels;         /* only for a mask */
     picture_cache *cache; /* optional */
     int64_t slot;
     picture_info info;

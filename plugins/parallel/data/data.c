@@ -20,7 +20,8 @@ static int32_t zero_stage(const snug_host *host)
         return SNUG_SHARD_WEIGHTS;
     if (strcmp(shard, "gradients") == 0)
         return SNUG_SHARD_GRADIENTS;
-    return strcmp(shard, "optimizer") == 0 || snug_attr_int(host->options, "shard_optimizer") ? SNUG_SHARD_OPTIMIZER : 0;
+    return strcmp(shard, "optimizer") == 0 || snug_attr_int(host->options, "shard_optimizer") ? SNUG_SHARD_OPTIMIZER
+                                                                                              : 0;
 }
 
 /* Nothing hides the last bucket, so buckets shrink towards the end of the backward pass. */
@@ -35,7 +36,8 @@ static void route_gradients(snug_host *host, const snug_division *division, snug
     for (int32_t i = 0, bucket = 0; i < count; i++) {
         routes[i].bucket = bucket;
         routes[i].wire = strcmp(wire, "bf16") == 0 ? SNUG_BF16 : strcmp(wire, "fp16") == 0 ? SNUG_F16 : SNUG_F32;
-        routes[i].sharded = routes[i].elements >= SMALLEST_SHARDED * (int64_t)division->ranks / 2 ? zero_stage(host) : 0;
+        routes[i].sharded =
+            routes[i].elements >= SMALLEST_SHARDED * (int64_t)division->ranks / 2 ? zero_stage(host) : 0;
         filled += routes[i].elements;
         left -= routes[i].elements;
         if (overlap && (filled >= most || (filled >= left && filled >= most / 16))) {

@@ -19,7 +19,8 @@ static void lay_out_scratch(head *task, scratch_layout *scratch)
     const attention_plan *plan = task->plan;
     const int64_t panel = task->kernels->panel, widest = snug_max(plan->depth, plan->width);
     /* A block is packed either way round, with a spare line after each panel. */
-    const int64_t packed = snug_max(round_up(plan->block, panel) * round_up(widest, 2 * LINE_FLOATS), round_up(widest, panel) * round_up(plan->block, 2 * LINE_FLOATS)) +
+    const int64_t packed = snug_max(round_up(plan->block, panel) * round_up(widest, 2 * LINE_FLOATS),
+                                    round_up(widest, panel) * round_up(plan->block, 2 * LINE_FLOATS)) +
                            ceil_div(snug_max(plan->block, widest), panel) * LINE_FLOATS;
     task->met = (bool *)take(scratch, ceil_div(most_strips(plan), sizeof(float)));
     task->packed_keys = take(scratch, packed);

@@ -168,7 +168,8 @@ pixel_box written_pixels(const window_grid *grid, const place_box *box, pixel_bo
     return images;
 }
 
-float *open_band(const window_grid *grid, const place_box *box, pixel_box *images, const band_layout *layout, float *band)
+float *open_band(const window_grid *grid, const place_box *box, pixel_box *images, const band_layout *layout,
+                 float *band)
 {
     int64_t start[BOX_AXES];
     if (!read_pixels(grid, box, images, start))

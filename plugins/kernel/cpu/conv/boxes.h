@@ -54,7 +54,8 @@ pixel_box to_images(const window_grid *grid, const void *data, snug_dtype dtype,
 bool read_pixels(const window_grid *grid, const place_box *box, pixel_box *images, int64_t out_start[BOX_AXES]);
 pixel_box written_pixels(const window_grid *grid, const place_box *box, pixel_box images);
 /* Clears a band's padding, narrows `images` to the pixels that it holds, and returns where those are to be staged. */
-float *open_band(const window_grid *grid, const place_box *box, pixel_box *images, const band_layout *layout, float *band);
+float *open_band(const window_grid *grid, const place_box *box, pixel_box *images, const band_layout *layout,
+                 float *band);
 
 /* Lists `start` plus each combination of steps, the last fastest, and returns how many there are. */
 int64_t list_offsets(int32_t *offsets, int64_t start, const int64_t size[BOX_AXES], const int64_t steps[BOX_AXES]);

@@ -50,7 +50,8 @@ staged_box take_staged_box(const direct_route *plan, float *scratch, int64_t *us
 {
     staged_box parts;
     /* A tile of AMX may start at the band's last word. */
-    parts.band = take_scratch(scratch, used, plan->band.words * (1 + (plan->problem.bias || quantizes(plan->kernels))) + AMX_SIDE);
+    parts.band = take_scratch(scratch, used,
+                              plan->band.words * (1 + (plan->problem.bias || quantizes(plan->kernels))) + AMX_SIDE);
     parts.panels = take_scratch(scratch, used, ceil_div(plan->columns, plan->kernels->panel) * panel_stride(plan));
     parts.step_offsets = take_scratch(scratch, used, box_steps(plan));
     return parts;
@@ -157,7 +158,8 @@ static void choose_boxes(direct_route *plan)
         cut_boxes(&plan->grid, steps * terms, terms);
         plan->band = lay_out_band(&plan->grid, pitch, terms);
         /* The next box is prefetched beside this one, and as float32 it is twice the size of its integers. */
-        if (plan->band.words + box_steps(plan) * plan->columns <= plan->kernels->cache_floats * (quantizes(plan->kernels) ? 3 : 5) / 16)
+        if (plan->band.words + box_steps(plan) * plan->columns <=
+            plan->kernels->cache_floats * (quantizes(plan->kernels) ? 3 : 5) / 16)
             break;
     }
 }
@@ -176,8 +178,11 @@ static double gradient_seconds(const snug_host *host, const direct_route *plan)
     const double columns = (double)snug_min(plan->columns, round_up(grid->to_channels, plan->kernels->lanes));
     const double sums = (double)round_up(plan->rows * grid_taps(grid), 2) * columns;
     const double staged = boxes * ((double)plan->band.words + steps * columns);
-    const double staging_cost = uses_amx(plan->kernels) ? TILE_STAGING_COST : quantizes(plan->kernels) ? QUANTIZING_COST + 2 * STREAMING_COST : STAGING_COST + STREAMING_COST;
-    return rounds * (step_time(host, plan->kernels, boxes * method_of(plan)->box_flops(plan)) / (INDIRECT_PEAK_SHARE * rates.flops) +
+    const double staging_cost = uses_amx(plan->kernels)    ? TILE_STAGING_COST
+                                : quantizes(plan->kernels) ? QUANTIZING_COST + 2 * STREAMING_COST
+                                                           : STAGING_COST + STREAMING_COST;
+    return rounds * (step_time(host, plan->kernels, boxes * method_of(plan)->box_flops(plan)) /
+                         (INDIRECT_PEAK_SHARE * rates.flops) +
                      sizeof(float) * (staging_cost * staged + sums) / rates.bytes) +
            sizeof(float) * (double)part_floats(plan) / (rates.bytes * host->threads);
 }

@@ -18,9 +18,10 @@ static int32_t infer_project(snug_graph *graph, const snug_node *node, snug_type
     for (int32_t i = 0; valid && i < count; i++) {
         const int32_t first = PROJECT_FIRST + i * PROJECTION_INPUTS;
         const snug_type *weight = snug_type_of(graph, operand(node, first + PROJECTION_WEIGHT));
-        valid = weight->dtype == SNUG_U8 ? weight->rank == 3 && weight->shape[1] * BLOCK_WEIGHTS == depth &&
-                                               (weight->shape[2] == Q8_0 || weight->shape[2] == Q4_0)
-                                         : snug_dtype_is_float(weight->dtype) && weight->rank == 2 && weight->shape[1] == depth;
+        valid = weight->dtype == SNUG_U8
+                    ? weight->rank == 3 && weight->shape[1] * BLOCK_WEIGHTS == depth &&
+                          (weight->shape[2] == Q8_0 || weight->shape[2] == Q4_0)
+                    : snug_dtype_is_float(weight->dtype) && weight->rank == 2 && weight->shape[1] == depth;
         out_types[i] = *x;
         out_types[i].shape[x->rank - 1] = weight->shape[0];
         for (int32_t k = PROJECTION_ADDEND; k < PROJECTION_INPUTS; k++) {

@@ -98,7 +98,10 @@ static void pool_lines(const void *argument, int64_t begin, int64_t end, int32_t
     const int64_t read = route->from[WIDTH] * plan->channels, written = route->taps[WIDTH].count * plan->channels;
     float *combined = scratch_of(job, thread, 0), *scratch = scratch_of(job, thread, 1);
     for (int64_t line = begin; line < end; line++) {
-        pool_term term = {.dtype = inputs->type.dtype, .maximum = maximum, .fused_relu = plan->variant & FUSED_RELU && !masks, .first = true};
+        pool_term term = {.dtype = inputs->type.dtype,
+                          .maximum = maximum,
+                          .fused_relu = plan->variant & FUSED_RELU && !masks,
+                          .first = true};
         for (line_sources at = sources_of(route, line); next_source(&at); term.first = false) {
             term.weight = at.weight;
             rows->pool_gather(combined, element_at(inputs, at.line * read), &term, read);
@@ -108,7 +111,8 @@ static void pool_lines(const void *argument, int64_t begin, int64_t end, int32_t
         float *out = masks ? scratch : row_target(output, line * written, scratch);
         (maximum ? rows->pool_max : rows->pool_sum)(out, combined, &route->taps[WIDTH], plan->channels);
         if (masks)
-            rows->pool_relu_grad(element_at(output, line * written), out, element_at(&inputs[1], line * written), output->type.dtype, written);
+            rows->pool_relu_grad(element_at(output, line * written), out, element_at(&inputs[1], line * written),
+                                 output->type.dtype, written);
         else
             write_row(rows, output, line * written, written, out);
     }
@@ -123,7 +127,8 @@ static snug_status run_pool(snug_host *host, const snug_launch *launch)
 }
 
 /* What a line of the wave reads of a tensor. The list of lines takes the thread's scratch. */
-static pool_window window_of(const pool_job *job, const tap_route *route, const snug_tensor *tensor, int64_t line, int32_t thread)
+static pool_window window_of(const pool_job *job, const tap_route *route, const snug_tensor *tensor, int64_t line,
+                             int32_t thread)
 {
     const int64_t width = route->from[WIDTH], length = width * job->plan->channels;
     pool_line *lines = (void *)scratch_of(job, thread, 0);
@@ -131,7 +136,11 @@ static pool_window window_of(const pool_job *job, const tap_route *route, const 
     for (line_sources at = sources_of(route, line); next_source(&at);)
         lines[count++] = (pool_line){at.line * length, (int32_t)(at.place * width)};
     return (pool_window){element_at(tensor, job->first_sample * route->from[DEPTH] * route->from[HEIGHT] * length),
-                         tensor->type.dtype, lines, count, job->plan->channels, route->taps[WIDTH]};
+                         tensor->type.dtype,
+                         lines,
+                         count,
+                         job->plan->channels,
+                         route->taps[WIDTH]};
 }
 
 static void find_argmaxes(const void *argument, int64_t begin, int64_t end, int32_t thread)
@@ -150,8 +159,9 @@ static void route_gradients(const void *argument, int64_t begin, int64_t end, in
     const int64_t width = route->taps[WIDTH].count, lines = lines_made(route);
     for (int64_t line = begin; line < end; line++) {
         const pool_window dy = window_of(job, route, job->launch->inputs, line, thread);
-        job->rows->pool_route(element_at(job->launch->outputs, (job->first_sample * lines + line) * width * dy.channels), &dy,
-                              job->argmaxes, (int32_t)(line % lines * width));
+        job->rows->pool_route(
+            element_at(job->launch->outputs, (job->first_sample * lines + line) * width * dy.channels), &dy,
+            job->argmaxes, (int32_t)(line % lines * width));
     }
 }
 

@@ -114,7 +114,8 @@ static snug_value top_k(const step *s)
         /* PyTorch takes NaN for the largest number here too. */
         keys = real ? emit_where(g, emit_unary(g, "is_nan", keys), scalar_like(g, keys, -INFINITY), keys) : keys;
     }
-    const snug_value indexes = g->add(g, "top_k", SNUG_VALUES(keys), SNUG_ATTRS(SNUG_INT("axis", axis), SNUG_INT("k", k)));
+    const snug_value indexes =
+        g->add(g, "top_k", SNUG_VALUES(keys), SNUG_ATTRS(SNUG_INT("axis", axis), SNUG_INT("k", k)));
     set_output(s, 1, indexes);
     return gathered_along(g, x, indexes, axis);
 }

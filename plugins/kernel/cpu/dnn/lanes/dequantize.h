@@ -46,7 +46,8 @@ INLINE floats block_levels(snug_dtype dtype, const uint8_t *block, int vector)
 #endif
 }
 
-INLINE void dequantize_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows, int64_t columns)
+INLINE void dequantize_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dtype dtype, int64_t rows,
+                            int64_t columns)
 {
     const int64_t pitch = weight_bytes(dtype, from.row_stride);
     for (int64_t row = 0; row < rows; row++) {
@@ -55,7 +56,8 @@ INLINE void dequantize_rows(matrix to, snug_dtype to_dtype, matrix from, snug_dt
             const floats scale = block_scale(block);
             prefetch_l1((uintptr_t)block + (uintptr_t)(ROWS_AHEAD * pitch));
             UNROLLED (v, BLOCK_VECTORS)
-                store_as(to_dtype, to.data, row * to.row_stride + i + v * LANES, scale * block_levels(dtype, block, v), LANES);
+                store_as(to_dtype, to.data, row * to.row_stride + i + v * LANES, scale * block_levels(dtype, block, v),
+                         LANES);
         }
     }
 }

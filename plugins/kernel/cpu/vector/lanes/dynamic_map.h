@@ -1,5 +1,6 @@
 /* Between floats and the codes of the dynamic 8-bit maps; common/dynamic_map.h has the terms. Within a decade a rank
- * and its magnitude lie on a line, so each way is a look-up of that line. The magnitude 1 counts as an eighth decade. */
+ * and its magnitude lie on a line, so each way is a look-up of that line. The magnitude 1 counts as an eighth decade.
+ */
 #ifndef CPU_LANES_DYNAMIC_MAP_H
 #define CPU_LANES_DYNAMIC_MAP_H
 
@@ -8,18 +9,27 @@
 
 #define STEPS_OF(d, spare) (float)(1 << ((d) + (spare)))
 /* X(d, where it ends, spare) */
-#define EACH_DECADE(X, spare) \
-    X(0, 1e-6F, spare), X(1, 1e-5F, spare), X(2, 1e-4F, spare), X(3, 1e-3F, spare), X(4, 1e-2F, spare), X(5, 1e-1F, spare), X(6, 1.0F, spare), X(7, 10.0F, spare)
-#define FOR_BOTH_MAPS(X) {{EACH_DECADE(X, 0)}, {EACH_DECADE(X, 1)}}
+#define EACH_DECADE(X, spare)                                                                           \
+    X(0, 1e-6F, spare), X(1, 1e-5F, spare), X(2, 1e-4F, spare), X(3, 1e-3F, spare), X(4, 1e-2F, spare), \
+        X(5, 1e-1F, spare), X(6, 1.0F, spare), X(7, 10.0F, spare)
+#define FOR_BOTH_MAPS(X)      \
+    {                         \
+        {EACH_DECADE(X, 0)},  \
+        {                     \
+            EACH_DECADE(X, 1) \
+        }                     \
+    }
 
 /* These two are indexed by the exponent bits of `rank + spare`. */
 // NOLINTBEGIN(bugprone-macro-parentheses): they are designated initialisers
 #define VALUE_SLOPE(d, end, spare) [(127 + (d) + (spare)) % 8] = (d) == 7 ? 0 : 0.9F * (end) / STEPS_OF(d, spare)
-#define VALUE_BASE(d, end, spare) [(127 + (d) + (spare)) % 8] = (d) == 7 ? 1 : (end) * (0.45F / STEPS_OF(d, spare) - 0.8F)
+#define VALUE_BASE(d, end, spare) \
+    [(127 + (d) + (spare)) % 8] = (d) == 7 ? 1 : (end) * (0.45F / STEPS_OF(d, spare) - 0.8F)
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* The first line reaches down to 0, and the signed map's gives rank 0 there. */
-#define RANK_SLOPE(d, end, spare) ((d) == 0 ? 1 / (DYNAMIC_SIGNED_LEAST * (1 + (spare))) : STEPS_OF(d, spare) / (0.9F * (end)))
+#define RANK_SLOPE(d, end, spare) \
+    ((d) == 0 ? 1 / (DYNAMIC_SIGNED_LEAST * (1 + (spare))) : STEPS_OF(d, spare) / (0.9F * (end)))
 #define RANK_BASE(d, end, spare) ((d) == 0 ? (spare) : (d) == 7 ? 255 : STEPS_OF(d, spare) * 0.8F / 0.9F - (spare))
 #define LAST_RANK(d, end, spare) (((d) == 7 ? STEPS_OF(d, spare) : 2 * STEPS_OF(d, spare) - 1) - (spare))
 
@@ -47,7 +57,8 @@ INLINE floats nearest_rank(floats x, int spare)
         mul_add(__builtin_convertvector((ints)x, floats), splat(0.30103F / (1 << 23)), splat(6.4F - 127 * 0.30103F));
     ints decade = __builtin_convertvector(lanes_max(logarithm, splat(0)), ints);
     decade -= x >= look_up(limits[spare], decade);
-    return lanes_min(mul_add(x, look_up(slopes[spare], decade), look_up(bases[spare], decade)), look_up(lasts[spare], decade));
+    return lanes_min(mul_add(x, look_up(slopes[spare], decade), look_up(bases[spare], decade)),
+                     look_up(lasts[spare], decade));
 }
 
 INLINE floats from_signed_code(ints code)

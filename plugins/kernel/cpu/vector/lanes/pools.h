@@ -35,10 +35,12 @@ INLINE void gather_as(snug_dtype dtype, float *out, const void *x, pool_term ter
     if (term.first)
         EACH_VECTOR(count, store(out + i, lanes_max(least, load_stream_as(dtype, x, i, n)) * weight, n));
     else if (term.maximum)
-        EACH_VECTOR(count, store(out + i, maximum(load(out + i, n), lanes_max(least, load_stream_as(dtype, x, i, n))), n));
-    else
         EACH_VECTOR(count,
-                    store(out + i, mul_add(lanes_max(least, load_stream_as(dtype, x, i, n)), weight, load(out + i, n)), n));
+                    store(out + i, maximum(load(out + i, n), lanes_max(least, load_stream_as(dtype, x, i, n))), n));
+    else
+        EACH_VECTOR(
+            count,
+            store(out + i, mul_add(lanes_max(least, load_stream_as(dtype, x, i, n)), weight, load(out + i, n)), n));
 }
 
 static void row_pool_gather(float *out, const void *x, const pool_term *term, int64_t count)
@@ -85,25 +87,27 @@ static void row_pool_max(float *out, const float *line, const pool_taps *given, 
 
 static void row_pool_relu_grad(void *dx, const float *sums, const void *x, snug_dtype dtype, int64_t count)
 {
-    WITH_DTYPE(dtype, EACH_VECTOR(count, store_as(known, dx, i, keep(~(load_stream_as(known, x, i, n) <= 0), load(sums + i, n)), n)));
+    WITH_DTYPE(dtype, EACH_VECTOR(count, store_as(known, dx, i,
+                                                  keep(~(load_stream_as(known, x, i, n) <= 0), load(sums + i, n)), n)));
 }
 
 enum { POOL_VECTORS = 4 }; /* that share the work of finding a tap */
 
 /* Runs the body for each pixel that a window makes, and for `vectors` of `n` channels from channel `i` on. */
-#define EACH_PIXEL_STRIP(window, ...) \
-    WITH_DTYPE((window).dtype, for (int64_t pixel = 0; pixel < (window).taps.count; pixel++) { \
-        int64_t i = 0; \
+#define EACH_PIXEL_STRIP(window, ...)                                                                             \
+    WITH_DTYPE((window).dtype, for (int64_t pixel = 0; pixel < (window).taps.count; pixel++) {                    \
+        int64_t i = 0;                                                                                            \
         for (const int vectors = POOL_VECTORS, n = LANES; i + vectors * n <= (window).channels; i += vectors * n) \
-            __VA_ARGS__; \
-        for (const int vectors = 1, n = LANES; i + n <= (window).channels; i += n) \
-            __VA_ARGS__; \
-        for (const int vectors = 1, n = (int)((window).channels - i); i < (window).channels; i += n) \
-            __VA_ARGS__; \
+            __VA_ARGS__;                                                                                          \
+        for (const int vectors = 1, n = LANES; i + n <= (window).channels; i += n)                                \
+            __VA_ARGS__;                                                                                          \
+        for (const int vectors = 1, n = (int)((window).channels - i); i < (window).channels; i += n)              \
+            __VA_ARGS__;                                                                                          \
     })
 
 /* It goes backwards, so that the first of equal maxima, or the first NaN, is the last to win. */
-INLINE void argmax_strip(snug_dtype dtype, int32_t *argmaxes, const pool_window *x, bool fused_relu, int64_t pixel, int64_t i, int vectors, int n)
+INLINE void argmax_strip(snug_dtype dtype, int32_t *argmaxes, const pool_window *x, bool fused_relu, int64_t pixel,
+                         int64_t i, int vectors, int n)
 {
     floats top[POOL_VECTORS], winner[POOL_VECTORS];
     UNROLLED (v, vectors) {
@@ -122,7 +126,8 @@ INLINE void argmax_strip(snug_dtype dtype, int32_t *argmaxes, const pool_window 
             }
         }
     UNROLLED (v, vectors)
-        store(argmaxes + pixel * x->channels + i + v * LANES, fused_relu ? (floats)((ints)winner[v] | (top[v] <= 0)) : winner[v], n);
+        store(argmaxes + pixel * x->channels + i + v * LANES,
+              fused_relu ? (floats)((ints)winner[v] | (top[v] <= 0)) : winner[v], n);
 }
 
 static void row_pool_argmax(int32_t *argmaxes, const pool_window *given, bool fused_relu)
@@ -131,14 +136,16 @@ static void row_pool_argmax(int32_t *argmaxes, const pool_window *given, bool fu
     EACH_PIXEL_STRIP(x, argmax_strip(known, argmaxes, &x, fused_relu, pixel, i, vectors, n));
 }
 
-INLINE void route_strip(snug_dtype dtype, void *dx, const pool_window *dy, const int32_t *argmaxes, int32_t place, int64_t pixel, int64_t i, int vectors, int n)
+INLINE void route_strip(snug_dtype dtype, void *dx, const pool_window *dy, const int32_t *argmaxes, int32_t place,
+                        int64_t pixel, int64_t i, int vectors, int n)
 {
     floats sums[POOL_VECTORS] = {0};
     for (int64_t line = 0; line < dy->line_count; line++)
         for (int64_t tap = dy->taps.first[pixel]; tap < dy->taps.first[pixel + 1]; tap++) {
             const int64_t at = dy->lines[line].offset + dy->taps.source[tap] * dy->channels + i;
             UNROLLED (v, vectors)
-                sums[v] += keep((ints)load(argmaxes + at + v * LANES, n) == place + (int32_t)pixel, load_as(dtype, dy->data, at + v * LANES, n));
+                sums[v] += keep((ints)load(argmaxes + at + v * LANES, n) == place + (int32_t)pixel,
+                                load_as(dtype, dy->data, at + v * LANES, n));
         }
     UNROLLED (v, vectors)
         store_as(dtype, dx, pixel * dy->channels + i + v * LANES, sums[v], n);

@@ -81,9 +81,11 @@ INLINE void update_block(const update_row_8bit *row, const adam_factors *by, int
         largest[0] = lanes_max(lanes_abs(mean), largest[0]);
         largest[1] = lanes_max(square, largest[1]);
     });
-    const float scales[2] = {store_absmax(row->absmax[0] + block, largest[0]), store_absmax(row->absmax[1] + block, largest[1])};
+    const float scales[2] = {store_absmax(row->absmax[0] + block, largest[0]),
+                             store_absmax(row->absmax[1] + block, largest[1])};
     EACH_VECTOR(count, store_codes(row->codes[0] + first + i, to_signed_code(load(means + i, LANES) * scales[0]), n));
-    EACH_VECTOR(count, store_codes(row->codes[1] + first + i, to_unsigned_code(load(squares + i, LANES) * scales[1]), n));
+    EACH_VECTOR(count,
+                store_codes(row->codes[1] + first + i, to_unsigned_code(load(squares + i, LANES) * scales[1]), n));
 }
 
 static void row_adamw8bit(const update_row_8bit *given, const adam_factors *factors)
