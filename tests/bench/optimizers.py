@@ -41,7 +41,7 @@ def time_snug(snug: str, model: str, optimizer: str, threads: int) -> tuple[floa
             "output": {"dir": "run"},
         }
         (folder / "m.json").write_text(json.dumps(manifest))
-        command = [snug, "train", folder / "m.json", "--profile", "--output", folder / "trace.json"]
+        command = [snug, "train", str(folder / "m.json"), "--profile", "--output", str(folder / "trace.json")]
         bound = os.sched_getaffinity(0)
         os.sched_setaffinity(0, CORES)
         subprocess.run(command, check=True, capture_output=True)

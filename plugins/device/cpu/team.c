@@ -30,11 +30,10 @@ typedef struct share {
 
 snug_status team_create(snug_host *host, team *threads, int32_t size)
 {
-    /* OpenMP knows the affinity mask as it was before OMP_PROC_BIND pinned this thread to one core. */
-    threads->cores = omp_get_num_procs();
     if (size == 0) {
-        const int quota = quota_cores("/proc/self/cgroup", "/sys/fs/cgroup");
-        size = (int32_t)snug_max(snug_min(threads->cores, quota) / snug_max(host->core_sharers, 1), 1);
+        /* OpenMP knows the affinity mask as it was before OMP_PROC_BIND pinned this thread to one core. */
+        const int cores = omp_get_num_procs(), quota = quota_cores("/proc/self/cgroup", "/sys/fs/cgroup");
+        size = (int32_t)snug_max(snug_min(cores, quota) / snug_max(host->core_sharers, 1), 1);
     }
     if (host->core_sharers > 1 && omp_get_proc_bind() != omp_proc_bind_false)
         host->log(host, SNUG_LOG_WARNING,
@@ -114,7 +113,7 @@ static unsigned wait_for_change(beacon *watched, unsigned old, int64_t spin_nano
 
 static void wake(beacon *watched, int64_t most)
 {
-    if (watched->sleepers && most > 0)
+    if (watched->sleepers)
         syscall(SYS_futex, &watched->value, FUTEX_WAKE_PRIVATE, (int)snug_min(most, INT_MAX), NULL, NULL, 0);
 }
 
@@ -210,8 +209,7 @@ void team_run(team *threads, int64_t count, snug_work_fn *task, void *argument)
     threads->argument = argument;
     threads->open_job = (unsigned)(threads->posted.value + 1);
     threads->posted.value++;
-    /* Workers beyond the cores would only take turns, at the price of waking each. */
-    wake(&threads->posted, snug_min(count, threads->cores) - 1);
+    wake(&threads->posted, count - 1);
     run_tasks(threads, 0);
     threads->open_job = NO_JOB;
     for (unsigned helpers = threads->helping.value; helpers;)

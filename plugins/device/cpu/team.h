@@ -23,7 +23,7 @@ typedef struct team {
     snug_work_fn *task;
     void *argument;
     struct share *shares;
-    int32_t size, cores;
+    int32_t size;
     int64_t spin_nanoseconds;
     bool started;
     pthread_t starter;
