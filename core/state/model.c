@@ -98,7 +98,8 @@ static snug_status read_as_is(const model *model, const state *state, const stor
     const int64_t size = snug_dtype_bytes(chunk.type.dtype);
     instance *owner = state->owner;
     const base_reader base = model_reader(model, NULL);
-    if (owner && owner == model->quantizer) {
+    assert(owner || from->file);
+    if (state->base && state->original) {
         chunk.name = state->original->spec.name;
         return instance_blame(owner, CALL(snug_quantizer, owner, quantize, &chunk, &base.public));
     }
